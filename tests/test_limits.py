@@ -1,20 +1,18 @@
 """docs/limits.md states each limit, and the code must hold the same number."""
 
 import re
-from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
-
-from aiohttp import ClientSession
 
 PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
 SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
     "A body, once decompressed": "capture.bodies:BODY_LIMIT",
     "Encodings on one body": "capture.bodies:_MOST_ENCODINGS",
-    "A header or a request line": "server.relay:LONGEST_HEADER",
+    "A header or a request line": "server.heads:LONGEST_HEADER",
+    "Headers in one message": "server.heads:MOST_HEADERS",
     "Nesting of JSON": "jsontext:_DEEPEST",
-    "Connecting to a server": "server.relay:CONNECT_SECONDS",
+    "Connecting to a server": "server.upstream.pool:CONNECT_SECONDS",
     "A body held at a breakpoint": "breakpoints.held:LARGEST_BODY",
     "A line through the MCP proxy": "mcp_proxy.lines:LINE_LIMIT",
     "MCP messages waiting for the log": "background:BACKLOG_BYTES",
@@ -60,8 +58,7 @@ def stated_limits():
 
 def test_each_stated_limit_is_the_one_in_the_code():
     in_code = {what: resolve_name(f"mellow.{name}") for what, name in CONSTANTS.items()}
-    most_headers = signature(ClientSession).parameters["max_headers"].default
-    assert stated_limits() == in_code | {"Headers in one message": most_headers}
+    assert stated_limits() == in_code
 
 
 def test_no_row_of_the_table_goes_unchecked():

@@ -35,6 +35,7 @@ def origin_of(url: str) -> Origin:
     return Origin(parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS[parts.scheme])
 
 
+@lru_cache(maxsize=256)
 def target_of(url: str) -> str:
     """The path and query."""
     parts = urlsplit(url)

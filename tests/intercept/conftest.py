@@ -2,7 +2,7 @@ import pytest
 
 from mellow.intercept.authority import Authority
 from mellow.intercept.roots import ROOT_VARIABLES
-from mellow.server.outward import proxy_for
+from mellow.server.upstream.proxies import proxy_for
 from tests.support.proxying import running
 from tests.support.upstream import Upstream
 

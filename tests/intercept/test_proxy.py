@@ -11,8 +11,8 @@ from mellow.addresses import origin_of
 from mellow.capture.context import Context
 from mellow.intercept.authority import Authority
 from mellow.prices import with_cost
-from mellow.server.outward import proxy_for
 from mellow.server.service import serving
+from mellow.server.upstream.proxies import proxy_for
 from tests.support.leaks import assert_nowhere
 from tests.support.proxying import running, trusting
 from tests.support.upstream import DONE, Upstream, delta

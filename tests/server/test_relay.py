@@ -49,7 +49,7 @@ async def test_the_request_arrives_untouched_with_nothing_added(gateway, upstrea
         ("Host", f"127.0.0.1:{upstream.port}"),
         ("anthropic-beta", "a"),
         ("X-Empty", ""),
-        ("anthropic-beta", "b"),
+        ("Anthropic-Beta", "b"),
         ("X-Odd", "caf\xe9 \xc3\xa9 \xff"),
         ("Content-Length", str(len(body))),
     ]

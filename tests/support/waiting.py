@@ -20,6 +20,7 @@ async def logged(core, count=1):
     """The log's entries in order of start, once it holds `count` and nothing is in flight."""
 
     async def is_settled():
+        core.capture.taps.catch_up()
         return not core.bus.in_flight and await core.log.count() >= count
 
     await eventually(is_settled)

@@ -8,6 +8,7 @@ from mellow.capture.cutter import Cutter
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.requests import RequestCopy
 from mellow.capture.step import Step
+from mellow.capture.tap import Taps
 from mellow.dialects.registry import dialect_for, needs_no_model
 from mellow.events.bus import Bus
 from mellow.events.types import Level, Notice
@@ -19,6 +20,7 @@ class Capture:
     def __init__(self, bus: Bus, masker: Masker) -> None:
         self.bus = bus
         self.masker = masker
+        self.taps = Taps()
         self._cutter = Cutter()
 
     def read(self, request: Request) -> RequestCopy:
@@ -53,13 +55,14 @@ class Capture:
         copy: RequestCopy,
         provider: str | None = None,
         kind: Kind | None = None,
+        began: int | None = None,
     ) -> Exchange:
-        """For a task that is being cancelled, and so cannot wait for room on the bus."""
+        """For a caller that has waited for room on the bus, or is being cancelled and cannot."""
         # Any API may have a path that ends in /messages; a model call also names a model.
         if not copy.dialect or not (copy.model or provider or needs_no_model(request.url)):
             copy = RequestCopy(copy.body, copy.gap, None, None, copy.model if provider else None)
         kind = kind or ("model" if copy.dialect else "http")
-        return Exchange(self.bus, self.masker, context, request, copy, provider, kind)
+        return Exchange(self.bus, self.masker, context, request, copy, provider, kind, began)
 
     async def step(
         self,

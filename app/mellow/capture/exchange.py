@@ -23,7 +23,7 @@ from mellow.masking.streams import mask_so_far
 from mellow.prose import message_prose
 from mellow.records import WITHHELD, Answer, Content, Entry, Headers, Kind, Payload, Record, header
 from mellow.text import one_line
-from mellow.units import MILLISECOND
+from mellow.units import MILLISECOND, now
 
 _LIVE_TEXT_SECONDS = 0.05
 _LIVE_TEXT_CHARACTERS_A_SECOND = 100_000
@@ -48,7 +48,10 @@ class Request:
 
 
 class Exchange:
-    """Announces itself when made. Call `respond`, `feed` for each chunk, then `finish`."""
+    """Announces itself when made. Call `respond`, `feed` for each chunk, then `finish`.
+
+    A `moment` or `began` is a `perf_counter_ns`, from a caller who tells of something late.
+    """
 
     def __init__(
         self,
@@ -59,6 +62,7 @@ class Exchange:
         copy: RequestCopy,
         provider: str | None,
         kind: Kind,
+        began: int | None = None,
     ) -> None:
         self._bus, self._masker = bus, masker
         self._response = ResponseCopy(copy.dialect, is_from_provider=provider is not None)
@@ -78,7 +82,10 @@ class Exchange:
             host, target = origin.authority, WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
-        self.record = context.new_record(kind, self._opening())._replace(
+        opening = self._opening()
+        self._began = began or time.perf_counter_ns()
+        self.record = context.new_record(kind, opening)._replace(
+            started_us=now() - self._elapsed(),
             locality="local" if origin.is_local else "cloud",
             method=request.method,
             url=self._request.url,
@@ -87,7 +94,6 @@ class Exchange:
             model=self._request.model,
             trace_id=context.trace_id or trace_id_in(traceparent),
         )
-        self._began = time.perf_counter_ns()
         bus.publish(Started(self.record))
 
     @property
@@ -123,17 +129,17 @@ class Exchange:
         cost = 0.0 if self.record.kind == "model" else None
         self.record = self.record._replace(replay_of=original_id, locality="local", cost=cost)
 
-    def end_phase(self, phase: str) -> None:
-        self._phase_ends.append((phase, self._elapsed()))
+    def end_phase(self, phase: str, moment: int | None = None) -> None:
+        self._phase_ends.append((phase, self._elapsed(moment)))
 
-    def respond(self, status: int, headers: Headers) -> None:
-        self.end_phase("first byte")
+    def respond(self, status: int, headers: Headers, moment: int | None = None) -> None:
+        self.end_phase("first byte", moment)
         self._response.begin(status, headers)
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes, moment: int | None = None) -> None:
         if not (events := self._response.feed(chunk)):
             return
-        elapsed = self._elapsed()
+        elapsed = self._elapsed(moment)
         self._event_times += [elapsed // MILLISECOND] * events
         if self._first_token is None and self._response.has_output:
             self._first_token = elapsed
@@ -141,11 +147,13 @@ class Exchange:
             loop = asyncio.get_running_loop()
             self._live_text = loop.call_later(self._live_text_delay, self._announce_text)
 
-    def finish(self, ending: Ending = "closed", problem: str | None = None) -> Entry:
+    def finish(
+        self, ending: Ending = "closed", problem: str | None = None, moment: int | None = None
+    ) -> Entry:
         """`problem` says why the exchange did not end by itself. Only the first call counts."""
         if self._entry:
             return self._entry
-        duration = self._elapsed()
+        duration = self._elapsed(moment)
         if self._live_text:
             self._live_text.cancel()
         self._response.close(ending)
@@ -218,5 +226,5 @@ class Exchange:
         for secret in self._request.secrets:
             self._masker.remember(secret)
 
-    def _elapsed(self) -> int:
-        return (time.perf_counter_ns() - self._began) // 1000
+    def _elapsed(self, moment: int | None = None) -> int:
+        return ((moment or time.perf_counter_ns()) - self._began) // 1000

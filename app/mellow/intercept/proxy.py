@@ -16,7 +16,7 @@ from mellow.capture.exchange import Request
 from mellow.capture.relaying import decode_headers, end_to_end
 from mellow.intercept.doorway import Doorway
 from mellow.intercept.entrance import Entrance
-from mellow.intercept.tunnels import connect_request
+from mellow.intercept.live import connect_request
 from mellow.records import Headers, header
 from mellow.server.handling import Handling, web_server
 from mellow.server.refusal import Refusal

@@ -2,15 +2,12 @@
 
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING
 
 from mellow.capture.context import Context
-from mellow.capture.exchange import Exchange, Request
 from mellow.capture.step import Step
-from mellow.capture.transport import Fetch, Response
 from mellow.core import Core, open_core
 from mellow.home import Home
 from mellow.intercept.entrance import Entrance
@@ -91,10 +88,9 @@ async def record_program(
 async def intercepting(
     core: Core, entrance: Entrance, context: Context, recording: "Recording | None" = None
 ) -> AsyncIterator["Playback | None"]:
-    roots = upstream_context()
-    relay = Relay(partial(_detour, core), roots, RunKey(core.home, entrance.folder))
+    relay = Relay(core, upstream_context(), RunKey(core.home, entrance.folder))
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
-    live = Live(core.capture, context, relay, roots, providers)
+    live = Live(core.capture, context, relay, providers)
     playback = None
     if recording:
         from mellow.intercept.replay.playback import Playback
@@ -104,15 +100,7 @@ async def intercepting(
         async with proxying(entrance, core.capture, context, relay, playback or live):
             yield playback
     finally:
-        await relay.close()
-
-
-def _detour(
-    core: Core, exchange: Exchange, request: Request, fetch: Fetch
-) -> AbstractAsyncContextManager[Response] | None:
-    """What its sender records has passed the breakpoints there."""
-    is_ours = exchange.record.id in core.bus.in_flight
-    return core.detour(exchange, request, fetch) if is_ours else None
+        relay.pool.close()
 
 
 def _finish(life: Step, status: int, replay_failure: str | None) -> None:

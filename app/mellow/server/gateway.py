@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from mellow.events.bus import Bus
 from mellow.records import Headers, Kind, header
 from mellow.server.access import INTAKE, Presented, check_browser_rules, is_plainly_no_browser
 from mellow.server.handling import Handling
-from mellow.server.handover import KEY_HEADER, is_recorded_by_run, tell_route
+from mellow.server.handover import KEY_HEADER, is_recorded_by_run, route_header
 from mellow.server.keys import KeyRing
 from mellow.server.refusal import Refusal
 from mellow.server.relay import Relay
@@ -103,10 +104,10 @@ class Gateway:
             refusal = error if isinstance(error, Refusal) else Refusal(503, str(error))
             await _record_refusal(capture, _GATEWAY if is_relayed else _API, request, copy, refusal)
             raise refusal from None
-        if is_of_a_run:
-            tell_route(incoming, provider)
-        exchange = await capture.exchange(_GATEWAY, outgoing, provider=provider.name, copy=copy)
-        return await self._relay.forward(incoming, outgoing, provider.origin, exchange)
+        opening = partial(capture.exchange_at_once, _GATEWAY, outgoing, copy, provider.name, None)
+        added = route_header(provider) if is_of_a_run else ()
+        tap = self._core.capture.taps.add(opening)
+        return await self._relay.forward(incoming, outgoing, provider.origin, tap, added)
 
     async def _take_spans(
         self, request: Request, incoming: web.BaseRequest, expect: str

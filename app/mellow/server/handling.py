@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -14,8 +13,9 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.requests import RequestCopy
 from mellow.records import Kind
+from mellow.server.heads import LONGEST_HEADER, MOST_HEADERS
 from mellow.server.refusal import Refusal
-from mellow.server.relay import LONGEST_HEADER, Relay
+from mellow.server.relay import Relay
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -34,6 +34,7 @@ def web_server(handler: Handler, capture: Capture) -> web.Server:
         logger=logger,
         max_line_size=LONGEST_HEADER,
         max_field_size=LONGEST_HEADER,
+        max_headers=MOST_HEADERS,
     )
 
 
@@ -62,6 +63,7 @@ class Handling:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        self._capture.taps.catch_up()
 
     async def with_body(self, request: Request, incoming: web.BaseRequest, expect: str) -> Request:
         """All of it, or just past what a record keeps. The relay streams any remainder."""
@@ -82,7 +84,7 @@ class Handling:
             raise asyncio.CancelledError from None
         except Exception:
             raise Refusal(400, "The request's body is not valid HTTP.") from None
-        return replace(request, body=b"".join(chunks))
+        return Request(request.method, request.url, request.headers, b"".join(chunks))
 
 
 class _Notices(logging.Handler):

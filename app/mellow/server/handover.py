@@ -5,10 +5,7 @@ names a folder among the user's private files, and the gateway says where it sen
 """
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-
-from aiohttp import web
 
 from mellow.addresses import Origin, origin_of
 from mellow.capture.exchange import Exchange
@@ -20,9 +17,8 @@ from mellow.records import Headers, header
 from mellow.server.control import find_server
 
 KEY_HEADER = "x-mellow-run"
-ROUTE = web.RequestKey("route", str)
-ROUTE_HEADER = "X-Mellow-Route"
 
+_ROUTE_HEADER = "X-Mellow-Route"
 _KEY = re.compile(r"program-[0-9a-f]{32}")
 _LOCALHOST = ("localhost", "127.0.0.1")
 
@@ -32,13 +28,13 @@ def is_recorded_by_run(home: Home, headers: Headers) -> bool:
     return bool(_KEY.fullmatch(key)) and (home.run_folder() / key).is_dir()
 
 
-def tell_route(incoming: web.BaseRequest, provider: Provider) -> None:
-    incoming[ROUTE] = f"{provider.origin} {provider.name}"
+def route_header(provider: Provider) -> Headers:
+    return [(_ROUTE_HEADER, f"{provider.origin} {provider.name}")]
 
 
-def note_route(exchange: Exchange, headers: Mapping[str, str]) -> None:
+def note_route(exchange: Exchange, headers: Headers) -> None:
     """The URL stays the gateway's, so that a replay takes the same way."""
-    if route := headers.get(ROUTE_HEADER):
+    if route := header(headers, _ROUTE_HEADER.lower()):
         url, _, provider = route.partition(" ")
         origin = origin_of(url)
         exchange.record = exchange.record._replace(

@@ -1,55 +1,39 @@
 """Passes one request upstream and its response back, byte for byte and as it arrives."""
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
-import aiohttp
 from aiohttp import web
-from yarl import URL
 
 from mellow.addresses import Origin
 from mellow.capture import relaying
-from mellow.capture.exchange import Exchange, Request
-from mellow.capture.transport import Detour, Response
-from mellow.records import header
-from mellow.server.handover import ROUTE, ROUTE_HEADER, RunKey, note_route
-from mellow.server.outward import proxy_for
+from mellow.capture.exchange import Request
+from mellow.capture.tap import Tap
+from mellow.capture.transport import Response
+from mellow.core import Core
+from mellow.records import Headers, header
+from mellow.server.handover import RunKey, note_route
+from mellow.server.heads import NotHttp
+from mellow.server.outlet import Outlet
 from mellow.server.refusal import Refusal
 from mellow.server.splicing import splice
-from mellow.server.verbatim import (
-    VerbatimResponse,
-    keep_header_bytes,
-    one_spelling,
-    unread,
-    upgraded_ends,
-)
-
-LONGEST_HEADER = 64 * 1024
-CONNECT_SECONDS = 10
-_FRAMING = ("content-length", "transfer-encoding")
+from mellow.server.upstream.asking import ask
+from mellow.server.upstream.connection import Connection, Dropped
+from mellow.server.upstream.parsing import Arriving
+from mellow.server.upstream.pool import Pool, ProxyRefused
 
 
 class Relay:
     def __init__(
-        self, detour: Detour, roots: ssl.SSLContext | None = None, run_key: RunKey | None = None
+        self, core: Core, roots: ssl.SSLContext | None = None, run_key: RunKey | None = None
     ) -> None:
         """Only `mellow run` gives the last two."""
-        keep_header_bytes()
         self.is_stopping = False
-        self._detour, self._run_key = detour, run_key
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=roots or True),
-            # A model may think for any length of time. The client decides when to give up.
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            auto_decompress=False,
-            max_line_size=LONGEST_HEADER,
-            max_field_size=LONGEST_HEADER,
-        )
+        self.pool = Pool(roots)
+        self._core, self._run_key = core, run_key
 
     @property
     def why_cancelled(self) -> str:
@@ -57,166 +41,139 @@ class Relay:
             return "Cancelled by client."
         return "The program ended." if self._run_key else "Mellow's server was stopped."
 
-    async def close(self) -> None:
-        await self._session.close()
-
     async def forward(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin, exchange: Exchange
-    ) -> web.StreamResponse:
-        """`request.body` is as much as has been read; any more is taken from `incoming`."""
-        response = VerbatimResponse()
-        try:
-            is_upgrade = bool(header(request.headers, "upgrade"))
-            can_wait = incoming.content.at_eof() and not is_upgrade and ROUTE not in incoming
-            fetch = partial(self._fetch, incoming, origin, exchange)
-            if can_wait and (held := self._detour(exchange, request, fetch)):
-                async with held as answer:
-                    await _pass_on(answer, incoming, response, exchange)
-            else:
-                async with await self._send(incoming, origin, exchange, request) as upstream:
-                    passing = _pass_frames if is_upgrade and upstream.status == 101 else _pass_back
-                    await passing(upstream, incoming, response, exchange)
-            exchange.finish()
-        except Exception as error:
-            if (client := incoming.transport) is None or client.is_closing():
-                return response
-            record = exchange.finish("broken", _problem(origin, error)).record
-            if not response.prepared:
-                raise Refusal(502, record.error or "") from None
-            if not exchange.is_answered or "Content-Length" in response.headers:
-                # A clean end would pass half an answer off as a whole one.
-                client.close()
-        finally:
-            exchange.finish("cancelled", self.why_cancelled)
-        return response
+        self,
+        incoming: web.BaseRequest,
+        request: Request,
+        origin: Origin,
+        tap: Tap,
+        added: Headers = (),
+    ) -> Outlet:
+        """`request.body` is as much as has been read; any more is taken from `incoming`.
 
-    async def _send(
-        self, incoming: web.BaseRequest, origin: Origin, exchange: Exchange, request: Request
-    ) -> aiohttp.ClientResponse:
-        run_key = await self._run_key.headers_for(origin) if self._run_key else ()
-        is_whole = incoming.content.at_eof()
-        upstream = await self._session.request(
-            request.method,
-            URL(request.url, encoded=True),
-            headers=one_spelling([*request.headers, *run_key]),
-            data=(request.body or None) if is_whole else _with_rest(request, incoming),
-            allow_redirects=False,
-            proxy=proxy_for(origin),
-        )
+        The client gets the `added` headers too, and the record does not.
+        """
+        held = None
+        try:
+            way = _Way(Outlet(incoming), tap, added)
+            rest = None if incoming.content.at_eof() else incoming.content.iter_any()
+            if self._core.bridge.breakpoints and not rest and not _is_upgrade(request):
+                held = self._past_breakpoints(origin, tap, request)
+            if held:
+                async with held as response:
+                    await way.pass_on(response)
+            else:
+                connection, answer = await self._ask(origin, tap, request, rest)
+                try:
+                    await way.pass_straight(connection, answer, request)
+                finally:
+                    self.pool.release(origin, connection)
+            tap.finish()
+            way.outlet.end()
+        except Exception as error:
+            if not way.outlet.is_abandoned:
+                way.break_off(problem_reaching(origin, error))
+        finally:
+            tap.finish("cancelled", self.why_cancelled)
+            if held:  # Its other version has just ended, and they are linked together.
+                tap.caught_up()
+        return way.outlet
+
+    def _past_breakpoints(
+        self, origin: Origin, tap: Tap, request: Request
+    ) -> AbstractAsyncContextManager[Response] | None:
+        exchange = tap.caught_up()
+        # What another process records has passed the breakpoints there.
+        if exchange.record.id not in self._core.bus.in_flight:
+            return None
+        return self._core.detour(exchange, request, partial(self._fetch, origin, tap))
+
+    async def _ask(
+        self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None
+    ) -> tuple[Connection, Arriving]:
+        if run_key := self._run_key and await self._run_key.headers_for(origin):
+            request = replace(request, headers=[*request.headers, *run_key])
+        connection, answer = await ask(self.pool, origin, request, rest)
+        tap.when_answered = partial(connection.bear_silence_for, relaying.IDLE_AFTER_ANSWER_SECONDS)
         if run_key:
-            note_route(exchange, upstream.headers)
-        return upstream
+            note_route(tap.caught_up(), relaying.decode_headers(answer.headers))
+        return connection, answer
 
     @asynccontextmanager
-    async def _fetch(
-        self, incoming: web.BaseRequest, origin: Origin, exchange: Exchange, request: Request
-    ) -> AsyncIterator[Response]:
-        async with await self._send(incoming, origin, exchange, request) as upstream:
-            headers = relaying.decode_headers(upstream.raw_headers)
-            yield Response(upstream.status, headers, _chunks(upstream.content, exchange))
-
-
-async def _pass_on(
-    answer: Response, incoming: web.BaseRequest, response: VerbatimResponse, exchange: Exchange
-) -> None:
-    """A response that has come past the breakpoints."""
-    exchange.respond(answer.status, answer.headers)
-    response.set_status(answer.status)
-    response.headers.extend(relaying.end_to_end(answer.headers))
-    await response.prepare(incoming)
-    async for chunk in answer.chunks:
-        exchange.feed(chunk)
-        await response.write(chunk)
-    _check_ending(exchange, any(header(answer.headers, name) for name in _FRAMING))
-
-
-async def _chunks(body: aiohttp.StreamReader, exchange: Exchange) -> AsyncIterator[bytes]:
-    while not body.at_eof():
-        yield await _next_chunk(body, exchange.is_answered)
-    if error := body.exception():
-        raise error
-
-
-async def _pass_back(
-    upstream: aiohttp.ClientResponse,
-    incoming: web.BaseRequest,
-    response: VerbatimResponse,
-    exchange: Exchange,
-) -> None:
-    headers, body = relaying.decode_headers(upstream.raw_headers), upstream.content
-    exchange.respond(upstream.status, headers)
-    response.set_status(upstream.status, upstream.reason)
-    response.headers.extend(relaying.end_to_end(headers))
-    if route := incoming.get(ROUTE):
-        response.headers[ROUTE_HEADER] = route
-    has_framing = any(name in upstream.headers for name in _FRAMING)
-    if has_framing and body.is_eof():
-        response.head_goes_with_body()
-    await response.prepare(incoming)
-    while not body.at_eof():
-        chunk = await _next_chunk(body, exchange.is_answered)
+    async def _fetch(self, origin: Origin, tap: Tap, request: Request) -> AsyncIterator[Response]:
+        connection, answer = await self._ask(origin, tap, request, None)
         try:
-            await (response.write_eof if has_framing and body.at_eof() else response.write)(chunk)
+            yield _response(connection, answer)
         finally:
-            exchange.feed(chunk)
-    if error := body.exception():
-        raise error
-    _check_ending(exchange, has_framing)
+            tap.when_answered = None
+            self.pool.release(origin, connection)
 
 
-def _check_ending(exchange: Exchange, has_framing: bool) -> None:
-    if not has_framing and exchange.is_mid_answer:
-        raise ConnectionResetError("it closed in the middle of the answer")
+class _Way:
+    """From the server's answer to the client, and to the record."""
+
+    def __init__(self, outlet: Outlet, tap: Tap, added: Headers) -> None:
+        self.outlet, self._tap, self._added = outlet, tap, added
+
+    async def pass_straight(
+        self, connection: Connection, answer: Arriving, request: Request
+    ) -> None:
+        response, reason = _response(connection, answer), answer.reason.decode("latin-1")
+        if answer.status == 101 and _is_upgrade(request):
+            self.outlet.begin(answer.status, response.headers, reason)
+            self._tap.respond(answer.status, response.headers)
+            self._tap.finish()  # A WebSocket's record is its handshake.
+            await splice(self.outlet.unparsed(), connection.unparsed())
+        else:
+            connection.shortcut = self._pass_chunk
+            await self.pass_on(response, reason, answer.take())
+
+    async def pass_on(self, response: Response, reason: str = "", arrived: bytes = b"") -> None:
+        status, headers, chunks = response
+        self.outlet.begin(status, [*relaying.end_to_end(headers), *self._added], reason)
+        self._tap.respond(status, headers)
+        self._pass_chunk(arrived)
+        async for chunk in chunks:
+            if not self._pass_chunk(chunk):
+                await self.outlet.flushed()
+        is_framed = self.outlet.has_length or header(headers, "transfer-encoding")
+        if not is_framed and self._tap.caught_up().is_mid_answer:
+            raise ConnectionResetError("it closed in the middle of the answer")
+
+    def break_off(self, problem: str) -> None:
+        self._tap.finish("broken", problem)
+        exchange = self._tap.caught_up()
+        if not self.outlet.has_begun:
+            raise Refusal(502, exchange.finish().record.error or "") from None
+        # A clean end would pass half an answer off as a whole one.
+        is_whole = exchange.is_answered and not self.outlet.has_length
+        (self.outlet.end if is_whole else self.outlet.break_off)()
+
+    def _pass_chunk(self, chunk: bytes) -> bool:
+        has_room = self.outlet.send(chunk)
+        self._tap.feed(chunk)
+        return has_room
 
 
-async def _pass_frames(
-    upstream: aiohttp.ClientResponse,
-    incoming: web.BaseRequest,
-    response: VerbatimResponse,
-    exchange: Exchange,
-) -> None:
-    """A WebSocket. Its record is the handshake."""
-    headers = relaying.decode_headers(upstream.raw_headers)
-    exchange.respond(upstream.status, headers)
-    exchange.finish()
-    response.set_status(upstream.status, upstream.reason)
-    response.headers.extend(headers)
-    await response.prepare(incoming)
-    response.force_close()
-    await splice(*upgraded_ends(incoming, upstream))
+def _response(connection: Connection, answer: Arriving) -> Response:
+    return Response(answer.status, relaying.decode_headers(answer.headers), connection)
 
 
-async def _next_chunk(body: aiohttp.StreamReader, is_answered: bool) -> bytes:
-    try:
-        if not is_answered:
-            return await body.readany()
-        async with asyncio.timeout(relaying.IDLE_AFTER_ANSWER_SECONDS):
-            return await body.readany()
-    except Exception:
-        with suppress(Exception):
-            if last := unread(body):
-                return last
-        raise
+def _is_upgrade(request: Request) -> bool:
+    return bool(header(request.headers, "upgrade"))
 
 
-async def _with_rest(request: Request, incoming: web.BaseRequest) -> AsyncIterator[bytes]:
-    yield request.body
-    async for chunk in incoming.content.iter_any():
-        yield chunk
-
-
-def _problem(origin: Origin, error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        why = getattr(error.certificate_error, "verify_message", "it does not verify")
+def problem_reaching(origin: Origin, error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
         return (
-            f"The certificate of {origin.authority} is not trusted: {why.rstrip('.')}. "
+            f"The certificate of {origin.authority} is not trusted: "
+            f"{error.verify_message.rstrip('.')}. "
             "If it is your own, name it or its issuer in SSL_CERT_FILE."
         )
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"The proxy refused to connect to {origin.authority}: HTTP {error.status}."
-    if isinstance(error, aiohttp.ClientResponseError):
-        # Its text quotes the start of the offending line, which may be half a secret.
+    if isinstance(error, ProxyRefused):
+        return f"The proxy refused to connect to {origin.authority}: HTTP {error}."
+    if isinstance(error, NotHttp):
         return f"The answer from {origin.authority} is not valid HTTP, or has too many headers."
-    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
+    if isinstance(error, Dropped):
         return f"The connection to {origin.authority} broke before the answer was complete."
     return relaying.connection_problem(origin, error)

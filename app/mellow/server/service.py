@@ -36,7 +36,7 @@ async def serving(
         async with open_core(home, "server", url=url) as core:
             core.catalogue.gateway_port = port
             await core.recorder.recall_conversations()
-            relay = Relay(core.detour)
+            relay = Relay(core)
             gateway = Gateway(core, relay, url)
             server = web_server(gateway.handle, core.capture)
             runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS / 10)
@@ -49,7 +49,7 @@ async def serving(
                 await site.stop()
                 await gateway.wind_down(_GRACE_SECONDS)
                 await runner.cleanup()
-                await relay.close()
+                relay.pool.close()
 
 
 @contextmanager

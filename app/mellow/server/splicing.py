@@ -12,6 +12,8 @@ class Writer(Protocol):
 
     async def drain(self) -> None: ...
 
+    def close(self) -> None: ...
+
 
 class End(NamedTuple):
     reader: asyncio.StreamReader

@@ -12,8 +12,9 @@ from mellow.capture.relaying import end_to_end
 from mellow.dialects.framing import JsonLines, framer_for
 from mellow.masking.masker import TOKEN
 from mellow.records import Entry, Payload, header
+from mellow.server.heads import has_no_body
+from mellow.server.outlet import Outlet
 from mellow.server.refusal import Refusal
-from mellow.server.verbatim import VerbatimResponse
 
 _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _AFTER_A_LINE = re.compile(rb"(?<=\n)")
@@ -44,24 +45,23 @@ async def play(entry: Entry, incoming: web.BaseRequest, exchange: Exchange) -> w
     if not recorded or record.status is None:
         exchange.finish("broken", record.error)
         raise Refusal(502, record.error or "")
-    events = _events(recorded)
-    response = VerbatimResponse(status=record.status)
+    events, outlet = _events(recorded), Outlet(incoming)
     # The log keeps a body decoded, and a mask is not as long as its secret.
     stale = () if record.method == "HEAD" else ("content-length", "content-encoding")
     headers = end_to_end(recorded.headers, *stale)
-    response.headers.extend(headers)
-    if SELF_RECORDED in incoming.headers:
-        response.headers[REPLAY_OF] = quote(record.id)
-    if len(events) <= 1 and stale:
-        response.content_length = len(recorded.body)
+    added = [(REPLAY_OF, quote(record.id))] if SELF_RECORDED in incoming.headers else []
+    if len(events) <= 1 and not has_no_body(incoming.method, record.status):
+        added.append(("Content-Length", str(len(recorded.body))))
     # All of it is on record before the program can act on any.
     exchange.respond(record.status, headers)
     exchange.feed(recorded.body)
     exchange.finish()
-    await response.prepare(incoming)
+    outlet.begin(record.status, [*headers, *added])
     for event in events:
-        await response.write(event)
-    return response
+        if not outlet.send(event):
+            await outlet.flushed()
+    outlet.end()
+    return outlet
 
 
 def _events(response: Payload) -> list[bytes]:

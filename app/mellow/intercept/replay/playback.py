@@ -11,11 +11,10 @@ from mellow.addresses import Origin
 from mellow.capture.enclosing import REFUSED, SELF_RECORDED
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.requests import MaskedRequest, RequestCopy, mask_request
-from mellow.intercept.live import Live
+from mellow.intercept.live import Live, connect_request
 from mellow.intercept.replay.answering import placeholders_in, play, why_unfit
 from mellow.intercept.replay.likeness import likeness
 from mellow.intercept.replay.recording import Recording, Take
-from mellow.intercept.tunnels import connect_request
 from mellow.masking.masker import TOKEN, Masker
 from mellow.records import Entry, Payload, Record, header
 from mellow.server.refusal import Refusal
@@ -79,25 +78,25 @@ class Playback:
         if take or self.is_live or self.recording.has_reached_the_cut:
             return await self._go_out(incoming, request, copy, origin)
         if header(request.headers, "upgrade"):
-            raise await self._refusal(request, copy, _NO_TUNNELS)
+            raise self._refusal(request, copy, _NO_TUNNELS)
         if self.recording.was_asked(asked):
             reason = "The program made this request more often than the recording has it."
-            raise await self._refusal(request, copy, reason)
+            raise self._refusal(request, copy, reason)
         if self.recording.routes and url == masked.url and not copy.dialect:
-            raise await self._refusal(request, copy, _PAST_THE_GATEWAY)
+            raise self._refusal(request, copy, _PAST_THE_GATEWAY)
         if len(self.misses) == _MISSES_KEPT:  # Finding the nearest reads the whole recording.
-            raise await self._refusal(request, copy, _UNKNOWN)
+            raise self._refusal(request, copy, _UNKNOWN)
         nearest = self.recording.nearest(request.method, url, asked)
         reason = f"{_UNKNOWN} The nearest is {self.recording.name(nearest.record)}."
         if nearest.record.url == url:  # The way through the gateway is no difference.
             nearest = nearest._replace(record=nearest.record._replace(url=masked.url))
-        raise await self._refusal(request, copy, reason, nearest)
+        raise self._refusal(request, copy, reason, nearest)
 
     async def carry(self, client: End, tunnel: Origin) -> None:
         if self.is_live or self.recording.has_reached_the_cut:
             await self._live.carry(client, tunnel)
         else:
-            await self._refusal(connect_request(tunnel), RequestCopy(b"", None), _NO_TUNNELS)
+            self._refusal(connect_request(tunnel), RequestCopy(b"", None), _NO_TUNNELS)
 
     def _match(
         self, request: Request, masked: MaskedRequest, copy: RequestCopy
@@ -123,12 +122,12 @@ class Playback:
         record, response = entry.record, entry.content.response
         if unfit := why_unfit(entry):
             reason = f"{self.recording.name(record)} cannot be replayed: {unfit}."
-            raise await self._refusal(request, copy, reason)
+            raise self._refusal(request, copy, reason)
         self.replayed += 1
         if response and (places := list(placeholders_in(response))):
             self.placeholders[record] = places
             self._handed_out.update(TOKEN.findall(f"{response.headers} {as_text(response.body)}"))
-        exchange = await self._offline_exchange(request, copy, record)
+        exchange = self._offline_exchange(request, copy, record)
         with suppress(ConnectionError):
             return await play(entry, incoming, exchange)
         return web.Response()  # The program has hung up.
@@ -141,13 +140,13 @@ class Playback:
             request = replace(request, headers=_without_masked_cookies(request))
             sent = f"{request.url} {request.headers} {as_text(copy.body)}"
             if self._handed_out.intersection(TOKEN.findall(sent)):
-                raise await self._refusal(request, copy, _HOLDS_A_MASK)
+                raise self._refusal(request, copy, _HOLDS_A_MASK)
         return await self._live.answer(incoming, request, origin)
 
-    async def _refusal(
+    def _refusal(
         self, request: Request, copy: RequestCopy, reason: str, nearest: Entry | None = None
     ) -> Refusal:
-        exchange = await self._offline_exchange(request, copy, nearest and nearest.record)
+        exchange = self._offline_exchange(request, copy, nearest and nearest.record)
         asked = exchange.finish("denied", reason)
         self.refused += 1
         if len(self.misses) < _MISSES_KEPT:
@@ -155,10 +154,10 @@ class Playback:
         is_for_mellow = header(request.headers, SELF_RECORDED)
         return (_RefusalToMellow if is_for_mellow else Refusal)(_REFUSED, reason)
 
-    async def _offline_exchange(
+    def _offline_exchange(
         self, request: Request, copy: RequestCopy, original: Record | None
     ) -> Exchange:
-        exchange = await self._live.exchange(request, copy)
+        exchange = self._live.exchange(request, copy)
         exchange.stay_offline(original and original.id)
         if original and original.provider:
             exchange.record = exchange.record._replace(provider=original.provider)

@@ -1,0 +1,64 @@
+"""Sends a request as it came, on a connection from the pool."""
+
+from collections.abc import AsyncIterator
+
+from mellow.addresses import Origin, target_of
+from mellow.capture.exchange import Request
+from mellow.records import Headers, header
+from mellow.server.heads import chunk_of, spelled
+from mellow.server.upstream.connection import Connection, Dropped
+from mellow.server.upstream.parsing import Arriving
+from mellow.server.upstream.pool import Pool
+from mellow.server.upstream.proxies import credentials_in, proxy_for
+
+_IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
+_EXPECTS_A_BODY = ("POST", "PUT", "PATCH")
+
+
+async def ask(
+    pool: Pool, origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
+) -> tuple[Connection, Arriving]:
+    """`rest` is the body after `request.body`. The caller releases the connection."""
+    is_chunked = rest is not None and not header(request.headers, "content-length")
+    framed = _with_length(request) if rest is None else request.headers
+    head = _head(origin, request, [*framed, *[("Transfer-Encoding", "chunked")] * is_chunked])
+    body = request.body
+    if rest and is_chunked:
+        body, rest = chunk_of(body), _chunked(rest)
+    while True:
+        idle = pool.idle(origin)
+        connection = idle or await pool.connect(origin)
+        try:
+            return connection, await connection.ask(request.method, head, body, rest=rest)
+        except BaseException as error:
+            pool.release(origin, connection)
+            # The server may have closed it just then. A model call is never sent twice.
+            is_harmless = request.method in _IDEMPOTENT and rest is None
+            if not (idle and is_harmless and isinstance(error, Dropped)):
+                raise
+
+
+def _with_length(request: Request) -> Headers:
+    given, length = header(request.headers, "content-length"), str(len(request.body))
+    if given == length or not (given or request.body or request.method in _EXPECTS_A_BODY):
+        return request.headers
+    others = [pair for pair in request.headers if pair[0].lower() != "content-length"]
+    return [*others, ("Content-Length", length)]
+
+
+def _head(origin: Origin, request: Request, headers: list[tuple[str, str]]) -> bytes:
+    target = target_of(request.url)
+    if not header(headers, "host"):
+        headers.insert(0, ("Host", origin.authority))
+    if "@" in request.url and not header(headers, "authorization"):
+        headers += credentials_in(request.url, "Authorization")
+    if origin.scheme == "http" and (proxy := proxy_for(origin)):
+        target = f"{origin}{target}"
+        headers += credentials_in(proxy, "Proxy-Authorization")
+    return spelled(f"{request.method} {target} HTTP/1.1", headers)
+
+
+async def _chunked(rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for data in rest:
+        yield chunk_of(data)
+    yield chunk_of(b"")
