@@ -1,13 +1,16 @@
 """Other people's JSON, read and changed without loss.
 
 orjson serves Mellow's own data. It rounds integers past 64 bits and refuses NaN and lone
-surrogates, all of which occur in traffic, so traffic goes through the standard library's parser.
+surrogates, all of which occur in traffic, so traffic goes through pydantic's parser, and the
+standard library's takes what that refuses.
 """
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from pydantic_core import from_json
 
 Json = dict[str, Any]
 JsonPath = tuple[str | int, ...]
@@ -23,6 +26,10 @@ _TOO_DEEP = "the JSON is nested too deeply"
 
 def loads(data: bytes | str) -> Any:
     """Raises ValueError for anything that is not JSON, or that is too deep to write out again."""
+    try:
+        return from_json(data, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        pass  # It may be JSON all the same, with NaN, a lone surrogate or bytes that are not UTF-8.
     text = data if isinstance(data, str) else data.decode("utf-8", "replace")
     try:
         value = _decoder.decode(text)
@@ -87,7 +94,7 @@ class Scanner:
         self._text = data.decode("latin-1")
 
     def skip_space(self, at: int) -> int:
-        found = _SPACE.match(self._text, at)
+        found = self._text[at : at + 1] <= " " and _SPACE.match(self._text, at)
         return found.end() if found else at
 
     def value_end(self, at: int) -> int:

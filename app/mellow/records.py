@@ -88,6 +88,20 @@ class Record(NamedTuple):
         return fields | {"withheld": bool(self.withheld)}
 
 
+_PLACES = {name: place for place, name in enumerate(Record._fields)}
+
+
+def _replaced(record: Record, **changes: Any) -> Record:
+    values = list(record)
+    for name in changes:
+        values[_PLACES[name]] = changes[name]
+    return tuple.__new__(Record, values)
+
+
+# The standard one visits every field, and each relayed call needs five.
+Record._replace = _replaced  # type: ignore[assignment,method-assign]
+
+
 class Mask(NamedTuple):
     """Notes that a secret was taken out of a request, and where it can be found again."""
 
@@ -98,7 +112,7 @@ class Mask(NamedTuple):
     variable: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Payload:
     """One side of an activity. The body is masked and has no content-encoding."""
 
@@ -129,7 +143,7 @@ class Answer(NamedTuple):
     response_id: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Content:
     """All that an activity carried besides its row."""
 
@@ -190,4 +204,8 @@ def new_trace_id() -> str:
 
 def header(headers: Headers, name: str) -> str:
     """The values under a lower-case name, joined as HTTP joins them."""
-    return ", ".join([value for key, value in headers if key.lower() == name])
+    found, length = None, len(name)
+    for key, value in headers:
+        if len(key) == length and key.lower() == name:
+            found = value if found is None else f"{found}, {value}"
+    return found or ""

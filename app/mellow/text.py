@@ -56,7 +56,10 @@ def split_lines(text: str) -> list[str]:
 
 
 def one_line(text: str, limit: int = 160) -> str:
-    flat = " ".join(text[: limit * 4].split())
+    flat = text[: limit + 32]
+    flat = flat.strip() if flat.isprintable() and "  " not in flat else " ".join(flat.split())
+    if len(flat) <= limit and len(text) > limit + 32:  # Much of it was white space.
+        flat = " ".join(text[: limit * 4].split())
     if len(flat) > limit or len(text) > limit * 4:
         return flat[: limit - 1].rstrip() + "…"
     return flat

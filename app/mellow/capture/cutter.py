@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mellow import jsontext
+from mellow.masking.finds import place_of
 from mellow.masking.masker import Masker
 from mellow.records import Mask, Piece
 
@@ -45,7 +46,7 @@ class Cut:
         lessons = masker.known.lessons
         oldest = min([part.lessons for part in self.slices if part.piece], default=lessons)
         # A slice that was clean may hold what has since turned out to be a secret.
-        signs = [sign for sign in masker.known.signs_since(oldest) if sign in body]
+        signs = [sign for sign in masker.known.signs_since(oldest) if place_of(body, sign) >= 0]
         for part in self.slices:
             if part.piece is None or (signs and any(sign in part.raw for sign in signs)):
                 data, part.masks = masker.data(part.raw)

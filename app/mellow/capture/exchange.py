@@ -37,7 +37,7 @@ _NOTHING_SPENT: dict[str, Any] = {
 _UNMASKABLE = Payload(gap="Mellow failed to mask it")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """A request as it goes out, with its secrets."""
 

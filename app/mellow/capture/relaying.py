@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from mellow.addresses import Origin
 from mellow.records import Headers, header
@@ -22,9 +23,13 @@ def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
 
 def end_to_end(headers: Headers, *also_drop: str) -> list[tuple[str, str]]:
     """Without the headers that belong to one connection."""
-    named = header(headers, "connection").lower().replace(",", " ").split()
-    dropped = _HOP_BY_HOP.union(named, also_drop)
+    dropped = _dropped(header(headers, "connection"), *also_drop)
     return [(name, value) for name, value in headers if name.lower() not in dropped]
+
+
+@lru_cache(maxsize=16)
+def _dropped(connection: str, *also: str) -> frozenset[str]:
+    return _HOP_BY_HOP.union(connection.lower().replace(",", " ").split(), also)
 
 
 def without_status(status: int, body: str) -> str:

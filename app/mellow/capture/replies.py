@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from mellow.dialects.conversation import Message, Part, Reasoning, Reply, Text, ToolCall
+from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
 from mellow.masking.masker import Masker
 from mellow.masking.streams import remember_cut_secrets
 from mellow.prose import plain
@@ -13,14 +13,16 @@ from mellow.text import one_line
 
 def masked_message(message: Message, masker: Masker) -> Message:
     """The same object if it holds no secret. Neighbouring texts are joined, as a reader would."""
-    said: list[Part] = [Reasoning(message.reasoning), Text(message.text)]
     calls = [part for part in message.parts if isinstance(part, ToolCall)]
-    masked: list[Part] = [
-        Reasoning(masker.text(message.reasoning)),
-        Text(masker.text(message.text)),
-        *(replace(c, name=masker.text(c.name), arguments=masker.text(c.arguments)) for c in calls),
-    ]
-    return message if masked == [*said, *calls] else Message(message.role, masked)
+    said = message.reasoning, message.text, calls
+    masked = reasoning, text, calls = (
+        masker.text(said[0]),
+        masker.text(said[1]),
+        [replace(c, name=masker.text(c.name), arguments=masker.text(c.arguments)) for c in calls],
+    )
+    if masked == said:
+        return message
+    return Message(message.role, [Reasoning(reasoning), Text(text), *calls])
 
 
 def remember_cut_endings(message: Message, masker: Masker) -> None:
@@ -36,16 +38,17 @@ def reply_fields(
     model = record.model or (reply and reply.model and one_line(masker.text(reply.model)))
     shown_error = record.error if record.outcome == "failed" or not said.text else None
     summary = _headline(model or title, said, shown_error)
+    tool = None
     if calls := said.tool_calls:
         # Reformatted arguments may show a secret that their JSON hid.
         summary = masker.text(summary)
-    fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary)}
+        tool = one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None
+    fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary), "tool": tool}
     if not reply:
         return fields
     usage = reply.usage
     return fields | {
         "finish_reason": reply.finish_reason and one_line(masker.text(reply.finish_reason)),
-        "tool": one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cached_tokens": usage.cached_tokens,

@@ -10,7 +10,7 @@ from mellow.records import Headers, Mask, Payload, Piece
 from mellow.text import one_line
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RequestCopy:
     """What Mellow has read of a request's body."""
 

@@ -110,7 +110,7 @@ class Conversation:
     parameters: Json = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Usage:
     """Input includes cached tokens, and output includes reasoning. None means not reported."""
 
@@ -121,7 +121,7 @@ class Usage:
     cache_write_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     message: Message
     usage: Usage

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from mellow.masking.escapes import unescaped
-from mellow.masking.finds import Find, occurrences
+from mellow.masking.finds import Find, occurrences, place_of
 from mellow.masking.names import (
     NAME_HINTS,
     is_secret_field,
@@ -51,7 +51,7 @@ def find_assigned(data: bytes, lowered: bytes) -> list[Find]:
     return [
         find
         for hint in NAME_HINTS
-        if (first := lowered.find(hint)) >= 0
+        if (first := place_of(lowered, hint)) >= 0
         for find in _assigned_near(hint, data, occurrences(hint, lowered, first))
     ]
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote, unquote_plus
 from mellow.masking.assignments import find_assigned
 from mellow.masking.curl import find_curl_credentials
 from mellow.masking.escapes import unescaped
-from mellow.masking.finds import Find, occurrences
+from mellow.masking.finds import Find, occurrences, place_of, translated
 from mellow.masking.names import (
     is_placeholder,
     is_secret_field,
@@ -24,6 +24,7 @@ from mellow.text import as_text
 
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-+/.").encode()
 _RUNS = bytes(ord("x") if byte in _KEY_CHARACTERS else ord(" ") for byte in range(256))
+_LOWER_CASE = bytes(range(256)).lower()
 _SHORTEST_KEY = b"x" * 16
 _LONGEST_KEY = 16_384  # A longer run is base64 data, where any shape turns up by chance.
 
@@ -74,29 +75,30 @@ _FORM_PART = re.compile(
 
 
 def find_secrets(data: bytes) -> list[Find]:
-    lowered = data.lower()
+    lowered = translated(data, _LOWER_CASE)
     finds = _shaped(data) + find_assigned(data, lowered)
-    if (at := lowered.find(b"bearer ")) >= 0:
+    if (at := place_of(lowered, b"bearer ")) >= 0:
         finds += _bearers(data, occurrences(b"bearer ", lowered, at))
     if data.find(b"@") >= 0:
         finds += _in_addresses(data)
-    if data.find(b"PRIVATE KEY") >= 0:
+    if place_of(data, b"PRIVATE KEY") >= 0:
         finds += (Find(*key.span(1), unescaped(key[1])) for key in _PRIVATE_KEY.finditer(data))
-    if (at := data.find(b"code")) >= 0:
-        finds += find_codes(data, at)
-    if data.find(b"curl ") >= 0:
+    if place_of(data, b"code") >= 0:
+        finds += find_codes(data)
+    if place_of(data, b"curl ") >= 0:
         finds += find_curl_credentials(data)
     if data.find(b"=") >= 0:
         finds += _parameters(data)
-        finds += _form_parts(data)
+        if place_of(data, b"; name=") >= 0:
+            finds += _form_parts(data)
     return [find for find in finds if not is_placeholder(find.secret)] if finds else finds
 
 
 def _shaped(data: bytes) -> list[Find]:
-    runs = data.translate(_RUNS) + b" "
+    runs = translated(data + b" ", _RUNS)
     finds, end = [], 0
     plain = set()  # A stream repeats its id and its model's name in every event.
-    while (start := runs.find(_SHORTEST_KEY, end)) >= 0:
+    while (start := place_of(runs, _SHORTEST_KEY, end)) >= 0:
         end = runs.find(b" ", start)
         if end - start > _LONGEST_KEY or (run := data[start:end]) in plain:
             continue

@@ -1,7 +1,13 @@
 """A secret's place in some data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+
+import stringzilla
+
+# `bytes.find` and `bytes.translate` with vector instructions: ten to twenty times as quick.
+place_of: Callable[..., int] = stringzilla.find
+translated: Callable[[bytes, bytes], bytes] = stringzilla.translate
 
 
 class Find(NamedTuple):
@@ -12,10 +18,10 @@ class Find(NamedTuple):
 
 
 def occurrences(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
-    at = data.find(needle, start)
+    at = place_of(data, needle, start)
     while at >= 0:
         yield at
-        at = data.find(needle, at + len(needle))
+        at = place_of(data, needle, at + len(needle))
 
 
 def without_overlaps(finds: Iterable[Find]) -> list[Find]:

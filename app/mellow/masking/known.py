@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from mellow.masking.escapes import spellings
-from mellow.masking.finds import Find, occurrences
+from mellow.masking.finds import Find, occurrences, place_of
 
 _REMEMBERED = 64
 _PLAIN_STRETCH = re.compile(r"[A-Za-z0-9]+")
@@ -55,8 +55,11 @@ class KnownSecrets:
                 del self._recent[next(iter(self._recent))]
 
     def find(self, data: bytes) -> list[Find]:
-        present = [secret for secret in self._all() if data.find(secret.stretch) >= 0]
-        return [find for secret in present for find in secret.places(data)]
+        finds: list[Find] = []
+        for secret in self._all():
+            if place_of(data, secret.stretch) >= 0:
+                finds += secret.places(data)
+        return finds
 
     def signs_since(self, lessons: int) -> list[bytes]:
         """Data that holds none of these holds no secret that was learnt after that lesson."""

@@ -5,7 +5,7 @@ import hmac
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import ClassVar, Self
@@ -82,10 +82,12 @@ class Masker:
     def remember(self, secret: str) -> None:
         self.known.remember(secret)
 
-    def behind(self, masks: Iterable[Mask]) -> list[str]:
+    def behind(self, masks: Sequence[Mask]) -> list[str]:
         """The secrets of masks just made, for a caller that will need them remembered again."""
+        if not masks:
+            return []
         tokens = {mask.token for mask in masks}
-        return [secret for secret in self.known if self.token(secret) in tokens] if tokens else []
+        return [secret for secret in self.known if self.token(secret) in tokens]
 
     def find(self, data: bytes) -> list[Find]:
         """The secrets in the data, in order and without overlaps."""
@@ -134,7 +136,9 @@ class Masker:
         return masked, masks
 
     def _find_plain(self, data: bytes) -> list[Find]:
-        finds = [find for find in find_secrets(data) if not _ONLY_TOKENS.fullmatch(find.secret)]
+        if not (finds := find_secrets(data)):
+            return self.known.find(data)
+        finds = [find for find in finds if not _ONLY_TOKENS.fullmatch(find.secret)]
         # Before the new ones are learnt, as so many could push the old ones out.
         lessons, echoes = self.known.lessons, self.known.find(data)
         for find in finds:
@@ -163,7 +167,7 @@ class Masker:
 
     def _text(self, text: str, place: str) -> tuple[str, list[Mask]]:
         is_short = len(text) <= _LONGEST_CLEAN_TEXT
-        if is_short and self._clean.get(text) == self.known.lessons:
+        if not text or (is_short and self._clean.get(text) == self.known.lessons):
             return text, []
         text = well_formed(text)
         data, masks = self.data(text.encode(), place)

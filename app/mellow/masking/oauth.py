@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from mellow.masking.finds import Find
+from mellow.masking.finds import Find, occurrences
 from mellow.masking.names import looks_generated
 
 _CODE = re.compile(
@@ -16,8 +16,12 @@ _SHORTEST_UNNAMED = 12
 _NEARBY = 400
 
 
-def find_codes(data: bytes, start: int) -> Iterator[Find]:
-    for found in _CODE.finditer(data, start):
+def find_codes(data: bytes) -> Iterator[Find]:
+    end = 0
+    for at in occurrences(b"code", data):
+        if at < end or not (found := _CODE.match(data, at)):
+            continue
+        end = found.end()
         code = found["value"].decode()
         if looks_generated(code) and (_is_named(data, found) or _has_company(data, found)):
             yield Find(*found.span("value"), code)

@@ -23,7 +23,7 @@ _GUARDED = re.compile(r"/v1/(?:(agents)(?:/([^/]+))?|activity|events|traces)(?:/
 _PORT = re.compile(r":\d+$")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Caller:
     is_local: bool
     key: AccessKey | None
@@ -80,7 +80,7 @@ def check_browser_rules(
         raise Refusal(403, "Requests from web pages are not allowed.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Presented:
     """A request with Mellow's own keys taken out of it, so that they are never sent on."""
 

@@ -40,11 +40,10 @@ async def address(
 
 async def _choose(core: Core, path: str, model: str | None) -> Provider:
     catalogue = core.catalogue
-    fitting = _fitting(await catalogue.listings(), path, model)
+    fitting = _fitting(listings := await catalogue.listings(), path, model)
     if len(fitting) != 1:
         # A server may have started, or pulled the model, since it was last asked.
-        fitting = _fitting(await catalogue.listings(_RELIST_AFTER_SECONDS), path, model)
-    listings = await catalogue.listings()
+        fitting = _fitting(listings := await catalogue.listings(_RELIST_AFTER_SECONDS), path, model)
     if len(fitting) == 1 or len(listings) == 1:
         return (fitting or listings)[0].provider
     raise _no_route(listings, fitting, model and one_line(core.capture.masker.text(model)))

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from mellow.records import Entry, Record
-from mellow.store.batches import Batch, Packed, pack_batch, storable
+from mellow.store.batches import Digested, digested, digested_aside, storable
 from mellow.store.chain import Sealed
-from mellow.store.pieces import PieceIds
 from mellow.store.policy import policy_in_force
 from mellow.store.schema import SPAN
 from mellow.store.statements import Db, run_in
@@ -22,10 +21,12 @@ async def append_unseen(
     writer: LogWriter, entries: Sequence[Entry], patience: float = PATIENCE_SECONDS
 ) -> list[Record]:
     """Returns those that were new, with their places."""
-    return await writer.write(partial(add_unseen_of, writer, await writer.pack(entries)), patience)
+    return await writer.write(
+        partial(add_unseen_of, writer, await digested_aside(entries)), patience
+    )
 
 
-def add_unseen_of(writer: LogWriter, batch: Batch, db: Db) -> list[Record]:
+def add_unseen_of(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
     """For a job that the writer is running."""
     writer.check_room()
     return writer.add_batch(db, _unseen(db, batch))
@@ -36,14 +37,14 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
     policy = policy_in_force(db)
     run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
     kept = [entry if entry.record.kind == "system" else policy.kept(entry) for entry in entries]
-    return add_unseen_of(writer, pack_batch(kept, PieceIds()), db)
+    return add_unseen_of(writer, digested(kept), db)
 
 
 async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, Sealed]]) -> None:
     """Each keeps its seq and its part of the chain, whether or not those are right."""
-    batch = await writer.pack([storable(entry) for entry, _ in placed])
-    items = [item._replace(place=at) for item, (_, at) in zip(batch.items, placed, strict=True)]
-    await writer.write(partial(add_unseen_of, writer, batch._replace(items=items)))
+    batch = await digested_aside([storable(entry) for entry, _ in placed])
+    items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]
+    await writer.write(partial(add_unseen_of, writer, items))
 
 
 async def close_gaps(writer: LogWriter) -> None:
@@ -60,16 +61,16 @@ async def close_gaps(writer: LogWriter) -> None:
     await writer.write(job)
 
 
-def _unseen(db: Db, batch: Batch) -> Batch:
+def _unseen(db: Db, batch: list[Digested]) -> list[Digested]:
     """Looked up inside the transaction, so that two imports at once add each record once."""
-    ids = [item.entry.record.id for item in batch.items]
-    seqs = [item.place.seq for item in batch.items if item.place]
+    ids = [item.entry.record.id for item in batch]
+    seqs = [item.place.seq for item in batch if item.place]
     taken = set(run_in(db, "SELECT id FROM records WHERE id IN", ids))
     taken.update(run_in(db, "SELECT seq FROM records WHERE seq IN", seqs))
-    items: list[Packed] = []
-    for item in batch.items:
+    items: list[Digested] = []
+    for item in batch:
         keys = [(item.entry.record.id,), *([(item.place.seq,)] if item.place else [])]
         if taken.isdisjoint(keys):
             taken.update(keys)
             items.append(item)
-    return batch._replace(items=items)
+    return items

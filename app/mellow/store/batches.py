@@ -1,5 +1,6 @@
 """The work on entries that can be done before the writers' lock is taken."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,47 +8,35 @@ from typing import Any, NamedTuple
 
 from mellow.records import Content, Entry, Headers, Mask, Payload, Piece, Record
 from mellow.store.chain import Sealed, content_digest
-from mellow.store.packing import pack, pack_envelope
-from mellow.store.pieces import PieceIds
 from mellow.text import well_formed
 
 _SALT = 16
+# Hashing frees the GIL. For a small body, winning it back costs more than the work.
+_WORTH_A_THREAD = 64 * 2**10
 
 
-class Packed(NamedTuple):
+class Digested(NamedTuple):
     entry: Entry
     salt: bytes
     digest: bytes
-    pieces: Sequence[Piece]
-    envelope: bytes
-    response: bytes
     place: Sealed | None = None
     """Set for a record that keeps the place it had in another log."""
 
 
-class Batch(NamedTuple):
-    items: list[Packed]
-    new_pieces: dict[bytes, bytes]
-    """Compressed, by digest."""
+def digested(entries: Sequence[Entry]) -> list[Digested]:
+    random = os.urandom(_SALT * len(entries))
+    salts = (random[at : at + _SALT] for at in range(0, len(random), _SALT))
+    return [
+        Digested(entry, salt, content_digest(entry, salt))
+        for entry, salt in zip(entries, salts, strict=True)
+    ]
 
 
-def pack_batch(entries: Sequence[Entry], known: PieceIds) -> Batch:
-    salts = os.urandom(_SALT * len(entries))
-    items = [_packed(entry, salts[n * _SALT : (n + 1) * _SALT]) for n, entry in enumerate(entries)]
-    new = {piece.digest: piece for item in items for piece in known.unknown(item.pieces)}
-    return Batch(items, {digest: pack(piece.data) for digest, piece in new.items()})
-
-
-def _packed(entry: Entry, salt: bytes) -> Packed:
-    content = entry.content
-    return Packed(
-        entry,
-        salt,
-        content_digest(entry, salt),
-        request_pieces(content),
-        pack_envelope(content),
-        pack(content.response.body if content.response else b""),
-    )
+async def digested_aside(entries: Sequence[Entry]) -> list[Digested]:
+    sides = (side for _, content in entries for side in (content.request, content.response))
+    if any(side and len(side.body) > _WORTH_A_THREAD for side in sides):
+        return await asyncio.to_thread(digested, entries)
+    return digested(entries)
 
 
 def request_pieces(content: Content) -> Sequence[Piece]:

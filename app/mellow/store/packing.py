@@ -18,7 +18,7 @@ class _Codecs(threading.local):
     """zstandard's contexts are worth keeping, but not safe to share between threads."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=3).compress
+        self.compressor = zstandard.ZstdCompressor(level=3)
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
@@ -26,9 +26,17 @@ _codecs = _Codecs()
 
 
 def pack(data: bytes) -> bytes:
-    if len(data) < _WORTH_COMPRESSING:
-        return _PLAIN + data
-    return _COMPRESSED + _codecs.compress(data)
+    return pack_all([data])[0]
+
+
+def pack_all(blobs: Sequence[bytes]) -> list[bytes]:
+    """In one call, which gives the GIL up once. Winning it back costs more than a small blob."""
+    large = [blob for blob in blobs if len(blob) >= _WORTH_COMPRESSING]
+    frames = iter(_codecs.compressor.multi_compress_to_buffer(large) if large else ())  # type: ignore[arg-type]
+    return [
+        _COMPRESSED + next(frames).tobytes() if len(blob) >= _WORTH_COMPRESSING else _PLAIN + blob
+        for blob in blobs
+    ]
 
 
 def unpack(packed: bytes) -> bytes:
@@ -40,19 +48,24 @@ def unpack(packed: bytes) -> bytes:
 
 
 def pack_numbers(numbers: Sequence[int]) -> bytes:
+    return pack(spelled_numbers(numbers))
+
+
+def spelled_numbers(numbers: Sequence[int]) -> bytes:
     """As differences: a long history's ids are nearly consecutive, and shrink to a few bytes."""
-    return pack(orjson.dumps(_differences(numbers)))
+    return orjson.dumps(_differences(numbers))
 
 
 def unpack_numbers(packed: bytes) -> list[int]:
     return list(accumulate(orjson.loads(unpack(packed))))
 
 
-def pack_envelope(content: Content) -> bytes:
+def envelope_of(content: Content) -> bytes:
+    """Not yet packed."""
     sides = [side and [side.headers, side.gap] for side in (content.request, content.response)]
     masks = [list(mask) for mask in content.masks]
     timings = [_differences(content.event_times_ms), content.phase_ends_us]
-    return pack(orjson.dumps([*sides, masks, *timings, content.output]))
+    return orjson.dumps([*sides, masks, *timings, content.output])
 
 
 def unpack_content(

@@ -1,10 +1,10 @@
 """Stores each piece of a request body once, however many requests repeat it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mellow.records import Piece
-from mellow.store.packing import pack, unpack
+from mellow.store.packing import pack_all, unpack
 from mellow.store.statements import Db, insert, run_in
 
 _REMEMBERED_IDS = 40_000
@@ -27,39 +27,28 @@ class PieceIds:
     def forget(self) -> None:
         self.by_digest = {}
 
-    def unknown(self, body: Sequence[Piece]) -> list[Piece]:
-        known = self.by_digest
-        return [piece for piece in body if piece.digest not in known]
-
     def store(
-        self,
-        db: Db,
-        bodies: Sequence[Sequence[Piece]],
-        packed: Mapping[bytes, bytes],
-        *,
-        last_id: int,
-        cuts: int,
+        self, db: Db, bodies: Sequence[Sequence[Piece]], *, last_id: int, cuts: int
     ) -> list[Recipe]:
-        """`packed` holds, by digest, the pieces that were compressed ahead of time."""
         if cuts != self._valid_for_cuts or len(self.by_digest) > _REMEMBERED_IDS:
             self.forget()
             self._valid_for_cuts = cuts
         ids = self.by_digest
-        unknown = list(map(self.unknown, bodies))
+        unknown = [[piece for piece in body if piece.digest not in ids] for body in bodies]
         digests = list({piece.digest for body in unknown for piece in body})
         ids.update(run_in(db, "SELECT digest, id FROM pieces WHERE digest IN", digests))
 
-        recipes, new_rows = [], []
+        recipes = []
         for body, candidates in zip(bodies, unknown, strict=True):
             first_held = []
             for piece in candidates:
                 if piece.digest not in ids:
                     last_id = ids[piece.digest] = last_id + 1
-                    data = packed.get(piece.digest) or pack(piece.data)
-                    new_rows.append((last_id, piece.digest, piece.is_message, data))
                     first_held.append(piece)
             recipes.append(Recipe([ids[piece.digest] for piece in body], first_held))
-        insert(db, "pieces", new_rows)
+        new = [piece for recipe in recipes for piece in recipe.first_held]
+        packed = zip(new, pack_all([piece.data for piece in new]), strict=True)
+        insert(db, "pieces", [(ids[p.digest], p.digest, p.is_message, data) for p, data in packed])
         return recipes
 
 

@@ -14,7 +14,7 @@ from mellow.store.search import indexed_text
 from mellow.store.statements import Db, one_value
 
 _RECORDS_A_STEP = 200
-_CHARACTERS_A_STEP = 2**18
+_BYTES_A_STEP = 2**18
 
 
 def unindex(db: Db, log: SealedLog, record: Record, added: list[int]) -> None:
@@ -44,7 +44,7 @@ def index_some(path: Path, db: Db) -> bool:
             added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
             _index(db, record, words := _words(log, record, unpack_numbers(added)))
             size += len(words)
-        if count == _RECORDS_A_STEP or size > _CHARACTERS_A_STEP:
+        if count == _RECORDS_A_STEP or size > _BYTES_A_STEP:
             done = seq
             break
     db.execute("UPDATE pruning SET unindexed_after = ?", [done])
@@ -56,9 +56,9 @@ def _is_indexed(db: Db, record: Record) -> bool:
     return bool(one_value(db, sql, record.seq))
 
 
-def _index(db: Db, record: Record, words: str) -> None:
+def _index(db: Db, record: Record, words: bytes) -> None:
     db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
 
 
-def _words(log: SealedLog, record: Record, added: list[int]) -> str:
+def _words(log: SealedLog, record: Record, added: list[int]) -> bytes:
     return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))

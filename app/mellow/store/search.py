@@ -14,8 +14,11 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 
 
-def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> str:
-    """The index is contentless: to delete a record it must be given this very text again."""
+def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
+    """The index is contentless: to delete a record it must be given this very text again.
+
+    As UTF-8, since one tag would make a string of it four bytes a character.
+    """
     record, content = entry
     if record.withheld:
         return tags_of(record)
@@ -23,7 +26,7 @@ def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> str:
     if record.kind != "model":
         sides = (content.request, content.response)
         texts += [record.summary, *(body_prose(side.body) for side in sides if side)]
-    return _spaced("\n".join(filter(None, texts))) + "\n" + tags_of(record)
+    return _spaced("\n".join(filter(None, texts))).encode() + b"\n" + tags_of(record)
 
 
 def match_expression(words: Words) -> str:

@@ -13,7 +13,7 @@ from mellow.home import write_private
 from mellow.records import Entry, Piece, Record
 from mellow.store.batches import request_pieces, storable
 from mellow.store.locks import is_unowned
-from mellow.store.packing import pack, pack_envelope, unpack, unpack_content
+from mellow.store.packing import envelope_of, pack, unpack, unpack_content
 from mellow.store.room import check_room
 from mellow.units import now
 
@@ -73,7 +73,7 @@ def _packed(entries: Sequence[Entry]) -> bytes:
     rows = [
         (
             tuple(record),
-            place(pack_envelope(content)),
+            place(pack(envelope_of(content))),
             place(content.response.body if content.response else b""),
             [(place(piece.data), piece.is_message) for piece in request_pieces(content)],
             content.newest and place(content.newest.data),

@@ -18,7 +18,7 @@ TAGGED_FIELDS = (
 _tagged_values = attrgetter(*TAGGED_FIELDS)
 
 
-def tags_of(record: Record) -> str:
+def tags_of(record: Record) -> bytes:
     return _tags(_tagged_values(record))
 
 
@@ -39,10 +39,10 @@ def spellings(field: str, value: str) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _tags(values: tuple[object, ...]) -> str:
+def _tags(values: tuple[object, ...]) -> bytes:
     return " ".join(
         tag(field, spelling)
         for field, value in zip(TAGGED_FIELDS, values, strict=True)
         if value is not None
         for spelling in spellings(field, str(value))
-    )
+    ).encode()

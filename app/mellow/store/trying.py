@@ -27,7 +27,7 @@ async def verdict(
             return None if found is None else not found
         case Words(text, is_prefix):
             newest = [entry.content.newest.data] if entry.content.newest else []
-            found = has_words(indexed_text(entry, newest), text, is_prefix)
+            found = has_words(indexed_text(entry, newest).decode(), text, is_prefix)
             return found or (None if WORDS in pending else False)
         case Matches(key) if key.type in ("header", "body"):
             if key.type == "header":

@@ -4,7 +4,6 @@ A whole transaction runs on the connection's thread. So the lock is never held a
 the event loop, and a caller that is cancelled cannot leave a transaction half done.
 """
 
-import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -17,28 +16,27 @@ import aiosqlite
 from mellow.home import file_version
 from mellow.records import Entry, Piece, Record
 from mellow.store import room
-from mellow.store.batches import Batch, pack_batch
+from mellow.store.batches import Digested, digested, digested_aside, request_pieces
 from mellow.store.chain import Link, leaf, next_hash
 from mellow.store.database import open_connection
 from mellow.store.failures import DiskFull, LogDamaged, LogError, LogHeld, explained
 from mellow.store.locks import write_lock
-from mellow.store.packing import pack_numbers
+from mellow.store.packing import envelope_of, pack_all, spelled_numbers
 from mellow.store.pieces import PieceIds
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.search import indexed_text
-from mellow.store.statements import Db, insert, run_in
+from mellow.store.statements import Db, insert, portions, run_in
 from mellow.store.system import system_entry
 from mellow.units import now
 
 T = TypeVar("T")
 
-# Hashing and compressing free the GIL. For a small body, winning it back costs more than the work.
-_WORTH_A_THREAD = 64 * 2**10
+_BLOBS_A_RECORD = 4
 PATIENCE_SECONDS, _TRY_SECONDS = 30, 0.1
 _LOOK_SECONDS = 0.1
 _SETTINGS = (
     "PRAGMA secure_delete = ON; PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16777216; "
-    f"PRAGMA busy_timeout = {_TRY_SECONDS * 1000:.0f}"
+    f"PRAGMA wal_autocheckpoint = 4000; PRAGMA busy_timeout = {_TRY_SECONDS * 1000:.0f}"
 )
 
 
@@ -134,7 +132,7 @@ class LogWriter:
         patience: float = PATIENCE_SECONDS,
     ) -> list[Record]:
         """Returns the records with their places. The markers with the given ids are removed."""
-        batch = await self.pack(entries)
+        batch = await digested_aside(entries)
 
         def job(db: Db) -> list[Record]:
             self.check_room()
@@ -143,51 +141,51 @@ class LogWriter:
 
         return await self.write(job, patience)
 
-    async def pack(self, entries: Sequence[Entry]) -> Batch:
-        sides = (side for _, content in entries for side in (content.request, content.response))
-        if any(side and len(side.body) > _WORTH_A_THREAD for side in sides):
-            return await asyncio.to_thread(pack_batch, entries, self._piece_ids)
-        return pack_batch(entries, self._piece_ids)
-
     def add(self, db: Db, entries: Sequence[Entry]) -> list[Record]:
         """Like `append`, for a job that `write` is running."""
-        return self.add_batch(db, pack_batch(entries, self._piece_ids))
+        return self.add_batch(db, digested(entries))
 
-    def add_batch(self, db: Db, batch: Batch) -> list[Record]:
+    def add_batch(self, db: Db, items: list[Digested]) -> list[Record]:
         # Read inside the transaction: another process may have appended since our last batch.
         [(seq, link, recorded_us, last_piece, cuts)] = db.execute(
             "SELECT head_seq, head_hash, recorded_us, last_piece, piece_cuts FROM chain"
         )
         head = Link(seq, link)
-        items = batch.items
         if (kept := self._head) and kept.seq >= head.seq and kept != head:
             # The head file is about to be overwritten, and with it the only sign of this.
-            items = pack_batch([_gap(kept, head)], self._piece_ids).items + items
+            items = digested([_gap(kept, head)]) + items
         # Retention cuts the start of the chain by this time, so it must never go back.
         recorded_us = max(recorded_us, now())
-        recipes = self._piece_ids.store(
-            db, [item.pieces for item in items], batch.new_pieces, last_id=last_piece, cuts=cuts
-        )
+        bodies = [request_pieces(item.entry.content) for item in items]
+        recipes = self._piece_ids.store(db, bodies, last_id=last_piece, cuts=cuts)
         ids = self._piece_ids.by_digest
 
-        records, contents, words = [], [], []
-        for item, recipe in zip(items, recipes, strict=True):
-            if item.place:
-                record, (seq, link, _, digest, salt, _) = item.entry.record, item.place
+        records, seals, blobs, words = [], [], [], []
+        for (entry, salt, digest, place), recipe in zip(items, recipes, strict=True):
+            record, content = entry
+            if place:
+                seq, link, _, digest, salt, _ = place
             else:
-                seq, digest, salt = seq + 1, item.digest, item.salt
-                record = item.entry.record._replace(seq=seq, recorded_us=recorded_us)
+                seq += 1
+                record = record._replace(seq=seq, recorded_us=recorded_us)
                 link = next_hash(link, leaf(record, digest))
-            added = _added_messages(item.entry, recipe.first_held)
-            numbers = pack_numbers(recipe.ids), pack_numbers([ids[p.digest] for p in added])
+            added = _added_messages(entry, recipe.first_held)
             records.append(record)
-            contents.append((seq, link, digest, salt, *numbers, item.envelope, item.response))
-            words.append((seq, indexed_text(item.entry, [piece.data for piece in added])))
+            seals.append((seq, link, digest, salt))
+            blobs += [
+                spelled_numbers(recipe.ids),
+                spelled_numbers([ids[piece.digest] for piece in added]),
+                envelope_of(content),
+                content.response.body if content.response else b"",
+            ]
+            words.append((seq, indexed_text(entry, [piece.data for piece in added])))
             last_piece += len(recipe.first_held)
-            head = max(head, Link(seq, link))
+            if seq > head.seq:
+                head = Link(seq, link)
 
         insert(db, f"records ({RECORD_COLUMNS})", records)
-        insert(db, "contents", contents)
+        packed = portions(pack_all(blobs), _BLOBS_A_RECORD)
+        insert(db, "contents", [(*seal, *own) for seal, own in zip(seals, packed, strict=True)])
         insert(db, "search (rowid, words)", words)
         db.execute(
             "UPDATE chain SET head_seq = ?, head_hash = ?, recorded_us = ?, last_piece = ?",

@@ -19,12 +19,11 @@ async def ask(
     pool: Pool, origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
 ) -> tuple[Connection, Arriving]:
     """`rest` is the body after `request.body`. The caller releases the connection."""
-    is_chunked = rest is not None and not header(request.headers, "content-length")
-    framed = _with_length(request) if rest is None else request.headers
-    head = _head(origin, request, [*framed, *[("Transfer-Encoding", "chunked")] * is_chunked])
-    body = request.body
-    if rest and is_chunked:
+    headers, body = list(request.headers if rest else _with_length(request)), request.body
+    if rest and not header(headers, "content-length"):
+        headers.append(("Transfer-Encoding", "chunked"))
         body, rest = chunk_of(body), _chunked(rest)
+    head = _head(origin, request, headers)
     while True:
         idle = pool.idle(origin)
         connection = idle or await pool.connect(origin)
