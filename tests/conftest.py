@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import time
 
 import pytest
@@ -39,7 +40,8 @@ def home(tmp_path, monkeypatch):
     time.tzset()
     home = Home.find()
     write_settings(home)
-    return home
+    yield home
+    shutil.rmtree(home.run_path, ignore_errors=True)  # For a long path, it is in /tmp.
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ def users_authority(home, tmp_path, monkeypatch):
     for name in ROOT_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
-    # aiohttp read the default roots long before this test, so name the file in a second way.
+    # A second file, as Windows saves it.
     (tmp_path / "also.pem").write_bytes(
         b"\xef\xbb\xbf" + authority.certificate.replace(b"\n", b"\r\n")
     )

@@ -12,6 +12,7 @@ from mellow.capture.context import Context
 from mellow.intercept.authority import Authority
 from mellow.prices import with_cost
 from mellow.server.service import serving
+from mellow.server.splicing import End, splice
 from mellow.server.upstream.proxies import proxy_for
 from tests.support.leaks import assert_nowhere
 from tests.support.proxying import running, trusting
@@ -46,6 +47,13 @@ async def test_the_proxys_credentials_go_no_further(run, upstream):
     assert upstream.calls[0].header("proxy-authorization") is None
     assert upstream.calls[0].header("host") == "shop.test"
     await assert_nowhere(run.core, run.entrance.credentials.partition(":")[2])
+
+
+async def test_a_user_in_the_url_logs_in(run, upstream):
+    url = upstream.url.replace("://", "://me:p%40ss@")
+    await ask(run.entrance.url, "GET", f"{url}/", run.authorization)
+
+    assert upstream.calls[0].header("authorization") == "Basic bWU6cEBzcw=="
 
 
 @pytest.mark.parametrize("given", [[], ["Proxy-Authorization: Basic bWVsbG93OsOp\xe9"]])
@@ -206,3 +214,27 @@ async def test_a_call_to_the_users_gateway_is_recorded_once(run, home, upstream)
     assert of_run.host == f"127.0.0.1:{upstream.port}"
     assert of_stranger.source == "gateway"
     assert not any(call.header("x-mellow-run") for call in upstream.calls)
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+async def test_https_goes_through_the_users_proxy_in_a_tunnel(
+    run, users_authority, monkeypatch, is_encrypted
+):
+    tls = users_authority.context_for("127.0.0.1") if is_encrypted else None
+    async with (
+        Upstream(tls=users_authority.context_for("shop.invalid")) as shop,
+        Upstream(tls=tls) as own,
+    ):
+
+        async def tunnel(call):
+            far = End(*await asyncio.open_connection("127.0.0.1", shop.port))
+            call.writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            await splice(End(call.reader, call.writer), far)
+
+        own.answer, shop.answer = tunnel, lambda call: call.reply(b"in stock")
+        monkeypatch.setenv("ALL_PROXY", own.url.replace("://", "://me:secret@"))
+        answers = [(await run.client.get("https://shop.invalid/a")).text for _ in range(2)]
+
+    assert answers == ["in stock"] * 2
+    assert [call.target for call in own.calls] == ["shop.invalid:443"]
+    assert (shop.calls[0].target, shop.calls[0].header("proxy-authorization")) == ("/a", None)

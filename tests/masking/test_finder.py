@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mellow.masking.finds import place_of, translated
 from mellow.masking.masker import TOKEN, Masker
 
 SECRETS = [
@@ -212,3 +213,11 @@ def test_a_secret_is_found_after_a_flood_of_near_misses(unit):
     # At this size, a search that starts again at each near miss would run for minutes.
     flood = 'password="' + unit * (200_000 // len(unit))
     assert "CANARY" not in Masker(b"key", {}).text(f"{flood} \nsk-CANARY0123456789")
+
+
+@given(st.text("abA", max_size=300).map(str.encode), st.text("ab", min_size=1, max_size=20))
+def test_the_vector_search_finds_what_pythons_does(data, word):
+    needle, table = word.encode(), bytes(range(256)).lower()
+    for text in (data, data + needle, needle + data):
+        assert place_of(text, needle, 1) == text.find(needle, 1)
+        assert translated(text, table) == text.lower()

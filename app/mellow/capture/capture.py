@@ -20,7 +20,7 @@ class Capture:
     def __init__(self, bus: Bus, masker: Masker) -> None:
         self.bus = bus
         self.masker = masker
-        self.taps = Taps()
+        self.taps = Taps(bus)
         self._cutter = Cutter()
 
     def read(self, request: Request) -> RequestCopy:

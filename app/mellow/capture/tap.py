@@ -1,6 +1,6 @@
 """Lets traffic go on at once, and does the work of recording it a moment later.
 
-So no token waits for parsing or masking. The work also costs a third less when it is done for many
+So no token waits for its own parsing or masking. The work also costs less when it is done for many
 exchanges in a row, as its code then stays in the processor's caches.
 """
 
@@ -10,10 +10,15 @@ from time import perf_counter_ns
 
 from mellow.capture.exchange import Exchange
 from mellow.capture.response import Ending
+from mellow.events.bus import Bus
+from mellow.events.types import Notice, Streamed
 from mellow.records import Headers
 
 _MOMENT_SECONDS = 0.01
 _MOST_NEW = 32
+# In mid-stream only the live text depends on the work, and only if somebody watches.
+_WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.05, 0.25
+_MOST_WAITING_BYTES = 16 * 2**10
 
 
 class Tap:
@@ -27,6 +32,7 @@ class Tap:
         self._exchange: Exchange | None = None
         self._head: tuple[int, Headers, int] | None = None
         self._chunks: list[tuple[bytes, int]] = []
+        self._waiting_bytes = 0
         self._ending: tuple[Ending, str | None, int] | None = None
 
     def caught_up(self) -> Exchange:
@@ -38,8 +44,12 @@ class Tap:
         self._taps.note(self)
 
     def feed(self, chunk: bytes) -> None:
+        self._waiting_bytes += len(chunk)
+        if self._waiting_bytes > _MOST_WAITING_BYTES:
+            self._taps.note(self)
+        elif not self._chunks:
+            self._taps.note_chunks(self)
         self._chunks.append((chunk, perf_counter_ns()))
-        self._taps.note(self)
 
     def finish(self, ending: Ending = "closed", problem: str | None = None) -> None:
         if not self._ending:
@@ -56,7 +66,7 @@ class Tap:
             exchange.respond(*self._head)
         for chunk, moment in self._chunks:
             exchange.feed(chunk, moment)
-        self._head, self._chunks = None, []
+        self._head, self._chunks, self._waiting_bytes = None, [], 0
         if self._ending:
             exchange.finish(*self._ending)
         elif self.when_answered and exchange.is_answered:
@@ -64,31 +74,42 @@ class Tap:
 
 
 class Taps:
-    def __init__(self) -> None:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
         self._new: list[Tap] = []
-        self._behind: dict[Tap, None] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self._behind: dict[float, dict[Tap, None]] = {}
+        """By how long each may wait."""
 
     def add(self, open_exchange: Callable[[int], Exchange]) -> Tap:
         """`open_exchange` is given the `perf_counter_ns` of now."""
         if len(self._new) == _MOST_NEW:
-            self.catch_up()
+            self._work_off(self._behind[_MOMENT_SECONDS])
         self._new.append(tap := Tap(self, open_exchange))
         self.note(tap)
         return tap
 
-    def note(self, tap: Tap) -> None:
-        self._behind[tap] = None
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_MOMENT_SECONDS, self.catch_up)
+    def note(self, tap: Tap, seconds: float = _MOMENT_SECONDS) -> None:
+        if seconds not in self._behind:
+            self._behind[seconds] = {}
+            asyncio.get_running_loop().call_later(seconds, self._work_off_after, seconds)
+        self._behind[seconds][tap] = None
+
+    def note_chunks(self, tap: Tap) -> None:
+        self.note(tap, _WATCHED_SECONDS if self._bus.wants(Streamed) else _UNWATCHED_SECONDS)
 
     def catch_up(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        new, behind = self._new, self._behind
-        self._new, self._behind, self._timer = [], {}, None
+        for taps in self._behind.values():
+            self._work_off(taps)
+
+    def _work_off_after(self, seconds: float) -> None:
+        self._work_off(self._behind.pop(seconds))
+
+    def _work_off(self, taps: dict[Tap, None]) -> None:
+        new, self._new, behind = self._new, [], list(taps)
+        taps.clear()
         # Requests first: any response may echo a secret of theirs.
-        for tap in new:
-            tap.opened()
-        for tap in behind:
-            tap.hand_over()
+        for work in [tap.opened for tap in new] + [tap.hand_over for tap in behind]:
+            try:
+                work()
+            except Exception as error:  # It must not cost the others their records.
+                self._bus.publish(Notice(f"Recording failed: {type(error).__name__}.", "error"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mellow.records import Entry, Record
-from mellow.store.batches import Digested, digested, digested_aside, storable
+from mellow.store.batches import Digested, digested, storable
 from mellow.store.chain import Sealed
 from mellow.store.policy import policy_in_force
 from mellow.store.schema import SPAN
@@ -21,9 +21,7 @@ async def append_unseen(
     writer: LogWriter, entries: Sequence[Entry], patience: float = PATIENCE_SECONDS
 ) -> list[Record]:
     """Returns those that were new, with their places."""
-    return await writer.write(
-        partial(add_unseen_of, writer, await digested_aside(entries)), patience
-    )
+    return await writer.write(partial(add_unseen_of, writer, digested(entries)), patience)
 
 
 def add_unseen_of(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
@@ -42,7 +40,7 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
 
 async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, Sealed]]) -> None:
     """Each keeps its seq and its part of the chain, whether or not those are right."""
-    batch = await digested_aside([storable(entry) for entry, _ in placed])
+    batch = digested([storable(entry) for entry, _ in placed])
     items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]
     await writer.write(partial(add_unseen_of, writer, items))
 

@@ -1,6 +1,5 @@
 """The work on entries that can be done before the writers' lock is taken."""
 
-import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +7,11 @@ from typing import Any, NamedTuple
 
 from mellow.records import Content, Entry, Headers, Mask, Payload, Piece, Record
 from mellow.store.chain import Sealed, content_digest
+from mellow.store.hashing import RequestHashes
 from mellow.text import well_formed
 
 _SALT = 16
-# Hashing frees the GIL. For a small body, winning it back costs more than the work.
-_WORTH_A_THREAD = 64 * 2**10
+_request_hashes = RequestHashes()
 
 
 class Digested(NamedTuple):
@@ -27,16 +26,9 @@ def digested(entries: Sequence[Entry]) -> list[Digested]:
     random = os.urandom(_SALT * len(entries))
     salts = (random[at : at + _SALT] for at in range(0, len(random), _SALT))
     return [
-        Digested(entry, salt, content_digest(entry, salt))
+        Digested(entry, salt, content_digest(entry, salt, _request_hashes.of(entry.content)))
         for entry, salt in zip(entries, salts, strict=True)
     ]
-
-
-async def digested_aside(entries: Sequence[Entry]) -> list[Digested]:
-    sides = (side for _, content in entries for side in (content.request, content.response))
-    if any(side and len(side.body) > _WORTH_A_THREAD for side in sides):
-        return await asyncio.to_thread(digested, entries)
-    return digested(entries)
 
 
 def request_pieces(content: Content) -> Sequence[Piece]:

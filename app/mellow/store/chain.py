@@ -48,14 +48,15 @@ class Sealed(NamedTuple):
     """None where it was left out."""
 
 
-def content_digest(entry: Entry, salt: bytes) -> bytes:
+def content_digest(entry: Entry, salt: bytes, request_hash: str | None = None) -> bytes:
+    """`request_hash` is the SHA-256 of the request's body, if that is known."""
     record, content = entry
     _, mark, query = (record.url or "").partition("?")
     observed = [
         record.summary,
         mark + query,
         record.error,
-        _side(content.request),
+        _side(content.request, request_hash),
         _side(content.response),
         [list(mask) for mask in content.masks],
         content.event_times_ms,
@@ -83,7 +84,7 @@ def _observed_links(record: Record) -> tuple[str | None, str | None]:
     return record.trace_id if record.inferred == "parent" else None, record.observed_parent_id
 
 
-def _side(payload: Payload | None) -> list[Any] | None:
+def _side(payload: Payload | None, body_hash: str | None = None) -> list[Any] | None:
     if payload is None:
         return None
-    return [payload.headers, sha256(payload.body).hexdigest(), payload.gap]
+    return [payload.headers, body_hash or sha256(payload.body).hexdigest(), payload.gap]

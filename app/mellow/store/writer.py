@@ -16,7 +16,7 @@ import aiosqlite
 from mellow.home import file_version
 from mellow.records import Entry, Piece, Record
 from mellow.store import room
-from mellow.store.batches import Digested, digested, digested_aside, request_pieces
+from mellow.store.batches import Digested, digested, request_pieces
 from mellow.store.chain import Link, leaf, next_hash
 from mellow.store.database import open_connection
 from mellow.store.failures import DiskFull, LogDamaged, LogError, LogHeld, explained
@@ -132,7 +132,7 @@ class LogWriter:
         patience: float = PATIENCE_SECONDS,
     ) -> list[Record]:
         """Returns the records with their places. The markers with the given ids are removed."""
-        batch = await digested_aside(entries)
+        batch = digested(entries)
 
         def job(db: Db) -> list[Record]:
             self.check_room()

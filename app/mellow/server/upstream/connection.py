@@ -84,12 +84,12 @@ class Connection(asyncio.Protocol):
         return is_sent and answer.is_over and answer.keeps_alive and not answer.body
 
     def unparsed(self) -> End:
-        """For a tunnel or a WebSocket: all that follows the answer's head, or all there is."""
+        """For a tunnel or a WebSocket: all that follows the answer's head."""
         self._raw = reader = asyncio.StreamReader()
         self._read_on()
         reader.set_transport(self.transport)
         if self._answer:
-            reader.feed_data(self._answer.take() + self._answer.after_upgrade)
+            reader.feed_data(self._answer.after_head)
         if not self.is_open:
             reader.feed_eof()
         return End(reader, self)

@@ -14,7 +14,8 @@ class Arriving:
         self.body: list[bytes] = []
         """What has not been taken yet."""
         self.is_framed = self.is_over = self.keeps_alive = False
-        self.after_upgrade = b""
+        self.after_head = b""
+        """The start of a WebSocket or a tunnel."""
         self._method = method
         self._undigested = 0
         self._parser = httptools.HttpResponseParser(self)
@@ -26,11 +27,22 @@ class Arriving:
         )
 
     def feed(self, data: bytes) -> None:
+        if self.status == 101 or (self._method == "CONNECT" and self.is_over):
+            self.after_head += data
+        elif self._method == "CONNECT":  # The parser does not know where a tunnel begins.
+            lines = iter(data.splitlines(keepends=True))
+            while not self.is_over and (line := next(lines, None)):
+                self._parse(line)
+            self.after_head = b"".join(lines)
+        else:
+            self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
         self._undigested += len(data)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self.after_upgrade = data[upgrade.args[0] :]
+            self.after_head = data[upgrade.args[0] :]
         except httptools.HttpParserError:
             self.keeps_alive = False
             if not self.is_over:
@@ -70,6 +82,8 @@ class Arriving:
             self.keeps_alive = status != 101 and self._parser.should_keep_alive()
 
     def on_body(self, data: bytes) -> None:
+        if self.is_over:
+            raise NotHttp
         self._undigested = 0
         self.body.append(data)
 

@@ -1,0 +1,55 @@
+"""Recording that is put off gives the record that it would have given at once."""
+
+from functools import partial
+
+from mellow.capture.context import Context
+from mellow.capture.exchange import Request
+from mellow.events.types import Notice, Started
+from tests.support.upstream import DONE, SSE, delta
+from tests.support.waiting import eventually, logged
+from tests.support.wire import CHAT, chat_body
+
+
+def tapped(core, *headers):
+    capture, request = core.capture, Request("POST", f"http://m{CHAT}", headers, chat_body())
+    given = Context("gateway"), request, capture.read(request), None, None
+    return capture.taps.add(partial(capture.exchange_at_once, *given))
+
+
+async def test_times_are_those_at_which_the_bytes_passed(core, monkeypatch):
+    milliseconds = iter([1, 6, 21, 41, 46])
+    monkeypatch.setattr("mellow.capture.tap.perf_counter_ns", lambda: next(milliseconds) * 10**6)
+    tap = tapped(core)
+    tap.respond(200, list(SSE.items()))
+    tap.feed(delta(content="Hel"))
+    tap.feed(delta("stop", content="lo") + DONE)
+    tap.finish()
+
+    record, content = tap.caught_up().finish()
+    assert (record.first_token_us, record.duration_us) == (20_000, 45_000)
+    assert (content.phase_ends_us, content.event_times_ms) == ([("first byte", 5000)], [20, 40, 40])
+
+
+async def test_a_call_is_announced_while_it_waits_for_its_answer(core):
+    with core.bus.subscribe(Started) as started:
+        tap = tapped(core)
+        [event] = await eventually(lambda: started.take().events)
+    assert event.record.summary == "smol ← Hi"
+    tap.finish()
+
+
+async def test_an_answer_may_echo_the_secret_of_a_later_request(core):
+    first, second = tapped(core), tapped(core, ("x-api-key", "CANARY123456"))
+    first.respond(200, ())
+    first.feed(b"They sent CANARY123456")
+    first.finish()
+    second.finish()
+    assert b"CANARY" not in (await logged(core, 2))[0].content.response.body
+
+
+async def test_a_fault_in_one_costs_the_others_nothing(core):
+    with core.bus.subscribe(Notice) as notices:
+        core.capture.taps.add(lambda began: 1 / 0)
+        tapped(core).finish()
+        assert len(await logged(core)) == 1
+        assert "ZeroDivisionError" in notices.take().events[0].text
