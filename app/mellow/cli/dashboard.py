@@ -1,5 +1,6 @@
 """`mellow tui`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -25,8 +26,11 @@ def tui(
         raise UsageError("Give either a file or --demo.")
     if not sys.stdin.isatty() or not sys.stdout.isatty():
         raise UsageError("The dashboard needs a terminal. In scripts, use `mellow log`.")
+    gc.disable()  # Importing makes no garbage, and looking for some would take 15 ms.
     from mellow.tui.launch import launch, launch_on_file
 
+    gc.freeze()
+    gc.enable()
     if file is None:
         raise typer.Exit(run(launch(demo=demo)))
     raise typer.Exit(run(launch_on_file(file, terminal_progress("Reading"))))

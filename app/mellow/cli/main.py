@@ -3,10 +3,12 @@
 import gc
 import os
 import sys
+from copy import copy
 from functools import partial
 from typing import Annotated
 
 import typer
+from typer.main import get_command_name
 
 from mellow import __version__
 from mellow.cli import (
@@ -96,12 +98,26 @@ def _options(
     pass
 
 
+def _narrowed_to(word: str) -> typer.Typer:
+    """Typer would build every command in order to run one."""
+    named = [
+        one
+        for one in app.registered_commands
+        if word == (one.name or (one.callback and get_command_name(one.callback.__name__)))
+    ]
+    if not named:
+        return app
+    narrow = copy(app)
+    narrow.registered_commands, narrow.registered_groups = named, []
+    return narrow
+
+
 def main() -> None:
-    # Starting up and relaying make many objects and few cycles, so frequent collections are waste.
+    # Relaying makes many objects and few cycles, so frequent collections are waste.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     mask_background_crashes()
     try:
-        app(prog_name="mellow")
+        _narrowed_to("".join(sys.argv[1:2]))(prog_name="mellow")
     except MellowError as error:
         tell_failure(f"mellow: {error}")
         sys.exit(error.exit_status)
