@@ -4,7 +4,9 @@ from functools import partial
 
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
+from mellow.capture.tap import Tap
 from mellow.events.types import Notice, Started
+from tests.support.leaks import assert_nowhere
 from tests.support.upstream import DONE, SSE, delta
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, chat_body
@@ -13,7 +15,7 @@ from tests.support.wire import CHAT, chat_body
 def tapped(core, *headers):
     capture, request = core.capture, Request("POST", f"http://m{CHAT}", headers, chat_body())
     given = Context("gateway"), request, capture.read(request), None, None
-    return capture.taps.add(partial(capture.exchange_at_once, *given))
+    return Tap(capture.taps, partial(capture.exchange_at_once, *given))
 
 
 async def test_times_are_those_at_which_the_bytes_passed(core, monkeypatch):
@@ -47,9 +49,24 @@ async def test_an_answer_may_echo_the_secret_of_a_later_request(core):
     assert b"CANARY" not in (await logged(core, 2))[0].content.response.body
 
 
+async def test_a_secret_that_an_answer_hands_out_is_masked_in_the_next_request(core):
+    login = tapped(core)
+    login.respond(200, ())
+    login.feed(b'{"access_token": "CANARY123456"}')
+    login.finish()
+    tapped(core, ("x-note", "with CANARY123456")).finish()
+    assert len(await assert_nowhere(core, "CANARY")) == 2
+
+
+async def test_what_is_recorded_at_once_does_not_overtake_a_tap(core):
+    tapped(core, ("x-api-key", "CANARY123456")).finish()
+    (await core.capture.step(Context("api"), "tool", "look up CANARY123456")).finish("ok", "")
+    assert [entry.record.seq for entry in await assert_nowhere(core, "CANARY")] == [1, 2]
+
+
 async def test_a_fault_in_one_costs_the_others_nothing(core):
     with core.bus.subscribe(Notice) as notices:
-        core.capture.taps.add(lambda began: 1 / 0)
+        Tap(core.capture.taps, lambda began: 1 / 0)
         tapped(core).finish()
         assert len(await logged(core)) == 1
         assert "ZeroDivisionError" in notices.take().events[0].text

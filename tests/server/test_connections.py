@@ -49,6 +49,33 @@ async def test_only_a_harmless_request_is_sent_again_when_its_connection_drops(
     assert ((await ask(gateway, method, THING)).status, len(upstream.calls)) == (status, calls)
 
 
+async def test_it_is_sent_again_only_once_however_many_connections_are_idle(gateway, upstream):
+    together = asyncio.Barrier(4)
+
+    async def answer(call):
+        if call.method == "DELETE":
+            return call.writer.close()
+        await together.wait()
+        return await call.reply()
+
+    upstream.answer = answer
+    await asyncio.gather(*(ask(gateway, "GET", THING) for _ in range(4)))
+    assert (await ask(gateway, "DELETE", THING)).status == 502
+    assert [call.method for call in upstream.calls].count("DELETE") == 2
+
+
+async def test_a_coding_that_is_not_chunked_lasts_until_the_close(gateway, upstream):
+    async def answer(call):
+        call.writer.write("HTTP/1.1 200 Très\r\nTransfer-Encoding: identity\r\n\r\nhi".encode())
+        call.writer.close()
+
+    upstream.answer = answer
+    async with connection(gateway) as client:
+        client.send("GET", THING)
+        assert (await client.reader.readuntil(b"\r\n\r\n")).startswith("HTTP/1.1 200 Très".encode())
+        assert [await client.chunk(), await client.chunk()] == [b"hi", b""]
+
+
 @pytest.mark.parametrize(
     ("method", "first"),
     [
@@ -185,6 +212,6 @@ def test_an_answer_reads_the_same_wherever_it_is_cut(headers, chunks, cuts):
     answer = Arriving("GET")
     for start, end in pairwise([0, *sorted(cuts), len(said) + 200]):
         answer.feed(said[start:end])
-    assert [(name.decode(), value.decode()) for name, value in answer.headers] == headers
+    assert answer.headers == headers
     assert (answer.status, answer.reason, answer.take()) == (200, b"Very well", b"".join(chunks))
     assert answer.is_over and answer.keeps_alive

@@ -19,9 +19,15 @@ from mellow.records import Kind, header
 class Capture:
     def __init__(self, bus: Bus, masker: Masker) -> None:
         self.bus = bus
-        self.masker = masker
+        self._masker = masker
         self.taps = Taps(bus)
         self._cutter = Cutter()
+
+    @property
+    def masker(self) -> Masker:
+        """It has met the secrets of all that has passed, even where the work was put off."""
+        self.taps.catch_up()
+        return self._masker
 
     def read(self, request: Request) -> RequestCopy:
         """Look into a request without recording it, as the gateway must before it can route."""

@@ -14,15 +14,15 @@ from mellow.text import one_line
 def masked_message(message: Message, masker: Masker) -> Message:
     """The same object if it holds no secret. Neighbouring texts are joined, as a reader would."""
     calls = [part for part in message.parts if isinstance(part, ToolCall)]
-    said = message.reasoning, message.text, calls
-    masked = reasoning, text, calls = (
-        masker.text(said[0]),
-        masker.text(said[1]),
-        [replace(c, name=masker.text(c.name), arguments=masker.text(c.arguments)) for c in calls],
-    )
-    if masked == said:
+    reasoning, text = message.reasoning, message.text
+    masked_reasoning, masked_text = masker.text(reasoning), masker.text(text)
+    masked_calls = [
+        replace(call, name=masker.text(call.name), arguments=masker.text(call.arguments))
+        for call in calls
+    ]
+    if (masked_reasoning, masked_text, masked_calls) == (reasoning, text, calls):
         return message
-    return Message(message.role, [Reasoning(reasoning), Text(text), *calls])
+    return Message(message.role, [Reasoning(masked_reasoning), Text(masked_text), *masked_calls])
 
 
 def remember_cut_endings(message: Message, masker: Masker) -> None:

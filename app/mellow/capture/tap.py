@@ -5,7 +5,7 @@ exchanges in a row, as its code then stays in the processor's caches.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 
 from mellow.capture.exchange import Exchange
@@ -15,10 +15,12 @@ from mellow.events.types import Notice, Streamed
 from mellow.records import Headers
 
 _MOMENT_SECONDS = 0.01
-_MOST_NEW = 32
+_MOST_DUE = 64
 # In mid-stream only the live text depends on the work, and only if somebody watches.
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.05, 0.25
 _MOST_WAITING_BYTES = 16 * 2**10
+
+_Work = Callable[[], object]
 
 
 class Tap:
@@ -34,82 +36,96 @@ class Tap:
         self._chunks: list[tuple[bytes, int]] = []
         self._waiting_bytes = 0
         self._ending: tuple[Ending, str | None, int] | None = None
+        taps.soon(self._opened)
 
     def caught_up(self) -> Exchange:
         self._taps.catch_up()
-        return self.opened()
+        self._hand_over()
+        return self._opened()
 
     def respond(self, status: int, headers: Headers) -> None:
         self._head = status, headers, perf_counter_ns()
-        self._taps.note(self)
 
     def feed(self, chunk: bytes) -> None:
+        if not self._chunks:
+            self._taps.in_a_while(self._hand_over)
+        self._chunks.append((chunk, perf_counter_ns()))
         self._waiting_bytes += len(chunk)
         if self._waiting_bytes > _MOST_WAITING_BYTES:
-            self._taps.note(self)
-        elif not self._chunks:
-            self._taps.note_chunks(self)
-        self._chunks.append((chunk, perf_counter_ns()))
+            self._waiting_bytes = 0
+            self._taps.soon(self._hand_over)
 
     def finish(self, ending: Ending = "closed", problem: str | None = None) -> None:
         if not self._ending:
-            self._ending, self.when_answered = (ending, problem, perf_counter_ns()), None
-            self._taps.note(self)
+            self._ending = ending, problem, perf_counter_ns()
+            self._taps.soon(self._end)
 
-    def opened(self) -> Exchange:
+    def _opened(self) -> Exchange:
         self._exchange = self._exchange or self._open_exchange(self._began)
         return self._exchange
 
-    def hand_over(self) -> None:
-        exchange = self.opened()
+    def _hand_over(self) -> None:
+        exchange = self._opened()
         if self._head:
             exchange.respond(*self._head)
         for chunk, moment in self._chunks:
             exchange.feed(chunk, moment)
         self._head, self._chunks, self._waiting_bytes = None, [], 0
-        if self._ending:
-            exchange.finish(*self._ending)
-        elif self.when_answered and exchange.is_answered:
+        if self.when_answered and not self._ending and exchange.is_answered:
             self.when_answered()
+
+    def _end(self) -> None:
+        self._taps.drop(self._hand_over)
+        self._hand_over()
+        self._opened().finish(*self._ending or ())
 
 
 class Taps:
+    """Exchanges open and end in the order that they did: each may teach the masker a secret."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._new: list[Tap] = []
-        self._behind: dict[float, dict[Tap, None]] = {}
-        """By how long each may wait."""
+        self._due: list[_Work] = []
+        self._streams: dict[_Work, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._stream_timer: asyncio.TimerHandle | None = None
+        self._is_working = False
 
-    def add(self, open_exchange: Callable[[int], Exchange]) -> Tap:
-        """`open_exchange` is given the `perf_counter_ns` of now."""
-        if len(self._new) == _MOST_NEW:
-            self._work_off(self._behind[_MOMENT_SECONDS])
-        self._new.append(tap := Tap(self, open_exchange))
-        self.note(tap)
-        return tap
+    def soon(self, work: _Work) -> None:
+        if len(self._due) >= _MOST_DUE:
+            self.catch_up()
+        self._due.append(work)
+        self._timer = self._timer or _after(_MOMENT_SECONDS, self.catch_up)
 
-    def note(self, tap: Tap, seconds: float = _MOMENT_SECONDS) -> None:
-        if seconds not in self._behind:
-            self._behind[seconds] = {}
-            asyncio.get_running_loop().call_later(seconds, self._work_off_after, seconds)
-        self._behind[seconds][tap] = None
+    def in_a_while(self, work: _Work) -> None:
+        self._streams[work] = None
+        if self._stream_timer is None:
+            seconds = _WATCHED_SECONDS if self._bus.wants(Streamed) else _UNWATCHED_SECONDS
+            self._stream_timer = _after(seconds, self._catch_up_with_streams)
 
-    def note_chunks(self, tap: Tap) -> None:
-        self.note(tap, _WATCHED_SECONDS if self._bus.wants(Streamed) else _UNWATCHED_SECONDS)
+    def drop(self, work: _Work) -> None:
+        self._streams.pop(work, None)
 
     def catch_up(self) -> None:
-        for taps in self._behind.values():
-            self._work_off(taps)
+        if self._timer and not self._is_working:
+            self._timer.cancel()
+            due, self._due, self._timer = self._due, [], None
+            self._do(due)
 
-    def _work_off_after(self, seconds: float) -> None:
-        self._work_off(self._behind.pop(seconds))
+    def _catch_up_with_streams(self) -> None:
+        self.catch_up()
+        streams, self._streams, self._stream_timer = self._streams, {}, None
+        self._do(streams)
 
-    def _work_off(self, taps: dict[Tap, None]) -> None:
-        new, self._new, behind = self._new, [], list(taps)
-        taps.clear()
-        # Requests first: any response may echo a secret of theirs.
-        for work in [tap.opened for tap in new] + [tap.hand_over for tap in behind]:
+    def _do(self, works: Iterable[_Work]) -> None:
+        self._is_working = True
+        for work in works:
             try:
                 work()
             except Exception as error:  # It must not cost the others their records.
                 self._bus.publish(Notice(f"Recording failed: {type(error).__name__}.", "error"))
+        self._is_working = False
+
+
+def _after(seconds: float, work: _Work) -> asyncio.TimerHandle:
+    return asyncio.get_running_loop().call_later(seconds, work)

@@ -11,6 +11,7 @@ from mellow.capture.context import Context
 from mellow.capture.enclosing import SELF_RECORDED
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.requests import RequestCopy
+from mellow.capture.tap import Tap
 from mellow.events.bus import Bus
 from mellow.intercept.naming import provider_of
 from mellow.providers.provider import Provider
@@ -38,8 +39,9 @@ class Live:
     async def answer(
         self, incoming: web.BaseRequest, request: Request, origin: Origin
     ) -> web.StreamResponse:
-        tap = self.capture.taps.add(
-            lambda began: self.exchange(request, self.capture.read(request), began)
+        tap = Tap(
+            self.capture.taps,
+            lambda began: self.exchange(request, self.capture.read(request), began),
         )
         onward = replace(
             request, headers=[one for one in request.headers if one[0] != SELF_RECORDED]

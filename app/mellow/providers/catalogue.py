@@ -18,6 +18,7 @@ class Catalogue:
         self.gateway_port = settings.current().server.port
         """Mellow is never its own provider, though the user's environment may point at it."""
         self._settings, self._sender = settings, sender
+        self._read_key = sender.capture.masker.read_variable
         self._declared: list[Provider] = []
         self._declared_for: tuple[Settings, int] | None = None
         self._listings: list[Listing] = []
@@ -77,7 +78,7 @@ class Catalogue:
         own: set[str] = set()
         others: set[str] = set()
         for one in self._declared:
-            key = one.key_variable and self._sender.capture.masker.read_variable(one.key_variable)
+            key = one.key_variable and self._read_key(one.key_variable)
             if key and not is_placeholder(key):
                 (own if one.origin == provider.origin else others).add(key)
         return others - own
@@ -85,7 +86,7 @@ class Catalogue:
     def key_of(self, provider: Provider) -> str | None:
         if not provider.key_variable:
             return None
-        if key := self._sender.capture.masker.read_variable(provider.key_variable):
+        if key := self._read_key(provider.key_variable):
             return key
         raise UsageError(
             f"Provider {provider.name} takes its key from {provider.key_variable}, which was not "

@@ -16,6 +16,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.relaying import decode_headers, end_to_end
 from mellow.capture.requests import RequestCopy
+from mellow.capture.tap import Tap
 from mellow.core import Core
 from mellow.errors import UsageError
 from mellow.events.bus import Bus
@@ -106,7 +107,7 @@ class Gateway:
             raise refusal from None
         opening = partial(capture.exchange_at_once, _GATEWAY, outgoing, copy, provider.name, None)
         added = route_header(provider) if is_of_a_run else ()
-        tap = self._core.capture.taps.add(opening)
+        tap = Tap(self._core.capture.taps, opening)
         return await self._relay.forward(incoming, outgoing, provider.origin, tap, added)
 
     async def _take_spans(

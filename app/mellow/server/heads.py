@@ -1,6 +1,6 @@
 """The head of an HTTP/1 message, spelled as it came."""
 
-from mellow.records import Headers
+from mellow.records import Headers, header
 
 LONGEST_HEADER = 64 * 1024
 MOST_HEADERS = 128
@@ -20,6 +20,12 @@ def spelled(first_line: str, headers: Headers) -> bytes:
 def has_no_body(method: str, status: int) -> bool:
     is_tunnel = method == "CONNECT" and status < 300
     return method == "HEAD" or status in (101, 204, 304) or is_tunnel
+
+
+def is_framed(headers: Headers) -> bool:
+    """If not, a body lasts until its connection closes."""
+    codings = header(headers, "transfer-encoding")
+    return codings.lower().endswith("chunked") or bool(header(headers, "content-length"))
 
 
 def chunk_of(data: bytes) -> bytes:

@@ -14,7 +14,7 @@ _MOST_UNSENT = 64 * 2**10
 
 
 class Outlet(web.StreamResponse):
-    """A handler returns it when it is done, and aiohttp then has nothing left to send."""
+    """A handler returns it when it is done, and aiohttp then only waits for it to go out."""
 
     def __init__(self, incoming: web.BaseRequest) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class Outlet(web.StreamResponse):
         pass
 
     async def write_eof(self, data: bytes = b"") -> None:
-        pass
+        await self.flushed()  # Before aiohttp takes the next request from this client.
 
     def _put(self, data: bytes) -> None:
         data, self._head = self._head + data, b""

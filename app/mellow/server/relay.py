@@ -16,7 +16,7 @@ from mellow.capture.transport import Response
 from mellow.core import Core
 from mellow.records import Headers, header
 from mellow.server.handover import RunKey, note_route
-from mellow.server.heads import NotHttp
+from mellow.server.heads import NotHttp, is_framed
 from mellow.server.outlet import Outlet
 from mellow.server.refusal import Refusal
 from mellow.server.splicing import splice
@@ -57,9 +57,8 @@ class Relay:
         try:
             way = _Way(Outlet(incoming), tap, added)
             rest = None if incoming.content.at_eof() else incoming.content.iter_any()
-            if self._core.bridge.breakpoints and not rest and not _is_upgrade(request):
-                held = self._past_breakpoints(origin, tap, request)
-            if held:
+            can_wait = self._core.bridge.breakpoints and not rest and not _is_upgrade(request)
+            if can_wait and (held := self._past_breakpoints(origin, tap, request)):
                 async with held as response:
                     await way.pass_on(response)
             else:
@@ -75,7 +74,7 @@ class Relay:
                 way.break_off(problem_reaching(origin, error))
         finally:
             tap.finish("cancelled", self.why_cancelled)
-            if held:  # Its other version has just ended, and they are linked together.
+            if held:  # What the server saw or said is a record too, and both must go in one batch.
                 tap.caught_up()
         return way.outlet
 
@@ -91,12 +90,13 @@ class Relay:
     async def _ask(
         self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None
     ) -> tuple[Connection, Arriving]:
-        if run_key := self._run_key and await self._run_key.headers_for(origin):
-            request = replace(request, headers=[*request.headers, *run_key])
+        for_own_gateway = await self._run_key.headers_for(origin) if self._run_key else ()
+        if for_own_gateway:
+            request = replace(request, headers=[*request.headers, *for_own_gateway])
         connection, answer = await ask(self.pool, origin, request, rest)
         tap.when_answered = partial(connection.bear_silence_for, relaying.IDLE_AFTER_ANSWER_SECONDS)
-        if run_key:
-            note_route(tap.caught_up(), relaying.decode_headers(answer.headers))
+        if for_own_gateway:
+            note_route(tap.caught_up(), answer.headers)
         return connection, answer
 
     @asynccontextmanager
@@ -118,7 +118,8 @@ class _Way:
     async def pass_straight(
         self, connection: Connection, answer: Arriving, request: Request
     ) -> None:
-        response, reason = _response(connection, answer), answer.reason.decode("latin-1")
+        response = _response(connection, answer)
+        reason = answer.reason.decode("utf-8", "surrogateescape")
         if answer.status == 101 and _is_upgrade(request):
             self.outlet.begin(answer.status, response.headers, reason)
             self._tap.respond(answer.status, response.headers)
@@ -136,8 +137,7 @@ class _Way:
         async for chunk in chunks:
             if not self._pass_chunk(chunk):
                 await self.outlet.flushed()
-        is_framed = self.outlet.has_length or header(headers, "transfer-encoding")
-        if not is_framed and self._tap.caught_up().is_mid_answer:
+        if not is_framed(headers) and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")
 
     def break_off(self, problem: str) -> None:
@@ -145,9 +145,10 @@ class _Way:
         exchange = self._tap.caught_up()
         if not self.outlet.has_begun:
             raise Refusal(502, exchange.finish().record.error or "") from None
-        # A clean end would pass half an answer off as a whole one.
-        is_whole = exchange.is_answered and not self.outlet.has_length
-        (self.outlet.end if is_whole else self.outlet.break_off)()
+        if exchange.is_answered and not self.outlet.has_length:
+            self.outlet.end()
+        else:  # A clean end would pass half an answer off as a whole one.
+            self.outlet.break_off()
 
     def _pass_chunk(self, chunk: bytes) -> bool:
         has_room = self.outlet.send(chunk)
@@ -156,7 +157,7 @@ class _Way:
 
 
 def _response(connection: Connection, answer: Arriving) -> Response:
-    return Response(answer.status, relaying.decode_headers(answer.headers), connection)
+    return Response(answer.status, answer.headers, connection)
 
 
 def _is_upgrade(request: Request) -> bool:

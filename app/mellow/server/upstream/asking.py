@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from mellow.addresses import Origin, target_of
 from mellow.capture.exchange import Request
 from mellow.records import Headers, header
-from mellow.server.heads import chunk_of, spelled
+from mellow.server.heads import NotHttp, chunk_of, spelled
 from mellow.server.upstream.connection import Connection, Dropped
 from mellow.server.upstream.parsing import Arriving
 from mellow.server.upstream.pool import Pool
@@ -24,8 +24,8 @@ async def ask(
         headers.append(("Transfer-Encoding", "chunked"))
         body, rest = chunk_of(body), _chunked(rest)
     head = _head(origin, request, headers)
+    idle = pool.idle(origin)
     while True:
-        idle = pool.idle(origin)
         connection = idle or await pool.connect(origin)
         try:
             return connection, await connection.ask(request.method, head, body, rest=rest)
@@ -35,6 +35,7 @@ async def ask(
             is_harmless = request.method in _IDEMPOTENT and rest is None
             if not (idle and is_harmless and isinstance(error, Dropped)):
                 raise
+            idle = None
 
 
 def _with_length(request: Request) -> Headers:
@@ -54,7 +55,10 @@ def _head(origin: Origin, request: Request, headers: list[tuple[str, str]]) -> b
     if origin.scheme == "http" and (proxy := proxy_for(origin)):
         target = f"{origin}{target}"
         headers += credentials_in(proxy, "Proxy-Authorization")
-    return spelled(f"{request.method} {target} HTTP/1.1", headers)
+    try:
+        return spelled(f"{request.method} {target} HTTP/1.1", headers)
+    except NotHttp:
+        raise ValueError("a header of the request holds a line break") from None
 
 
 async def _chunked(rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

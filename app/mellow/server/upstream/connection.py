@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Self, cast
 
-from mellow.server.heads import NotHttp
+from mellow.server.heads import NotHttp, is_framed
 from mellow.server.splicing import End
 from mellow.server.upstream.parsing import Arriving
 
@@ -80,8 +80,17 @@ class Connection(asyncio.Protocol):
             return False
         answer.forget()
         self._read_on()
-        is_sent = not (upload and upload.cancel()) and not self.transport.get_write_buffer_size()
+        if upload and not upload.done():
+            upload.cancel()
+            return False
+        is_sent = not self.transport.get_write_buffer_size()
         return is_sent and answer.is_over and answer.keeps_alive and not answer.body
+
+    def hang_up(self) -> None:
+        if self._raw:
+            self.close()  # The other side's last bytes are still to go out.
+        else:
+            self.transport.abort()  # A model goes on until it hears of this.
 
     def unparsed(self) -> End:
         """For a tunnel or a WebSocket: all that follows the answer's head."""
@@ -108,28 +117,24 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._raw:
-            return self._raw.feed_data(data)
-        if not (answer := self._answer):
-            return self.transport.abort()
-        try:
-            answer.feed(data)
-        except NotHttp as error:
-            return self._fail(error)
-        if self.shortcut and self._reader and not self._reader.done():
-            if self.shortcut(answer.take()) and not answer.is_over:
-                return None
+            self._raw.feed_data(data)
+        elif not self._answer:
+            self.transport.abort()
         else:
-            self._unread += len(data)
-            if self._unread > _MOST_UNREAD and answer.status:
-                self.transport.pause_reading()
-        return self._wake()
+            try:
+                self._answer.feed(data)
+            except NotHttp as error:
+                self._fail(error)
+            else:
+                self._deliver(self._answer, len(data))
 
     def connection_lost(self, error: Exception | None) -> None:
         self._has_room.set()
         if self._raw:
             self._raw.feed_eof()
-        if (answer := self._answer) and answer.status and not (answer.is_framed or error):
-            answer.is_over |= not self._error
+        answer, is_orderly = self._answer, not (error or self._error)
+        if answer and answer.status and is_orderly and not is_framed(answer.headers):
+            answer.is_over = True
         self._error = self._error or Dropped()
         self._wake()
 
@@ -138,6 +143,16 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._has_room.set()
+
+    def _deliver(self, answer: Arriving, size: int) -> None:
+        if self.shortcut and self._reader and not self._reader.done():
+            if not self.shortcut(answer.take()) or answer.is_over:
+                self._wake()
+            return
+        self._unread += size
+        if self._unread > _MOST_UNREAD and answer.status:
+            self.transport.pause_reading()
+        self._wake()
 
     async def _send(self, rest: AsyncIterator[bytes]) -> None:
         try:

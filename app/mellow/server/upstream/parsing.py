@@ -2,6 +2,7 @@
 
 import httptools
 
+from mellow.capture.relaying import decode_headers
 from mellow.server.heads import LONGEST_HEADER, MOST_HEADERS, NotHttp, has_no_body
 
 
@@ -10,13 +11,14 @@ class Arriving:
         self.status = 0
         """0 until the head is whole."""
         self.reason = b""
-        self.headers: list[tuple[bytes, bytes]] = []
+        self.headers: list[tuple[str, str]] = []
         self.body: list[bytes] = []
         """What has not been taken yet."""
-        self.is_framed = self.is_over = self.keeps_alive = False
+        self.is_over = self.keeps_alive = False
         self.after_head = b""
         """The start of a WebSocket or a tunnel."""
         self._method = method
+        self._fields: list[tuple[bytes, bytes]] = []
         self._undigested = 0
         self._parser = httptools.HttpResponseParser(self)
         # As browsers and SDKs do. The client gets a head and chunks that are spelled anew.
@@ -61,23 +63,23 @@ class Arriving:
     def on_message_begin(self) -> None:
         if self.is_over:
             raise NotHttp
-        self.reason, self.headers, self.is_framed = b"", [], False
+        self.reason, self._fields = b"", []
 
     def on_status(self, reason: bytes) -> None:
         self.reason += reason
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._undigested = 0
-        if len(self.headers) == MOST_HEADERS or len(name) + len(value) > LONGEST_HEADER:
+        if self.status:  # A trailer.
+            return
+        if len(self._fields) == MOST_HEADERS or len(name) + len(value) > LONGEST_HEADER:
             raise NotHttp
-        if not self.status:  # Or it is a trailer.
-            self.headers.append((name, value.rstrip(b" \t")))
-            self.is_framed |= name.lower() in (b"content-length", b"transfer-encoding")
+        self._fields.append((name, value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         self._undigested, status = 0, self._parser.get_status_code()
         if status >= 200 or status == 101:
-            self.status = status
+            self.status, self.headers = status, decode_headers(self._fields)
             self.is_over = has_no_body(self._method, status)
             self.keeps_alive = status != 101 and self._parser.should_keep_alive()
 

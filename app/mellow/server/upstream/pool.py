@@ -42,10 +42,11 @@ class Pool:
         async with asyncio.timeout(CONNECT_SECONDS):
             if not proxy or origin.scheme == "http":
                 return await self._dial(origin_of(proxy) if proxy else origin)
+            trust = await self._trust()
             connection = await self._tunnel(proxy, origin)
             connection.end_request()
             secure = await asyncio.get_running_loop().start_tls(
-                connection.transport, connection, await self._trust(), server_hostname=origin.host
+                connection.transport, connection, trust, server_hostname=origin.host
             )
             assert secure
             connection.connection_made(secure)
@@ -60,14 +61,14 @@ class Pool:
 
     def release(self, origin: Origin, connection: Connection) -> None:
         if not connection.end_request():
-            connection.transport.abort()  # A model goes on until it hears of this.
+            connection.hang_up()
             return
         self._idle[origin].append(connection)
         self._sweep = self._sweep or self._sweep_later()
 
     def close(self) -> None:
-        for _ in (self._stale, self._idle):
-            self._close_stale()
+        self._close_stale()
+        self._close_stale()  # The first call has made the rest stale.
 
     def _sweep_later(self) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._close_stale)
