@@ -19,6 +19,7 @@ class Load(NamedTuple):
     prompt_bytes: int
     resent_messages: int
     connections: int
+    headers: Headers = ()
 
 
 class Outcome(NamedTuple):
@@ -26,9 +27,26 @@ class Outcome(NamedTuple):
     seconds: float
     median_ms: float
 
+    @property
+    def rate(self) -> float:
+        return self.answered / self.seconds
+
 
 UNIQUE = Load(prompt_bytes=4096, resent_messages=0, connections=32)
 RESENT = Load(prompt_bytes=2048, resent_messages=100, connections=32)
+FROM_AN_SDK = UNIQUE._replace(
+    headers=[
+        ("Authorization", f"Bearer sk-proj-{'Bench0' * 20}"),
+        ("Accept", "application/json"),
+        ("Accept-Encoding", "gzip, deflate"),
+        ("Connection", "keep-alive"),
+        ("User-Agent", "OpenAI/Python 2.0.0"),
+        *(
+            (f"X-Stainless-{name}", "0")
+            for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Retry-Count")
+        ),
+    ]
+)
 SERIAL = Load(prompt_bytes=4096, resent_messages=0, connections=1)
 
 
@@ -41,8 +59,14 @@ def upstream(bench: Bench, pace: float = 0) -> Iterator[int]:
 
 
 @contextmanager
-def gateway(bench: Bench, upstream_port: int) -> Iterator[tuple[Home, int, Process]]:
-    home = new_home(bench.folder(), upstream_port)
+def gateway(
+    bench: Bench, upstream_port: int, folder: Path | None = None
+) -> Iterator[tuple[Home, int, Process]]:
+    """It has two providers, as most do, and so must route each call by its model."""
+    home = new_home(folder or bench.folder(), upstream_port)
+    with home.settings_file.open("a") as settings:
+        settings.write(f'[providers.other]\nbase_url = "http://127.0.0.1:{upstream_port}/other"\n')
+        settings.write('[log]\nretention = "forever"\n')
     with serving(home) as (port, process):
         yield home, port, process
 
@@ -55,7 +79,7 @@ def apply(
     prose.write_text(corpus().replace('"', "'").replace("\\", "/"))
     command = [
         *("wrk", "-t1", f"-c{load.connections}", f"-d{seconds or bench.load_seconds}s"),
-        *("--timeout", "30s", *(f"-H{name}: {value}" for name, value in headers)),
+        *("--timeout", "30s", *(f"-H{name}: {value}" for name, value in [*load.headers, *headers])),
         *("-s", Path(__file__).with_suffix(".lua"), f"http://127.0.0.1:{port}", "--"),
         *(prose, load.prompt_bytes, load.resent_messages, bench.random.getrandbits(30)),
     ]

@@ -8,6 +8,8 @@ from benchmarks.logs import new_home
 from benchmarks.processes import BenchmarkError, count, megabytes, mellow, serving
 from benchmarks.spans import as_json, as_protobuf, batches, post_all
 from benchmarks.table import Figure, Results, Row, growth
+from mellow.home import Home
+from mellow.otlp.forwarding.cursor import Cursor, cursor_file
 
 _STORED = "source:otlp"
 
@@ -38,7 +40,20 @@ def _import(bench: Bench, spans: int) -> dict[str, float]:
     taken = milliseconds(mellow, home, "import", path)
     if count(home, _STORED) < spans:
         raise BenchmarkError("Some spans were not imported.")
-    return {"`mellow import`, JSON": taken}
+    return {"`mellow import`, JSON": taken, "`mellow forward`": _forwarding(bench, home, spans)}
+
+
+def _forwarding(bench: Bench, home: Home, spans: int) -> float:
+    """With their content, to a second Mellow."""
+    collector = new_home(bench.folder())
+    with serving(collector) as (port, _):
+        with home.settings_file.open("a") as settings:
+            settings.write(f'[forward]\nendpoint = "http://127.0.0.1:{port}"\ncontent = true\n')
+        Cursor(seq=0).write(cursor_file(home))
+        taken = milliseconds(mellow, home, "forward")
+    if count(collector, "") < spans:
+        raise BenchmarkError("Some records were not forwarded.")
+    return taken
 
 
 def _written(bench: Bench, spans: int) -> Path:

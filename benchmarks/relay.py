@@ -3,17 +3,24 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 
 from benchmarks.bench import Bench
-from benchmarks.load import RESENT, SERIAL, UNIQUE, Load, Outcome, apply, upstream
+from benchmarks.load import FROM_AN_SDK, RESENT, SERIAL, UNIQUE, Load, Outcome, apply, upstream
 from benchmarks.processes import BenchmarkError, cpu_seconds, megabytes
-from benchmarks.relays import Relay, relays
+from benchmarks.relays import Relay, mellow_relay, relays
 from benchmarks.streams import stream
-from benchmarks.table import Figure, Results, against
+from benchmarks.table import FLAT, Figure, Results, Row, against
 from benchmarks.upstream import TOKENS
 
 _STREAMS, _PACE = 100, 0.02
 _WARM_UP_SECONDS = 2
+_HEADLINE = "Unique 4 KB prompts"
+_LOADS = {
+    _HEADLINE: UNIQUE,
+    "With an SDK's headers and key": FROM_AN_SDK,
+    "Resent 200 KB history": RESENT,
+}
 
 Start = Callable[[], AbstractContextManager[Relay]]
 
@@ -32,12 +39,18 @@ def measure(bench: Bench) -> Results:
                 peaks[name] = max(peak, peaks.get(name, 0))
             return outcomes
 
-        for work, load in (("Unique 4 KB prompts", UNIQUE), ("Resent 200 KB history", RESENT)):
-            rates = {name: one.answered / one.seconds for name, one in loaded(load).items()}
+        ours = {}
+        for work, load in _LOADS.items():
+            rates = {name: one.rate for name, one in loaded(load).items()}
+            ours[work] = rates["Mellow"]
             yield from _rows(work, rates, "calls/s", at_least=2)
-        direct = apply(bench, SERIAL, port, seconds=_WARM_UP_SECONDS).median_ms
-        added = {name: one.median_ms - direct for name, one in loaded(SERIAL).items()}
-    yield from _rows("Added latency, one connection", added, "ms", at_most=0.5)
+        yield _onto_a_large_log(bench, port, ours[_HEADLINE])
+        direct, relayed = apply(bench, SERIAL, port, seconds=_WARM_UP_SECONDS), loaded(SERIAL)
+    medians = {name: one.median_ms - direct.median_ms for name, one in relayed.items()}
+    yield from _rows("Added latency, one connection, median", medians, "ms", at_most=0.5)
+    # Recording is done in runs, which the median does not see.
+    means = {name: 1000 / one.rate - 1000 / direct.rate for name, one in relayed.items()}
+    yield from _rows("Added latency, one connection, mean", means, "ms", at_most=0.5)
     work = f"CPU for a {TOKENS}-token stream, {_STREAMS} at once"
     yield from _rows(work, _stream_costs(bench), "ms", at_most=0.5)
     yield from _rows("Peak memory", peaks, "MB")
@@ -46,6 +59,15 @@ def measure(bench: Bench) -> Results:
 def _rows(work: str, values: Mapping[str, float], unit: str, **target: float) -> Results:
     peers = [Figure(value, unit, name) for name, value in values.items() if name != "Mellow"]
     return against(work, Figure(values["Mellow"], unit), peers, **target)
+
+
+def _onto_a_large_log(bench: Bench, upstream_port: int, when_empty: float) -> Row:
+    start = partial(
+        mellow_relay, bench, upstream_port, bench.copy_with(bench.large_log).data_folder
+    )
+    rate = Figure(_under_load(bench, UNIQUE, start)[0].rate, "calls/s")
+    work = f"{_HEADLINE}, onto {bench.large_log:,} records"
+    return Row(work, rate, Figure(when_empty, "calls/s", "empty"), at_least=1 / FLAT)
 
 
 def _under_load(bench: Bench, load: Load, start: Start) -> tuple[Outcome, float]:

@@ -25,7 +25,7 @@ def relays(
     bench: Bench, upstream_port: int, *, streams: bool = False
 ) -> dict[str, Callable[[], AbstractContextManager[Relay]]]:
     """Mellow first, and then the peers that are installed."""
-    found = {"Mellow": partial(_mellow, bench, upstream_port)}
+    found = {"Mellow": partial(mellow_relay, bench, upstream_port)}
     origin = f"http://127.0.0.1:{upstream_port}"
     if program := bench.program("mitmdump"):
         found["mitmdump"] = partial(_mitmdump, bench, program, origin, streams)
@@ -46,9 +46,9 @@ def count_flows(path: Path) -> int:
 
 
 @contextmanager
-def _mellow(bench: Bench, upstream_port: int) -> Iterator[Relay]:
-    with gateway(bench, upstream_port) as (home, port, process):
-        yield Relay(port, process.pid, partial(count, home))
+def mellow_relay(bench: Bench, upstream_port: int, folder: Path | None = None) -> Iterator[Relay]:
+    with gateway(bench, upstream_port, folder) as (home, port, process):
+        yield Relay(port, process.pid, partial(count, home, "model:bench outcome:ok"))
 
 
 @contextmanager

@@ -20,6 +20,7 @@ def _response(document: object) -> bytes:
 
 _MESSAGE = {"role": "assistant", "content": "There are forty-two units of that item in stock."}
 _MODELS = _response({"data": [{"id": "bench"}]})
+_NO_MODELS = _response({"data": []})
 _ANSWER = _response(
     {
         "model": "bench",
@@ -64,7 +65,8 @@ class Connection(asyncio.Protocol):
             if not complete:
                 return
             self._head = b""
-            self._answer = _MODELS if head.startswith(b"GET") else _ANSWER
+            models = _MODELS if head.startswith(b"GET /v1/") else _NO_MODELS
+            self._answer = models if head.startswith(b"GET") else _ANSWER
             self._unread = int(length[1]) if (length := _LENGTH.search(head)) else 0
         self._unread -= len(data)
         if self._unread:

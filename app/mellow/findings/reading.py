@@ -14,7 +14,8 @@ from mellow.store.sealed import DAMAGE
 
 _BATCH = 64
 _LAST_PIECES = 256
-_REMEMBERED_BYTES = 64 * 2**20
+_REMEMBERED_TRACES = 128  # More than a screen has rows.
+_REMEMBERED_BYTES = 32 * 2**20
 _BYTES_A_RECORD = 4000
 
 
@@ -26,15 +27,18 @@ class Known:
     size: int = 0
 
 
-_known: WeakKeyDictionary[LogReader, Known] = WeakKeyDictionary()
+_traces: WeakKeyDictionary[LogReader, dict[str, Known]] = WeakKeyDictionary()
+"""From the one asked about longest ago to the latest."""
 
 
 async def read_facts(log: LogReader, records: Sequence[Record]) -> Known:
     """Afterwards, all of the records are among its `facts`."""
-    known = _known.get(log)
-    # A trace that is larger than the limit stays for as long as it is the one being asked about.
-    if known is None or (known.size > _REMEMBERED_BYTES and records[0].id not in known.facts):
-        known = _known[log] = Known()
+    traces, trace = _traces.setdefault(log, {}), records[0].trace_id or records[0].id
+    known = traces.pop(trace, None) or Known()
+    size = sum(other.size for other in traces.values())
+    while len(traces) >= _REMEMBERED_TRACES or size > _REMEMBERED_BYTES:
+        size -= traces.pop(next(iter(traces))).size
+    traces[trace] = known
     unread = [record for record in records if record.id not in known.facts]
     for start in range(0, len(unread), _BATCH):
         await _read_batch(log, unread[start : start + _BATCH], known)

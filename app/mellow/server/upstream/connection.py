@@ -1,6 +1,7 @@
 """One connection to a server. It carries one request at a time, and iterates over its answer."""
 
 import asyncio
+import select
 from collections.abc import AsyncIterator, Callable
 from typing import Self, cast
 
@@ -34,6 +35,15 @@ class Connection(asyncio.Protocol):
     @property
     def is_open(self) -> bool:
         return not self.transport.is_closing()
+
+    @property
+    def is_quiet(self) -> bool:
+        """False if the server has closed it, even where the event loop has yet to notice."""
+        if not self.is_open:
+            return False
+        news = select.poll()
+        news.register(self.transport.get_extra_info("socket").fileno(), select.POLLIN)
+        return not news.poll(0)
 
     async def ask(
         self, method: str, *parts: bytes, rest: AsyncIterator[bytes] | None = None

@@ -32,8 +32,9 @@ class Pool:
 
     def idle(self, origin: Origin) -> Connection | None:
         while waiting := self._idle.get(origin) or self._stale.get(origin):
-            if (connection := waiting.pop()).is_open:
+            if (connection := waiting.pop()).is_quiet:
                 return connection
+            connection.hang_up()
         return None
 
     async def connect(self, origin: Origin) -> Connection:
