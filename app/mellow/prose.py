@@ -5,6 +5,7 @@ again. A change to what these functions return therefore needs a migration that 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from mellow import jsontext
@@ -17,11 +18,20 @@ _PLUMBING_KEYS = frozenset(
 _ARGUMENT_KEYS = frozenset({"input", "arguments", "args", "response"})
 _SEARCHED_BYTES = 4 * 2**20
 _LONGEST_WORD = 512
+_LONGEST_REMEMBERED = 16 * 2**10
 
 
 def message_prose(data: bytes) -> str:
     """What a message says, in any dialect. `data` is its JSON, perhaps after a comma."""
+    return (_recent_prose if len(data) <= _LONGEST_REMEMBERED else _prose)(data)
+
+
+def _prose(data: bytes) -> str:
     return well_formed("\n".join(_strings(jsontext.parse(data.lstrip(b", \t\r\n")))))
+
+
+# A new message is read for its summary, for its links and for the index.
+_recent_prose = lru_cache(maxsize=512)(_prose)
 
 
 def body_prose(data: bytes) -> str:

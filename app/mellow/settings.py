@@ -160,6 +160,11 @@ class SettingsFile:
         self._version = file_version(path)
         self._settings = self._read()
 
+    @property
+    def latest(self) -> Settings:
+        """As of the last look at the file."""
+        return self._settings
+
     def current(self) -> Settings:
         """After an edit that breaks the file, the last good settings stay in force."""
         if (version := file_version(self.path)) != self._version:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.server.heads import NotHttp, chunk_of, spelled
-from mellow.server.upstream.parsing import Arriving
+from mellow.server.upstream.parsing import Arriving, ArrivingTunnel
 from tests.support.settings import write_settings
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, ask, chat_body, connection
@@ -188,7 +188,7 @@ async def test_an_answer_may_come_before_a_huge_request_has_gone(
 
 @pytest.mark.parametrize("headers", [b"", b"Content-Length: 0\r\n"])
 def test_a_server_may_speak_first_in_a_tunnel(headers):
-    answer = Arriving("CONNECT")
+    answer = ArrivingTunnel("CONNECT")
     answer.feed(OK + headers + b"\r\nSSH-2.0\r\n")
     answer.feed(b"more")
     assert (answer.status, answer.after_head) == (200, b"SSH-2.0\r\nmore")

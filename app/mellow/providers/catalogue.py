@@ -53,9 +53,10 @@ class Catalogue:
 
     def only_provider(self) -> Provider | None:
         """The one provider, if the settings leave no room for another."""
-        settings = self._settings.current()
-        is_alone = not settings.discover and len(settings.providers) == 1
-        return next(iter(self._declared_in(settings)), None) if is_alone else None
+        # Where there were several, `listings` is about to look at the file anyway.
+        if _has_one(self._settings.latest) and _has_one(settings := self._settings.current()):
+            return next(iter(self._declared_in(settings)), None)
+        return None
 
     def declared(self) -> list[Provider]:
         """The providers in the settings, then those whose keys are in the environment."""
@@ -118,6 +119,10 @@ class Catalogue:
 
     def _is_mellow(self, provider: Provider) -> bool:
         return provider.origin.is_local and provider.origin.port == self.gateway_port
+
+
+def _has_one(settings: Settings) -> bool:
+    return not settings.discover and len(settings.providers) == 1
 
 
 def _unlike(known: list[Provider], found: list[Provider]) -> list[Provider]:

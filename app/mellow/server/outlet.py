@@ -47,8 +47,10 @@ class Outlet(web.StreamResponse):
 
     def send(self, data: bytes) -> bool:
         """Whether the client keeps up. If not, `flushed` should be awaited."""
-        data = b"" if self._is_silent else data
-        self._put(chunk_of(data) if data and self._is_chunked else data)
+        if self._is_chunked and data:
+            self._put(chunk_of(data))
+        else:
+            self._put(b"" if self._is_silent else data)
         return self._transport.get_write_buffer_size() <= _MOST_UNSENT
 
     async def flushed(self) -> None:

@@ -20,6 +20,13 @@ def insert(db: Db, target: str, new: Sequence[Sequence[Any]]) -> None:
         db.execute(f"INSERT INTO {target} VALUES {values}", list(chain.from_iterable(some)))
 
 
+def insert_sparse(db: Db, table: str, names: Sequence[str], new: Sequence[Sequence[Any]]) -> None:
+    """Leaves out the columns that are NULL in every row. Python is slow to bind None."""
+    columns = zip(names, zip(*new, strict=True), strict=False)
+    used = {name: values for name, values in columns if values.count(None) < len(new)}
+    insert(db, f"{table} ({', '.join(used)})", list(zip(*used.values(), strict=True)))
+
+
 def run_in(db: Db, sql: str, values: Sequence[Any]) -> list[Any]:
     """Runs SQL that ends in `IN`, with the values as its list."""
     return [row for some in portions(values) for row in db.execute(sql + slots(len(some)), some)]

@@ -23,9 +23,8 @@ from mellow.store.failures import DiskFull, LogDamaged, LogError, LogHeld, expla
 from mellow.store.locks import write_lock
 from mellow.store.packing import envelope_of, pack_all, spelled_numbers
 from mellow.store.pieces import PieceIds
-from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.search import indexed_text
-from mellow.store.statements import Db, insert, portions, run_in
+from mellow.store.statements import Db, insert, insert_sparse, portions, run_in
 from mellow.store.system import system_entry
 from mellow.units import now
 
@@ -183,7 +182,7 @@ class LogWriter:
             if seq > head.seq:
                 head = Link(seq, link)
 
-        insert(db, f"records ({RECORD_COLUMNS})", records)
+        insert_sparse(db, "records", Record._fields, records)
         packed = portions(pack_all(blobs), _BLOBS_A_RECORD)
         insert(db, "contents", [(*seal, *own) for seal, own in zip(seals, packed, strict=True)])
         insert(db, "search (rowid, words)", words)

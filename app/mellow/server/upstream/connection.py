@@ -7,7 +7,7 @@ from typing import Self, cast
 
 from mellow.server.heads import NotHttp, is_framed
 from mellow.server.splicing import End
-from mellow.server.upstream.parsing import Arriving
+from mellow.server.upstream.parsing import Arriving, ArrivingTunnel
 
 _MOST_UNREAD = 256 * 2**10
 
@@ -49,7 +49,7 @@ class Connection(asyncio.Protocol):
         self, method: str, *parts: bytes, rest: AsyncIterator[bytes] | None = None
     ) -> Arriving:
         """Returns once the answer's head is whole, which may be before `rest` has been sent."""
-        self._answer = answer = Arriving(method)
+        self._answer = answer = (ArrivingTunnel if method == "CONNECT" else Arriving)(method)
         if not self.is_open:
             raise Dropped
         self.transport.writelines(parts)

@@ -29,17 +29,9 @@ class Arriving:
         )
 
     def feed(self, data: bytes) -> None:
-        if self.status == 101 or (self._method == "CONNECT" and self.is_over):
+        if self.status == 101:
             self.after_head += data
-        elif self._method == "CONNECT":  # The parser does not know where a tunnel begins.
-            lines = iter(data.splitlines(keepends=True))
-            while not self.is_over and (line := next(lines, None)):
-                self._parse(line)
-            self.after_head = b"".join(lines)
-        else:
-            self._parse(data)
-
-    def _parse(self, data: bytes) -> None:
+            return
         self._undigested += len(data)
         try:
             self._parser.feed_data(data)
@@ -91,3 +83,14 @@ class Arriving:
 
     def on_message_complete(self) -> None:
         self.is_over = bool(self.status)
+
+
+class ArrivingTunnel(Arriving):
+    """The answer to CONNECT. The parser does not know that the tunnel begins after its head."""
+
+    def feed(self, data: bytes) -> None:
+        for line in data.splitlines(keepends=True):
+            if self.is_over:
+                self.after_head += line
+            else:
+                super().feed(line)
