@@ -23,7 +23,7 @@ from mellow.masking.streams import mask_so_far
 from mellow.prose import message_prose
 from mellow.records import WITHHELD, Answer, Content, Entry, Headers, Kind, Payload, Record, header
 from mellow.text import one_line
-from mellow.units import MILLISECOND, now
+from mellow.units import MILLISECOND
 
 _LIVE_TEXT_SECONDS = 0.05
 _LIVE_TEXT_CHARACTERS_A_SECOND = 100_000
@@ -82,10 +82,10 @@ class Exchange:
             host, target = origin.authority, WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
-        opening = self._opening()
+        record = context.new_record(kind, self._opening())
         self._began = began or time.perf_counter_ns()
-        self.record = context.new_record(kind, opening)._replace(
-            started_us=now() - self._elapsed(),
+        self.record = record._replace(
+            started_us=record.started_us - (self._elapsed() if began else 0),
             locality="local" if origin.is_local else "cloud",
             method=request.method,
             url=self._request.url,
