@@ -58,6 +58,10 @@ class Editor(TextArea):
             elif not self.read_only:
                 self.insert("\n")
 
+    def on_text_area_changed(self) -> None:
+        # TextArea scrolls before it has grown, and so loses a word that wraps onto a new last line.
+        self.call_after_refresh(self.scroll_cursor_visible)
+
     def on_paste(self, event: events.Paste) -> None:
         # Terminals send a pasted line break as a carriage return.
         event.text = _UNSAFE.sub("", re.sub("\r\n?", "\n", event.text))

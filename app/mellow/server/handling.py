@@ -50,6 +50,7 @@ class Handling:
         try:
             return await answering
         except Refusal as refusal:
+            refusal.__traceback__ = None  # It is in a cycle that would keep the body in memory.
             return refusal.response(self._capture.masker)
         finally:
             self._tasks.discard(task)

@@ -70,6 +70,7 @@ class Relay:
             tap.finish()
             way.outlet.end()
         except Exception as error:
+            error.__traceback__ = None  # It is in a cycle that would keep the body in memory.
             if not way.outlet.is_abandoned:
                 way.break_off(problem_reaching(origin, error))
         finally:
