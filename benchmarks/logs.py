@@ -14,6 +14,7 @@ from benchmarks.prose import passage
 from mellow.home import Home
 from mellow.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
 from mellow.store.database import prepare
+from mellow.store.tidying import tidy_some
 from mellow.store.writer import LogWriter
 from mellow.units import DAY, now
 
@@ -60,6 +61,8 @@ async def _fill(home: Home, entries: Iterator[Entry]) -> None:
             # Retention goes by the time of recording, so that is put in the past too.
             with patch("mellow.store.writer.now", return_value=batch[0].record.started_us):
                 await writer.append(batch)
+        while await tidy_some(writer):  # As a recorder does after a second's rest.
+            pass
 
 
 def traffic(records: int, random: Random) -> Iterator[Entry]:

@@ -1,11 +1,13 @@
 """However a call ends, both sides learn the truth and the log gets exactly one record."""
 
 import asyncio
+import gc
 import socket
 
 import pytest
 
 from mellow.capture import relaying
+from mellow.capture.exchange import Request
 from mellow.core import open_core
 from mellow.events.types import Finished, Notice, Started
 from mellow.server.service import serving
@@ -241,3 +243,19 @@ async def test_stopping_records_the_calls_in_flight(home, upstream, monkeypatch)
     async with open_core(home) as core:
         endings = [(e.record.error, e.content.output) for e in await logged(core, 3)]
     assert endings == [("Mellow's server was stopped.", "Hel")] * 3
+
+
+async def test_a_failed_call_does_not_wait_for_the_collector_to_free_its_body(
+    server, gateway, upstream
+):
+    def requests():
+        return sum(isinstance(one, Request) and b"unique" in one.body for one in gc.get_objects())
+
+    upstream.answer = says_and_closes(b"")
+    gc.disable()
+    try:
+        assert (await ask(gateway, body=chat_body("unique"))).status == 502
+        await logged(server)
+        await eventually(lambda: not requests())
+    finally:
+        gc.enable()

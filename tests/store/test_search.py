@@ -3,11 +3,12 @@ import json
 import pytest
 
 from mellow.filters.parser import parse_filter
+from mellow.store.system import system_entry
 from mellow.store.tags import tag
 from tests.support.logs import log_of, made_up, summaries
 from tests.support.traffic import record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta
-from tests.support.waiting import logged
+from tests.support.waiting import eventually, logged
 
 
 async def seqs(core, text):
@@ -88,3 +89,19 @@ async def test_recorded_text_cannot_pose_as_a_field(home):
     async with log_of(home, [made_up(tag("outcome", "failed"))]) as log:
         assert await summaries(log, "outcome:failed") == []
         assert await summaries(log, tag("outcome", "ok")) == []
+
+
+async def test_the_index_is_merged_at_rest_and_finds_the_same(core, monkeypatch):
+    async def segments():
+        return (await core.log.query("SELECT count(DISTINCT segid) FROM search_idx"))[0][0]
+
+    async def are_few():
+        return await segments() < 4
+
+    for number in range(8):
+        await core.recorder.writer.append([system_entry("export", f"common word{number}")])
+    assert await segments() == 8
+    monkeypatch.setattr("mellow.store.tidying.QUIET_SECONDS", 0)
+    await record_chat(core, "common")
+    await eventually(are_few)
+    assert (len(await seqs(core, "common")), await seqs(core, "word3")) == (9, [4])

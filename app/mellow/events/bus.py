@@ -52,6 +52,10 @@ class Subscription(Generic[E]):
             self._arrived.set()
             self._emptied.set()
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._events)
+
     def put(self, event: E) -> None:
         self._events.append(event)
         self._weight += event.weight

@@ -15,7 +15,7 @@ from mellow.store.sealed import DAMAGE
 _BATCH = 64
 _LAST_PIECES = 256
 _REMEMBERED_TRACES = 128  # More than a screen has rows.
-_REMEMBERED_BYTES = 32 * 2**20
+_REMEMBERED_BYTES = 16 * 2**20
 _BYTES_A_RECORD = 4000
 
 

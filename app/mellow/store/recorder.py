@@ -23,6 +23,7 @@ from mellow.store.markers import Markers, interrupted
 from mellow.store.pruning import Progress
 from mellow.store.recalling import recall
 from mellow.store.retention import Retention
+from mellow.store.tidying import keep_tidy
 from mellow.store.writer import LogWriter
 
 _QUEUE_LIMIT = 320
@@ -65,8 +66,13 @@ class Recorder:
         await self.fallback.start()
         finished = self._bus.subscribe(Finished, limit=_QUEUE_LIMIT, lossless=True)
         writing = asyncio.create_task(self._write_all(finished))
-        jobs = (self._mark_long_ones, self.fallback.keep_up, self.retention.keep_up)
-        chores = [asyncio.create_task(job()) for job in jobs]
+        jobs = (
+            self._mark_long_ones(),
+            self.fallback.keep_up(),
+            self.retention.keep_up(),
+            keep_tidy(self._bus, self.writer),
+        )
+        chores = list(map(asyncio.create_task, jobs))
         try:
             yield
         finally:

@@ -75,7 +75,7 @@ CREATE TABLE pieces (
 
 -- Its rowid is the record's seq.
 CREATE VIRTUAL TABLE search USING fts5 (words, content = '');
--- Merging less often takes a quarter off the cost of indexing, and adds 0.1 ms to a search.
+-- Segments are merged late under load, and sooner at rest (tidying.py).
 INSERT INTO search (search, rank) VALUES ('automerge', 16), ('crisismerge', 64);
 CREATE VIRTUAL TABLE search_terms USING fts5vocab (search, instance);
 
