@@ -39,9 +39,13 @@ def measure(bench: Bench) -> Results:
                 peaks[name] = max(peak, peaks.get(name, 0))
             return outcomes
 
+        def rates_under(load: Load) -> dict[str, float]:
+            return {name: one.rate for name, one in loaded(load).items()}
+
         ours = {}
         for work, load in _LOADS.items():
-            rates = {name: one.rate for name, one in loaded(load).items()}
+            # In turns, since a shared machine's speed drifts.
+            rates = bench.medians(partial(rates_under, load))
             ours[work] = rates["Mellow"]
             yield from _rows(work, rates, "calls/s", at_least=2)
         yield _onto_a_large_log(bench, port, ours[_HEADLINE])
@@ -52,7 +56,7 @@ def measure(bench: Bench) -> Results:
     means = {name: 1000 / one.rate - 1000 / direct.rate for name, one in relayed.items()}
     yield from _rows("Added latency, one connection, mean", means, "ms", at_most=0.5)
     work = f"CPU for a {TOKENS}-token stream, {_STREAMS} at once"
-    yield from _rows(work, _stream_costs(bench), "ms", at_most=0.5)
+    yield from _rows(work, bench.medians(partial(_stream_costs, bench)), "ms", at_most=0.5)
     yield from _rows("Peak memory", peaks, "MB")
 
 

@@ -22,6 +22,10 @@ class BodyCopy:
         self._chunks: list[bytes] = []
         self._room = BODY_LIMIT
         self._decoders: list[_Decoder] = []
+        if content_encoding:
+            self._choose_decoders(content_encoding)
+
+    def _choose_decoders(self, content_encoding: str) -> None:
         for name in reversed(content_encoding.lower().replace(",", " ").split()):
             if name in _DECODERS and len(self._decoders) < _MOST_ENCODINGS:
                 self._decoders.append(_DECODERS[name]())

@@ -46,7 +46,8 @@ class Cut:
         lessons = masker.known.lessons
         oldest = min([part.lessons for part in self.slices if part.piece], default=lessons)
         # A slice that was clean may hold what has since turned out to be a secret.
-        signs = [sign for sign in masker.known.signs_since(oldest) if place_of(body, sign) >= 0]
+        learnt = masker.known.signs_since(oldest) if oldest < lessons else ()
+        signs = [sign for sign in learnt if place_of(body, sign) >= 0]
         for part in self.slices:
             if part.piece is None or (signs and any(sign in part.raw for sign in signs)):
                 data, part.masks = masker.data(part.raw)

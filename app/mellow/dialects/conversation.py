@@ -75,11 +75,11 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+        return _text_of(self.parts, Text)
 
     @property
     def reasoning(self) -> str:
-        return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+        return _text_of(self.parts, Reasoning)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -136,6 +136,12 @@ class Reply:
     """The response holds further choices, which `message` leaves out."""
     id: str | None = None
     """Set where a later request can name this response instead of resending the history."""
+
+
+def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:
+    if len(parts) == 1:
+        return parts[0].text if isinstance(parts[0], kind) else ""
+    return "".join([part.text for part in parts if isinstance(part, kind)])
 
 
 def token_count(value: Any) -> int | None:

@@ -1,6 +1,8 @@
 """Cuts a streamed body into events. It works on bytes, so a split character cannot break."""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 _OUTSIDE_STRING = re.compile(rb'[{}"]')
@@ -133,9 +135,13 @@ class JsonArray:
 
 def framer_for(content_type: str) -> Framer | None:
     """None for a body that is not a stream."""
+    framer = _framer_class(content_type)
+    return framer() if framer else None
+
+
+@lru_cache(maxsize=32)
+def _framer_class(content_type: str) -> Callable[[], Framer] | None:
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "text/event-stream":
-        return ServerSentEvents()
-    if media_type.endswith(("ndjson", "jsonl", "jsonlines")):
-        return JsonLines()
-    return None
+        return ServerSentEvents
+    return JsonLines if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else None

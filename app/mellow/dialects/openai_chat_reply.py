@@ -75,8 +75,8 @@ class ChatAssembler(Assembler):
         reason = string(choice.get("finish_reason"))
         if not self._follows_choice(choice.get("index"), reason):
             return
-        if reason:
-            self._add_counts(choice.get("usage"))
+        if reason and (usage := choice.get("usage")):
+            self._add_counts(usage)
         if reason == "error":
             self.error = self.error or error_message(choice) or "The model stopped with an error."
         if delta := mapping(choice.get("delta")):

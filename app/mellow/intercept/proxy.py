@@ -111,7 +111,7 @@ class _Proxy:
         except ValueError:
             raise Refusal(400, "The proxy takes only whole http and https URLs.") from None
         request = Request(incoming.method, url, _onward(received, origin))
-        request = await self._handling.with_body(request, incoming, header(received, "expect"))
+        request = await self._handling.with_body(request, incoming)
         return await self._answerer.answer(incoming, request, origin)
 
 

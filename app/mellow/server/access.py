@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from mellow.records import Headers, header
@@ -10,6 +11,9 @@ from mellow.server.keys import KEY_PREFIX, AccessKey, KeyRing
 from mellow.server.refusal import Refusal
 from mellow.settings import ServerSettings
 from mellow.text import shell_word
+
+if TYPE_CHECKING:
+    from multidict import CIMultiDictProxy
 
 IDENTITY = "/v1/identity"
 SCHEMA = "/openapi.json"
@@ -21,6 +25,7 @@ _WHOLE_KEY = re.compile(rf"{KEY_PREFIX}[0-9a-f]{{48}}")
 _KEY_PARAMETER = re.compile(r"[?&]key=")
 _GUARDED = re.compile(r"/v1/(?:(agents)(?:/([^/]+))?|activity|events|traces)(?:/|$)")
 _PORT = re.compile(r":\d+$")
+_LOOPBACK_HOST = re.compile(rf"(?:{'|'.join(map(re.escape, _LOOPBACK_NAMES))})(?::\d+)?")
 
 
 @dataclass(slots=True)
@@ -51,12 +56,11 @@ def scope_of(path: str) -> str | None:
     return f"agent:{unquote(guarded[2])}" if guarded[2] else guarded[1] or "read"
 
 
-def is_plainly_no_browser(headers: Headers) -> bool:
+def is_plainly_no_browser(headers: "CIMultiDictProxy[str]") -> bool:
     """True of nearly every request, which then needs no look at the settings."""
-    telling = [pair for pair in headers if pair[0].lower() in ("host", "origin", "sec-fetch-site")]
-    if len(telling) != 1 or telling[0][0].lower() != "host":
+    if "origin" in headers or "sec-fetch-site" in headers:
         return False
-    return _PORT.sub("", telling[0][1]) in _LOOPBACK_NAMES
+    return _LOOPBACK_HOST.fullmatch(", ".join(headers.getall("host", ()))) is not None
 
 
 def check_browser_rules(
@@ -98,7 +102,9 @@ class Presented:
             else:
                 kept.append((name, value))
         path, _, query = target.partition("?")
-        pairs = query.split("&") if KEY_PREFIX in unquote(query) else []
+        if KEY_PREFIX not in unquote(query):
+            return cls(kept, target, keys)
+        pairs = query.split("&")
         in_query = {pair: _keys_in(*unquote(pair).partition("=")[::2]) for pair in pairs}
         if any(in_query.values()):
             keys += [key for found in in_query.values() for key in found]
@@ -123,6 +129,8 @@ def has_credential(headers: Headers, target: str) -> bool:
 
 
 def without_credentials(headers: Headers, keys: Container[str]) -> Headers:
+    if not keys:
+        return headers
     return [
         (name, value)
         for name, value in headers

@@ -20,7 +20,7 @@ from mellow.capture.tap import Tap
 from mellow.core import Core
 from mellow.errors import UsageError
 from mellow.events.bus import Bus
-from mellow.records import Headers, Kind, header
+from mellow.records import Headers, Kind
 from mellow.server.access import INTAKE, Presented, check_browser_rules, is_plainly_no_browser
 from mellow.server.handling import Handling
 from mellow.server.handover import KEY_HEADER, is_recorded_by_run, route_header
@@ -68,7 +68,7 @@ class Gateway:
 
     async def _dispatch(self, incoming: web.BaseRequest) -> web.StreamResponse:
         received = decode_headers(incoming.raw_headers)
-        if not is_plainly_no_browser(received):
+        if not is_plainly_no_browser(incoming.headers):
             self._check_browser_rules(incoming, received)
         target = incoming.raw_path if incoming.raw_path.startswith("/") else "/*"
         presented = Presented.of(received, target)
@@ -80,7 +80,7 @@ class Gateway:
         headers = end_to_end(presented.headers, "host", "expect", KEY_HEADER)
         request, copy = Request(method, self._url + presented.target, headers), _UNREAD
         is_relayed = _RELAYED.match(path)
-        is_of_a_run = is_relayed and is_recorded_by_run(self._core.home, received)
+        is_of_a_run = is_relayed and is_recorded_by_run(self._core.home, incoming.headers)
         # Nobody listens to a new bus.
         capture = Capture(Bus(), self._core.capture.masker) if is_of_a_run else self._core.capture
         try:
@@ -91,12 +91,12 @@ class Gateway:
             if path == "/v1/models" and is_a_look:
                 return await self._list_models()
             if (method, path) == INTAKE:
-                return await self._take_spans(request, incoming, header(received, "expect"))
+                return await self._take_spans(request, incoming)
             if method == "POST" and path in _OTHER_SIGNALS:
                 raise Refusal(404, _ONLY_TRACES)
             api = None if is_relayed else await self._own_routes()
             route = api and api.route_for(method, path)
-            request = await self._handling.with_body(request, incoming, header(received, "expect"))
+            request = await self._handling.with_body(request, incoming)
             if api and route:
                 return await api.answer(route, incoming, request, caller)
             copy = self._core.capture.read(request)
@@ -110,12 +110,10 @@ class Gateway:
         tap = Tap(self._core.capture.taps, opening)
         return await self._relay.forward(incoming, outgoing, provider.origin, tap, added)
 
-    async def _take_spans(
-        self, request: Request, incoming: web.BaseRequest, expect: str
-    ) -> web.Response:
+    async def _take_spans(self, request: Request, incoming: web.BaseRequest) -> web.Response:
         intake = await asyncio.to_thread(import_module, "mellow.server.intake")
         response: web.Response = await intake.take_spans(
-            self._core, request.headers, lambda: self._handling.with_body(request, incoming, expect)
+            self._core, request.headers, lambda: self._handling.with_body(request, incoming)
         )
         return response
 

@@ -66,11 +66,11 @@ class Handling:
             await asyncio.wait(tasks)
         self._capture.taps.catch_up()
 
-    async def with_body(self, request: Request, incoming: web.BaseRequest, expect: str) -> Request:
+    async def with_body(self, request: Request, incoming: web.BaseRequest) -> Request:
         """All of it, or just past what a record keeps. The relay streams any remainder."""
         # While the recorder is behind, bodies wait in their senders and not in memory.
         await self._capture.bus.room()
-        if expect.lower() == "100-continue" and incoming.transport:
+        if incoming.headers.get("expect", "").lower() == "100-continue" and incoming.transport:
             incoming.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks, size = [], 0
         try:

@@ -5,6 +5,7 @@ names a folder among the user's private files, and the gateway says where it sen
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from mellow.addresses import Origin, origin_of
@@ -23,9 +24,9 @@ _KEY = re.compile(r"program-[0-9a-f]{32}")
 _LOCALHOST = ("localhost", "127.0.0.1")
 
 
-def is_recorded_by_run(home: Home, headers: Headers) -> bool:
-    key = header(headers, KEY_HEADER)
-    return bool(_KEY.fullmatch(key)) and (home.run_folder() / key).is_dir()
+def is_recorded_by_run(home: Home, headers: Mapping[str, str]) -> bool:
+    key = headers.get(KEY_HEADER, "")
+    return bool(key and _KEY.fullmatch(key)) and (home.run_folder() / key).is_dir()
 
 
 def route_header(provider: Provider) -> Headers:
