@@ -17,7 +17,8 @@ def corpus() -> str:
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, documented)
     ]
-    return " ".join(word for word in " ".join(docstrings).split() if word.isascii())
+    words = " ".join(docstrings).split()
+    return " ".join(word for word in words if word.isascii() and word.isprintable())
 
 
 def passage(random: Random, length: int) -> str:

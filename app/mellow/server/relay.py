@@ -138,10 +138,8 @@ class _Way:
         async for chunk in chunks:
             if not self._pass_chunk(chunk):
                 await self.outlet.flushed()
-        if (
-            not (self.outlet.has_length or is_framed(headers))
-            and self._tap.caught_up().is_mid_answer
-        ):
+        has_sure_end = self.outlet.has_length or is_framed(headers)
+        if not has_sure_end and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")
 
     def break_off(self, problem: str) -> None:

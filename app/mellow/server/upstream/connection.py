@@ -52,7 +52,7 @@ class Connection(asyncio.Protocol):
         self._answer = answer = (ArrivingTunnel if method == "CONNECT" else Arriving)(method)
         if not self.is_open:
             raise Dropped
-        self.transport.writelines(parts)
+        self.transport.writelines([part for part in parts if part])  # asyncio spins on b"".
         self._upload = asyncio.create_task(self._send(rest)) if rest else None
         while not answer.status:
             await self._news()
