@@ -11,7 +11,9 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 def everything_in(home):
     """Every file's bytes, and whatever is compressed inside them."""
-    files = [path.read_bytes() for path in home.data_folder.rglob("*") if path.is_file()]
+    # The reserve is random filler, which now and then spells a short canary.
+    paths = (path for path in home.data_folder.rglob("*") if path.suffix != ".reserve")
+    files = [path.read_bytes() for path in paths if path.is_file()]
     inflated = []
     for frame in [frame for data in files for frame in data.split(_ZSTD_MAGIC)[1:]]:
         with suppress(zstandard.ZstdError):
