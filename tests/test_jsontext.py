@@ -41,6 +41,13 @@ def test_whatever_is_read_can_be_written_from_a_deeper_stack():
     assert all(write(value, 300) for value in values)
 
 
+def test_the_limit_on_nesting_holds_to_the_level():
+    for inner in ("", "1", "NaN"):
+        for spell in (str, str.encode):
+            assert jsontext.parse(spell("[" * 200 + inner + "]" * 200)) is not None
+            assert jsontext.parse(spell("[" * 201 + inner + "]" * 201)) is None
+
+
 def test_a_wide_document_is_not_taken_for_a_deep_one():
     assert jsontext.loads(json.dumps([{"a": ["[{"]}] * 500)) == [{"a": ["[{"]}] * 500
 

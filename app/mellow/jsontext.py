@@ -27,17 +27,26 @@ _TOO_DEEP = "the JSON is nested too deeply"
 def loads(data: bytes | str) -> Any:
     """Raises ValueError for anything that is not JSON, or that is too deep to write out again."""
     try:
-        return from_json(data, allow_inf_nan=False)
+        value = from_json(data, allow_inf_nan=False)
     except (ValueError, TypeError):
-        pass  # It may be JSON all the same, with NaN, a lone surrogate or bytes that are not UTF-8.
-    text = data if isinstance(data, str) else data.decode("utf-8", "replace")
-    try:
-        value = _decoder.decode(text)
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    if len(text) > 2 * _DEEPEST and text.count("[") + text.count("{") > _DEEPEST:
+        value = _leniently(data)
+    if len(data) > 2 * _DEEPEST and _opening_brackets(data) > _DEEPEST:
         _check_depth(value)
     return value
+
+
+def _leniently(data: bytes | str) -> Any:
+    """It may be JSON all the same, with NaN, a lone surrogate or bytes that are not UTF-8."""
+    try:
+        return _decoder.decode(data if isinstance(data, str) else data.decode("utf-8", "replace"))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _opening_brackets(data: bytes | str) -> int:
+    if isinstance(data, str):
+        return data.count("[") + data.count("{")
+    return data.count(b"[") + data.count(b"{")
 
 
 def _check_depth(value: Any) -> None:
