@@ -1,12 +1,10 @@
 """Cuts a streamed body into events. It works on bytes, so a split character cannot break."""
 
 import re
-from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-_OUTSIDE_STRING = re.compile(rb'[{}"]')
 _CR = ord("\r")  # Looking for a number is five times as quick as looking for a byte string.
+_OUTSIDE_STRING = re.compile(rb'[{}"]')
 _INSIDE_STRING = re.compile(rb'["\\]')
 
 
@@ -135,13 +133,9 @@ class JsonArray:
 
 def framer_for(content_type: str) -> Framer | None:
     """None for a body that is not a stream."""
-    framer = _framer_class(content_type)
-    return framer() if framer else None
-
-
-@lru_cache(maxsize=32)
-def _framer_class(content_type: str) -> Callable[[], Framer] | None:
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "text/event-stream":
-        return ServerSentEvents
-    return JsonLines if media_type.endswith(("ndjson", "jsonl", "jsonlines")) else None
+        return ServerSentEvents()
+    if media_type.endswith(("ndjson", "jsonl", "jsonlines")):
+        return JsonLines()
+    return None

@@ -86,8 +86,6 @@ def _value_at(data: bytes, at: int, name: str, quote: bytes | None) -> re.Match[
 def _secret_name(data: bytes, hint_at: int, assignment: re.Match[bytes]) -> str | None:
     before = data[max(0, hint_at - _LONGEST_NAME) : hint_at]
     lead = before.rstrip(_NAME_CHARACTERS)
-    if assignment["flag"] and lead.endswith(b" ") and not before.startswith(b"--", len(lead)):
-        return None  # A word in a sentence, as most are.
     name = (before[len(lead) :] + data[hint_at : assignment.end("rest")]).decode()
     if lead.endswith(b"\\") and name[0] in "nrt":
         name = name[1:]

@@ -83,8 +83,8 @@ def find_secrets(data: bytes) -> list[Find]:
         finds += _in_addresses(data)
     if place_of(data, b"PRIVATE KEY") >= 0:
         finds += (Find(*key.span(1), unescaped(key[1])) for key in _PRIVATE_KEY.finditer(data))
-    if place_of(data, b"code") >= 0:
-        finds += find_codes(data)
+    if (at := place_of(data, b"code")) >= 0:
+        finds += find_codes(data, at)
     if place_of(data, b"curl ") >= 0:
         finds += find_curl_credentials(data)
     if data.find(b"=") >= 0:

@@ -16,9 +16,9 @@ _SHORTEST_UNNAMED = 12
 _NEARBY = 400
 
 
-def find_codes(data: bytes) -> Iterator[Find]:
+def find_codes(data: bytes, start: int) -> Iterator[Find]:
     end = 0
-    for at in occurrences(b"code", data):
+    for at in occurrences(b"code", data, start):
         if at < end or not (found := _CODE.match(data, at)):
             continue
         end = found.end()

@@ -94,8 +94,7 @@ class Pool:
         return connection
 
     async def _tunnel(self, proxy: str, origin: Origin) -> Connection:
-        host = f"[{origin.host}]" if ":" in origin.host else origin.host
-        target = f"{host}:{origin.port}"
+        target = origin.host_and_port
         headers = [("Host", target), *credentials_in(proxy, "Proxy-Authorization")]
         connection = await self._dial(origin_of(proxy))
         try:
