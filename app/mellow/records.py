@@ -74,6 +74,10 @@ class Record(NamedTuple):
     """What the user did at a breakpoint, such as `response edited`, if it changed anything."""
     recorded_us: int | None = None
     seq: int | None = None
+    # Spool files and markers hold fields by position. So a new field goes at the end, with a
+    # default, and gets its column in store/migrations.py.
+    cost_is_lower_bound: bool = False
+    """Part of the call could not be priced, so it cost this much or more."""
 
     def as_json(self) -> dict[str, Any]:
         """The public form, with times in RFC 3339 and durations in milliseconds."""
@@ -83,11 +87,15 @@ class Record(NamedTuple):
                 fields[f"{name[:-3]}_at"] = None if value is None else rfc3339(value)
             elif name.endswith("_us"):
                 fields[f"{name[:-3]}_ms"] = None if value is None else value / MILLISECOND
+            elif name in _FLAGS:
+                fields[name] = bool(value)  # SQLite gives 0 or 1.
             else:
                 fields[name] = value
-        return fields | {"withheld": bool(self.withheld)}
+        return fields
 
 
+FIELDS_SINCE_VERSION_2 = Record._fields[Record._fields.index("seq") + 1 :]
+_FLAGS = {name for name, kind in Record.__annotations__.items() if kind is bool}
 _PLACES = {name: place for place, name in enumerate(Record._fields)}
 
 

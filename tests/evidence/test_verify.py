@@ -195,7 +195,7 @@ async def test_nothing_that_a_reader_sees_escapes_the_check(
 async def test_any_value_of_any_field_gives_a_verdict(exported):
     path = await exported("seq:3")
     manifest, line = map(json.loads, path.read_bytes().splitlines())
-    for name in line.keys() - {"cost"}:
+    for name in line.keys() - {"cost", "cost_is_lower_bound"}:
         for value in (None, "", "\ud83d", [], [[1]], {"body": 1}, 10**400, 1e999, -1, True):
             path.write_text(f"{json.dumps(manifest)}\n{json.dumps(line | {name: value})}\n")
             assert (await verify_export(path)).ok == (repr(value) == repr(line[name])), (
@@ -239,7 +239,7 @@ async def test_files_that_are_not_exports_get_a_message(exported, rewrite, tmp_p
     rewrite(path, lambda lines: lines[0].pop("chain"))
     with pytest.raises(MellowError, match="its chain is missing or wrong"):
         await verify_export(path)
-    rewrite(path, lambda lines: lines[0].update(format_version=2))
+    rewrite(path, lambda lines: lines[0].update(format_version=999))
     with pytest.raises(UsageError, match="newer Mellow"):
         await verify_export(path)
 

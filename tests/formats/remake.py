@@ -19,7 +19,8 @@ from mellow.store import clock, fallback, retention
 from mellow.store.failures import DiskFull
 from mellow.store.losses import Tally
 from mellow.store.markers import Markers
-from mellow.store.schema import SPAN, VERSION
+from mellow.store.migrations import VERSION
+from mellow.store.schema import SPAN
 from mellow.store.spool import spool
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
@@ -35,6 +36,7 @@ _EVERY_FIELD = {
     "url": "https://api.example/v1/chat/completions?q=é", "status": 200, "provider": "example",
     "model": "big", "finish_reason": "length", "input_tokens": 100, "output_tokens": 20,
     "cached_tokens": 80, "cache_write_tokens": 5, "reasoning_tokens": 7, "cost": 0.0125,
+    "cost_is_lower_bound": True,
     "agent": "shop", "tool": "get_stock", "trace_id": "ab" * 16, "parent_id": "a" * 16,
     "replay_of": "b" * 16, "ruling": "response edited", "inferred": "parent",
     "observed_parent_id": "c" * 16,

@@ -2,23 +2,28 @@
 
 import json
 import re
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from mellow.core import open_core
+from mellow.errors import UsageError
 from mellow.evidence.export import Selection, export
 from mellow.evidence.importing import import_file
+from mellow.evidence.lines import as_version_1
 from mellow.evidence.verify import verify_export, verify_log
 from mellow.home import Home
-from mellow.records import Record
-from mellow.store import reindexing
-from mellow.store.database import prepare
+from mellow.records import FIELDS_SINCE_VERSION_2, Record
+from mellow.store import migrations, reindexing
+from mellow.store.database import LogError, prepare
 from mellow.store.opening import open_for_reading
 from mellow.store.writer import LogWriter
 from tests.support.logfiles import found, sql
 from tests.support.settings import write_settings
+from tests.support.strangers_verifier import first_bad_seq
 from tests.support.traffic import record_chat
 
 SAMPLES = Path(__file__).with_name("v1")
@@ -44,18 +49,58 @@ def schema(home):
 
 def test_the_sample_has_something_in_every_table_and_column(old):
     tables = [name for (name,) in sql(old, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    [counts] = sql(old, f"SELECT {', '.join(f'count({f})' for f in Record._fields)} FROM records")
+    fields = [field for field in Record._fields if field not in FIELDS_SINCE_VERSION_2]
+    [counts] = sql(old, f"SELECT {', '.join(f'count({f})' for f in fields)} FROM records")
 
     assert [table for table in tables if not sql(old, f"SELECT 1 FROM {table}")] == []
     assert all(counts)
 
 
-async def test_a_new_log_has_the_same_tables(old, tmp_path):
+async def test_an_upgraded_log_has_the_tables_of_a_new_one(old, tmp_path):
     new = Home.at(tmp_path / "new")
     await prepare(new.log_file)
+    await prepare(old.log_file)
 
-    assert sql(new, "PRAGMA user_version") == sql(old, "PRAGMA user_version") == [(1,)]
+    assert sql(new, "PRAGMA user_version") == sql(old, "PRAGMA user_version") == [(2,)]
     assert schema(new) == schema(old)
+
+
+def test_several_processes_may_upgrade_the_log_at_once(old):
+    before = sql(old, "SELECT * FROM records")
+    program = (
+        "import asyncio, pathlib, sys; from mellow.store.database import prepare;"
+        "print(flush=True); input(); asyncio.run(prepare(pathlib.Path(sys.argv[1])))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", program, old.log_file]
+    processes = [subprocess.Popen(command, **pipes, bufsize=0) for _ in range(3)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+    for process in processes:
+        process.communicate()
+
+    assert [process.returncode for process in processes] == [0, 0, 0]
+    assert [row[: len(before[0])] for row in sql(old, "SELECT * FROM records")] == before
+
+
+async def test_an_upgrade_that_fails_halfway_changes_nothing(old, monkeypatch):
+    before = schema(old)
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, [*migrations.MIGRATIONS[2], "DROP TABLE absent"])
+
+    with pytest.raises(LogError):
+        await prepare(old.log_file)
+    assert (schema(old), sql(old, "PRAGMA user_version")) == (before, [(1,)])
+
+
+async def test_a_read_only_log_is_refused_and_untouched(old, monkeypatch):
+    before = old.log_file.read_bytes()
+    monkeypatch.setattr("os.access", lambda *_: False)  # Permissions do not stop root.
+
+    with pytest.raises(UsageError, match="must be upgraded to 2, but it is read-only"):
+        await prepare(old.log_file)
+    assert old.log_file.read_bytes() == before
 
 
 async def test_the_log_verifies_catches_up_and_goes_on(old):
@@ -76,6 +121,7 @@ async def test_the_log_verifies_catches_up_and_goes_on(old):
 async def test_the_same_words_are_indexed_since_pruning_must_name_them_again(old):
     terms = "SELECT term, doc, offset FROM search_terms ORDER BY 1, 2, 3"
     before = sql(old, terms)
+    await prepare(old.log_file)
 
     async with LogWriter.open(old.log_file) as writer:
         await writer.write(reindexing.empty_index)
@@ -91,6 +137,15 @@ async def test_an_export_verifies_and_imports(core, name):
 
     assert (verdict.ok, verdict.left_out > 0) == (True, name != "export.jsonl")
     assert await import_file(core, SAMPLES / name) == verdict.records
+    assert first_bad_seq(SAMPLES / name) is None
+
+
+async def test_an_export_may_not_hold_the_fields_of_a_later_format(tmp_path):
+    manifest, first, *rest = lines(SAMPLES / "export.jsonl")
+    changed = [manifest, first | {"cost_is_lower_bound": False}, *rest]
+    (tmp_path / "changed").write_text("".join(f"{json.dumps(line)}\n" for line in changed))
+
+    assert "cost_is_lower_bound" in str((await verify_export(tmp_path / "changed")).fault)
 
 
 @pytest.mark.parametrize("name", EXPORTS)
@@ -100,5 +155,6 @@ async def test_the_same_records_are_exported_in_the_same_way(old, tmp_path, name
         await export(core, Selection(condition), tmp_path / name, content=content)
 
     new_manifest, *new = lines(tmp_path / name)
-    assert new[: len(sample)] == sample
-    assert (new_manifest.keys(), new_manifest["format_version"]) == (manifest.keys(), 1)
+    assert list(map(as_version_1, new[: len(sample)])) == sample
+    assert first_bad_seq(tmp_path / name) is None
+    assert (new_manifest.keys(), new_manifest["format_version"]) == (manifest.keys(), 2)

@@ -16,6 +16,7 @@ def first_bad_seq(path):
     """None if the export verifies."""
     with path.open(encoding="utf-8") as file:
         manifest, *lines = map(json.loads, file)
+    assert manifest["format_version"] in (1, 2)
     seq, link = manifest["chain"]["first_seq"], bytes.fromhex(manifest["chain"]["previous_hash"])
     for line in lines:
         is_record = line["type"] == "record"

@@ -13,7 +13,8 @@ from mellow.evidence.verify import verify_log
 from mellow.home import LOG_NAME, Home, network_file_system
 from mellow.server.keys import KeyRing
 from mellow.settings import Settings
-from mellow.store.database import explained, is_ready
+from mellow.store.database import explained, format_version, prepare
+from mellow.store.migrations import VERSION
 from mellow.store.reader import LogReader
 from mellow.text import plural, shell_word, split_lines
 from mellow.units import format_size
@@ -66,8 +67,10 @@ async def check_log(visit: Visit) -> AsyncGenerator[Check, None]:
     path = _log_in(visit.home)
     try:
         with explained(path):
-            exists = await asyncio.to_thread(is_ready, path)
-        if exists:
+            version = await asyncio.to_thread(format_version, path)
+        if version:
+            if version < VERSION:
+                await prepare(path)
             async with LogReader.open(path) as log:
                 yield _state_of(path, records := await log.count(), visit.settings)
                 yield await _chain_of(log, records)

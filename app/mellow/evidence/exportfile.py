@@ -19,6 +19,7 @@ from mellow.evidence.lines import (
     UNREADABLE,
     Bare,
     Manifest,
+    as_version_1,
     differing_fields,
     read_record,
     record_line,
@@ -101,10 +102,12 @@ class ExportFile:
     def _item(self, line: Any) -> Sealed | Bare:
         item = Bare.read(line) if line["type"] == "leaf" else read_record(line)
         # Whatever a reader of the line would see must follow from what the chain covers.
-        fields = differing_fields(
-            item.line() if isinstance(item, Bare) else record_line(item), line
-        )
-        if fields == ["output"] and self.manifest.version != __version__:
+        expected = item.line() if isinstance(item, Bare) else record_line(item)
+        if self.manifest.format_version == 1:
+            expected = as_version_1(expected)
+        fields = differing_fields(expected, line)
+        written_by = (self.manifest.version, self.manifest.format_version)
+        if fields == ["output"] and written_by != (__version__, FORMAT_VERSION):
             self.output_differs = True
         elif fields:
             raise edited(item.seq, f"its {fields[0]!r} does not fit the rest of it")

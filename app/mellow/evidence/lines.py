@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from mellow import jsontext
 from mellow.evidence.documents import entry_json
 from mellow.jsontext import Json
-from mellow.records import Content, Entry, Mask, Payload, Record
+from mellow.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Record
 from mellow.store.chain import Link, Sealed
 from mellow.units import MILLISECOND, from_datetime
 
 FORMAT = "mellow-export"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OPENING_FENCE, CLOSING_FENCE = "```jsonl mellow-export", "```"
 """Around the export that ends a report."""
 
@@ -113,6 +113,12 @@ def read_record(line: Json) -> Sealed:
     return Sealed(record.seq, link, record, digest, salt, _content(line) if salt else None)
 
 
+def as_version_1(line: Json) -> Json:
+    """The line without the fields that export format 1 did not have."""
+    later = set(map(_json_name, FIELDS_SINCE_VERSION_2))
+    return {name: value for name, value in line.items() if name not in later}
+
+
 def differing_fields(one: Json, other: Json) -> list[str]:
     """`one` is as Mellow would write it, and `other` as it was read."""
     return [
@@ -130,15 +136,21 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _field(line: Json, name: str) -> Any:
+    if name in FIELDS_SINCE_VERSION_2 and _json_name(name) not in line:
+        return Record._field_defaults[name]
     if name in ("started_us", "recorded_us"):
         moment = from_datetime(datetime.fromisoformat(line[f"{name[:-3]}_at"]))
         if moment not in MOMENTS:
             raise ValueError("the time is out of range")
         return moment
     if name.endswith("_us"):
-        milliseconds = line[f"{name[:-3]}_ms"]
+        milliseconds = line[_json_name(name)]
         return None if milliseconds is None else round(float(milliseconds) * MILLISECOND)
     return line[name] or "" if name == "summary" else line[name]
+
+
+def _json_name(field: str) -> str:
+    return f"{field[:-3]}_ms" if field.endswith("_us") else field
 
 
 def _content(line: Json) -> Content:

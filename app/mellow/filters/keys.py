@@ -64,6 +64,7 @@ KEYS = (
     _plain("cache_write_tokens", "number", "Input tokens written to a cache"),
     _plain("reasoning_tokens", "number", "Output tokens spent on reasoning"),
     _plain("cost", "number", "In US dollars", "0.01"),
+    _plain("cost_is_lower_bound", "choice", "Part of the call has no price", "true", "false"),
     _plain("finish_reason", "name", "Why the model stopped", "stop", "length", "tool_calls"),
     Key("trace", "id", "trace_id", "Trace id, or its start", aliases=("trace_id",)),
     Key("parent", "id", "parent_id", "Id of the step above", aliases=("parent_id",)),

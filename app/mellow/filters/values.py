@@ -58,7 +58,7 @@ def _choice(key: Key, value: str) -> Filter:
         raise ValueError(f"{key.name} is never {value!r}. {suggestion(value, key.choices)}")
     if value == "running":
         return Unknown(key)
-    if key.name == "withheld":
+    if key.choices == ("true", "false"):
         return Between(key, value == "true", value == "true")
     return Matches(key, value)
 

@@ -16,15 +16,16 @@ from mellow.home import network_file_system, open_private
 from mellow.store.chain import Link
 from mellow.store.failures import LogDamaged, LogError, explained, lacks_room
 from mellow.store.locks import try_lock, write_lock
+from mellow.store.migrations import VERSION, migrate
 from mellow.store.room import make_room_to_open
-from mellow.store.schema import APPLICATION_ID, SCHEMA, VERSION
+from mellow.store.schema import APPLICATION_ID, SCHEMA
 from mellow.store.statements import Db, one_value, portions, slots
 
 __all__ = [
     "LogError",
     "connect",
     "explained",
-    "is_ready",
+    "format_version",
     "prepare",
     "rows",
     "select_in",
@@ -37,7 +38,7 @@ BUSY_SECONDS = 5
 
 
 async def prepare(path: Path) -> str | None:
-    """Create the log if there is none. A file that this version cannot use is not touched.
+    """Create the log, or upgrade an older one. A file that this version cannot use is not touched.
 
     Returns a warning if the log is in a poor place.
     """
@@ -97,13 +98,20 @@ async def select_in(db: aiosqlite.Connection, sql: str, values: Sequence[Any]) -
 def _prepare(path: Path) -> str | None:
     network = network_file_system(path)
     # Without the lock, a log that another process is just creating can look damaged.
-    exists = False
+    version = None
     with suppress(sqlite3.Error):
-        exists = is_ready(path)
-    if not exists:
+        version = format_version(path)
+    if version != VERSION:
+        if version and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+            raise UsageError(
+                f"{path} is in log format {version} and must be upgraded to {VERSION}, but it is "
+                "read-only. Make it and its folder writable, or set MELLOW_HOME to a copy."
+            )
         with write_lock(path, BUSY_SECONDS) as head:
-            if not is_ready(path):
+            if format_version(path) is None:
                 _create(path, head, "DELETE" if network else "WAL")
+            with closing(open_connection(path)) as db:
+                _given_room(path, lambda: migrate(db))
     return network and _leave_write_ahead_mode(path, network)
 
 
@@ -141,10 +149,10 @@ def _leave_write_ahead_mode(path: Path, network: str) -> str:
     return f"{place}, so it is slower, and a long search delays new records. {advice}"
 
 
-def is_ready(path: Path) -> bool:
-    """False if there is no log yet. Raises for a file that this version cannot use."""
+def format_version(path: Path) -> int | None:
+    """None if there is no log yet. Raises for a file that this version cannot use."""
     if not path.exists() or not path.stat().st_size:
-        return False
+        return None
     # Without a journal the file is all there is, and reading it need create no side files.
     modes = {"-wal": "mode=ro", "-journal": "mode=rw"}
     mode = next((modes[side] for side in modes if Path(f"{path}{side}").exists()), "immutable=1")
@@ -157,7 +165,7 @@ def is_ready(path: Path) -> bool:
             f"{path} was written by a newer Mellow (log format {version}; this one reads "
             f"{VERSION}). It was left untouched. Upgrade Mellow, or set MELLOW_HOME."
         )
-    return bool(tables)
+    return version if tables else None
 
 
 def _identity(address: str) -> tuple[int, int, int]:

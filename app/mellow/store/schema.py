@@ -1,10 +1,9 @@
-"""The tables of activity.db."""
+"""The tables of activity.db at format version 1. Later changes are in migrations.py."""
 
 from mellow.records import Record
 from mellow.store.ordering import SORT_EXPRESSIONS
 
 APPLICATION_ID = int.from_bytes(b"Melo")
-VERSION = 1
 SPAN = 1024
 
 RECORD_COLUMNS = ", ".join(Record._fields)
@@ -126,6 +125,6 @@ CREATE TABLE sightings (
 );
 
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
