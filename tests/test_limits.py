@@ -41,6 +41,8 @@ CONSTANTS = {
     "A pattern in a tool's schema": "runtime.tools.arguments:_PATTERN_SECONDS",
     "A tool's result": "runtime.tools.results:LONGEST_RESULT",
     "A file that a tool uploads": "runtime.tools.uploads:LARGEST_UPLOAD",
+    "Pauses in one answer": "runtime.generation:MOST_PAUSES",
+    "Tools in a request to OpenAI, Azure or Groq": "dialects.adjustments:MOST_CHAT_TOOLS",
     "Tools from one entry": "runtime.tools.choosing:MOST_TOOLS",
     "Pages of an MCP server's tools": "runtime.tools.mcp.connection:_MOST_PAGES",
     "An OpenAPI document": "runtime.tools.openapi.document:LARGEST_DOCUMENT",

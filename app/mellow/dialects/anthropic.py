@@ -94,7 +94,10 @@ def _read_block(block: Json, path: JsonPath = ()) -> Part:
 
 
 def write_request(conversation: Conversation) -> Json:
-    request: Json = {"model": conversation.model, "max_tokens": _DEFAULT_MAX_TOKENS, "stream": True}
+    # Thinking counts toward the limit, and the API refuses a budget that is not below it.
+    thinking = mapping(conversation.parameters.get("thinking"))
+    limit = _DEFAULT_MAX_TOKENS + (token_count(thinking.get("budget_tokens")) or 0)
+    request: Json = {"model": conversation.model, "max_tokens": limit, "stream": True}
     if system := [m.text for m in conversation.messages if m.role == "system"]:
         request["system"] = "\n\n".join(system)
     messages: list[Json] = []
@@ -148,6 +151,10 @@ class _OpenBlock:
 
 
 class MessagesAssembler(Assembler):
+    # Servers that imitate this API may pass on OpenAI's words.
+    NATURAL_ENDS = ("end_turn", "stop_sequence", "tool_use", "stop", "tool_calls")
+    PAUSES = ("pause_turn", "compaction")
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: list[_OpenBlock] = []
@@ -179,7 +186,10 @@ class MessagesAssembler(Assembler):
         self._add_counts(fields.get("usage"))
         if reason := string(fields.get("stop_reason")):
             self.finish_reason, self.complete = reason, True
-        if reason == "schema_enforcement_failed":
+        if reason == "refusal":
+            details = mapping(fields.get("stop_details"))
+            self.refusal = string(details.get("explanation") or details.get("category")) or None
+        elif reason == "schema_enforcement_failed":
             self.error = self.error or "The model's output does not match the schema it was given."
         elif reason == "server_timeout":
             self.cut_off_by = "The provider ran out of time before the model finished."

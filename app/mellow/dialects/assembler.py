@@ -1,14 +1,15 @@
 """What every dialect needs in order to build a reply out of events."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from mellow import jsontext
-from mellow.dialects.conversation import Message, Part, Reply, ToolCall, Usage
+from mellow.dialects.conversation import Ending, Message, Part, Reply, ToolCall, Usage
 from mellow.jsontext import Json, mapping
 
 TOKEN_LIMITS = (
     "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS",
+    "model_length",
 )  # fmt: skip
 FILTERS = (
     "content_filter", "refusal", "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII",
@@ -37,6 +38,10 @@ class Assembler(ABC):
     It never raises: a field of the wrong type counts as absent.
     """
 
+    NATURAL_ENDS: ClassVar[tuple[str, ...]] = ()
+    """The finish reasons of a whole answer, in lower case."""
+    PAUSES: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self) -> None:
         self.has_output = False
         self.complete = False
@@ -46,6 +51,7 @@ class Assembler(ABC):
         self.error: str | None = None
         self.cut_off_by: str | None = None
         self.has_other_answers = False
+        self.refusal: str | None = None
         self._counts: Json = {}
         self._seen_choices: set[int] = set()
         self._open_choices: set[int] = set()
@@ -74,7 +80,21 @@ class Assembler(ABC):
             self.cut_off_by or self._cut_off_call(message.tool_calls),
             self.has_other_answers,
             self.id,
+            ending=self._ending(),
+            refusal=self.refusal,
         )
+
+    def _ending(self) -> Ending:
+        reason = self.finish_reason
+        if self.refusal or reason in FILTERS:
+            return "refused"
+        if reason in TOKEN_LIMITS:
+            return "token_limit"
+        if reason in self.PAUSES:
+            return "paused"
+        if reason is None or reason.lower() in self.NATURAL_ENDS:
+            return "finished"
+        return "unknown"
 
     def _cut_off_call(self, calls: list[ToolCall]) -> str | None:
         reason = self.finish_reason

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from mellow import jsontext
 from mellow.jsontext import Json, JsonPath
@@ -121,6 +121,10 @@ class Usage:
     cache_write_tokens: int | None = None
 
 
+Ending = Literal["finished", "paused", "token_limit", "refused", "unknown"]
+"""What a finish reason means. A paused answer goes on when it is sent back."""
+
+
 @dataclass(slots=True)
 class Reply:
     message: Message
@@ -136,6 +140,9 @@ class Reply:
     """The response holds further choices, which `message` leaves out."""
     id: str | None = None
     """Set where a later request can name this response instead of resending the history."""
+    ending: Ending = "finished"
+    refusal: str | None = None
+    """The explanation that came with a refusal."""
 
 
 def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:

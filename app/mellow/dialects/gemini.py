@@ -111,6 +111,8 @@ def _read_result(result: Json, path: JsonPath) -> ToolResult:
 class GeminiAssembler(Assembler):
     """Follows the first candidate. Any others stay in the recorded body."""
 
+    NATURAL_ENDS = ("stop",)
+
     def __init__(self) -> None:
         super().__init__()
         self._parts: list[tuple[Part, Fragments]] = []

@@ -71,6 +71,8 @@ def _write_message(message: Message) -> list[Json]:
 
 
 class OllamaAssembler(Assembler):
+    NATURAL_ENDS = ("stop", "tool_calls")
+
     def __init__(self) -> None:
         super().__init__()
         self._text, self._reasoning = Fragments(), Fragments()

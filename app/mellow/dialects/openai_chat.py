@@ -15,9 +15,16 @@ from mellow.dialects.conversation import (
 )
 from mellow.dialects.dialect import ChatApi, Dialect, other_fields
 from mellow.dialects.openai_calls import ToolCalls, calls_in
-from mellow.dialects.openai_chat_reply import ChatAssembler, content_parts, reasoning_key
+from mellow.dialects.openai_chat_reply import (
+    REASONING_KEYS,
+    ChatAssembler,
+    content_parts,
+    reasoning_key,
+)
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.text import plural
+
+_SENT_BACK = (*REASONING_KEYS, "reasoning_details")
 
 
 def read_request(request: Json) -> Conversation:
@@ -92,7 +99,10 @@ def write_request(conversation: Conversation) -> Json:
     }
     if conversation.tools:
         request["tools"] = [write_tool(tool) for tool in conversation.tools]
-    return request | conversation.parameters
+    request |= conversation.parameters
+    if not request["stream_options"]:
+        del request["stream_options"]
+    return request
 
 
 def write_tool(tool: ToolSpec) -> Json:
@@ -106,10 +116,10 @@ def _write_message(message: Message) -> list[Json]:
     written: Json = {"role": message.role, "content": message.text}
     if calls := message.tool_calls:
         written["tool_calls"] = [_write_call(call) for call in calls]
-        # Servers that reason between tool calls want the reasoning back as they sent it.
-        for part in message.parts:
-            if isinstance(part, Reasoning):
-                written |= part.extra
+    for part in message.parts:
+        if isinstance(part, Reasoning):
+            # Servers want their reasoning back as they sent it. Another API's fields stay out.
+            written |= {key: part.extra[key] for key in _SENT_BACK if key in part.extra}
     return [written]
 
 

@@ -9,7 +9,7 @@ from mellow.dialects.dialect import error_message
 from mellow.dialects.openai_calls import ToolCalls, calls_in
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
 
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _DETAIL_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -30,7 +30,7 @@ def content_parts(content: Any, path: JsonPath = ()) -> Iterator[Text | Reasonin
 
 def reasoning_key(message: Json) -> str | None:
     """Only the first, since some servers send the same text under two names."""
-    for key in _REASONING_KEYS:
+    for key in REASONING_KEYS:
         if key in message and string(message[key]):
             return key
     return None
@@ -51,6 +51,13 @@ def read_usage(usage: Json, input_key: str, output_key: str) -> Usage:
 
 class ChatAssembler(Assembler):
     """Follows the first choice. Any others stay in the recorded body."""
+
+    NATURAL_ENDS = (
+        "stop", "tool_calls", "function_call",
+        # Together and local servers have words of their own, and proxies pass on a provider's.
+        "eos", "eos_token", "end", "stop_sequence", "end_turn", "tool_use", "tool_call",
+        "complete", "completed",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,6 +100,8 @@ class ChatAssembler(Assembler):
             self._add_content({"content": choice.get("text")})
 
     def _add_content(self, delta: Json) -> None:
+        if "refusal" in delta and (refusal := string(delta["refusal"])):
+            self.refusal = (self.refusal or "") + refusal
         content = delta.get("content") or delta.get("refusal")
         if content := content or mapping(delta.get("audio")).get("transcript"):
             self.has_output = True

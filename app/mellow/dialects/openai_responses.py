@@ -10,6 +10,7 @@ from mellow.dialects.conversation import (
     Message,
     Part,
     Reasoning,
+    Reply,
     Text,
     ToolCall,
     ToolResult,
@@ -130,6 +131,8 @@ class _Item:
 
 
 class ResponsesAssembler(Assembler):
+    NATURAL_ENDS = ("completed",)
+
     def __init__(self) -> None:
         super().__init__()
         self._items: list[_Item] = []
@@ -208,6 +211,11 @@ class ResponsesAssembler(Assembler):
         else:
             item = self._items[-1] if self._items else None
         return item if item and item.parts is None and item.fields.get("type") == kind else None
+
+    def reply(self) -> Reply:
+        blocks = (block for item in self._items for block in sequence(item.fields.get("content")))
+        self.refusal = "".join(string(mapping(block).get("refusal")) for block in blocks) or None
+        return super().reply()
 
     def parts(self) -> list[Part]:
         return [part for item in self._items for part in item.so_far()]

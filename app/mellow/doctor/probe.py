@@ -7,6 +7,7 @@ from mellow import jsontext
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.sender import Sent
+from mellow.dialects.adjustments import adjusted, adjustment_after, adjustments_for_host
 from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
 from mellow.dialects.registry import CHAT_APIS
@@ -134,12 +135,24 @@ class _Probe:
     async def _send(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), *, stream: bool = True
     ) -> Sent:
+        """Sends it as an agent would, with the adjustments that the server asks for."""
+        host = self.provider.origin.host
+        # OpenAI's newer models refuse the old name, and other servers ignore the new one.
+        is_openai = host.endswith(("api.openai.com", ".openai.azure.com"))
+        limit = {"max_completion_tokens" if is_openai else "max_tokens": MOST_TOKENS}
+        conversation = Conversation(self.model, messages, tools, limit)
+        conversation = adjusted(conversation, adjustments_for_host(host))
+        while True:
+            sent = await self._post(conversation, stream)
+            adjustment = adjustment_after(conversation, sent.entry.record.error or "")
+            if adjustment is None:
+                return sent
+            conversation = adjustment.apply(conversation)
+
+    async def _post(self, conversation: Conversation, stream: bool) -> Sent:
         provider = self.provider.for_chat()
         api = CHAT_APIS[provider.api]
-        # OpenAI's newer models refuse the old name, and other servers ignore the new one.
-        is_openai = provider.origin.host.endswith(("api.openai.com", ".openai.azure.com"))
-        limit = {"max_completion_tokens" if is_openai else "max_tokens": MOST_TOKENS}
-        body = api.write_request(Conversation(self.model, messages, tools, limit))
+        body = api.write_request(conversation)
         if not stream:
             body["stream"] = False
             body.pop("stream_options", None)

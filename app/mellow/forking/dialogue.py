@@ -99,7 +99,7 @@ def _with_reasoning(
         return
     for message, sent in zip(messages, sequence(request.get("messages")), strict=False):
         extra = other_fields(mapping(sent), ("role", "content", "tool_calls"))
-        if message.tool_calls and extra:
+        if message.role == "assistant" and extra:
             others = [part for part in message.parts if not isinstance(part, Reasoning)]
             message = Message(message.role, [Reasoning(message.reasoning, extra), *others])
         yield message
@@ -133,8 +133,11 @@ def _named(messages: list[Message]) -> list[Message]:
 def _as_in_a_file(dialect: Dialect, sent: Json) -> Json:
     """Without what the runtime adds for one API, so that they also suit a model of another."""
     api = next((api for api in CHAT_APIS.values() if dialect.match(api.path)), None)
-    added = api.write_request(Conversation("", ())) if api else {}
-    kept = {key: value for key, value in sent.items() if (key, value) not in added.items()}
+    kept = dict(sent)
+    for key, value in sent.items():
+        without = Conversation("", (), (), other_fields(sent, (key,)))
+        if api and (key, value) in api.write_request(without).items():
+            del kept[key]
     if api is CHAT_APIS["ollama"]:
         options = mapping(kept.pop("options", None))
         kept |= {"max_tokens" if k == "num_predict" else k: v for k, v in options.items()}

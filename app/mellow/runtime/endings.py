@@ -11,7 +11,7 @@ from mellow.records import Outcome
 
 
 class Refused(MellowError):
-    """The request itself was turned down, so sending it again would not help."""
+    """The provider, the model or a guard turned the request down. Another try would not help."""
 
 
 class RequestBlocked(Refused, Blocked):

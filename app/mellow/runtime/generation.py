@@ -8,8 +8,16 @@ from typing import NamedTuple
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.sender import Sent
+from mellow.dialects.adjustments import (
+    Adjustment,
+    adjusted,
+    adjustment_after,
+    adjustments_for_host,
+    advice_after,
+    known_rejection,
+)
 from mellow.dialects.assembler import TOKEN_LIMITS
-from mellow.dialects.conversation import Conversation, Message
+from mellow.dialects.conversation import Conversation, Message, Part
 from mellow.dialects.registry import CHAT_APIS
 from mellow.errors import MellowError
 from mellow.plugins import GenerationPostCall
@@ -19,12 +27,15 @@ from mellow.providers.catalogue import Catalogue
 from mellow.providers.provider import Provider
 from mellow.runtime.bodies import BodyWriter
 from mellow.runtime.endings import Refused, RequestBlocked
-from mellow.runtime.model_call import CallContext, after_call, before_call, problem_with
+from mellow.runtime.model_call import CallContext, after_call, before_call, is_paused, problem_with
 from mellow.runtime.progress import Retrying
 from mellow.runtime.retries import LONGEST_WAIT_SECONDS, may_pass, wait_before_retry
 from mellow.runtime.run import Run
 from mellow.runtime.streaming import Deltas, LiveText
 from mellow.runtime.tools.http_tools import USER_AGENT
+from mellow.text import as_text
+
+MOST_PAUSES = 10
 
 # The request itself was refused: it is too long, say.
 _REFUSED = (400, 413, 422)
@@ -36,6 +47,7 @@ class _Asking(NamedTuple):
     """Its model has no provider before it."""
     feedback: str | None
     judging: str | None
+    adjustments: list[Adjustment]
 
 
 class Generator:
@@ -48,8 +60,13 @@ class Generator:
         question: str,
         live: LiveText | None,
         may_retract: bool,
+        adjustments: dict[tuple[str, str], list[Adjustment]],
     ) -> None:
-        """Without `live`, each call's text is reported whole when the call ends."""
+        """Without `live`, each call's text is reported whole when the call ends.
+
+        `adjustments` is shared between runs. It has those that worked, by base URL and model.
+        """
+        self._adjustments = adjustments
         self.was_cut_short = False
         """Whether the agent's last message stopped at the token limit."""
         self._run, self._catalogue, self._question = run, catalogue, question
@@ -67,23 +84,51 @@ class Generator:
         """The model is `provider/model`. What it says while `judging` a requirement is not told."""
         name, _, model = conversation.model.partition("/")
         provider = await self._catalogue.provider(name)
-        asking = _Asking(provider, replace(conversation, model=model), feedback, judging)
+        if problem := known_rejection(conversation, provider.origin.host):
+            raise MellowError(problem)
+        key = (provider.base_url, model)
+        adjustments = list(self._adjustments.get(key) or adjustments_for_host(provider.origin.host))
+        conversation = replace(conversation, model=model)
+        asking = _Asking(provider, conversation, feedback, judging, adjustments)
+        parts: list[Part] = []
+        for _ in range(MOST_PAUSES + 1):
+            message, sent = await self._answer(context, asking)
+            self._adjustments[key] = adjustments
+            parts += message.parts
+            so_far = Message("assistant", list(parts))
+            if not is_paused(sent):
+                return so_far
+            messages = [*conversation.messages, so_far]
+            asking = asking._replace(conversation=replace(conversation, messages=messages))
+        raise MellowError(
+            f"{name} paused the answer more than {MOST_PAUSES} times. Ask for less at once."
+        )
+
+    async def _answer(self, context: Context, asking: _Asking) -> tuple[Message, Sent]:
+        """One usable reply, after as many tries as it takes or the agent allows."""
         tries = 0
         while True:
-            call, tries = CallContext.within(context), tries + 1
-            deltas = Deltas(call.record_id, self._run.listener if judging is None else None)
+            call = CallContext.within(context)
+            listener = self._run.listener if asking.judging is None else None
+            deltas = Deltas(call.record_id, listener)
             sent = await self._send(call, asking, deltas)
-            problem = problem_with(sent)
-            message = await after_call(self._run.capture, model, sent, problem)
+            problem = None if is_paused(sent) else problem_with(sent)
+            message = await after_call(self._run.capture, asking.conversation.model, sent, problem)
             if problem is None:
-                if judging is None:
+                if asking.judging is None:
                     self.was_cut_short = sent.entry.record.finish_reason in TOKEN_LIMITS
                 mask = self._run.capture.masker.text
                 deltas.finish(mask(message.text), mask(message.reasoning))
-                return message
+                return message, sent
+            if sent.reply and sent.reply.ending == "refused":
+                raise Refused(problem)
             if deltas.has_text and not self._may_retract:
                 raise MellowError(problem)
-            await self._wait_to_retry(sent, problem, tries)
+            if sent.entry.record.status in _REFUSED:
+                self._adjust(asking, sent, problem)
+            else:
+                tries += 1
+                await self._wait_to_retry(sent, problem, tries)
 
     async def _send(self, call: CallContext, asking: _Asking, deltas: Deltas) -> Sent:
         capture, name = self._run.capture, asking.provider.name
@@ -106,14 +151,28 @@ class Generator:
         # A judge's prompt would push the agent's history out of a writer that they shared.
         writer = self._writers.setdefault((provider.api, bool(asking.judging)), BodyWriter(api))
         headers = [USER_AGENT, ("Content-Type", "application/json"), *provider.own_headers(key)]
-        return Request("POST", provider.url_for(api.path), headers, writer.write(conversation))
+        body = writer.write(adjusted(conversation, asking.adjustments))
+        return Request("POST", provider.url_for(api.path), headers, body)
+
+    def _adjust(self, asking: _Asking, sent: Sent, problem: str) -> None:
+        """Adds the adjustment that a rejection asks for. Raises Refused if there is none."""
+        rejected = adjusted(asking.conversation, asking.adjustments)
+        error = as_text(sent.body)
+        adjustment = adjustment_after(rejected, error)
+        if adjustment is None or asking.provider.for_chat().api != "openai":
+            if advice := advice_after(rejected, error):
+                raise Refused(f"{problem.rstrip('.')}. {advice}")
+            raise Refused(problem)
+        asking.adjustments.append(adjustment)
+        record = sent.entry.record
+        reason = f"{problem.rstrip('.')}. Trying again {adjustment.description}."
+        self._run.report(lambda: Retrying(record_id=record.id, reason=reason, wait_seconds=0))
+        self._run.capture.notice(reason)
 
     async def _wait_to_retry(self, sent: Sent, problem: str, tries: int) -> None:
         """Raises the problem if there is to be no further try."""
         record = sent.entry.record
-        if record.status in _REFUSED:
-            raise Refused(problem)
-        if tries > self._run.agent.file.retries or not may_pass(record):
+        if tries > self._run.agent.file.retries or not may_pass(record, sent.headers):
             raise MellowError(problem)
         if (wait := wait_before_retry(sent.headers, tries)) > LONGEST_WAIT_SECONDS:
             raise MellowError(

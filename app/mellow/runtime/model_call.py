@@ -9,10 +9,11 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.sender import Sent
 from mellow.dialects.assembler import TOKEN_LIMITS
-from mellow.dialects.conversation import Conversation, Message, Part, Text, ToolCall
+from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
 from mellow.plugins import GenerationPostCall, GenerationPreCall
 from mellow.plugins.firing import fire
 from mellow.records import Kind, Record, new_id
+from mellow.text import one_line
 from mellow.units import MILLISECOND
 
 _RAISE_LIMIT = "Raise the limit under `parameters` in the agent's file."
@@ -92,6 +93,8 @@ def problem_with(sent: Sent) -> str | None:
     """Why the reply cannot be used, if it cannot."""
     record, reply = sent.entry.record, sent.reply
     advice = f" {_RAISE_LIMIT}" if record.finish_reason in TOKEN_LIMITS else ""
+    if reply and reply.ending == "refused":
+        return _refusal(reply)
     if record.error:
         return record.error + advice
     if not reply or not reply.complete or not (reply.finish_reason or reply.message.parts):
@@ -101,7 +104,30 @@ def problem_with(sent: Sent) -> str | None:
         )
     if advice and not (reply.message.text or reply.message.tool_calls):
         return f"The token limit came before any answer.{advice}"
+    if reply.ending == "unknown":
+        return (
+            f"The model stopped with {one_line(reply.finish_reason or '', 80)!r}, which is no "
+            "ordinary ending, so its answer may not be whole. Try again."
+        )
+    if is_paused(sent):
+        return "The provider paused the answer before its end."
     return None
+
+
+def is_paused(sent: Sent) -> bool:
+    """Whether the answer goes on when it is sent back as it is."""
+    if sent.reply is None or sent.entry.record.error:
+        return False
+    return sent.reply.ending == "paused" and not sent.reply.message.tool_calls
+
+
+def _refusal(reply: Reply) -> str:
+    if reply.refusal:
+        return f"The model refused: {one_line(reply.refusal, 1000)}"
+    return (
+        f"The model refused, or the provider's filter stopped it ({reply.finish_reason}). "
+        "Reword the message."
+    )
 
 
 def with_ids(parts: Sequence[Part]) -> Iterator[Part]:

@@ -7,6 +7,7 @@ from functools import partial
 
 from mellow.capture.sender import Sender
 from mellow.capture.step import Step
+from mellow.dialects.adjustments import Adjustment
 from mellow.dialects.conversation import Message, Text
 from mellow.errors import MellowError, UsageError
 from mellow.home import Home
@@ -46,6 +47,7 @@ class Runtime:
         self._sender, self._catalogue = sender, catalogue
         self._live = LiveText(sender.capture.bus)
         self._connections = Connections()
+        self._adjustments: dict[tuple[str, str], list[Adjustment]] = {}
 
     def agents(self) -> tuple[list[Agent], list[str]]:
         """The agents that can be read, and what is wrong with the others."""
@@ -108,7 +110,9 @@ class Runtime:
                 problem = error
             run = Run(agent, self._home, self._sender, transcript.add, approver)
             live = self._live if listener else None
-            generator = Generator(run, self._catalogue, message, live, may_retract)
+            generator = Generator(
+                run, self._catalogue, message, live, may_retract, self._adjustments
+            )
 
             async def work(root: Step, turn: list[Message]) -> Sampled:
                 if problem:

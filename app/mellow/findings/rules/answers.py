@@ -66,7 +66,7 @@ def missing_answers(case: Case) -> Iterator[Finding]:
 
 def _silence(turn: Turn) -> tuple[str, str, str] | None:
     record, reply, said = turn.record, turn.facts.reply, turn.said
-    if record.finish_reason in FILTERS:
+    if record.finish_reason in FILTERS or (reply and reply.ending == "refused"):
         return "refusal", "refused, or its answer was filtered", "Reword the prompt."
     # A span may simply have left the answer out.
     if reply is None or record.source == "otlp" or said.tool_calls or said.text.strip():

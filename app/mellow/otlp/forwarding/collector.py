@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import httpx
@@ -14,6 +13,7 @@ from mellow import __version__, jsontext
 from mellow.addresses import Origin, origin_of
 from mellow.capture.client import Client
 from mellow.capture.relaying import connection_problem
+from mellow.capture.retry_after import retry_after
 from mellow.dialects.dialect import error_message
 from mellow.errors import MellowError
 from mellow.jsontext import mapping, string
@@ -23,7 +23,7 @@ from mellow.otlp.forwarding.signature import SIGNATURE_HEADER, signature_of
 from mellow.otlp.spans import PROTOBUF
 from mellow.settings import ForwardSettings
 from mellow.text import as_text, one_line
-from mellow.units import HOUR, SECOND, from_datetime, now
+from mellow.units import HOUR, SECOND
 
 _TIMEOUT_SECONDS = 30
 _LONGEST_WAIT = HOUR
@@ -66,7 +66,8 @@ class Collector:
         if status in _REFUSALS and _is_taken(await self._send(settings, export_request([]))):
             return Answer(spans, reason, is_refusal=True)
         server = origin_of(settings.endpoint).authority
-        wait = _retry_after(response.headers.get("retry-after", ""))
+        asked_seconds = retry_after(response.headers.multi_items()) or 0
+        wait = int(min(asked_seconds * SECOND, _LONGEST_WAIT))
         raise NotNow(f"{server} answered {reason}{_HINTS.get(status, '')}", wait)
 
     async def _send(self, settings: ForwardSettings, body: bytes) -> httpx.Response:
@@ -139,17 +140,3 @@ def _complaint(response: httpx.Response) -> str:
             return service.ExportTracePartialSuccess.FromString(response.content).error_message
     document = mapping(jsontext.parse(response.content))
     return error_message(document) or string(document.get("message")) or as_text(response.content)
-
-
-def _retry_after(given: str) -> int:
-    """Seconds, or a date."""
-    try:
-        is_seconds = given.strip().isdecimal()
-        wait = (
-            int(given) * SECOND
-            if is_seconds
-            else from_datetime(parsedate_to_datetime(given)) - now()
-        )
-    except (ValueError, TypeError, OverflowError):
-        return 0
-    return min(wait, _LONGEST_WAIT)
