@@ -108,7 +108,8 @@ class Passage:
             return Ruling()
         sides = filter(None, (content.request, content.response))
         if any(one.gap or len(one.body) > LARGEST_BODY for one in sides):
-            self.capture.notice(f"Too large to hold, or unreadable: {record.summary}", "warning")
+            summary = self.capture.quoted(record.summary)
+            self.capture.notice(f"Too large to hold, or unreadable: {summary}", "warning")
             return Ruling()
         peer, breakpoint = met
         held = Held(

@@ -13,7 +13,7 @@ from mellow.dialects.registry import dialect_for, needs_no_model
 from mellow.events.bus import Bus
 from mellow.events.types import Level, Notice
 from mellow.masking.masker import Masker
-from mellow.records import Kind, header
+from mellow.records import WITHHELD, Kind, header
 
 
 class Capture:
@@ -83,6 +83,10 @@ class Capture:
         """`started_us` is for an activity that is recorded some time after it was seen."""
         await self.bus.room()
         return Step(self.bus, self.masker, context, kind, summary, given, tool, started_us)
+
+    def quoted(self, content: str) -> str:
+        """Content for a notice or a log line, as far as the content policy allows."""
+        return WITHHELD if self.bus.withholds_content() else content
 
     def notice(self, text: str, level: Level = "info") -> None:
         self.bus.publish(Notice(self.masker.text(text), level))

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from mellow.events.types import Abandoned, Event, Recorded, Started
-from mellow.records import Record
+from mellow.events.types import Abandoned, Event, Recorded, Started, Streamed
+from mellow.records import Content, Entry, Record
 
 E = TypeVar("E", bound=Event)
 
@@ -30,6 +30,7 @@ class Subscription(Generic[E]):
     ) -> None:
         self.lossless = lossless
         self.local_only = local_only
+        self.gets_withheld_text = False
         self._limit = limit
         self._on_close = on_close
         self._events: deque[E] = deque()
@@ -110,6 +111,8 @@ class Bus:
     def __init__(self) -> None:
         self.in_flight: dict[str, Record] = {}
         """This process's activities that have started and are not yet in the log."""
+        self.withholds_content: Callable[[], bool] = lambda: False
+        """Whether the content policy is `metadata`, which holds for live events as for the log."""
         self._subscribers: dict[type[Event], list[Subscription[Event]]] = {}
         self._lossless: list[Subscription[Event]] = []
 
@@ -119,11 +122,16 @@ class Bus:
         limit: int = QUEUE_LIMIT,
         lossless: bool = False,
         local_only: bool = False,
+        gets_withheld_text: bool = False,
     ) -> Subscription[E]:
-        """A full queue drops its oldest events; a lossless one holds producers back instead."""
+        """A full queue drops its oldest events; a lossless one holds producers back instead.
+
+        `gets_withheld_text` is for a screen that shows only the answers to its own requests.
+        """
         subscription: Subscription[Event] = Subscription(
             limit=limit, lossless=lossless, local_only=local_only, on_close=self._remove
         )
+        subscription.gets_withheld_text = gets_withheld_text
         for event_type in types:
             self._subscribers.setdefault(event_type, []).append(subscription)
         if lossless:
@@ -135,8 +143,13 @@ class Bus:
         return bool(self._subscribers.get(event_type))
 
     def publish(self, event: Event) -> None:
+        subscribers = self._subscribers.get(type(event), [])
+        if isinstance(event, Started) and self.withholds_content():
+            event = Started(Entry(event.record, Content()).without_content().record)
+        elif isinstance(event, Streamed) and self.withholds_content():
+            subscribers = [one for one in subscribers if one.gets_withheld_text]
         track(self.in_flight, event)
-        for subscription in self._subscribers.get(type(event), ()):
+        for subscription in subscribers:
             subscription.put(event)
 
     def publish_from_peer(self, event: Event) -> None:

@@ -9,7 +9,7 @@ from mellow.errors import MellowError
 from mellow.events.types import Explained
 from mellow.plugins.explaining import CATEGORIES, explain
 from mellow.plugins.hooks import Block, Hook, P
-from mellow.plugins.masked import masked
+from mellow.plugins.masked import masked, without_content
 from mellow.plugins.observing import describe, drain, notify
 from mellow.plugins.registry import hooks_for
 from mellow.plugins.setting import configured
@@ -38,12 +38,13 @@ async def fire(capture: Capture, payload_type: type[P], build: Callable[[], P]) 
     observers = [one for one in hooks if not one.is_guard]
     if observers or category:
         seen = masked(payload, capture.masker)
+        logged = without_content(seen) if capture.bus.withholds_content() else seen
         if category:
             moment = now()
-            for level, text in explain(seen):
+            for level, text in explain(logged):
                 capture.bus.publish(Explained(category, level, text, seen.record_id, moment))
         for observer in observers:
-            notify(capture, observer, seen)
+            notify(capture, observer, logged if observer.writes_log else seen)
     return payload
 
 

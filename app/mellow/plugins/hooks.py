@@ -26,6 +26,8 @@ class Hook(Generic[P]):
     payload_type: type[P]
     is_guard: bool
     priority: int
+    writes_log: bool = False
+    """A debug plugin. Under the `metadata` content policy its payloads hold no content."""
 
     def __call__(self, payload: P) -> Any:
         return self.function(payload)

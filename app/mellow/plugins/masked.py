@@ -7,9 +7,13 @@ from typing import Any, TypeVar
 from mellow import jsontext
 from mellow.dialects.conversation import Message
 from mellow.masking.masker import Masker
+from mellow.plugins.hooks import P
+from mellow.plugins.payloads import RequirementResult
 from mellow.records import WITHHELD
 
 T = TypeVar("T")
+
+_CONTENT = ("prompt", "repair_feedback", "response", "error", "answer", "feedback", "result")
 
 
 def masked(value: T, masker: Masker) -> T:
@@ -27,6 +31,23 @@ def masked(value: T, masker: Masker) -> T:
         names = [field.name for field in fields(value)]
         copy = replace(value, **{name: masked(getattr(value, name), masker) for name in names})
     return copy  # type: ignore[no-any-return]
+
+
+def without_content(payload: P) -> P:
+    """The payload as the debug lines tell of it under the `metadata` content policy."""
+    changes: dict[str, Any] = {}
+    for field in fields(payload):
+        name = field.name
+        value = getattr(payload, name)
+        if name in _CONTENT and value:
+            changes[name] = WITHHELD
+        elif name == "requirements":
+            changes[name] = [WITHHELD for _ in value]
+        elif name in ("results", "failed"):
+            changes[name] = [RequirementResult(WITHHELD, one.passed, WITHHELD) for one in value]
+        elif name == "tool_calls":
+            changes[name] = [replace(call, arguments="{}", extra={}) for call in value]
+    return replace(payload, **changes)
 
 
 class _History(Sequence[Message]):

@@ -90,9 +90,11 @@ def describe(error: BaseException) -> str:
 
 
 def _report_failure(capture: Capture, observer: Hook[Any], error: BaseException) -> None:
-    _warn(capture, f"The observer {observer.name} failed and was skipped. {describe(error)}")
+    reason = capture.quoted(describe(error))
+    _warn(capture, f"The observer {observer.name} failed and was skipped. {reason}")
     if _log.isEnabledFor(logging.DEBUG):
-        _log.debug(visible_lines(capture.masker.text("".join(traceback.format_exception(error)))))
+        details = capture.quoted("".join(traceback.format_exception(error)))
+        _log.debug(visible_lines(capture.masker.text(details)))
 
 
 def _warn(capture: Capture, text: str) -> None:

@@ -180,5 +180,6 @@ class Generator:
                 f"Mellow waits at most {LONGEST_WAIT_SECONDS} s. Try again later."
             )
         self._run.report(lambda: Retrying(record_id=record.id, reason=problem, wait_seconds=wait))
-        self._run.capture.notice(f"Trying {record.model} again in {wait:.1f} s: {problem}")
+        capture = self._run.capture
+        capture.notice(f"Trying {record.model} again in {wait:.1f} s: {capture.quoted(problem)}")
         await asyncio.sleep(wait)

@@ -19,7 +19,8 @@ class Transcript:
                 self._listener(event)
         except Exception as error:
             # Raised into the run, it would part a tool's effect from its result.
-            self._capture.notice(f"A run's listener raised {error!r}.", "error")
+            raised = self._capture.quoted(repr(error))
+            self._capture.notice(f"A run's listener raised {raised}.", "error")
 
     def merged(self) -> list[RunEvent]:
         return [

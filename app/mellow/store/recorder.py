@@ -36,6 +36,7 @@ class Recorder:
     def __init__(self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile) -> None:
         self.writer = writer
         self.retention = Retention(bus, writer, home)
+        bus.withholds_content = self.retention.withholds_content
         self._bus, self._settings = bus, settings
         self._markers = Markers(writer)
         self.fallback = Fallback(bus, writer, self._markers)

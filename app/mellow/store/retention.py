@@ -42,6 +42,7 @@ class Retention:
         self._bus, self._writer, self._settings_file = bus, writer, home.settings_file
         self._drafts = home.drafts_folder
         self._known: tuple[tuple[int, ...] | None, Policy] = None, Policy.of(LogSettings())
+        self._unadopted: tuple[tuple[int, ...] | None, Policy | None] | None = None
 
     async def start(self) -> None:
         """Reads the policy while it can be read, for when the log is held or failing."""
@@ -53,6 +54,16 @@ class Retention:
             return await self._adopted(patience=0)
         except LogError:
             return wanted(self._settings_file) or self._known[1]
+
+    def withholds_content(self) -> bool:
+        """Whether the content policy is `metadata`, for a caller that cannot wait for the log."""
+        version, policy = self._known
+        current = file_version(self._settings_file)
+        if current != version:
+            if self._unadopted is None or self._unadopted[0] != current:
+                self._unadopted = current, wanted(self._settings_file)
+            policy = self._unadopted[1] or policy
+        return policy.content == "metadata"
 
     async def would_delete(self, retention_days: float | None) -> int:
         """How many records this retention would delete at once."""

@@ -54,7 +54,8 @@ class Forwarder:
     async def _send_next(self, cursor: Cursor, last: int, settings: ForwardSettings) -> None:
         up_to = min(last, cursor.seq + _RECORDS_A_BATCH)
         records = await self._log.appended(EVERYTHING, after=cursor.seq, up_to=up_to)
-        entries = await self._entries(records, settings.content)
+        with_content = settings.content and self._settings.current().log.content == "full"
+        entries = await self._entries(records, with_content)
         # Looked at after reading, as pruning may have gone on meanwhile.
         if (gone := await self._log.anchor_seq() - cursor.seq) > 0:
             cursor.seq, cursor.pruned = cursor.seq + gone, cursor.pruned + gone

@@ -5,27 +5,26 @@ from mellow.plugins import (
     SamplingLoopEnd,
     SamplingLoopStart,
     SamplingRepair,
-    hook,
 )
-from mellow.plugins.builtin_debug.logs import log_lines
+from mellow.plugins.builtin_debug.logs import log_hook, log_lines
 
 
-@hook(SamplingLoopStart)
+@log_hook(SamplingLoopStart)
 def log_sampling_loop_start(payload: SamplingLoopStart) -> None:
     log_lines(payload)
 
 
-@hook(SamplingIteration)
+@log_hook(SamplingIteration)
 def log_sampling_iteration(payload: SamplingIteration) -> None:
     log_lines(payload)
 
 
-@hook(SamplingRepair)
+@log_hook(SamplingRepair)
 def log_sampling_repair(payload: SamplingRepair) -> None:
     log_lines(payload)
 
 
-@hook(SamplingLoopEnd)
+@log_hook(SamplingLoopEnd)
 def log_sampling_loop_end(payload: SamplingLoopEnd) -> None:
     log_lines(payload)
 

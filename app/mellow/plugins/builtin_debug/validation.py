@@ -1,15 +1,15 @@
 """Logs each check of an answer: which requirements passed, and why the others did not."""
 
-from mellow.plugins import ValidationPostCheck, ValidationPreCheck, hook
-from mellow.plugins.builtin_debug.logs import log_lines
+from mellow.plugins import ValidationPostCheck, ValidationPreCheck
+from mellow.plugins.builtin_debug.logs import log_hook, log_lines
 
 
-@hook(ValidationPreCheck)
+@log_hook(ValidationPreCheck)
 def log_validation_pre_check(payload: ValidationPreCheck) -> None:
     log_lines(payload)
 
 
-@hook(ValidationPostCheck)
+@log_hook(ValidationPostCheck)
 def log_validation_post_check(payload: ValidationPostCheck) -> None:
     log_lines(payload)
 

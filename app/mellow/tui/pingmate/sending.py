@@ -34,7 +34,9 @@ class Sending:
         self._task: asyncio.Task[object] | None = None
         self._core = pane.subject.live
         self._replayer = Replayer(self._core.sender, pane.ask, self._core.log.find)
-        self._events = self._core.bus.subscribe(Streamed, limit=_EVENTS_A_TICK, local_only=True)
+        self._events = self._core.bus.subscribe(
+            Streamed, limit=_EVENTS_A_TICK, local_only=True, gets_withheld_text=True
+        )
 
     @property
     def is_sending(self) -> bool:
@@ -97,7 +99,10 @@ class Sending:
             raise UsageError("Watch at most once a second.")
         ready = await self._prepare(draft, environment, f"every {typed}")
         samples = self._results.watched = Samples()
-        watch = self.watches[key] = Watch(draft.name or draft.url, samples, asyncio.current_task())
+        name = draft.name or draft.url
+        if self._core.bus.withholds_content():
+            name = name.partition("?")[0]
+        watch = self.watches[key] = Watch(name, samples, asyncio.current_task())
         self._core.capture.notice(f"Watching {watch.name} every {typed}.")
         self._pane.subject.watches.append(watch.name)
         self._results.show_page("Watch")
@@ -115,7 +120,8 @@ class Sending:
     def _report(self, watch: Watch) -> None:
         *earlier, last = (record.outcome == "ok" for record in list(watch.samples.recent)[-2:])
         if last != (earlier[0] if earlier else True):
-            state = "is up again" if last else f"is down: {watch.samples.recent[-1].error}"
+            error = self._core.capture.quoted(watch.samples.recent[-1].error or "")
+            state = "is up again" if last else f"is down: {error}"
             self._core.capture.notice(f"{watch.name} {state}", "info" if last else "error")
         if self._results.watched is watch.samples and self._results.page == "Watch":
             self._results.show_page()
