@@ -1,4 +1,4 @@
-"""A server on the official SDK. Its arguments are `http`, `paged`, `stubborn` and `parent`."""
+"""A server on the official SDK. It takes `http`, `sse`, `paged`, `stubborn` and `parent`."""
 
 import os
 import signal
@@ -75,10 +75,11 @@ def die() -> str:
 if __name__ == "__main__":
     if "parent" in sys.argv:
         pids.append(subprocess.Popen([sys.executable, "-S", "-c", SLEEPER]).pid)
-    if "http" in sys.argv:
+    if "http" in sys.argv or "sse" in sys.argv:
+        app = server.sse_app() if "sse" in sys.argv else server.streamable_http_app()
         listener = socket.create_server(("127.0.0.1", 0))
         print(listener.getsockname()[1], flush=True)
-        config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+        config = uvicorn.Config(app, log_level="critical")
         uvicorn.Server(config).run([listener])
     else:
         print("Starting up, on the wrong stream", flush=True)

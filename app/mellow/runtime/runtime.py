@@ -157,6 +157,11 @@ class Runtime:
         finally:
             await self._connections.close()
 
+    async def _is_gemini(self, model: str) -> bool:
+        """Whether `provider/model` is one of Gemini's, be it behind a proxy."""
+        provider = await self._catalogue.provider(model.partition("/")[0])
+        return provider.api == "gemini" or "gemini" in model.lower()
+
     async def _work(
         self,
         run: Run,
@@ -172,7 +177,14 @@ class Runtime:
         file = run.agent.file
         validator = Validator(run, generator, question)
         notes = note_tools(self.memory.notes, run.agent.title) if file.notes else []
-        open_tools = partial(open_toolbox, run, root.context, self._connections, [*tools, *notes])
+        open_tools = partial(
+            open_toolbox,
+            run,
+            root.context,
+            self._connections,
+            [*tools, *notes],
+            for_gemini=await self._is_gemini(file.model),
+        )
         if isinstance(past, Resumption):
             toolbox = await open_tools(recorded=past.tools, repeats=past.repeats)
             await past.begin(run, root.context, toolbox)

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from mcp import types
 from mcp.client import stdio
 
 from mellow.errors import MellowError
 from mellow.runtime.tools.mcp import connection, process
+from mellow.runtime.tools.mcp import tools as mcp_tools
 from tests.support.waiting import eventually
 from tests.support.workshop import AUTO
 
@@ -118,10 +120,11 @@ async def test_servers_close_in_any_order_from_any_task_and_leave_nothing(shop):
 
 
 @pytest.mark.slow
-async def test_an_http_server_gets_its_headers_and_its_loss_is_an_error(shop):
-    with subprocess.Popen([sys.executable, SERVER, "http"], stdout=subprocess.PIPE) as child:
+@pytest.mark.parametrize(("transport", "path"), [("http", "/mcp"), ("sse", "/sse")])
+async def test_an_http_server_gets_its_headers_and_its_loss_is_an_error(shop, transport, path):
+    with subprocess.Popen([sys.executable, SERVER, transport], stdout=subprocess.PIPE) as child:
         try:
-            url = f"http://127.0.0.1:{int(child.stdout.readline())}/mcp"
+            url = f"http://127.0.0.1:{int(child.stdout.readline())}{path}"
             headers = 'headers.Authorization = "Bearer LITERAL-9876543"'
             await shop.open(f'[[tools]]\nmcp = "{url}"\n{AUTO}timeout = 1\n{headers}')
             assert (await shop.call("settings")).startswith("Bearer LITERAL-9876543")
@@ -158,3 +161,25 @@ async def test_a_server_that_never_answers_is_given_up_and_stopped(shop, monkeyp
     with pytest.raises(MellowError, match=r"did not answer within 0\.3 s"):
         await shop.open(entry("sh", "-c", "echo $$ > pid; exec sleep 60"))
     assert await all_ended([(shop.folder / "pid").read_text().strip()])
+
+
+async def test_a_wrong_path_is_named_by_its_status(shop):
+    shop.upstream.answer = lambda call: call.reply(b"", 404)
+    with pytest.raises(MellowError, match="HTTP 404"):
+        await shop.open('[[tools]]\nmcp = "SHOP/mcp"')
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "told"),
+    [
+        (["Found 1 item."], {"units": 42}, 'Found 1 item.\n{"units":42}'),
+        (['{ "units": 42 }'], {"units": 42}, '{ "units": 42 }'),
+        (["42"], {"result": "42"}, "42"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        ([], {"result": []}, '{"result":[]}'),
+    ],
+)
+def test_structured_content_reaches_the_model_once(texts, structured, told):
+    content = [types.TextContent(text=text) for text in texts]
+    result = types.CallToolResult(content=content, structured_content=structured)
+    assert mcp_tools._text_of(result) == told

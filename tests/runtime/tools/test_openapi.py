@@ -134,6 +134,8 @@ def test_a_body_that_refers_to_itself_is_checked_at_every_depth(load):
         ({"in": "query", "explode": False}, [1, 2], "/-?a=1,2"),
         ({"in": "query", "style": "pipeDelimited"}, [1, 2], "/-?a=1|2"),
         ({"in": "query", "style": "deepObject"}, {"b": 1}, "/-?a[b]=1"),
+        ({"in": "query", "style": "deepObject"}, {"b": [1, 2]}, "/-?a[b][0]=1&a[b][1]=2"),
+        ({"in": "query", "style": "deepObject", "explode": False}, ["x"], "/-?a[0]=x"),
         ({"in": "query", "content": {"application/json": {}}}, [1], "/-?a=[1]"),
         ({"in": "path"}, [1, 2], "/1,2"),
         ({"in": "path", "style": "label", "explode": True}, [1, 2], "/.1.2"),
@@ -262,3 +264,16 @@ words = st.text("aNOyes:- #", max_size=5)
 )
 def test_yaml_gives_back_what_was_written(value):
     assert read_yaml(yaml.safe_dump(value)) == value
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "multipart/form-data"])
+def test_a_forms_fields_follow_its_encoding(load, kind, is_whole):
+    schema = {"properties": {"items": {}, "tags": {}}, "additionalProperties": is_whole}
+    encoding = {"items": {"style": "deepObject"}, "tags": {"contentType": "application/json"}}
+    operation = {"requestBody": {"content": {kind: {"schema": schema, "encoding": encoding}}}}
+    fields = {"items": [{"price": "p1"}, {"tax": [7]}], "tags": ["a", "b"]}
+    arguments = {"body": fields} if is_whole else fields
+    sent = unquote(request(load(document(operation))["f"], **arguments).body)
+    sent = sent.replace("\r\nContent-Type: application/json", "").replace('"\r\n\r\n', "=")
+    assert all(one in sent for one in ("items[0][price]=p1", "items[1][tax][0]=7", '=["a","b"]'))

@@ -1,12 +1,12 @@
 """Which of a document's or a server's tools an entry offers, and on what terms."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from itertools import count
 from typing import NamedTuple
 
 from mellow.errors import UsageError, suggestion
-from mellow.runtime.tools.entries import LONGEST_NAME, Group, Policy, valid_name
+from mellow.runtime.tools.entries import Group, Policy, valid_name
+from mellow.runtime.tools.offering import unused_name
 
 MOST_TOOLS = 256
 
@@ -40,12 +40,6 @@ def choose(entry: Group, own_names: Sequence[str]) -> list[Choice]:
             f'has {len(chosen)} tools, over the limit of {MOST_TOOLS}. Choose with only = ["…"].'
         )
     return chosen
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    endings = (f"_{number}" if number > 1 else "" for number in count(1))
-    names = (name[: LONGEST_NAME - len(ending)] + ending for ending in endings)
-    return next(name for name in names if name not in taken)
 
 
 def _policy(entry: Group, name: str, spellings: set[str]) -> Policy | None:

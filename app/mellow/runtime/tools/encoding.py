@@ -54,14 +54,26 @@ def pairs(place: Place, value: Any) -> list[str]:
     name = escaped(place.name)
     if value is None:
         return []
+    if place.style == "deepObject":
+        return [f"{escaped(key)}={escaped(leaf)}" for key, leaf in _bracketed(place.name, value)]
     if place.style == "json" or not place.explode:
         separator = _SEPARATORS.get(place.style or "", ",")
         return [f"{name}={separator.join(_items(place, value, escaped))}"]
     if place.style and isinstance(value, dict):
-        is_deep = place.style == "deepObject"
-        keyed = ((f"{place.name}[{key}]" if is_deep else key, v) for key, v in value.items())
-        return [pair for key, inner in keyed for pair in pairs(place._replace(name=key), inner)]
+        return [pair for key, v in value.items() for pair in pairs(place._replace(name=key), v)]
     return [f"{name}={escaped(item)}" for item in each(value)]
+
+
+def _bracketed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each plain value within, under a name such as items[0][price]."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _bracketed(f"{name}[{key}]", inner)
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _bracketed(f"{name}[{index}]", inner)
+    elif value is not None:
+        yield name, value
 
 
 def each(value: Any) -> list[Any]:
@@ -81,7 +93,7 @@ def body_of(media_type: str, content: Any, places: dict[str, Place]) -> tuple[st
     fields = [(places.get(name, Place("field", name)), value) for name, value in content.items()]
     if media_type == FORM:
         return FORM, "&".join(pair for field in fields for pair in pairs(*field)).encode()
-    return encode_multipart([_part(place, item) for place, v in fields for item in each(v)])
+    return encode_multipart([part for field in fields for part in _parts(*field)])
 
 
 def is_json(media_type: str) -> bool:
@@ -90,6 +102,14 @@ def is_json(media_type: str) -> bool:
 
 def is_form(media_type: str) -> bool:
     return media_type in (FORM, MULTIPART)
+
+
+def _parts(place: Place, value: Any) -> list[FormPart]:
+    if place.style == "deepObject" and not place.is_file:
+        return [_part(Place("field", key), leaf) for key, leaf in _bracketed(place.name, value)]
+    if place.style == "json" and isinstance(value, list):
+        return [_part(place, value)]
+    return [_part(place, item) for item in each(value)]
 
 
 def _part(place: Place, value: Any) -> FormPart:

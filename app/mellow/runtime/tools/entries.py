@@ -23,7 +23,7 @@ _UPPER_CASE = BeforeValidator(
 
 
 def valid_name(name: str) -> str:
-    """The nearest name that every provider accepts."""
+    """The nearest name that is made of letters, digits, - and _."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_")[:LONGEST_NAME] or "tool"
 
 

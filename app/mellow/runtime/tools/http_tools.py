@@ -45,6 +45,8 @@ class Endpoint:
     """For each argument that names files: the folder that holds them."""
     files: dict[str, Upload] = field(default_factory=dict)
     """The parts that are always sent."""
+    encodings: dict[str, Place] = field(default_factory=dict)
+    """How to write the fields of a form that is given whole, as one argument."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +148,8 @@ class HttpAction:
         if not endpoint.media_type or not (fields or whole or endpoint.needs_body):
             return None
         content = whole[0][2] if whole else {p.name: v for _, p, v in fields} | endpoint.files
-        return body_of(endpoint.media_type, content, {place.name: place for _, place, _ in fields})
+        places = endpoint.encodings | {place.name: place for _, place, _ in fields}
+        return body_of(endpoint.media_type, content, places)
 
 
 def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:

@@ -17,6 +17,7 @@ from mellow.runtime.endings import ending_of
 from mellow.runtime.progress import ExecutedTool, ToolCalled, ToolReturned
 from mellow.runtime.run import Run
 from mellow.runtime.tools.arguments import checked_arguments
+from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.permission import Denied, Permissions
 from mellow.runtime.tools.results import (
     Result,
@@ -40,6 +41,8 @@ class Shared:
 
     run: Run
     tools: Mapping[str, Tool]
+    """By the name that the model sees, as are the offers."""
+    offers: Mapping[str, Offer]
     permissions: Permissions
     side_effects: SideEffects = field(default_factory=SideEffects)
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
@@ -48,7 +51,8 @@ class Shared:
         """For a call that was made before this run, which is a fork."""
         tool = self.tools.get(call.name)
         if tool and not tool.is_read_only and not told.is_error:
-            self.side_effects.add(call.name, call.parsed_arguments() or {}, Result("ok", told.text))
+            arguments = self.offers[call.name].own_arguments(call.parsed_arguments() or {})
+            self.side_effects.add(call.name, arguments, Result("ok", told.text))
 
 
 class Invocation:
@@ -88,9 +92,12 @@ class Invocation:
         try:
             tool, written = self._understood()
             self._arguments = self._asked = await self._guarded(tool, written, step)
-            if self._shared.side_effects.is_spent(tool.spec.name):
+            if self._shared.side_effects.is_spent(self._call.name):
                 return self._instead_of_repeating(step)
-            self._arguments = await self._shared.permissions.approved(tool, self._asked, site)
+            offer = self._shared.offers[self._call.name]
+            self._arguments = await self._shared.permissions.approved(
+                tool, offer, self._asked, site
+            )
             result = await self._execute(tool, site)
         except BadCall as error:
             self._has_begun = False
@@ -105,8 +112,8 @@ class Invocation:
             raise BadCall(f"There is no tool {call.name}. Tools: {', '.join(tools) or 'none'}.")
         if (given := call.parsed_arguments()) is None:
             raise BadCall(f"The arguments are not a whole JSON object: {call.arguments}")
-        self._arguments = given
-        return tool, checked_arguments(tool.spec, given)
+        self._arguments = self._shared.offers[call.name].own_arguments(given)
+        return tool, checked_arguments(tool.spec, self._arguments)
 
     async def _guarded(self, tool: Tool, arguments: Json, step: Step) -> Json:
         """Before the user is asked, so that what is approved is what runs."""
@@ -211,9 +218,10 @@ class Invocation:
         )
 
     def _about(self, step: Step) -> Json:
+        tool = self._shared.tools.get(self._call.name)
         return {
             "record_id": step.record.id,
             "trace_id": step.record.trace_id,
-            "tool": self._call.name,
+            "tool": tool.spec.name if tool else self._call.name,
             "call_id": self._call.id,
         }

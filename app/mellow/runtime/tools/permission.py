@@ -16,6 +16,7 @@ from mellow.runtime.progress import ApprovalDecided, Decision
 from mellow.runtime.run import Run
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.entries import ToolEntry
+from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.repeats import Repeats
 from mellow.runtime.tools.shown import as_value, unmasked_edit
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool
@@ -43,9 +44,9 @@ class Permissions:
         self._allowed_to_repeat: set[str] = set()
         self._one_question_at_a_time = asyncio.Lock()
 
-    async def approved(self, tool: Tool, arguments: Json, site: CallSite) -> Json:
+    async def approved(self, tool: Tool, offer: Offer, arguments: Json, site: CallSite) -> Json:
         """The arguments to run the call with. Raises Denied, or BadCall."""
-        action, repeat = tool.action(arguments), self._repeat(tool, arguments)
+        action, repeat = tool.action(arguments), self._repeat(tool, offer, arguments)
         if tool.approval == "auto" and not repeat:
             return arguments
         call = ToolCall(site.call_id, tool.spec.name, jsontext.dumps(arguments))
@@ -63,12 +64,12 @@ class Permissions:
             raise Denied(ruling.reason)
         return arguments if ruling.edited is None else ruling.edited
 
-    def _repeat(self, tool: Tool, arguments: Json) -> str | None:
+    def _repeat(self, tool: Tool, offer: Offer, arguments: Json) -> str | None:
         """Why the call may repeat a side effect, if it may."""
         if not self._repeats or tool.is_read_only:
             return None
         masked = jsontext.parse(self._masker.text(jsontext.dumps(arguments)))
-        return self._repeats.warning(tool.spec, masked or arguments)
+        return self._repeats.warning(tool.spec, offer, masked or arguments)
 
     async def _decide(self, tool: Tool, call: ToolCall, action: str, repeat: str | None) -> _Ruling:
         if tool.approval == "deny":

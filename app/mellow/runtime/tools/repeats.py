@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.jsontext import Json
 from mellow.runtime.tools.arguments import checked_arguments
+from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.results import canonical
 from mellow.runtime.tools.tool import BadCall
 
@@ -26,15 +27,19 @@ class Repeats:
     typed: ToolCall | None
     """A call whose arguments the user wrote, and so wants made."""
 
-    def warning(self, spec: ToolSpec, masked: Json) -> str | None:
+    def warning(self, spec: ToolSpec, offer: Offer, masked: Json) -> str | None:
+        """Why a call may be a repeat. Earlier calls are recorded as the model wrote them."""
+        name = offer.spec.name
         wanted, typed, warning = canonical(masked), self.typed, None
         is_typed = (
-            typed and typed.name == spec.name and _as_run(spec, typed.parsed_arguments()) == wanted
+            typed
+            and typed.name == name
+            and _as_run(spec, offer, typed.parsed_arguments()) == wanted
         )
-        for _, arguments, is_reused in (call for call in self.calls if call.tool == spec.name):
+        for _, arguments, is_reused in (call for call in self.calls if call.tool == name):
             if arguments is None:
                 warning = "it may have run before this fork"
-            elif (earlier := _as_run(spec, arguments)) == wanted:
+            elif (earlier := _as_run(spec, offer, arguments)) == wanted:
                 return "it ran before this fork, with the same arguments"
             # A mail that the model words anew is still a second mail.
             elif earlier and not is_reused and not is_typed:
@@ -42,9 +47,9 @@ class Repeats:
         return warning
 
 
-def _as_run(spec: ToolSpec, arguments: Json | None) -> str | None:
+def _as_run(spec: ToolSpec, offer: Offer, arguments: Json | None) -> str | None:
     """None if they do not fit the tool, so that the call was never made."""
     try:
-        return canonical(checked_arguments(spec, arguments or {}))
+        return canonical(checked_arguments(spec, offer.own_arguments(arguments or {})))
     except BadCall:
         return None

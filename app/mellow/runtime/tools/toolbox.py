@@ -18,6 +18,7 @@ from mellow.runtime.tools.functions import function_tool
 from mellow.runtime.tools.http_tools import http_action
 from mellow.runtime.tools.invocation import Invocation, Shared
 from mellow.runtime.tools.mcp.launch import Launch
+from mellow.runtime.tools.offering import Offer, offers_for
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
 from mellow.runtime.tools.repeats import Repeats
@@ -30,7 +31,8 @@ _T = TypeVar("_T")
 class Toolbox:
     def __init__(self, shared: Shared) -> None:
         self.tools = list(shared.tools.values())
-        self.specs = [tool.spec for tool in self.tools]
+        self.specs = [offer.spec for offer in shared.offers.values()]
+        """As the model sees them."""
         self.settled: dict[str | None, Settled] = {}
         """By id, those of the next calls that are not to be made."""
         self._shared = shared
@@ -69,6 +71,7 @@ async def open_toolbox(
     *,
     recorded: Sequence[ToolSpec] = (),
     repeats: Repeats | None = None,
+    for_gemini: bool = False,
 ) -> Toolbox:
     """A fork gives the tools and the calls that were `recorded`. Raises MellowError."""
     entries = run.agent.file.tools
@@ -83,9 +86,15 @@ async def open_toolbox(
                 'Rename one, or give an openapi or mcp entry a prefix, such as prefix = "shop_".'
             )
         tools[name] = tool
-    tools |= {spec.name: AbsentTool(spec) for spec in recorded if spec.name not in tools}
+    offered = offers_for([tool.spec for tool in tools.values()], for_gemini=for_gemini)
+    offers = {offer.spec.name: offer for offer in offered}
+    tools = dict(zip(offers, tools.values(), strict=True))
+    for spec in recorded:
+        if spec.name not in tools:
+            tools[spec.name] = AbsentTool(spec)
+            offers[spec.name] = Offer(spec)
     sources = {t.spec.name: one for one, group in zip(entries, groups, strict=True) for t in group}
-    return Toolbox(Shared(run, tools, Permissions(run, sources, repeats)))
+    return Toolbox(Shared(run, tools, offers, Permissions(run, sources, repeats)))
 
 
 async def _tools_of(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -26,6 +27,8 @@ from mellow.text import one_line
 
 START_SECONDS = 60
 _MOST_PAGES = 1000
+# After these, the MCP specification has a client try the older SSE transport.
+_NOT_STREAMABLE = (400, 404, 405)
 _T = TypeVar("_T")
 
 # With no handler, Python would print the SDK's complaints over the user's screen.
@@ -43,6 +46,7 @@ class Connection:
         self._client: Client | None = None
         self._problem: str | None = None
         self._refusal: int | None = None
+        self._uses_sse = False
         self._settled = asyncio.Event()
         self._life = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
         self._owner = asyncio.create_task(self._own())
@@ -92,22 +96,35 @@ class Connection:
         raise ToolFailed(self._why_ended())
 
     async def _own(self) -> None:
-        me = types.Implementation(name="mellow", version=__version__)
         try:
             with self._life:
-                async with Client(
-                    self._transport(), client_info=me, cache=None, validate_tool_results=False
-                ) as client:
-                    self._client, self._life.deadline = client, math.inf
-                    self._settled.set()
-                    await self._process.exited()
-                    self._life.cancel()
+                self._problem = await self._stay_connected()
+                if not self.has_started and self._refusal in _NOT_STREAMABLE:
+                    self._uses_sse = True
+                    problem = await self._stay_connected()
+                    if self.has_started:
+                        self._problem = problem
             if self._life.deadline <= anyio.current_time():
                 self._problem = f"It did not answer within {START_SECONDS} s"
-        except Exception as error:
-            self._problem = self._explained(error)
         finally:
             self._settled.set()
+
+    async def _stay_connected(self) -> str | None:
+        """Connects, and returns when the connection is over: with the problem, if it had one."""
+        me = types.Implementation(name="mellow", version=__version__)
+        try:
+            async with Client(
+                self._transport(), client_info=me, cache=None, validate_tool_results=False
+            ) as client:
+                self._client = client
+                self._problem = None
+                self._life.deadline = math.inf
+                self._settled.set()
+                await self._process.exited()
+                self._life.cancel()
+        except Exception as error:
+            return self._explained(error)
+        return self._problem
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
@@ -124,6 +141,12 @@ class Connection:
             transport=httpx2.AsyncHTTPTransport() if origin.is_local else None,
             event_hooks={"response": [self._note_refusal]},
         )
+        if self._uses_sse:
+            async with sse_client(
+                target, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=BODY_LIMIT
+            ) as streams:
+                yield streams
+            return
         transport = streamable_http_client(target, http_client=http, max_sse_event_size=BODY_LIMIT)
         async with http, transport as streams:
             yield streams

@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import dataclass
+from typing import Any
 
 from mcp import types
 
@@ -82,7 +83,7 @@ async def mcp_tools(
     # A server's hints about its own tools are its own word, so they decide nothing.
     return [
         McpTool(
-            ToolSpec(choice.name, tool.description or "", {"properties": {}} | tool.input_schema),
+            ToolSpec(choice.name, tool.description or "", tool.input_schema),
             choice.approval or "ask",
             choice.is_read_only,
             tool.name,
@@ -127,9 +128,22 @@ def _title(entry: McpEntry) -> str:
 
 
 def _text_of(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return jsontext.dumps(result.structured_content)
-    return "\n".join(map(_block_text, result.content))
+    """The result's text, and its structured content unless the text already says the same."""
+    texts = [_block_text(block) for block in result.content]
+    structured = result.structured_content
+    if structured is not None and not _is_told(structured, texts):
+        texts.append(jsontext.dumps(structured))
+    return "\n".join(texts)
+
+
+def _is_told(structured: Any, texts: list[str]) -> bool:
+    values = [structured]
+    # The SDKs wrap a value that is no object, and give each item of a list a text of its own.
+    if isinstance(structured, dict) and list(structured) == ["result"]:
+        values.append(structured["result"])
+    parsed = [jsontext.parse(text) for text in texts]
+    forms = [*texts, *(value for value in parsed if value is not None), texts, parsed]
+    return bool(texts) and any(value in forms for value in values)
 
 
 def _block_text(block: types.ContentBlock) -> str:

@@ -100,6 +100,7 @@ def _endpoint(
         signature.media_type,
         needs_body=body.get("required") is True,
         folders={name: uploads for name, place in places.items() if place.is_file and uploads},
+        encodings=signature.encodings,
     )
 
 

@@ -4,17 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from mellow import jsontext
+from mellow.dialects.tool_schemas import HOLD_SCHEMAS, NAME_SCHEMAS, rewrite_bounds
 from mellow.errors import UsageError
 from mellow.jsontext import Json
-from mellow.runtime.tools.choosing import unused_name
 from mellow.runtime.tools.entries import valid_name
+from mellow.runtime.tools.offering import unused_name
 from mellow.runtime.tools.openapi.document import Document
 
-_HOLD_SCHEMAS = {
-    "items", "prefixItems", "contains", "additionalProperties", "propertyNames", "allOf", "anyOf",
-    "oneOf", "not", "if", "then", "else", "unevaluatedProperties", "unevaluatedItems",
-}  # fmt: skip
-_NAME_SCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
 _OF_NO_USE_TO_A_MODEL = {"title", "xml", "externalDocs", "discriminator", "nullable", "writeOnly"}
 MOST_SCHEMAS = 100_000
 
@@ -40,13 +36,13 @@ class Schemas:
         for key, value in self.writable(schema).items():
             if key == "$ref":
                 result[key] = f"#/$defs/{self._name_of(str(value))}"
-            elif key in _HOLD_SCHEMAS:
+            elif key in HOLD_SCHEMAS:
                 result[key] = self.converted(value)
-            elif key in _NAME_SCHEMAS:
+            elif key in NAME_SCHEMAS:
                 result[key] = {n: self.converted(s) for n, s in jsontext.mapping(value).items()}
             elif key not in _OF_NO_USE_TO_A_MODEL and not key.startswith(("x-", "$")):
                 result[key] = value
-        _rewrite_bounds(result)
+        rewrite_bounds(result)
         return _or_null(result) if schema.get("nullable") is True else result
 
     def writable(self, schema: Json) -> Json:
@@ -77,13 +73,6 @@ class Schemas:
             self._taken.add(self._names[reference])
             self._waiting.append(reference)
         return self._names[reference]
-
-
-def _rewrite_bounds(schema: Json) -> None:
-    """In OpenAPI 3.0 these are flags on `minimum` and `maximum`."""
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
-            schema[flag] = schema.pop(bound)
 
 
 def _or_null(schema: Json) -> Json:

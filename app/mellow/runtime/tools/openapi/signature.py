@@ -8,10 +8,10 @@ from mellow import jsontext
 from mellow.errors import UsageError, suggestion
 from mellow.forms import FORM, MULTIPART
 from mellow.jsontext import Json
-from mellow.runtime.tools.choosing import unused_name
 from mellow.runtime.tools.encoding import Place, is_form, is_json
 from mellow.runtime.tools.entries import valid_name
 from mellow.runtime.tools.http_tools import FILE_NAME
+from mellow.runtime.tools.offering import unused_name
 from mellow.runtime.tools.openapi.document import Document
 from mellow.runtime.tools.openapi.schemas import Schemas
 
@@ -29,6 +29,7 @@ class Signature:
     def __init__(self, document: Document, tally: Iterator[int], *, may_pick_files: bool) -> None:
         self.places: dict[str, Place] = {}
         self.media_type: str | None = None
+        self.encodings: dict[str, Place] = {}
         self._document, self._may_pick_files = document, may_pick_files
         self._schemas = Schemas(document, tally)
         self._properties: Json = {}
@@ -77,23 +78,23 @@ class Signature:
             kind = "application/octet-stream" if self._is_file(schema) else "application/json"
         self.media_type = kind = kind.replace("*+", "")
         is_required = body.get("required") is True
+        for name, encoding in jsontext.mapping(content.get("encoding")).items():
+            self.encodings[name] = _field_place(name, jsontext.mapping(encoding))
         if _is_just_fields(schema) and (
             is_form(kind) or (is_json(kind) and (is_required or not schema.get("required")))
         ):
-            self._add_fields(schema, jsontext.mapping(content.get("encoding")))
+            self._add_fields(schema)
         elif is_json(kind) or is_form(kind):
             self._add(Place("body", "body"), schema, is_required)
         else:
             place = Place("body", "body", is_file=self._is_file(schema) or not schema)
             self._add(place, {"type": "string", "description": f"As {kind}"}, is_required)
 
-    def _add_fields(self, body: Json, encodings: Json) -> None:
+    def _add_fields(self, body: Json) -> None:
         for name, given in body["properties"].items():
-            schema, encoding = self._document.resolved(given), jsontext.mapping(encodings.get(name))
-            style = str(encoding.get("style", "form"))
-            explode = bool(encoding.get("explode", style in ("form", "deepObject")))
-            is_file = self.media_type == MULTIPART and self._is_file(schema)
-            place = Place("field", name, style, explode, is_file)
+            schema = self._document.resolved(given)
+            place = self.encodings.get(name) or _field_place(name, {})
+            place = place._replace(is_file=self.media_type == MULTIPART and self._is_file(schema))
             self._add(place, schema, name in body.get("required", ()))
 
     def _add(self, place: Place, schema: Json, is_required: bool) -> str:
@@ -114,6 +115,14 @@ class Signature:
     def _is_file(self, schema: Json) -> bool:
         ones = (self._document.resolved(s.get("items", s)) for s in self._alternatives(schema))
         return any(one.get("format") == "binary" or "contentMediaType" in one for one in ones)
+
+
+def _field_place(name: str, encoding: Json) -> Place:
+    style = str(encoding.get("style", "form"))
+    if "style" not in encoding and is_json(jsontext.string(encoding.get("contentType"))):
+        style = "json"
+    explode = bool(encoding.get("explode", style in ("form", "deepObject")))
+    return Place("field", name, style, explode)
 
 
 def _is_just_fields(schema: Json) -> bool:
