@@ -252,7 +252,7 @@ class _GeminiWriter:
         return self._single(merged | {"type": kind}, within)
 
     def _union(self, schema: Json, within: tuple[str, ...]) -> Json:
-        notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        notes: Json = {key: schema.pop(key) for key in ("description", "default") if key in schema}
         branches = sequence(schema.pop("anyOf", None)) + sequence(schema.pop("oneOf", None))
         if "properties" in schema and branches:
             own = self.written(schema | notes, within)

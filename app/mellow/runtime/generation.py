@@ -60,13 +60,13 @@ class Generator:
         question: str,
         live: LiveText | None,
         may_retract: bool,
-        adjustments: dict[tuple[str, str], list[Adjustment]],
+        adjustments: dict[tuple[str, str], list[Adjustment]] | None = None,
     ) -> None:
         """Without `live`, each call's text is reported whole when the call ends.
 
         `adjustments` is shared between runs. It has those that worked, by base URL and model.
         """
-        self._adjustments = adjustments
+        self._adjustments = {} if adjustments is None else adjustments
         self.was_cut_short = False
         """Whether the agent's last message stopped at the token limit."""
         self._run, self._catalogue, self._question = run, catalogue, question
