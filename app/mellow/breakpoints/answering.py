@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mellow import jsontext
-from mellow.breakpoints.replies import WRITERS, Asked
+from mellow.breakpoints.replies import EDITORS, Asked, ReplyEditor, Written
 from mellow.capture.relaying import end_to_end
-from mellow.dialects.conversation import Message, Part, Reply, Text, ToolCall
+from mellow.dialects.conversation import Reply, ToolCall
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_of
 from mellow.errors import UsageError
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.fields.field import Field
-from mellow.records import Content, Entry, Payload
+from mellow.records import Content, Entry, Payload, header
 from mellow.text import as_text, is_binary, split_lines, well_formed
 
 _CALL_HELP = 'A tool and its arguments, such as get_stock {"sku": "AB-100"}. Empty for no call.'
@@ -26,7 +26,9 @@ class Answering:
 
     def empty_draft(self) -> Draft:
         empty = Draft("200", headers=[("Content-Type", "application/json")])
-        return self._saying(empty, []) if self._dialect in WRITERS else empty
+        if self._dialect not in EDITORS:
+            return empty
+        return _with_response(empty, self._editor(None))
 
     def held_draft(self, response: Payload) -> Draft:
         headers = end_to_end(response.headers, "content-length", "content-encoding")
@@ -53,39 +55,50 @@ class Answering:
         return dialect.name if dialect else None
 
     def _reply(self, draft: Draft) -> Reply | None:
-        if self._dialect not in WRITERS or draft.method != "200":
+        if self._dialect not in EDITORS or draft.method != "200":
             return None
         return reply_of(Entry(self.held.record, Content(None, Payload(draft.headers, draft.body))))
 
-    def _parts(self, draft: Draft) -> list[Part]:
-        return list(reply.message.parts) if (reply := self._reply(draft)) else []
-
     def _write_text(self, draft: Draft, text: str) -> Draft:
-        parts: list[Part] = [part for part in self._parts(draft) if not isinstance(part, Text)]
-        at = next((n for n, part in enumerate(parts) if isinstance(part, ToolCall)), len(parts))
-        return self._saying(draft, [*parts[:at], Text(well_formed(text)), *parts[at:]])
+        reply = self._reply(draft)
+        if reply and reply.message.text == text:
+            return draft
+        editor = self._editor(draft)
+        editor.set_text(well_formed(text))
+        return _with_response(draft, editor)
 
     def _write_call(self, index: int, draft: Draft, text: str) -> Draft:
-        parts = self._parts(draft)
-        calls = Message("assistant", parts).tool_calls
-        if index == len(calls):
-            calls.append(ToolCall(f"call_{os.urandom(6).hex()}", "", ""))
-            parts.append(calls[-1])
-        name, *arguments = well_formed(text).split(maxsplit=1) or [""]
-        call = replace(calls[index], name=name, arguments="".join(arguments).strip() or "{}")
-        if call.parsed_arguments() is None:
-            raise UsageError(f"The arguments are not a JSON object. {_CALL_HELP}")
-        changed = [call if part is calls[index] else part for part in parts]
-        return self._saying(draft, [part for part in changed if name or part is not call])
+        reply = self._reply(draft)
+        calls = reply.message.tool_calls if reply else []
+        index = min(index, len(calls))
+        old = calls[index] if index < len(calls) else None
+        new = None
+        if words := well_formed(text).split(maxsplit=1):
+            arguments = "".join(words[1:]).strip() or "{}"
+            new = old or ToolCall(f"call_{os.urandom(6).hex()}", "", "")
+            new = replace(new, name=words[0], arguments=arguments)
+            if new.parsed_arguments() is None:
+                raise UsageError(f"The arguments are not a JSON object. {_CALL_HELP}")
+        if new == old:
+            return draft
+        editor = self._editor(draft)
+        editor.set_call(index, new)
+        return _with_response(draft, editor)
 
-    def _saying(self, draft: Draft, parts: list[Part]) -> Draft:
+    def _editor(self, draft: Draft | None) -> ReplyEditor:
+        """For the draft's response, or for a blank one."""
         record, content = self.held
         request = jsontext.mapping(jsontext.parse(content.request.body if content.request else b""))
         earlier = reply_of(self.held)
         reply_id = (earlier and earlier.id) or f"by_hand_{record.id}"
         asked = Asked(record.url or "", request, record.model or "", reply_id)
-        content_type, body = WRITERS[self._dialect or ""](asked, Message("assistant", parts))
-        return replace(draft.with_header(f"Content-Type: {content_type}"), body=body)
+        response = Written(header(draft.headers, "content-type"), draft.body) if draft else None
+        return EDITORS[self._dialect or ""](asked, response)
+
+
+def _with_response(draft: Draft, editor: ReplyEditor) -> Draft:
+    content_type, body = editor.written()
+    return replace(draft.with_header(f"Content-Type: {content_type}"), body=body)
 
 
 def _write_status(draft: Draft, text: str) -> Draft:

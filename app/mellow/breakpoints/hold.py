@@ -8,6 +8,7 @@ from mellow import jsontext
 from mellow.addresses import origin_of
 from mellow.breakpoints.answering import Answering
 from mellow.breakpoints.held import Held, Ruling, WholeResponse
+from mellow.breakpoints.replies import NO_CALLS_HERE
 from mellow.capture.exchange import Request
 from mellow.errors import UsageError
 from mellow.pingmate.draft import Draft
@@ -77,7 +78,7 @@ class Hold:
         self.write(next(field for field in self.fields() if field.key == "text"), text)
         for call in calls:
             if (last := self.fields()[-1]).key == "text":
-                raise UsageError("Only the answer to a chat can hold a tool call.")
+                raise UsageError(NO_CALLS_HERE)
             self.write(last, call)
 
     def release(self) -> None:
