@@ -105,3 +105,12 @@ async def test_a_local_home_gets_a_write_ahead_log(home, mount):
 
     assert await prepare(home.log_file) is None
     assert sql(home, "PRAGMA journal_mode") == [("wal",)]
+
+
+async def test_an_sqlite_that_is_too_old_is_refused_before_a_log_is_made(home, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    monkeypatch.setattr("sqlite3.sqlite_version", "3.31.1")
+
+    with pytest.raises(UsageError, match=r"needs SQLite 3\.34 or newer.* has 3\.31\.1"):
+        await prepare(home.log_file)
+    assert not home.log_file.exists()

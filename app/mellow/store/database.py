@@ -19,7 +19,7 @@ from mellow.store.locks import try_lock, write_lock
 from mellow.store.migrations import VERSION, migrate
 from mellow.store.room import make_room_to_open
 from mellow.store.schema import APPLICATION_ID, SCHEMA
-from mellow.store.statements import Db, one_value, portions, slots
+from mellow.store.statements import OLDEST_SQLITE, Db, one_value, portions, slots
 
 __all__ = [
     "LogError",
@@ -151,6 +151,7 @@ def _leave_write_ahead_mode(path: Path, network: str) -> str:
 
 def format_version(path: Path) -> int | None:
     """None if there is no log yet. Raises for a file that this version cannot use."""
+    _check_sqlite()
     if not path.exists() or not path.stat().st_size:
         return None
     # Without a journal the file is all there is, and reading it need create no side files.
@@ -166,6 +167,15 @@ def format_version(path: Path) -> int | None:
             f"{VERSION}). It was left untouched. Upgrade Mellow, or set MELLOW_HOME."
         )
     return version if tables else None
+
+
+def _check_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed = ".".join(map(str, OLDEST_SQLITE))
+        raise UsageError(
+            f"Mellow needs SQLite {needed} or newer, and this Python has {sqlite3.sqlite_version}. "
+            "Install Mellow with another Python, such as one from `uv python install`."
+        )
 
 
 def _identity(address: str) -> tuple[int, int, int]:

@@ -67,8 +67,9 @@ class Markers:
             os.close(self._lock)
 
     def _record_orphans(self, owner: str, db: Db) -> list[Record]:
-        sql = "DELETE FROM markers WHERE owner = ? RETURNING record"
+        sql = "SELECT record FROM markers WHERE owner = ?"
         left = [unpack_marker(packed) for (packed,) in db.execute(sql, [owner]).fetchall()]
+        db.execute("DELETE FROM markers WHERE owner = ?", [owner])
         return add_late(self._writer, list(map(interrupted, left)), db)
 
     def _lock_file(self, owner: str) -> Path:

@@ -10,7 +10,7 @@ from mellow.records import Record
 from mellow.store.packing import unpack
 from mellow.store.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS
-from mellow.store.statements import slots
+from mellow.store.statements import MATERIALIZED, NOT_MATERIALIZED, slots
 from mellow.store.statistics import three_digits
 from mellow.store.tags import tag
 from mellow.store.where import Where
@@ -59,24 +59,24 @@ _BLAMES_ARGUMENTS = """(
 
 # A call may be seen from several distances: by the program, by the MCP proxy, and in traffic.
 _TOOLS = f"""
-WITH played AS MATERIALIZED (
+WITH played AS {MATERIALIZED} (
     SELECT id, ifnull(parent_id, '') AS parent_id FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND {_IS_PLAYED_BACK}
-), last_requests AS MATERIALIZED (
+), last_requests AS {MATERIALIZED} (
     SELECT parent_id AS tool_id, iif({_IS_FAILURE}, error, NULL) AS trouble, max(started_us)
     FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND method IS NOT NULL AND inferred IS NOT NULL GROUP BY parent_id
-), near AS MATERIALIZED (
+), near AS {MATERIALIZED} (
     SELECT seq, id, tool, outcome, duration_us, ifnull({_ERROR}, trouble) AS problem,
         ifnull(trace_id, id) || tool AS twin,
         iif(inferred IS 'record', 2, kind = 'mcp') AS distance
     FROM records NOT INDEXED LEFT JOIN last_requests ON tool_id = id
     WHERE {_IS_TOOL_CALL} AND :where AND id NOT IN (SELECT parent_id FROM played)
         AND (inferred IS NOT 'record' OR ifnull(parent_id, '') NOT IN (SELECT id FROM played))
-), waits AS MATERIALIZED (
+), waits AS {MATERIALIZED} (
     SELECT parent_id, sum(duration_us) AS wait_us FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND kind = 'approval' GROUP BY 1
-), calls AS MATERIALIZED (
+), calls AS {MATERIALIZED} (
     SELECT seq, tool, distance, problem, max(0, duration_us - ifnull(wait_us, 0)) AS took,
         CASE WHEN outcome IN ('denied', 'cancelled') THEN outcome
             WHEN outcome = 'ok' AND problem IS NULL THEN 'ok'
@@ -130,17 +130,17 @@ _SUMS = f"""
     total(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL), count(cost), total(cost)"""
 
 _MODELS = f"""
-WITH near AS MATERIALIZED (
+WITH near AS {MATERIALIZED} (
     SELECT seq, json_array(provider, model) AS name, started_us, {_IS_FAILURE} AS failed,
         iif(outcome = 'ok', duration_us, NULL) AS took,
         iif(outcome = 'ok', first_token_us, NULL) AS wait,
         input_tokens, output_tokens, cached_tokens, cost,
         ifnull(trace_id, id) || model AS twin, method IS NULL AS is_reported
     FROM records NOT INDEXED WHERE {_IS_MODEL_CALL} AND :where
-), calls AS NOT MATERIALIZED (
+), calls AS {NOT_MATERIALIZED} (
     SELECT * FROM near WHERE seq BETWEEN :first AND :last
         AND (NOT is_reported OR twin NOT IN (SELECT twin FROM near WHERE NOT is_reported))
-), periods AS MATERIALIZED (
+), periods AS {MATERIALIZED} (
     SELECT name, (
         SELECT min(value) FROM json_each('{list(BIN_WIDTHS)}') WHERE value * {MOST_BINS} > period
     ) AS width
@@ -161,7 +161,7 @@ SELECT (SELECT json_group_array(json(row)) FROM bins),
 """
 
 _CALLS = f"""
-WITH calls AS MATERIALIZED (
+WITH calls AS {MATERIALIZED} (
     SELECT *, {_ERROR} AS problem, ifnull(
         (SELECT seq FROM records WHERE id = call.parent_id AND kind = 'model'),
         (SELECT seq FROM (

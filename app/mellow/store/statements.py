@@ -7,7 +7,13 @@ from typing import Any
 
 Db = sqlite3.Connection
 
+OLDEST_SQLITE = (3, 34)
 _MOST_VARIABLES = 30_000
+
+# Hints for a WITH clause. SQLite 3.34 does not know them, and gives the same rows more slowly.
+_TAKES_HINTS = sqlite3.sqlite_version_info >= (3, 35)
+MATERIALIZED = "MATERIALIZED" if _TAKES_HINTS else ""
+NOT_MATERIALIZED = "NOT MATERIALIZED" if _TAKES_HINTS else ""
 
 
 def insert(db: Db, target: str, new: Sequence[Sequence[Any]]) -> None:

@@ -10,6 +10,7 @@ import orjson
 
 from mellow.filters.tree import Filter
 from mellow.store.reader import LogReader
+from mellow.store.statements import MATERIALIZED
 from mellow.store.where import Where
 
 TIMELINE_BUCKETS = 24
@@ -37,7 +38,7 @@ def three_digits(column: str) -> str:
 
 # SQLite does all the work on rows, outside the GIL. Python sees two small histograms.
 _SUMMARY = f"""
-WITH found AS MATERIALIZED (
+WITH found AS {MATERIALIZED} (
     SELECT started_us, duration_us, kind, outcome, locality, input_tokens, output_tokens, cost
     FROM records NOT INDEXED WHERE {{}}
 ), durations (value, count) AS (
