@@ -3,8 +3,9 @@ import pytest
 from mellow.text import plain_text
 from mellow.traces.recent import find_trace, loose_last_record, recent_traces
 from mellow.traces.tree import load_trace
+from mellow.units import DAY, HOUR, MINUTE, SECOND
 from mellow.views.waterfall import summary_line
-from tests.support.logs import NOON, log_of, made_up
+from tests.support.logs import NOON, append, log_of, made_up
 from tests.support.traffic import record_http
 from tests.support.waiting import logged
 
@@ -69,3 +70,62 @@ async def test_a_proxied_mcp_call_goes_under_the_tool_call_with_its_arguments(ho
     async with log_of(home, tools + calls) as log:
         parents = {s.record.id: s.record.parent_id for s in (await load_trace(log, TRACE)).steps}
     assert [parents[one.id] for one in calls] == [tools[1].id, tools[0].id, None]
+
+
+def at(monkeypatch, moment):
+    for module in ("writer", "recency"):
+        monkeypatch.setattr(f"mellow.store.{module}.now", lambda: moment)
+
+
+async def record_at(home, monkeypatch, moment, *names, ahead=0):
+    """A trace of one step for each name, from a sender whose clock is so far ahead."""
+    at(monkeypatch, moment)
+    start = moment - SECOND + ahead
+    await append(home, [made_up(name, trace_id=name, started_us=start) for name in names])
+
+
+async def assert_latest(home, names):
+    async with log_of(home, []) as log:
+        assert (await log.find("last")).summary == names[0]
+        assert await find_trace(log, "last") == names[0]
+        assert [one.trace_id for one in await recent_traces(log, limit=len(names))] == names
+
+
+@pytest.mark.parametrize("asked_after", [MINUTE, DAY])
+async def test_spans_from_a_fast_clock_hide_no_later_run(home, monkeypatch, asked_after):
+    await record_at(home, monkeypatch, NOON, "before")
+    await record_at(home, monkeypatch, NOON + MINUTE, "fast", ahead=HOUR)
+    await assert_latest(home, ["fast", "before"])
+    many = [f"fast{number}" for number in range(100)]
+    await record_at(home, monkeypatch, NOON + 2 * MINUTE, *many, ahead=HOUR)
+    await record_at(home, monkeypatch, NOON + 3 * MINUTE, "later")
+    await record_at(home, monkeypatch, NOON + 4 * MINUTE, "latest")
+
+    at(monkeypatch, NOON + 4 * MINUTE + asked_after)
+    await assert_latest(home, ["latest", "later"])
+
+
+async def test_runs_from_before_the_clock_was_set_back_hide_no_later_run(home, monkeypatch):
+    await record_at(home, monkeypatch, NOON, "before")
+    await record_at(home, monkeypatch, NOON + DAY, "fast")
+    at(monkeypatch, NOON + MINUTE)
+    await assert_latest(home, ["fast", "before"])
+
+    await record_at(home, monkeypatch, NOON + 2 * MINUTE, "later")
+    await assert_latest(home, ["later", "fast", "before"])
+
+
+async def test_an_import_of_old_records_is_not_the_last(home, monkeypatch):
+    await record_at(home, monkeypatch, NOON, "run")
+    await record_at(home, monkeypatch, NOON + MINUTE, "old", ahead=-DAY)
+
+    await assert_latest(home, ["run", "old"])
+
+
+async def test_a_fast_clock_hides_neither_a_replay_nor_a_run_in_flight(home, monkeypatch):
+    await record_at(home, monkeypatch, NOON, "fast", ahead=HOUR)
+    at(monkeypatch, NOON + MINUTE)
+    begun = step(start=2 * SECOND, outcome=None)
+    async with log_of(home, [made_up("replay", started_us=NOON + SECOND)]) as log:
+        assert (await loose_last_record(log)).summary == "replay"
+        assert await find_trace(log, "last", [begun]) == TRACE

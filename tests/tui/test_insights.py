@@ -275,3 +275,12 @@ async def test_a_flood_of_events_is_skipped_in_the_live_log_but_not_in_the_table
 
         await user.sees("1,500 events")
         assert any("skipped" in line[-1][0] for line in user.app.live_log.viewer.lines)
+
+
+async def test_following_goes_past_a_row_from_a_fast_clock(core, dashboard):
+    await record_http(core, started_us=now() + 60 * MINUTE)
+    await logged(core)
+    async with dashboard() as user:
+        await record_chat(core, answer="Newcomer")
+
+        await user.is_on("Newcomer")

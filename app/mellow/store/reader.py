@@ -20,6 +20,7 @@ from mellow.store.narrowing import narrow, terms_of
 from mellow.store.ordering import BY_TIME, Order
 from mellow.store.packing import unpack, unpack_content, unpack_numbers
 from mellow.store.paging import PageQuery
+from mellow.store.recency import Recency, latest
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.vocabulary import values_of
 from mellow.store.where import Where
@@ -159,11 +160,23 @@ class LogReader:
             found += await self.query(sql, *chain.from_iterable(some), *where.values)
         return list(map(Record._make, found))
 
+    async def last(self, condition: Filter = EVERYTHING) -> Record | None:
+        """The matching record that started last, whatever a fast clock says."""
+
+        async def by_start(count: int) -> list[Record]:
+            return (await self.page(condition, limit=count))[::-1]
+
+        recency = await Recency.of(self.query)
+        found = await latest(by_start, recency.rank, 1)
+        return found[0] if found else None
+
     async def find(self, reference: str) -> Record:
         """The record with this id, unique start of an id, or seq; or the `last` one."""
         wanted = reference.strip().lower().removeprefix("#")
+        found: list[Any]
         if wanted == "last":
-            found = await self.query(f"{_SELECT} ORDER BY started_us DESC, seq DESC LIMIT 1")
+            last = await self.last()
+            found = [last] if last else []
         elif wanted.isascii() and wanted.isdigit() and len(wanted) < 19:
             found = await self.query(f"{_SELECT} WHERE seq = ?", int(wanted))
         elif wanted.isalnum():

@@ -11,12 +11,28 @@ from mellow.store.database import select_in
 from mellow.store.markers import unpack_marker
 from mellow.store.packing import unpack_content
 from mellow.store.reader import LogReader
+from mellow.store.recency import Recency, latest
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.sealed import DAMAGE
 from mellow.store.statements import slots
 
 _IS_A_STEP = "source != 'breakpoint'"
 """What a breakpoint kept is a second version of its parent."""
+
+# Each trace, its latest start, and the latest once no step may start after it was recorded.
+# The innermost query keeps that maximum from reading every step of a long trace.
+_LATEST_STEPS = """
+SELECT trace, (SELECT max(started_us) FROM records WHERE trace_id = trace) AS stated, (
+    SELECT max(min(started_us, recorded_us)) FROM records INDEXED BY records_by_trace
+    WHERE trace_id = trace AND started_us >= (
+        SELECT min(started_us, recorded_us) FROM records
+        WHERE trace_id = trace ORDER BY started_us DESC LIMIT 1
+    )
+) FROM (
+    SELECT DISTINCT trace_id AS trace FROM records INDEXED BY traced_by_start
+    WHERE trace_id IS NOT NULL ORDER BY started_us DESC LIMIT ?
+) ORDER BY stated DESC, trace DESC
+"""
 
 
 class Tally(NamedTuple):
@@ -31,13 +47,28 @@ class Tally(NamedTuple):
     last_outcome: Outcome | None
 
 
+class ActiveTrace(NamedTuple):
+    trace_id: str
+    rank: tuple[int, int]
+    """The believed and the stated start of its latest step."""
+
+
+async def newest_traces(log: LogReader, limit: int) -> list[ActiveTrace]:
+    """The traces that were active last, the latest first."""
+    recency = await Recency.of(log.query)
+
+    async def by_start(count: int) -> list[ActiveTrace]:
+        found = await log.query(_LATEST_STEPS, count)
+        return [
+            ActiveTrace(trace_id, (recency.believed(stated, capped), stated))
+            for trace_id, stated, capped in found
+        ]
+
+    return await latest(by_start, lambda trace: trace.rank, limit)
+
+
 async def newest_trace_ids(log: LogReader, limit: int) -> list[str]:
-    found = await log.query(
-        "SELECT DISTINCT trace_id FROM records INDEXED BY traced_by_start "
-        "WHERE trace_id IS NOT NULL ORDER BY started_us DESC LIMIT ?",
-        limit,
-    )
-    return [trace_id for (trace_id,) in found]
+    return [trace.trace_id for trace in await newest_traces(log, limit)]
 
 
 async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
@@ -46,12 +77,6 @@ async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
     sql = f"SELECT (SELECT min(trace_id) {among}), (SELECT max(trace_id) {among})"
     [ends] = await log.query(sql, start)
     return set(ends) - {None}
-
-
-async def last_traced_start(log: LogReader) -> int:
-    sql = "SELECT max(started_us) FROM records INDEXED BY traced_by_start WHERE trace_id NOT NULL"
-    [(started_us,)] = await log.query(sql)
-    return started_us or 0
 
 
 async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[Tally]:

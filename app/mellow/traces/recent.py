@@ -7,10 +7,11 @@ from mellow.errors import UsageError
 from mellow.filters.parser import parse_filter
 from mellow.records import Record
 from mellow.store.reader import LogReader
+from mellow.store.recency import Recency
 from mellow.store.traces import (
     Tally,
-    last_traced_start,
     newest_trace_ids,
+    newest_traces,
     tallies,
     trace_ids_starting,
 )
@@ -50,8 +51,9 @@ async def recent_traces(
         first, totals = found.get(trace_id, (record, None))
         earliest = record if record.started_us <= first.started_us else first
         found[trace_id] = earliest, totals.plus(own) if totals else own
-    summaries = [TraceSummary.of(*found[key], endings.get(key)) for key in found]
-    return sorted(summaries, key=lambda summary: -summary.started_us)[:limit]
+    recency = await Recency.of(log.query)
+    ordered = sorted(found, key=lambda key: recency.rank(found[key][0]), reverse=True)
+    return [TraceSummary.of(*found[key], endings.get(key)) for key in ordered[:limit]]
 
 
 def _totals(tally: Tally, warnings: Mapping[str, int]) -> Totals:
@@ -66,8 +68,9 @@ def is_last(reference: str) -> bool:
 async def loose_last_record(log: LogReader, in_flight: Iterable[Record] = ()) -> Record | None:
     """The last record if it is in no trace, as a replay is. `last` then has two meanings."""
     # Mellow's own housekeeping is not what anyone asks about.
-    newest = await log.page(parse_filter("-kind:system"), limit=1)
-    last = max([*newest, *in_flight], key=attrgetter("started_us"), default=None)
+    newest = await log.last(parse_filter("-kind:system"))
+    recency = await Recency.of(log.query)
+    last = max(filter(None, [newest, *in_flight]), key=recency.rank, default=None)
     return last if last and last.seq and not last.trace_id else None
 
 
@@ -100,9 +103,10 @@ async def _last_trace(log: LogReader, in_flight: Iterable[Record]) -> list[str]:
     begun = max(
         (one for one in in_flight if one.trace_id), key=attrgetter("started_us"), default=None
     )
-    if begun and begun.started_us >= await last_traced_start(log):
+    newest = await newest_traces(log, 1)
+    if begun and all(begun.started_us >= trace.rank[0] for trace in newest):
         return [begun.trace_id or ""]
-    return await newest_trace_ids(log, 1)
+    return [trace.trace_id for trace in newest]
 
 
 async def _record(log: LogReader, reference: str) -> Record | None:

@@ -14,6 +14,7 @@ from mellow.events.types import Abandoned, Event, Recorded, Started, Streamed
 from mellow.filters.tree import Filter
 from mellow.records import Record
 from mellow.store.ordering import BY_TIME, Order
+from mellow.store.recency import Recency
 from mellow.text import Span, one_line
 from mellow.tui.insights.window import PAGE, Window
 from mellow.tui.keygate import KeyGate, release_keys
@@ -178,7 +179,8 @@ class ActivityTable(Pane):
     def _show(self, cursor: Record | None = None) -> None:
         rows = self.rows = self.window.rows
         if self.is_following and rows:
-            cursor = rows[-1]
+            # Not simply the bottom row, which may be a span from a clock that runs fast.
+            cursor = max(reversed(rows), key=Recency(now(), now()).rank)
         self.table.show([r.id for r in rows], lambda i: self._cells(rows[i]), cursor and cursor.id)
         running = {record.id for record in self.subject.in_flight()} | {
             r.id for r in rows if not r.outcome
