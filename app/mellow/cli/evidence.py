@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 Format = Literal["jsonl", "csv", "md", "har"]
 
+ForceFlag = Annotated[
+    bool, typer.Option("--force", help="Replace FILE even if it is not an earlier export.")
+]
+
 _SEPARATE = "Agent memory is separate, and is not cleared. Neither are exports."
 
 
@@ -79,6 +83,7 @@ def export(
     no_content: Annotated[
         bool, typer.Option("--no-content", help="Write only metadata. It still verifies.")
     ] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write records to a file.
@@ -97,7 +102,13 @@ def export(
     count = _with_core(
         "Exporting",
         lambda core, progress: write(
-            core, selection, output, format=chosen, content=not no_content, progress=progress
+            core,
+            selection,
+            output,
+            format=chosen,
+            content=not no_content,
+            progress=progress,
+            replace=force,
         ),
     )
     held = "no content" if no_content else "content. Review it before you share it"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mellow.cli.evidence import ForceFlag
 from mellow.cli.output import JsonFlag, print_json, tell, write
 from mellow.cli.running import run
 from mellow.errors import UsageError
@@ -37,7 +38,7 @@ def report(
     no_content: Annotated[
         bool, typer.Option("--no-content", help="Leave out prompts, answers and bodies.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write one file from which others can reproduce a trace."""

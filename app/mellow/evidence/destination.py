@@ -1,19 +1,37 @@
-"""The file that an export goes to: private, whole or absent, and never one of Mellow's own."""
+"""The file that an export goes to: private, whole or absent, and never in place of other work."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from mellow.errors import MellowError, UsageError
 from mellow.home import Home, open_private
-from mellow.store.locks import head_file, pruning_file
+from mellow.store.locks import head_file, is_unowned, pruning_file, try_lock
 from mellow.store.room import reserve_file
 
+_DRAFT_PREFIX = ".mellow-export-"
+_OPEN_FILES = Path("/proc/self/fd")
+# How each format begins. A report is not among them: its author writes in it.
+_EXPORT_STARTS = re.compile(
+    r"""
+      \{"type":"manifest","format":"mellow-export",
+    | \{"log":\{"version":"1\.2","creator":\{"name":"Mellow",
+    | \#\ Mellow\ export\n\n-\ version:
+    | id,seq,started_at,[a-z_,]+,hash\n
+    """,
+    re.VERBOSE,
+)
+_START_LENGTH = 4096
 
-def checked_destination(path: Path, home: Home) -> Path:
-    """Where the file will really be, links followed."""
+
+def checked_destination(path: Path, home: Home, *, replace: bool = False) -> Path:
+    """Where the file will really be, links followed.
+
+    Without `replace`, a file that is there already must be an earlier export, or empty.
+    """
     target = Path(os.path.realpath(path))
     if not os.path.isdir(target.parent):  # noqa: PTH112  Path.is_dir raises where this says no.
         raise UsageError(f"There is no folder {target.parent}. Create it, or name another file.")
@@ -26,21 +44,62 @@ def checked_destination(path: Path, home: Home) -> Path:
     # Folded, since on macOS two spellings name one file.
     if str(target).casefold() in {os.path.realpath(file).casefold() for file in own}:
         raise UsageError(f"{path} is one of Mellow's own files. Name another.")
+    if not replace:
+        _refuse_other_work(target)
     return target
 
 
 @contextmanager
-def writing_whole(target: Path) -> Iterator[TextIO]:
-    draft = target.with_name(f".mellow-export-{os.urandom(4).hex()}")
+def writing_whole(target: Path, *, replace: bool = False) -> Iterator[TextIO]:
+    """Writes a draft, which takes the target's place once it is complete."""
+    draft = target.with_name(f"{_DRAFT_PREFIX}{os.urandom(4).hex()}")
     try:
-        descriptor = open_private(draft, os.O_WRONLY | os.O_EXCL)
+        _remove_abandoned_drafts(target.parent)
+        unnamed = _open_unnamed(target.parent)
+        descriptor = unnamed or open_private(draft, os.O_WRONLY | os.O_EXCL)
         try:
             with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+                with suppress(OSError):  # Some file systems have no locks.
+                    try_lock(descriptor)
                 yield file
                 file.flush()
                 os.fsync(descriptor)
-            draft.replace(target)
+                if not replace:  # A long export gives another program time to write there.
+                    _refuse_other_work(target)
+                if unnamed:
+                    # Only when it is given a descriptor does Python follow the link in /proc.
+                    os.link(_OPEN_FILES / str(unnamed), draft, src_dir_fd=unnamed)
+                draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise MellowError(f"Cannot write {target}: {error.strerror}.") from error
+
+
+def _refuse_other_work(target: Path) -> None:
+    with suppress(OSError):  # What cannot be read is not known to be an export.
+        if not os.path.lexists(target):
+            return
+        with target.open(encoding="utf-8-sig", errors="replace") as file:
+            start = file.read(_START_LENGTH)
+        if not start or _EXPORT_STARTS.match(start):
+            return
+    raise UsageError(
+        f"{target} exists, and is not an earlier export. Name another file with -o, or add --force."
+    )
+
+
+def _open_unnamed(folder: Path) -> int | None:
+    """A file that vanishes with this process, however that ends. Only Linux has them."""
+    if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
+        with suppress(OSError):  # Not every file system does.
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    return None
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Those of killed exports, where a draft had to have a name."""
+    for draft in folder.glob(_DRAFT_PREFIX + "[0-9a-f]" * 8):
+        with suppress(OSError):
+            if is_unowned(draft):
+                draft.unlink()

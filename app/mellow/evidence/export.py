@@ -88,12 +88,13 @@ async def export(
     content: bool = True,
     progress: Progress | None = None,
     preface: str = "",
+    replace: bool = False,
 ) -> int:
     """Returns how many records were written. HAR takes only those that are HTTP exchanges.
 
     With a preface in Markdown, the JSONL follows it as a block of code.
     """
-    target, log = checked_destination(path, core.home), core.log
+    target, log = checked_destination(path, core.home, replace=replace), core.log
     condition = AllOf((selection.condition(), *([_HAS_A_URL] if format == "har" else [])))
     chosen = Chosen(log, condition, selection.seqs)
     stated = selection.for_manifest(content=content)
@@ -101,7 +102,7 @@ async def export(
     written: list[Manifest] = []
 
     def write(report: Progress) -> None:
-        with SealedLog.open(log.path) as sealed, writing_whole(target) as file:
+        with SealedLog.open(log.path) as sealed, writing_whole(target, replace=replace) as file:
             manifest = _manifest(sealed, survey, stated, content)
             items = _items(sealed, survey, flags, report, bodies=content and format != "csv")
             if format == "jsonl":

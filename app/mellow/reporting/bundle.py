@@ -1,6 +1,5 @@
 """Writes a report: Markdown for a person, which ends with the trace's export for Mellow."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import NamedTuple
 from mellow.core import Core
 from mellow.doctor.examination import Examination
 from mellow.doctor.wording import as_text
-from mellow.errors import UsageError
 from mellow.evidence.destination import checked_destination
 from mellow.evidence.export import Selection, export
 from mellow.evidence.formats import inline_code
@@ -54,16 +52,16 @@ async def write_report(
     content: bool = True,
     replace: bool = False,
 ) -> Written:
-    checked_destination(path, core.home)
-    if os.path.lexists(path) and not replace:
-        raise UsageError(f"{path} exists. Name another file with -o, or add --force.")
+    checked_destination(path, core.home, replace=replace)
     trace = await load_trace(core.log, trace_id)
     story, findings = Story(core.log, trace, has_content=content), await diagnose(core.log, trace)
     sections = await _sections(core, story, told or Testimony(), findings, path.name)
     # The records were masked as they were stored. What the user has just typed was not.
     text = core.capture.masker.text("\n\n".join(filter(None, sections)) + "\n")
     seqs = frozenset(record.seq for record in story.records if record.seq)
-    records = await export(core, Selection(seqs=seqs), path, content=content, preface=text)
+    records = await export(
+        core, Selection(seqs=seqs), path, content=content, preface=text, replace=replace
+    )
     return Written(path, records, len(findings), text.count(TO_FILL_IN), story.holds_content)
 
 

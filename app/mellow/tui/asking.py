@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from textual.app import App, SuspendNotSupported
 
 from mellow.errors import UsageError
-from mellow.home import typed_path
+from mellow.evidence.destination import checked_destination
+from mellow.home import Home, typed_path
 from mellow.text import Line
 from mellow.tui.keygate import current_hold
 from mellow.views.lines import paragraph
@@ -32,6 +33,8 @@ class Ask:
     async def dialog(self, dialog: Dialog[T]) -> T:
         answered: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         hold = current_hold.get(None)
+        if hold and hold.released.is_set():
+            hold = None  # The action is a slow one, and keys must not wait for the rest of it.
 
         def take(answer: T | None) -> None:
             if not answered.done():
@@ -90,11 +93,14 @@ class Ask:
             raise CalledOff
         return typed_path(typed)
 
-    async def new_file(self, title: str, help: str, value: str) -> Path:
-        path = await self.path(title, help, value)
-        if path.exists():
+    async def new_file(self, title: str, name: str, home: Home) -> tuple[Path, bool]:
+        """A file to write, and whether the user agreed to replace one that is there."""
+        path = await self.path(title, value=name)
+        checked_destination(path, home, replace=True)
+        exists = path.exists()
+        if exists:
             await self.go_ahead("Replace the file?", f"{path} exists.")
-        return path
+        return path, exists
 
     async def pick(self, title: str, options: Sequence[Option[T]], query: str = "") -> T:
         return (await self.dialog(Picker(title, options, query))).value

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mellow import jsontext
 from mellow.dialects.reading import reply_of
 from mellow.errors import UsageError
+from mellow.evidence.destination import writing_whole
 from mellow.evidence.documents import entry_json
-from mellow.home import write_private
 from mellow.masking.masker import Masker
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.formats.copying import as_curl, as_http, as_python
@@ -43,8 +44,8 @@ async def copy_out(
     data = well_formed(made).encode() if isinstance(made, str) else made
     size = format_size(len(data))
     if to_file:
-        path = await pane.ask.new_file("Save as", "", form.file_name)
-        await asyncio.to_thread(write_private, path, data)
+        path, replace = await pane.ask.new_file("Save as", form.file_name, pane.subject.home)
+        await asyncio.to_thread(_save, path.resolve(), data, replace)
         pane.say(f"Saved {size} to {path.absolute()}", "good")
     elif is_binary(data):
         raise UsageError(
@@ -54,6 +55,11 @@ async def copy_out(
         pane.say(f"Copied {size}.", "good")
     else:
         pane.say(f"Sent {size} to your terminal's clipboard. If nothing pastes, Y saves to a file.")
+
+
+def _save(target: Path, data: bytes, replace: bool) -> None:
+    with writing_whole(target, replace=replace) as file:
+        file.buffer.write(data)
 
 
 def _request_forms(

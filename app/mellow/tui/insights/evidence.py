@@ -56,7 +56,7 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
     what = plural(len(marked), "marked row") if marked else filter_text or "the whole log"
     file_format, content = await pane.ask.pick(f"Export {what}", _FORMATS)
     name = f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.{file_format}"
-    path = await pane.ask.new_file("Export to", "", name)
+    path, replace = await pane.ask.new_file("Export to", name, core.home)
     preview = await with_progress(
         pane.ask,
         "Looking through the records",
@@ -67,7 +67,13 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
         pane.ask,
         "Exporting",
         lambda step: export(
-            core, selection, path, format=file_format, content=content, progress=step
+            core,
+            selection,
+            path,
+            format=file_format,
+            content=content,
+            progress=step,
+            replace=replace,
         ),
     )
     pane.say(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")

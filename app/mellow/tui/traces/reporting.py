@@ -15,9 +15,12 @@ _CONTENT = [
 async def ask_for_report(pane: Pane, trace_id: str) -> None:
     expected = await pane.ask.text("Report: what should have happened?", "You can leave it empty.")
     content = await pane.ask.pick("Report", _CONTENT)
-    path = await pane.ask.new_file("Write the report to", "", default_name(trace_id))
+    core = pane.subject.live
+    path, replace = await pane.ask.new_file(
+        "Write the report to", default_name(trace_id), core.home
+    )
     pane.say("Writing the report…")
     release_keys()
     told = Testimony(expected.strip() or None)
-    await write_report(pane.subject.live, trace_id, path, told, content=content, replace=True)
+    await write_report(core, trace_id, path, told, content=content, replace=replace)
     pane.say(f"Wrote {path.absolute()}. Read it before you share it.", "good")
