@@ -22,12 +22,15 @@ class Driver:
         return next((line for line in self.screen.split("\n") if "▸" in line), "")
 
     async def press(self, *keys):
-        """In one burst, as keys come over a slow link."""
+        """In one burst, as keys come over a slow link. Returns once they have been handled."""
+        self.type_ahead(*keys)
+        await self._delivered()
+
+    def type_ahead(self, *keys):
         for key in keys:
             character = key if len(key) == 1 else {"space": " ", "enter": "\r"}.get(key)
             name = _character_to_key(key) if len(key) == 1 else key
             self.app.post_message(events.Key(name, character))
-        await self._delivered()
 
     async def type(self, text, *then):
         await self.press(*text, *then)
@@ -64,9 +67,23 @@ class Driver:
     async def is_on(self, text):
         await self.until(lambda: text in self.row, text)
 
+    async def sees_in_a_line(self, *texts):
+        def lines():
+            return [line for line in self.screen.split("\n") if all(t in line for t in texts)]
+
+        return await self.until(lines, texts)
+
+    async def has_quit(self):
+        await self.until(lambda: not self.app.is_running, "the app to end")
+
     async def until(self, check, wanted="the condition"):
+        def is_reached():
+            result = check()
+            assert result or self.app.is_running, f"The app ended before {wanted}."
+            return result
+
         try:
-            return await eventually(lambda: not self.app.is_running or check())
+            return await eventually(is_reached)
         except TimeoutError:
             raise AssertionError(f"Waited in vain for {wanted}:\n{self.screen}") from None
 
@@ -84,4 +101,6 @@ class Driver:
     async def _delivered(self):
         reached = asyncio.Event()
         self.app.call_later(reached.set)
-        await self.until(lambda: reached.is_set() and self.app.gate.is_idle)
+        await self.until(
+            lambda: not self.app.is_running or (reached.is_set() and self.app.gate.is_idle)
+        )

@@ -15,8 +15,11 @@ needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not in
 
 
 class Terminal:
-    def __init__(self, command, size=(80, 24), folder="/"):
-        self._script = f"{shlex.join(map(str, command))}; echo ended with $?; sleep 600"
+    def __init__(self, command, size=(80, 24), folder="/", *, replaces_shell=False):
+        line = shlex.join(map(str, command))
+        self._script = f"{line}; echo ended with $?; sleep 600"
+        if replaces_shell:
+            self._script = f"exec {line}"
         self._size, self._folder = size, folder
 
     def __enter__(self):
@@ -54,6 +57,9 @@ class Terminal:
 
     def type(self, text):
         self.tmux("send-keys", "-l", "--", text)
+
+    def send_bytes(self, data):
+        self.tmux("send-keys", "-H", *data.hex(" ").split())
 
     async def sees(self, *texts):
         return await self.until(lambda screen: all(text in screen for text in texts), texts)

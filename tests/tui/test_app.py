@@ -92,8 +92,17 @@ async def test_a_crash_prints_no_variables_and_no_secret(core, dashboard, capsys
     with pytest.raises(RuntimeError):
         async with dashboard() as user:
             user.app.call_later(fail)
-            await user.until(lambda: False)
+            await user.has_quit()
 
+    assert user.app.exit_status == 1
     report = capsys.readouterr().err
     assert "RuntimeError: Refused __masked_" in report
     assert "CANARY0123" not in report
+
+
+async def test_a_dashboard_whose_input_fails_does_not_exit_with_0(dashboard):
+    async with dashboard() as user:
+        user.app.call_later(user.app.panic)  # As Textual does when its input thread dies.
+        await user.has_quit()
+
+    assert user.app.exit_status == 1

@@ -57,3 +57,47 @@ async def test_a_hold_outlasts_its_dialog_and_ends_with_its_breakpoint(dashboard
         await user.choose("stop")
         assert (await sending).entry.record.status == 200
         await user.lacks("1 held", "1 breakpoint")
+
+
+async def test_quitting_with_a_held_request_can_be_called_off(dashboard, core, upstream):
+    async with dashboard() as user:
+        sending = await held(user, core, upstream, "request")
+        await user.press("escape", "q")
+        await user.sees("Quit with 1 call held?", "s send", "f fail", "esc stay")
+        await user.press("y", "enter", "escape")
+        await user.lacks("Quit with")
+        await user.sees("1 held (b)")
+
+        assert upstream.calls == [] and not sending.done()
+        sending.cancel()
+
+
+async def test_quitting_can_fail_a_held_request_which_is_then_never_sent(dashboard, core, upstream):
+    async with dashboard() as user:
+        sending = await held(user, core, upstream, "request")
+        await user.press("escape", "q", "f")
+        await user.has_quit()
+
+    assert (await sending).entry.record.status == 400
+    assert upstream.calls == []
+
+
+async def test_quitting_can_send_a_held_request_as_edited_and_waits_for_it(
+    dashboard, core, upstream
+):
+    may_answer = asyncio.Event()
+
+    async def answer(call):
+        await may_answer.wait()
+        await call.reply({"asked": call.target})
+
+    upstream.answer = answer
+    async with dashboard() as user:
+        sending = await held(user, core, upstream, "request")
+        await user.press("enter")
+        await user.replace_text("AB-100", "enter", "escape", "q", "s")
+        await user.sees("Quitting once the held calls have ended")
+        may_answer.set()
+        await user.has_quit()
+
+    assert b"AB-100" in (await sending).body

@@ -1,12 +1,14 @@
 """Edits, focus and running work survive the odd orders in which people press keys."""
 
+import asyncio
 import json
 
 import pytest
 
 from mellow.pingmate.drafts import Drafts
+from mellow.tui.pingmate.workbench import Workbench
 from tests.support.traffic import record_chat, record_http
-from tests.support.waiting import logged
+from tests.support.waiting import PATIENCE, logged
 
 
 @pytest.fixture(autouse=True)
@@ -128,3 +130,48 @@ async def test_a_mistyped_home_folder_is_a_message(dashboard):
         await user.answer("~nobody9/x.http")
 
         await user.sees("There is no folder")
+
+
+@pytest.fixture
+def slow_to_open(monkeypatch):
+    """PingMate opens a request only once the returned event is set."""
+    may_open = asyncio.Event()
+
+    async def open_record(*arguments, open_record=Workbench.open_record, **options):
+        await may_open.wait()
+        await open_record(*arguments, **options)
+
+    monkeypatch.setattr(Workbench, "open_record", open_record)
+    monkeypatch.setattr("mellow.tui.keygate._STALL_SECONDS", 0.01)
+    return may_open
+
+
+async def test_text_typed_ahead_of_a_slow_editor_never_runs_as_commands(
+    core, dashboard, upstream, slow_to_open
+):
+    async with dashboard() as user:
+        user.type_ahead("e", *" rq")
+        await user.sees("Still working")
+        slow_to_open.set()
+        await user.sees("Hi rq")
+
+    assert upstream.calls == []
+
+
+async def test_ctrl_c_quits_while_keys_wait(dashboard, slow_to_open):
+    async with dashboard() as user:
+        user.type_ahead("e", "x")
+        await user.sees("Still working")
+        await user.press("ctrl+c")
+
+        await user.has_quit()
+
+
+async def test_what_was_typed_just_before_a_hang_up_is_kept(core, dashboard, monkeypatch):
+    monkeypatch.setattr("mellow.tui.app._LAST_KEYS_SECONDS", PATIENCE)
+    async with dashboard() as user:
+        user.type_ahead("e", *" and more")
+        user.app.hang_up()
+        await user.has_quit()
+
+    assert kept_prompts(core) == {"Hi and more"}

@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import sys
 
 import httpx
 import pytest
 
+from mellow.pingmate.drafts import Drafts
 from mellow.server.control import find_server
 from tests.support.command import MELLOW, mellow
 from tests.support.main_job import record_find_edit_replay_and_chat
@@ -148,3 +150,57 @@ async def test_an_export_opens_without_touching_the_log(core, home, tmp_path, mo
         await terminal.sees("integrity")
 
     assert not (tmp_path / "elsewhere").exists()
+
+
+async def test_the_end_of_input_ends_a_dashboard_that_gets_no_signal(core):
+    await record_chat(core)
+    await logged(core)
+    # As under make: the parent gets the hang-up, passes nothing on, and waits.
+    parent = (
+        "import signal, subprocess, sys\n"
+        "signal.signal(signal.SIGHUP, lambda *_: None)\n"
+        "subprocess.run(sys.argv[1:])"
+    )
+    with Terminal([sys.executable, "-c", parent, *TUI], replaces_shell=True) as terminal:
+        await terminal.sees("● :", "Hello there")
+        terminal.type("e and more")
+        await terminal.sees("Hi and more")
+        terminal.hang_up()
+        await eventually(lambda: [peer.role for peer in core.bridge.peers] == ["server"])
+
+    [kept] = Drafts(core.home, core.capture.masker).all()
+    assert b"Hi and more" in kept.draft.body
+
+
+async def test_bytes_that_are_no_keys_leave_the_dashboard_working():
+    latin_1, old_mouse_report, garbled = b"caf\xe9 ", b"\x1b[M \xc3\xa9", b"\x1b[4855296u"
+    with Terminal(TUI) as terminal:
+        await terminal.sees("● :")
+        terminal.send_bytes(b"/" + latin_1 + old_mouse_report + garbled)
+        await terminal.sees("caf\ufffd")
+        terminal.type("été")
+        await terminal.sees("caf\ufffd été")
+        await terminal.press("Escape", "q")
+        await terminal.sees("ended with 0")
+
+
+@pytest.mark.parametrize(("key", "status", "calls"), [("s", 200, 1), ("f", 400, 0)])
+async def test_a_request_held_in_the_gateway_ends_as_the_quit_dialog_says(
+    home, upstream, key, status, calls
+):
+    with Terminal(TUI) as terminal:
+        await terminal.sees("● :")
+        terminal.type("B\r\r")
+        await terminal.sees("1 breakpoint")
+        url = (await find_server(home)).peer.url
+        async with httpx.AsyncClient(timeout=None) as client:
+            call = asyncio.create_task(client.post(f"{url}/v1/chat/completions", json={}))
+            await terminal.sees("1 held")
+            await terminal.press("q")
+            await terminal.sees("Quit with 1 call held?")
+            assert "in flight" not in terminal.screen
+            await terminal.press(key)
+            await terminal.sees("ended with 0")
+
+            assert (await call).status_code == status
+    assert sum(call.method == "POST" for call in upstream.calls) == calls

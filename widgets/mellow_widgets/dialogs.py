@@ -1,8 +1,9 @@
 """Modal questions. Each closes with Esc, and then answers None."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
@@ -42,6 +43,7 @@ class Dialog(ModalScreen[None], Generic[T]):
     def __init__(self, title: str, lines: Sequence[Line] = ()) -> None:
         super().__init__()
         self.heading, self._lines = title, lines
+        self.hints = self.HINTS
         self._is_answered = False
         self.answered: Callable[[T | None], None] = lambda answer: None
 
@@ -50,7 +52,7 @@ class Dialog(ModalScreen[None], Generic[T]):
             frame.styles.max_width = WIDEST
             yield Bar([(self.heading, "strong")])
             yield from self.compose_body()
-            yield Bar(key_hints(*self.HINTS), classes="hints")
+            yield Bar(key_hints(*self.hints), classes="hints")
 
     def compose_body(self) -> ComposeResult:
         if self._lines:
@@ -83,6 +85,23 @@ class Confirm(Dialog[bool]):
         Binding("n", "answer(False)", show=False),
     ]
     HINTS = (("y", "yes"), ("n", "no"))
+
+
+class Choice(Dialog[str]):
+    """A question with a few answers, each on a key of its own."""
+
+    def __init__(
+        self, title: str, lines: Sequence[Line], answers: Mapping[str, str], escape: str
+    ) -> None:
+        """`answers` are by key, and `escape` says what closing the dialog means."""
+        super().__init__(title, lines)
+        self.hints = (*answers.items(), ("esc", escape))
+        self._answers = answers
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key in self._answers:
+            event.stop()
+            self.action_answer(self._answers[event.key])
 
 
 class Prompt(Dialog[str]):

@@ -2,6 +2,7 @@
 
 import asyncio
 import traceback
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, Literal, cast
 
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
 Leaving = Literal["quit", "demo", "hangup"]
 
 DEMO_QUESTION = "How many ab-100 are in stock?"
+_LAST_KEYS_SECONDS = 5
 
 
 class MellowApp(App[Leaving], inherit_bindings=False):
@@ -76,7 +78,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         """Without a link there is no server, as when a file is open."""
         super().__init__()
         self.subject, self.link = subject, link
-        self.gate = KeyGate(self)
+        self.gate = KeyGate(self, self._say_that_keys_wait)
         self.insights = Insights(subject, self.gate)
         self.live_log = LiveLog(subject, self.gate) if subject.core else None
         self.pane: Pane = self.insights
@@ -88,10 +90,16 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self._dashboard = Dashboard()
         self._breakpoints: Breakpoints | None = None
         self._wants_log: bool | None = None
+        self._has_crashed = False
         settings = subject.core.settings.current() if subject.core else Settings()
         self._own_keys = Keymap(settings.keys, subject.home.settings_file)
         self.register_theme(MELLOW)
         self.theme = settings.theme if settings.theme in usable_themes(self) else MELLOW.name
+
+    @property
+    def exit_status(self) -> int:
+        """Of an app that has ended. It is 0 only if the app was told to end, and nothing failed."""
+        return 1 if self._has_crashed or self.return_value is None else 0
 
     @property
     def _active(self) -> Pane:
@@ -250,22 +258,48 @@ class MellowApp(App[Leaving], inherit_bindings=False):
     async def action_quit(self) -> None:
         self.pane.attempt(lambda: self._leave("quit"))
 
+    def hang_up(self) -> None:
+        """Ends the app once the keys that were typed last have reached their draft."""
+
+        async def leave() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.gate.until_idle(), _LAST_KEYS_SECONDS)
+            self.exit("hangup")
+
+        # Behind the keys that are still in the app's queue.
+        self.call_later(lambda: self.insights.beside(leave))
+
     def panic(self, *renderables: RenderableType) -> None:
         self._fatal_error()
 
     def _fatal_error(self) -> None:
+        self._has_crashed = True
         # Textual would print every local variable, and some hold keys.
         error = getattr(self._exception, "error", self._exception)
         report = "".join(traceback.format_exception(error)) if error else "Mellow has failed."
         super().panic(Text(fit_to_print(report)))
 
     async def _leave(self, how: Leaving) -> None:
-        cut = self.link.calls_that_quitting_would_cut if self.link else 0
-        if cut and not self.subject.is_demo:
-            await self.pane.ask.go_ahead("Quit?", f"This ends {plural(cut, 'call')} in flight.")
-        elif how == "demo" and await self.subject.log.head_seq():
+        if how == "demo" and await self.subject.log.head_seq():
             await self.pane.ask.go_ahead("Play the demo?", "Your log is set aside until it ends.")
+        if not self._held_ids() and (warning := self._warning_of_cut_calls()):
+            await self.pane.ask.go_ahead("Quit?", warning)
+        # A call may have been held while those questions were open.
+        if self._breakpoints and self._held_ids():
+            await self._breakpoints.settle_before_quitting(self._warning_of_cut_calls())
         self.exit(how)
+
+    def _held_ids(self) -> set[str]:
+        return self._breakpoints.held_ids if self._breakpoints else set()
+
+    def _warning_of_cut_calls(self) -> str:
+        if self.link is None or self.subject.is_demo:
+            return ""
+        held = self._held_ids()
+        cut = [call for call in self.link.calls_that_quitting_would_cut if call.id not in held]
+        if not cut:
+            return ""
+        return f"This ends {plural(len(cut), 'other call' if held else 'call')} in flight."
 
     async def _load(self, tab: str) -> Pane:
         """A tab is imported and built when it is first shown."""
@@ -294,6 +328,9 @@ class MellowApp(App[Leaving], inherit_bindings=False):
             self.live_log.display = fits if self._wants_log is None else self._wants_log
             if not self.live_log.display and self.live_log.has_focus_within:
                 self.pane.enter()
+
+    def _say_that_keys_wait(self) -> None:
+        self.pane.say("Still working. Your keys wait until that is done; Ctrl+C quits.", "warning")
 
     def _show_state(self) -> None:
         self._tabs.show_state(self.pane.SCOPE, self._breakpoints.state if self._breakpoints else ())

@@ -1,5 +1,6 @@
 """Sets breakpoints, and puts what they hold before the user. A hold never takes the keyboard."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,15 +12,18 @@ from mellow.pingmate.fields.field import Field
 from mellow.text import Line, plural
 from mellow.tui.asking import CalledOff
 from mellow.tui.hold_dialog import HoldDialog
-from mellow.tui.pane import Pane
+from mellow.tui.pane import TICK_SECONDS, Pane
+from mellow.tui.progress import with_progress
 from mellow.views.lines import note, paragraph
-from mellow_widgets.dialogs import Option
+from mellow_widgets.dialogs import Choice, Option
 
 _HELP = "A filter, such as kind:model, url:/orders or status:5xx. Empty holds all."
 _SIDES = [
     Option[Side]("request", "Requests", "before the server sees them"),
     Option[Side]("response", "Responses", "before the program sees them"),
 ]
+_FAILURE_AT_QUIT = "400"  # Clients would retry a 429 or a 5xx, and no breakpoint would stop that.
+_MOST_LISTED = 5
 
 
 class Breakpoints:
@@ -35,6 +39,42 @@ class Breakpoints:
             return [(f"‖ {len(waiting)} held (b)", "warning")]
         count = len(self._desk.breakpoints)
         return [(plural(count, "breakpoint"), "accent")] if count else []
+
+    @property
+    def held_ids(self) -> set[str]:
+        """The records of the calls that are held."""
+        return {hold.held.record.id for hold in self._desk.waiting}
+
+    async def settle_before_quitting(self, warning: str) -> None:
+        """Asks what becomes of the held calls, and sees it done. Raises CalledOff to stay."""
+        waiting = self._desk.waiting
+        lines = [f"‖ {hold}" for hold in waiting[:_MOST_LISTED]]
+        lines += [
+            "",
+            "Send passes each on, with your edits, and waits for it to end.",
+            f"Fail gives the program HTTP {_FAILURE_AT_QUIT}, and passes nothing on.",
+        ]
+        if warning:
+            lines.append(warning)
+        title = f"Quit with {plural(len(waiting), 'call')} held?"
+        dialog = Choice(title, paragraph("\n".join(lines)), {"s": "send", "f": "fail"}, "stay")
+        choice = await self._ask.dialog(dialog)
+        ids = self.held_ids
+        for hold in self._desk.waiting:
+            if choice == "send":
+                hold.release()
+            else:
+                hold.fail(_FAILURE_AT_QUIT)
+        # Or a response to what was just sent could be held in its turn.
+        for breakpoint in self._desk.breakpoints:
+            self._desk.remove(breakpoint)
+        await with_progress(
+            self._ask, "Quitting once the held calls have ended", lambda _: self._until_ended(ids)
+        )
+
+    async def _until_ended(self, ids: set[str]) -> None:
+        while self._desk.holds or any(one.id in ids for one in self._pane.subject.in_flight()):
+            await asyncio.sleep(TICK_SECONDS)
 
     async def show(self, held_first: bool, table_filter: str) -> None:
         if not (held_first and (waiting := self._desk.waiting)):

@@ -8,7 +8,7 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, cast
@@ -19,7 +19,8 @@ from textual.app import App
 from textual.message_pump import MessagePump
 from textual.worker import Worker
 
-_LONGEST_HOLD_SECONDS = 2
+_STALL_SECONDS = 2
+_QUIT_KEYS = ("ctrl+c", "ctrl+q")
 _TYPING_PAUSE_SECONDS = 0.7
 _CLOSING_CHECK_SECONDS = 0.01
 # Alt+B and Alt+F stay as they are: they move by words.
@@ -51,7 +52,10 @@ def release_keys() -> None:
 
 
 class KeyGate:
-    def __init__(self, app: App[Any]) -> None:
+    def __init__(self, app: App[Any], on_stall: Callable[[], None]) -> None:
+        """`on_stall` is called when a key is slow to take effect and others wait behind it."""
+        self._on_stall = on_stall
+        self._is_stalled = False
         self._holds: set[Hold] = set()
         # Textual reads Esc and a quick 2 as the ™ that Option+2 gives on a Mac.
         for digit in "0123456789":
@@ -81,6 +85,10 @@ class KeyGate:
         """If not, the event is posted to the app again when its turn comes."""
         if event is self._admitted:
             return True
+        if self._is_stalled and isinstance(event, events.Key) and event.key in _QUIT_KEYS:
+            self._stop_waiting()
+        elif self._is_stalled:
+            self._on_stall()
         self._waiting += _untangled(event)
         is_typing = isinstance(event, events.Key) and event.key != "enter"
         self._typing_until = time.monotonic() + _TYPING_PAUSE_SECONDS * is_typing
@@ -88,23 +96,53 @@ class KeyGate:
             self._delivering = self._app.run_worker(self._deliver(), group="keys")
         return False
 
+    async def until_idle(self) -> None:
+        while not self.is_idle:
+            await asyncio.sleep(_CLOSING_CHECK_SECONDS)
+
     async def pause_in_typing(self) -> None:
         while (wait := self._typing_until - time.monotonic()) > 0:
             await asyncio.sleep(wait)
 
     async def _deliver(self) -> None:
+        # What is still loading, such as the first rows, may be what the key is meant for.
+        with self._watching_for_a_stall():
+            await self._wait_for_holds()
         while self._waiting and self._app.is_running:
             self._admitted = self._waiting.popleft()
             self._app.post_message(self._admitted)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LONGEST_HOLD_SECONDS):
-                    await self._settle()
+            with self._watching_for_a_stall():
+                await self._settle()
         self._waiting.clear()
+
+    @contextmanager
+    def _watching_for_a_stall(self) -> Iterator[None]:
+        """The wait has no limit, or on a busy machine text for an editor would run as commands."""
+        stall = asyncio.get_running_loop().call_later(_STALL_SECONDS, self._note_stall)
+        try:
+            yield
+        finally:
+            stall.cancel()
+            self._is_stalled = False
+
+    def _note_stall(self) -> None:
+        self._is_stalled = True
+        if self._waiting:
+            self._on_stall()
+
+    def _stop_waiting(self) -> None:
+        """Drops the keys that wait, and lets the slow action go on without holding others."""
+        self._waiting.clear()
+        for hold in self._holds:
+            hold.release()
 
     async def _settle(self) -> None:
         # Once for the key to bubble up, and once for the messages that its action sent.
         for _ in range(2):
             await self._follow_messages()
+        await self._wait_for_holds()
+
+    async def _wait_for_holds(self) -> None:
         while holding := [hold for hold in self._holds if not hold.released.is_set()]:
             await holding[0].released.wait()
             await self._follow_messages()

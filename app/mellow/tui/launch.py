@@ -1,48 +1,31 @@
 """Opens the dashboard on the user's log, on the demo, or on a file."""
 
 import asyncio
-import io
-import os
 import signal
-import sys
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from mellow.core import open_core
 from mellow.home import Home
 from mellow.store.pruning import Progress
-from mellow.tui.app import Leaving, MellowApp
+from mellow.tui.app import MellowApp
 from mellow.tui.pane import Subject
 from mellow.tui.server_link import ServerLink
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
-
-
-class _Screen(io.FileIO):
-    """A dropped link fails a write before its signal comes.
-
-    That would end Textual's writing thread, and the app would then wait for it for ever.
-    """
-
-    def write(self, data: "ReadableBuffer") -> int:
-        rest = memoryview(data)
-        with suppress(OSError):
-            while rest:
-                rest = rest[os.write(self.fileno(), rest) :]
-        return len(memoryview(data))
+from mellow.tui.terminal import TerminalDriver, discard_output, guard_output
 
 
 async def launch(*, demo: bool) -> int:
     """Returns the exit status."""
     if demo:
-        return (await _run_demo()).return_code or 0
-    while (app := await _run_live(Home.find())).return_value == "demo":
-        if (app := await _run_demo()).return_value == "hangup":
-            break
-    return app.return_code or 0
+        return (await _run_demo()).exit_status
+    while True:
+        app = await _run_live(Home.find())
+        if app.exit_status or app.return_value != "demo":
+            return app.exit_status
+        app = await _run_demo()
+        if app.exit_status or app.return_value == "hangup":
+            return app.exit_status
 
 
 async def launch_on_file(
@@ -61,7 +44,7 @@ async def launch_on_file(
                 Subject(home, log, None, label, file_verdict="\n".join(verdict.lines()))
             )
             await _run(app)
-    return app.return_code or 0
+    return app.exit_status
 
 
 async def _run_demo() -> MellowApp:
@@ -86,18 +69,14 @@ async def _run_live(home: Home, *, is_demo: bool = False) -> MellowApp:
 
 
 async def _run(app: MellowApp) -> None:
-    def leave(how: Leaving) -> None:
-        if how == "hangup":
-            # The terminal is gone, and a write to it would fail or block.
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for stream in (1, 2):
-                os.dup2(nowhere, stream)
-        app.exit(how)
+    def hang_up() -> None:
+        discard_output()
+        app.hang_up()
 
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGHUP, leave, "hangup")
+    loop.add_signal_handler(signal.SIGHUP, hang_up)
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, leave, "quit")
-    # Textual paints to this stream.
-    sys.__stderr__ = io.TextIOWrapper(_Screen(2, "w", closefd=False), "utf-8")  # type: ignore[misc]
+        loop.add_signal_handler(number, app.exit, "quit")
+    guard_output()
+    app.driver_class = TerminalDriver
     await app.run_async()

@@ -17,7 +17,7 @@ class ServerLink:
         return next((peer for peer in self._core.bridge.peers if peer.role == "server"), None)
 
     @property
-    def calls_that_quitting_would_cut(self) -> int:
+    def calls_that_quitting_would_cut(self) -> list[Record]:
         own = _outermost(self._core.bus.in_flight)
         if self._stops_child and self.server:
             return own + _outermost(self._core.bridge.peers[self.server])
@@ -44,6 +44,6 @@ class ServerLink:
         return self._child is not None and self._child.is_running and not is_shared
 
 
-def _outermost(in_flight: dict[str, Record]) -> int:
+def _outermost(in_flight: dict[str, Record]) -> list[Record]:
     """A run with a tool and its request under way is one call."""
-    return sum(record.parent_id not in in_flight for record in in_flight.values())
+    return [record for record in in_flight.values() if record.parent_id not in in_flight]
