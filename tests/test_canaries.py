@@ -48,7 +48,7 @@ url = "SHOP/hook/CANARYhook1"
 name = "login"
 method = "POST"
 approval = "auto"
-url = "SHOP/echo?key=CANARYtoolurl1"
+url = "SHOP/echo?key=CANARYtoolurl1qZ7kXw9Jv4B"
 headers.X-Api-Key = "CANARYtoolheader1"
 parameters.password = { type = "string" }
 [[tools]]
@@ -80,23 +80,31 @@ async def indiscreet(call):
     elif not call.target.startswith(CHAT):
         sent = [call.target, call.header("x-api-key"), call.header("cookie"), call.body.decode()]
         error = {"error": "invalid_grant", "said": [HOSTILE, *sent], "id_token": "CANARYid1"}
-        cookie, back = "s=CANARYset1; Path=/", "/callback?code=CANARYback1&state=1"
+        cookie, back = "s=CANARYset1; Path=/", "/callback?code=CANARYback1qZ7kXw9Jv4B&state=1"
         await call.reply(error, 400, {"Set-Cookie": cookie, "Location": back})
     elif "tools" in call.json and call.json["messages"][-1]["role"] != "tool":
         uses = [
             {"index": at, "id": f"c{at}", "function": {"name": name, "arguments": part}}
             for at, name in enumerate(["login", "refuse", HOSTILE])
-            for part in in_threes(json.dumps({"password": f"CANARYargument{at}"}))
+            for part in in_threes(json.dumps({"password": f"CANARYargument{at}qZ7kXw9Jv4B"}))
         ]
         await call.stream(*(delta(tool_calls=[use]) for use in uses), delta("tool_calls"), DONE)
     else:
-        await call.say(*in_threes(f"{HOSTILE} sk-proj-CANARYstream1 password: CANARYsaid1 ."))
+        await call.say(
+            *in_threes(f"{HOSTILE} sk-proj-CANARYstream1 password: CANARYsaid1qZ7kXw9Jv4B .")
+        )
 
 
 async def relay_calls(gateway):
     headers = ("X-Api-Key: CANARYheader1", "Cookie: a=b; s=CANARYcookie1")
     said = f"{HOSTILE} api_key=CANARYbody1 curl -u me:CANARYcurl1 https://me:CANARYuser1@h/"
-    await ask(gateway, "POST", f"{CHAT}?key=CANARYquery1", *headers, body=chat_body(said, HOSTILE))
+    await ask(
+        gateway,
+        "POST",
+        f"{CHAT}?key=CANARYquery1qZ7kXw9Jv4B",
+        *headers,
+        body=chat_body(said, HOSTILE),
+    )
     grant = {"grant_type": "authorization_code", "code": "CANARYjsoncode1"}
     traced = f"traceparent: 00-{'a' * 32}-{'b' * 16}-01"
     for body in (json.dumps(grant), "grant_type=authorization_code&code=CANARYformcode1"):
@@ -110,11 +118,13 @@ async def send_spans(gateway):
         "gen_ai.tool.name": HOSTILE,
         "gen_ai.tool.call.arguments": '{"secret": "CANARYspanargument1"}',
         "http.request.header.cookie": ["s=CANARYspancookie1"],
-        "url.query": "code=CANARYspancode1&state=1",
+        "url.query": "code=CANARYspancode1qZ7kXw9Jv4B&state=1",
         "db.password": "CANARYspanpassword1",
     }
     failed = span(attributes, status={"code": 2, "message": f"Bearer CANARYspanerror1 {HOSTILE}"})
-    body = export_of(failed, resource={"process.command_args": ["--token", "CANARYspanflag1"]})
+    body = export_of(
+        failed, resource={"process.command_args": ["--token", "CANARYspanflag1qZ7kXw9Jv4B"]}
+    )
     assert (await ask(gateway, "POST", "/v1/traces", JSON, body=body)).status == 200
 
 
@@ -153,7 +163,7 @@ async def planted(no_umask, tmp_path, monkeypatch):
             await relay_calls(gateway)
             await send_spans(gateway)
             await import_har(core, tmp_path / "in.har")
-            message = json.dumps({"message": "token=CANARYmessage1"}).encode()
+            message = json.dumps({"message": "token=CANARYmessage1qZ7kXw9Jv4B"}).encode()
             told = [(await ask(gateway, "POST", "/v1/agents/shop/run", key, body=message)).body]
             told += [
                 (await ask(gateway, "GET", f"/v1/{x}", key)).body for x in ("activity", "models")
@@ -266,7 +276,7 @@ from mellow.home import Home
 from mellow.masking.masker import Masker
 
 def fail(kind=RuntimeError):
-    raise kind("/?key=CANARYurl1 \\x1b[2J CANARYmet1 CANARYenv1")
+    raise kind("/?key=CANARYurl1qZ7kXw9Jv4B \\x1b[2J CANARYmet1 CANARYenv1")
 
 async def in_the_loop():
     asyncio.get_running_loop().call_soon(fail)

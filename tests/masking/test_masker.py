@@ -19,7 +19,7 @@ from mellow.records import Mask
         ("Ocp-Apim-Subscription-Key", "CANARY\udcff", "*"),
         ("Cookie", "a=CANARY; b=2", "*"),
         ("Set-Cookie", "a=CANARY; Path=/", "a=*; Path=/"),
-        ("Location", "/x?code=CANARY123&state=1", "/x?code=*&state=1"),
+        ("Location", "/x?code=CANARY123456&state=1", "/x?code=*&state=1"),
         ("Authorization", "Bearer ollama", "Bearer ollama"),
         ("Idempotency-Key", "abc123def", "abc123def"),
         ("X-Ratelimit-Remaining-Tokens", "1999", "1999"),
@@ -38,7 +38,7 @@ def test_the_parts_of_a_credential_are_masked_where_they_are_echoed(masker):
 
 @given(st.text("aZ9 /+&\"\\é語🙂'!\n", min_size=3, max_size=12))
 def test_a_known_secret_is_masked_in_every_spelling(tail):
-    secret = f"CANARY{tail}x"
+    secret = f"CANARY1{tail}x1234"
     masker = Masker(b"key", {"MY_TOKEN": secret})
     once = json.dumps(secret)[1:-1]
     for spelling in (
@@ -63,8 +63,8 @@ def test_words_and_paths_in_the_environment_do_not_eat_prose(tmp_path):
 
 
 def test_a_password_inside_a_variables_address_is_masked_where_it_is_echoed():
-    environment = {"DATABASE_URL": "postgres://app:CANARY-1@db/x", "B": "amqp://guest:guest@h"}
-    masked = Masker(b"key", environment).text("guest cannot log in with CANARY-1")
+    environment = {"DATABASE_URL": "postgres://app:CANARY-123@db/x", "B": "amqp://guest:guest@h"}
+    masked = Masker(b"key", environment).text("guest cannot log in with CANARY-123")
     assert TOKEN.sub("?", masked) == "guest cannot log in with ?"
 
 

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mellow import jsontext
-from mellow.masking.finds import place_of
-from mellow.masking.masker import Masker
 from mellow.records import Mask, Piece
 
 _INSTRUCTING_KEYS = frozenset({"system", "instructions", "systemInstruction"})
@@ -27,11 +25,8 @@ class Slice:
     is_message: bool
     follower: "Slice | None" = None
     piece: Piece | None = None
-    """The masked form, once it has been needed."""
+    """The masked form, once it has been needed. It stays, so a resent message masks alike."""
     masks: Sequence[Mask] = ()
-    secrets: Sequence[str] = ()
-    lessons: int = 0
-    """How much the masker had learnt when the masked form was last known to be right."""
 
 
 @dataclass(slots=True)
@@ -40,19 +35,8 @@ class Cut:
     model: str | None = None
     newest: Slice | None = None
     """The last message: what this request is asking."""
-
-    def mask(self, masker: Masker, body: bytes) -> None:
-        """Gives every slice its masked form."""
-        lessons = masker.known.lessons
-        oldest = min([part.lessons for part in self.slices if part.piece], default=lessons)
-        # A slice that was clean may hold what has since turned out to be a secret.
-        learnt = masker.known.signs_since(oldest) if oldest < lessons else ()
-        signs = [sign for sign in learnt if place_of(body, sign) >= 0]
-        for part in self.slices:
-            if part.piece is None or (signs and any(sign in part.raw for sign in signs)):
-                data, part.masks = masker.data(part.raw)
-                part.piece, part.secrets = Piece(data, part.is_message), masker.behind(part.masks)
-            part.lessons = lessons
+    history: range = range(0)
+    """Which of the slices are the conversation's messages."""
 
 
 class Cutter:
@@ -86,8 +70,11 @@ class Cutter:
             )
             if first is not None and body.startswith(b"{", first):
                 cut.slices.append(self._slice(body[taken:first], is_message=False))
+                first_index = len(cut.slices)
                 taken = self._cut_messages(body, scanner, first, cut.slices)
-                cut.newest = cut.newest if key in _INSTRUCTING_KEYS else cut.slices[-1]
+                if key not in _INSTRUCTING_KEYS:
+                    cut.newest = cut.slices[-1]
+                    cut.history = range(first_index, len(cut.slices))
                 at = scanner.skip_space(taken) + 1
                 continue
             at = scanner.value_end(start)

@@ -18,6 +18,7 @@ from mellow.capture.response import Ending, ResponseCopy
 from mellow.dialects.conversation import Reply
 from mellow.events.bus import Bus
 from mellow.events.types import Finished, Started, Streamed
+from mellow.masking.escapes import holds
 from mellow.masking.masker import Masker
 from mellow.masking.streams import mask_so_far
 from mellow.prose import message_prose
@@ -121,7 +122,6 @@ class Exchange:
 
     def answer_in_place(self, ruling: str) -> None:
         """Mellow answers, and not the server. So this leaves no machine, and spends no tokens."""
-        self._recall_secrets()
         self.record = self.record._replace(ruling=ruling)
 
     def stay_offline(self, original_id: str | None) -> None:
@@ -174,8 +174,7 @@ class Exchange:
 
     def _masked_entry(self, record: Record, error: str | None) -> Entry:
         masker = self._masker
-        self._recall_secrets()
-        response, said = self._response.masked(masker)
+        response, said = self._response.masked(masker, self._is_made_up)
         if error:
             record = record._replace(error=one_line(masker.text(error), _LONGEST_ERROR))
         if record.kind == "model":
@@ -218,13 +217,15 @@ class Exchange:
             # Each announcement repeats the whole text, so long texts are announced less often.
             share = (len(text) + len(reasoning)) / _LIVE_TEXT_CHARACTERS_A_SECOND
             self._live_text_delay = max(_LIVE_TEXT_SECONDS, share)
-            self._recall_secrets()
-            masked = (mask_so_far(self._masker, part) for part in (text, reasoning))
+            masked = [
+                mask_so_far(self._masker, part, by_model=self._is_made_up)
+                for part in (text, reasoning)
+            ]
             self._bus.publish(Streamed(self.record.id, *masked))
 
-    def _recall_secrets(self) -> None:
-        for secret in self._request.secrets:
-            self._masker.remember(secret)
+    def _is_made_up(self, value: str) -> bool:
+        """Whether a value in the model's answer is its own, and not from the request."""
+        return not holds(self._request.payload.body, value)
 
     def _elapsed(self, moment: int | None = None) -> int:
         return ((moment or time.perf_counter_ns()) - self._began) // 1000

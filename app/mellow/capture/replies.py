@@ -4,20 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
-from mellow.masking.masker import Masker
+from mellow.masking.masker import ByModel, Masker
 from mellow.masking.streams import remember_cut_secrets
 from mellow.prose import plain
 from mellow.records import Answer, Record
 from mellow.text import one_line
 
 
-def masked_message(message: Message, masker: Masker) -> Message:
+def masked_message(message: Message, masker: Masker, *, by_model: ByModel = False) -> Message:
     """The same object if it holds no secret. Neighbouring texts are joined, as a reader would."""
     calls = [part for part in message.parts if isinstance(part, ToolCall)]
     reasoning, text = message.reasoning, message.text
-    masked_reasoning, masked_text = masker.text(reasoning), masker.text(text)
+    masked_reasoning = masker.text(reasoning, by_model=by_model)
+    masked_text = masker.text(text, by_model=by_model)
     masked_calls = [
-        replace(call, name=masker.text(call.name), arguments=masker.text(call.arguments))
+        replace(
+            call,
+            name=masker.text(call.name),
+            arguments=masker.text(call.arguments, by_model=by_model),
+        )
         for call in calls
     ]
     if (masked_reasoning, masked_text, masked_calls) == (reasoning, text, calls):
@@ -41,7 +46,7 @@ def reply_fields(
     tool = None
     if calls := said.tool_calls:
         # Reformatted arguments may show a secret that their JSON hid.
-        summary = masker.text(summary)
+        summary = masker.text(summary, by_model=True)
         tool = one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None
     fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary), "tool": tool}
     if not reply:

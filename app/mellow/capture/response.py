@@ -1,6 +1,7 @@
 """Follows a response as it arrives, and says how it ended."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from mellow import jsontext
@@ -11,10 +12,11 @@ from mellow.dialects.conversation import Message, Reasoning, Reply
 from mellow.dialects.dialect import Dialect, error_message
 from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import ReplyReader
-from mellow.masking.masker import Masker
+from mellow.masking.escapes import holds
+from mellow.masking.masker import ByModel, Masker
 from mellow.masking.streams import mask_fragments, remember_cut_secrets
 from mellow.records import Headers, Outcome, Payload, header
-from mellow.text import as_text
+from mellow.text import as_text, well_formed
 
 Ending = Literal["closed", "broken", "cancelled", "denied"]
 
@@ -103,33 +105,42 @@ class ResponseCopy:
             return "truncated", reply.cut_off_by
         return "ok", None
 
-    def masked(self, masker: Masker) -> tuple[Payload, Message]:
+    def masked(self, masker: Masker, by_model: ByModel) -> tuple[Payload, Message]:
         """What the record keeps, and what the model said."""
         if self._gap:
             remember_cut_secrets(masker, as_text(self.body[-_QUOTED_BYTES:]))
         if self.reply and (self._gap or self.is_mid_answer):
             remember_cut_endings(self.reply.message, masker)
-        lessons = masker.known.lessons
-        masked = self._mask(masker)
+        generation = masker.known.generation
+        masked = self._mask(masker, by_model)
+        if masker.known.generation == generation:
+            return masked
         # A later part may have shown that something in an earlier one is a secret.
-        return masked if masker.known.lessons == lessons else self._mask(masker)
+        return self._mask(masker, by_model)
 
-    def _mask(self, masker: Masker) -> tuple[Payload, Message]:
+    def _mask(self, masker: Masker, by_model: ByModel) -> tuple[Payload, Message]:
         reply, body = self.reply, self.body
         headers, _ = masker.headers(self.headers)
-        said = masked_message(reply.message, masker) if reply else _SILENCE
+        said = masked_message(reply.message, masker, by_model=by_model) if reply else _SILENCE
         # Joining the fragments is slow. An answer that was read whole and is clean needs none.
         is_read = reply and _is_read_whole(reply)
         is_clean = reply and said is reply.message and (said.text or said.tool_calls)
         if not (is_read and is_clean) and self._is_in_fragments(body):
             body = mask_fragments(masker, body)
-        return Payload(headers, masker.data(body)[0], self._gap), said
+        body, _ = masker.data(body, by_model=partial(_was_left_in, said))
+        return Payload(headers, body, self._gap), said
 
     def _is_in_fragments(self, body: bytes) -> bool:
         """Gemini streams a JSON array, and some servers give a stream the wrong content type."""
         if self._is_stream or not self._is_from_provider:
             return self._is_stream
         return body.startswith((b"[", b"data:", b"event:")) or b"}\n{" in body
+
+
+def _was_left_in(said: Message, value: str) -> bool:
+    """Whether the masked answer holds it. One event alone may look like a secret."""
+    texts = [said.text, said.reasoning, *(call.arguments for call in said.tool_calls)]
+    return any(holds(well_formed(text).encode(), value) for text in texts)
 
 
 def _is_read_whole(reply: Reply) -> bool:

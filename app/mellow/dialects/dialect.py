@@ -7,7 +7,7 @@ from typing import Any
 
 from mellow import jsontext
 from mellow.dialects.assembler import Assembler
-from mellow.dialects.conversation import Conversation
+from mellow.dialects.conversation import Conversation, Message
 from mellow.jsontext import Json, mapping, string
 
 
@@ -25,6 +25,12 @@ class Dialect:
 
     def match(self, url: str) -> re.Match[str] | None:
         return re.search(f"(?:{self.path_pattern})/?$", url.partition("?")[0])
+
+    def read_message(self, item: Any) -> Message:
+        """One item of a request's history."""
+        request = {key: [item] for key in ("messages", "contents", "input")}
+        messages = self.read_request(request).messages
+        return messages[0] if messages else Message("user", ())
 
     def model_in(self, url: str) -> str | None:
         found = self.match(url)

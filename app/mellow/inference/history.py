@@ -130,7 +130,4 @@ def _arguments(call: ToolCall) -> str:
 
 
 def _message(dialect: Dialect, piece: Piece) -> Message:
-    items = [jsontext.parse(piece.data.lstrip(_SEPARATORS))]
-    request = dict.fromkeys(("messages", "contents", "input"), items)
-    messages = dialect.read_request(request).messages
-    return messages[0] if messages else Message("user", ())
+    return dialect.read_message(jsontext.parse(piece.data.lstrip(_SEPARATORS)))

@@ -1,142 +1,404 @@
-"""Finds values that are given to a secret's name: in JSON, source code, YAML, .env or a command.
+"""Finds the value that is given to a secret's name, in settings, code, markup, commands or prose.
 
-Prompts are full of code that only talks about secrets, so most of this tells the two apart.
+Prompts are full of code that only talks about secrets, so much of this tells the two apart.
 """
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from typing import NamedTuple
+from urllib.parse import unquote, unquote_plus
 
+from mellow.masking.blocks import find_in_brackets, find_in_column, find_in_indented_block
 from mellow.masking.escapes import unescaped
-from mellow.masking.finds import Find, occurrences, place_of
-from mellow.masking.names import (
-    NAME_HINTS,
-    is_secret_field,
-    is_secret_header,
+from mellow.masking.finds import Find
+from mellow.masking.names import Strength, describes, strength_in_query, strength_of, words_of
+from mellow.masking.source import GUTTER, QUOTE, Source, Value
+from mellow.masking.values import (
+    is_distinctive,
+    is_hexadecimal,
     looks_generated,
+    looks_like_a_key,
     looks_random,
-    may_be_secret,
 )
+from mellow.text import as_text
 
-_GAP = rb"(?:\s|\\++[nrt])*+"
-_QUOTE = rb"\\{0,255}+[\"']"
-_ASSIGNMENT = re.compile(
-    rb"(?P<rest>[\w-]{0,18}+)(?:"
-    # "name": "…", 'name' => '…', ["name"] = "…" and "name": ["…"]
-    rb"(?P<closing>%(quote)s)\]?%(gap)s(?:=>|[:=])%(gap)s(?:\[%(gap)s)?(?=b?%(quote)s)"
-    # {"name": "PASSWORD", "value": "…"}
-    rb"|(?P<pair>%(quote)s),%(gap)s(?P=pair)value(?P=pair):%(gap)s(?=(?P=pair))"
-    # - name: PASSWORD, with its value on the next line of the YAML
-    rb"|(?P<entry>(?:\n|\\++n) ++value: )"
-    # name=…, name: …, name: str = … and "API key provided: …"
-    rb"|(?P<sign>(?: provided)?[ \t]*+(?::=|=>|(?P<typed>: str(?:ing)? =)|[:=](?![:=]))[ \t]*+)"
-    # --password …, ["--password", "…"] and ("x-api-key", "…")
-    rb"|(?P<flag> (?=[^-])|%(quote)s,%(gap)s(?=b?%(quote)s))"
-    rb")(?:b?(?P<quote>%(quote)s))?" % {b"gap": _GAP, b"quote": _QUOTE}
-)
+_PARTS = {b"quote": QUOTE, b"gutter": GUTTER}
 _NAME_CHARACTERS = bytes(c for c in range(128) if chr(c).isalnum() or chr(c) in "_.-")
-_LONGEST_NAME = 48
-_SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|(?:api-?)?key) +")
-_OPENS_A_PAIR = re.compile(rb"[(\[]b?\\*[\"']\Z")
+_LONGEST_NAME = 64
+_REST_OF_NAME = re.compile(rb"[\w-]{0,40}+(?:\.[A-Za-z][\w-]{0,24}+){0,3}")
+_PROSE = re.compile(rb"[a-z]*+[,.]? [a-z]{1,14}[ ,.][^\d\n=:]{80}")
+_QUALIFIER = re.compile(rb"(?i)\b(?:api|access|secret|private|auth|seed|recovery|public) \Z")
+
+_SIGN = re.compile(
+    # "name": …, 'name' => … and ["name"] = …
+    rb"(?P<closing>%(quote)s)\]?\s*+(?:=>|:|=(?!=))\s*+"
+    # name: str = …, name: &str = … and name string = …
+    rb"|(?P<typed>(?:: ?[&\w.\[\]|' ]{3,24}?| string|\[\]) = )"
+    # name=…, name: …, ${name:-…}, **name:** … and "API key provided: …"
+    rb"|(?: provided|\*\*)?(?P<sign>[ \t]*+(?::=|:-|\?=|<-(?= )|=>|[:=](?![:=]))[ \t]*+)(?:\*\* )?"
+    # <name>… and <string name="name">…
+    rb"|(?P<tag>(?:%(quote)s)?>\s*+(?:<!\[CDATA\[)?)(?=[^<])" % _PARTS
+)
+_SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|(?:api-?)?key) +(?=\S)")
 _COOKIE_LINE = re.compile(rb"(?:[\w.-]++=[^\s\"'`\\;]*+(?:; ?(?=[\w.-]++=))?)++")
-_BARE_VALUE = re.compile(rb"[^\s\"'`\\&,;<>(){}\[\]]*+")
-_CLOSING_QUOTE = re.compile(rb"\\*+[\"']|\Z")
-_AFTER_A_STRING = re.compile(rb"[\s,:;)\]}+.]|\\++[nrt]")
-_IN_A_CONDITIONAL = re.compile(rb"\? ?\\*[\"']\Z")
-_ATTRIBUTE = re.compile(r"[a-z_]{1,20}\d?(?:\.[A-Za-z_]{1,20})+")
-_SENTENCE = re.compile(r"[A-Z][a-z]*(?: \S+){2,}")
+_STARTS_A_LINE = re.compile(
+    rb"(?:\A|(?<!\\)\"|\\+\")%(gutter)s[ \t]*+(?:[-#] ?|(?i:export|set|env|arg) )?\Z" % _PARTS
+)
+# As in a connection string, or in `--set=password=…`.
+_AFTER_A_SETTING = re.compile(rb"(?:\w=[^\s,()]*[; ]|-\w+=)\Z")
+_ENDS_A_LINE = re.compile(rb"[ \t\r]*+(?:[\n\"]|\\++\"|\Z)| ++#")
+_MORE_WORDS = re.compile(rb"(?: [a-z]{2,12}+){2,23}+(?=[ \r]*+(?:[\n\"\\]|\Z))")
+_AFTER_A_STRING = re.compile(r"[\s,;)\]}]|[+.:%]\s|\.\w+[.(]|\+[\w.]+(?:\+|\Z)|\\[nrt]")
+_IN_A_CONDITIONAL = re.compile(rb"(?:\? ?|case |== |if )\\*[\"']\Z")
+_IN_A_TAG = re.compile(rb"<(?:\w+:)?\Z|<\w[^<>]*=\\*[\"']\Z")
+
+_ELEMENT_TEXT = re.compile(rb"[^<\n\"]{1,4096}?(?=\s*+(?:\]\]>)?</)")
+
+_LABELS_A_PAIR = re.compile(
+    rb"(?i)(?:name|key|variable|type|id|output|option)\\*[\"']?\s*[:=> ]\s*\\*[\"']?[\w/:]*\Z"
+)
+_VALUE_OF_A_PAIR = re.compile(
+    rb"(?i)(?<![a-z_/])(?:(?:parameter|option|string)?value|default|(?<=<)string)"
+    rb"(?:%(quote)s)?[ \t]*+[:=>]\s*+" % _PARTS
+)
+_ENDS_A_PAIR = re.compile(rb"(?i)[}\]]|/>|(?<![a-z/])(?:name|key)\\*[\"']?[:=>]|valueFrom|\n *\n")
+
+_PARAMETER_VALUE = re.compile(rb"=((?:[^\s&#\"'`\\<>]++|'(?=[\w%]))++)")
+_PARAMETER_START = re.compile(rb"(?:[?&#]|&amp;)(?:[\w.-]++(?:\[|%5B))?\Z")
+_OAUTH_CODE = re.compile(
+    rb"code(?P<verifier>_verifier)?(?:\\*+[\"'] ?: ?|=)(?:\\*+[\"'])?"
+    rb"(?P<value>[\w.~/+%-]{8,2048}+=*+)(?=[\\\"'&]|\Z)"
+)
+_KIND_OF_CODE = re.compile(rb"(?:auth|authorization|device)_\Z")
+_OAUTH = re.compile(rb"(?i)redirect_uri|client_id|oauth|\bstate(?:=|\\*[\"'])")
+
+_NEXT_WORD = re.compile(
+    rb"(?P<gap>(?:[ \t\"'`*|,:=>()\[\]?]|[br]?\\*+[\"']|&quot;|\xe2[\x94-\x95].){1,80}+)"
+    rb"(?P<word>[^\s\\\"'`|,()\[\]<>\x80-\xff][^\s\\\"'`]{0,1024}+)"
+)
+_CONNECTING = frozenset({"is", "to", "was", "by", "as", "or", "now", "be", "value", "plain"})
+_MOST_WORDS_BETWEEN = 6
+
+_CODE = re.compile(
+    r"[!&*@$~-]{0,2}[A-Za-z_$][\w$]*(?:\??\.[A-Za-z_$#][\w$]*|::\w+|->\w+)*(?P<more>[(\[<,;)}|&?].*)?"
+)
+_CALL_OR_ATTRIBUTE = re.compile(r"[A-Za-z_]{1,24}\d{0,3}(?:\.\w{1,24})*(?:\.[a-z_]{2,}|[(\[].*)")
+_TYPE_OR_KEYWORD = re.compile(
+    r"(?i:str|bytes|int|bool|boolean|number|object|text|unknown|undefined|nil|optional|required"
+    r"|yes|no|on|off|await|new|not|lambda|function|async|typeof|self|this|value|default|varchar)"
+    r"|(?:[A-Z][a-z]+)+|[A-Z_]+"
+)
+_ABOUT_SECRETS = re.compile(r"(?i)pass|pwd|\bpw|secret|key|token|cred|auth")
+_COMMON_WORD = re.compile(r"\b(?:the|an?|to|of|for|is|if|or|in|and|with|used?|that|not)\b")
+_PATH_OR_ADDRESS = re.compile(r"(?:~|\.{1,2})?(?:/[a-z_.-][\w.-]*){2,}/?|\w+://.*|arn:aws.*")
+_TEMPLATE = re.compile(r"\$\{|\{\{|\{[\w.!]*\}|%\(\w+\)s|\(\?[:P]")
 
 
-def find_assigned(data: bytes, lowered: bytes) -> list[Find]:
-    return [
-        find
-        for hint in NAME_HINTS
-        if (first := place_of(lowered, hint)) >= 0
-        for find in _assigned_near(hint, data, occurrences(hint, lowered, first))
-    ]
+class _Name(NamedTuple):
+    start: int
+    end: int
+    text: str
+    strength: Strength
 
 
-def _assigned_near(hint: bytes, data: bytes, places: Iterator[int]) -> Iterator[Find]:
-    # No stretch is read twice as the same kind of value, which keeps the search linear.
-    read_up_to: dict[bytes | None, int] = {}
-    for at in places:
-        assignment = _ASSIGNMENT.match(data, at + len(hint))
-        if not assignment or at < read_up_to.get(quote := assignment["quote"], 0):
-            continue
-        name = _secret_name(data, at, assignment)
-        if not name or (quote and _ends_a_string(data, assignment)):
-            continue
-        scheme = _SCHEME.match(data, assignment.end())
-        if not (value := _value_at(data, (scheme or assignment).end(), name, quote)):
-            continue
-        read_up_to[quote] = end = value.end()
-        if _CLOSING_QUOTE.match(data, end) if quote else not data.startswith((b"(", b"["), end):
-            secret = unescaped(value[0], len(quote or b"").bit_length())
-            if _is_secret(name, secret, assignment, hint.decode()):
-                yield Find(*value.span(), secret)
+def find_named(source: Source, at: int, _hint: str) -> Iterator[Find]:
+    """The secrets that belong to the name around this offset."""
+    text = source.text
+    if source.is_read(find_named, at) or _PROSE.match(text, at):
+        return
+    name = _name_at(source, at)
+    source.mark_read(find_named, name.end)
+    if _is_parameter(source, name):
+        yield from _parameter(source, name)
+    elif name.strength:
+        yield from _given_to(source, name) or _paired_with(source, name) or _near(source, name)
 
 
-def _value_at(data: bytes, at: int, name: str, quote: bytes | None) -> re.Match[bytes] | None:
-    if quote:
-        return _quoted_value(quote).match(data, at)
-    cookies = _COOKIE_LINE.match(data, at) if name.lower() == "cookie" else None
-    return cookies or _BARE_VALUE.match(data, at)
+def find_parameter(source: Source, at: int, _hint: str) -> Iterator[Find]:
+    """For the names that hold secrets only in a URL or a form, such as `sig`."""
+    name = _name_at(source, at)
+    if _is_parameter(source, name):
+        yield from _parameter(source, name)
 
 
-def _secret_name(data: bytes, hint_at: int, assignment: re.Match[bytes]) -> str | None:
-    before = data[max(0, hint_at - _LONGEST_NAME) : hint_at]
+def find_oauth_code(source: Source, at: int, _hint: str) -> Iterator[Find]:
+    """Most things named `code` are errors, products or programs."""
+    text = source.text
+    if source.is_read(find_oauth_code, at) or not (found := _OAUTH_CODE.match(text, at)):
+        return
+    source.mark_read(find_oauth_code, found.end())
+    code = found["value"].decode()
+    nearby = text[max(0, at - 400) : found.end() + 400]
+    if found["verifier"] or _KIND_OF_CODE.search(text, max(0, at - 16), at):
+        is_secret = is_distinctive(code)
+    elif text.endswith(b"_", 0, at):
+        is_secret = False
+    elif b"authorization_code" in nearby:
+        is_secret = is_distinctive(code)
+    else:
+        is_secret = looks_like_a_key(code) and _OAUTH.search(nearby) is not None
+    if is_secret:
+        yield Find(*found.span("value"), code)
+
+
+def _name_at(source: Source, at: int) -> _Name:
+    before = source.text[max(0, at - _LONGEST_NAME) : at]
     lead = before.rstrip(_NAME_CHARACTERS)
-    name = (before[len(lead) :] + data[hint_at : assignment.end("rest")]).decode()
-    if lead.endswith(b"\\") and name[0] in "nrt":
-        name = name[1:]
-    if lead[-4:].lower() == b"api ":
-        name = f"api_{name}"
-    if assignment["flag"] and not name.startswith("--") and not _OPENS_A_PAIR.search(lead):
-        return None
-    if assignment["closing"] and _IN_A_CONDITIONAL.search(lead):
-        return None
-    if assignment["sign"] == b":" and lead.endswith(b":"):  # urn:ietf:params:oauth:…
-        return None
-    return name if _is_telling(name) or may_be_secret(name) else None
+    start = at - len(before) + len(lead)
+    rest = _REST_OF_NAME.match(source.text, at)
+    end = rest.end() if rest else at
+    name = source.word(start, end)
+    if lead.endswith(b" ") and (qualifier := _QUALIFIER.search(lead[-12:])):
+        name = as_text(qualifier[0]) + name
+    return _Name(start, end, name, strength_of(name))
 
 
-def _is_telling(name: str) -> bool:
-    is_variable = name.isupper() or name.lower().startswith("x-")
-    return (is_secret_header if is_variable else is_secret_field)(name)
-
-
-def _ends_a_string(data: bytes, assignment: re.Match[bytes]) -> bool:
-    """As the quote does in `input("Password: ")`."""
-    if assignment["quote"] in (assignment["closing"], assignment["pair"]):
+def _is_parameter(source: Source, name: _Name) -> bool:
+    text = source.text
+    if not text.startswith((b"=", b"]=", b"%5D="), name.end):
         return False
-    return _AFTER_A_STRING.match(data, assignment.end()) is not None
+    if name.start == 0:  # A form, unless it is a line of a .env file.
+        return not name.text.isupper() and text.find(b"\n", 0, 4096) < 0 and b";" not in text[:4096]
+    return _PARAMETER_START.search(text, max(0, name.start - 40), name.start) is not None
 
 
-def _is_secret(name: str, value: str, assignment: re.Match[bytes], hint: str) -> bool:
-    if not _is_telling(name):
-        return looks_random(value)
-    if name.lower() == "cookie" and not assignment["quote"]:
-        return looks_generated(value.replace("; ", ";"))
-    is_exported = name.isupper() and assignment["sign"] == b"="
-    if not assignment["quote"] and not is_exported and _ATTRIBUTE.fullmatch(value):
-        return False
-    is_vague = not is_secret_field(name) or name.lower() in ("token", "auth")
-    if is_vague or assignment["flag"] or assignment["typed"]:
-        # CACHE_KEY = "users", the "token": "The" of logprobs, and "pass --password to log in".
+def _parameter(source: Source, name: _Name) -> Iterator[Find]:
+    strength = strength_in_query(unquote(name.text))
+    at = source.text.find(b"=", name.end)
+    if not strength or source.is_read(_parameter, at):
+        return
+    if found := _PARAMETER_VALUE.match(source.text, at):
+        source.mark_read(_parameter, found.end())
+        secret = unquote_plus(as_text(found[1]))
+        value = secret.replace(" ", "+")
+        # Coupons and products have long codes too.
+        is_secret = looks_random(value) if name.text == "code" else _suits(strength, value)
+        if is_secret and not _TEMPLATE.search(secret):
+            yield Find(*found.span(1), secret)
+
+
+def _given_to(source: Source, name: _Name) -> list[Find]:
+    """The value after a sign such as `=` or `:`, or those in the list or the block there."""
+    text = source.text
+    sign = _SIGN.match(text, name.end)
+    if not sign:
+        if text.startswith(b"(", name.end):
+            return list(find_in_brackets(source, name.end, name.text, name.strength))
+        return list(find_in_column(source, name.start, name.end))
+    before = source.line_before(name.start)
+    if sign["tag"]:
+        return _in_element(source, name, sign.end()) if _IN_A_TAG.search(before) else []
+    if sign["closing"] and _IN_A_CONDITIONAL.search(before):
+        return []
+    if sign["sign"] == b":" and before.endswith(b":"):  # urn:ietf:params:oauth:…
+        return []
+    at = sign.end()
+    is_variable = sign["sign"] in (b"=", b":-") and (
+        name.text.isupper() or name.text.startswith("-") or _AFTER_A_SETTING.search(before)
+    )
+    if text.startswith((b"[", b"{", b"("), at) and (
+        finds := list(find_in_brackets(source, at, name.text, name.strength))
+    ):
+        return finds
+    starts_a_line = _STARTS_A_LINE.search(before) is not None
+    if starts_a_line and (
+        finds := list(find_in_indented_block(source, name.start, at, name.strength))
+    ):
+        return finds
+    if name.text.lower() == "cookie" and (cookies := _COOKIE_LINE.match(text, at)):
+        is_secret = looks_generated(as_text(cookies[0]).replace("; ", ";"))
+        return [source.find_of(cookies)] if is_secret else []
+    if not (value := _value_at(source, at)):
+        return []
+    if value.is_quoted:
+        is_secret = _is_secret_string(name, value, may_end_a_string=not sign["closing"])
+    elif sign["closing"]:
+        # Beside a quoted name stands JSON or code, where a bare value is a number or a variable.
+        is_secret = False
+    elif is_variable:
+        is_secret = _is_secret_variable(name, value)
+    elif starts_a_line and not sign["typed"]:
+        value = _with_more_words(source, name, value)
+        is_secret = _is_secret_setting(source, name, value)
+    else:
+        is_secret = _is_secret_word(name, value)
+    return [value.as_find()] if is_secret else []
+
+
+def _in_element(source: Source, name: _Name, at: int) -> list[Find]:
+    """The text of an XML element."""
+    if not (found := _ELEMENT_TEXT.match(source.text, at)):
+        return []
+    value = Value(at, found.end(), unescaped(found[0]), True)
+    return [value.as_find()] if _is_secret_string(name, value, may_end_a_string=False) else []
+
+
+def _value_at(source: Source, at: int) -> Value | None:
+    """The value, without a scheme such as `Bearer` before it."""
+    if scheme := _SCHEME.match(source.text, at):
+        return source.bare_value(scheme.end())
+    value = source.value_at(at)
+    if value and (scheme := _SCHEME.match(source.text, value.start, value.end)):
+        return value._replace(start=scheme.end(), text=value.text[len(scheme[0]) :])
+    return value
+
+
+def _with_more_words(source: Source, name: _Name, value: Value) -> Value:
+    """A passphrase goes on to the end of its line."""
+    if name.strength == Strength.STRONG and (more := _MORE_WORDS.match(source.text, value.end)):
+        return Value(value.start, more.end(), source.word(value.start, more.end()), False)
+    return value
+
+
+def _suits(strength: Strength, value: str) -> bool:
+    """Whether a value is a secret under a name of this strength."""
+    if strength == Strength.WEAK:
+        return looks_like_a_key(value)
+    if strength == Strength.LIKELY:
         return looks_generated(value)
-    if assignment["quote"]:
-        # GRANT_TYPE_REFRESH_TOKEN = "refresh_token", ENV_API_KEY = "…" and messages about keys.
-        is_label = name.lower().endswith(value.lower()) or _SENTENCE.fullmatch(value)
-        names_a_variable = name.startswith("ENV_") and value.isupper()
-        return not ((is_label or names_a_variable) and hint in value.lower())
-    return len(value) >= 6 if is_exported else looks_generated(value)
+    return strength == Strength.STRONG
 
 
-@cache
-def _quoted_value(quote: bytes) -> re.Pattern[bytes]:
-    """Matches up to the closing quote, which has as many backslashes as the opening one."""
-    if quote.endswith(b"'"):
-        # A double quote without a backslash ends the JSON string that holds this text.
-        return re.compile(rb"(?:[^\\\n'\"]++|\\[^n'\n])++")
-    escape = rb"\\{%d}" % (2 * len(quote) - 1)
-    return re.compile(rb"(?:[^\\\n\"]++|%s[\\\"]|\\++[^\"\n])++" % escape)
+def _is_secret_string(name: _Name, value: Value, *, may_end_a_string: bool) -> bool:
+    text = value.text
+    # The quote may close a string, as in `input("Password: ")`.
+    if may_end_a_string and _AFTER_A_STRING.match(text) and not looks_random(text):
+        return False
+    if name.strength < Strength.STRONG:
+        is_an_id = name.text == "key" and "-" in text and is_hexadecimal(text)
+        is_secret = _suits(name.strength, text) and not _is_code_or_path(text)
+        return is_secret and not is_an_id
+    if _TEMPLATE.search(text) or _PATH_OR_ADDRESS.fullmatch(text):
+        return looks_random(text) and "://" not in text
+    if looks_generated(text):
+        return True
+    if text[0].isspace() or "\\x" in text:
+        return False
+    # Labels, variables' names and messages: REFRESH_TOKEN = "refresh_token", "Password is short".
+    is_label = words_of(name.text)[-len(words_of(text)) :] == words_of(text) and not text.isdigit()
+    is_mention = _ABOUT_SECRETS.search(text) and (text.isupper() or " " in text or is_label)
+    is_sentence = text.count(" ") >= 3 and len(_COMMON_WORD.findall(text)) > text.count(" ") / 8
+    return not is_mention and not is_sentence
+
+
+def _is_secret_variable(name: _Name, value: Value) -> bool:
+    """`NAME=value`, as in a .env file or a shell."""
+    text = value.text
+    if text.startswith("$") and not looks_random(text):
+        return False
+    if name.text.lower() == "pwd":
+        return not text.startswith(("/", "`")) and not _is_code_or_path(text)
+    return _suits(name.strength, text) and not _is_code_or_path(text)
+
+
+def _is_secret_setting(source: Source, name: _Name, value: Value) -> bool:
+    """`name: value` or `name = value` on a line of its own: YAML or INI, or else code."""
+    text = value.text
+    if name.strength < Strength.STRONG or not _ENDS_A_LINE.match(source.text, value.end):
+        return _is_secret_word(name, value)
+    if " " in text:
+        return not _COMMON_WORD.search(text.lower()) and not _ABOUT_SECRETS.search(text)
+    if len(text) < 5 or _is_code_or_path(text) or text.startswith(("$", "!", "*", "&")):
+        return looks_random(text) and not _is_code_or_path(text)
+    if not _CODE.fullmatch(text) or looks_random(text):
+        return True
+    # It could be a variable or a type. A variable is also used nearby.
+    if _TYPE_OR_KEYWORD.fullmatch(text) and text.upper() != text.lower():
+        return False
+    word = source.text[value.start : value.end]
+    is_used = source.text.count(word, max(0, value.start - 2000), value.end + 2000) > 1
+    if looks_generated(text):
+        return not (is_used and _ABOUT_SECRETS.search(text) and "_" in text)
+    is_spaced = source.text.startswith(b" = ", name.end)
+    is_name = "_" in text or (is_spaced and bool(_ABOUT_SECRETS.search(text)))
+    return not is_used and not is_name
+
+
+def _is_secret_word(name: _Name, value: Value) -> bool:
+    """A bare value in the middle of a line, where most are variables."""
+    text = value.text
+    if _is_code_or_path(text):
+        return False
+    if looks_random(text):
+        return True
+    code = _CODE.fullmatch(text)
+    if code and (code["more"] or "." in text or "_" in text):
+        return False
+    is_plain = not text[0].isalnum() or "=" in text
+    return not is_plain and _suits(min(name.strength, Strength.LIKELY), text)
+
+
+def _is_code_or_path(text: str) -> bool:
+    if _PATH_OR_ADDRESS.fullmatch(text):
+        return True
+    head = re.split(r"[(\[]", text, maxsplit=1)[0]
+    if _CALL_OR_ATTRIBUTE.fullmatch(text) and not any(map(looks_random, head.split("."))):
+        return len(head) > 3 or not looks_random(text)
+    return bool(_TEMPLATE.search(text)) and not looks_random(text)
+
+
+def _paired_with(source: Source, name: _Name) -> list[Find]:
+    """The value beside a name that is itself a value: `{"name": "API_KEY", "value": "…"}`."""
+    text = source.text
+    if not _LABELS_A_PAIR.search(text, max(0, name.start - 80), name.start):
+        return []
+    label = _VALUE_OF_A_PAIR.search(text, name.end, name.end + 320)
+    if not label or _ENDS_A_PAIR.search(text, name.end + 2, label.start()):
+        # Some tools write the value first.
+        opening = text.rfind(b"{", max(0, name.start - 320), name.start)
+        label = _VALUE_OF_A_PAIR.search(text, opening, name.start) if opening >= 0 else None
+        if not label or text.find(b"}", opening, name.start) >= 0:
+            return []
+    value = _value_at(source, label.end())
+    if not value or (not value.is_quoted and label[0].rstrip().endswith(b'":')):
+        return []
+    return [value.as_find()] if _is_secret_string(name, value, may_end_a_string=False) else []
+
+
+def _near(source: Source, name: _Name) -> list[Find]:
+    """A value later in the line, whatever the syntax: `requirepass …`, "the password is …"."""
+    at = name.end
+    is_next = True
+    # "pass" is a verb too.
+    is_sure = name.strength > Strength.WEAK and name.text != "pass"
+    for _ in range(_MOST_WORDS_BETWEEN):
+        found = _NEXT_WORD.match(source.text, at)
+        if not found or source.text.startswith((b'":', b'\\":'), found.end()):
+            break
+        gap = found["gap"]
+        quote = re.search(rb"%s\Z" % QUOTE, gap)
+        start = found.start("word")
+        value = source.quoted_value(start, quote[0]) if quote else None
+        if not (value := value or source.bare_value(start)):
+            break
+        word = value.text
+        if not value.is_quoted and (b", " in gap or b"(" in gap) and _CODE.fullmatch(word):
+            break
+        if is_next and _is_secret_next_word(source, name, value, gap):
+            return [value.as_find()]
+        is_plain = "=" not in word.rstrip("=") and not _is_code_or_path(word)
+        if is_plain and len(word) >= 16 and looks_random(word):
+            return [] if is_hexadecimal(word) and not is_sure else [value.as_find()]
+        if describes(word) or word.endswith(".") or source.text.startswith(b".", value.end):
+            break
+        is_next = is_next and word.lower() in _CONNECTING
+        if not is_next and not is_sure and "_" not in name.text:
+            break
+        at = value.end
+    return []
+
+
+def _is_secret_next_word(source: Source, name: _Name, value: Value, gap: bytes) -> bool:
+    text = value.text
+    if _is_code_or_path(text) or "=" in text.rstrip("=") or _ABOUT_SECRETS.fullmatch(text):
+        return False
+    if name.strength == Strength.WEAK or name.text == "pass":
+        is_labelled = name.text.startswith("--") or "_" in name.text
+        return looks_random(text) and len(text) >= (12 if is_labelled else 20)
+    is_sql = name.text in ("PASSWORD", "IDENTIFIED") and gap == b" '"
+    if is_sql and value.is_quoted:
+        return True
+    if not value.is_quoted and gap.strip(b" \t|*`:") and not looks_random(text):
+        return False
+    is_name = "_" in text or "." in text or "/" in text or not text[0].isalnum()
+    return looks_random(text) or (len(text) >= 7 and looks_generated(text) and not is_name)

@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from mellow.masking.known import is_distinctive
 from mellow.masking.masker import TOKEN, Masker
-from mellow.masking.names import is_placeholder, is_secret_header
+from mellow.masking.names import is_secret_header
+from mellow.masking.values import is_distinctive, is_placeholder
 
 # Words are joined by NULs, and a word that is a script holds spaces.
 _CURL_PASSWORD = re.compile(

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote_plus
 
+from mellow.masking.finds import place_of
 from mellow.text import as_text, well_formed
 
 _DEEPEST = 6
 _NEEDLESS_HINT = re.compile(rb"\\(?:u00[2-7]|/)")
 _NEEDLESS = re.compile(rb"(\\(?<!\\\\)\\*+)(?:u00((?!5[cC])[2-7][0-9a-fA-F])|/)")
 _PERCENT = re.compile(rb"%([0-9a-fA-F]{2})")
+_COLOUR = re.compile(rb"(?:\x1b|\\(?<!\\\\)\\*+(?:u001[bB]|x1b))\[[\d;]{0,24}[mK]")
+_DEEPER_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?= )")
 _UPPER_HEX = re.compile(r"(?<=\\u)[0-9a-f]{4}")
 
 
@@ -44,6 +47,26 @@ def without_percent_escapes(data: bytes) -> View | None:
     return _view(data, _PERCENT, lambda found: bytes([int(found[1], 16)]))
 
 
+def without_colours(data: bytes) -> View | None:
+    """`grep` and `jq` colour a name apart from its value. None if there are no colour codes."""
+    if data.find(b"\x1b") < 0 and place_of(data, b"1b[") < 0 and place_of(data, b"1B[") < 0:
+        return None
+    return _view(data, _COLOUR, lambda _: b"")
+
+
+def with_line_breaks(data: bytes) -> bytes:
+    """A copy of the same length, in which escaped line breaks and tabs are real ones.
+
+    So a rule can read the lines of a file however many JSON strings hold it.
+    """
+    if data.find(b"\\") < 0:
+        return data
+    text = data.replace(b"\\n", b" \n").replace(b"\\r", b"  ").replace(b"\\t", b" \t")
+    if place_of(text, b"\\ ") < 0:
+        return text
+    return _DEEPER_ESCAPE.sub(lambda found: b" " * len(found[0]), text)
+
+
 def spellings(secret: str) -> set[bytes]:
     """The secret as it is, in a URL, and inside JSON strings within JSON strings."""
     forms = {secret, quote_plus(secret)}
@@ -53,6 +76,11 @@ def spellings(secret: str) -> set[bytes]:
             form = json.dumps(form, ensure_ascii=ensure_ascii)[1:-1]
             forms |= {form, _UPPER_HEX.sub(lambda found: found[0].upper(), form)}
     return {form.encode() for form in forms}
+
+
+def holds(data: bytes, value: str) -> bool:
+    """Whether the value is in the data, in any spelling."""
+    return any(place_of(data, spelling) >= 0 for spelling in spellings(value))
 
 
 def unescaped(raw: bytes, depth: int = 1) -> str:

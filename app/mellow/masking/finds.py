@@ -15,6 +15,8 @@ class Find(NamedTuple):
     end: int
     secret: str
     """The value with its escapes resolved."""
+    is_shaped: bool = False
+    """Whether it has the form of a vendor's key."""
 
 
 def occurrences(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:

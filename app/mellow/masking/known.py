@@ -1,25 +1,29 @@
 """The secrets that a process has met. Servers and models echo them, with no name before them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
+
+from ahocorasick_rs import BytesAhoCorasick
 
 from mellow.masking.escapes import spellings
 from mellow.masking.finds import Find, occurrences, place_of
+from mellow.masking.values import is_distinctive
 
-_REMEMBERED = 64
+_MOST_LASTING = 10_000
+_MOST_ROTATING = 2000
+_MOST_UNINDEXED = 48
 _PLAIN_STRETCH = re.compile(r"[A-Za-z0-9]+")
-# These could be taken for a part of JSON's own structure.
-_NUMBER_OR_PUNCTUATION = re.compile(r'\A-?\d+\.\d+\Z|"\s*[,:\]}]')
+_LONGEST_SIGN = 12
 _TELLING_START = 4
 
 
 class _Secret:
-    def __init__(self, text: str, lesson: int) -> None:
-        self.text, self.lesson = text, lesson
-        # No encoder escapes these characters, so they are a cheap test for the secret's presence.
+    def __init__(self, text: str) -> None:
+        self.text = text
+        # No encoder escapes letters and digits, so they are a cheap test for the secret's presence.
         stretch: str = max(_PLAIN_STRETCH.findall(text), key=len, default="")
-        self.stretch = stretch.encode()
+        self.sign = stretch[-_LONGEST_SIGN:].encode()
         self._spellings: set[bytes] = set()
 
     def places(self, data: bytes) -> Iterator[Find]:
@@ -30,40 +34,50 @@ class _Secret:
 
 
 class KnownSecrets:
+    """Pinned secrets are never forgotten. Of the others, the least recently met go first."""
+
     def __init__(self) -> None:
-        self.lessons = 0
+        self.generation = 0
         """Rises with each secret that is learnt."""
         self._pinned: dict[str, _Secret] = {}
-        self._recent: dict[str, _Secret] = {}
+        self._lasting: dict[str, _Secret] = {}
+        self._rotating: dict[str, _Secret] = {}
+        # A few secrets are quickest to look for one by one, and many through an index.
+        self._unindexed: list[_Secret] = []
+        self._indexed: list[_Secret] = []
+        self._index: BytesAhoCorasick | None = None
 
     def __iter__(self) -> Iterator[str]:
-        return chain(self._pinned, self._recent)
+        return chain(self._pinned, self._lasting, self._rotating)
+
+    def __contains__(self, secret: object) -> bool:
+        return secret in self._pinned or secret in self._lasting or secret in self._rotating
 
     def pin(self, secret: str) -> None:
-        """Never to be forgotten."""
         if secret not in self._pinned:
-            self.lessons += 1
-            self._pinned[secret] = _Secret(secret, self.lessons)
+            self._pinned[secret] = self._learn(secret)
 
-    def remember(self, secret: str) -> None:
-        if secret in self._recent:
-            self._recent[secret] = self._recent.pop(secret)
-        elif secret not in self._pinned and is_distinctive(secret):
-            self.lessons += 1
-            self._recent[secret] = _Secret(secret, self.lessons)
-            if len(self._recent) > _REMEMBERED:
-                del self._recent[next(iter(self._recent))]
+    def remember(self, secret: str, *, rotates: bool = False) -> None:
+        """Learns a secret, if it is distinctive. Cookies rotate, and push out only each other."""
+        for kept in (self._lasting, self._rotating):
+            if secret in kept:
+                kept[secret] = kept.pop(secret)
+                return
+        if secret in self._pinned or not is_distinctive(secret):
+            return
+        kept = self._rotating if rotates else self._lasting
+        kept[secret] = self._learn(secret)
+        if len(kept) > (_MOST_ROTATING if rotates else _MOST_LASTING):
+            del kept[next(iter(kept))]
 
     def find(self, data: bytes) -> list[Find]:
-        finds: list[Find] = []
-        for secret in self._all():
-            if place_of(data, secret.stretch) >= 0:
-                finds += secret.places(data)
-        return finds
-
-    def signs_since(self, lessons: int) -> list[bytes]:
-        """Data that holds none of these holds no secret that was learnt after that lesson."""
-        return [secret.stretch for secret in self._all() if secret.lesson > lessons]
+        if len(self._unindexed) > _MOST_UNINDEXED:
+            self._build_index()
+        present = [secret for secret in self._unindexed if place_of(data, secret.sign) >= 0]
+        if self._index:
+            matches = self._index.find_matches_as_indexes(data, overlapping=True)
+            present += [self._indexed[index] for index in {match[0] for match in matches}]
+        return [find for secret in present for find in secret.places(data)]
 
     def begun_at_end(self, text: str) -> Iterator[tuple[str, str]]:
         """Each secret whose start, and no more of it, ends the text, and that start."""
@@ -74,15 +88,15 @@ class KnownSecrets:
             if at >= 0:
                 yield secret, text[at:]
 
-    def _all(self) -> Iterable[_Secret]:
-        return chain(self._pinned.values(), self._recent.values())
+    def _learn(self, text: str) -> _Secret:
+        self.generation += 1
+        secret = _Secret(text)
+        self._unindexed.append(secret)
+        return secret
 
-
-def is_distinctive(secret: str) -> bool:
-    """Whether it can be masked wherever it appears without eating ordinary words and numbers."""
-    if secret.isdigit():
-        return 16 <= len(secret) <= 4096
-    if _NUMBER_OR_PUNCTUATION.search(secret):
-        return False
-    is_word = secret.isalpha() and secret[1:].islower()
-    return (12 if is_word else 6) <= len(secret) <= 4096
+    def _build_index(self) -> None:
+        secrets = [*self._pinned.values(), *self._lasting.values(), *self._rotating.values()]
+        self._indexed = [secret for secret in secrets if secret.sign]
+        self._index = BytesAhoCorasick([secret.sign for secret in self._indexed])
+        # Without a letter or a digit, a secret has no sign, and is always looked for.
+        self._unindexed = [secret for secret in secrets if not secret.sign][-_MOST_UNINDEXED // 2 :]

@@ -5,21 +5,36 @@ import hmac
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import ClassVar, Self
 
 from mellow.home import Home, write_private
-from mellow.masking.escapes import View, without_needless_escapes, without_percent_escapes
+from mellow.masking.escapes import (
+    View,
+    without_colours,
+    without_needless_escapes,
+    without_percent_escapes,
+)
 from mellow.masking.finder import find_secrets
 from mellow.masking.finds import Find, without_overlaps
-from mellow.masking.known import KnownSecrets, is_distinctive
-from mellow.masking.names import is_placeholder, is_secret_header, looks_generated
+from mellow.masking.known import KnownSecrets
+from mellow.masking.names import is_secret_header, strength_of
+from mellow.masking.values import (
+    is_distinctive,
+    is_placeholder,
+    looks_invented,
+    looks_generated,
+    looks_random,
+)
 from mellow.records import Headers, Mask
 from mellow.text import well_formed
 
 TOKEN = re.compile(r"__masked_[0-9a-f]{10}__")
+
+ByModel = bool | Callable[[str], bool]
+"""Whether a model wrote the text, or a test of whether a value in it is the model's own."""
 
 _ONLY_TOKENS = re.compile(rf"(?:{TOKEN.pattern}\W*)+")
 _CREDENTIAL = re.compile(r"(?:(?:bearer|basic|token|digest|negotiate) +)?(.*)", re.I | re.S)
@@ -28,6 +43,7 @@ _PERCENT_ENCODED = re.compile(rb"[\w%.~+*!'()/=-]{4,}")
 _SHORTEST_FIND = 6
 _CLEAN_TEXTS = 1024
 _LONGEST_CLEAN_TEXT = 256
+_MOST_WORDLIKE = 10_000
 
 
 class Masker:
@@ -42,13 +58,17 @@ class Masker:
         self._environment = environment
         self._variables: dict[str, str] = {}
         self._cached_token = lru_cache(maxsize=512)(self._token)
-        # URLs, header values and model names repeat. Each is noted with the lessons it passed.
+        # URLs, header values and model names repeat. Each is noted with the generation it passed.
         self._clean: dict[str, int] = {}
+        # Each wordlike value that was found, and whether it is a secret or a model made it up.
+        self._wordlike: dict[str, bool] = {}
         for name, value in environment.items():
             # GOOGLE_APPLICATION_CREDENTIALS and its like hold a path.
-            if is_secret_header(name) and len(value) >= 8 and not os.path.lexists(value):
+            is_secret = is_secret_header(name) or (strength_of(name) and looks_random(value))
+            if is_secret and len(value) >= 8 and not os.path.lexists(value):
                 self.read_variable(name)
-            elif "://" in value:  # As DATABASE_URL and https_proxy, which may hold a password.
+            # As DATABASE_URL and https_proxy may hold a password, and a private key has lines.
+            if "://" in value or "=" in value or "PRIVATE KEY" in value:
                 for find in find_secrets(well_formed(value).encode()):
                     if is_distinctive(find.secret):
                         self.known.pin(find.secret)
@@ -67,14 +87,14 @@ class Masker:
         secret = well_formed(self._environment.get(name, "").strip())
         if secret not in self._variables and not is_placeholder(secret):
             self._variables[secret] = name
-            if is_distinctive(secret) or len(secret) >= 12:
+            if is_distinctive(secret):
                 self.known.pin(secret)
         return secret or None
 
     def look_up(self, token: str) -> str | None:
         """The secret behind a token, if this process has met it."""
-        known = (*self._variables, *self.known)
-        return next((secret for secret in known if self.token(secret) == token), None)
+        met = (*self._variables, *self.known, *self._wordlike)
+        return next((secret for secret in met if self.token(secret) == token), None)
 
     def token(self, secret: str) -> str:
         return self._cached_token(secret) if len(secret) <= 4096 else self._token(secret)
@@ -82,28 +102,24 @@ class Masker:
     def remember(self, secret: str) -> None:
         self.known.remember(secret)
 
-    def behind(self, masks: Sequence[Mask]) -> list[str]:
-        """The secrets of masks just made, for a caller that will need them remembered again."""
-        if not masks:
-            return []
-        tokens = {mask.token for mask in masks}
-        return [secret for secret in self.known if self.token(secret) in tokens]
-
-    def find(self, data: bytes) -> list[Find]:
+    def find(self, data: bytes, *, by_model: ByModel = False) -> list[Find]:
         """The secrets in the data, in order and without overlaps."""
         if len(data) < _SHORTEST_FIND:
             return []
-        view = without_needless_escapes(data)
-        finds = self._find_plain(view.data if view else data)
-        if view:
-            finds = [*self.known.find(data), *_in_source(view, finds)]
+        if view := without_needless_escapes(data):
+            finds = self.known.find(data)
+            finds += _in_source(view, self._find_in_text(view.data, by_model))
+        else:
+            finds = self._find_in_text(data, by_model)
         if view := without_percent_escapes(data):
-            decoded = _in_source(view, self._find_plain(view.data))
+            decoded = _in_source(view, self._find_plain(view.data, by_model))
             finds += [f for f in decoded if _PERCENT_ENCODED.fullmatch(data, f.start, f.end)]
         return without_overlaps([_whole_escapes(data, find) for find in finds]) if finds else finds
 
-    def data(self, data: bytes, place: str = "body") -> tuple[bytes, list[Mask]]:
-        if not (finds := self.find(data)):
+    def data(
+        self, data: bytes, place: str = "body", *, by_model: ByModel = False
+    ) -> tuple[bytes, list[Mask]]:
+        if not (finds := self.find(data, by_model=by_model)):
             return data, []
         parts, masks, at = [], [], 0
         for find in finds:
@@ -112,8 +128,8 @@ class Masker:
             at = find.end
         return b"".join([*parts, data[at:]]), masks
 
-    def text(self, text: str) -> str:
-        return self._text(text, "body")[0]
+    def text(self, text: str, *, by_model: ByModel = False) -> str:
+        return self._text(text, "body", by_model)[0]
 
     def url(self, url: str) -> tuple[str, list[Mask]]:
         return self._text(url, "url")
@@ -123,60 +139,80 @@ class Masker:
         # Credentials first: another header may repeat one.
         for name, value in headers:
             if is_secret_header(name):
-                value = well_formed(value)
-                if span := self._credential(name.lower(), value):
-                    masks.append(self._mask(value[span], f"header {name.lower()}"))
-                    value = value[: span.start] + masks[-1].token + value[span.stop :]
+                value, more = self._credential(name.lower(), well_formed(value))
+                masks += more
             hidden.append((name, value))
         for name, value in hidden:
-            if self._clean.get(value) != self.known.lessons:
+            if self._clean.get(value) != self.known.generation:
                 value, more = self._text(value, f"header {name.lower()}")
                 masks += more
             masked.append((name, value))
         return masked, masks
 
-    def _find_plain(self, data: bytes) -> list[Find]:
-        if not (finds := find_secrets(data)):
-            return self.known.find(data)
-        finds = [find for find in finds if not _ONLY_TOKENS.fullmatch(find.secret)]
-        # Before the new ones are learnt, as so many could push the old ones out.
-        lessons, echoes = self.known.lessons, self.known.find(data)
+    def _find_in_text(self, data: bytes, by_model: ByModel) -> list[Find]:
+        if view := without_colours(data):
+            return list(_in_source(view, self._find_plain(view.data, by_model)))
+        return self._find_plain(data, by_model)
+
+    def _find_plain(self, data: bytes, by_model: ByModel) -> list[Find]:
+        finds = [find for find in find_secrets(data) if self._is_secret(find, by_model)]
         for find in finds:
             self.known.remember(find.secret)
-        if self.known.lessons != lessons:
-            echoes += self.known.find(data)
-        return echoes + finds
+        return self.known.find(data) + finds
 
-    def _credential(self, name: str, value: str) -> slice | None:
-        """Which part of a secret header to hide. The scheme and a cookie's attributes stay."""
+    def _is_secret(self, find: Find, by_model: ByModel) -> bool:
+        """A wordlike value is judged where it is first met, so that a history masks alike."""
+        value = find.secret
+        if _ONLY_TOKENS.fullmatch(value):
+            return False
+        if value in self._variables or value in self.known or looks_random(value):
+            return True
+        if find.is_shaped and not looks_invented(value):
+            return True
+        if value not in self._wordlike:
+            is_made_up = by_model(value) if callable(by_model) else by_model
+            if len(value) > _LONGEST_CLEAN_TEXT:
+                return not is_made_up
+            self._wordlike[value] = not is_made_up
+            if len(self._wordlike) > _MOST_WORDLIKE:
+                del self._wordlike[next(iter(self._wordlike))]
+        return self._wordlike[value]
+
+    def _credential(self, name: str, value: str) -> tuple[str, list[Mask]]:
+        """Masks the value of a secret header. The scheme and a cookie's attributes stay."""
         found = _COOKIE_VALUE.search(value) if name == "set-cookie" else _CREDENTIAL.match(value)
         if not found or is_placeholder(found[1]) or TOKEN.fullmatch(found[1]):
-            return None
+            return value, []
+        is_cookie = name.endswith("cookie")
         parts = [found[1]]
-        if name == "cookie":
-            parts += filter(looks_generated, _COOKIE_VALUE.findall(value))
-        elif name == "set-cookie" and not looks_generated(found[1]):
-            parts = []
+        if is_cookie:
+            # Cookies also hold regions, languages and time zones.
+            parts = _COOKIE_VALUE.findall(value) if name == "cookie" else parts
+            parts = [part for part in parts if _is_session_value(part)]
         elif value[:6].lower() == "basic ":
             with suppress(ValueError):
                 user, _, password = base64.b64decode(found[1]).decode().partition(":")
                 parts.append(password or user)
+        masks = [self._mask(found[1], f"header {name}")]
         for part in parts:
-            self.known.remember(part)
-        return slice(*found.span(1))
+            self.known.remember(part, rotates=is_cookie)
+            # Noted although its token stands nowhere, so that an export can look for it.
+            if part != found[1] and part in self.known:
+                masks.append(self._mask(part, f"inside header {name}"))
+        return value[: found.start(1)] + masks[0].token + value[found.end(1) :], masks
 
-    def _text(self, text: str, place: str) -> tuple[str, list[Mask]]:
+    def _text(self, text: str, place: str, by_model: ByModel = False) -> tuple[str, list[Mask]]:
         is_short = len(text) <= _LONGEST_CLEAN_TEXT
-        if not text or (is_short and self._clean.get(text) == self.known.lessons):
+        if not text or (is_short and self._clean.get(text) == self.known.generation):
             return text, []
         text = well_formed(text)
-        data, masks = self.data(text.encode(), place)
+        data, masks = self.data(text.encode(), place, by_model=by_model)
         if masks:
             return data.decode("utf-8", "replace"), masks
         if is_short:
             if len(self._clean) >= _CLEAN_TEXTS:
                 self._clean.clear()
-            self._clean[text] = self.known.lessons
+            self._clean[text] = self.known.generation
         return text, masks
 
     def _token(self, secret: str) -> str:
@@ -186,9 +222,15 @@ class Masker:
         return Mask(self.token(secret), place, self._variables.get(secret))
 
 
+def _is_session_value(cookie: str) -> bool:
+    return looks_random(cookie) or (
+        cookie.isalnum() and len(cookie) >= 10 and looks_generated(cookie)
+    )
+
+
 def _in_source(view: View, finds: list[Find]) -> Iterator[Find]:
-    for start, end, secret in finds:
-        yield Find(view.source_offset(start), view.source_offset(end), secret)
+    for find in finds:
+        yield find._replace(start=view.source_offset(find.start), end=view.source_offset(find.end))
 
 
 def _whole_escapes(data: bytes, find: Find) -> Find:

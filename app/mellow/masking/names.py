@@ -1,93 +1,141 @@
 """Which headers, fields and variables hold secrets, judged by their names."""
 
 import re
+from enum import IntEnum
 from functools import lru_cache
 
-# Every secret name holds one of these, so a scan need only look around them.
-NAME_HINTS = (b"key", b"token", b"secret", b"pass", b"credential", b"auth", b"cookie")
+NAME_HINTS = (
+    "key", "token", "secret", "pass", "pw", "cred", "auth", "cookie", "salt", "pepper", "psk",
+    "phrase", "mnemonic", "securestring", "identified", "sessid", "jwt", "hmac", "bearer",
+)  # fmt: skip
+"""Every secret's name holds one of these, so a scan need only look around them."""
 
-_SECRET_ENDING = re.compile(
-    r"(?:(?:api|access|secret|private|subscription|auth|license|master|signing|encryption|mellow"
-    r"|functions|app|client|admin|service)key|token|secret|password|passwd|passphrase|credentials?"
-    r"|authorization|cookie|auth"
-    r"|(?:apikey|secret(?:key)?|password)(?:value|string|base|confirmation|prod|staging|dev))$"
+
+class Strength(IntEnum):
+    """How sure a name makes it that its value is a secret."""
+
+    NONE = 0
+    WEAK = 1
+    """Such as `key` or `base_token`. The value must also look random."""
+    LIKELY = 2
+    """Such as `pass` or `GITHUB_TOKEN`. The value must be more than a word."""
+    STRONG = 3
+    """Such as `password` or `api_key`. Any value is a secret."""
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_STRONG = re.compile(
+    r"(?:(?:api|secret|subscription|secretaccess)key|secret|password|passwd|passphrase|mnemonic"
+    r"|(?:seed|recovery)phrase|authorization"
+    r"|(?:db|database|sql|pg|postgres|redis|mongo|mq|smtp|mail|admin|root|user|ftp|proxy|ldap|ssh"
+    r"|auth|wifi|login|become|store|default)(?:pass|pwd?)"
+    r"|(?:access|refresh|auth|api|bearer|bot|oauth|security|private|secret|\Aid)token)$"
 )
+_LIKELY = re.compile(
+    r"(?:(?:access|private|auth|master|signing|encryption|mellow|functions|admin|account|shared)key"
+    r"|(?:api|secret)keys|(?:secret|password)s|credentials?|cookie|securestring|identified"
+    r"|(?:require|key)pass|sessiontoken|masterauth|bindpw|bearer)$"
+)
+_LIKELY_WORDS = frozenset({"pass", "pwd", "pw", "psk", "creds", "pepper"})
+_WEAK = re.compile(r"(?:keys?|tokens?|auth|salt|sessid|jwt|hmac|authentication)$")
 _NOT_A_CREDENTIAL = re.compile(
     r"(?:page|next|continuation|pagination|cursor|sync|progress|eos|bos|pad|unk|stop|first|per"
-    r"|mask|sep|cls|start|end|special|last|max)token$|allowcredentials$"
+    r"|mask|sep|cls|start|end|special|last|max|resume|resumption|idempotency|request|task|change"
+    r"|publickey)tokens?$"
+    r"|(?:allow|with)credentials$"
+    r"|(?:idempotency|websocket|cache|partition|public|pub|publishable|surrogate|sort|row|object"
+    r"|foreign|issue|host|site|dedupe?|routing|lookup|evaluated|start|hot|mon|tur|hoc|don)keys?$"
 )
-_SECRET_IN_A_QUERY = re.compile(
-    r"(?:user|ws)?key|appid|pass|pwd|jwt|sig|(?:xamz|xgoog)?signature"
-    r"|(?:auth|authorization|device)?code|(?:code|oauth)verifier|(?:client)?assertion"
+# After one of these, the name is about a secret and does not hold it: `password_file`.
+_DESCRIBING = frozenset(
+    "id ids name names file filename path dir url uri endpoint type kind length len size count "  # noqa: SIM905
+    "limit min max field env var header hint prompt label error errors required expires expiry "
+    "expiration ttl policy arn ref format pattern regex re chars prefix suffix version details "
+    "usage used method mode scheme provider class manager mgr handler callback message msg text "
+    "placeholder description fingerprint algorithm alg user username email host domain index "
+    "code map frames words word sock".split()
 )
-_MAYBE_SECRET = re.compile(r"(?:[_-]k|[a-z]K)ey$|(?i:(?:^|[_-])pass)$")
+_QUALIFYING = frozenset(
+    "value string str base confirmation confirm prod production staging dev local live old new "  # noqa: SIM905
+    "plain plaintext b data".split()
+)
+_IN_A_QUERY = re.compile(
+    r"token|appid|sig|(?:xamz|xgoog)?signature|(?:auth|authorization|device)code"
+    r"|(?:code|oauth)verifier|(?:client)?assertion"
+)
 _PUBLIC_KEY_HEADERS = re.compile(r"idempotency|websocket|cache|partition|public|surrogate")
 
-# Local servers ignore the key but SDKs insist on one. Masking these would make a replay ask.
-_PLACEHOLDER = re.compile(
-    r"(?:sk-)?(?:ollama|lm-?studio|llama\.?cpp|vllm|local|mellow|unused|none|null|empty|dummy|fake"
-    r"|test|any(?:thing)?|ignored|n/?a|no[-_ ]?key(?:-required)?|not[-_ ]?(?:needed|required|used)"
-    r"|placeholder|string|true|false|include|omit|same-origin|your[-_ ][a-z_ -]{1,30}"
-    r"|x+|\*+|\.+|…|-)"
-    # What templates and shells fill in later.
-    r"|<[^<>]*>|\$?\{\{?[\w .\[\]()|-]*\}?\}|\$(?-i:[A-Z_][A-Z0-9_]*)|%(?:\(\w+\))?s|",
-    re.IGNORECASE,
-)
 
-_TERM_WITH_DIGITS = re.compile(
-    r"oauth[12]|auth0|sha\d{1,3}|md5|base(?:32|64)|u?int\d{1,2}|utf-?(?:8|16)|boto3|x509|ed25519"
-    r"|[hr]s256|(?<![a-z0-9])(?:s3|ec2|k8s|v\d)(?![a-z0-9])",
-    re.IGNORECASE,
-)
-_IDENTIFIER = re.compile(r"(?:[_.]*+(?:[A-Z]?[a-z]{2,16}+|[A-Z]{2,16}+(?![a-z])))++")
-_DIGIT = re.compile(r"\d")
-_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z]\d+[A-Za-z])[\w+=!@#$%^*-]{12,}")
+def words_of(name: str) -> list[str]:
+    """The words of a name in any style, in lower case and without its digits."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[^a-z]", "", name.lower())
+@lru_cache(maxsize=4096)
+def strength_of(name: str) -> Strength:
+    """Of a field, a variable or a column."""
+    words = words_of(name)
+    while len(words) > 1 and words[-1] in _QUALIFYING and words[-2] != "secure":
+        words.pop()
+    strength = _by_ending(words)
+    if strength == Strength.WEAK and words[-1] in ("key", "token") and len(words) > 1:
+        is_variable_or_header = name.isupper() or words[0] == "x"
+        return Strength.LIKELY if is_variable_or_header else Strength.WEAK
+    if strength or _NOT_A_CREDENTIAL.search("".join(words)):
+        return strength
+    # The telling word may come first, as in `SECRET_JWT` and `token_github`.
+    for end in range(len(words) - 1, 0, -1):
+        if words[end] in _DESCRIBING:
+            break
+        if _by_ending(words[:end]):
+            return Strength.WEAK
+    return Strength.NONE
 
 
-@lru_cache(maxsize=2048)
-def is_secret_field(name: str) -> bool:
-    letters = _letters(name)
-    return bool(_SECRET_ENDING.search(letters)) and not _NOT_A_CREDENTIAL.search(letters)
-
-
-@lru_cache(maxsize=2048)
-def is_secret_parameter(name: str) -> bool:
-    return is_secret_field(name) or bool(_SECRET_IN_A_QUERY.fullmatch(_letters(name)))
+@lru_cache(maxsize=1024)
+def strength_in_query(name: str) -> Strength:
+    """Of a parameter of a URL or a form, where `sig` and `code` may be secrets too."""
+    if _IN_A_QUERY.fullmatch("".join(words_of(name))):
+        return Strength.LIKELY
+    if name == "code":
+        return Strength.WEAK
+    return strength_of(name)
 
 
 @lru_cache(maxsize=2048)
 def is_secret_header(name: str) -> bool:
-    """Also serves for environment variables, where `…_KEY` means the same."""
-    name = name.lower()
-    ends_in_key = name.endswith(("-key", "_key", "_pass")) and not _PUBLIC_KEY_HEADERS.search(name)
-    return ends_in_key or name.endswith("authentication") or is_secret_field(name)
-
-
-@lru_cache(maxsize=2048)
-def may_be_secret(name: str) -> bool:
-    """`stripe_key` is and `sort_key` is not, which only their values show."""
-    return bool(_MAYBE_SECRET.search(name)) and not _PUBLIC_KEY_HEADERS.search(name.lower())
-
-
-def is_placeholder(value: str) -> bool:
-    return _PLACEHOLDER.fullmatch(value) is not None
-
-
-def looks_random(value: str) -> bool:
-    """Stricter than `looks_generated`: unlike an id, a hash or a path too."""
-    return len(value) <= 256 and _RANDOM.fullmatch(value) is not None and looks_generated(value)
-
-
-def looks_generated(value: str) -> bool:
-    """Unlike a word, a number, or a name in source code such as `oauth2_token`."""
-    if len(value) < 6 or " " in value or value.isdigit():
+    """Whether a header, an option or an environment variable carries a credential."""
+    lowered = name.lower()
+    if lowered.endswith(("-key", "_key")):
+        return not _PUBLIC_KEY_HEADERS.search(lowered)
+    if lowered in ("pwd", "oldpwd"):
         return False
-    value = _TERM_WITH_DIGITS.sub("term", value)
-    if _DIGIT.search(value):
-        return True
-    has_words = not (value.isalpha() and (value.islower() or value.isupper()))
-    return len(value) >= 24 and not (has_words and _IDENTIFIER.fullmatch(value))
+    strength = strength_of(name)
+    if strength == Strength.WEAK:
+        return lowered.endswith(("token", "auth", "authentication"))
+    return strength > Strength.WEAK
+
+
+def describes(name: str) -> bool:
+    """Whether a field holds an id, a hash, a name or the like, however random its value is."""
+    words = words_of(name)
+    if not words:
+        return False
+    last = words[-1]
+    return last in _DESCRIBING or last in (
+        "hash", "sha", "digest", "commit", "uuid", "guid", "etag", "integrity", "checksum", "kid",
+        "signature", "model", "revision", "public", "certificate", "content", "nonce",
+    )  # fmt: skip
+
+
+def _by_ending(words: list[str]) -> Strength:
+    letters = "".join(words)
+    if not words or _NOT_A_CREDENTIAL.search(letters):
+        return Strength.NONE
+    if _STRONG.search(letters):
+        return Strength.STRONG
+    if _LIKELY.search(letters) or words[-1] in _LIKELY_WORDS:
+        return Strength.LIKELY
+    if _WEAK.search(letters):
+        return Strength.WEAK
+    return Strength.NONE

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mellow import jsontext
 from mellow.masking.escapes import unescaped
 from mellow.masking.finds import Find, without_overlaps
-from mellow.masking.masker import Masker
+from mellow.masking.masker import ByModel, Masker
 
 _LANDMARK = re.compile(
     rb'"(?:\w*index"\s*+:\s*+(?P<index>\d+)'
@@ -26,10 +26,10 @@ class _Fragment(NamedTuple):
     text: bytes
 
 
-def mask_so_far(masker: Masker, text: str) -> str:
+def mask_so_far(masker: Masker, text: str, *, by_model: ByModel = False) -> str:
     """Text that is still arriving. Its end may be half a secret, so that waits."""
     begun = max((len(start) for _, start in masker.known.begun_at_end(text)), default=0)
-    return masker.text(text[: len(text) - begun].rstrip(_WORD_CHARACTERS))
+    return masker.text(text[: len(text) - begun].rstrip(_WORD_CHARACTERS), by_model=by_model)
 
 
 def remember_cut_secrets(masker: Masker, text: str) -> None:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from mellow.masking.masker import TOKEN, Masker
-from mellow.masking.names import is_placeholder, is_secret_header
+from mellow.masking.names import is_secret_header
+from mellow.masking.values import is_placeholder
 from mellow.records import Mask
 
 _PLAIN_BASIC = re.compile(r"(?i:basic) +((?:\{\{.*?\}\}|[^: ])*+)(?::| +)(.*)", re.S)

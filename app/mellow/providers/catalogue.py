@@ -6,7 +6,7 @@ import time
 
 from mellow.capture.sender import Sender
 from mellow.errors import UsageError, suggestion
-from mellow.masking.names import is_placeholder
+from mellow.masking.values import is_placeholder
 from mellow.providers.discovery import hosted_providers, local_candidates
 from mellow.providers.listing import Listing, list_models
 from mellow.providers.provider import Provider

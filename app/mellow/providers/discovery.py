@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from mellow.addresses import origin_of
-from mellow.masking.names import is_placeholder
+from mellow.masking.values import is_placeholder
 from mellow.providers.provider import Provider
 from mellow.settings import Api
 

@@ -9,7 +9,7 @@ from mellow import __version__
 from mellow.addresses import origin_of, target_of
 from mellow.capture.relaying import connection_problem
 from mellow.capture.sender import Sender
-from mellow.masking.names import looks_generated
+from mellow.masking.values import looks_generated
 from mellow.text import as_text
 
 _LONGEST_REPLY = 65_536

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from mellow.errors import UsageError
 from mellow.masking.masker import TOKEN, Masker
-from mellow.masking.names import is_placeholder, is_secret_header
+from mellow.masking.names import is_secret_header
+from mellow.masking.values import is_placeholder
 from mellow.pingmate.draft import REFERENCE, Draft, parse_header
 from mellow.pingmate.formats.bash_words import from_bytes, to_bytes
 from mellow.pingmate.typed_secrets import plain_credentials
