@@ -53,7 +53,13 @@ def test_built_in_values_are_generated():
         ("{{loop}}", "defined by itself"),
         ("{{lines}}", "line break"),
         ("{{$processEnv NOT_SET_ANYWHERE}}", "NOT_SET_ANYWHERE"),
-        ("{{$dotenv NAME}}", "cannot fill in"),
+        ("{{$dotenv NAME}}", "needs a .env file"),
+        ("{{%hots}}", "Did you mean host"),
+        ("{{ login.response.body.$.items[0].token }}", "part of another request"),
+        ("{{login.response.body.//reply[1]/@id}}", "part of another request"),
+        ("{{login.response.headers.X-Token}}", "part of another request"),
+        ("{{$datetime 'YYYY-MM-DD' 1 d}}", "cannot fill in"),
+        ("{{$random.integer(1, 5)}}", "cannot fill in"),
     ],
 )
 def test_a_reference_that_cannot_be_filled_in_says_why(reference, message):
@@ -61,3 +67,32 @@ def test_a_reference_that_cannot_be_filled_in_says_why(reference, message):
         expanded(
             Draft(url=URL, headers=[("X-A", reference)]), host="h", loop="{{loop}}", lines="a\nb"
         )
+
+
+@pytest.mark.parametrize(
+    ("reference", "value", "sent"),
+    [
+        ("{{q}}", "red%20mug", "red%20mug"),
+        ("{{q}}", "a+b%21 & c", "a+b%21%20%26%20c"),
+        ("{{q}}", "a+b", "a%2Bb"),
+        ("{{q}}", "100%", "100%25"),
+        ("{{q}}", "10%be", "10%25be"),
+        ("{{%q}}", "red%20mug", "red%2520mug"),
+        ("{{$processEnv Q}}", "red%20mug", "red%2520mug"),
+        ("{{inner}}", "a & b", "a%20%26%20b"),
+    ],
+)
+def test_a_value_is_percent_encoded_once(monkeypatch, reference, value, sent):
+    monkeypatch.setenv("Q", value)
+    draft = Draft("POST", f"{URL}?q={reference}", FORM, f"q={reference}".encode())
+    draft = expanded(draft, q=value, inner="{{%q}}")
+    assert (draft.url, draft.body) == (f"{URL}?q={sent}", f"q={sent}".encode())
+
+
+def test_a_percent_reference_is_encoded_in_a_path_too():
+    assert expanded(Draft(url=URL + "{{%q}}"), q="a/b").url == URL + "a%2Fb"
+
+
+def test_an_unusual_name_is_filled_in_where_it_is_defined_and_is_text_elsewhere():
+    draft = Draft(url=URL, body="{{größe}} {{2fa}} {{1}}".encode())
+    assert expanded(draft, **{"größe": "M", "2fa": "on"}).body == b"M on {{1}}"

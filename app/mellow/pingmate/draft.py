@@ -21,7 +21,15 @@ from mellow.pingmate.typed_secrets import TypedSecrets
 from mellow.records import Entry, Headers, Mask, Record, header
 from mellow.text import as_text
 
-REFERENCE = re.compile(r"\{\{\s*(\$[A-Za-z][\w.]*(?: +[\w%-]+)*|[A-Za-z_][\w.-]*)\s*\}\}", re.ASCII)
+REQUEST_VARIABLE = re.compile(r"[\w-]++\.(?:request|response)\.(?:body|headers)\b[^{}\n]*")
+"""REST Client's name for a part of another request, such as `login.response.body.$.token`."""
+_NAMES = (
+    REQUEST_VARIABLE.pattern,
+    r"\$(?:(?:local)?[dD]atetime|random\.|auth\.|aad|oidc|dotenv |shared )[^{}\n]*",
+    r"\$[A-Za-z][\w.]*(?: +[\w%-]+)*",
+    r"%?\w[\w.-]*",
+)
+REFERENCE = re.compile(rf"\{{\{{\s*+({'|'.join(_NAMES)})(?<!\s)\s*+\}}\}}")
 """`{{name}}`, or one that .http files have built in, such as `{{$processEnv NAME}}`."""
 
 _BRACED = re.compile(r"\{\{[^{}]*\}\}")

@@ -8,14 +8,15 @@ import uuid
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from mellow import jsontext
 from mellow.errors import UsageError, suggestion
 from mellow.forms import FORM
 from mellow.masking.masker import Masker
 from mellow.masking.names import is_secret_header
-from mellow.pingmate.draft import REFERENCE, Draft
+from mellow.pingmate.draft import REFERENCE, REQUEST_VARIABLE, Draft
+from mellow.pingmate.formats.dotenv_files import dotenv_value
 from mellow.units import now, rfc3339
 
 Escaping = Literal["none", "url", "json"]
@@ -26,6 +27,9 @@ _JSON_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")', re.S)
 _LOOKS_LIKE_JSON = re.compile(r'\s*(?:\[|\{\s*")')
 _PARAMETER_VALUE = re.compile(r"(?<==)([^&]+)")
 _ENVIRONMENT = re.compile(r"\$(?:processEnv +|env\.)(\w+)")
+_DOTENV = re.compile(r"\$dotenv +(%?)([\w.-]+)")
+_PLAIN_NAME = re.compile(r"[$%A-Za-z_][ -~]*")
+_STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _GENERATED: dict[str, Callable[[], object]] = {
     "$guid": uuid.uuid4,
     "$uuid": uuid.uuid4,
@@ -64,6 +68,16 @@ def escaped(value: str, escaping: Escaping) -> str:
     if escaping == "url":
         return quote(value, safe="", errors="surrogateescape")
     return jsontext.dumps(value)[1:-1] if escaping == "json" else value
+
+
+def _is_percent_encoded(value: str) -> bool:
+    if "%" not in value or _STRAY_PERCENT.search(value):
+        return False
+    try:
+        unquote(value, errors="strict")
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def url_stretches(url: str) -> list[tuple[str, Escaping]]:
@@ -136,16 +150,40 @@ class Expander:
         self, text: str, escaping: Escaping, literals: Container[str], depth: int = 0
     ) -> str:
         def value(found: re.Match[str]) -> str:
-            is_literal = found[1] in literals
-            return found[0] if is_literal else escaped(self._value(found[1], depth), escaping)
+            if found[1] in literals or self._is_text(found[1]):
+                return found[0]
+            return self._escaped_value(found[1], escaping, depth)
 
         return REFERENCE.sub(value, text) if "{{" in text else text
+
+    def _is_text(self, name: str) -> bool:
+        """Prompts hold `{{1}}` and the like, so such a name is a reference only once defined."""
+        return not _PLAIN_NAME.fullmatch(name) and name not in self._variables
+
+    def _escaped_value(self, name: str, escaping: Escaping, depth: int) -> str:
+        if name.startswith("%"):
+            return escaped(self._value(name[1:], depth), "url")
+        value = self._value(name, depth)
+        # A saved request names its secrets as process variables, and those hold the plain value.
+        if escaping == "url" and not environment_variable(name) and _is_percent_encoded(value):
+            return quote(value, safe="%+", errors="surrogateescape")
+        return escaped(value, escaping)
 
     def _value(self, name: str, depth: int) -> str:
         if variable := environment_variable(name):
             return self.from_environment(variable)
+        if found := _DOTENV.fullmatch(name):
+            # With a %, the name is that of a variable which holds the name.
+            key = self._value(found[2], depth) if found[1] else found[2]
+            value = dotenv_value(self._draft.file, key)
+            return self.secret(key, value) if is_secret_variable(key, value) else value
         if name.startswith("$"):
             return _generated(name)
+        if name not in self._variables and REQUEST_VARIABLE.fullmatch(name):
+            raise UsageError(
+                f"{{{{{name}}}}} is part of another request, and Mellow sends one at a time. "
+                "Send that one first, and put the value in a variable."
+            )
         if name not in self._variables:
             nearest = suggestion(name, self._variables) if self._variables else ""
             raise UsageError(
@@ -172,6 +210,6 @@ def _generated(name: str) -> str:
         low, high = int(bounds[1]), int(bounds[2])
         return str(random.randrange(low, max(high, low + 1)))
     if name not in _GENERATED:
-        known = ", ".join(["$processEnv NAME", *_GENERATED])
+        known = ", ".join(["$processEnv NAME", "$dotenv NAME", *_GENERATED])
         raise UsageError(f"Mellow cannot fill in {{{{{name}}}}}. Use one of: {known}.")
     return str(_GENERATED[name]())

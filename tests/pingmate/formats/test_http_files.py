@@ -230,3 +230,74 @@ def test_a_broken_environment_file_is_named(tmp_path, text):
     (tmp_path / "http-client.env.json").write_text(text)
     with pytest.raises(UsageError, match=r"http-client\.env\.json"):
         read_environments(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SHOP=north",
+        "\ufeffSHOP=north\r\n",
+        "# a\rSHOP=north\r",
+        "\nnot a pair!\nexport SHOP = 'north' # the first\n",
+    ],
+)
+def test_dotenv_reads_the_nearest_file(tmp_path, text):
+    (tmp_path / ".env").write_bytes(text.encode())
+    (tmp_path / "api").mkdir()
+    request = f"@key = SHOP\nGET {URL}?a={{{{$dotenv SHOP}}}}&b={{{{$dotenv %key}}}}"
+    [draft] = read(tmp_path / "api" / "shop.http", request)
+    assert expanded(draft).url == f"{URL}?a=north&b=north"
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"), [("SHOPS=a", "has no SHOP"), ('SHOP="a', "cannot be read")]
+)
+def test_a_dotenv_value_that_is_not_there_is_refused(path, text, problem):
+    path.with_name(".env").write_text(text)
+    [draft] = read(path, f"GET {URL}?a={{{{$dotenv SHOP}}}}")
+    with pytest.raises(UsageError, match=problem):
+        expanded(draft)
+
+
+def test_a_dotenv_secret_is_masked_wherever_it_shows(path, masker):
+    path.with_name(".env").write_text("SHOP_TOKEN=Zq81xk22Lp77")
+    [draft] = read(path, f"GET {URL}/{{{{$dotenv SHOP_TOKEN}}}}")
+    url = Expander(draft, {}, masker).expanded().url
+    assert url == f"{URL}/Zq81xk22Lp77" and "Zq81" not in masker.text(url)
+
+
+QUERY = "query Stock($n: Int) { item(n: $n) { ...F } }\n\nfragment F on Item { units }"
+GRAPHQL = f"@n = 7\nPOST {URL}\nx-request-type: GraphQL\n\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "variables"),
+    [(QUERY, {}), (QUERY + '\n\n{\n"n": {{n}}\n}', {"n": 7}), ("< ./q.graphql\n\n{}", {})],
+)
+def test_a_graphql_request_is_sent_as_json(path, body, variables):
+    path.with_name("q.graphql").write_text(QUERY + "\n")
+    draft = expanded(*read(path, GRAPHQL + body))
+    assert draft.headers == [("Content-Type", "application/json")]
+    sent = {"query": QUERY, "operationName": "Stock", "variables": variables}
+    assert json.loads(draft.body) == sent
+
+
+def test_a_graphql_request_is_the_same_after_an_edit_is_saved(path, masker):
+    [draft] = read(path, GRAPHQL + QUERY)
+    save_request(draft.with_header("X-A: 1"), path, masker)
+    assert read_http_file(path)[0].body == draft.body
+
+
+def test_a_file_in_a_named_encoding_is_sent_as_utf8(path):
+    path.with_name("a.txt").write_bytes("é {{n}}".encode("latin-1"))
+    [draft] = read(path, f"@n = 7\nPOST {URL}\n\n<@latin1 ./a.txt")
+    assert expanded(draft).body == "é 7".encode()
+    for encoding, problem in (("utf8", "is not utf8 text"), ("hex", "no text encoding")):
+        with pytest.raises(UsageError, match=problem):
+            read(path, f"POST {URL}\n\n<@{encoding} ./a.txt")
+
+
+def test_a_percent_reference_brings_its_variable_along(path, masker):
+    draft = Draft(url=URL + "/{{%q}}", variables={"q": "a b"})
+    save_request(draft, path, masker)
+    assert expanded(*read_http_file(path)).url == URL + "/a%20b"

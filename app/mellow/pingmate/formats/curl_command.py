@@ -21,8 +21,23 @@ _OPENS_WITH_A_REQUEST = re.compile(
 _SHORT = {
     "A": "user-agent", "b": "cookie", "d": "data", "e": "referer", "F": "form", "G": "get",
     "g": "globoff", "H": "header", "I": "head", "k": "insecure", "L": "location", "m": "max-time",
+    "C": "continue-at", "K": "config", "n": "netrc", "z": "time-cond", ":": "next",
     "r": "range", "T": "upload-file", "u": "user", "X": "request",
 }  # fmt: skip
+# curl takes the start of a long option for the whole. These are the ones that shape a request.
+_SHAPING = (
+    *_SHORT.values(), "abstract-unix-socket", "anyauth", "aws-sigv4", "compressed", "connect-to",
+    "crlf", "data-ascii", "data-binary", "data-raw", "data-urlencode", "digest", "etag-compare",
+    "form-escape", "form-string", "json", "location-trusted", "negotiate", "netrc-file",
+    "netrc-optional", "ntlm", "oauth2-bearer", "path-as-is",
+    "proto-default", "request-target", "resolve", "tr-encoding", "unix-socket", "url", "url-query",
+    "variable",
+)  # fmt: skip
+# Others whose start is common, or whose value would be taken for a URL.
+_ALSO_ABBREVIATED = (
+    "cacert", "connect-timeout", "cookie-jar", "dump-header", "include", "max-redirs", "output",
+    "proto", "proxy", "retry", "silent", "verbose", "write-out",
+)  # fmt: skip
 _SHORT_WITH_VALUE = "AbCcDdEeFHKmoPQrTtUuwXxYyz"
 _LONG_WITH_VALUE = re.compile(
     r"(?:abstract-)?unix-socket|alt-svc|aws-sigv4|config|connect-(?:timeout|to)|continue-at"
@@ -145,6 +160,21 @@ def _printed(layout: str, words: list[str]) -> str:
     return text
 
 
+def _long_name(typed: str) -> str:
+    """The option's whole name, with `no-` before it if it is switched off."""
+    name = typed[2:].lower()
+    if name.startswith("no-"):
+        whole = _long_name(f"--{name.removeprefix('no-')}")
+        return f"no-{whole}"
+    known = (*_SHAPING, *_ALSO_ABBREVIATED)
+    if name in known or _LONG_WITH_VALUE.fullmatch(name):
+        return name
+    longer = [one for one in known if one.startswith(name)]
+    if len(longer) > 1:
+        raise UsageError(f"{typed} could be --{longer[0]} or --{longer[1]}. Write it out.")
+    return longer[0] if longer else name
+
+
 def _options(words: list[str]) -> Iterator[Option]:
     remaining = iter(words)
 
@@ -158,9 +188,10 @@ def _options(words: list[str]) -> Iterator[Option]:
             yield from (Option("url", "--url", url) for url in remaining)
         elif word.startswith("--"):
             typed, has_value, value = word.partition("=")
-            if not has_value and _LONG_WITH_VALUE.fullmatch(typed[2:]):
+            name = _long_name(typed)
+            if not has_value and _LONG_WITH_VALUE.fullmatch(name):
                 value = value_of(typed)
-            yield Option(typed[2:], typed, value)
+            yield Option(name, typed, value)
         elif word.startswith("-"):
             for at, letter in enumerate(word[1:], 2):
                 takes_value = letter in _SHORT_WITH_VALUE

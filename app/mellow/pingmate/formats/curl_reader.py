@@ -22,6 +22,23 @@ from mellow.records import Headers
 
 _OTHER_LOGINS = ("digest", "ntlm", "negotiate", "anyauth", "aws-sigv4")
 _OTHER_SERVERS = ("resolve", "connect-to", "unix-socket", "abstract-unix-socket")
+# These change what curl sends, in ways that a draft cannot hold. Each has what to do instead.
+_UNSUPPORTED = {
+    "config": "Write the file's options in the command",
+    "next": "Give one request at a time",
+    "variable": "Write the values out, or use $NAME",
+    "time-cond": "Write an If-Modified-Since header",
+    "etag-compare": "Write an If-None-Match header",
+    "continue-at": "Use -r",
+    "tr-encoding": "Remove it",
+    "crlf": "Convert the file first",
+    "form-escape": "Remove it",
+    **dict.fromkeys(("netrc", "netrc-file", "netrc-optional"), "Use -u USER:$PASSWORD"),
+}
+_ORIGIN = re.compile(r"\w+://[^/?]*")
+_URL_PATTERN = re.compile(
+    r"(?<!\\)(?:\[(?:\d+-\d+|[a-zA-Z]-[a-zA-Z])(?::\d+)?\]|\{[^{}]*,[^{}]*\})"
+)
 
 
 class Pasted(NamedTuple):
@@ -51,10 +68,13 @@ class _Reading:
         """The headers that curl adds unless -H names them."""
 
     def pasted(self) -> Pasted:
+        self._refuse_unsupported()
         self._imply_headers()
         draft = self._with_body(Draft(url=self._url(), options=self._send_options()))
-        if self._take("head"):
+        if self._is_on("head"):
             draft = replace(draft, method="HEAD")
+        if target := self._last("request-target"):
+            draft = replace(draft, url=_with_target(draft.url, target))
         if method := self._last("request"):
             draft = draft.with_method(self._variables.shown(method))
         draft = self._with_references(replace(draft, headers=self._headers()))
@@ -68,6 +88,19 @@ class _Reading:
             if option.name in names and only_with in option.value
         ]
         return [self._unused.pop(at) for at in places]
+
+    def _is_on(self, *names: str) -> bool:
+        """Whether a switch is given, and no later --no-NAME takes it back."""
+        options = self._take(*names, *(f"no-{name}" for name in names))
+        return bool(options) and options[-1].name in names
+
+    def _refuse_unsupported(self) -> None:
+        for option in self._unused.values():
+            name = "variable" if option.name.startswith("expand-") else option.name
+            if advice := _UNSUPPORTED.get(name):
+                raise UsageError(
+                    f"Mellow has no {option.typed}, so the request would not be curl's. {advice}."
+                )
 
     def _last(self, name: str) -> str | None:
         options = self._take(name)
@@ -102,10 +135,19 @@ class _Reading:
                 else "The command has no URL. Paste all of it."
             )
         url = urls[0].partition("#")[0]
-        if not self._take("globoff"):
+        if not self._is_on("globoff"):
+            if pattern := _URL_PATTERN.search(url):
+                shown = self._variables.shown(pattern[0])
+                raise UsageError(
+                    f"curl would send a request for each value of {shown}. "
+                    "Write one value, or add -g to send the URL as it stands."
+                )
             url = re.sub(r"\\([][{}])", r"\1", url)
         has_scheme = re.match(r"\w+://", url) or self._variables.pattern.match(url)
-        url = url if has_scheme else f"http://{url}"
+        scheme = self._last("proto-default") or "http"
+        url = url if has_scheme else f"{scheme}://{url}"
+        if not self._is_on("path-as-is"):
+            url = _without_dot_segments(url)
         for option in self._take("url-query"):
             is_encoded = option.value.startswith("+")
             data = to_bytes(option.value[1:])
@@ -116,8 +158,8 @@ class _Reading:
 
     def _send_options(self) -> SendOptions:
         options = SendOptions(
-            follow_redirects=bool(self._take("location", "location-trusted")),
-            check_certificate=not self._take("insecure"),
+            follow_redirects=self._is_on("location", "location-trusted"),
+            check_certificate=not self._is_on("insecure"),
         )
         seconds = self._last("max-time") or "0"
         if not re.fullmatch(r"\d{0,9}\.?\d{1,9}", seconds):
@@ -137,7 +179,7 @@ class _Reading:
         agent = self._last("user-agent")
         implied["User-Agent"] = "curl/8" if agent is None else agent
         implied["Accept"] = "*/*"
-        if self._take("compressed"):
+        if self._is_on("compressed"):
             implied["Accept-Encoding"] = "deflate, gzip, br, zstd"
         implied["Referer"] = (self._last("referer") or "").removesuffix(";auto")
         # Without an equals sign, -b names a cookie jar.
@@ -145,7 +187,7 @@ class _Reading:
 
     def _with_body(self, draft: Draft) -> Draft:
         data, parts = self._take(*curl_data.DATA_OPTIONS), self._take("form", "form-string")
-        upload, in_query = self._last("upload-file"), self._take("get")
+        upload, in_query = self._last("upload-file"), self._is_on("get")
         if bool(data) + bool(parts) + bool(upload) > 1:
             raise UsageError("A request has one body. Use only one of -d, -F and -T.")
         if upload:
@@ -199,6 +241,31 @@ class _Reading:
         headers = [(name, referring(value)) for name, value in draft.headers]
         body = to_bytes(referring(from_bytes(draft.body)))
         return replace(draft, headers=headers, body=body).with_url(referring(draft.url))
+
+
+def _with_target(url: str, target: str) -> str:
+    origin = _ORIGIN.match(url)
+    if not origin or not target.startswith("/") or "#" in target:
+        raise UsageError("Mellow takes only a path for --request-target. Put the path in the URL.")
+    return origin[0] + target
+
+
+def _without_dot_segments(url: str) -> str:
+    """curl resolves /a/../b, and Mellow's sender leaves a path as it is."""
+    address, mark, query = url.partition("?")
+    origin = _ORIGIN.match(address)
+    if not origin or "/." not in address:
+        return url
+    segments = address[origin.end() :].split("/")[1:]
+    kept: list[str] = []
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    if segments[-1:] in (["."], [".."]):
+        kept.append("")
+    return f"{origin[0]}/{'/'.join(kept)}{mark}{query}"
 
 
 def _with_query(url: str, query: bytes) -> str:

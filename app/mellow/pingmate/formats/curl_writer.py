@@ -52,6 +52,7 @@ def _flags(draft: Draft, url: str) -> list[str]:
         f"-X {method}": not is_implied,
         "--head": is_head,
         "--globoff": re.search(r"[][{}]", url),
+        "--path-as-is": re.search(r"/\.\.?(?:/|$)", url.partition("?")[0]),
         "--compressed": any(name.lower() == "accept-encoding" for name, _ in draft.headers),
         "-L": options.follow_redirects,
         "-k": not options.check_certificate,

@@ -121,9 +121,14 @@ def _rewrite(file: HttpFile, block: Block, draft: Draft) -> None:
     directives = http_writer.directive_lines(draft)
     if not old or http_writer.directive_lines(old) != directives:
         block.before = [*itertools.filterfalse(_is_own_directive, block.before), *directives]
-    if not old or http_writer.head_lines(old) != http_writer.head_lines(draft):
+    has_new_head = not old or http_writer.head_lines(old) != http_writer.head_lines(draft)
+    has_new_body = not old or _body_facts(old) != _body_facts(draft)
+    # The draft of a GraphQL request is plain JSON, so its head and body are rewritten together.
+    if block.is_graphql and (has_new_head or has_new_body):
+        has_new_head = has_new_body = True
+    if has_new_head:
         block.head = http_writer.head_lines(draft)
-    if not old or _body_facts(old) != _body_facts(draft):
+    if has_new_body:
         lines = _body_lines(file, block, draft)
         block.body = ["", *lines] if lines else []
 

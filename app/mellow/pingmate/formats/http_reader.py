@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from mellow import jsontext
 from mellow.capture.sender import SendOptions
 from mellow.errors import UsageError
 from mellow.forms import FORM
@@ -17,6 +18,9 @@ from mellow.units import SECOND, parse_duration
 
 _REQUEST_LINE = re.compile(r"(?:([\w!#$%&'*+.^`|~-]+)\s++(?!HTTP/))?(.*?)(?:\sHTTP/[\d.]+.*)?")
 _LINE_ENDED = ("application/x-ndjson", "application/jsonl")
+# A query may hold blank lines too, but no JSON.
+_GRAPHQL_VARIABLES = re.compile(r'\n[ \t]*\n\s*+(?=\{\s*+(?:["}]|\{[^{}]+\}\}\s*\Z))')
+_GRAPHQL_OPERATION = re.compile(r"^\s*+(?:query|mutation|subscription)\s+([A-Za-z_]\w*)", re.M)
 
 
 def draft_of(block: Block, variables: Mapping[str, str], folder: Path) -> Draft:
@@ -34,7 +38,10 @@ def draft_of(block: Block, variables: Mapping[str, str], folder: Path) -> Draft:
                 draft = replace(draft, headers=[*draft.headers, parse_header(line)])
             line_number += 1
         line_number = block.first_line + len(block.before)
-        return _with_body(_with_full_url(draft), block.body, folder)
+        draft = _with_full_url(draft)
+        if block.is_graphql:
+            return _as_graphql(_with_body(draft, block.body, folder))
+        return _with_body(draft, block.body, folder)
     except UsageError as error:
         raise UsageError(f"line {line_number}: {error}") from None
 
@@ -101,7 +108,10 @@ def _with_body(draft: Draft, lines: list[str], folder: Path) -> Draft:
     plain_files: list[str] = []
 
     def contents(include: re.Match[str]) -> str:
-        text = from_bytes(read_bytes(folder / include[2].strip()))
+        path = folder / include[2].strip()
+        if encoding := (include[1] or "").removeprefix("@"):
+            return _decoded_as(path, encoding)
+        text = from_bytes(read_bytes(path))
         if not include[1]:
             plain_files.append(text)
         return text
@@ -113,6 +123,35 @@ def _with_body(draft: Draft, lines: list[str], folder: Path) -> Draft:
         read, lines = _aliased(read, lines, name)
         read = replace(read, body=to_bytes(body_of(lines, draft.media_type, contents)))
     return read
+
+
+def _decoded_as(path: Path, encoding: str) -> str:
+    """For `<@latin1 ./file`, whose text is sent as UTF-8."""
+    try:
+        codec = {"utf16le": "utf-16-le", "ucs2": "utf-16-le"}.get(encoding.lower(), encoding)
+        return read_bytes(path).decode(codec).removeprefix("\ufeff")
+    except LookupError:
+        raise UsageError(f"{encoding} is no text encoding. Name one such as latin1.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not {encoding} text. Name its encoding after <@.") from None
+
+
+def _as_graphql(draft: Draft) -> Draft:
+    """REST Client's form is a query, a blank line and the variables. Servers take them as JSON."""
+    query, *variables = _GRAPHQL_VARIABLES.split(
+        from_bytes(draft.body).replace("\r\n", "\n"), maxsplit=1
+    )
+    if not query.strip():
+        raise UsageError("A GraphQL request needs a query. Write it after a blank line.")
+    fields = [f'"query": {jsontext.dumps(query.strip())}']
+    if operation := _GRAPHQL_OPERATION.search(query):
+        fields.append(f'"operationName": "{operation[1]}"')
+    # Not parsed, since they may hold references.
+    fields.append(f'"variables": {"".join(variables).strip() or "{}"}')
+    draft = draft.with_header("X-Request-Type:")
+    if not draft.media_type.endswith("json"):
+        draft = draft.with_header("Content-Type: application/json")
+    return replace(draft, body=to_bytes("{" + ", ".join(fields) + "}"))
 
 
 def _aliased(draft: Draft, lines: list[str], name: str) -> tuple[Draft, list[str]]:

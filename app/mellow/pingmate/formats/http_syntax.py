@@ -10,8 +10,9 @@ SEPARATOR = re.compile(r"\s*#{3,}(.*)", re.S)
 COMMENT = re.compile(r"\s*(?:#|//)")
 DIRECTIVE = re.compile(r"\s*(?:#|//)\s*@([\w-]+)(?:\s*=\s*|\s+|$)(.*)", re.S)
 DEFINITION = re.compile(r"\s*@([^\s=]+)\s*=(.*)", re.S)
-INCLUDE = re.compile(r"<(@)?[ \t]++(?!\{%)([^<>\n]+)")
+INCLUDE = re.compile(r"<(@[\w-]*)?[ \t]++(?!\{%)([^<>\n]+)")
 
+_GRAPHQL_HEADER = re.compile(r"\s*x-request-type\s*:\s*graphql\s*", re.I)
 _SCRIPT = re.compile(r"[<>]\s+\{%")
 _HANDLER = re.compile(r">\s+(?:\{%|\S+\.js\s*$)|>>!?\s+\S+\s*$|<>\s+\S+\s*$")
 
@@ -31,6 +32,10 @@ class Block:
     @property
     def lines(self) -> list[str]:
         return [*self.before, *self.head, *self.body, *self.after]
+
+    @property
+    def is_graphql(self) -> bool:
+        return any(_GRAPHQL_HEADER.fullmatch(line) for line in self.head)
 
     def directives(self) -> Iterator[tuple[str, str]]:
         for line in self.before:

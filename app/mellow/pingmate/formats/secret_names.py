@@ -145,9 +145,14 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
 
 
 def _used_variables(draft: Draft, known: Mapping[str, str]) -> list[str]:
-    used = list(dict.fromkeys(draft.references().values()))
-    for name in used:
-        used += {inner: 0 for inner in REFERENCE.findall(known.get(name, "")) if inner not in used}
+    used: list[str] = []
+    waiting = list(draft.references().values())
+    while waiting:
+        # In `%name` and `$dotenv %name`, the variable is what follows the percent sign.
+        name = waiting.pop(0).rpartition("%")[2]
+        if name not in used:
+            used.append(name)
+            waiting += REFERENCE.findall(known.get(name, ""))
     return used
 
 
