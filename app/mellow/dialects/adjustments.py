@@ -58,7 +58,7 @@ def _without_earlier_reasoning(conversation: Conversation) -> Conversation:
 
 _ADJUSTMENTS = (
     Adjustment(
-        'with reasoning_effort = "none", which this model needs for tools',
+        'with reasoning_effort = "none"',
         _TOOLS_WITH_REASONING,
         _without_reasoning_effort,
     ),

@@ -165,9 +165,9 @@ class Generator:
             raise Refused(problem)
         asking.adjustments.append(adjustment)
         record = sent.entry.record
-        reason = f"{problem.rstrip('.')}. Trying again {adjustment.description}."
+        reason = f"{adjustment.description}, since {record.provider} answered: {problem}"
         self._run.report(lambda: Retrying(record_id=record.id, reason=reason, wait_seconds=0))
-        self._run.capture.notice(reason)
+        self._run.capture.notice(f"Trying {record.model} again {reason}")
 
     async def _wait_to_retry(self, sent: Sent, problem: str, tries: int) -> None:
         """Raises the problem if there is to be no further try."""

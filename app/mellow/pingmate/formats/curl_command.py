@@ -167,7 +167,7 @@ def _long_name(typed: str) -> str:
         whole = _long_name(f"--{name.removeprefix('no-')}")
         return f"no-{whole}"
     known = (*_SHAPING, *_ALSO_ABBREVIATED)
-    if name in known or _LONG_WITH_VALUE.fullmatch(name):
+    if name in known:
         return name
     longer = [one for one in known if one.startswith(name)]
     if len(longer) > 1:
