@@ -159,9 +159,9 @@ async def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(exported
 async def test_a_cancelled_export_leaves_no_file_and_no_record(filled, tmp_path, monkeypatch):
     cancelled, read = threading.Event(), SealedLog.content
 
-    def content(log, seq):
+    def content(log, seq, *more):
         assert seq == 1 or cancelled.wait(30)
-        return read(log, seq)
+        return read(log, seq, *more)
 
     def cancel(*_):
         running.cancel()

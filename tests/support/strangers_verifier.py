@@ -20,10 +20,12 @@ def first_bad_seq(path):
     seq, link = manifest["chain"]["first_seq"], bytes.fromhex(manifest["chain"]["previous_hash"])
     for line in lines:
         is_record = line["type"] == "record"
-        link = sha256(link + (leaf_of(line) if is_record else bytes.fromhex(line["leaf"])))
+        given = line["chain"].get("leaf") if is_record else line["leaf"]
+        link = sha256(link + (bytes.fromhex(given) if given else leaf_of(line)))
         if line["seq"] != seq or (is_record and line["chain"]["hash"] != link.hex()):
             return seq
-        if is_record and manifest["content"] and digest_of(line) != line["chain"]["digest"]:
+        has_content = is_record and manifest["content"] and not line["chain"].get("remasked")
+        if has_content and digest_of(line) != line["chain"]["digest"]:
             return seq
         seq += 1
     end = manifest["chain"]["last_seq"], manifest["chain"]["last_hash"]

@@ -11,6 +11,7 @@ from mellow.comparison.documents import is_same_scalar
 from mellow.comparison.prompts import SYSTEM, Prompt, tool_name
 from mellow.dialects import anthropic
 from mellow.jsontext import Json, dumps, mapping
+from mellow.masking.masker import differ_only_in_masks
 
 _CONTEXT = 40
 # The model reads these as JSON text, so the order of their keys counts.
@@ -146,6 +147,9 @@ def _differences(subject: str, before: Any, after: Any, path: Path = ()) -> Iter
     elif isinstance(before, list) and isinstance(after, list):
         for index, (old, new) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
             yield from _differences(subject, old, new, (*path, index))
+    elif isinstance(before, str) and isinstance(after, str):
+        if not differ_only_in_masks(before, after):
+            yield _break_in_text(subject, path, before, after)
     elif not is_same_scalar(before, after):
         yield _break_in_text(subject, path, before, after)
 

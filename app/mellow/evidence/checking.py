@@ -54,7 +54,8 @@ def cut_off(last: int, expected: int, witness: str = "it should go") -> Fault:
 def _check(
     item: Sealed, previous: Link, rest: Iterator[Sealed | Bare], unchecked_from: int | None
 ) -> None:
-    seq, content = item.seq, item.content
+    seq = item.seq
+    content = None if item.is_remasked else item.content
     try:
         content_fits = not content or item.digest == content_digest(
             Entry(item.record, content), item.salt
@@ -81,7 +82,7 @@ def _fits(item: Sealed, previous: Link) -> bool:
     if record.seq != previous.seq + 1:
         record = record._replace(seq=previous.seq + 1)
     try:
-        return item.hash == next_hash(previous.hash, leaf(record, item.digest))
+        return item.hash == next_hash(previous.hash, item.leaf or leaf(record, item.digest))
     except (TypeError, AttributeError):  # A column holds a type that Mellow never writes.
         return False
 

@@ -12,7 +12,8 @@ from mellow.evidence.formats import write_csv, write_jsonl, write_markdown
 from mellow.evidence.har import write_har
 from mellow.evidence.keeper import Keeper
 from mellow.evidence.lines import CLOSING_FENCE, OPENING_FENCE, Bare, Manifest, Position
-from mellow.evidence.working import in_thread, uncancelled
+from mellow.evidence.remasking import Remasker
+from mellow.evidence.working import first_half, in_thread, second_half, uncancelled
 from mellow.filters.keys import KEYS_BY_NAME
 from mellow.filters.parser import parse_filter
 from mellow.filters.tree import EVERYTHING, AllOf, AnyOf, Filter, Matches, Not, Unknown, Words
@@ -99,14 +100,25 @@ async def export(
     chosen = Chosen(log, condition, selection.seqs)
     stated = selection.for_manifest(content=content)
     stated = stated and core.capture.masker.text(stated)
+    known = core.capture.masker.of_known_secrets()
+    bodies = content and format != "csv"
     written: list[Manifest] = []
 
     def write(report: Progress) -> None:
         with SealedLog.open(log.path) as sealed, writing_whole(target, replace=replace) as file:
-            manifest = _manifest(sealed, survey, stated, content)
-            items = _items(sealed, survey, flags, report, bodies=content and format != "csv")
+            remasker = Remasker(sealed, known)
+            remasker.learn_from_text(f"{stated}\n{preface}".encode())
+            for item in _items(sealed, survey, flags, first_half(report), bodies=False):
+                if isinstance(item, Sealed):
+                    remasker.learn_from(item.record, with_content=bodies)
+            manifest = _manifest(sealed, survey, stated and remasker.text(stated), content)
+            manifest.models = sorted(set(map(remasker.text, manifest.models)))
+            items = (
+                remasker.masked(item) if isinstance(item, Sealed) else item
+                for item in _items(sealed, survey, flags, second_half(report), bodies=bodies)
+            )
             if format == "jsonl":
-                file.write(preface and f"{preface}\n{OPENING_FENCE}\n")
+                file.write(preface and f"{remasker.text(preface)}\n{OPENING_FENCE}\n")
                 write_jsonl(file, manifest, items)
                 file.write(preface and f"{CLOSING_FENCE}\n")
             else:

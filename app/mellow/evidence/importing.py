@@ -16,7 +16,7 @@ from mellow.evidence.har_import import HarReader, Unchained, is_har
 from mellow.evidence.keeper import Keeper
 from mellow.evidence.otlp_import import OtlpReader, is_otlp
 from mellow.evidence.verify import Verdict, verify_export
-from mellow.evidence.working import in_thread, uncancelled
+from mellow.evidence.working import first_half, in_thread, second_half, uncancelled
 from mellow.home import Home
 from mellow.prices import with_cost
 from mellow.records import Content, Entry, Outcome
@@ -52,7 +52,7 @@ async def import_file(
     verdict = await _verify_first(path, progress)
     if not verdict.ok:
         raise MellowError(f"{path} does not verify, so nothing was imported. {verdict.fault}")
-    return await _add(core, path, _entries_of_export, _second_half(progress))
+    return await _add(core, path, _entries_of_export, progress and second_half(progress))
 
 
 async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None = None) -> Verdict:
@@ -70,7 +70,7 @@ async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None 
     await prepare(home.log_file)
     async with (
         LogWriter.open(home.log_file) as writer,
-        aclosing(_batches(path, placed, _second_half(progress))) as batches,
+        aclosing(_batches(path, placed, progress and second_half(progress))) as batches,
     ):
         async for batch in batches:
             await add_in_place(writer, batch)
@@ -153,12 +153,7 @@ def _entry(sealed: Sealed, cutter: Cutter) -> Entry:
 async def _verify_first(path: Path, progress: Progress | None) -> Verdict:
     if path.is_fifo() or path.is_char_device():
         raise UsageError(f"{path} is not a regular file, and must be read twice. Save it first.")
-    half = (lambda done, total: progress(done, 2 * total)) if progress else None
-    return await verify_export(path, progress=half)
-
-
-def _second_half(progress: Progress | None) -> Progress | None:
-    return (lambda done, total: progress(total + done, 2 * total)) if progress else None
+    return await verify_export(path, progress=progress and first_half(progress))
 
 
 async def _batches(

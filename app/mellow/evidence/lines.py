@@ -80,8 +80,13 @@ class Bare(NamedTuple):
 
 def record_line(sealed: Sealed) -> Json:
     """The fields of `mellow show --json`, then what it takes to check them."""
-    _, link, record, digest, salt, content = sealed
-    chain = {"hash": link.hex(), "digest": digest.hex()}
+    record, content = sealed.record, sealed.content
+    chain: Json = {"hash": sealed.hash.hex()}
+    chain |= {"leaf": sealed.leaf.hex()} if sealed.leaf else {"digest": sealed.digest.hex()}
+    if sealed.is_remasked:
+        chain["remasked"] = True
+    elif content is not None:
+        chain["salt"] = sealed.salt.hex()
     if content is None:
         return {"type": "record", **public_metadata(record), "chain": chain}
     return {
@@ -90,7 +95,7 @@ def record_line(sealed: Sealed) -> Json:
         "masks": [mask._asdict() for mask in content.masks],
         "event_times_ms": content.event_times_ms,
         "phase_ends_us": content.phase_ends_us,
-        "chain": chain | {"salt": salt.hex()},
+        "chain": chain,
     }
 
 
@@ -110,7 +115,11 @@ def read_record(line: Json) -> Sealed:
     if not 0 < record.seq < 2**53 or not math.isfinite(record.cost or 0):
         raise ValueError("a number is out of range")
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
-    return Sealed(record.seq, link, record, digest, salt, _content(line) if salt else None)
+    if not chain.get("remasked"):
+        return Sealed(record.seq, link, record, digest, salt, _content(line) if salt else None)
+    content = _content(line) if "masks" in line else None
+    leaf = bytes.fromhex(chain.get("leaf", ""))
+    return Sealed(record.seq, link, record, digest, b"", content, is_remasked=True, leaf=leaf)
 
 
 def as_version_1(line: Json) -> Json:

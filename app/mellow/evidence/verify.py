@@ -19,6 +19,7 @@ from mellow.store.reader import LogReader
 from mellow.store.sealed import DamagedContent, Extent, SealedLog
 from mellow.text import plural, visible, well_formed
 
+_MOST_NAMED = 10
 _SCOPE = (
     "This checks integrity: that the records are as they were recorded, apart from their costs "
     "and inferred links. "
@@ -32,6 +33,8 @@ class Verdict:
     records: int = 0
     """How many were found intact, before any fault."""
     left_out: int = 0
+    remasked: list[int] = field(default_factory=list)
+    """The records in which the export masked more than the log. Their content is not checked."""
     start: Link | None = None
     """The link before the first record."""
     end: Link | None = None
@@ -48,7 +51,8 @@ class Verdict:
             found = [f"{self.subject} does not verify.", str(self.fault)]
         elif self.start and self.end and self.records:
             span = f"{plural(self.records, 'record')}, #{self.start.seq + 1} to #{self.end.seq}"
-            found = [f"{self.subject} is intact: {span}.", f"Last hash: {self.end.hash.hex()}"]
+            state = "intact as far as it can be checked" if self.remasked else "intact"
+            found = [f"{self.subject} is {state}: {span}.", f"Last hash: {self.end.hash.hex()}"]
         else:
             found = [f"{self.subject} is intact, and empty."]
         return list(map(visible, [*found, *self.notes, _SCOPE]))
@@ -59,6 +63,7 @@ class Verdict:
             "ok": self.ok,
             "records": self.records,
             "left_out": self.left_out,
+            "remasked": self.remasked,
             "first_seq": self.start.seq + 1 if self.start and self.records else None,
             "last_seq": self.end and self.end.seq,
             "last_hash": self.end and self.end.hash.hex(),
@@ -72,6 +77,8 @@ class Verdict:
         for self.end, item in checked:
             self.records += isinstance(item, Sealed)
             self.left_out += isinstance(item, Bare)
+            if isinstance(item, Sealed) and item.is_remasked:
+                self.remasked.append(item.seq)
             yield self.end
 
 
@@ -104,6 +111,8 @@ async def verify_export(
             _judged(verdict, links, against, report, is_whole=False)
         if verdict.ok and verdict.left_out:
             verdict.notes.append(f"Left out in between: {plural(verdict.left_out, 'record')}.")
+        if verdict.remasked:
+            verdict.notes.append(_remasked_note(verdict.remasked))
         if not file.manifest.content:
             verdict.notes.append("It holds no content, so only metadata was checked.")
         if file.is_in_a_report:
@@ -117,6 +126,16 @@ async def verify_export(
 
     with explained(path):
         return await in_thread(work, progress)
+
+
+def _remasked_note(seqs: list[int]) -> str:
+    named = ", ".join(f"#{seq}" for seq in seqs[:_MOST_NAMED])
+    if len(seqs) > _MOST_NAMED:
+        named += f" and {len(seqs) - _MOST_NAMED:,} more"
+    return (
+        f"The export masked a secret that the log holds in clear in {named}. "
+        "There the place in the chain was checked, but the content could not be."
+    )
 
 
 def _judged(

@@ -39,6 +39,15 @@ async def in_thread(work: Callable[[Progress], T], progress: Progress | None) ->
     return await uncancelled(loop.run_in_executor(None, work, report), on_cancel=stop)
 
 
+def first_half(progress: Progress) -> Progress:
+    """For the first of two passes over the same work."""
+    return lambda done, total: progress(done, 2 * total)
+
+
+def second_half(progress: Progress) -> Progress:
+    return lambda done, total: progress(total + done, 2 * total)
+
+
 async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda: None) -> T:
     """A cancellation goes on to the caller only once the work has ended."""
     running = asyncio.ensure_future(work)

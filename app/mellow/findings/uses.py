@@ -4,15 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from mellow.dialects.conversation import Message, ToolCall
 from mellow.findings.facts import Facts, Sent
-from mellow.inference.history import chat_dialect, gist, results_for
+from mellow.inference.history import chat_dialect, gist, is_same_but_for_masks, results_for
 from mellow.inference.tool_steps import tool_step_id, tool_steps
 from mellow.jsontext import dumps
 from mellow.records import Record
 from mellow.text import as_text
 
+_MOST_COMPARED = 48
 _WRITTEN_CALL = re.compile(
     r'\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"\s*:|<function=([\w.-]+)>'
 )
@@ -69,9 +71,13 @@ def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[Turn]:
     return turns
 
 
-def _link(turn: Turn, sent: Sent, givers: Mapping[Hashable, Turn]) -> None:
+def _link(turn: Turn, sent: Sent, givers: dict[Hashable, Turn]) -> None:
     keys = [*_keys(sent.tail.answer), *(one.call_id for one in sent.tail.results if one.call_id)]
-    earlier = turn.previous = next((givers[key] for key in keys if key in givers), None)
+    earlier = next((givers[key] for key in keys if key in givers), None)
+    if not earlier and (resent := sent.tail.answer):
+        waiting = islice(reversed(givers.values()), _MOST_COMPARED)
+        earlier = next((one for one in waiting if is_same_but_for_masks(one.said, resent)), None)
+    turn.previous = earlier
     if earlier and earlier.following is None:
         earlier.following = turn
         _note_results(earlier, turn.record, sent)

@@ -11,6 +11,7 @@ from mellow.dialects import embeddings
 from mellow.dialects.conversation import Attachment, Message, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
+from mellow.masking.masker import differ_only_in_masks
 from mellow.prose import message_prose
 from mellow.records import Content, Piece, Record
 
@@ -112,6 +113,17 @@ def gist(text: str, calls: Sequence[ToolCall]) -> int:
         return hash(tuple([(call.name, _arguments(call)) for call in calls]))
     # Clients may drop the thinking that some models write before their answer.
     return hash(text.rpartition("</think>")[2].strip())
+
+
+def is_same_but_for_masks(given: Message, resent: Message) -> bool:
+    """Whether an answer was sent back, with a mask for a secret that was learnt in between."""
+    one, other = _spelled(given), _spelled(resent)
+    return one != other and differ_only_in_masks(one, other)
+
+
+def _spelled(answer: Message) -> str:
+    calls = [f"{call.name} {_arguments(call)}" for call in answer.tool_calls]
+    return "\n".join(calls) or answer.text.strip()
 
 
 def _results_in(message: Message) -> list[ToolResult]:

@@ -67,7 +67,7 @@ class Linker:
         answer = content.answer
         turn = Turn(record, scope, [ToolCall(*call) for call in answer.calls] if answer else ())
         self._open_calls.note(turn)
-        self._turns.add(turn, asked, answer)
+        self._turns.add(turn, asked, content.newest, answer)
         return [*tools, Entry(record, content)]
 
     def _turn_before(self, entry: Entry, dialect: Dialect, tail: Tail, scope: Scope) -> Turn | None:

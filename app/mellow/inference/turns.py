@@ -1,15 +1,18 @@
 """Recent answers of models, and which of them a later request takes up."""
 
 import re
+from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mellow.dialects.conversation import ToolCall
+from mellow.dialects.conversation import Message, Text, ToolCall
 from mellow.inference.arguments import values_of
-from mellow.inference.history import Asked, Tail, gist
+from mellow.inference.history import Asked, Tail, gist, is_same_but_for_masks
 from mellow.inference.tool_steps import end_of
-from mellow.records import Answer, Record
+from mellow.masking.masker import differ_only_in_masks
+from mellow.prose import message_prose
+from mellow.records import Answer, Piece, Record
 from mellow.units import MILLISECOND, MINUTE
 
 HEAD_START = 50 * MILLISECOND
@@ -19,6 +22,8 @@ _GENERATION_BYTES = 8 * 2**20
 _TURN_BYTES = 2000
 _CALL_BYTES = 500
 _MOST_ALIKE = 64
+_MOST_COMPARED = 16
+_LONGEST_COMPARED = 2**18
 _DISTINCTIVE_TEXT = 40
 _RANDOM_ID = re.compile(r"[^\W_]{8}$")
 """Some servers only count: `call_1`, `functions.get_stock:0`."""
@@ -55,13 +60,17 @@ class Turns:
         self._newer: dict[Hashable, list[Turn]] = {}
         self._older: dict[Hashable, list[Turn]] = {}
         self._bytes = 0
+        self._latest: deque[tuple[Turn, Piece | None, Message]] = deque(maxlen=_MOST_COMPARED)
 
-    def add(self, turn: Turn, asked: Asked, answer: Answer | None) -> None:
+    def add(self, turn: Turn, asked: Asked, question: Piece | None, answer: Answer | None) -> None:
         if self._bytes > _GENERATION_BYTES:
             self._older, self._newer, self._bytes = self._newer, {}, 0
         self._bytes += _TURN_BYTES + sum([_CALL_BYTES + len(c.arguments) for c in turn.calls])
         keys: list[Hashable] = [] if turn.record.outcome == "ok" else [asked]
         if answer:
+            said = Message("assistant", [Text(answer.text), *turn.calls])
+            is_small = question and len(question.data) <= _LONGEST_COMPARED
+            self._latest.append((turn, question if is_small else None, said))
             keys += _keys(asked, answer.text, turn.calls, [call.id for call in turn.calls])
             keys += [answer.response_id] if answer.response_id else []
         for key in keys:
@@ -85,7 +94,26 @@ class Turns:
             alike = [turn for turn in self._under(key) if _agree(turn.calls, calls)]
             if rivals := _in_reach(alike, scope, moment):
                 return _only(rivals, moment)
-        return None
+        rivals = _in_reach(self._alike_but_for_masks(tail), scope, moment)
+        return _only(rivals, moment) if rivals else None
+
+    def _alike_but_for_masks(self, tail: Tail) -> list[Turn]:
+        """No fingerprint fits once a secret in the question or the answer has become known."""
+        if not tail.answer or not tail.before:
+            return []
+        asked = message_prose(tail.before[-1].data)
+        if "__masked_" not in f"{asked} {tail.answer.text} {tail.answer.tool_calls}":
+            return []
+        resent = gist(tail.answer.text, tail.answer.tool_calls)
+        alike = []
+        for turn, question, said in self._latest:
+            is_same = gist(said.text, turn.calls) == resent
+            if not question or not (is_same or is_same_but_for_masks(said, tail.answer)):
+                continue
+            before = message_prose(question.data)
+            if (before != asked or not is_same) and differ_only_in_masks(before, asked):
+                alike.append(turn)
+        return alike
 
     def _under(self, key: Hashable) -> list[Turn]:
         return [*self._older.get(key, ()), *self._newer.get(key, ())]

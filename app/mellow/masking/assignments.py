@@ -145,6 +145,8 @@ def _name_at(source: Source, at: int) -> _Name:
     before = source.text[max(0, at - _LONGEST_NAME) : at]
     lead = before.rstrip(_NAME_CHARACTERS)
     start = at - len(before) + len(lead)
+    if lead.endswith(b"\\") and source.text.startswith(b"u", start):
+        start = min(at, start + len(b"u0000"))
     rest = _REST_OF_NAME.match(source.text, at)
     end = rest.end() if rest else at
     name = source.word(start, end)

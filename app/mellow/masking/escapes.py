@@ -62,6 +62,8 @@ def with_line_breaks(data: bytes) -> bytes:
     if data.find(b"\\") < 0:
         return data
     text = data.replace(b"\\n", b" \n").replace(b"\\r", b"  ").replace(b"\\t", b" \t")
+    # Some tools put an arrow after a line's number, where others put a tab.
+    text = text.replace(b"\\u2192", b"     \t")
     if place_of(text, b"\\ ") < 0:
         return text
     return _DEEPER_ESCAPE.sub(lambda found: b" " * len(found[0]), text)

@@ -24,8 +24,8 @@ from mellow.masking.names import is_secret_header, strength_of
 from mellow.masking.values import (
     is_distinctive,
     is_placeholder,
-    looks_invented,
     looks_generated,
+    looks_invented,
     looks_random,
 )
 from mellow.records import Headers, Mask
@@ -56,6 +56,7 @@ class Masker:
         self.known = KnownSecrets()
         self._key = key
         self._environment = environment
+        self._find_secrets: Callable[[bytes], list[Find]] = find_secrets
         self._variables: dict[str, str] = {}
         self._cached_token = lru_cache(maxsize=512)(self._token)
         # URLs, header values and model names repeat. Each is noted with the generation it passed.
@@ -80,6 +81,15 @@ class Masker:
         if not path.exists():
             write_private(path, os.urandom(32), replace=False)
         cls.latest.append(masker := cls(path.read_bytes(), os.environ))
+        return masker
+
+    def of_known_secrets(self) -> "Masker":
+        """A masker that masks what this one knows, and what is pinned to it, and nothing else."""
+        masker = Masker(self._key, {})
+        masker._variables = dict(self._variables)
+        masker._find_secrets = lambda _: []
+        for secret in list(self.known):
+            masker.known.pin(secret)
         return masker
 
     def read_variable(self, name: str) -> str | None:
@@ -155,7 +165,7 @@ class Masker:
         return self._find_plain(data, by_model)
 
     def _find_plain(self, data: bytes, by_model: ByModel) -> list[Find]:
-        finds = [find for find in find_secrets(data) if self._is_secret(find, by_model)]
+        finds = [find for find in self._find_secrets(data) if self._is_secret(find, by_model)]
         for find in finds:
             self.known.remember(find.secret)
         return self.known.find(data) + finds
@@ -220,6 +230,35 @@ class Masker:
 
     def _mask(self, secret: str, place: str) -> Mask:
         return Mask(self.token(secret), place, self._variables.get(secret))
+
+
+def differ_only_in_masks(one: str, other: str) -> bool:
+    """Whether two texts are the same, apart from secrets that only one of them has masked.
+
+    That happens to a resent message whose secret became known after it was first recorded.
+    """
+    return one == other or _fits_masks(one, other) or _fits_masks(other, one)
+
+
+def _fits_masks(clear: str, masked: str) -> bool:
+    tokens = TOKEN.findall(masked)
+    first, *literals = TOKEN.split(masked)
+    if not tokens or not clear.startswith(first):
+        return False
+    at = len(first)
+    for index, (token, literal) in enumerate(zip(tokens, literals, strict=True)):
+        if clear.startswith(token, at):
+            end = at + len(token)
+        elif index == len(tokens) - 1:
+            end = len(clear) - len(literal)
+        else:
+            end = clear.find(literal, at + _SHORTEST_FIND)
+        hidden = clear[at:end]
+        is_secret = hidden == token or (is_distinctive(hidden) and not TOKEN.search(hidden))
+        if end < at or not is_secret or not clear.startswith(literal, end):
+            return False
+        at = end + len(literal)
+    return at == len(clear)
 
 
 def _is_session_value(cookie: str) -> bool:

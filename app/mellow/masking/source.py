@@ -13,7 +13,7 @@ QUOTE = rb"\\{0,255}+[\"'`]"
 """A quote, inside any number of JSON strings."""
 
 # What tools put before each line of a file: `cat -n`, a Read tool, `grep -n`, a diff.
-GUTTER = rb"(?:[ \t]*+\d++(?: *+\t|\xe2\x86\x92|\\++u2192| ?\| ?|[:-])|[\w./-]++[:-]\d++[:-]|[+>])?"
+GUTTER = rb"(?:[ \t]*+\d++(?: *+\t|\xe2\x86\x92| ?\| ?|[:-])|[\w./-]++[:-]\d++[:-]|[+>])?"
 
 _OPENING = re.compile(rb"(?:[bruf@]|r#|&quot;)?(%s)(?:\1\1)?" % QUOTE)
 _CLOSING = re.compile(rb"\\*+[\"'`]|\Z")

@@ -46,6 +46,10 @@ class Sealed(NamedTuple):
     salt: bytes = b""
     content: Content | None = None
     """None where it was left out."""
+    is_remasked: bool = False
+    """An export masked more than the log did, so the content no longer fits the digest."""
+    leaf: bytes = b""
+    """Stands in for the digest where the export had to mask the metadata too."""
 
 
 def content_digest(entry: Entry, salt: bytes, request_hash: str | None = None) -> bytes:

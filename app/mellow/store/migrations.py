@@ -3,14 +3,20 @@
 A new log starts with the tables of version 1 and takes the same steps, so there is one schema.
 """
 
+from collections.abc import Callable
+
+from mellow.store.masks import note_stored_masks
 from mellow.store.statements import Db, one_value
 
-MIGRATIONS = {
+MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
     2: [
         "ALTER TABLE records ADD COLUMN cost_is_lower_bound INTEGER NOT NULL DEFAULT 0",
+        "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
+        "WITHOUT ROWID",
+        note_stored_masks,
     ],
 }
-"""For each version, the statements that make it out of the version before."""
+"""For each version, the statements and functions that make it out of the version before."""
 
 VERSION = max(MIGRATIONS)
 
@@ -22,6 +28,9 @@ def migrate(db: Db) -> None:
         # Read inside the transaction: another process may have just done this.
         found = one_value(db, "PRAGMA user_version")
         for version in range(found + 1, VERSION + 1):
-            for statement in MIGRATIONS[version]:
-                db.execute(statement)
+            for step in MIGRATIONS[version]:
+                if isinstance(step, str):
+                    db.execute(step)
+                else:
+                    step(db)
             db.execute(f"PRAGMA user_version = {version}")

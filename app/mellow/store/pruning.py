@@ -88,7 +88,7 @@ class Pruning:
         self._writer.add(db, [])  # If the end of the log was cut off, that is cleared too.
         count: int = one_value(db, "SELECT count(*) FROM records")
         head = one_value(db, "SELECT head_seq FROM chain")
-        for table in ("records", "contents", "pieces", "pruning"):
+        for table in ("records", "contents", "pieces", "masks", "pruning"):
             db.execute(f"DELETE FROM {table}")
         db.execute("INSERT INTO search (search) VALUES ('delete-all')")
         db.execute("INSERT INTO pruning (through_seq) VALUES (?)", [head])
@@ -156,7 +156,7 @@ class Pruning:
                 through = seq
                 break
         db.execute("UPDATE chain SET anchor_seq = ?", [through])
-        for table in ("records", "contents"):
+        for table in ("records", "contents", "masks"):
             db.execute(f"DELETE FROM {table} WHERE seq <= ?", [through])
         return through
 

@@ -3,7 +3,7 @@
 All of it blocks, so it belongs in a thread.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,7 @@ from mellow.records import Content, Record
 from mellow.store.chain import Link, Sealed
 from mellow.store.database import LogError, explained, open_connection
 from mellow.store.locks import head_file
+from mellow.store.masks import masks_among
 from mellow.store.packing import unpack, unpack_content, unpack_numbers
 from mellow.store.pieces import PieceData
 from mellow.store.schema import RECORD_COLUMNS
@@ -77,15 +78,24 @@ class SealedLog:
                 yield Sealed(row[0], row[1], Record._make(row[4:]), row[2], row[3])
             after = page[-1][0]
 
-    def content(self, seq: int) -> Content:
+    def content(self, seq: int, without_pieces: set[int] | None = None) -> Content:
+        """If a set of piece ids is given, the request leaves those out, and adds its own to it."""
         found = self._rows("SELECT pieces, envelope, response FROM contents WHERE seq = ?", seq)
         try:
             [(recipe, envelope, response)] = found
+            ids = unpack_numbers(recipe)
+            if without_pieces is not None:
+                ids = [piece_id for piece_id in ids if piece_id not in without_pieces]
+                without_pieces.update(ids)
             with explained(self._path):
-                request = b"".join(self.pieces.of(unpack_numbers(recipe)))
+                request = b"".join(self.pieces.of(ids))
             return unpack_content(envelope, request, unpack(response))
         except DAMAGE as error:
             raise DamagedContent(seq) from error
+
+    def masks_among(self, tokens: Collection[str]) -> list[str]:
+        with explained(self._path):
+            return masks_among(self._db, tokens)
 
     def hash_at(self, seq: int) -> bytes | None:
         sql = "SELECT hash FROM contents WHERE seq = ?1 UNION ALL "

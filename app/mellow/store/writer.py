@@ -21,6 +21,7 @@ from mellow.store.chain import Link, leaf, next_hash
 from mellow.store.database import open_connection
 from mellow.store.failures import DiskFull, LogDamaged, LogError, LogHeld, explained
 from mellow.store.locks import write_lock
+from mellow.store.masks import note_masks
 from mellow.store.packing import envelope_of, pack_all, spelled_numbers
 from mellow.store.pieces import PieceIds
 from mellow.store.search import indexed_text
@@ -163,7 +164,7 @@ class LogWriter:
         for (entry, salt, digest, place), recipe in zip(items, recipes, strict=True):
             record, content = entry
             if place:
-                seq, link, _, digest, salt, _ = place
+                seq, link, digest, salt = place.seq, place.hash, place.digest, place.salt
             else:
                 seq += 1
                 record = record._replace(seq=seq, recorded_us=recorded_us)
@@ -186,6 +187,9 @@ class LogWriter:
         packed = portions(pack_all(blobs), _BLOBS_A_RECORD)
         insert(db, "contents", [(*seal, *own) for seal, own in zip(seals, packed, strict=True)])
         insert(db, "search (rowid, words)", words)
+        new_pieces = [piece.data for recipe in recipes for piece in recipe.first_held]
+        errors = [record.error.encode() for record in records if record.error]
+        note_masks(db, head.seq, [*blobs, *new_pieces, *errors])
         db.execute(
             "UPDATE chain SET head_seq = ?, head_hash = ?, recorded_us = ?, last_piece = ?",
             (*head, recorded_us, last_piece),
