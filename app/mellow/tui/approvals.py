@@ -39,11 +39,12 @@ _KEYS: dict[str, tuple[_Choice, str]] = {
 class ApprovalDialog(Dialog[_Choice]):
     """A key counts only if it stands alone, with a moment of quiet before it and after it."""
 
-    def __init__(self, question: Question, escape: str) -> None:
+    def __init__(self, question: Question, escape: str, gate: KeyGate) -> None:
         action: Line = [(question.action, "literal")]
         lines = Joined([action, BLANK], json_or_text(question.arguments))
         super().__init__(f"May {question.agent} run {question.tool}?", lines)
         self._hints = key_hints(*((key, hint) for key, (_, hint) in _KEYS.items()), ("esc", escape))
+        self._gate = gate
         self._is_armed = False
         self._quiet: Timer | None = None
 
@@ -58,6 +59,9 @@ class ApprovalDialog(Dialog[_Choice]):
 
     def _wait_for_quiet(self, choice: _Choice | None) -> None:
         def arm() -> None:
+            if not self._gate.is_idle:  # The machine is slow, and the user has not paused.
+                self._wait_for_quiet(choice)
+                return
             self._is_armed = True
             hints.show(self._hints)
             if choice:
@@ -106,7 +110,7 @@ class Approvals:
     async def _choice(self, question: Question) -> _Choice:
         escape = "cancel the run" if self._cancel_run else "deny"
         try:
-            return await self._ask.dialog(ApprovalDialog(question, escape))
+            return await self._ask.dialog(ApprovalDialog(question, escape, self._gate))
         except CalledOff:
             if self._cancel_run:
                 self._cancel_run()

@@ -101,8 +101,11 @@ class KeyGate:
             await asyncio.sleep(_CLOSING_CHECK_SECONDS)
 
     async def pause_in_typing(self) -> None:
+        """Keys that wait their turn count as typing."""
+        await self.until_idle()
         while (wait := self._typing_until - time.monotonic()) > 0:
             await asyncio.sleep(wait)
+            await self.until_idle()
 
     async def _deliver(self) -> None:
         # What is still loading, such as the first rows, may be what the key is meant for.

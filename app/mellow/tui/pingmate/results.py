@@ -62,6 +62,7 @@ class Results(Pane):
         self._diff_title = Bar(fill="─")
         self._comparison: Comparison | None = None
         self._in_flight: Record | None = None
+        self._streamed: Streamed | None = None
         self._is_unfolded = False
 
     def compose(self) -> ComposeResult:
@@ -77,10 +78,12 @@ class Results(Pane):
         if self.result and not (self.original and self.original.record.id == record.replay_of):
             self.original = self.result if not record.parent_id else self.original
         self.result, self._comparison, self._in_flight = None, None, record
+        self._streamed = None
         self.show_page(self.page if self.page in ("Compare", "Samples") else "Compare")
 
     def stream(self, event: Streamed) -> None:
         if self._in_flight and self._in_flight.id == event.id:
+            self._streamed = event
             self.right.show(live_lines(event), at_end=True)
 
     def finish(self, entry: Entry) -> None:
@@ -182,13 +185,14 @@ class Results(Pane):
         original, result, history = self.original, self.result, self.history
         self.history_table.show([r.id for r in history], lambda i: _history_cells(history[i]))
         if self.page == "Compare":
+            # This side first, or it would say "Not sent yet" for as long as the other takes.
+            await self._fill_side(self._right_title, self.right, "this send", result)
             await self._fill_side(
                 self._left_title,
                 self.left,
                 "original" if self._is_replay else "last send",
                 original,
             )
-            await self._fill_side(self._right_title, self.right, "this send", result)
         if original and result and not self._comparison:
             self._comparison = await asyncio.to_thread(compare, original, result)
             self._arrange()
@@ -208,7 +212,7 @@ class Results(Pane):
             viewer.show(await asyncio.to_thread(Detail(entry).result))
         elif self._in_flight:
             title.show([(f"{name}  ", "strong"), ("running · esc cancels", "accent")])
-            viewer.show(live_lines(None))
+            viewer.show(live_lines(self._streamed), at_end=True)
         else:
             title.show([(name, "muted")])
             viewer.show(note("Not sent yet. r sends it as a new record."))
