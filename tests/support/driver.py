@@ -73,6 +73,11 @@ class Driver:
 
         return await self.until(lines, texts)
 
+    async def has_its_answer(self, *texts):
+        """In the Sandbox. Text shows while it streams, and Esc or quitting would still cancel."""
+        await self.sees(*texts)
+        await self.lacks("answering")
+
     async def has_quit(self):
         await self.until(lambda: not self.app.is_running, "the app to end")
 

@@ -13,9 +13,17 @@ from mellow.core import open_core
 from mellow.tui.app import MellowApp
 from mellow.tui.pane import Subject
 from tests.support.driver import Driver
+from tests.support.waiting import PATIENCE
 
 SMALL, LARGE = (80, 24), (160, 48)
 NOON = 1_798_891_200  # 2027-01-02 12:00 UTC
+# Past these the dashboard takes work for slow and acts otherwise. A busy machine must not decide.
+SLOWNESS_LIMITS = (
+    "insights.activity_table._QUICK_SECONDS",
+    "scores.pane._QUICK_SECONDS",
+    "keygate._STALL_SECONDS",
+    "app._LAST_KEYS_SECONDS",
+)
 
 
 class InSnapshotsFolder(SVGImageExtension):
@@ -31,8 +39,10 @@ async def core(home):
 
 
 @pytest.fixture
-def dashboard(core):
+def dashboard(core, monkeypatch):
     """Opens the dashboard, without a server of its own, and gives its driver."""
+    for limit in SLOWNESS_LIMITS:
+        monkeypatch.setattr(f"mellow.tui.{limit}", PATIENCE)
 
     @asynccontextmanager
     async def opened(size=SMALL, subject=None):

@@ -29,8 +29,7 @@ def played_demo(dashboard):
 
 async def test_a_finding_marks_its_row_and_leads_to_its_step(played_demo):
     async with played_demo() as user:
-        await user.until(lambda: [line for line in user.screen.split("\n") if "⚠" in line])
-        [marked] = [line for line in user.screen.split("\n") if "⚠" in line]
+        [marked] = await user.sees_in_a_line("⚠")
         assert "GET /stock" in marked
         await user.press("w")
         await user.sees("x-warning: unknown sku")

@@ -274,7 +274,8 @@ async def test_a_flood_of_events_is_skipped_in_the_live_log_but_not_in_the_table
         await asyncio.gather(*(record_chat(core) for _ in range(1500)))
 
         await user.sees("1,500 events")
-        assert any("skipped" in line[-1][0] for line in user.app.live_log.viewer.lines)
+        viewer = user.app.live_log.viewer
+        await user.until(lambda: any("skipped" in line[-1][0] for line in viewer.lines))
 
 
 async def test_following_goes_past_a_row_from_a_fast_clock(core, dashboard):

@@ -52,7 +52,7 @@ async def test_debug_lines_are_one_key_away(home, dashboard, upstream):
     async with dashboard((160, 48)) as user:
         await user.press("4")
         await user.type("Hi", "enter")
-        await user.sees("run-end")
+        await user.has_its_answer("run-end")
         await user.press("escape", "0")
         assert "✓ Be polite" not in log_pane(user)
         await user.press("d")

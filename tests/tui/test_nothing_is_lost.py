@@ -8,7 +8,7 @@ import pytest
 from mellow.pingmate.drafts import Drafts
 from mellow.tui.pingmate.workbench import Workbench
 from tests.support.traffic import record_chat, record_http
-from tests.support.waiting import PATIENCE, logged
+from tests.support.waiting import logged
 
 
 @pytest.fixture(autouse=True)
@@ -133,7 +133,7 @@ async def test_a_mistyped_home_folder_is_a_message(dashboard):
 
 
 @pytest.fixture
-def slow_to_open(monkeypatch):
+def slow_to_open(dashboard, monkeypatch):
     """PingMate opens a request only once the returned event is set."""
     may_open = asyncio.Event()
 
@@ -167,8 +167,7 @@ async def test_ctrl_c_quits_while_keys_wait(dashboard, slow_to_open):
         await user.has_quit()
 
 
-async def test_what_was_typed_just_before_a_hang_up_is_kept(core, dashboard, monkeypatch):
-    monkeypatch.setattr("mellow.tui.app._LAST_KEYS_SECONDS", PATIENCE)
+async def test_what_was_typed_just_before_a_hang_up_is_kept(core, dashboard):
     async with dashboard() as user:
         user.type_ahead("e", *" and more")
         user.app.hang_up()

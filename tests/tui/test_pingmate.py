@@ -9,6 +9,8 @@ from tests.support.upstream import DONE, Upstream, delta
 from tests.support.waiting import eventually, logged
 
 SECRET = "sk-CANARY0123456789abcdef"
+# An answer's text is no sign that a send has ended: it streams, and the original may have it too.
+SENT = "this send  200"
 
 
 @pytest.fixture
@@ -29,8 +31,7 @@ async def test_edit_the_prompt_send_it_and_see_both_answers(core, dashboard, ups
         await user.replace_text('Say "Italy"\nnow', "escape", "r")
 
         await user.sees("diff", "edited from #1")
-        both = next(line for line in user.screen.split("\n") if "It is Paris" in line)
-        assert "It is Rome" in both
+        await user.sees_in_a_line("It is Paris", "It is Rome")
 
     expected = chat.content.request.body.replace(b"France?", rb"Say \"Italy\"\nnow")
     assert [call.body for call in upstream.calls] == [expected]
@@ -59,6 +60,8 @@ async def test_the_answer_streams_in_and_escape_cancels_it(core, dashboard, upst
     async with dashboard() as user:
         await user.press("r")
         await user.sees("So far so", "esc cancel")
+        await user.press("right", "left")
+        await user.sees("So far so")
         await user.press("escape")
 
         await user.sees("cancelled")
@@ -90,7 +93,7 @@ async def test_control_characters_survive_an_edit_of_their_field(core, dashboard
     await logged(core)
     async with dashboard() as user:
         await user.press("e", "!", "ctrl+r")
-        await user.sees("Hello there")
+        await user.sees(SENT)
 
     assert upstream.calls[0].json["messages"][0]["content"] == f"{text}!"
 
@@ -111,7 +114,7 @@ async def test_a_call_goes_to_another_provider_without_the_first_ones_key(
             await user.press("up", "up", "enter")
             await user.choose("other")
             await user.press("r")
-            await user.sees("Hello there")
+            await user.sees(SENT)
 
     assert other.calls[0].header("authorization") == "Bearer other-key-123456"
 
@@ -295,7 +298,7 @@ async def test_a_watch_reports_uptime_and_says_when_the_server_goes_down(core, d
 async def test_the_history_of_a_request_outlives_the_dashboard(core, dashboard, upstream, chat):
     async with dashboard() as user:
         await user.press("r")
-        await user.sees("Hello there")
+        await user.sees(SENT)
     await logged(core, 2)
     async with dashboard() as user:
         await user.press("g", "e", "escape", "left", "tab")
@@ -325,7 +328,7 @@ async def test_a_request_is_copied_with_its_secret_as_a_variable(core, dashboard
 async def test_the_timing_page_has_a_bar_for_each_phase(dashboard, chat):
     async with dashboard((160, 48)) as user:
         await user.press("r")
-        await user.sees("Hello there")
+        await user.sees(SENT)
         await user.press("right", "right", "right")
 
         await user.sees("connect", "first byte", "body", "█")

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from mellow.tui.keygate import KeyGate
 from tests.support import mcp_server
 from tests.support.command import mellow
 from tests.support.upstream import DONE, delta
@@ -39,7 +40,7 @@ async def test_a_chat_lands_in_the_table_and_in_the_live_log(core, dashboard, up
     async with dashboard() as user:
         await user.press("4")
         await user.type("Hi", "enter")
-        await user.sees("  Hello there", "GEN-POST-CALL", "run-end")
+        await user.has_its_answer("  Hello there", "GEN-POST-CALL", "run-end")
         await user.type("Again", "enter")
         await user.until(lambda: user.screen.count("   Hello there") == 2)
         await user.lacks("answering")
@@ -66,7 +67,7 @@ async def test_escape_cancels_an_answer_and_the_chat_goes_on(core, dashboard, up
 
         upstream.answer = lambda call: call.say("Short")
         await user.type("Shorter", "enter")
-        await user.sees("  Short ")
+        await user.has_its_answer("  Short ")
     outcomes = [entry.record.outcome for entry in await logged(core, 4)]
     assert outcomes == ["cancelled", "cancelled", "ok", "ok"]
 
@@ -104,12 +105,21 @@ async def test_the_arguments_can_be_edited_before_the_call(dashboard, upstream, 
     assert upstream.calls[1].json == {"sku": "X1"}
 
 
-async def test_letters_that_are_being_typed_answer_no_question(dashboard, upstream, shop_agent):
+async def test_letters_that_are_being_typed_answer_no_question(
+    dashboard, upstream, shop_agent, monkeypatch
+):
+    async def settle_slowly(gate, settle=KeyGate._settle):
+        await asyncio.sleep(0.03)
+        await settle(gate)
+
     async with dashboard() as user:
         await user.press("4")
-        await user.type("Order one", "enter", "y")
-        await user.until(lambda: upstream.calls)
-        await user.type("es, Also")
+        await user.type("Order one")
+        # As on a busy machine, each key takes longer than the pause that the question waits for.
+        monkeypatch.setattr(KeyGate, "_settle", settle_slowly)
+        monkeypatch.setattr("mellow.tui.approvals.QUIET_SECONDS", 0.01)
+        monkeypatch.setattr("mellow.tui.keygate._TYPING_PAUSE_SECONDS", 0.01)
+        await user.press("enter", *"yes, Also")
 
         await user.sees("y once")
         await user.type("are you ready")
@@ -154,7 +164,7 @@ async def test_one_key_goes_from_a_step_to_its_request_or_its_trace(
     async with dashboard() as user:
         await ask_for_an_order(user)
         await user.press("y")
-        await user.sees("run-end", "Tool said")
+        await user.has_its_answer("run-end", "Tool said")
         await user.press("escape", "up", "e")
         await user.sees(f"POST {upstream.url}/orders", '{"sku":"x1"}')
 
@@ -176,6 +186,7 @@ async def test_each_attempt_shows_with_its_requirements(home, dashboard, upstrea
         await user.type("How many?", "enter")
 
         await user.sees("attempt 1: 0 of 1", "✗ Give a number", "attempt 2: 1 of 1", "  42 units")
+        await user.has_its_answer()
         await user.press("escape", "0", "z")
         await user.sees("REPAIR-TRIGGERED", "SAMPLING-END")
 
@@ -184,7 +195,7 @@ async def test_a_thread_resumes_in_a_later_dashboard(dashboard, upstream):
     async with dashboard() as user:
         await user.press("4")
         await user.type("Remember the plums", "enter")
-        await user.sees("run-end")
+        await user.has_its_answer("run-end")
     async with dashboard() as user:
         await user.press("4", "ctrl+t")
         await user.choose("plums")
