@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -79,6 +79,10 @@ class Record(NamedTuple):
     cost_is_lower_bound: bool = False
     """Part of the call could not be priced, so it cost this much or more."""
 
+    @property
+    def has_exact_cost(self) -> bool:
+        return self.cost is not None and not self.cost_is_lower_bound
+
     def as_json(self) -> dict[str, Any]:
         """The public form, with times in RFC 3339 and durations in milliseconds."""
         fields: dict[str, Any] = {"id": self.id, "seq": self.seq}
@@ -151,6 +155,23 @@ class Answer(NamedTuple):
     response_id: str | None
 
 
+class Bill(NamedTuple):
+    """What a provider says that a call used, in the terms of genai-prices."""
+
+    model: str | None
+    """The one that answered."""
+    units: Mapping[str, int | None]
+    """Such as `input_tokens`, `output_image_tokens` and `web_searches`."""
+    tier: Mapping[str, str]
+    """Such as `{"service_tier": "flex"}`. Empty for the standard one."""
+    cost: float | None = None
+    """In US dollars, if the provider states it."""
+    is_partial: bool = False
+    """The call is charged for more than this says."""
+    extras: Sequence["Bill"] = ()
+    """Work that is charged apart, such as an advisor model's."""
+
+
 @dataclass(slots=True)
 class Content:
     """All that an activity carried besides its row."""
@@ -170,6 +191,8 @@ class Content:
     """When `connect`, `TLS` and `first byte` ended, counted from the start, where that is known."""
     answer: Answer | None = field(default=None, compare=False)
     """For inference. It is not stored."""
+    bill: Bill | None = field(default=None, compare=False)
+    """For pricing. It is not stored."""
 
 
 class Entry(NamedTuple):

@@ -128,6 +128,10 @@ class Price(Table):
     """The same for output tokens."""
     cached: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """The same for input tokens that were read from a cache."""
+    cache_write: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The same for input tokens that were written to a cache."""
+    cache_write_1h: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The same for those that were written to a one-hour cache."""
 
 
 class Settings(Table):

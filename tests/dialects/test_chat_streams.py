@@ -131,7 +131,7 @@ def test_signed_reasoning_details_are_put_together_again():
     details += [text | {"signature": "S"}, sealed, sealed]
     reply = read(CHAT, *(delta(reasoning_details=[detail]) for detail in details))
     whole = [text | {"text": "ab", "signature": "S"}, sealed, sealed]
-    assert reply.message.parts == [Reasoning("", {"reasoning_details": whole})]
+    assert reply.message.parts == [Reasoning("ab", {"reasoning_details": whole})]
 
 
 def test_a_stream_is_over_only_when_every_choice_is():

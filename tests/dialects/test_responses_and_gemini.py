@@ -104,7 +104,7 @@ def test_geminis_parts_keep_their_order_and_its_own_tools_are_marked():
     assert read(GEMINI, *map(event, events)).message.parts == [
         ToolCall(None, "google_search", '{"queries":["q"]}', run_by_provider=True),
         Reasoning("hm"),
-        ToolCall(None, "code_execution", '{"code":"1+1"}', run_by_provider=True),
+        ToolCall(None, "code_execution", '{"code":"1+1"}', run_by_provider=True, result="2"),
         Attachment("codeExecutionResult", result),
         Text("It is 2"),
     ]

@@ -163,3 +163,17 @@ async def test_real_exchanges_yield_their_faults_and_nothing_else(program, serve
             program.http(f"http://127.0.0.1:9{real.path}", real.response, **sent, **answer)
         known = (rules for sign, rules in REAL_FAULTS.items() if sign in f"{server}/{name}")
         assert await program.rules() == next(known, ["failed"] * (real.status >= 400)), name
+
+
+async def test_a_tool_that_failed_at_the_provider_unless_it_then_worked(program):
+    failed = {"type": "mcp_call", "name": "pay", "arguments": "{}", "error": "card declined"}
+    request = {"method": "POST", "body": b'{"model": "m"}', "url": "http://127.0.0.1:9/responses"}
+
+    program.http(**request, response={"status": "completed", "output": [failed]})
+    [finding] = await program.findings()
+    assert finding.rule == "provider-tool-failed" and "card declined" in finding.explanation
+
+    program.begin()
+    retried = [failed, failed | {"error": None}]
+    program.http(**request, response={"status": "completed", "output": retried})
+    assert await program.findings() == []

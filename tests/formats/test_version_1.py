@@ -158,3 +158,20 @@ async def test_the_same_records_are_exported_in_the_same_way(old, tmp_path, name
     assert list(map(as_version_1, new[: len(sample)])) == sample
     assert first_bad_seq(tmp_path / name) is None
     assert (new_manifest.keys(), new_manifest["format_version"]) == (manifest.keys(), 2)
+
+
+async def test_old_costs_are_corrected_and_the_log_still_verifies(old):
+    azure = "https://shop.openai.azure.com/openai/deployments/gpt-4/chat/completions"
+    answer = {"model": "gpt-4o-mini", "usage": {"prompt_tokens": 100_000, "completion_tokens": 0}}
+    async with open_core(old) as core:
+        await record_chat(core, model="gpt-4", url=azure, response=json.dumps(answer).encode())
+    # As version 1 priced it, and as the upgrade leaves it.
+    sql(old, "UPDATE records SET cost = 3 WHERE model = 'gpt-4'")
+    sql(old, "INSERT INTO repricing SELECT head_seq FROM chain")
+
+    async with open_for_reading(old) as log:
+        assert (await verify_log(log)).ok
+
+    costs = dict(sql(old, "SELECT model, cost FROM records WHERE cost NOT NULL"))
+    assert costs == {"gpt-4": pytest.approx(0.015), "big": 0.0125}
+    assert not sql(old, "SELECT * FROM repricing")

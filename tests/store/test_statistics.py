@@ -32,7 +32,7 @@ async def test_the_totals_are_those_of_the_matching_records(home):
     async with log_of(home, records) as log:
         found = await Tally(log, parse_filter("-other")).refresh()
     timeline = [2, 0, 0, 0, 0, 2, *[0] * 17, 2]
-    assert found == Statistics(6, 3, 1, 100, 300, 15, 0, 0, 0.5, 1, timeline)
+    assert found == Statistics(6, 3, 1, 100, 300, 15, 0, 0, 0.5, 1, timeline, True)
 
 
 async def test_percentiles_and_timeline_hold_over_many_records_and_cancellations(home, monkeypatch):

@@ -10,6 +10,8 @@ from mellow.units import format_size
 
 BODY_LIMIT = 64 * 2**20
 _MOST_ENCODINGS = 3
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_NO_HEADER = -zlib.MAX_WBITS
 
 _Decoder = Callable[[bytes, int], bytes]
 """Decodes the next chunk, and stops soon after the output passes the given size."""
@@ -57,9 +59,26 @@ class BodyCopy:
         return self._chunks[0]
 
 
-def _zlib() -> _Decoder:
-    gzip_or_zlib = zlib.MAX_WBITS | 32
-    stream = zlib.decompressobj(gzip_or_zlib)
+def _deflate() -> _Decoder:
+    """Some servers leave out the zlib header, and clients accept that."""
+    start = b""
+    chosen: _Decoder | None = None
+
+    def decode(chunk: bytes, limit: int) -> bytes:
+        nonlocal start, chosen
+        if chosen is None:
+            chunk = start = start + chunk
+            if len(start) < 2:
+                return b""
+            is_zlib = start[0] & 0x0F == 8 and int.from_bytes(start[:2]) % 31 == 0
+            chosen = _zlib() if is_zlib or start.startswith(b"\x1f\x8b") else _zlib(_NO_HEADER)
+        return chosen(chunk, limit)
+
+    return decode
+
+
+def _zlib(wrapper: int = _GZIP_OR_ZLIB) -> _Decoder:
+    stream = zlib.decompressobj(wrapper)
 
     def decode(chunk: bytes, limit: int) -> bytes:
         nonlocal stream
@@ -67,7 +86,7 @@ def _zlib() -> _Decoder:
         # A gzip body may be several members in a row.
         while chunk and len(decoded) < limit:
             if stream.eof:
-                stream = zlib.decompressobj(gzip_or_zlib)
+                stream = zlib.decompressobj(wrapper)
             decoded += stream.decompress(chunk, limit - len(decoded))
             chunk = stream.unused_data
         return bytes(decoded)
@@ -96,4 +115,10 @@ def _brotli() -> _Decoder:
     return lambda chunk, limit: bytes(stream.process(chunk, output_buffer_limit=limit))
 
 
-_DECODERS = {"gzip": _zlib, "x-gzip": _zlib, "deflate": _zlib, "zstd": _zstd, "br": _brotli}
+_DECODERS: dict[str, Callable[[], _Decoder]] = {
+    "gzip": _zlib,
+    "x-gzip": _zlib,
+    "deflate": _deflate,
+    "zstd": _zstd,
+    "br": _brotli,
+}

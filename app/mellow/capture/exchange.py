@@ -200,6 +200,7 @@ class Exchange:
             request.newest,
             self._phase_ends,
             answer,
+            self.reply.bill if self.reply else None,
         )
 
     def _opening(self) -> str:

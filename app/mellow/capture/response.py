@@ -9,7 +9,7 @@ from mellow.capture.bodies import BodyCopy
 from mellow.capture.relaying import without_status
 from mellow.capture.replies import masked_message, remember_cut_endings
 from mellow.dialects.conversation import Message, Reasoning, Reply
-from mellow.dialects.dialect import Dialect, error_message
+from mellow.dialects.dialect import Dialect, failure_message
 from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import ReplyReader
 from mellow.masking.escapes import holds
@@ -53,7 +53,7 @@ class ResponseCopy:
     @property
     def is_mid_answer(self) -> bool:
         """A model's stream has begun and, as far as Mellow can read it, has not ended."""
-        if not self._reader or not self._is_stream or self._copy.gap:
+        if not self._reader or not self._reader.is_stream or self._copy.gap:
             return False
         return not self.is_answered and not self._reader.assembler.error
 
@@ -79,7 +79,9 @@ class ResponseCopy:
 
     def close(self, ending: Ending) -> None:
         try:
-            self.reply = self._reader.close(self.body) if self._reader else None
+            if self._reader:
+                self.reply = self._reader.close(self.body)
+                self._is_stream = self._is_stream or self._reader.is_stream
         except Exception:
             self._reader = None
         self._gap = self._copy.gap
@@ -153,6 +155,6 @@ def _complaint(status: int, body: bytes) -> str:
     # Far more than a record shows, so that no secret is cut in two before it is masked.
     quoted = body[:_QUOTED_BYTES]
     with suppress(Exception):
-        if reported := error_message(jsontext.parse(body)):
+        if reported := failure_message(jsontext.parse(body)):
             return reported
     return f"HTTP {status} {without_status(status, as_text(quoted))}"

@@ -12,7 +12,8 @@ def restored(entry: Entry, cutter: Cutter) -> Entry:
     record, content = entry
     if reply := reply_of(entry):
         answer = answer_of(reply.message, reply.id)
-        content = replace(content, output=searchable_text(reply.message), answer=answer)
+        output = searchable_text(reply.message)
+        content = replace(content, output=output, answer=answer, bill=reply.bill)
     if record.kind == "model" and content.request and (cut := cutter.cut(content.request.body)):
         for part in cut.slices:
             part.piece = part.piece or Piece(part.raw, part.is_message)

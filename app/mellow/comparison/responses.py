@@ -78,7 +78,7 @@ def _beside_the_answer(changes: Iterator[Change], answer_differs: bool) -> Itera
 
 def _is_stream(payload: Payload) -> bool:
     is_array = payload.body.startswith(b"[")
-    return is_array or framer_for(header(payload.headers, "content-type")) is not None
+    return is_array or framer_for(header(payload.headers, "content-type"), payload.body) is not None
 
 
 def _speak_alike(before: Record, after: Record) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mellow.dialects.assembler import Assembler, Fragments
+from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -17,12 +18,14 @@ from mellow.dialects.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    add_result,
     arguments_text,
     token_count,
     token_sum,
 )
 from mellow.dialects.dialect import ChatApi, Dialect, error_message, other_fields
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.records import Bill
 
 # The API refuses a request without a limit.
 _DEFAULT_MAX_TOKENS = 4096
@@ -205,13 +208,20 @@ class MessagesAssembler(Assembler):
     def _add_delta(self, index: int | None, delta: Json) -> None:
         if (block := self._by_index.get(index)) is None:
             block = self._open(index, {"type": "thinking" if "thinking" in delta else "text"})
+        if delta.get("type") == "compaction_delta":  # It holds the whole block, and no fragment.
+            block.start = block.start | other_fields(delta, ("type",))
         for name, key in _DELTA_FIELDS.items():
             if name in delta and (fragment := string(delta[name])):
                 block.deltas[key].append(fragment)
                 self.has_output = True
 
     def parts(self) -> list[Part]:
-        return [_read_block(block.so_far()) for block in self._blocks]
+        parts: list[Part] = []
+        for block in self._blocks:
+            if "tool_use_id" in block.start:
+                _add_server_result(parts, block.start)
+            parts.append(_read_block(block.so_far()))
+        return parts
 
     def _is_whole(self, last_call: ToolCall) -> bool:
         # Unless it was streamed, a cut-off input arrives as an object that only looks whole.
@@ -222,16 +232,63 @@ class MessagesAssembler(Assembler):
 
     def usage(self) -> Usage:
         # Summarising a long context is paid for, but left out of the totals.
+        return _read_usage(self._counts, *self._iterations("compaction"))
+
+    def bill(self, usage: Usage) -> Bill:
+        counts = self._counts
+        tier = service_tier(counts.get("service_tier"))
+        if counts.get("speed") == "fast":
+            tier["speed"] = "fast"
+        if counts.get("inference_geo") == "us":
+            tier["inference_geo"] = "us"
+        extras = [
+            Bill(string(step.get("model")) or None, _read_units(step, _read_usage(step)), tier)
+            for step in self._iterations("compaction")
+        ]
+        units = _read_units(counts, _read_usage(counts) if extras else usage)
+        extras += [
+            Bill(string(step.get("model")) or None, _read_units(step, _read_usage(step)), {})
+            for step in self._iterations("advisor_message")
+        ]
+        # A model that declined, and was replaced by another, may be charged for as well.
+        has_fallback = bool(self._iterations("fallback_message"))
+        return Bill(self.model, units, tier, None, has_fallback, extras)
+
+    def _iterations(self, kind: str) -> list[Json]:
         steps = map(mapping, sequence(self._counts.get("iterations")))
-        bills = [self._counts, *(step for step in steps if step.get("type") == "compaction")]
-        fresh, cached, written, output = (
-            token_sum(*(token_count(bill.get(f"{name}_tokens")) for bill in bills))
-            for name in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        thinking = mapping(self._counts.get("output_tokens_details")).get("thinking_tokens")
-        # Unlike other providers' counts of input, these three do not overlap.
-        given = token_sum(fresh, cached, written)
-        return Usage(given, output, cached, token_count(thinking), written)
+        return [step for step in steps if step.get("type") == kind]
+
+
+def _read_usage(*reports: Json) -> Usage:
+    fresh, cached, written, output = (
+        token_sum(*(token_count(report.get(f"{name}_tokens")) for report in reports))
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    thinking = mapping(reports[0].get("output_tokens_details")).get("thinking_tokens")
+    # Unlike other providers' counts of input, these three do not overlap.
+    given = token_sum(fresh, cached, written)
+    return Usage(given, output, cached, token_count(thinking), written)
+
+
+def _read_units(report: Json, usage: Usage) -> dict[str, int | None]:
+    writes, tools = mapping(report.get("cache_creation")), mapping(report.get("server_tool_use"))
+    return token_units(usage) | {
+        "cache_write_1h_tokens": token_count(writes.get("ephemeral_1h_input_tokens")),
+        "web_searches": token_count(tools.get("web_search_requests")),
+    }
+
+
+def _add_server_result(parts: list[Part], block: Json) -> None:
+    """Repeats on the call what its result says in plain text. The block itself stays whole."""
+    content = block.get("content")
+    fields = mapping(content)
+    texts = [string(mapping(inner).get("text")) for inner in sequence(content)]
+    texts += [
+        string(fields.get(key)) for key in ("error_code", "error_message", "stdout", "stderr")
+    ]
+    result = "\n".join(filter(None, [string(content), *texts]))
+    has_failed = block.get("is_error") is True or string(fields.get("type")).endswith("_error")
+    add_result(parts, string(block.get("tool_use_id")), result, has_failed)
 
 
 DIALECT = Dialect(

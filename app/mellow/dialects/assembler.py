@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from mellow import jsontext
+from mellow.dialects.billing import billed_cost, token_units
 from mellow.dialects.conversation import Ending, Message, Part, Reply, ToolCall, Usage
 from mellow.jsontext import Json, mapping
+from mellow.records import Bill
 
 TOKEN_LIMITS = (
     "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS",
@@ -13,7 +15,8 @@ TOKEN_LIMITS = (
 )  # fmt: skip
 FILTERS = (
     "content_filter", "refusal", "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII",
-    "IMAGE_SAFETY", "IMAGE_RECITATION", "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_SAFETY", "IMAGE_RECITATION", "IMAGE_PROHIBITED_CONTENT", "ESCALATION",
+    "PUP_LIMITED_DISABLED", "MODEL_ARMOR",
 )  # fmt: skip
 
 
@@ -68,11 +71,16 @@ class Assembler(ABC):
     @abstractmethod
     def usage(self) -> Usage: ...
 
+    def bill(self, usage: Usage) -> Bill:
+        """What the call is charged for. A dialect adds what it knows beyond the token counts."""
+        return Bill(self.model, token_units(usage), {})
+
     def reply(self) -> Reply:
         message = Message("assistant", self.parts())
+        usage = self.usage()
         return Reply(
             message,
-            self.usage(),
+            usage,
             self.model,
             self.finish_reason,
             self.error,
@@ -82,7 +90,16 @@ class Assembler(ABC):
             self.id,
             ending=self._ending(),
             refusal=self.refusal,
+            bill=self._final_bill(usage),
         )
+
+    def _final_bill(self, usage: Usage) -> Bill:
+        if billed := billed_cost(self._counts):
+            cost, is_partial = billed
+            return Bill(self.model, token_units(usage), {}, cost, is_partial)
+        bill = self.bill(usage)
+        # The counts of a stream that stopped early are those of its last report.
+        return bill if self.complete else bill._replace(is_partial=True)
 
     def _ending(self) -> Ending:
         reason = self.finish_reason

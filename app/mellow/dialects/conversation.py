@@ -1,11 +1,12 @@
 """One model of a conversation, which every dialect maps to and from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from mellow import jsontext
 from mellow.jsontext import Json, JsonPath
+from mellow.records import Bill
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,9 @@ class ToolCall:
     extra: Json = field(default_factory=dict)
     """What the provider wants back unchanged, such as a thought signature."""
     run_by_provider: bool = False
+    result: str = ""
+    """What a tool that the provider ran gave back, or its error."""
+    has_failed: bool = False
 
     def parsed_arguments(self) -> Json | None:
         """None if they are cut off or not an object. Such a call is never run or repaired."""
@@ -140,6 +144,7 @@ class Reply:
     """The response holds further choices, which `message` leaves out."""
     id: str | None = None
     """Set where a later request can name this response instead of resending the history."""
+    bill: Bill | None = field(default=None, compare=False)
     ending: Ending = "finished"
     refusal: str | None = None
     """The explanation that came with a refusal."""
@@ -149,6 +154,15 @@ def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:
     if len(parts) == 1:
         return parts[0].text if isinstance(parts[0], kind) else ""
     return "".join([part.text for part in parts if isinstance(part, kind)])
+
+
+def add_result(parts: list[Part], call_id: str | None, result: str, has_failed: bool) -> None:
+    """Puts a result on the provider's own call with that id, or on its latest if there is no id."""
+    for index in reversed(range(len(parts))):
+        call = parts[index]
+        if isinstance(call, ToolCall) and call.run_by_provider and call_id in (None, call.id):
+            parts[index] = replace(call, result=result, has_failed=has_failed)
+            return
 
 
 def token_count(value: Any) -> int | None:

@@ -5,6 +5,7 @@ from mellow.dialects.conversation import Attachment, Conversation, Part, Usage, 
 from mellow.dialects.dialect import Dialect, error_message, other_fields
 from mellow.dialects.openai_chat import read_prompts
 from mellow.jsontext import Json, mapping, sequence, string
+from mellow.records import Bill
 from mellow.text import plural
 
 
@@ -28,6 +29,7 @@ class EmbeddingsAssembler(Assembler):
         vectors = sequence(event.get("data") or event.get("embeddings"))
         self._vectors = len(vectors) or int(bool(event.get("embedding")))
         usage = mapping(event.get("usage"))
+        self._add_counts(usage)
         counts = usage.get("prompt_tokens"), usage.get("total_tokens")
         reported = map(token_count, (*counts, event.get("prompt_eval_count")))
         self._input_tokens = next((count for count in reported if count is not None), None)
@@ -37,6 +39,9 @@ class EmbeddingsAssembler(Assembler):
 
     def usage(self) -> Usage:
         return Usage(self._input_tokens)
+
+    def bill(self, usage: Usage) -> Bill:
+        return Bill(self.model, {"input_tokens": usage.input_tokens, "output_tokens": 0}, {})
 
 
 DIALECT = Dialect("Embeddings", r"/embeddings|/api/embed", read_request, EmbeddingsAssembler)

@@ -6,6 +6,10 @@ from typing import NamedTuple, Protocol
 _CR = ord("\r")  # Looking for a number is five times as quick as looking for a byte string.
 _OUTSIDE_STRING = re.compile(rb'[{}"]')
 _INSIDE_STRING = re.compile(rb'["\\]')
+_EVENT_STREAM = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:(?:(?:event|id|retry)?:[^\r\n]*)?[\r\n])*+data: ?[{\[]"
+)
+_JSON = re.compile(rb"\s*[{\[]")
 
 
 class Frame(NamedTuple):
@@ -131,11 +135,18 @@ class JsonArray:
         return taken
 
 
-def framer_for(content_type: str) -> Framer | None:
-    """None for a body that is not a stream."""
+def shows_framing(start: bytes) -> bool:
+    """Whether enough of a body has come to tell an event stream from JSON."""
+    return bool(_JSON.match(start) or _EVENT_STREAM.match(start))
+
+
+def framer_for(content_type: str, start: bytes = b"") -> Framer | None:
+    """None for a body that is not a stream. The body's `start` outranks a wrong content type."""
+    if _EVENT_STREAM.match(start):
+        return ServerSentEvents()
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "text/event-stream":
-        return ServerSentEvents()
+        return None if _JSON.match(start) else ServerSentEvents()
     if media_type.endswith(("ndjson", "jsonl", "jsonlines")):
         return JsonLines()
     return None

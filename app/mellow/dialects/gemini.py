@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from mellow.dialects.assembler import Assembler, Fragments
+from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS, Assembler, Fragments
+from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -17,17 +18,26 @@ from mellow.dialects.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    add_result,
     arguments_text,
     token_count,
     token_sum,
 )
 from mellow.dialects.dialect import Dialect, error_message, other_fields
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.records import Bill
 
 _FAILURES = (
     "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS",
-    "MISSING_THOUGHT_SIGNATURE",
+    "MISSING_THOUGHT_SIGNATURE", "NO_IMAGE", "IMAGE_OTHER", "LANGUAGE", "OTHER",
 )  # fmt: skip
+_MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
+_MODALITY_UNITS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
 
 
 def read_request(request: Json) -> Conversation:
@@ -93,8 +103,18 @@ def _read_part(part: Json, path: JsonPath = ()) -> Part:
         return _read_result(result, (*path, key, "response"))
     if code := _get(part, "executableCode"):
         return ToolCall(None, "code_execution", arguments_text(code), run_by_provider=True)
+    if call := mapping(_get(part, "toolCall")):
+        call_id, arguments = string(call.get("id")) or None, arguments_text(call.get("args"))
+        return ToolCall(call_id, _tool_name(call), arguments, run_by_provider=True)
+    if result := mapping(_get(part, "toolResponse")):
+        return Attachment(f"{_tool_name(result)} result", part)
     file = mapping(_get(part, "inlineData") or _get(part, "fileData"))
-    return Attachment(string(_get(file, "mimeType")) or next(iter(part), "data"), part)
+    kinds = (key for key in part if not key.startswith("thought"))
+    return Attachment(string(_get(file, "mimeType")) or next(kinds, "data"), part)
+
+
+def _tool_name(call: Json) -> str:
+    return string(_get(call, "toolType")).lower() or "tool"
 
 
 def _read_result(result: Json, path: JsonPath) -> ToolResult:
@@ -136,6 +156,8 @@ class GeminiAssembler(Assembler):
         if reason in _FAILURES:
             detail = string(candidate.get("finishMessage"))
             self.error = self.error or f"The model stopped with {reason}. {detail}".rstrip()
+        elif reason and reason.upper() != "STOP" and reason not in (*TOKEN_LIMITS, *FILTERS):
+            self.cut_off_by = f"The model stopped with {reason}."
         if grounding := mapping(candidate.get("groundingMetadata")):
             self._searches = sequence(grounding.get("webSearchQueries")) or self._searches
         for part in sequence(mapping(candidate.get("content")).get("parts")):
@@ -155,11 +177,15 @@ class GeminiAssembler(Assembler):
         self.has_output = True
 
     def parts(self) -> list[Part]:
-        parts = [
-            type(part)(fragments.text()) if isinstance(part, Text | Reasoning) else part
-            for part, fragments in self._parts
-        ]
-        if self._searches:
+        parts: list[Part] = []
+        for part, fragments in self._parts:
+            if isinstance(part, Text | Reasoning):
+                parts.append(type(part)(fragments.text()))
+                continue
+            if isinstance(part, Attachment):
+                _add_server_result(parts, part.block)
+            parts.append(part)
+        if self._searches and not any(map(_is_a_search, parts)):
             queries = arguments_text({"queries": self._searches})
             parts.insert(0, ToolCall(None, "google_search", queries, run_by_provider=True))
         return parts
@@ -170,6 +196,32 @@ class GeminiAssembler(Assembler):
             for name in ("prompt", "toolUsePrompt", "candidates", "thoughts", "cachedContent")
         )
         return Usage(token_sum(prompt, from_tools), token_sum(answer, thoughts), cached, thoughts)
+
+    def bill(self, usage: Usage) -> Bill:
+        counts, units = self._counts, token_units(usage)
+        units["output_tokens"] = usage.output_tokens or 0  # Gemini leaves out a count of zero.
+        for key, pattern in _MODALITY_UNITS.items():
+            for detail in map(mapping, sequence(counts.get(key))):
+                if modality := _MODALITIES.get(string(detail.get("modality"))):
+                    unit = pattern.format(modality)
+                    units[unit] = token_sum(units.get(unit), token_count(detail.get("tokenCount")))
+                    if "cacheTokensDetails" in counts:
+                        units.setdefault(f"cache_{modality}_read_tokens", 0)
+        # Vertex says ON_DEMAND_FLEX where Google's own API says flex.
+        traffic = string(counts.get("trafficType")).removeprefix("ON_DEMAND_")
+        tier = service_tier(counts.get("serviceTier") or traffic.removeprefix("TRAFFIC_TYPE_"))
+        # A search is free within a quota, and no response says whether that is used up.
+        return Bill(self.model, units, tier, is_partial=bool(self._searches))
+
+
+def _is_a_search(part: Part) -> bool:
+    return isinstance(part, ToolCall) and part.name.startswith("google_search")
+
+
+def _add_server_result(parts: list[Part], block: Json) -> None:
+    if ran := mapping(block.get("codeExecutionResult")):
+        has_failed = ran.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+        add_result(parts, None, string(ran.get("output")), has_failed)
 
 
 DIALECT = Dialect(

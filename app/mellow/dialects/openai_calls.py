@@ -71,7 +71,8 @@ class ToolCalls:
                 call.add(delta)
 
     def finished(self) -> list[ToolCall]:
-        return [call.finished() for call in self._calls]
+        # Some servers fill every field that they do not use with an empty value.
+        return [c.finished() for c in self._calls if c.id or c.name or c.arguments.text()]
 
     def _open(self, call_id: str | None, index: int | None) -> _OpenCall:
         self._calls.append(call := _OpenCall(call_id, index))
@@ -96,4 +97,17 @@ def calls_in(message: Json) -> Any:
     if calls := message.get("tool_calls"):
         return calls
     function = message.get("function_call")
-    return [{"function": function}] if function else None
+    if function and any(mapping(function).values()):
+        return [{"function": function}]
+    return None
+
+
+def executed_call(tool: Json) -> ToolCall:
+    """An item of `executed_tools`, which is how Groq lists the tools that it ran itself."""
+    return ToolCall(
+        string(tool.get("id")) or None,
+        string(tool.get("name")) or string(tool.get("type")),
+        arguments_text(tool.get("arguments")),
+        run_by_provider=True,
+        result=arguments_text(tool.get("output")),
+    )

@@ -14,7 +14,7 @@ from mellow.dialects.conversation import (
     ToolSpec,
 )
 from mellow.dialects.dialect import ChatApi, Dialect, other_fields
-from mellow.dialects.openai_calls import ToolCalls, calls_in
+from mellow.dialects.openai_calls import ToolCalls, calls_in, executed_call
 from mellow.dialects.openai_chat_reply import (
     REASONING_KEYS,
     ChatAssembler,
@@ -85,6 +85,7 @@ def _read_message(message: Json, path: JsonPath) -> Message:
     if key := reasoning_key(message):
         parts.insert(0, Reasoning(message[key]))
     parts += [Attachment("image") for _ in sequence(message.get("images"))]
+    parts += [executed_call(mapping(tool)) for tool in sequence(message.get("executed_tools"))]
     calls = ToolCalls()
     calls.add_whole(calls_in(message))
     return Message(role, [*parts, *calls.finished()])

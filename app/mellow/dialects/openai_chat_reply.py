@@ -4,13 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from mellow.dialects.assembler import Assembler, Fragments
+from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import Attachment, Part, Reasoning, Text, Usage, token_count
 from mellow.dialects.dialect import error_message
-from mellow.dialects.openai_calls import ToolCalls, calls_in
+from mellow.dialects.openai_calls import ToolCalls, calls_in, executed_call
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.records import Bill
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _DETAIL_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+# Where DeepSeek, Mistral, Moonshot and proxies for Claude count cache hits.
+_CACHED_KEYS = (
+    "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens",
+)  # fmt: skip
 
 
 def content_parts(content: Any, path: JsonPath = ()) -> Iterator[Text | Reasoning | Attachment]:
@@ -45,8 +51,23 @@ def read_usage(usage: Json, input_key: str, output_key: str) -> Usage:
     # Some compatible servers count reasoning in the total alone.
     if total and given and made is not None and (left_out := total - given - made) > 0:
         made, reasoning = made + left_out, reasoning or left_out
-    cached, written = cache.get("cached_tokens"), cache.get("cache_write_tokens")
+    cached = cache.get("cached_tokens")
+    for key in _CACHED_KEYS:
+        if not cached and key in usage:
+            cached = usage[key]
+    written = cache.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))
     return Usage(given, made, token_count(cached), reasoning, token_count(written))
+
+
+def read_units(usage: Usage, given: Any, made: Any) -> dict[str, int | None]:
+    """`given` and `made` are the details of the input and the output."""
+    units = token_units(usage)
+    if given:
+        units["input_audio_tokens"] = token_count(mapping(given).get("audio_tokens"))
+    if made:
+        units["output_audio_tokens"] = token_count(mapping(made).get("audio_tokens"))
+        units["output_image_tokens"] = token_count(mapping(made).get("image_tokens"))
+    return units
 
 
 class ChatAssembler(Assembler):
@@ -65,6 +86,9 @@ class ChatAssembler(Assembler):
         self._reasoning_key: str | None = None
         self._reasoning_details: list[Json] = []
         self._calls = ToolCalls()
+        self._executed: dict[int | None, Json] = {}
+        self._attachments: list[Attachment] = []
+        self._tier: Any = None
 
     def add_event(self, event: Json) -> None:
         self.model = self.model or string(event.get("model")) or None
@@ -77,6 +101,9 @@ class ChatAssembler(Assembler):
             self._add_counts(mapping(event["x_groq"]).get("usage"))
         if usage := event.get("usage"):
             self._add_counts(usage)
+            self._tier = event.get("service_tier") or self._tier
+        elif self._tier is None:
+            self._tier = event.get("service_tier", "")
 
     def _add_choice(self, choice: Json) -> None:
         reason = string(choice.get("finish_reason"))
@@ -115,10 +142,18 @@ class ChatAssembler(Assembler):
         if "reasoning_details" in delta:
             for detail in sequence(delta["reasoning_details"]):
                 self._add_detail(mapping(detail))
+        if "images" in delta:
+            self._add_parts(delta["images"])
+        if "executed_tools" in delta:
+            for tool in map(mapping, sequence(delta["executed_tools"])):
+                # A stream sends each twice: when it starts, and with its output.
+                self._executed[token_count(tool.get("index", len(self._executed)))] = tool
 
     def _add_parts(self, content: Any) -> None:
         for part in content_parts(content):
-            if not isinstance(part, Attachment):
+            if isinstance(part, Attachment):
+                self._attachments.append(part)
+            else:
                 (self._text if isinstance(part, Text) else self._reasoning).append(part.text)
 
     def _add_detail(self, detail: Json) -> None:
@@ -138,10 +173,25 @@ class ChatAssembler(Assembler):
             extra: Json = {self._reasoning_key: reasoning} if self._reasoning_key else {}
             if self._reasoning_details:
                 extra["reasoning_details"] = self._reasoning_details
-            parts.append(Reasoning(reasoning, extra))
+            parts.append(Reasoning(reasoning or self._text_of_details(), extra))
+        if self._executed:
+            parts += map(executed_call, self._executed.values())
         if text := self._text.text():
             parts.append(Text(text))
-        return [*parts, *self._calls.finished()]
+        return [*parts, *self._attachments, *self._calls.finished()]
+
+    def _text_of_details(self) -> str:
+        return "".join([string(d.get("text") or d.get("summary")) for d in self._reasoning_details])
 
     def usage(self) -> Usage:
         return read_usage(self._counts, "prompt_tokens", "completion_tokens")
+
+    def bill(self, usage: Usage) -> Bill:
+        counts = self._counts
+        given, made = counts.get("prompt_tokens_details"), counts.get("completion_tokens_details")
+        # These searches and tools have fees that the usage does not spell out.
+        has_fees = (
+            self._executed or "num_search_queries" in counts or "-search" in (self.model or "")
+        )
+        units = read_units(usage, given, made)
+        return Bill(self.model, units, service_tier(self._tier), None, bool(has_fees))

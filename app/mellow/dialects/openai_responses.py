@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mellow.dialects.assembler import Assembler, Fragments
+from mellow.dialects.billing import service_tier
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -20,8 +21,9 @@ from mellow.dialects.conversation import (
 )
 from mellow.dialects.dialect import Dialect, error_message, other_fields
 from mellow.dialects.openai_chat import read_tools
-from mellow.dialects.openai_chat_reply import content_parts, read_usage
+from mellow.dialects.openai_chat_reply import content_parts, read_units, read_usage
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.records import Bill
 
 # For each kind of delta: the type of item that it adds to, and the field.
 _DELTAS = {
@@ -36,7 +38,11 @@ _DELTAS = {
 }
 _ADD_TOOLS = ("tool_search_output", "additional_tools")
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
-_NOT_ARGUMENTS = ("type", "id", "call_id", "status", "result", "results", "output", "outputs")
+_NOT_ARGUMENTS = (
+    "type", "id", "call_id", "status", "result", "results", "output", "outputs", "error",
+)  # fmt: skip
+# The usage leaves out what these cost: a container, and another model's tokens.
+_TOOLS_WITH_HIDDEN_FEES = ("code_interpreter_call", "image_generation_call")
 
 
 def read_request(request: Json) -> Conversation:
@@ -89,14 +95,34 @@ def _read_call(kind: str, item: Json) -> ToolCall:
         arguments = arguments_text(item.get("action") or other_fields(item, _NOT_ARGUMENTS))
     call_id = string(item.get("call_id"))
     # A call_id is what the client answers to, so the provider's own tools mostly have none.
-    is_hosted = string(mapping(item.get("environment")).get("type")).startswith("container")
-    by_provider = not call_id or is_hosted or item.get("execution") == "server"
+    by_provider = not call_id or _is_in_a_container(item) or item.get("execution") == "server"
+    by_provider = by_provider and kind not in ("function_call", "custom_tool_call")
+    has_failed = by_provider and bool(item.get("error") or item.get("status") == "failed")
     return ToolCall(
         call_id or string(item.get("id")) or None,
         string(item.get("name")) or kind.removesuffix("_call"),
         arguments,
-        run_by_provider=by_provider and kind not in ("function_call", "custom_tool_call"),
+        run_by_provider=by_provider,
+        result=_result_of(item) if by_provider else "",
+        has_failed=has_failed,
     )
+
+
+def _is_in_a_container(call: Json) -> bool:
+    return string(mapping(call.get("environment")).get("type")).startswith("container")
+
+
+def _result_of(call: Json) -> str:
+    """What a tool that the provider ran gave back, or its error."""
+    if error := call.get("error"):
+        fields = mapping(error)
+        told = string(fields.get("message")) or _paragraphs(fields.get("content"))
+        return told or arguments_text(error)
+    if call.get("type") == "image_generation_call":
+        return "[image]" if call.get("result") else ""
+    if outputs := list(map(mapping, sequence(call.get("outputs")))):
+        return "\n".join([string(one.get("logs")) or f"[{one.get('type')}]" for one in outputs])
+    return arguments_text(call.get("output") or call.get("results") or None)
 
 
 def _read_output(item: Json, path: JsonPath) -> list[Part]:
@@ -137,6 +163,7 @@ class ResponsesAssembler(Assembler):
         super().__init__()
         self._items: list[_Item] = []
         self._by_key: dict[str | int, _Item] = {}
+        self._tier: Any = None
 
     def add_event(self, event: Json) -> None:
         kind = string(event.get("type"))
@@ -167,6 +194,7 @@ class ResponsesAssembler(Assembler):
         self.model = string(response.get("model")) or self.model
         self.error = self.error or error_message(response)
         self._add_counts(response.get("usage"))
+        self._tier = response.get("service_tier") or self._tier
         # A proxy may send response.completed for a response whose status says otherwise.
         endings = [name for name in _ENDINGS if name in (event_name, response.get("status"))]
         if not endings:
@@ -222,6 +250,25 @@ class ResponsesAssembler(Assembler):
 
     def usage(self) -> Usage:
         return read_usage(self._counts, "input_tokens", "output_tokens")
+
+    def bill(self, usage: Usage) -> Bill:
+        counts = self._counts
+        given, made = counts.get("input_tokens_details"), counts.get("output_tokens_details")
+        web_searches = file_searches = 0
+        has_fees = False
+        for item in self._items:
+            kind = item.fields.get("type")
+            if kind == "web_search_call":
+                # Opening a page, or looking in one, is free.
+                if mapping(item.fields.get("action")).get("type", "search") == "search":
+                    web_searches += 1
+            elif kind == "file_search_call":
+                file_searches += 1
+            elif kind in _TOOLS_WITH_HIDDEN_FEES or _is_in_a_container(item.fields):
+                has_fees = True
+        units = read_units(usage, given, made)
+        units |= {"web_searches": web_searches, "storage_searches": file_searches}
+        return Bill(self.model, units, service_tier(self._tier), is_partial=has_fees)
 
 
 DIALECT = Dialect(

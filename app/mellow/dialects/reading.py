@@ -1,12 +1,24 @@
 """Reads requests and responses into the conversation model, live or from the log."""
 
+import re
+
 from mellow import jsontext
 from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.dialect import Dialect, error_message
-from mellow.dialects.framing import Frame, JsonArray, framer_for
+from mellow.dialects.framing import (
+    Frame,
+    JsonArray,
+    JsonLines,
+    ServerSentEvents,
+    framer_for,
+    shows_framing,
+)
 from mellow.dialects.registry import dialect_of
 from mellow.records import Entry, header
 from mellow.text import as_text
+
+_LONGEST_START = 4096
+_JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")
 
 
 class ReplyReader:
@@ -14,25 +26,48 @@ class ReplyReader:
 
     def __init__(self, dialect: Dialect, content_type: str) -> None:
         self.assembler = dialect.assembler()
+        self._content_type = content_type
         self._framer = framer_for(content_type)
-        self._array = JsonArray() if dialect.streams_arrays and not self._framer else None
+        self._array = JsonArray() if dialect.streams_arrays else None
+        self._start: bytes | None = b""
+        """The body so far, until it shows its framing."""
+        self._events = 0
+
+    @property
+    def is_stream(self) -> bool:
+        return self._framer is not None
 
     def feed(self, chunk: bytes) -> int:
         """Returns how many events the chunk completed."""
+        if self._start is not None:
+            chunk = self._start + chunk
+            is_labelled = isinstance(self._framer, ServerSentEvents) and chunk.strip()
+            if not (is_labelled or shows_framing(chunk) or len(chunk) > _LONGEST_START):
+                self._start = chunk
+                return 0
+            self._start = None
+            self._framer = framer_for(self._content_type, chunk)
         framer = self._framer or self._array
         return self._add(framer.feed(chunk)) if framer else 0
 
     def close(self, body: bytes) -> Reply:
         if self._framer:
-            self._add(self._framer.close())
-        elif self._array and self._array.is_array:
-            # Callers go by the content type, so they cannot know that this was a stream.
+            self._add([*self._framer.feed(self._start or b""), *self._framer.close()])
+        if self._array and self._array.is_array:
+            # Callers go by `is_stream`, so they cannot know that this was a stream.
             if not self.assembler.complete:
                 self.assembler.cut_off_by = "The stream ended before the model finished."
-        elif isinstance(document := jsontext.parse(body), dict):
+        elif not self._events:
+            self._read_whole(body)
+        return self.assembler.reply()
+
+    def _read_whole(self, body: bytes) -> None:
+        if isinstance(document := jsontext.parse(body), dict):
             self.assembler.add_whole(document)
             self.assembler.complete = True
-        return self.assembler.reply()
+        elif _JSON_LINES.match(body):
+            self._framer = JsonLines()
+            self._add([*self._framer.feed(body), *self._framer.close()])
 
     def _add(self, frames: list[Frame]) -> int:
         assembler = self.assembler
@@ -40,6 +75,7 @@ class ReplyReader:
             event = jsontext.parse(data)
             if isinstance(event, dict):
                 assembler.add_event(event)
+                self._events += 1
             elif data.strip() == b"[DONE]":
                 assembler.complete = True
             if name == "error" and not assembler.error:

@@ -33,8 +33,17 @@ def _output_json(reply: Reply) -> Json:
         "text": well_formed(message.text),
         "reasoning": well_formed(message.reasoning),
         "tool_calls": list(map(_call_json, message.tool_calls)),
-        "server_tool_calls": list(map(_call_json, message.server_tool_calls)),
+        "server_tool_calls": list(map(_server_call_json, message.server_tool_calls)),
     }
+
+
+def _server_call_json(call: ToolCall) -> Json:
+    document = _call_json(call)
+    if call.has_failed:
+        document["error"] = well_formed(call.result)
+    elif call.result:
+        document["result"] = well_formed(call.result)
+    return document
 
 
 def _call_json(call: ToolCall) -> Json:

@@ -18,7 +18,7 @@ from mellow.evidence.otlp_import import OtlpReader, is_otlp
 from mellow.evidence.verify import Verdict, verify_export
 from mellow.evidence.working import first_half, in_thread, second_half, uncancelled
 from mellow.home import Home
-from mellow.prices import with_cost
+from mellow.prices import with_corrected_cost, with_cost
 from mellow.records import Content, Entry, Outcome
 from mellow.store.adding import add_in_place, add_unseen, close_gaps
 from mellow.store.batches import storable
@@ -94,7 +94,7 @@ async def _view_foreign(
         aclosing(_batches(path, reader.entries, progress)) as batches,
     ):
         async for batch in batches:
-            priced = (Entry(with_cost(record, {}), content) for record, content in batch)
+            priced = (with_cost(entry, {}) for entry in batch)
             count += await add_unseen(writer, await asyncio.to_thread(list, priced))
     return Unchained(str(path), count, notes=reader.notes(), format=reader.format)
 
@@ -134,7 +134,10 @@ def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
         try:
             for _, item in file.checked():
                 if isinstance(item, Sealed):
-                    record, content = storable(_entry(item, cutter))
+                    entry = storable(_entry(item, cutter))
+                    if file.manifest.format_version == 1:
+                        entry = with_corrected_cost(entry)
+                    record, content = entry
                     yield Entry(record._replace(source="import"), content)
         except Fault as fault:
             raise MellowError(f"{path} changed while it was being imported. {fault}") from None

@@ -61,7 +61,7 @@ def _in_body(record: Record, response: Payload, body: str) -> Iterator[Complaint
         body
     ):
         return
-    elif framer := framer_for(header(response.headers, "content-type")):
+    elif framer := framer_for(header(response.headers, "content-type"), response.body):
         for name, data in [*framer.feed(response.body), *framer.close()]:
             if name == "error":
                 yield Complaint("error", "stream", one_line(as_text(data), 300) or "event: error")

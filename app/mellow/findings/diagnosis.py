@@ -27,6 +27,7 @@ _RULES: Sequence[Rule] = (
     tool_results.changed_results,
     answers.cut_off_answers,
     answers.missing_answers,
+    answers.failed_provider_tools,
     answers.unfilled_prompts,
     sampling,
     delivery.undelivered,

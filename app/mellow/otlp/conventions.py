@@ -17,6 +17,11 @@ MODEL = (
     "gen_ai.request.model", "llm.request.model_name", "llm.model_name", "embedding.model_name",
     "gen_ai.response.model",
 )  # fmt: skip
+RESPONSE_MODEL = ("gen_ai.response.model", "llm.response.model_name", "llm.model_name")
+SERVICE_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
+INPUT_AUDIO = ("gen_ai.usage.audio.input_tokens", "llm.token_count.prompt_details.audio")
+OUTPUT_AUDIO = ("gen_ai.usage.audio.output_tokens", "llm.token_count.completion_details.audio")
+OUTPUT_IMAGES = ("gen_ai.usage.image.output_tokens",)
 PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 FINISH_REASON = (
     "gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason",
@@ -60,6 +65,11 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("embedding", "embeddings"), "model"),
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
 }
+# Not `openai` or `anthropic`: a span calls any server by these names that speaks their API.
+_HOSTED_PROVIDERS = (
+    "aws", "az.", "azure", "cohere", "deepseek", "gcp.", "gemini", "google", "groq", "ibm.",
+    "mistral", "moonshot", "openrouter", "perplexity", "together", "vertex", "x_ai", "xai",
+)  # fmt: skip
 _URL = ("gen_ai.openai.api_base", "llm.openai.api_base", "url.full", "http.url")
 _CONTENT_EVENTS = (
     "gen_ai.client.inference.operation.details", "gen_ai.content.prompt",
@@ -138,6 +148,12 @@ def parameters_of(attributes: Json) -> Json:
     given = mapping(decoded(attributes.get("llm.invocation_parameters")))
     named = {k[len(_PARAMETER) :]: v for k, v in attributes.items() if k.startswith(_PARAMETER)}
     return {k: v for k, v in (given | named).items() if k not in ("messages", "prompt")}
+
+
+def is_hosted(attributes: Json, server: Origin | None) -> bool:
+    if server:
+        return not server.is_local
+    return text(attributes, PROVIDER).lower().startswith(_HOSTED_PROVIDERS)
 
 
 def server_of(attributes: Json) -> Origin | None:

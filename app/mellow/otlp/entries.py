@@ -82,7 +82,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
         conventions.kind_of(attributes),
         "otlp",
         one_line(details["name"]) or "span",
-        locality="cloud" if server and not server.is_local else "local",
+        locality="cloud" if conventions.is_hosted(attributes, server) else "local",
         outcome="failed" if error else "ok",
         error=error and one_line(error, _LONGEST_ERROR),
         duration_us=(span.end_ns - span.start_ns) // 1000 if span.end_ns >= span.start_ns else None,
@@ -155,6 +155,7 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
         output=well_formed(searchable_text(said)),
         pieces=pieces,
         newest=pieces[-2] if len(pieces) > 2 else None,
+        bill=reply.bill,
     )
     return Entry(record._replace(**fields), content)
 
@@ -171,14 +172,27 @@ def _answer(attributes: Json, events: list[Json]) -> Json:
         choices = choices or [{"index": 0, "message": {}, "finish_reason": None}]
         choices[0]["finish_reason"] = choices[0]["finish_reason"] or reason
     usage = conventions.usage_of(attributes)
-    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    given = {
+        "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "audio_tokens": count(attributes, conventions.INPUT_AUDIO),
+    }
+    made = {
+        "reasoning_tokens": usage.reasoning_tokens,
+        "audio_tokens": count(attributes, conventions.OUTPUT_AUDIO),
+        "image_tokens": count(attributes, conventions.OUTPUT_IMAGES),
+    }
     counts = {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
-        "prompt_tokens_details": _known(cache) or None,
-        "completion_tokens_details": _known({"reasoning_tokens": usage.reasoning_tokens}) or None,
+        "prompt_tokens_details": _known(given) or None,
+        "completion_tokens_details": _known(made) or None,
     }
-    return {"choices": choices, "usage": _known(counts)}
+    served = {
+        "model": text(attributes, conventions.RESPONSE_MODEL) or None,
+        "service_tier": text(attributes, conventions.SERVICE_TIER) or None,
+    }
+    return _known(served) | {"choices": choices, "usage": _known(counts)}
 
 
 def _known(fields: Json) -> Json:
@@ -188,6 +202,7 @@ def _known(fields: Json) -> Json:
 def _read(answer: Json) -> Reply:
     assembler = ChatAssembler()
     assembler.add_whole(answer)
+    assembler.complete = True
     return assembler.reply()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from mellow import jsontext
 from mellow.dialects.conversation import arguments_text
+from mellow.dialects.dialect import other_fields
 from mellow.jsontext import Json, mapping, sequence, string
 
 _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
@@ -104,12 +105,17 @@ def _as_chat(item: Any, usual_role: str) -> Iterator[Json]:
     role = string(fields.get("role")).lower() or usual_role
     message: Json = {"role": _ROLES.get(role, role)}
     blocks, calls, results = [], _calls(fields), []
+    executed: list[Json] = []
     for part in _parts(fields):
         kind = string(part.get("type"))
         if kind in ("tool_call", "tool_use"):
             calls.append(_call(part))
         elif kind in ("tool_call_response", "tool_result"):
             results.append(_result(part))
+        elif kind == "server_tool_call":
+            executed.append(_executed(part))
+        elif kind == "server_tool_call_response":
+            _add_output(executed, part)
         elif kind in ("reasoning", "thinking"):
             message["reasoning_content"] = message.get("reasoning_content", "") + _said(part)
         elif kind in ("text", "input_text", "output_text", "refusal", ""):
@@ -121,10 +127,12 @@ def _as_chat(item: Any, usual_role: str) -> Iterator[Json]:
         message["content"] = "".join([block["text"] for block in blocks]) if is_plain else blocks
     if calls:
         message["tool_calls"] = calls
+    if executed:
+        message["executed_tools"] = executed
     if call_id := string(fields.get("tool_call_id")):
         message["tool_call_id"] = call_id
     yield from results
-    if blocks or calls or not results:
+    if blocks or calls or executed or not results:
         yield message
 
 
@@ -167,6 +175,26 @@ def _call(call: Json) -> Json:
     return {"id": string(call.get("id")) or None, "type": "function", "function": function}
 
 
+def _executed(part: Json) -> Json:
+    """A tool that the provider ran, as Groq's form of Chat lists one."""
+    details = mapping(part.get("server_tool_call"))
+    return {
+        "id": string(part.get("id")) or None,
+        "name": string(part.get("name") or details.get("type")),
+        "arguments": arguments_text(details.get("arguments", other_fields(details, ("type",)))),
+    }
+
+
+def _add_output(executed: list[Json], part: Json) -> None:
+    details = mapping(part.get("server_tool_call_response"))
+    call_id = string(part.get("id")) or None
+    calls = [call for call in executed if call_id in (None, call["id"])]
+    if not calls:
+        calls = [{"id": call_id, "name": string(details.get("type"))}]
+        executed += calls
+    calls[-1]["output"] = arguments_text(other_fields(details, ("type",)))
+
+
 def _result(part: Json) -> Json:
     result = part.get("response", part.get("result", part.get("content")))
     call_id = string(part.get("id") or part.get("tool_use_id")) or None
@@ -191,5 +219,6 @@ def _joined(messages: list[Json]) -> Json:
         "content": blocks,
         "reasoning_content": "".join([m.get("reasoning_content", "") for m in messages]),
         "tool_calls": [call for message in messages for call in message.get("tool_calls", ())],
+        "executed_tools": [tool for m in messages for tool in m.get("executed_tools", ())],
     }
     return {"role": "assistant"} | {key: value for key, value in fields.items() if value}

@@ -86,5 +86,6 @@ def _figures(sums: Sums) -> Json:
         "tokens_per_second": MEASURES["speed"](sums),
         "cache_use": MEASURES["cache_use"](sums),
         "cost": MEASURES["cost"](sums),
+        "cost_is_lower_bound": sums.cost_is_lower_bound,
         "calls_without_cost": int(sums.calls - sums.priced),
     }

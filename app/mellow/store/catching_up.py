@@ -12,6 +12,7 @@ from mellow.store.failures import blames_an_entry
 from mellow.store.locks import is_unowned
 from mellow.store.losses import LOST, Loss, Tally
 from mellow.store.markers import Markers
+from mellow.store.repricing import reprice_some
 from mellow.store.spool import SPOOLED, count_in, read_spooled, spool_folder
 from mellow.store.statements import Db
 from mellow.store.writer import LogWriter
@@ -53,6 +54,8 @@ async def catch_up(
             file.unlink(missing_ok=True)
     for owner in dead:
         yield await markers.collect_orphans(owner)
+    while await reprice_some(writer):
+        yield []
 
 
 async def _add_spooled(writer: LogWriter, file: Path) -> list[Record]:

@@ -14,6 +14,9 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",
         note_stored_masks,
+        # At most one row: records up to here still have the costs of version 1 (repricing.py).
+        "CREATE TABLE repricing (through_seq INTEGER NOT NULL)",
+        "INSERT INTO repricing SELECT head_seq FROM chain WHERE head_seq > anchor_seq",
     ],
 }
 """For each version, the statements and functions that make it out of the version before."""

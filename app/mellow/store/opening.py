@@ -9,6 +9,7 @@ from mellow.store.database import prepare
 from mellow.store.failures import LogError
 from mellow.store.markers import Markers
 from mellow.store.reader import LogReader
+from mellow.store.repricing import PENDING
 from mellow.store.writer import LogWriter
 
 
@@ -16,7 +17,8 @@ from mellow.store.writer import LogWriter
 async def open_for_reading(home: Home) -> AsyncIterator[LogReader]:
     await prepare(home.log_file)
     async with LogReader.open(home.log_file) as log:
-        if await log.query("SELECT 1 FROM markers LIMIT 1") or any(Backlog.of(home.log_file)):
+        has_work = await log.query(f"SELECT 1 FROM markers UNION ALL {PENDING} LIMIT 1")
+        if has_work or any(Backlog.of(home.log_file)):
             with suppress(LogError):  # A log that cannot be written to can still be read.
                 async with LogWriter.open(home.log_file) as writer:
                     async for _ in catch_up(writer, Markers(writer)):

@@ -116,9 +116,9 @@ class Recorder:
     async def as_kept(self, entries: list[Entry]) -> list[Entry]:
         """Priced, and with no more content than the policy allows."""
         prices = self._settings.current().prices
-        if any(may_have_a_price(entry.record, prices) for entry in entries):
+        if any(may_have_a_price(entry, prices) for entry in entries):
             # The price list takes a sixth of a second to load, which must not stall a stream.
-            priced = (Entry(with_cost(record, prices), rest) for record, rest in entries)
+            priced = (with_cost(entry, prices) for entry in entries)
             entries = await asyncio.to_thread(list, priced)
         return list(map((await self.retention.policy()).kept, entries))
 

@@ -119,6 +119,11 @@ class Sums(NamedTuple):
     cacheable_tokens: float = 0
     priced: float = 0
     cost: float = 0
+    lower_bounds: float = 0
+
+    @property
+    def cost_is_lower_bound(self) -> bool:
+        return self.priced > 0 and (self.priced < self.calls or self.lower_bounds > 0)
 
 
 _WRITES = "FILTER (WHERE output_tokens > 0 AND took > 0)"
@@ -127,14 +132,15 @@ _SUMS = f"""
     total(output_tokens) {_WRITES},
     total(iif(took - ifnull(wait, 0) < took / 100.0, took, took - ifnull(wait, 0))) {_WRITES},
     total(cached_tokens) FILTER (WHERE input_tokens > 0),
-    total(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL), count(cost), total(cost)"""
+    total(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL), count(cost), total(cost),
+    total(cost_is_lower_bound)"""
 
 _MODELS = f"""
 WITH near AS {MATERIALIZED} (
     SELECT seq, json_array(provider, model) AS name, started_us, {_IS_FAILURE} AS failed,
         iif(outcome = 'ok', duration_us, NULL) AS took,
         iif(outcome = 'ok', first_token_us, NULL) AS wait,
-        input_tokens, output_tokens, cached_tokens, cost,
+        input_tokens, output_tokens, cached_tokens, cost, cost_is_lower_bound,
         ifnull(trace_id, id) || model AS twin, method IS NULL AS is_reported
     FROM records NOT INDEXED WHERE {_IS_MODEL_CALL} AND :where
 ), calls AS {NOT_MATERIALIZED} (

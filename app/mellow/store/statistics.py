@@ -28,6 +28,7 @@ _TOTALS = {
     "calls_without_tokens": "sum(kind = 'model' AND ifnull(input_tokens, output_tokens) IS NULL)",
     "cost": "sum(cost)",
     "calls_without_cost": "sum(kind = 'model' AND cost IS NULL)",
+    "lower_bounds": "sum(cost_is_lower_bound)",
 }
 
 
@@ -39,7 +40,8 @@ def three_digits(column: str) -> str:
 # SQLite does all the work on rows, outside the GIL. Python sees two small histograms.
 _SUMMARY = f"""
 WITH found AS {MATERIALIZED} (
-    SELECT started_us, duration_us, kind, outcome, locality, input_tokens, output_tokens, cost
+    SELECT started_us, duration_us, kind, outcome, locality, input_tokens, output_tokens, cost,
+        cost_is_lower_bound
     FROM records NOT INDEXED WHERE {{}}
 ), durations (value, count) AS (
     SELECT {three_digits("duration_us")}, count(*) FROM found
@@ -72,6 +74,7 @@ class Statistics:
     calls_without_cost: int
     timeline: list[int]
     """How many started in each equal stretch from the first start to the last."""
+    cost_is_lower_bound: bool = False
 
 
 class Tally:
@@ -118,6 +121,7 @@ class Tally:
     def _statistics(self) -> Statistics:
         whole = {name: int(amount) for name, amount in self._totals.items()}
         p50, p95 = percentiles(self._durations, 50, 95)
+        has_gaps = bool(whole.get("calls_without_cost") or whole.get("lower_bounds"))
         return Statistics(
             count=whole.get("count", 0),
             failed=whole.get("failed", 0),
@@ -129,6 +133,7 @@ class Tally:
             calls_without_tokens=whole.get("calls_without_tokens", 0),
             cost=self._totals.get("cost"),
             calls_without_cost=whole.get("calls_without_cost", 0),
+            cost_is_lower_bound=has_gaps and self._totals.get("cost") is not None,
             timeline=_binned(self._starts, TIMELINE_BUCKETS),
         )
 

@@ -91,7 +91,7 @@ async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[Tally]:
             sum(cost) FILTER (WHERE kind = 'model') AS spent,
             sum(kind = 'model' AND input_tokens IS NULL AND outcome NOT IN ('failed', 'denied'))
                 AS uncounted,
-            sum(kind = 'model' AND cost IS NULL) AS unpriced
+            sum(kind = 'model' AND (cost IS NULL OR cost_is_lower_bound)) AS unpriced
         FROM records WHERE trace_id IN (SELECT value FROM json_each(?)) GROUP BY trace_id
     ) JOIN records ON seq = (
         SELECT seq FROM records WHERE trace_id = trace ORDER BY started_us LIMIT 1

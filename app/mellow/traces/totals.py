@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     uncounted_calls: int = 0
     """Model calls that ran without reporting their tokens, which the total leaves out."""
     unpriced_calls: int = 0
+    """Model calls whose cost is unknown, or only a lower bound."""
     is_running: bool = False
     warnings: int = 0
 
@@ -33,7 +34,8 @@ class Totals(NamedTuple):
         cost = record.cost if is_model else None
         has_ended, is_step = is_model and not is_running, record.source != "breakpoint"
         has_run = has_ended and record.outcome not in ("failed", "denied")
-        gaps = int(has_run and record.input_tokens is None), int(has_ended and cost is None)
+        is_unpriced = has_ended and not record.has_exact_cost
+        gaps = int(has_run and record.input_tokens is None), int(is_unpriced)
         failures = int(is_step and record.outcome in FAILURES)
         return cls(start, end, int(is_step), failures, tokens, cost, *gaps, is_running, warnings)
 
@@ -92,6 +94,7 @@ class TraceSummary(NamedTuple):
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
         started, duration = fields.pop("started_us"), fields.pop("duration_us")
+        fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0
         return fields | {"started_at": rfc3339(started), "duration_ms": duration / MILLISECOND}
 
 

@@ -1,5 +1,7 @@
 """A record's fields, each short enough for a table cell. Colour is never the only signal."""
 
+import math
+
 from mellow.records import Record
 from mellow.text import Span, Tone
 from mellow.units import format_count, format_duration, now, to_datetime
@@ -89,10 +91,17 @@ def tokens(record: Record) -> Span:
 def cost(record: Record) -> Span:
     if record.kind != "model" or record.outcome is None:
         return "", "muted"
-    return UNKNOWN if record.cost is None else (dollars(record.cost), "muted")
+    if record.cost is None:
+        return UNKNOWN
+    return dollars(record.cost, record.cost_is_lower_bound), "muted"
 
 
-def dollars(amount: float) -> str:
+def dollars(amount: float, is_lower_bound: bool = False) -> str:
+    if is_lower_bound:
+        # Rounded down, so that it stays true. The small term undoes a float's own error.
+        places = 2 if amount >= 0.1 else 4
+        bound = math.floor(amount * 10**places + 1e-6) / 10**places
+        return f"≥${bound:,.{places}f}" if bound else "≥$0"
     places = 2 if amount >= 0.1 or not amount else 4 if amount >= 0.001 else 5
     return f"${max(amount, 0.00001 * bool(amount)):,.{places}f}"
 

@@ -52,8 +52,12 @@ def _span(part: Part) -> Span:
     match part:
         case Reasoning():
             return f"(thinking) {part.text or 'hidden by the provider'}", "muted"
+        case ToolCall(has_failed=True):
+            return f"→ {part} (run by the provider)\n✗ {part.result or 'It failed.'}", "bad"
+        case ToolCall(run_by_provider=True):
+            return f"→ {part} (run by the provider)\n{part.result}".rstrip(), "literal"
         case ToolCall():
-            return f"→ {part}{' (run by the provider)' * part.run_by_provider}", "literal"
+            return f"→ {part}", "literal"
         case ToolResult():
             return (f"✗ {part.text}", "bad") if part.is_error else (part.text, "plain")
         case Attachment():

@@ -121,7 +121,7 @@ class Detail:
         if record.outcome is None:
             return
         yield "tokens", _tokens(record)
-        yield "cost", "unknown" if record.cost is None else cells.dollars(record.cost)
+        yield "cost", "unknown" if record.cost is None else cells.cost(record)[0]
         yield "stopped by", record.finish_reason
 
 

@@ -99,8 +99,8 @@ def _measures(before: Record, after: Record) -> Iterator[Line]:
     for field, label in _TOKENS.items():
         if (old := getattr(before, field)) != (new := getattr(after, field)) and (old or new):
             yield _fact(label, _amounts(old, new, "{:,}".format))
-    if before.cost != after.cost:
-        yield _fact("cost", _amounts(before.cost, after.cost, _dollars))
+    if (old_cost := _cost(before)) != (new_cost := _cost(after)):
+        yield _fact("cost", f"{old_cost} → {new_cost}")
 
 
 def _cache_counts(before: Record, after: Record) -> Iterator[Line]:
@@ -116,8 +116,15 @@ def _amounts(before: float | None, after: float | None, spell: Callable[[Any], s
     return " → ".join("unknown" if amount is None else spell(amount) for amount in (before, after))
 
 
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.6f}".rstrip("0")
+def _cost(record: Record) -> str:
+    amount = record.cost
+    if amount is None:
+        return "unknown"
+    if record.cost_is_lower_bound:
+        return cells.dollars(amount, is_lower_bound=True)
+    return (
+        f"${amount:,.2f}" if amount >= 1 or not amount else f"${max(amount, 1e-6):.6f}".rstrip("0")
+    )
 
 
 def _fact(label: str, value: str) -> Line:

@@ -52,6 +52,6 @@ def _tokens(models: Sequence[Record]) -> str:
 
 def _cost(models: Sequence[Record]) -> str:
     costs = [call.cost for call in models if call.cost is not None]
-    if len(costs) == len(models):
+    if all(call.has_exact_cost for call in models):
         return dollars(sum(costs))
-    return f"≥{dollars(sum(costs))}" if any(costs) else "cost unknown"
+    return dollars(sum(costs), is_lower_bound=True) if any(costs) else "cost unknown"

@@ -96,8 +96,8 @@ def accuracy(selection: Selection) -> Span:
 
 
 def cost(model: ModelScore) -> Span:
-    sign = "≥" if model.sums.priced < model.sums.calls else ""
-    return known(model.measure("cost"), lambda amount: sign + dollars(amount))
+    is_lower_bound = model.sums.cost_is_lower_bound
+    return known(model.measure("cost"), lambda amount: dollars(amount, is_lower_bound))
 
 
 def _tool_cells(tool: ToolScore) -> list[Span]:

@@ -14,7 +14,7 @@ _STALL_MS = 1000
 
 
 def frames_of(response: Payload) -> list[Frame] | None:
-    framer = framer_for(header(response.headers, "content-type"))
+    framer = framer_for(header(response.headers, "content-type"), response.body)
     return [*framer.feed(response.body), *framer.close()] if framer else None
 
 
@@ -41,4 +41,4 @@ def live_lines(streamed: Streamed | None, indent: str = "") -> Sequence[Line]:
 
 
 def is_stream(response: Payload) -> bool:
-    return framer_for(header(response.headers, "content-type")) is not None
+    return framer_for(header(response.headers, "content-type"), response.body) is not None

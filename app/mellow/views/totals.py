@@ -27,9 +27,10 @@ def totals_line(totals: Statistics, width: int) -> tuple[Line, Line]:
     elif totals.calls_without_tokens and not is_narrow:
         items.append(("tokens unknown", "muted"))
     if totals.cost is not None:
-        items.append(
-            (_at_least(dollars(totals.cost), totals.calls_without_cost, is_narrow), "muted")
-        )
+        cost = dollars(totals.cost, totals.cost_is_lower_bound)
+        if totals.calls_without_cost and not is_narrow:
+            cost += f" ({plural(totals.calls_without_cost, 'call')} unknown)"
+        items.append((cost, "muted"))
     elif totals.calls_without_cost and not is_narrow:
         items.append(("cost unknown", "muted"))
     line: list[Span] = [span for item in items for span in ((_SEPARATOR, "faint"), item)][1:]

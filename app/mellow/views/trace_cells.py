@@ -34,4 +34,4 @@ def tokens(sums: Totals | TraceSummary) -> str:
 def cost(sums: Totals | TraceSummary) -> str:
     """Empty if unknown."""
     known = sums.known_cost if isinstance(sums, Totals) else sums.cost
-    return "" if known is None else "≥" * bool(sums.unpriced_calls) + cells.dollars(known)
+    return "" if known is None else cells.dollars(known, sums.unpriced_calls > 0)

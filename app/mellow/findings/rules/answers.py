@@ -8,6 +8,7 @@ from mellow.findings.case import Case
 from mellow.findings.finding import Finding
 from mellow.findings.uses import Turn
 from mellow.findings.wording import grouped, how_often, lines, quote, subject, try_again
+from mellow.text import one_line
 
 _DELIBERATE_LIMIT = 64
 """Whoever allows no more tokens than this wants only the start of an answer."""
@@ -73,10 +74,30 @@ def _silence(turn: Turn) -> tuple[str, str, str] | None:
         return None
     if not reply.complete and record.status == 200 and record.source != "import":
         return "not-a-model", "did not answer as a model would", "Check the base URL."
+    if reply.ending == "unknown":
+        return "empty-answer", "gave an empty answer", "Look its finish reason up at the provider."
     has_hidden_output = (record.output_tokens or 0) > 3 and not said.reasoning
     if record.finish_reason in _NATURAL_ENDS and not has_hidden_output:
         return "empty-answer", "gave an empty answer", "Check the prompt's end and any stop words."
     return None
+
+
+def failed_provider_tools(case: Case) -> Iterator[Finding]:
+    failed = []
+    for turn in case.turns:
+        # Only a tool's last call in an answer counts: the model may have tried again.
+        latest = {call.name: call for call in turn.said.server_tool_calls}
+        failed += [(turn, call) for call in latest.values() if call.has_failed]
+    for group in grouped(failed, lambda pair: pair[1].name):
+        turn, call = group[0]
+        yield Finding(
+            "provider-tool-failed",
+            f"{one_line(call.name, 60)} failed at the provider, inside {subject(turn.record)}",
+            lines(quote(str(call)), quote(call.result), how_often(len(group))),
+            f"The model answered without its result. {try_again(turn.record)}",
+            [turn.record for turn, _ in group],
+            80,
+        )
 
 
 def unfilled_prompts(case: Case) -> Iterator[Finding]:

@@ -65,6 +65,6 @@ async def play(entry: Entry, incoming: web.BaseRequest, exchange: Exchange) -> w
 
 
 def _events(response: Payload) -> list[bytes]:
-    framer = framer_for(header(response.headers, "content-type"))
+    framer = framer_for(header(response.headers, "content-type"), response.body)
     ends = _AFTER_A_LINE if isinstance(framer, JsonLines) else _AFTER_AN_EVENT
     return list(filter(None, ends.split(response.body) if framer else [response.body]))

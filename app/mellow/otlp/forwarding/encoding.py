@@ -116,7 +116,8 @@ def _model_attributes(record: Record) -> Json:
         **dict.fromkeys(("gen_ai.provider.name", "llm.provider"), record.provider),
         **{name: getattr(record, field) for field, names in TOKENS.items() for name in names[:2]},
         "llm.token_count.total": None if given is None else given + (made or 0),
-        "llm.cost.total": record.cost,
+        # The attribute has no way to say "at least".
+        "llm.cost.total": record.cost if record.has_exact_cost else None,
         "gen_ai.response.finish_reasons": record.finish_reason and [record.finish_reason],
         "gen_ai.response.time_to_first_chunk": None if wait is None else wait / SECOND,
     }

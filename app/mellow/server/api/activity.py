@@ -82,9 +82,10 @@ class Trace(Wire):
     failures: int
     tokens: int | None
     cost: float | None
+    cost_is_lower_bound: bool
     is_running: bool
     uncounted_calls: int = Field(description="Model calls that reported no tokens.")
-    unpriced_calls: int = Field(description="Model calls whose cost is unknown.")
+    unpriced_calls: int = Field(description="Model calls whose cost is unknown, or a lower bound.")
     warnings: int
     outcome: Outcome | None
     rerun: Rerun | None

@@ -1,0 +1,47 @@
+"""The parts of a bill that several providers spell alike."""
+
+from typing import Any
+
+from mellow.dialects.conversation import Usage
+from mellow.jsontext import Json, mapping, string
+
+_TICKS_A_DOLLAR = 10**10
+_STANDARD_TIERS = ("", "default", "auto", "standard", "on_demand", "unspecified")
+
+
+def token_units(usage: Usage) -> dict[str, int | None]:
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+    }
+
+
+def service_tier(value: Any) -> dict[str, str]:
+    name = string(value).lower()
+    if name in _STANDARD_TIERS:
+        return {}
+    return {"processing": "batch"} if name == "batch" else {"service_tier": name}
+
+
+def billed_cost(usage: Json) -> tuple[float, bool] | None:
+    """The dollars that a provider says it charged, and whether that is only part of the cost."""
+    if "cost_in_usd_ticks" in usage:  # xAI
+        ticks = _amount(usage["cost_in_usd_ticks"])
+        return None if ticks is None else (ticks / _TICKS_A_DOLLAR, False)
+    stated = usage.get("cost", usage.get("estimated_cost"))  # OpenRouter; DeepInfra
+    if isinstance(stated, dict):  # Perplexity
+        stated = stated.get("total_cost")
+    cost = _amount(stated)
+    if cost is None:
+        return None
+    if usage.get("is_byok") is not True:
+        return cost, False
+    # With the user's own key, OpenRouter charges only a fee, and the provider charges the rest.
+    upstream = _amount(mapping(usage.get("cost_details")).get("upstream_inference_cost"))
+    return cost + (upstream or 0), upstream is None
+
+
+def _amount(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
