@@ -42,12 +42,13 @@ def final_response(content):
 
 def extracted(response, url):
     flavor = FLAVORS.get(url.partition("?")[0].rpartition("/")[2], "default")
+    counts = {key: response.get(key) for key in ("usage", "usageMetadata")}
     if "voyageai" in url:  # It has prices, but no extractor.
         return genai_prices.Usage(input_tokens=response["usage"]["total_tokens"])
     for server in ({"provider_api_url": url}, {"provider_id": "openai"}):
         for name in (flavor, "default"):
             with suppress(ValueError, LookupError):
-                return genai_prices.extract_usage(response, api_flavor=name, **server).usage
+                return genai_prices.extract_usage(counts, api_flavor=name, **server).usage
     raise LookupError(url)
 
 
@@ -96,7 +97,6 @@ async def test_99_percent_of_real_calls_are_priced_within_2_percent(core, tmp_pa
         except LookupError:
             assert record.cost is None
             unpriced += 1
-            print("U", record.host, record.model, record.status)
             continue
         total += 1
         bounds += record.cost_is_lower_bound

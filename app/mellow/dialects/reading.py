@@ -39,7 +39,9 @@ class ReplyReader:
 
     def feed(self, chunk: bytes) -> int:
         """Returns how many events the chunk completed."""
-        if self._start is not None:
+        if self._start == b"" and not self._framer and chunk.startswith(b"{"):
+            self._start = None  # The usual case, which needs no closer look.
+        elif self._start is not None:
             chunk = self._start + chunk
             is_labelled = isinstance(self._framer, ServerSentEvents) and chunk.strip()
             if not (is_labelled or shows_framing(chunk) or len(chunk) > _LONGEST_START):
