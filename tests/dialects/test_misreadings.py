@@ -189,3 +189,25 @@ def test_a_span_keeps_its_images_and_the_tools_that_the_provider_ran():
 
     assert (str(call), call.result, call.run_by_provider) == ('search(q="x")', '{"n":1}', True)
     assert image.label == "image"
+
+
+def test_arguments_that_vertex_streams_by_value_are_put_together():
+    def more(*pieces):
+        return {"partialArgs": pieces, "willContinue": True}
+
+    calls = [
+        {"name": "find", "willContinue": True},
+        more({"jsonPath": "$.city", "stringValue": "Ber"}),
+        more({"jsonPath": "$.city", "stringValue": "gen"}, {"jsonPath": "$.city"}),
+        more({"jsonPath": "$.days[0].n", "numberValue": 2}, {"jsonPath": "$.x", "nullValue": None}),
+        more({"jsonPath": "$.city.wrong", "boolValue": True}, {"jsonPath": "$.days[7]"}),
+        {},
+        {"name": "stop", "args": {}},
+    ]
+    chunks = [candidate({"functionCall": call}, reason="") for call in calls]
+
+    whole = read(gemini, events(*chunks), SSE).message.tool_calls
+    [cut] = read(gemini, events(*chunks[:2]), SSE).message.tool_calls
+
+    assert list(map(str, whole)) == ['find(city="Bergen", days=[{"n":2}], x=null)', "stop()"]
+    assert cut.parsed_arguments() is None

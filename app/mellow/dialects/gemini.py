@@ -24,6 +24,7 @@ from mellow.dialects.conversation import (
     token_sum,
 )
 from mellow.dialects.dialect import Dialect, error_message, other_fields
+from mellow.dialects.gemini_calls import StreamedCall
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.records import Bill
 
@@ -137,6 +138,8 @@ class GeminiAssembler(Assembler):
         super().__init__()
         self._parts: list[tuple[Part, Fragments]] = []
         self._searches: list[Any] = []
+        self._streamed_calls: dict[int, StreamedCall] = {}
+        """By their place in `_parts`."""
 
     def add_event(self, event: Json) -> None:
         self.model = self.model or string(event.get("modelVersion")) or None
@@ -163,7 +166,22 @@ class GeminiAssembler(Assembler):
         for part in sequence(mapping(candidate.get("content")).get("parts")):
             # A part may carry nothing but a signature.
             if isinstance(part, dict) and part.keys() - {"thought", "thoughtSignature"}:
-                self._add_part(_read_part(part))
+                if "functionCall" in part:
+                    self._add_call(part)
+                else:
+                    self._add_part(_read_part(part))
+
+    def _add_call(self, part: Json) -> None:
+        fields = mapping(part["functionCall"])
+        latest = next(reversed(self._streamed_calls.values()), None)
+        if latest and latest.is_open:
+            latest.add(fields)
+            return
+        call = _read_part(part)
+        if isinstance(call, ToolCall) and (fields.get("willContinue") or "partialArgs" in fields):
+            streamed = self._streamed_calls[len(self._parts)] = StreamedCall(call)
+            streamed.add(fields)
+        self._add_part(call)
 
     def _add_part(self, part: Part) -> None:
         if not isinstance(part, Text | Reasoning):
@@ -185,6 +203,8 @@ class GeminiAssembler(Assembler):
             if isinstance(part, Attachment):
                 _add_server_result(parts, part.block)
             parts.append(part)
+        for place, streamed in self._streamed_calls.items():
+            parts[place] = streamed.so_far()
         if self._searches and not any(map(_is_a_search, parts)):
             queries = arguments_text({"queries": self._searches})
             parts.insert(0, ToolCall(None, "google_search", queries, run_by_provider=True))

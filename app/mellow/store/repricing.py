@@ -8,8 +8,6 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from mellow.dialects.reading import reply_of
-from mellow.prices import with_corrected_cost
 from mellow.records import Content, Entry, Record
 from mellow.store.sealed import DamagedContent, SealedLog
 from mellow.store.statements import Db, one_value
@@ -38,6 +36,10 @@ async def reprice_some(writer: LogWriter) -> bool:
 
 
 def _corrected(path: Path, after: int, last: int) -> list[Record]:
+    # Imported here, so that a command which only lists records starts without them.
+    from mellow.dialects.reading import reply_of
+    from mellow.prices import with_corrected_cost
+
     corrected = []
     with SealedLog.open(path) as log:
         for sealed in log.records(after, last):

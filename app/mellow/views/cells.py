@@ -100,6 +100,8 @@ def dollars(amount: float, is_lower_bound: bool = False) -> str:
     if is_lower_bound:
         # Rounded down, so that it stays true. The small term undoes a float's own error.
         places = 2 if amount >= 0.1 else 4
+        if amount < 0.0001:
+            places = 5
         bound = math.floor(amount * 10**places + 1e-6) / 10**places
         return f"≥${bound:,.{places}f}" if bound else "≥$0"
     places = 2 if amount >= 0.1 or not amount else 4 if amount >= 0.001 else 5
