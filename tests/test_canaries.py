@@ -164,16 +164,17 @@ async def planted(no_umask, tmp_path, monkeypatch):
             await send_spans(gateway)
             await import_har(core, tmp_path / "in.har")
             message = json.dumps({"message": "token=CANARYmessage1qZ7kXw9Jv4B"}).encode()
-            told = [(await ask(gateway, "POST", "/v1/agents/shop/run", key, body=message)).body]
-            told += [
+            ran = await ask(gateway, "POST", "/v1/agents/shop/run", key, body=message)
+            # The caller gets the exact answer, and none of the tool's credentials.
+            assert b"sk-proj-CANARYstream1 password" in ran.body and b"CANARYtool" not in ran.body
+            told = [
                 (await ask(gateway, "GET", f"/v1/{x}", key)).body for x in ("activity", "models")
             ]
-            while b"webhook" not in b"".join(told[3:]):
+            while b"webhook" not in b"".join(told[2:]):
                 told.append(await live.chunk())
             await logged(core)
             await (await core.forwarding.forwarder()).send()
             sent = [gzip.decompress(c.body) for c in upstream.calls if c.target == "/v1/traces"]
-            sent += [call.body for call in upstream.calls if call.target.startswith("/hook")]
             yield core, b"".join(told).decode(), b"".join(sent)
 
 

@@ -24,7 +24,7 @@ from mellow.plugins import RequirementResult
 from mellow.records import Outcome
 from mellow.runtime import agents
 from mellow.runtime.approval import Answer as Answer
-from mellow.runtime.approval import Approver
+from mellow.runtime.approval import Approver, ProgramApprover
 from mellow.runtime.approval import Question as Question
 from mellow.runtime.dashboards import ask_dashboards
 from mellow.runtime.progress import ExecutedTool, Listener
@@ -39,7 +39,7 @@ __all__ = ["Agent", "Reply", "Requirement", "RunFailed", "Session", "open_sessio
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
-    """Unmasked. If the requirements were never all met, the best attempt."""
+    """If the requirements were never all met, the best attempt."""
     outcome: Outcome
     error: str | None
     results: Sequence[RequirementResult]
@@ -170,7 +170,7 @@ class Session:
             source="library",
             thread_id=thread_id,
             listener=listener,
-            approver=approver or ask_dashboards(self._core.bridge),
+            approver=self._approver(approver),
             tools=agent._tools,
         )
         return _reply_of(answered)
@@ -188,11 +188,13 @@ class Session:
         core = self._core
         record = await find_step(core.log, str(step))
         fork = await fork_at(core, record, changes or {}, agent._agent)
-        approver = approver or ask_dashboards(core.bridge)
-        answered = await fork.run("library", approver, listener, agent._tools)
+        answered = await fork.run("library", self._approver(approver), listener, agent._tools)
         for note in fork.notes:
             warnings.warn(note, stacklevel=2)
         return _reply_of(answered)
+
+    def _approver(self, given: Approver | None) -> Approver:
+        return ProgramApprover(given) if given else ask_dashboards(self._core.bridge)
 
 
 @asynccontextmanager

@@ -229,3 +229,27 @@ async def test_what_cannot_work_is_refused(user, client):
         hold.write(field(hold, "url"), f"{hold.draft.url}?k={hold.held.masks[0].token}")
     user.remove(hold.held.breakpoint)
     assert (await asking).status_code == 200
+
+
+async def test_an_edited_request_keeps_a_short_credential_and_a_nested_secret(
+    user, client, upstream
+):
+    arguments = json.dumps({"password": 'Zx81"Qw7Er6Ty5Ui4'})
+    call = {"id": "a", "type": "function", "function": {"name": "login", "arguments": arguments}}
+    messages = [{"role": "assistant", "tool_calls": [call]}, *CHAT["messages"]]
+    await user.holds_back("request", "kind:model")
+    sending = client.post(
+        "/chat/completions", json=CHAT | {"messages": messages}, headers={"X-Api-Key": "abc12"}
+    )
+    asking = asyncio.create_task(sending)
+    hold = await user.next_hold()
+    assert "Qw7" not in hold.held.model_dump_json()
+    hold.write(field(hold, "user"), "Changed")
+    hold.release()
+
+    assert (await asking).status_code == 200
+    assert upstream.calls[0].header("x-api-key") == "abc12"
+    assert upstream.calls[0].json["messages"] == [
+        messages[0],
+        {"role": "user", "content": "Changed"},
+    ]

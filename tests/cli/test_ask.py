@@ -6,6 +6,7 @@ import pytest
 
 from mellow.cli.approving import TerminalApprover
 from mellow.cli.narration import Narrator
+from mellow.masking.masker import Masker
 from mellow.runtime.approval import Answer, Question
 from tests.support.command import MELLOW, mellow, start_mellow
 from tests.support.scripted_agent import ScriptedAgent, Use
@@ -128,7 +129,9 @@ async def test_a_terminal_gives_each_answer_and_nothing_typed_ahead(monkeypatch,
         monkeypatch.setattr("sys.stdin", stdin)
         keys.write(b"a\n" if answer.decision != "always" else b"n\n")
         asking = asyncio.create_task(
-            TerminalApprover(Narrator(streams=False))(Question("shop", "f", "{}", "POST /"))
+            TerminalApprover(Narrator(Masker(b"key", {}), streams=False))(
+                Question("shop", "f", "{}", "POST /")
+            )
         )
         await asyncio.sleep(0)
         keys.write(typed.encode())

@@ -5,7 +5,9 @@ import pytest
 from mellow.errors import UsageError
 from mellow.forking.continuing import continue_from
 from mellow.forking.respelling import respelled
+from mellow.pingmate.replay import Replayer
 from mellow.records import new_trace_id
+from tests.support.asking import ScriptedUser
 from tests.support.traffic import JSON, record_http
 
 OLD, NEW = '{"sku":"ab-100","units":0}', '{"sku":"AB-100","units":42}'
@@ -113,9 +115,10 @@ async def test_a_result_that_cannot_be_derived_is_said_so(core):
         await fixed_call(core, chat, result="Out of stock")
 
 
-async def test_the_new_response_stays_text_and_brings_no_mask(core):
+async def test_the_new_response_stays_text_and_gets_its_secret_back(core):
     draft, notes = await fixed_call(core, chat, new=json.dumps({"a": "{{name}}", "key": KEY}))
-    assert (b"__masked_" in draft.body, draft.references()) == (False, {})
+    ready = await Replayer(core.sender, ScriptedUser(), core.log.find).prepare(draft)
+    assert KEY.encode() in ready.request.body and b"{{name}}" in ready.request.body
     assert "secret" in notes[0]
 
 

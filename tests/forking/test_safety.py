@@ -9,11 +9,13 @@ from mellow.errors import UsageError
 from mellow.findings.diagnosis import diagnose
 from mellow.forking.fork import fork_at
 from mellow.forking.recorded import find_step
+from mellow.masking.masker import Masker
 from mellow.plugins import ToolPostCall, hook, registered
 from mellow.records import Entry, new_id, new_trace_id
 from mellow.runtime.approval import Answer
 from mellow.store.markers import interrupted
 from mellow.traces.tree import load_trace
+from tests.support.asking import ScriptedUser
 from tests.support.forking import ORDER_TOOL, forked, run_of, steps_of
 from tests.support.scripted_agent import STOCK_TOOL, Use
 from tests.support.settings import write_settings
@@ -117,22 +119,37 @@ async def test_a_secret_goes_back_only_to_the_server_that_saw_it(agent, home, up
 
     async with Upstream() as other:
         write_settings(home, f'[providers.other]\nbase_url = "{other.url}/v1"')
-        await forked(agent.core, steps["run"][0], model="other/smol")
-    assert other.calls[0].json["messages"][0]["content"] == "My key is [secret not kept]"
+        with pytest.raises(UsageError, match=f"in the user's message .* {other.url} has not been"):
+            await forked(agent.core, steps["run"][0], model="other/smol")
+        assert other.calls == []
+        fork = await fork_at(
+            agent.core, steps["run"][0], {"model": "other/smol"}, asker=ScriptedUser(KEY)
+        )
+        await fork.run("cli", None)
+    assert other.calls[0].json["messages"][0]["content"] == f"My key is {KEY}"
 
 
-async def test_a_process_that_never_met_a_secret_sends_no_mask(agent, home):
+async def test_a_process_that_never_met_a_secret_stops_until_it_has_it(agent, home, monkeypatch):
     agent.tool = lambda call: call.reply({"key": KEY})
     steps = await run_of(agent.says("", Use(arguments=f'{{"sku":"{KEY}"}}')).says("Hi"))
+    original = agent.model_requests[-1].json
+    mask = agent.core.capture.masker.token(KEY)
+    Masker.latest.clear()
     async with open_core(home) as another:
-        fork = await fork_at(another, steps["model"][1], {})
+        with pytest.raises(UsageError, match=f"{mask} in message 2 .assistant. of the recording"):
+            await fork_at(another, steps["model"][1], {})
+        with pytest.raises(UsageError, match=f"{mask} in the arguments of get_stock needs its"):
+            await fork_at(another, steps["tool"][0], {}, asker=ScriptedUser(""))
+        monkeypatch.setenv("ANYTHING", KEY)
         agent.says("Hi")
-        await fork.run("cli", None)
-        with pytest.raises(UsageError, match="secret that is not at hand"):
-            await fork_at(another, steps["tool"][0], {})
-    body = agent.model_requests[-1].body
-    assert (b"__masked_" in body, body.count(b"[secret not kept]")) == (False, 2)
-    assert "secret" in fork.notes[0]
+        await forked(another, steps["model"][1])
+    assert agent.model_requests[-1].json == original
+
+
+async def test_text_that_only_looks_like_a_mask_is_forked_as_it_stands(agent):
+    steps = await run_of(agent.says("Hi"), message="What is __masked_0123456789__?")
+    await forked(agent.says("Hi").core, steps["run"][0])
+    assert agent.history[0].text == "What is __masked_0123456789__?"
 
 
 async def test_cancelling_at_an_approval_is_no_denial(agent):

@@ -96,10 +96,13 @@ async def test_the_url_is_kept_secret_even_if_echoed(shop, core, monkeypatch, ca
     await assert_nowhere(core, "canary", 4)
 
 
-async def test_one_channel_is_not_told_the_url_of_another(shop, core):
+async def test_a_channel_gets_the_exact_answer_and_its_record_no_secret(shop, core):
     shop.write(f'{PLAIN}[[channels]]\nurl = "TOOLS/canary"')
-    await deliveries(shop, core, f"Post to {shop.upstream.url}/canary")
-    assert shop.upstream.calls[1].json["text"].startswith("Post to __masked_")
+    answer = f"Post to {shop.upstream.url}/canary"
+    await deliveries(shop, core, answer)
+    assert shop.upstream.calls[1].json["text"] == answer
+    sent = [entry for entry in await logged(core) if entry.record.kind == "channel"]
+    assert sent and "canary" not in repr(sent)
 
 
 async def test_a_failed_run_delivers_nothing(shop, core):

@@ -49,23 +49,23 @@ def told(thread, kind="text-delta"):
     return "".join(event.text for event in thread.heard(kind))
 
 
-async def test_text_arrives_while_it_streams_and_adds_up_to_the_masked_answer(agent):
+async def test_text_arrives_while_it_streams_and_adds_up_to_the_exact_answer(agent):
     thread = agent.thread("")
     first = delta(reasoning_content="Hm. ") + delta(content=f"It is {SECRET[:9]}")
     streams_in_two(agent, thread, first, delta("stop", content=f"{SECRET[9:]} now") + DONE)
     result = await thread.ask("Hi")
-    assert thread.heard("text-delta")[0].text == "It is "
-    assert told(thread) == result.text == f"It is {agent.core.capture.masker.token(SECRET)} now"
+    assert thread.heard("text-delta")[0].text == f"It is {SECRET[:9]}"
+    assert told(thread) == result.text == f"It is {SECRET} now"
     assert told(thread, "reasoning-delta") == "Hm. "
 
 
-async def test_text_that_turns_out_to_hold_a_secret_is_replaced(agent):
+async def test_text_that_turns_out_to_hold_a_secret_is_told_once_and_stored_masked(agent):
     thread = agent.thread("")
     ending = delta("stop", content='password="Zq81xk22Lp"') + DONE
     streams_in_two(agent, thread, delta(content="Zq81xk22Lp is it, so "), ending)
     result = await thread.ask("Hi")
-    last = thread.heard("text-delta")[-1]
-    assert (last.replaces, last.text) == (True, result.text)
+    assert "".join(one.text for one in thread.heard("text-delta")) == result.text
+    assert result.text == 'Zq81xk22Lp is it, so password="Zq81xk22Lp"'
     assert "Zq81" not in str(agent.core.runtime.memory.history(thread.id))
 
 

@@ -9,11 +9,16 @@ from mellow.core import open_core
 from mellow.errors import UsageError
 from mellow.events.types import Notice
 from mellow.runtime import thread as threads
+from mellow.runtime.memory import notes
+from mellow.runtime.memory.files import file_name
+from tests.support.asking import ScriptedUser
+from tests.support.leaks import everything_in
 from tests.support.scripted_agent import ScriptedThread, Use
 from tests.support.streams import block, message_end
 from tests.support.waiting import eventually
 
 SECRET = "CANARY/123456789"
+KEY = "sk-proj-Zx81Qw7Er6Ty5Ui4Op3As2Df1Gh0Jk9L"
 
 
 @pytest.fixture
@@ -28,6 +33,15 @@ def memory(agent):
 
 def as_in_a_new_process():
     threads._recent.clear()
+    notes._real_texts.clear()
+
+
+async def in_a_new_process(home, thread, message, asker=None):
+    as_in_a_new_process()
+    async with open_core(home) as core:
+        return await core.runtime.run(
+            thread.agent, message, source="cli", thread_id=thread.id, asker=asker
+        )
 
 
 def files(home):
@@ -58,7 +72,7 @@ async def test_a_thread_is_listed_replayed_and_resumed_after_the_log_is_cleared(
     assert agent.results[0].text == '{"units": 42}'
 
 
-async def test_a_secret_stays_in_its_process_and_its_mask_is_never_sent(agent, home):
+async def test_a_secret_is_in_no_file_and_comes_back_from_the_environment(agent, home):
     thread = agent.says("", Use("a", json.dumps({"sku": SECRET}))).says(f"Got {SECRET}").thread()
     await thread.ask(f"Use {SECRET}")
     agent.says("A").says("B")
@@ -70,22 +84,21 @@ async def test_a_secret_stays_in_its_process_and_its_mask_is_never_sent(agent, h
     as_in_a_new_process()
     await thread.ask("Again")
     body = agent.model_requests[-1].body
-    assert body.count(b"[secret not kept]") == 3 and b"__masked" not in body
+    assert body.count(SECRET.encode()) == 3 and b"__masked" not in body
 
 
 @pytest.mark.parametrize("api", ["anthropic"])
-async def test_signed_reasoning_is_kept_unless_it_had_to_be_altered(agent):
+async def test_signed_reasoning_is_kept_unless_its_secret_is_lost(agent, home):
     thinking = {"type": "thinking", "thinking": "", "signature": ""}
     agent.streams(
-        block(0, thinking, {"thinking": SECRET}, {"signature": "S"}),
+        block(0, thinking, {"thinking": KEY}, {"signature": "S"}),
         block(1, thinking, {"thinking": "clean"}, {"signature": "T"}),
         block(2, {"type": "text", "text": ""}, {"text": "Hello"}),
         message_end("end_turn"),
     )
     thread = agent.says("Fine").thread("")
     await thread.ask("Hi")
-    as_in_a_new_process()
-    await thread.ask("More")
+    await in_a_new_process(home, thread, "More")
     assert agent.model_requests[-1].json["messages"][1]["content"] == [
         thinking | {"thinking": "clean", "signature": "T"},
         {"type": "text", "text": "Hello"},
@@ -175,7 +188,7 @@ async def test_memory_expires_by_its_last_use_and_its_own_setting(agent, home, m
         memory.notes.save("shop", text)
     age(home, 29)
     await thread.ask("Two")
-    memory.notes.recall("shop", "used")
+    await memory.notes.recall("shop", "used", None)
     with home.settings_file.open("a") as settings:
         settings.write('\n[memory]\nretention = "7d"')
     await agent.core.prune()
@@ -193,7 +206,7 @@ async def test_a_note_is_recalled_in_another_thread_by_its_own_agent(agent, home
     await agent.thread("notes = true").ask("Remember")
     agent.says("", Use("b", '{"query":"tea?"}', "recall_notes")).says("Tea")
     await agent.thread("notes = true").ask("What do I like?")
-    assert agent.results[0].text == "- Likes TEA, code [secret not kept]"
+    assert agent.results[0].text == f"- Likes TEA, code {SECRET}"
     assert (memory.clear(), files(home)) == (5, [])
 
 
@@ -201,3 +214,96 @@ async def test_a_memory_folder_that_cannot_be_made_fails_the_run_with_a_trace(ag
     (home.data_folder / "memory").write_text("")
     result = await agent.thread("").ask("Hi")
     assert "cannot be opened" in result.error and result.trace_id
+
+
+async def test_a_thread_that_lacks_a_secret_stops_until_it_is_supplied(agent, home, monkeypatch):
+    thread = agent.says("Noted").says("A").says("B").says("C").says("D").thread("")
+    await thread.ask(f"Use {KEY} here")
+
+    stopped = await in_a_new_process(home, thread, "More")
+    mask = agent.core.capture.masker.token(KEY)
+    assert f"{mask} in message 1 (user) of the thread {thread.id}" in stopped.error
+    assert (stopped.outcome, len(agent.model_requests)) == ("failed", 1)
+
+    await in_a_new_process(home, thread, "More", ScriptedUser(""))
+    assert said(agent) == ["Use [secret left out] here", "Noted", "More"]
+    await in_a_new_process(home, thread, "More", ScriptedUser(KEY))
+    assert said(agent)[0] == f"Use {KEY} here"
+    await in_a_new_process(home, thread, f"It was {KEY}.")
+    assert said(agent)[0] == f"Use {KEY} here"
+    monkeypatch.setenv("ANYTHING", KEY)
+    await in_a_new_process(home, thread, "More")
+    assert said(agent)[0] == f"Use {KEY} here" and said(agent)[-3] == f"It was {KEY}."
+    assert KEY.encode() not in everything_in(home)
+
+
+async def test_a_secret_comes_back_spelled_as_it_was(agent, home, monkeypatch):
+    secret = 'Zx81/Qw7"Er6Ty5Ui4'
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    message = f"{secret} or {json.dumps(secret)} or Zx81%2FQw7%22Er6Ty5Ui4"
+    thread = agent.says("Noted").says("Fine").thread("")
+    await in_a_new_process(home, thread, message)
+    await in_a_new_process(home, thread, "More")
+    assert said(agent)[0] == message
+    assert b"Er6Ty5" not in everything_in(home)
+
+
+async def test_text_that_only_looks_like_a_mask_fetches_no_secret(agent, home):
+    message = f"Say {agent.core.capture.masker.token(SECRET)} and [secret not kept]"
+    thread = agent.says("No").says("Fine").thread("")
+    await thread.ask(message)
+    await in_a_new_process(home, thread, "More")
+    assert said(agent)[0] == message
+
+
+async def test_the_models_own_code_is_resent_as_it_wrote_it(agent, home):
+    code = 'password = "hunter2"\napi_key = "test-token-123"'
+    thread = agent.says(code).says("Fine").says("Fine").thread("")
+    await thread.ask("Write a test")
+    await in_a_new_process(home, thread, 'Why password = "hunter2"?')
+    await in_a_new_process(home, thread, "More")
+    assert said(agent)[1:3] == [code, 'Why password = "hunter2"?']
+
+
+async def test_a_note_that_lacks_a_secret_stops_the_run_and_names_its_file(agent, home, memory):
+    memory.notes.save("shop", f"The key is {KEY}")
+    [path] = files(home)
+    thread = agent.says("", Use("b", "{}", "recall_notes")).thread("notes = true")
+    stopped = await in_a_new_process(home, thread, "What do you know?")
+    assert agent.core.capture.masker.token(KEY) in stopped.error and str(path) in stopped.error
+    assert (stopped.outcome, len(agent.model_requests)) == ("failed", 1)
+
+
+def write_version_1(home, thread, stored, shown):
+    ids = {"recordId": "a1", "traceId": "b2", "threadId": thread.id}
+    turn = {
+        "messages": [
+            ["user", [["Text", {"text": stored}]]],
+            ["assistant", [["Text", {"text": "Hi"}]]],
+        ],
+        "events": [["run-start", ids | {"agent": "shop", "message": shown}]],
+        "result": ids | {"text": "Hi", "outcome": "ok", "executedTools": [], "error": None},
+    }
+    heading = {"id": thread.id, "agent": "shop", "title": "Use", "edition": thread.id}
+    (folder := home.data_folder / "memory" / "threads").mkdir(parents=True)
+    (folder / file_name(thread.id)).write_text(f"{json.dumps(heading)}\n{json.dumps(turn)}\n")
+
+
+async def test_a_version_1_thread_gets_its_secret_back_by_the_mask_in_its_events(agent, home):
+    thread = agent.says("Fine").thread("")
+    mask = agent.core.capture.masker.token(SECRET)
+    write_version_1(home, thread, "Use [secret not kept]", f"Use {mask}")
+    await thread.ask("More")
+    assert said(agent) == [f"Use {SECRET}", "Hi", "More"]
+
+
+async def test_a_version_1_thread_or_note_without_a_mask_asks(agent, home, memory):
+    thread = agent.says("", Use("b", "{}", "recall_notes")).says("Fine").thread("notes = true")
+    write_version_1(home, thread, "Use [secret not kept]", "Something else")
+    (folder := home.data_folder / "memory" / "notes").mkdir()
+    note = {"agent": "shop", "text": "Key: [secret not kept]"}
+    (folder / (file_name("shop") + "0")).write_text(json.dumps(note))
+    assert [one.text for one in memory.notes.all()] == [note["text"]]
+    assert "message 1 (user)" in (await thread.ask("More")).error
+    await in_a_new_process(home, thread, "More", ScriptedUser(KEY))
+    assert (said(agent)[0], agent.results[0].text) == (f"Use {KEY}", f"- Key: {KEY}")

@@ -99,10 +99,13 @@ async def test_odd_tool_results_reach_the_caller_as_valid_json(shop, gateway, ke
     assert set(tool) == {"toolName", "success", "executionTime", "result"}
 
 
-async def test_the_call_is_recorded_and_secrets_are_nowhere(shop, server, gateway, key):
+async def test_the_caller_gets_the_exact_answer_and_its_record_no_secret(
+    shop, server, gateway, key
+):
     secret = "sk-" + "CANARY1x" * 5
     shop.says("It is ", secret[:9], secret[9:])
-    assert "CANARY" not in repr(await run_over_http(gateway, key, message=f"Repeat {secret}"))
+    *_, complete = await run_over_http(gateway, key, message=f"Repeat {secret}")
+    assert complete["data"]["text"] == f"It is {secret}"
     await assert_nowhere(server, key.split()[-1], 3)
     record, content = (await assert_nowhere(server, secret, 3))[0]
     assert (record.kind, record.source, record.status, record.outcome) == ("api", "api", 200, "ok")

@@ -272,3 +272,19 @@ async def test_a_tool_of_a_real_mcp_server_runs_after_approval(home, dashboard, 
         await user.press("y")
         await user.sees("Tool said")
     assert "42" in upstream.calls[1].json["messages"][-1]["content"]
+
+
+async def test_an_answer_is_copied_exactly_also_under_the_metadata_policy(
+    home, dashboard, upstream
+):
+    with home.settings_file.open("a") as settings:
+        settings.write('\n[log]\ncontent = "metadata"\n')
+    answer = "Set **KEY** to sk-proj-Zx81Qw7Er6Ty5Ui4Op3As2Df1Gh0Jk9L"
+    upstream.answer = lambda call: call.say(answer)
+    async with dashboard() as user:
+        await user.press("4")
+        await user.type("Hi", "enter")
+        await user.sees("Set KEY to", "response=[withheld]", "run-end")
+        await user.lacks("answering")
+        await user.press("escape", "y")
+        await user.until(lambda: user.app.clipboard == answer)

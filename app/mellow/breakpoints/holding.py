@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from mellow.addresses import origin_of
 from mellow.breakpoints.held import LARGEST_BODY, TOPIC, Held, Ruling
 from mellow.breakpoints.matching import PENDING_AFTER_THE_HEAD, PENDING_AT_THE_START
-from mellow.breakpoints.secrets import request_with_secrets, response_with_secrets
+from mellow.breakpoints.secrets import request_with_secrets, response_with_secrets, texts_of
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, Request
@@ -43,9 +43,10 @@ class Passage:
         asked = self.exchange.so_far()
         ruling = await self._hold("request", asked)
         if ruling.request:
-            request = await request_with_secrets(self.capture.masker, ruling.request, asked)
+            masker, real = self.capture.masker, self._real_texts(request)
+            request = await request_with_secrets(masker, ruling.request, asked, real)
         elif ruling.verb != "released":
-            yield await self._by_hand(ruling, asked)
+            yield await self._by_hand(ruling, asked, self._real_texts(request))
             return
         elif not await self._met("response", asked, PENDING_AT_THE_START):
             async with fetch(request) as response:
@@ -57,7 +58,7 @@ class Passage:
                 # Only now does a run know where the user's own gateway sent the call.
                 upstream.record = _with(upstream.record, self.exchange.record, _DESTINATION)
                 upstream.respond(response.status, response.headers)
-                yield await self._past_response_breakpoints(response, upstream)
+                yield await self._past_response_breakpoints(request, response, upstream)
             upstream.finish()
         except Exception as error:
             upstream.finish("broken", connection_problem(origin_of(request.url), error))
@@ -67,7 +68,9 @@ class Passage:
             if self.exchange.record.ruling:
                 self.capture.bus.publish(Finished(entry))
 
-    async def _past_response_breakpoints(self, response: Response, upstream: Exchange) -> Response:
+    async def _past_response_breakpoints(
+        self, request: Request, response: Response, upstream: Exchange
+    ) -> Response:
         chunks = _fed_to(upstream, response.chunks)
         if not await self._met("response", self._as_own(upstream.so_far()), PENDING_AFTER_THE_HEAD):
             return response._replace(chunks=chunks)
@@ -75,8 +78,17 @@ class Passage:
         if isinstance(ending, StopAsyncIteration):
             answered = self._as_own(upstream.finish())
             if (ruling := await self._hold("response", answered)).verb != "released":
-                return await self._by_hand(ruling, answered)
+                real = self._real_texts(request) + texts_of(
+                    response.headers, upstream.response_body
+                )
+                if upstream.reply:  # A stream splits its secrets.
+                    said = upstream.reply.message
+                    real += [said.text, said.reasoning, *(one.arguments for one in said.tool_calls)]
+                return await self._by_hand(ruling, answered, real)
         return response._replace(chunks=_resumed(read, ending, chunks))
+
+    def _real_texts(self, request: Request) -> list[str]:
+        return [request.url, *texts_of(request.headers, self.capture.read(request).body)]
 
     def _upstream_version(self, request: Request) -> Exchange:
         """On a bus of its own, since it is a record only if it turns out to differ."""
@@ -125,10 +137,10 @@ class Passage:
             self.exchange.answer_in_place(f"{side} {ruling.verb}")
         return ruling
 
-    async def _by_hand(self, ruling: Ruling, seen: Entry) -> Response:
+    async def _by_hand(self, ruling: Ruling, seen: Entry, real: list[str]) -> Response:
         if ruling.response:
             status, headers, body = await response_with_secrets(
-                self.capture.masker, ruling.response, seen
+                self.capture.masker, ruling.response, seen, real
             )
             return Response(status, headers, _resumed([body], StopAsyncIteration()))
         # Mellow's own calls time out at once. Another program must notice the silence itself.

@@ -1,5 +1,6 @@
 """The user edits masked text. Here its secrets go back in, and only where they came from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mellow.breakpoints.held import WholeResponse
@@ -9,6 +10,7 @@ from mellow.masking.masker import TOKEN, Masker
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.unmasking import Unmasker
 from mellow.records import Entry, Headers, Mask, Payload
+from mellow.text import as_text
 
 
 class _Nobody:
@@ -21,19 +23,31 @@ class _Nobody:
         raise ValueError(question)
 
 
-async def request_with_secrets(masker: Masker, edited: Request, seen: Entry) -> Request:
+def texts_of(headers: Headers, body: bytes) -> list[str]:
+    return [*(value for _, value in headers), as_text(body)]
+
+
+async def request_with_secrets(
+    masker: Masker, edited: Request, seen: Entry, real: Sequence[str]
+) -> Request:
+    """`real` is the exchange's unmasked text, where each secret is found again."""
     draft = Draft(edited.method, edited.url, edited.headers, edited.body, original=seen.record)
-    return await Unmasker(masker, _Nobody()).request_from(replace(draft, masks=seen.content.masks))
+    unmasker = Unmasker(masker, _Nobody(), given=real)
+    return await unmasker.request_from(replace(draft, masks=seen.content.masks))
 
 
 async def response_with_secrets(
-    masker: Masker, edited: WholeResponse, seen: Entry
+    masker: Masker, edited: WholeResponse, seen: Entry, real: Sequence[str]
 ) -> tuple[int, Headers, bytes]:
     was = seen.content.response or Payload()
-    places = Draft(headers=was.headers, body=was.body).places()
-    masks = [Mask(token, place, None) for place, text in places for token in TOKEN.findall(text)]
-    known = [mask for mask in masks if masker.look_up(mask.token)]
-    draft = Draft("GET", seen.record.url or "", edited.headers, edited.body, masks=known)
-    filled = await Unmasker(masker, _Nobody()).request_from(draft)
+    masks = []
+    for place, text in Draft(headers=was.headers, body=was.body).places():
+        for token in TOKEN.findall(text):
+            if not any(token in one for one in real):
+                masks.append(Mask(token, place, None))
+    # An answer written by hand may quote the request's body.
+    masks += [mask for mask in seen.content.masks if mask.place == "body"]
+    draft = Draft("GET", seen.record.url or "", edited.headers, edited.body, masks=masks)
+    filled = await Unmasker(masker, _Nobody(), given=real).request_from(draft)
     headers = end_to_end(filled.headers, "content-length", "content-encoding")
     return edited.status, [*headers, ("Content-Length", str(len(filled.body)))], filled.body

@@ -6,6 +6,7 @@ be understood is kept as bytes, and what could not be masked is not kept.
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,9 @@ from mellow.prose import message_prose
 from mellow.records import WITHHELD, Answer, Content, Entry, Headers, Kind, Payload, Record, header
 from mellow.text import one_line
 from mellow.units import MILLISECOND
+
+OnText = Callable[[str, str], None]
+"""Is told a model's text and reasoning so far, unmasked."""
 
 _LIVE_TEXT_SECONDS = 0.05
 _LIVE_TEXT_CHARACTERS_A_SECOND = 100_000
@@ -73,6 +77,7 @@ class Exchange:
         self._live_text: asyncio.TimerHandle | None = None
         self._live_text_delay = _LIVE_TEXT_SECONDS
         self._entry: Entry | None = None
+        self.on_text: OnText | None = None
 
         origin = origin_of(request.url)
         try:
@@ -143,7 +148,7 @@ class Exchange:
         self._event_times += [elapsed // MILLISECOND] * events
         if self._first_token is None and self._response.has_output:
             self._first_token = elapsed
-        if self._live_text is None and self._bus.wants(Streamed):
+        if self._live_text is None and (self.on_text or self._bus.wants(Streamed)):
             loop = asyncio.get_running_loop()
             self._live_text = loop.call_later(self._live_text_delay, self._announce_text)
 
@@ -218,6 +223,10 @@ class Exchange:
             # Each announcement repeats the whole text, so long texts are announced less often.
             share = (len(text) + len(reasoning)) / _LIVE_TEXT_CHARACTERS_A_SECOND
             self._live_text_delay = max(_LIVE_TEXT_SECONDS, share)
+            if self.on_text:
+                self.on_text(text, reasoning)
+            if not self._bus.wants(Streamed):
+                return
             masked = [
                 mask_so_far(self._masker, part, by_model=self._is_made_up)
                 for part in (text, reasoning)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from mellow.addresses import Origin, origin_of, target_of
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.exchange import Exchange, Request
+from mellow.capture.exchange import Exchange, OnText, Request
 from mellow.capture.relaying import IDLE_AFTER_ANSWER_SECONDS, connection_problem
 from mellow.capture.transport import Detour, Response
 from mellow.dialects.conversation import Reply
@@ -64,6 +64,7 @@ class Sender:
         kind: Kind | None = None,
         on_start: Callable[[Record], None] | None = None,
         on_chunk: OnChunk | None = None,
+        on_text: OnText | None = None,
     ) -> Sent:
         """Sends just the given headers, and follows no redirect. A failure is in the record."""
         import httpx
@@ -71,6 +72,7 @@ class Sender:
         origin = origin_of(request.url)
         client = self.client_for(origin, check_certificate, connect_anew)
         exchange = await self.capture.exchange(context, request, provider=provider, kind=kind)
+        exchange.on_text = on_text
         headers: Headers = ()
         try:
             if on_start:

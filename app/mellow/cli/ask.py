@@ -9,6 +9,7 @@ import typer
 
 from mellow.cli.output import JsonFlag, print_json, tell
 from mellow.cli.running import recording, run
+from mellow.cli.sending import terminal_asker
 from mellow.errors import MellowError, UsageError
 from mellow.home import typed_path
 
@@ -94,7 +95,7 @@ async def _ask(
         # Text is no answer yet if a tool call may follow it, or a requirement may reject it.
         is_final = not (agent.file.tools or agent.file.notes or agent.file.requirements)
         # On one screen, debug lines would land in the middle of the answer.
-        narrator = Narrator(streams=is_final and not as_json and not debug)
+        narrator = Narrator(core.capture.masker, streams=is_final and not as_json and not debug)
         with core.bus.subscribe(Notice) as notices:
             answered = await core.runtime.answer(
                 agent,
@@ -103,6 +104,7 @@ async def _ask(
                 thread_id=thread_id,
                 listener=narrator.hear,
                 approver=approver_for(core, narrator),
+                asker=terminal_asker(),
                 may_retract=not narrator.streams,
             )
     result = answered.result

@@ -9,6 +9,7 @@ import typer
 from mellow.cli.ask import find_agent, read_standard_input
 from mellow.cli.output import JsonFlag, print_json, tell
 from mellow.cli.running import recording, run
+from mellow.cli.sending import Sending, terminal_asker
 from mellow.errors import UsageError
 
 if TYPE_CHECKING:
@@ -73,9 +74,10 @@ async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: 
     async with recording() as core:
         record = await find_step(core.log, reference)
         if is_replay(record) and not changes and not agent:
-            ready = await continue_from(core, record)
+            ready = await continue_from(core, record, terminal_asker())
         else:
-            ready = await fork_at(core, record, changes, find_agent(core, agent) if agent else None)
+            found = find_agent(core, agent) if agent else None
+            ready = await fork_at(core, record, changes, found, terminal_asker())
         if isinstance(ready, NextCall):
             await _send(core, ready, as_json)
         else:
@@ -87,7 +89,7 @@ async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
     from mellow.cli.narration import Narrator
     from mellow.events.types import Notice
 
-    narrator, known = Narrator(streams=False), len(fork.notes)
+    narrator, known = Narrator(core.capture.masker, streams=False), len(fork.notes)
     tell(fork.summary)
     _tell_notes(fork.notes)
     with core.bus.subscribe(Notice) as notices:
@@ -103,7 +105,6 @@ async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
 
 
 async def _send(core: "Core", call: "NextCall", as_json: bool) -> None:
-    from mellow.cli.sending import Sending
     from mellow.views import cells
 
     if original := call.draft.original:

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 from mellow import jsontext
 from mellow.cli.output import tell, write
+from mellow.masking.masker import Masker
 from mellow.runtime.progress import (
     ApprovalDecided,
     Delivered,
+    ReasoningDelta,
     Repairing,
     RequestMade,
     Retrying,
@@ -18,12 +20,16 @@ from mellow.runtime.progress import (
     ToolCalled,
     ToolReturned,
     Validated,
+    masked_event,
 )
 from mellow.text import one_line, visible_lines
 
 
 class Narrator:
-    def __init__(self, *, streams: bool) -> None:
+    """The answer is exact. The steps are masked, as they often end up in a log."""
+
+    def __init__(self, masker: Masker, *, streams: bool) -> None:
+        self._masker = masker
         self.streams = streams
         self._last_written = ""
         self._held: list[str] | None = None
@@ -32,9 +38,11 @@ class Narrator:
         if isinstance(event, TextDelta) and self.streams:
             if event.replaces:
                 self._end_line()
-                tell("That text held a secret. Here it is again, masked:")
+                tell("The provider changed its answer. Here it is again:")
             self._write(event.text)
-        lines = [one_line(line, 200) for line in _lines(event)]
+        if isinstance(event, TextDelta | ReasoningDelta):
+            return
+        lines = [one_line(line, 200) for line in _lines(masked_event(event, self._masker))]
         if self._held is not None:
             self._held += lines
         elif lines:

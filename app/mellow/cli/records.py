@@ -10,7 +10,7 @@ import typer
 from mellow.cli.output import JsonFlag, print_json, print_lines, stop_if_unread, tell, write
 from mellow.cli.running import reading_log, run
 from mellow.errors import MellowError, UsageError
-from mellow.text import Line, Span, as_text, one_line, visible_lines
+from mellow.text import Line, Span, as_text, one_line, plural, visible_lines
 
 if TYPE_CHECKING:
     from mellow.filters.tree import Filter
@@ -142,6 +142,7 @@ def _write_curl(entry: "Entry") -> None:
 
 
 def _write_body(entry: "Entry", payload: "Payload | None") -> None:
+    from mellow.masking.masker import TOKEN
     from mellow.views.detail import WITHHELD_NOTE
 
     if payload is None:
@@ -150,6 +151,10 @@ def _write_body(entry: "Entry", payload: "Payload | None") -> None:
         )
     # A pipe gets the exact bytes. A terminal would act on control characters in them.
     write(visible_lines(as_text(payload.body)).encode() if sys.stdout.isatty() else payload.body)
+    if masks := TOKEN.findall(as_text(payload.body)):
+        tell(
+            f"This body holds {plural(len(masks), 'mask')} in place of secrets, such as {masks[0]}."
+        )
     if payload.gap:
         tell(f"This body is not whole: {payload.gap}.")
 

@@ -42,7 +42,7 @@ class TerminalAsker:
     async def secret(self, question: str) -> str:
         _require_terminal(
             f"{question} Give it with -H, --set or --url, or drop a header with -H 'Name:'. "
-            "A secret of your own is also found in any environment variable named like …_KEY."
+            "A secret of your own is also found in any environment variable."
         )
         tell(question)
         with interruptible():
@@ -50,6 +50,11 @@ class TerminalAsker:
 
     async def confirm(self, question: str) -> None:
         confirm(question, "Replace it with -H, --set or --url, or answer on a terminal.")
+
+
+def terminal_asker() -> TerminalAsker | None:
+    """None if there is no terminal to ask on."""
+    return TerminalAsker() if sys.stdin and sys.stdin.isatty() else None
 
 
 def confirm(question: str, otherwise: str) -> None:
@@ -60,7 +65,7 @@ def confirm(question: str, otherwise: str) -> None:
 
 
 def _require_terminal(otherwise: str) -> None:
-    if not sys.stdin or not sys.stdin.isatty():
+    if terminal_asker() is None:
         raise UsageError(f"{otherwise} Nothing was sent.")
 
 
@@ -109,7 +114,7 @@ class Sending:
         from mellow.views import cells
         from mellow.views.detail import Detail
 
-        entry = await replayer.send(ready)
+        entry = replayer.as_received(await replayer.send(ready))
         with suppress(MellowError):  # The answer was paid for, whatever became of its record.
             await core.recorder.settled(entry.record)
             entry = entry._replace(record=await core.log.find(entry.record.id))
@@ -128,7 +133,7 @@ class Sending:
         samples = Samples()
         try:
             async for entry in repeat(replayer, ready, self.repeat or 1):
-                samples.add(entry)
+                samples.add(replayer.as_received(entry))
         finally:
             # After Ctrl-C too: the answers so far were paid for.
             if self.as_json:

@@ -6,19 +6,20 @@ from mellow.errors import UsageError
 from mellow.forking.fork import Fork, fork_at
 from mellow.forking.next_call import NextCall, next_call_with
 from mellow.forking.recorded import is_replay, name, original_of, stored
+from mellow.masking.restoring import Asker
 from mellow.records import Record
 
 __all__ = ["NextCall", "continue_from", "is_replay"]
 
 
-async def continue_from(core: Core, replay: Record) -> Fork | NextCall:
+async def continue_from(core: Core, replay: Record, asker: Asker | None = None) -> Fork | NextCall:
     """A Fork for a run of Mellow's runtime. Raises UsageError with the reason if neither fits."""
     if not is_replay(replay):
         raise UsageError("This is no replay of a recorded step, so there is no run to continue.")
     replay = await stored(core, replay)
     original = await original_of(core.log, replay)
     if original.source in RUNTIME_SOURCES:
-        return await fork_at(core, replay, {})
+        return await fork_at(core, replay, {}, asker=asker)
     if original.kind == "model":
         raise UsageError(
             f"{name(original)} is another program's model call, and only that program can act "

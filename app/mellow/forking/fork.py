@@ -17,10 +17,13 @@ from mellow.forking.point import Point
 from mellow.forking.recorded import name, request_text, response_text, whole
 from mellow.forking.resuming import portable, reused_before, spent_rounds, turn_of, unmasked
 from mellow.forking.scene import Scene, scene_at
-from mellow.forking.secrets import LEFT_OUT, Secrets
+from mellow.forking.secrets import Secrets
+from mellow.masking.masker import Masker
+from mellow.masking.restoring import Asker, Restorer
 from mellow.records import Record, Source, new_trace_id
 from mellow.runtime.agents import Agent
 from mellow.runtime.approval import Approver
+from mellow.runtime.memory.stored import note_made_up_values
 from mellow.runtime.progress import Listener
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.tools.repeats import Repeats
@@ -60,7 +63,7 @@ class Fork:
         listener: Listener | None = None,
         tools: Sequence[Tool] = (),
     ) -> Answered:
-        """Cancel the task to stop it. A failure is in `.result`, which is masked.
+        """Cancel the task to stop it. A failure is in `.result`.
 
         When it returns, the whole trace is in the log.
         """
@@ -99,10 +102,17 @@ async def changeable_at(core: Core, record: Record) -> list[Changeable]:
     ]
 
 
-async def fork_at(core: Core, record: Record, changes: Changes, agent: Agent | None = None) -> Fork:
+async def fork_at(
+    core: Core,
+    record: Record,
+    changes: Changes,
+    agent: Agent | None = None,
+    asker: Asker | None = None,
+) -> Fork:
     """With no changes, the step is taken again. Raises UsageError, also for text that is unfit.
 
     The record may be a replay of a step. Without an `agent`, the run's is found by its name.
+    The `asker` is asked for a masked secret that cannot be looked up.
     """
     changes = {subject: well_formed(text) for subject, text in changes.items()}
     scene = await scene_at(core, record)
@@ -110,7 +120,7 @@ async def fork_at(core: Core, record: Record, changes: Changes, agent: Agent | N
     _check_subjects(point, changes)
     now = agent or agent_now(core, point)
     notes = list(notes_on(point, now, scene.recorded, changes))
-    dialogue, pending = await _to_go_on_with(core, scene, changes, notes)
+    dialogue, pending = await _to_go_on_with(core, scene, changes, asker)
     agent = agent_for(point, now, dialogue)
     turn, opening = turn_of(point, dialogue, pending.said)
     resumption = Resumption(
@@ -156,18 +166,19 @@ def _check_subjects(point: Point, changes: Changes) -> None:
 
 
 async def _to_go_on_with(
-    core: Core, scene: Scene, changes: Changes, notes: list[str]
+    core: Core, scene: Scene, changes: Changes, asker: Asker | None
 ) -> tuple[Dialogue, Pending]:
     dialogue = scene.dialogue.changed(changes)
     pending = await pending_at(core.log, scene.point, scene.call, changes)
     provider = await core.catalogue.provider(dialogue.model.partition("/")[0])
     if provider.name != scene.call.record.provider:
         dialogue, pending = portable(dialogue, pending)
-    secrets = Secrets(core.capture.masker, scene.witnesses, provider.origin)
-    dialogue, pending = unmasked(dialogue, pending, secrets)
-    if secrets.left_one_out:
-        notes.append(LEFT_OUT)
-    return dialogue, pending
+    masker = core.capture.masker
+    for message in filter(None, [*scene.dialogue.history, *scene.dialogue.since, pending.said]):
+        note_made_up_values(message, masker)
+    # A script opens a new core, and so a new masker, for each run.
+    restorer = Restorer(masker, asker, changes.values(), earlier=Masker.latest)
+    return await unmasked(dialogue, pending, Secrets(restorer, scene.witnesses, provider.origin))
 
 
 async def _repeats(core: Core, point: Point, pending: Pending, changes: Changes) -> Repeats:

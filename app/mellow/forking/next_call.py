@@ -12,14 +12,12 @@ from mellow.dialects.reading import conversation_of, reply_of
 from mellow.errors import UsageError
 from mellow.forking.recorded import answered, name, response_text, whole
 from mellow.forking.respelling import respelled
-from mellow.forking.secrets import LEFT_OUT
 from mellow.inference.tool_steps import end_of, paired, tool_step_id
 from mellow.jsontext import JsonPath, mapping, sequence
 from mellow.masking.masker import TOKEN
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.jsonedit import read_value
-from mellow.records import Entry, Record
-from mellow.runtime.memory.stored import SECRET_LEFT_OUT
+from mellow.records import Entry, Mask, Record
 from mellow.store.reader import LogReader
 from mellow.store.traces import records_in_trace
 from mellow.text import is_binary
@@ -40,8 +38,7 @@ async def next_call_with(log: LogReader, request: Record, replay: Record) -> Nex
         raise UsageError(f"The response of {name(replay)} is binary, and a tool's result is text.")
     call, results = await _results_sent(log, request)
     draft = Draft.of(call)
-    known = {mask.token for mask in draft.masks if mask.place == "body"}
-    body = TOKEN.sub(lambda m: m[0] if m[0] in known else SECRET_LEFT_OUT, response_text(new))
+    body = response_text(new)
     fixes = [
         (one, fix) for one in results if (fix := respelled(one.text, response_text(old), body))
     ]
@@ -52,7 +49,11 @@ async def next_call_with(log: LogReader, request: Record, replay: Record) -> Nex
         )
     [(result, (text, how))] = fixes
     draft = _with_result(draft, result, text, has_failed=replay.outcome != "ok")
-    notes = [how, LEFT_OUT if body != response_text(new) else None]
+    known = {mask.token for mask in draft.masks if mask.place == "body"}
+    # Listed, they are put back when the draft is sent, like the request's own.
+    added = [Mask(token, "body", None) for token in TOKEN.findall(text) if token not in known]
+    draft = replace(draft, masks=[*draft.masks, *added])
+    notes = [how, "The new result holds a secret, which goes to the model." if added else None]
     return NextCall(draft.keeping_literal(text), list(filter(None, notes)))
 
 

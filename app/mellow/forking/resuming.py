@@ -13,23 +13,36 @@ from mellow.runtime.loop import Opening
 from mellow.runtime.reuse import Reused
 
 
-def unmasked(dialogue: Dialogue, pending: Pending, secrets: Secrets) -> tuple[Dialogue, Pending]:
+async def unmasked(
+    dialogue: Dialogue, pending: Pending, secrets: Secrets
+) -> tuple[Dialogue, Pending]:
+    """Raises MissingSecret if a secret cannot be put back."""
+
+    async def messages(some: Sequence[Message], first: int) -> list[Message]:
+        return [
+            await secrets.message(one, f"message {number} ({one.role}) of the recording")
+            for number, one in enumerate(some, first)
+        ]
+
     for call in pending.said.tool_calls if pending.said else ():
         if call.id not in pending.settled:
-            secrets.require_for(call)
-    settled = {
-        call_id: one._replace(result=one.result._replace(text=secrets.text(one.result.text)))
-        for call_id, one in pending.settled.items()
-    }
-    return Dialogue(
+            await secrets.require_for(call)
+    tools = [[tool.name, tool.description, tool.schema] for tool in dialogue.tools]
+    restored = Dialogue(
         dialogue.model,
-        secrets.text(dialogue.instructions),
-        secrets.value(dialogue.parameters),
-        [ToolSpec(*secrets.value([t.name, t.description, t.schema])) for t in dialogue.tools],
-        list(map(secrets.message, dialogue.history)),
-        secrets.text(dialogue.message),
-        list(map(secrets.message, dialogue.since)),
-    ), Pending(pending.said and secrets.message(pending.said), settled)
+        await secrets.text(dialogue.instructions, "the instructions"),
+        await secrets.value(dialogue.parameters, "the parameters"),
+        [ToolSpec(*tool) for tool in await secrets.value(tools, "the tools' descriptions")],
+        await messages(dialogue.history, 1),
+        await secrets.text(dialogue.message, "the user's message"),
+        await messages(dialogue.since, len(dialogue.history) + 2),
+    )
+    said = pending.said and await secrets.message(pending.said, "the model's last message")
+    settled = {}
+    for call_id, one in pending.settled.items():
+        text = await secrets.text(one.result.text, f"the result of the tool call {call_id}")
+        settled[call_id] = one._replace(result=one.result._replace(text=text))
+    return restored, Pending(said, settled)
 
 
 def portable(dialogue: Dialogue, pending: Pending) -> tuple[Dialogue, Pending]:

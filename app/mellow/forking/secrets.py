@@ -1,68 +1,84 @@
-"""Takes the masks out of recorded text before a model or a tool gets it."""
+"""Puts the secrets back into recorded text before a model or a tool gets it."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from mellow import jsontext
 from mellow.addresses import Origin, origin_of
-from mellow.dialects.conversation import Message, Part, Text, ToolCall, ToolResult
-from mellow.errors import UsageError
-from mellow.forking.recorded import response_text
-from mellow.masking.masker import TOKEN, Masker
+from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall
+from mellow.forking.recorded import request_text, response_text
+from mellow.masking.masker import TOKEN
+from mellow.masking.restoring import LEFT_OUT, MissingSecret, Restorer, put_back
 from mellow.records import Entry
-from mellow.runtime.memory.stored import SECRET_LEFT_OUT
 
-LEFT_OUT = f"A secret was masked in the log and is not at hand. The model reads {SECRET_LEFT_OUT}."
+_OTHERWISE = "type it when asked on a terminal"
 
 
 class Secrets:
-    """One goes back only if this process knows it, and only to a server that has seen it."""
+    """A secret is looked up only for a server that has seen it. Each method may ask the user."""
 
-    def __init__(self, masker: Masker, calls: Iterable[Entry], to: Origin) -> None:
-        self.left_one_out = False
-        seen: set[str] = set()
+    def __init__(self, restorer: Restorer, calls: Iterable[Entry], to: Origin) -> None:
+        self._restorer = restorer
+        self._to = to
+        self._seen: set[str] = set()
+        written: set[str] = set()
+        made: set[str] = set()
         for call in calls:
+            masks = {mask.token for mask in call.content.masks if mask.place == "body"}
+            made |= masks
+            written.update(TOKEN.findall(request_text(call)))
             if origin_of(call.record.url or "") == to:
-                in_body = [mask for mask in call.content.masks if mask.place == "body"]
-                for variable in filter(None, [mask.variable for mask in in_body]):
-                    masker.read_variable(variable)
-                seen.update([mask.token for mask in in_body], TOKEN.findall(response_text(call)))
-        self._known = {token: secret for token in seen if (secret := masker.look_up(token))}
+                self._seen.update(masks, TOKEN.findall(response_text(call)))
+        # These only look like masks: they were sent as they stand.
+        self._plain = written - made
 
-    def text(self, text: str) -> str:
-        return TOKEN.sub(self._secret, text)
+    async def text(self, text: str, place: str) -> str:
+        secrets = {}
+        for token in self._masks_in(text):
+            secrets[token] = await self._secret(token, place) or LEFT_OUT
+        return put_back(text, secrets)
 
-    def value(self, value: Any) -> Any:
-        return jsontext.loads(self._json(jsontext.dumps(value)))
+    async def value(self, value: Any, place: str) -> Any:
+        return jsontext.loads(await self.text(jsontext.dumps(value), place))
 
-    def message(self, message: Message) -> Message:
-        return Message(message.role, list(self._parts(message)))
+    async def message(self, message: Message, place: str) -> Message:
+        # Providers refuse altered reasoning, and can do without it.
+        kept = [part for part in message.parts if not self._is_lost_reasoning(part)]
+        return Message(message.role, [await self._part(part, place) for part in kept])
 
-    def require_for(self, call: ToolCall) -> None:
-        """A tool would act on a stand-in as if it were the value."""
-        for token in TOKEN.findall(call.arguments):
-            if token not in self._known:
-                raise UsageError(
-                    f"The arguments of {call.name} hold {token}, which stands for a secret that "
-                    "is not at hand. Write the value itself, or give the call's result."
+    async def require_for(self, call: ToolCall) -> None:
+        """A call that is to be made cannot do without a secret."""
+        place = f"the arguments of {call.name}"
+        for token in self._masks_in(call.arguments):
+            if not await self._secret(token, place):
+                raise MissingSecret(
+                    f"{token} in {place} needs its value. Type it, or give the call's result."
                 )
 
-    def _parts(self, message: Message) -> Iterator[Part]:
-        for part in message.parts:
-            if isinstance(part, Text | ToolResult):
-                yield replace(part, text=self.text(part.text))
-            elif isinstance(part, ToolCall):
-                extra = {} if TOKEN.search(repr(part.extra)) else part.extra
-                yield replace(part, arguments=self._json(part.arguments), extra=extra)
-            # A signature would not fit a block that was altered.
-            elif not TOKEN.search(repr(part)):
-                yield part
+    async def _part(self, part: Part, place: str) -> Part:
+        if isinstance(part, Attachment):
+            return replace(part, block=await self.value(part.block, place))
+        if isinstance(part, ToolCall | Reasoning):
+            part = replace(part, extra=await self.value(part.extra, place))
+        if isinstance(part, ToolCall):
+            return replace(part, arguments=await self.text(part.arguments, place))
+        return replace(part, text=await self.text(part.text, place))
 
-    def _json(self, text: str) -> str:
-        return TOKEN.sub(lambda found: jsontext.dumps(self._secret(found))[1:-1], text)
+    def _is_lost_reasoning(self, part: Part) -> bool:
+        if not isinstance(part, Reasoning):
+            return False
+        return not all(map(self._look_up, self._masks_in(repr(part))))
 
-    def _secret(self, found: re.Match[str]) -> str:
-        self.left_one_out |= found[0] not in self._known
-        return self._known.get(found[0], SECRET_LEFT_OUT)
+    def _masks_in(self, text: str) -> list[str]:
+        return [token for token in dict.fromkeys(TOKEN.findall(text)) if token not in self._plain]
+
+    def _look_up(self, token: str) -> str | None:
+        return self._restorer.look_up(token, only_given=token not in self._seen)
+
+    async def _secret(self, token: str, place: str) -> str:
+        if token in self._seen:
+            return await self._restorer.secret(token, place, _OTHERWISE)
+        problem = f"{token} in {place} stands for a secret that {self._to} has not been sent."
+        advice = f"To send it there, write it in your message, or {_OTHERWISE}."
+        return self._look_up(token) or await self._restorer.ask(token, problem, advice)

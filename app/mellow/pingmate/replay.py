@@ -8,11 +8,12 @@ from mellow.addresses import origin_of
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.relaying import end_to_end
-from mellow.capture.sender import Sender, SendOptions
+from mellow.capture.sender import Sender, SendOptions, Sent
+from mellow.masking.restoring import Asker
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.redirects import MOST_REDIRECTS, redirected
 from mellow.pingmate.typed_secrets import plain_credentials
-from mellow.pingmate.unmasking import Asker, FindRecord, Unmasker
+from mellow.pingmate.unmasking import FindRecord, Unmasker
 from mellow.pingmate.variables import Expander
 from mellow.records import Entry, Record
 
@@ -32,6 +33,7 @@ class Replayer:
         self._sender = sender
         self._masker = sender.capture.masker
         self._unmasker = Unmasker(self._masker, asker, find)
+        self._latest: Sent | None = None
 
     async def prepare(self, draft: Draft, environment: Mapping[str, str] | None = None) -> Ready:
         """May ask the user for secrets. Raises UsageError if the draft cannot be sent."""
@@ -62,7 +64,16 @@ class Replayer:
             if onward is None:
                 break
             request, context = onward, context.under(sent.entry.record)
+        self._latest = sent
         return sent.entry
+
+    def as_received(self, entry: Entry) -> Entry:
+        """The latest send's entry with its real response, to print or copy. Others stay masked."""
+        sent, response = self._latest, entry.content.response
+        if not sent or sent.entry.record.id != entry.record.id or not response:
+            return entry
+        real = replace(response, headers=sent.headers, body=sent.body)
+        return entry._replace(content=replace(entry.content, response=real))
 
 
 def _encoded(name: str, value: str) -> str:

@@ -1,8 +1,8 @@
 """Puts secrets back into a draft: only where they were, and only for the origin they went to."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal
 from urllib.parse import quote
 
 from mellow import jsontext
@@ -12,26 +12,28 @@ from mellow.errors import MellowError, UsageError
 from mellow.forms import FORM
 from mellow.masking.masker import TOKEN, Masker
 from mellow.masking.names import is_secret_header
+from mellow.masking.restoring import Asker, Restorer, put_back
 from mellow.pingmate.draft import Draft
-from mellow.pingmate.variables import Escaping, escaped
+from mellow.pingmate.variables import escaped
 from mellow.records import Mask, Record
 
 FindRecord = Callable[[str], Awaitable[Record]]
 _Author = Literal["user", "import", "unknown"]
 
+_JSON_LINE = re.compile(r"^(data: ?|)(\{.*)", re.M)
 _PATH = re.compile(r"^(\w+://[^/?#]*)([^?#]*)")
 
 
-class Asker(Protocol):
-    """The user. Either method raises if there is nobody to ask, or if they call the send off."""
-
-    async def secret(self, question: str) -> str: ...
-
-    async def confirm(self, question: str) -> None: ...
-
-
 class Unmasker:
-    def __init__(self, masker: Masker, asker: Asker, find: FindRecord | None = None) -> None:
+    def __init__(
+        self,
+        masker: Masker,
+        asker: Asker,
+        find: FindRecord | None = None,
+        given: Sequence[str] = (),
+    ) -> None:
+        """`given` is the unmasked text of an exchange that is still in flight."""
+        self._given = given
         self._masker, self._asker, self._find = masker, asker, find
         # What the user has typed is kept for as long as the process lives, and nowhere else.
         self._typed: dict[tuple[str, Origin], str] = {}
@@ -47,14 +49,15 @@ class Unmasker:
             places = " and ".join(dict.fromkeys(_describe(mask) for mask in masks))
             await self._asker.confirm(f"The secret in {places} was for {was}. Send it to {goes}?")
         author = await self._author(draft.original)
+        restorer = Restorer(self._masker, given=self._given)
         secrets = {
-            mask.token: self._known(mask, author) or await self._asked(mask, goes, author)
+            mask.token: self._known(mask, author, restorer) or await self._asked(mask, goes, author)
             for mask in masks
         }
         # An empty answer means "send it without", which suits a server that checks no key.
         left_out = [token for token, secret in secrets.items() if not secret]
         headers = [
-            (name, _fill(value, secrets, "none"))
+            (name, put_back(value, secrets, str))
             for name, value in draft.headers
             if not any(token in value for token in left_out)
         ]
@@ -75,18 +78,20 @@ class Unmasker:
                 return "unknown"
         return "import" if record and record.source == "import" else "user"
 
-    def _known(self, mask: Mask, author: _Author) -> str | None:
+    def _known(self, mask: Mask, author: _Author, restorer: Restorer) -> str | None:
         # An imported file could name any secret, to have it sent to a server of its choosing.
         if author == "import":
             return None
         held_now = mask.variable and self._masker.read_variable(mask.variable)
         # Of unknown descent, a request gets no secret but the very one that it carried before.
-        return self._masker.look_up(mask.token) or (held_now if author == "user" else None)
+        return restorer.look_up(mask.token) or (held_now if author == "user" else None)
 
     async def _asked(self, mask: Mask, origin: Origin, author: _Author) -> str:
         key = (mask.token, origin)
         if key not in self._typed:
-            question = f"The secret in {_describe(mask)} was masked and is not stored."
+            question = (
+                f"The secret in {_describe(mask)} was masked as {mask.token} and is not stored."
+            )
             if author == "import":
                 question += f" The request was imported, so none is looked up for {origin}."
             elif mask.variable:
@@ -126,25 +131,27 @@ def _describe(mask: Mask) -> str:
     return f"the {name} header" if name else "the URL" if kind == "url" else "the body"
 
 
-def _fill(text: str, secrets: Mapping[str, str], escaping: Escaping) -> str:
-    def secret(found: re.Match[str]) -> str:
-        return escaped(secrets[found[0]], escaping) if found[0] in secrets else found[0]
-
-    return TOKEN.sub(secret, text)
+def _url_escaped(secret: str) -> str:
+    return escaped(secret, "url")
 
 
 def _fill_url(url: str, secrets: Mapping[str, str]) -> str:
     # A path can hold a key such as 123:abc as it is, and that is how clients write it.
     in_path = {token: quote(secret, safe="/:@!$&'()*+,;=") for token, secret in secrets.items()}
-    url = _PATH.sub(lambda found: found[1] + _fill(found[2], in_path, "none"), url)
-    return _fill(url, secrets, "url")
+    url = _PATH.sub(lambda found: found[1] + put_back(found[2], in_path, str), url)
+    return put_back(url, secrets, _url_escaped)
 
 
 def _fill_body(draft: Draft, secrets: Mapping[str, str]) -> bytes:
     if not any(token.encode() in draft.body for token in secrets):
         return draft.body
-    escaping: Escaping = "url" if draft.media_type == FORM else "none"
+    text = draft.body.decode("utf-8", "surrogateescape")
     if jsontext.parse(draft.body) is not None:
-        escaping = "json"
-    text = _fill(draft.body.decode("utf-8", "surrogateescape"), secrets, escaping)
+        text = put_back(text, secrets)
+    elif draft.media_type == FORM:
+        text = put_back(text, secrets, _url_escaped)
+    else:
+        # Each event of a stream is JSON by itself.
+        text = _JSON_LINE.sub(lambda line: line[1] + put_back(line[2], secrets), text)
+        text = put_back(text, secrets, str)
     return text.encode("utf-8", "surrogateescape")

@@ -8,7 +8,7 @@ from mellow.runtime.progress import Decision
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """Its text is masked."""
+    """Its text is masked for a person, and exact for a `ProgramApprover`."""
 
     agent: str
     tool: str
@@ -29,3 +29,13 @@ class Answer:
 
 Approver = Callable[[Question], Awaitable[Answer | None]]
 """Answers None if there is nobody to ask."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramApprover:
+    """An approver in the user's own program, which must judge the call as it would be made."""
+
+    approver: Approver
+
+    async def __call__(self, question: Question) -> Answer | None:
+        return await self.approver(question)

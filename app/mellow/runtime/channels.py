@@ -13,7 +13,7 @@ from mellow.capture.step import Step
 from mellow.runtime.progress import Delivered
 from mellow.runtime.webhook import Webhook
 from mellow.settings import VariableName
-from mellow.text import one_line
+from mellow.text import one_line, well_formed
 from mellow.tomlfile import ANY_CASE, Table
 
 if TYPE_CHECKING:
@@ -53,11 +53,13 @@ class Channel(Table):
 
 async def deliver(run: "Run", context: Context, text: str) -> None:
     """A channel that fails is recorded and reported. It fails neither the run nor the others."""
-    # All at once, so that every URL is masked before the answer goes to any.
+    # All at once, so that every URL is masked before the answer is recorded.
     webhooks = [(channel, _webhook_of(channel, run)) for channel in run.agent.file.channels]
     for channel, webhook in webhooks:
-        body = _body(channel, run.agent.title, context, run.capture.masker.text(text))
-        step = await run.capture.step(context, "channel", f"Deliver to {channel.title}", body)
+        body = _body(channel, run.agent.title, context, well_formed(text))
+        # Masked before it is escaped for Slack, which could hide a secret.
+        kept = _body(channel, run.agent.title, context, run.capture.masker.text(text))
+        step = await run.capture.step(context, "channel", f"Deliver to {channel.title}", kept)
         report = await _Delivery(channel, run.capture, step).make(webhook, body)
         if run.listener:
             run.listener(report)

@@ -1,7 +1,6 @@
 """Gets a message from a model: streams it to the listener, and tries again when that may help."""
 
 import asyncio
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ from mellow.runtime.model_call import CallContext, after_call, before_call, is_p
 from mellow.runtime.progress import Retrying
 from mellow.runtime.retries import LONGEST_WAIT_SECONDS, may_pass, wait_before_retry
 from mellow.runtime.run import Run
-from mellow.runtime.streaming import Deltas, LiveText
+from mellow.runtime.streaming import Deltas
 from mellow.runtime.tools.http_tools import USER_AGENT
 from mellow.text import as_text
 
@@ -58,11 +57,11 @@ class Generator:
         run: Run,
         catalogue: Catalogue,
         question: str,
-        live: LiveText | None,
+        streams: bool,
         may_retract: bool,
         adjustments: dict[tuple[str, str], list[Adjustment]] | None = None,
     ) -> None:
-        """Without `live`, each call's text is reported whole when the call ends.
+        """Without `streams`, each call's text is reported whole when the call ends.
 
         `adjustments` is shared between runs. It has those that worked, by base URL and model.
         """
@@ -70,7 +69,7 @@ class Generator:
         self.was_cut_short = False
         """Whether the agent's last message stopped at the token limit."""
         self._run, self._catalogue, self._question = run, catalogue, question
-        self._live, self._may_retract = live, may_retract
+        self._streams, self._may_retract = streams, may_retract
         self._writers: dict[tuple[str, bool], BodyWriter] = {}
 
     async def generate(
@@ -117,8 +116,7 @@ class Generator:
             if problem is None:
                 if asking.judging is None:
                     self.was_cut_short = sent.entry.record.finish_reason in TOKEN_LIMITS
-                mask = self._run.capture.masker.text
-                deltas.finish(mask(message.text), mask(message.reasoning))
+                deltas.finish(message.text, message.reasoning)
                 return message, sent
             if sent.reply and sent.reply.ending == "refused":
                 raise Refused(problem)
@@ -141,9 +139,10 @@ class Generator:
             raise RequestBlocked(error.reason) from None
         # What a guard may yet change or block is shown to nobody before it has ruled.
         is_guarded = any(hook.is_guard for hook in hooks_for(GenerationPostCall))
-        live = None if is_guarded or asking.judging else self._live
-        with live.following(deltas) if live else nullcontext():
-            return await self._run.sender.send(call, self._request(asking, ruled), provider=name)
+        streams = self._streams and not is_guarded and not asking.judging
+        on_text = deltas.catch_up if streams else None
+        request = self._request(asking, ruled)
+        return await self._run.sender.send(call, request, provider=name, on_text=on_text)
 
     def _request(self, asking: _Asking, conversation: Conversation) -> Request:
         key, provider = self._catalogue.key_of(asking.provider), asking.provider.for_chat()

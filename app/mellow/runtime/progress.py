@@ -1,15 +1,18 @@
 """What a run tells its caller as it goes: the Sandbox, `mellow ask`, the HTTP API or a script.
 
-All text in these is masked. They are also the API's wire format, and its schema comes from them.
+Messages, answers, and tools' arguments and results are exact. Errors and other reports are masked.
+These are also the API's wire format, and its schema comes from them.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from mellow.records import Outcome
+from mellow import jsontext
+from mellow.masking.masker import Masker
+from mellow.records import WITHHELD, Outcome
 
 Decision = Literal["once", "run", "always", "deny"]
 
@@ -44,7 +47,7 @@ class TextDelta(RunEvent):
     type = "text-delta"
     text: str
     replaces: bool = False
-    """Start the call's text over with this: a later part showed that it held a secret."""
+    """Start the call's text over with this: a later part changed what came before."""
 
 
 class ReasoningDelta(RunEvent):
@@ -164,3 +167,24 @@ class RunResult(Wire):
 Listener = Callable[[RunEvent], None]
 
 RUN_EVENTS: dict[str, type[RunEvent]] = {kind.type: kind for kind in RunEvent.__subclasses__()}
+
+W = TypeVar("W", bound=Wire)
+
+
+def masked_event(event: W, masker: Masker) -> W:
+    """A copy for a file or a line of progress. A delta must hold its call's whole text."""
+    by_model = isinstance(event, TextDelta | ReasoningDelta | ToolCalled)
+    changes: dict[str, Any] = {}
+    for name, value in event:
+        if isinstance(value, str):
+            changes[name] = masker.text(value, by_model=by_model)
+        elif name in ("args", "result") and value:
+            # As one text, since a value may be a secret only because of the key before it.
+            text = masker.text(jsontext.dumps(value), by_model=by_model)
+            changes[name] = jsontext.parse(text) or WITHHELD
+        elif isinstance(value, list):
+            changes[name] = [
+                masked_event(one, masker) if isinstance(one, Wire) else masker.text(one)
+                for one in value
+            ]
+    return event.model_copy(update=changes)

@@ -43,8 +43,7 @@ class Resumption:
         toolbox.settled = dict(self.settled)
         await show_reused(run.capture, context, self.reused)
         if (said := self.opening.said) and said.text:
-            text = run.capture.masker.text(said.text)
-            run.report(lambda: TextDelta(record_id=context.parent_id or "", text=text))
+            run.report(lambda: TextDelta(record_id=context.parent_id or "", text=said.text))
 
     def _fit_tools(self, toolbox: Toolbox) -> None:
         absent = [one.spec.name for one in toolbox.tools if isinstance(one, AbsentTool)]

@@ -11,6 +11,7 @@ from mellow.dialects.adjustments import Adjustment
 from mellow.dialects.conversation import Message, Text
 from mellow.errors import MellowError, UsageError
 from mellow.home import Home
+from mellow.masking.restoring import Asker, MissingSecret, Restorer
 from mellow.plugins.firing import configured, drain
 from mellow.providers.catalogue import Catalogue
 from mellow.records import Source
@@ -26,7 +27,6 @@ from mellow.runtime.progress import Listener, RunResult
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.run import Run
 from mellow.runtime.sampling import Attempt, Sampled, Sampler
-from mellow.runtime.streaming import LiveText
 from mellow.runtime.tools.connections import Connections
 from mellow.runtime.tools.tool import Tool
 from mellow.runtime.tools.toolbox import open_toolbox
@@ -45,7 +45,6 @@ class Runtime:
         self.memory = Memory(home, settings, sender.capture.masker, doubt)
         self._home, self._settings = home, settings
         self._sender, self._catalogue = sender, catalogue
-        self._live = LiveText(sender.capture.bus)
         self._connections = Connections()
         self._adjustments: dict[tuple[str, str], list[Adjustment]] = {}
 
@@ -66,10 +65,17 @@ class Runtime:
         thread_id: str | None = None,
         listener: Listener | None = None,
         approver: Approver | None = None,
+        asker: Asker | None = None,
     ) -> RunResult:
         """A failure is in the result. Raises UsageError for a thread that is not this agent's."""
         answered = await self.answer(
-            agent, message, source=source, thread_id=thread_id, listener=listener, approver=approver
+            agent,
+            message,
+            source=source,
+            thread_id=thread_id,
+            listener=listener,
+            approver=approver,
+            asker=asker,
         )
         return answered.result
 
@@ -82,12 +88,14 @@ class Runtime:
         thread_id: str | None = None,
         listener: Listener | None = None,
         approver: Approver | None = None,
+        asker: Asker | None = None,
         tools: Sequence[Tool] = (),
         may_retract: bool = True,
         resumption: Resumption | None = None,
     ) -> Answered:
-        """Like `run`, with more `tools` and the unmasked answer.
+        """Like `run`, with more `tools`, and how the answer fared against the requirements.
 
+        The `asker` is asked for a secret that the stored thread or a note lacks.
         Without `may_retract`, a call that has streamed some text is not tried again.
         With a `resumption` the run is a fork, and its agent is taken as it is given.
         """
@@ -108,18 +116,27 @@ class Runtime:
                 stack.enter_context(configured(self._settings))
             except UsageError as error:
                 problem = error
+            restorer = Restorer(self._sender.capture.masker, asker, [message])
+            history: Sequence[Message] = ()
+            try:
+                # Before the message is recorded, since it may supply a secret.
+                if thread and not problem:
+                    history = await thread.messages(restorer)
+            except MissingSecret as error:
+                problem = error
             run = Run(agent, self._home, self._sender, transcript.add, approver)
-            live = self._live if listener else None
             generator = Generator(
-                run, self._catalogue, message, live, may_retract, self._adjustments
+                run, self._catalogue, message, listener is not None, may_retract, self._adjustments
             )
 
             async def work(root: Step, turn: list[Message]) -> Sampled:
                 if problem:
                     raise problem
-                history = thread.messages if thread else ()
+                all_tools = list(tools)
+                if agent.file.notes:
+                    all_tools += note_tools(self.memory.notes, agent.title, restorer)
                 return await self._work(
-                    run, generator, tools, resumption or history, message, root, turn
+                    run, generator, all_tools, resumption or history, message, root, turn
                 )
 
             taken = Turn(run, transcript, source, thread_id, message, resumption)
@@ -176,13 +193,12 @@ class Runtime:
             raise UsageError("The message is empty. Write something to ask.")
         file = run.agent.file
         validator = Validator(run, generator, question)
-        notes = note_tools(self.memory.notes, run.agent.title) if file.notes else []
         open_tools = partial(
             open_toolbox,
             run,
             root.context,
             self._connections,
-            [*tools, *notes],
+            tools,
             for_gemini=await self._is_gemini(file.model),
         )
         if isinstance(past, Resumption):

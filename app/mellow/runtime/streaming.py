@@ -1,12 +1,9 @@
-"""Turns the bus's masked snapshots of a model's answer into deltas."""
+"""Turns snapshots of a model's answer into deltas."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from mellow.events.bus import Bus, Subscription
-from mellow.events.types import Streamed
 from mellow.runtime.progress import Listener, ReasoningDelta, TextDelta
+from mellow.text import well_formed
+
+_FIRST_HALVES = "".join(map(chr, range(0xD800, 0xDC00)))
 
 
 class Deltas:
@@ -22,13 +19,12 @@ class Deltas:
         return TextDelta in self._told
 
     def catch_up(self, text: str, reasoning: str) -> None:
-        """A snapshot holds back what may be half a secret, so it can be behind an earlier one."""
-        for kind, so_far in ((ReasoningDelta, reasoning), (TextDelta, text)):
-            if not self._told.get(kind, "").startswith(so_far):
-                self._tell(kind, so_far)
+        """For a snapshot, which may end in half of a character."""
+        self.finish(text.rstrip(_FIRST_HALVES), reasoning.rstrip(_FIRST_HALVES))
 
     def finish(self, text: str, reasoning: str) -> None:
         for kind, whole in ((ReasoningDelta, reasoning), (TextDelta, text)):
+            whole = well_formed(whole)
             if whole != self._told.get(kind, ""):
                 self._tell(kind, whole)
 
@@ -40,34 +36,3 @@ class Deltas:
         replaces = not text.startswith(told)
         more = text if replaces else text[len(told) :]
         self._listener(kind(record_id=self.record_id, text=more, replaces=replaces))
-
-
-class LiveText:
-    """One subscription serves every call, and there is none while no call is followed."""
-
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._followed: dict[str, Deltas] = {}
-        self._reading: tuple[Subscription[Streamed], asyncio.Task[None]] | None = None
-
-    @contextmanager
-    def following(self, deltas: Deltas) -> Iterator[None]:
-        self._followed[deltas.record_id] = deltas
-        if self._reading is None:
-            snapshots = self._bus.subscribe(Streamed, local_only=True)
-            self._reading = snapshots, asyncio.create_task(self._read(snapshots))
-        try:
-            yield
-        finally:
-            del self._followed[deltas.record_id]
-            if not self._followed:
-                snapshots, task = self._reading
-                snapshots.close()
-                task.cancel()
-                self._reading = None
-
-    async def _read(self, snapshots: Subscription[Streamed]) -> None:
-        async for batch in snapshots.batches():
-            for snapshot in batch.events:
-                if deltas := self._followed.get(snapshot.id):
-                    deltas.catch_up(snapshot.text, snapshot.reasoning)

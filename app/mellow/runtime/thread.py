@@ -8,10 +8,18 @@ from typing import BinaryIO
 
 from mellow.dialects.conversation import Message
 from mellow.masking.masker import Masker
-from mellow.runtime.memory.stored import messages_in, write_turn
+from mellow.masking.restoring import Restorer
+from mellow.runtime.memory.stored import (
+    StoredMessage,
+    messages_in,
+    note_made_up_values,
+    restore_message,
+    write_turn,
+)
 from mellow.runtime.memory.thread_file import Heading, append, read_lines
 from mellow.runtime.progress import RunEvent, RunResult
 
+_OTHERWISE = "start a new thread"
 _MOST_THREADS = 1000
 _MOST_BYTES = 64 * 2**20
 
@@ -20,7 +28,8 @@ _MOST_BYTES = 64 * 2**20
 class _Read:
     end: int
     """How much of the file the messages stand for."""
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message | StoredMessage] = field(default_factory=list)
+    """One that was read from the file is restored when it is first needed."""
 
 
 # The process's own turns keep their real text here, whichever of its runtimes made them.
@@ -33,16 +42,24 @@ class Thread:
 
     def __init__(self, file: BinaryIO, heading: Heading, masker: Masker) -> None:
         self._file, self._masker = file, masker
+        self._id = heading.id
         self._read = _recall(heading)
         file.seek(self._read.end)
         for messages in read_lines(file.read(), messages_in):
             self._read.messages += messages
         self._read.end = file.tell()
 
-    @property
-    def messages(self) -> Sequence[Message]:
-        """As the model sees them, so unmasked."""
-        return self._read.messages
+    async def messages(self, restorer: Restorer) -> list[Message]:
+        """With their real text. Raises MissingSecret if a secret cannot be put back."""
+        restored = []
+        for index, message in enumerate(self._read.messages):
+            if isinstance(message, StoredMessage):
+                note_made_up_values(message.masked, self._masker)
+                place = f"message {index + 1} ({message.role}) of the thread {self._id}"
+                message = await restore_message(message, restorer, place, _OTHERWISE)
+                self._read.messages[index] = message
+            restored.append(message)
+        return restored
 
     def add_turn(
         self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult

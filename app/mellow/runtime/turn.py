@@ -19,10 +19,11 @@ from mellow.runtime.sampling import Sampled
 from mellow.runtime.thread import Thread
 from mellow.runtime.transcript import Transcript
 from mellow.runtime.validation import Results
+from mellow.text import well_formed
 
 
 class Answered(NamedTuple):
-    """All but the result is unmasked: for the program that asked, never for a screen."""
+    """A run's result, and what else the program that asked may want to know."""
 
     result: RunResult
     text: str
@@ -79,7 +80,7 @@ class Turn:
             RunStarted(
                 record_id=root.record.id,
                 agent=agent.title,
-                message=capture.masker.text(self.question),
+                message=self.question,
                 trace_id=trace_id,
                 thread_id=self.thread_id,
             )
@@ -91,7 +92,7 @@ class Turn:
         ending: tuple[Outcome, str] = ending_of(error) if error else ("ok", text)
         record = root.finish(*ending).record
         result = RunResult(
-            text=self.run.capture.masker.text(text),
+            text=well_formed(text),
             thread_id=self.thread_id,
             trace_id=record.trace_id or "",
             record_id=record.id,

@@ -121,7 +121,7 @@ class _RemoteRun:
 
     async def perform(self, message: str) -> RunResult:
         masker = self._sender.capture.masker
-        started = {"agent": self._agent.title, "message": masker.text(message)}
+        started = {"agent": self._agent.title, "message": message}
         self._listener(RunStarted.model_validate(self._ids | started))
         problem = self._agent.workspace.failure("ended the stream before the run was complete.")
         try:
@@ -129,7 +129,8 @@ class _RemoteRun:
         except MellowError as error:
             problem = error
         if self._result:
-            return self._result.model_copy(update=self._ids)
+            reason = self._result.error and masker.text(self._result.error)
+            return self._result.model_copy(update=self._ids | {"error": reason})
         failure = {"text": "", "outcome": "failed", "error": masker.text(str(problem))}
         return RunResult.model_validate(self._ids | failure)
 
@@ -146,9 +147,7 @@ class _RemoteRun:
 
     async def _read(self, exchange: Record, chunk: bytes) -> None:
         for frame in self._frames.feed(chunk):
-            message = jsontext.mapping(
-                jsontext.parse(self._sender.capture.masker.data(frame.data)[0])
-            )
+            message = jsontext.mapping(jsontext.parse(frame.data))
             event = jsontext.mapping(message.get("event"))
             # Another version of Mellow may send events that this one cannot read.
             with suppress(ValidationError):

@@ -117,6 +117,8 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("reveal", "i", "Show the message's record in Insights", "record"),
         Action("trace", "t", "Show the message's trace", "trace"),
         Action("edit", "e", "Edit the message's request in PingMate", "edit"),
+        Action("copy", "y", "Copy the answer"),
+        Action("copy_to_file", "Y", "Save the answer to a file"),
         Action("new_thread", "n", "Start a new conversation", "new"),
         Action("resume", "o ctrl+t", "Resume an earlier conversation", "resume"),
     ),

@@ -11,11 +11,11 @@ from mellow.dialects.reading import reply_of
 from mellow.errors import UsageError
 from mellow.evidence.destination import writing_whole
 from mellow.evidence.documents import entry_json
-from mellow.masking.masker import Masker
+from mellow.masking.masker import TOKEN, Masker
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.formats.copying import as_curl, as_http, as_python
 from mellow.records import Entry
-from mellow.text import as_text, is_binary, well_formed
+from mellow.text import as_text, is_binary, plural, well_formed
 from mellow.tui import clipboard
 from mellow.tui.pane import Pane
 from mellow.units import format_size
@@ -42,9 +42,16 @@ async def copy_out(
     form = await pane.ask.pick("Save to a file" if to_file else "Copy", options)
     made = form.make()
     data = well_formed(made).encode() if isinstance(made, str) else made
+    await hand_over(pane, data, form.file_name, to_file=to_file)
+
+
+async def hand_over(pane: Pane, data: bytes, file_name: str, *, to_file: bool) -> None:
+    """Puts the data on the clipboard, or in a file that the user names."""
     size = format_size(len(data))
+    if masks := TOKEN.findall(as_text(data)):
+        size += f", with {plural(len(masks), 'mask')} in place of secrets,"
     if to_file:
-        path, replace = await pane.ask.new_file("Save as", form.file_name, pane.subject.home)
+        path, replace = await pane.ask.new_file("Save as", file_name, pane.subject.home)
         await asyncio.to_thread(_save, path.resolve(), data, replace)
         pane.say(f"Saved {size} to {path.absolute()}", "good")
     elif is_binary(data):
@@ -52,7 +59,7 @@ async def copy_out(
             "This is binary data, which a clipboard cannot hold. Y saves it to a file."
         )
     elif await clipboard.copy(pane.app, as_text(data)):
-        pane.say(f"Copied {size}.", "good")
+        pane.say(f"Copied {size.rstrip(',')}.", "good")
     else:
         pane.say(f"Sent {size} to your terminal's clipboard. If nothing pastes, Y saves to a file.")
 

@@ -167,11 +167,11 @@ async def test_the_request_sits_under_its_call_and_its_warnings_are_reported(sho
     assert (made.record_id, made.warnings) == (http.record.id, ["x-warning: no sku"])
 
 
-async def test_a_tools_secret_is_sent_but_neither_logged_nor_shown(shop):
+async def test_a_tools_secret_is_sent_but_in_no_question_or_record(shop):
     shop.upstream.answer = lambda call: call.reply(b"you sent CANARY/123456789")
     await shop.open(STOCK.replace("{sku}", "{sku}&t=${SHOP_TOKEN}") + 'approval = "ask"')
     shop.will_answer("once")
     assert await shop.call("get_stock", sku="x") == "you sent CANARY/123456789"
     assert shop.requests[0].target.endswith("t=CANARY%2F123456789")
     assert shop.questions[0].action.startswith("GET http://")
-    assert "CANARY" not in f"{shop.questions}{shop.events}{await shop.entries()}"
+    assert "CANARY" not in f"{shop.questions}{await shop.entries()}"

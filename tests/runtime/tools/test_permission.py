@@ -60,12 +60,12 @@ async def test_an_edit_runs_with_its_masks_filled_in_and_the_model_is_told(shop)
     told = await shop.call("order", sku="a", note=f"use {KEY}")
     assert mask in shop.questions[0].arguments
     assert shop.requests[0].json == {"sku": "B CANARY/123456789", "note": f"use {KEY}"}
-    assert told.startswith('[The user changed the arguments. The call ran with: {"sku":"B __masked')
-    assert KEY in told and "CANARY" not in told
+    ran = f'{{"note":"use {KEY}"}}, and a secret value for sku'
+    assert told.startswith(f"[The user changed the arguments. The call ran with: {ran}]")
     assert shop.reported("approval")[0].args["note"] == f"use {mask}"
     [approval] = await shop.entries("approval")
     assert b'Edited to: {"sku":"B ' in approval.content.response.body
-    kept = f"{shop.events}{await shop.entries()}{shop.run.executed_tools}"
+    kept = f"{await shop.entries()}"
     assert KEY not in kept and "CANARY" not in kept
 
 

@@ -11,19 +11,31 @@ from mellow import jsontext
 from mellow.errors import MellowError
 from mellow.home import write_private
 from mellow.masking.masker import Masker
+from mellow.masking.restoring import Restorer
 from mellow.runtime.memory.files import MemoryFolder, file_name
-from mellow.runtime.memory.stored import without_secrets
+from mellow.runtime.memory.stored import NOT_KEPT, VERSION, Masks, mask, restore
+from mellow.text import one_line
 
 LONGEST_NOTE = 4000
 MOST_RECALLED = 10
 
 _WORD = re.compile(r"\w+")
 
+# The real text of this process's notes that hold a secret, by the token of that text.
+_real_texts: dict[str, str] = {}
+
 
 class Note(NamedTuple):
     agent: str
     text: str
+    """Masked."""
     updated_us: int
+
+
+class _Stored(NamedTuple):
+    note: Note
+    masks: Masks | None
+    path: Path
 
 
 class Notes:
@@ -31,33 +43,57 @@ class Notes:
         self._folder, self._masker = folder, masker
 
     def save(self, agent: str, text: str) -> str:
-        """Returns the note as it is kept."""
+        """Returns the note."""
         if not 0 < len(text := text.strip()) <= LONGEST_NOTE:
             raise MellowError(f"A note must have 1 to {LONGEST_NOTE:,} characters.")
-        text = without_secrets(text, self._masker)
+        masked, masks = mask(text, self._masker, by_model=True)
+        if masks:
+            _real_texts[masks.original] = text
         self._folder.create()
-        path = self._folder.file(file_name(agent) + file_name(text))
-        write_private(path, jsontext.dumps({"agent": agent, "text": text}).encode())
+        path = self._folder.file(file_name(agent) + file_name(masked))
+        fields = {"version": VERSION, "agent": agent, "text": masked, "masks": masks and [*masks]}
+        write_private(path, jsontext.dumps(fields).encode())
         return text
 
-    def recall(self, agent: str, query: str) -> list[Note]:
-        """Those that hold most of the query's words, or the latest if it has none."""
+    async def recall(self, agent: str, query: str, restorer: Restorer) -> list[str]:
+        """The real text of those that hold most of the query's words, or else of the latest.
+
+        Raises MissingSecret if a secret in one of them cannot be put back.
+        """
         words = set(_WORD.findall(query.casefold()))
-        scored = [
-            (sum([word in note.text.casefold() for word in words]), note, path)
-            for note, path in self._read(agent)
-        ]
-        scored.sort(key=lambda found: -found[0])
-        best = [(note, path) for score, note, path in scored if score or not words][:MOST_RECALLED]
-        for _, path in best:
+
+        def score(stored: _Stored) -> int:
+            return sum(word in stored.note.text.casefold() for word in words)
+
+        found = [stored for stored in self._read(agent) if score(stored) or not words]
+        texts = []
+        for stored in sorted(found, key=score, reverse=True)[:MOST_RECALLED]:
+            # What the note holds in clear is the model's own, and stays so in the tool's result.
+            self._masker.text(stored.note.text, by_model=True)
+            texts.append(await _real_text(stored, restorer))
             with suppress(FileNotFoundError):
-                os.utime(path)
-        return [note for note, _ in best]
+                os.utime(stored.path)
+        return texts
 
     def all(self, agent: str | None = None) -> list[Note]:
-        return [note for note, _ in self._read(agent)]
+        return [stored.note for stored in self._read(agent)]
 
-    def _read(self, agent: str | None) -> Iterator[tuple[Note, Path]]:
+    def _read(self, agent: str | None) -> Iterator[_Stored]:
         for used, path in self._folder.files("" if agent is None else file_name(agent)):
-            with suppress(FileNotFoundError, ValueError, TypeError):
-                yield Note(**jsontext.loads(path.read_bytes()), updated_us=used), path
+            with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+                fields = jsontext.loads(path.read_bytes())
+                note = Note(fields["agent"], fields["text"], used)
+                masks = Masks(*fields["masks"]) if fields.get("masks") else None
+                if "version" not in fields and NOT_KEPT in note.text:
+                    masks = Masks([NOT_KEPT], "")
+                yield _Stored(note, masks, path)
+
+
+async def _real_text(stored: _Stored, restorer: Restorer) -> str:
+    note, masks, path = stored
+    if masks is None:
+        return note.text
+    if masks.original in _real_texts:
+        return _real_texts[masks.original]
+    place = f'the note "{one_line(note.text, 60)}" of {note.agent}'
+    return await restore(note.text, masks, restorer, place, f"delete {path}")

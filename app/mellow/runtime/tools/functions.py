@@ -18,6 +18,7 @@ from mellow import jsontext
 from mellow.dialects.conversation import ToolSpec
 from mellow.errors import UsageError
 from mellow.jsontext import Json
+from mellow.masking.restoring import MissingSecret
 from mellow.runtime.tools.docstrings import read_docstring
 from mellow.runtime.tools.entries import DEFAULT_TIMEOUT, Policy, valid_name
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed, timed_out
@@ -69,7 +70,7 @@ class _FunctionTool:
                 value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
                 value = await value if inspect.isawaitable(value) else value
             return value if isinstance(value, str) else _as_json(value)
-        except (BadCall, ToolFailed):
+        except (BadCall, ToolFailed, MissingSecret):
             raise
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():

@@ -11,6 +11,8 @@ from mellow.capture.context import Context
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall, ToolResult
 from mellow.jsontext import Json
+from mellow.masking.masker import TOKEN
+from mellow.masking.restoring import MissingSecret
 from mellow.plugins.firing import Blocked, fire
 from mellow.plugins.payloads import ToolPostCall, ToolPreCall
 from mellow.runtime.endings import ending_of
@@ -28,7 +30,7 @@ from mellow.runtime.tools.results import (
 )
 from mellow.runtime.tools.shown import as_value, with_secrets_of
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed
-from mellow.text import as_text, one_line
+from mellow.text import one_line, well_formed
 
 MOST_AT_ONCE = 16
 INTERRUPTED = "Interrupted: the run was stopped during this call. It may have taken effect."
@@ -151,7 +153,7 @@ class Invocation:
                 return Result("ok", await tool.call(self._arguments, site))
             except ToolFailed as error:
                 return Result("failed", str(error))
-            except BadCall:
+            except (BadCall, MissingSecret):
                 raise
             except Exception as error:
                 return Result("failed", ending_of(error)[1])
@@ -163,9 +165,15 @@ class Invocation:
             return ""
         who = "A guard" if self._arguments is self._asked else "The user"
         # A secret that was added is for the tool, and not for the model.
-        masked = self._masker.text(jsontext.dumps(self._arguments))
-        ran = with_secrets_of(jsontext.dumps(written), masked, self._masker)
-        return note_of_change(who, ran)
+        shown, hidden = {}, []
+        for name, value in self._arguments.items():
+            real = jsontext.dumps({name: value})
+            masked = with_secrets_of(jsontext.dumps(written), self._masker.text(real), self._masker)
+            if all(token in real for token in TOKEN.findall(masked)):
+                shown[name] = value
+            else:
+                hidden.append(name)
+        return note_of_change(who, jsontext.dumps(shown), hidden)
 
     async def _reviewed(self, result: Result, step: Step) -> Result:
         def payload() -> ToolPostCall:
@@ -188,18 +196,18 @@ class Invocation:
         call, is_ok = self._call, result.outcome == "ok"
         text = within_limit(result.note + result.text, self._masker)
         self._told = ToolResult(call.id, text, call.name, is_error=not is_ok)
-        response = step.finish(result.outcome, text).content.response
+        step.finish(result.outcome, text)
         if self._has_begun and not self._shared.tools[call.name].is_read_only:
             for arguments in (self._asked, self._arguments):
                 self._shared.side_effects.add(call.name, arguments, result)
-        shown = as_text(response.body) if response else ""
-        shown = shown.partition("\n")[2] if result.note else shown
+        shown = text.partition("\n")[2] if result.note else text
         executed = ExecutedTool(
             tool_name=step.record.tool or "",
             success=is_ok,
             execution_time=round(self._seconds * 1000),
             result=as_value(shown) if is_ok else None,
-            error=None if is_ok else shown,
+            # An error often quotes the tool's own credentials.
+            error=None if is_ok else self._masker.text(shown),
         )
         self.executed = None if self._is_repeat else executed
         self._run.report(
@@ -214,7 +222,7 @@ class Invocation:
             record_id=step.record.id,
             tool_name=step.record.tool or "",
             tool_call_id=self._call.id or "",
-            args={} if is_empty else as_value(self._masker.text(self._call.arguments)),
+            args={} if is_empty else as_value(well_formed(self._call.arguments)),
         )
 
     def _about(self, step: Step) -> Json:

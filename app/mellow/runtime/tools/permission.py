@@ -10,7 +10,7 @@ from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
 from mellow.errors import UsageError
 from mellow.jsontext import Json
-from mellow.runtime.approval import Answer, Question
+from mellow.runtime.approval import Answer, ProgramApprover, Question
 from mellow.runtime.endings import finished_on_error
 from mellow.runtime.progress import ApprovalDecided, Decision
 from mellow.runtime.run import Run
@@ -78,7 +78,9 @@ class Permissions:
             return _Ruling("run", "Approved by the user earlier in this run.")
         action = f"Again ({repeat}): {action}" if repeat else action
         texts = (self._run.agent.title, call.name, call.arguments, action)
-        question = Question(*map(self._masker.text, texts))
+        question = Question(*texts)
+        if not isinstance(self._run.approver, ProgramApprover):
+            question = Question(*map(self._masker.text, texts))
         for _ in range(_MOST_EDITS):
             answer = await self._run.approver(question) if self._run.approver else None
             # An approver may swallow the run's cancellation as it closes its question.

@@ -2,17 +2,18 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mellow.jsontext import Json
 from mellow.masking.masker import Masker
 from mellow.records import Outcome
-from mellow.text import well_formed
+from mellow.text import one_line, well_formed
 
 LONGEST_RESULT = 100_000
 """In bytes of UTF-8."""
 _LONGEST_SECRET = 8192
-_NOTE = re.compile(r"\[[\w ]+ changed the arguments\. The call ran with: (.*)\]\n")
+_NOTE = re.compile(r"\[[\w ]+ changed the arguments\. The call ran with: (\{.*\}).*\]\n")
 
 
 class Result(NamedTuple):
@@ -22,8 +23,10 @@ class Result(NamedTuple):
     """Goes before the text, if the call did not run with the model's own arguments."""
 
 
-def note_of_change(who: str, arguments: str) -> str:
-    return f"[{who} changed the arguments. The call ran with: {arguments}]\n"
+def note_of_change(who: str, arguments: str, hidden: Sequence[str] = ()) -> str:
+    """`hidden` names the arguments that the model is not shown, since a secret was put in them."""
+    rest = f", and a secret value for {one_line(', '.join(hidden))}" if hidden else ""
+    return f"[{who} changed the arguments. The call ran with: {arguments}{rest}]\n"
 
 
 def arguments_noted(text: str) -> str | None:

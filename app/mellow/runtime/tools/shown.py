@@ -4,8 +4,8 @@ from typing import Any
 
 from mellow import jsontext
 from mellow.masking.masker import TOKEN, Masker
+from mellow.masking.restoring import Restorer
 from mellow.runtime.tools.tool import BadCall
-from mellow.text import as_text
 
 
 def as_value(text: str) -> Any:
@@ -16,9 +16,12 @@ def as_value(text: str) -> Any:
 
 def with_secrets_of(original: str, text: str, masker: Masker) -> str:
     """Puts back the secrets that `original` held, and no others."""
-    data = original.encode()
-    hidden = {masker.token(f.secret): as_text(data[f.start : f.end]) for f in masker.find(data)}
-    return TOKEN.sub(lambda found: hidden.get(found[0], found[0]), text)
+    restorer = Restorer(masker, given=[original])
+    secrets = {}
+    for token in TOKEN.findall(text):
+        if secret := restorer.look_up(token, only_given=True):
+            secrets[token] = secret
+    return restorer.as_written(text, secrets, masker.token(original))
 
 
 def unmasked_edit(original: str, edited: str, masker: Masker) -> str:

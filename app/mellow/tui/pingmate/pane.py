@@ -147,7 +147,8 @@ class PingMate(Pane):
         if (result := self.results.result) is None:
             raise UsageError("Send the request first, with r.")
         await self._core.recorder.settled(result.record)
-        onward = await continue_from(self._core, await self._core.log.find(result.record.id))
+        replay = await self._core.log.find(result.record.id)
+        onward = await continue_from(self._core, replay, self.ask)
         if not isinstance(onward, NextCall):
             self.post_message(RunFork(onward))
             return
@@ -247,6 +248,7 @@ class PingMate(Pane):
         draft, entry = await self._ready_draft(), self.results.result or self.results.original
         if not draft.url:
             raise UsageError("Give the request a URL first.")
+        entry = entry and self._sending.as_received(entry)
         await copy_out(self, draft, entry, to_file=to_file, environment=self._variables())
 
     def action_copy_to_file(self) -> None:

@@ -10,6 +10,7 @@ from mellow.pingmate import sampling
 from mellow.pingmate.draft import Draft
 from mellow.pingmate.replay import Ready, Replayer
 from mellow.pingmate.sampling import MOST_REPEATS, Samples
+from mellow.records import Entry
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate.results import Results
@@ -41,6 +42,9 @@ class Sending:
     @property
     def is_sending(self) -> bool:
         return self._task is not None
+
+    def as_received(self, entry: Entry) -> Entry:
+        return self._replayer.as_received(entry)
 
     def cancel(self) -> None:
         if self._task:

@@ -9,8 +9,17 @@ from textual.containers import Horizontal
 from textual.timer import Timer
 
 from mellow.errors import UsageError
+from mellow.masking.masker import TOKEN
+from mellow.masking.restoring import Restorer, put_back
 from mellow.records import Record
-from mellow.runtime.progress import RunEvent, RunResult, RunStarted
+from mellow.runtime.progress import (
+    ReasoningDelta,
+    RunEvent,
+    RunResult,
+    RunStarted,
+    TextDelta,
+    masked_event,
+)
 from mellow.text import Line, plural
 from mellow.tui import welcome
 from mellow.tui.actions import bindings
@@ -28,7 +37,7 @@ from mellow_widgets.dialogs import Option
 from mellow_widgets.editor import Editor
 from mellow_widgets.item_viewer import ItemViewer
 
-_ON_A_MESSAGE = ("edit", "reveal", "trace", "new_thread")
+_ON_A_MESSAGE = ("edit", "reveal", "trace", "new_thread", "copy", "copy_to_file")
 
 
 class Sandbox(Pane):
@@ -57,6 +66,7 @@ class Sandbox(Pane):
         self._who = Bar(id="who")
         self._answering: asyncio.Task[object] | None = None
         self._drawing: Timer | None = None
+        self._stored_answers: set[str] = set()
 
     def compose(self) -> ComposeResult:
         yield self._who
@@ -86,7 +96,11 @@ class Sandbox(Pane):
         started: list[RunStarted] = []
 
         def listen(event: RunEvent | RunResult) -> None:
-            self.transcript.add(event)
+            # What the model says is exact. The lines about its steps are masked, as in the log.
+            if isinstance(event, TextDelta | ReasoningDelta | RunResult):
+                self.transcript.add(event)
+            else:
+                self.transcript.add(masked_event(event, self._core.capture.masker))
             if isinstance(event, RunStarted):
                 started.append(event)
                 self.thread_id = event.thread_id
@@ -97,12 +111,18 @@ class Sandbox(Pane):
         self._show_who()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
-            listen(await partners.talk(self._core, partner, text, self.thread_id, listen, approver))
+            listen(
+                await partners.talk(
+                    self._core, partner, text, self.thread_id, listen, approver, self.ask
+                )
+            )
         except asyncio.CancelledError:
             for run in started:
                 listen(RunResult.cancelled(run))
             raise
         finally:
+            if not started and not self.box.value:
+                self.box.load(text)  # It was never sent.
             self._answering = None
             self._show_who()
 
@@ -157,6 +177,7 @@ class Sandbox(Pane):
         self.thread_id = thread.id
         for event in await asyncio.to_thread(self._core.runtime.memory.history, thread.id):
             self.transcript.add(event)
+        self._stored_answers = {item.answer for item in self.transcript.items}
         self._draw()
 
     @attempted
@@ -170,6 +191,26 @@ class Sandbox(Pane):
     @attempted
     async def action_trace(self) -> None:
         self.post_message(ShowTrace(await self._record()))
+
+    @attempted
+    async def action_copy(self, to_file: bool = False) -> None:
+        """The answer under the cursor, or else the nearest one before it."""
+        from mellow.tui.copying import hand_over
+
+        items = self.transcript.items[: (self.viewer.cursor or 0) + 1]
+        text = next((item.answer for item in reversed(items) if item.answer), None)
+        if text is None:
+            raise UsageError("There is no answer here. Move down to one.")
+        # A resumed conversation was read from its file.
+        restorer = Restorer(self._core.capture.masker)
+        secrets = {}
+        for token in TOKEN.findall(text) if text in self._stored_answers else ():
+            secrets[token] = await restorer.secret(token, "this answer", "ask the model again")
+        data = put_back(text, secrets).encode()
+        await hand_over(self, data, "answer.txt", to_file=to_file)
+
+    def action_copy_to_file(self) -> None:
+        self.action_copy(to_file=True)
 
     async def _end_answer(self) -> None:
         if self._answering:

@@ -6,6 +6,7 @@ from importlib import import_module
 
 from mellow.core import Core
 from mellow.errors import UsageError
+from mellow.masking.restoring import Asker
 from mellow.runtime.agents import Agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.memory.memory import ThreadSummary
@@ -81,11 +82,18 @@ async def talk(
     thread_id: str | None,
     listener: Listener,
     approver: Approver,
+    asker: Asker,
 ) -> RunResult:
     if isinstance(partner, RemoteAgent):
         return await core.runtime.run_remote(
             partner, text, source="sandbox", thread_id=thread_id, listener=listener
         )
     return await core.runtime.run(
-        partner, text, source="sandbox", thread_id=thread_id, listener=listener, approver=approver
+        partner,
+        text,
+        source="sandbox",
+        thread_id=thread_id,
+        listener=listener,
+        approver=approver,
+        asker=asker,
     )

@@ -25,6 +25,8 @@ class Item:
     trace_id: str
     lines: list[Line]
     call_id: str | None = None
+    answer: str = ""
+    """The model's text as it came, if that is what the item shows."""
 
 
 class Transcript:
@@ -76,6 +78,7 @@ class Transcript:
         text = event.text if event.replaces else text + event.text
         self._said[key] = item, text
         if isinstance(event, progress.TextDelta):
+            item.answer = text
             item.lines = markdown_lines(text, _INDENT)
         else:
             item.lines = list(paragraph(f"(thinking) {text.strip()}", "muted", _INDENT))

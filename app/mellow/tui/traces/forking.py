@@ -18,17 +18,17 @@ async def choose_fork(pane: Pane, record: Record) -> Fork:
     ]
     options.append(Option(None, "Nothing", "take this step again"))
     if (chosen := await pane.ask.pick("Fork here, and change", options)) is None:
-        return await fork_at(core, record, {})
+        return await fork_at(core, record, {}, asker=pane.ask)
     if chosen.subject == "model":
         listings = await core.catalogue.listings()
         names = [f"{one.provider.name}/{model}" for one in listings for model in one.chat_models]
         if names:
             model = await pane.ask.pick("Continue with", [Option(name, name) for name in names])
-            return await fork_at(core, record, {"model": model})
+            return await fork_at(core, record, {"model": model}, asker=pane.ask)
     text, advice = chosen.text, note("Enter continues the run from here, as a new trace.")
     while True:
         text = await pane.ask.long_text(chosen.label, advice, text)
         try:
-            return await fork_at(core, record, {chosen.subject: text})
+            return await fork_at(core, record, {chosen.subject: text}, asker=pane.ask)
         except UsageError as error:
             advice = list(paragraph(str(error), "bad"))
