@@ -202,6 +202,9 @@ HOSTILE = [
         "://a:b@",
         "_key=aA1",
         ":AA",
+        *("kind: Secret\n", "data:\n", "secrets:\n ", "password ", "keys:[", "a,password\n"),
+        *("<password>", "mysql -p", "echo ", '{"kty":', ":5432:", "login(", "\x1b[m", "a1"),
+        "-----END PRIVATE KEY-----",
     ),
 ]
 

@@ -32,8 +32,10 @@ def test_a_header_keeps_all_but_its_secret(masker, name, value, shown):
 
 def test_the_parts_of_a_credential_are_masked_where_they_are_echoed(masker):
     basic = base64.b64encode(b"ann:CANARY-pw").decode()
-    masker.headers([("Authorization", f"Basic {basic}"), ("Cookie", "tz=Europe/Oslo; s=CANARY12")])
-    assert TOKEN.sub("*", masker.text("CANARY-pw CANARY12 Europe/Oslo")) == "* * Europe/Oslo"
+    masker.headers(
+        [("Authorization", f"Basic {basic}"), ("Cookie", "tz=Europe/Oslo; s=CANARY1234")]
+    )
+    assert TOKEN.sub("*", masker.text("CANARY-pw CANARY1234 Europe/Oslo")) == "* * Europe/Oslo"
 
 
 @given(st.text("aZ9 /+&\"\\é語🙂'!\n", min_size=3, max_size=12))

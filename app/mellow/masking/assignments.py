@@ -11,11 +11,14 @@ from urllib.parse import unquote, unquote_plus
 from mellow.masking.blocks import find_in_brackets, find_in_column, find_in_indented_block
 from mellow.masking.escapes import unescaped
 from mellow.masking.finds import Find
-from mellow.masking.names import Strength, describes, strength_in_query, strength_of, words_of
+from mellow.masking.names import Strength, strength_in_query, strength_of, words_of
+from mellow.masking.nearby import find_nearby
 from mellow.masking.source import GUTTER, QUOTE, Source, Value
 from mellow.masking.values import (
     is_distinctive,
     is_hexadecimal,
+    is_path_or_address,
+    looks_chosen,
     looks_generated,
     looks_like_a_key,
     looks_random,
@@ -26,7 +29,16 @@ _PARTS = {b"quote": QUOTE, b"gutter": GUTTER}
 _NAME_CHARACTERS = bytes(c for c in range(128) if chr(c).isalnum() or chr(c) in "_.-")
 _LONGEST_NAME = 64
 _REST_OF_NAME = re.compile(rb"[\w-]{0,40}+(?:\.[A-Za-z][\w-]{0,24}+){0,3}")
-_PROSE = re.compile(rb"[a-z]*+[,.]? [a-z]{1,14}[ ,.][^\d\n=:]{80}")
+# The commonest hints by far: counts of tokens, and English words.
+_HOLDS_NOTHING = re.compile(
+    rb"[\w-]*+\\*+\": ?(?:[\d-]|null|true|false|\{\\*+\"\w+_tokens)"
+    rb"|(?i:pass(?:e[sd]|ing)|key(?:word|board|error)|authors?\b|tokeniz)\w*+(?!=)"
+    rb"|(?:key|token|auth)[a-z]*+[,.)]? [a-z]{1,14}[ ,.](?:[^\d]{72}|[^\d]*+\Z)"
+    rb"|[a-z]*+[,.]? [a-z]{1,14}[ ,.](?:[^\d!#]{208}|[^\d!#]*+\Z)"
+)
+_ENDS_A_NAME_IN_A_PAIR = re.compile(rb"[\\\"'<]|[ \r]*+\n")
+# As in `urn:ietf:params:oauth:…`, `arn:aws:…:secret:…` and `golang.org/x/oauth2 v1`.
+_IN_AN_ADDRESS = re.compile(rb"(?<=:)[a-z]++:[^\s\"\\]|(?<=/)[\w-]++ v\d")
 _QUALIFIER = re.compile(rb"(?i)\b(?:api|access|secret|private|auth|seed|recovery|public) \Z")
 
 _SIGN = re.compile(
@@ -45,13 +57,15 @@ _STARTS_A_LINE = re.compile(
     rb"(?:\A|(?<!\\)\"|\\+\")%(gutter)s[ \t]*+(?:[-#] ?|(?i:export|set|env|arg) )?\Z" % _PARTS
 )
 # As in a connection string, or in `--set=password=…`.
-_AFTER_A_SETTING = re.compile(rb"(?:\w=[^\s,()]*[; ]|-\w+=)\Z")
+_AFTER_A_SETTING = re.compile(rb"(?:\w=[^\s,()]*[;, ]|-\w+=)\Z")
 _ENDS_A_LINE = re.compile(rb"[ \t\r]*+(?:[\n\"]|\\++\"|\Z)| ++#")
 _MORE_WORDS = re.compile(rb"(?: [a-z]{2,12}+){2,23}+(?=[ \r]*+(?:[\n\"\\]|\Z))")
+_GROUPS_OF_FOUR = re.compile(rb"[a-z]{4}(?: [a-z]{4}){3}\b")
 _AFTER_A_STRING = re.compile(r"[\s,;)\]}]|[+.:%]\s|\.\w+[.(]|\+[\w.]+(?:\+|\Z)|\\[nrt]")
 _IN_A_CONDITIONAL = re.compile(rb"(?:\? ?|case |== |if )\\*[\"']\Z")
 _IN_A_TAG = re.compile(rb"<(?:\w+:)?\Z|<\w[^<>]*=\\*[\"']\Z")
 
+_REST_OF_A_TAG = re.compile(rb" [\w:]++=[^<>]{0,256}+>")
 _ELEMENT_TEXT = re.compile(rb"[^<\n\"]{1,4096}?(?=\s*+(?:\]\]>)?</)")
 
 _LABELS_A_PAIR = re.compile(
@@ -72,12 +86,12 @@ _OAUTH_CODE = re.compile(
 _KIND_OF_CODE = re.compile(rb"(?:auth|authorization|device)_\Z")
 _OAUTH = re.compile(rb"(?i)redirect_uri|client_id|oauth|\bstate(?:=|\\*[\"'])")
 
-_NEXT_WORD = re.compile(
-    rb"(?P<gap>(?:[ \t\"'`*|,:=>()\[\]?]|[br]?\\*+[\"']|&quot;|\xe2[\x94-\x95].){1,80}+)"
-    rb"(?P<word>[^\s\\\"'`|,()\[\]<>\x80-\xff][^\s\\\"'`]{0,1024}+)"
+_SQL_PASSWORD = re.compile(rb"(?:PASSWORD|IDENTIFIED (?:WITH \w+ )?BY) (?=')")
+_KEYWORD_SETTING = re.compile(
+    rb"(?P<gap>[ \t]++)(?P<quote>%(quote)s)?(?P<value>[^\s\"'`\\=(),;?]{8,}+)(?(quote)(?P=quote))"
+    rb"(?=[ \r]*+(?:\n|\Z))" % _PARTS
 )
-_CONNECTING = frozenset({"is", "to", "was", "by", "as", "or", "now", "be", "value", "plain"})
-_MOST_WORDS_BETWEEN = 6
+_NEXT_STRING = re.compile(rb"%(quote)s, ?(?=b?%(quote)s)|(?P<space> )(?=[^-])" % _PARTS)
 
 _CODE = re.compile(
     r"[!&*@$~-]{0,2}[A-Za-z_$][\w$]*(?:\??\.[A-Za-z_$#][\w$]*|::\w+|->\w+)*(?P<more>[(\[<,;)}|&?].*)?"
@@ -85,12 +99,14 @@ _CODE = re.compile(
 _CALL_OR_ATTRIBUTE = re.compile(r"[A-Za-z_]{1,24}\d{0,3}(?:\.\w{1,24})*(?:\.[a-z_]{2,}|[(\[].*)")
 _TYPE_OR_KEYWORD = re.compile(
     r"(?i:str|bytes|int|bool|boolean|number|object|text|unknown|undefined|nil|optional|required"
-    r"|yes|no|on|off|await|new|not|lambda|function|async|typeof|self|this|value|default|varchar)"
+    r"|yes|no|on|off|await|new|not|lambda|function|async|typeof|self|this|value|default|varchar|write|inherit)"
     r"|(?:[A-Z][a-z]+)+|[A-Z_]+"
 )
 _ABOUT_SECRETS = re.compile(r"(?i)pass|pwd|\bpw|secret|key|token|cred|auth")
 _COMMON_WORD = re.compile(r"\b(?:the|an?|to|of|for|is|if|or|in|and|with|used?|that|not)\b")
-_PATH_OR_ADDRESS = re.compile(r"(?:~|\.{1,2})?(?:/[a-z_.-][\w.-]*){2,}/?|\w+://.*|arn:aws.*")
+_WALLET_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
+_USER_AND_PASSWORD = re.compile(r"(?:admin|root|neo4j|user|elastic)[:/]\w{6,}")
+_VERSION_OR_RULES = re.compile(r"[~^>=]*\d+\.\d+\.[\w.-]+|(?:required|nullable|sometimes)\|.*")
 _TEMPLATE = re.compile(r"\$\{|\{\{|\{[\w.!]*\}|%\(\w+\)s|\(\?[:P]")
 
 
@@ -103,15 +119,20 @@ class _Name(NamedTuple):
 
 def find_named(source: Source, at: int, _hint: str) -> Iterator[Find]:
     """The secrets that belong to the name around this offset."""
-    text = source.text
-    if source.is_read(find_named, at) or _PROSE.match(text, at):
+    if _HOLDS_NOTHING.match(source.data, at) or source.is_read(find_named, at):
         return
     name = _name_at(source, at)
     source.mark_read(find_named, name.end)
     if _is_parameter(source, name):
         yield from _parameter(source, name)
-    elif name.strength:
-        yield from _given_to(source, name) or _paired_with(source, name) or _near(source, name)
+    elif name.strength and not _IN_AN_ADDRESS.match(source.text, name.start):
+        finds = _given_to(source, name) or _paired_with(source, name) or _argument(source, name)
+        yield from finds or find_nearby(source, name.text, name.end, name.strength)
+
+
+def find_after_weak_hint(source: Source, at: int, hint: str) -> Iterator[Find]:
+    """For words that name no secret, but lead to one: `Fernet(…)`, `createUser`."""
+    yield from find_nearby(source, hint, at + len(hint), Strength.WEAK)
 
 
 def find_parameter(source: Source, at: int, _hint: str) -> Iterator[Find]:
@@ -152,7 +173,11 @@ def _name_at(source: Source, at: int) -> _Name:
     name = source.word(start, end)
     if lead.endswith(b" ") and (qualifier := _QUALIFIER.search(lead[-12:])):
         name = as_text(qualifier[0]) + name
-    return _Name(start, end, name, strength_of(name))
+    strength = strength_of(name)
+    if name.lower() in ("pass", "pw", "pwd") and b"user" in lead.lower() and lead[-1:] in b"\"' ":
+        is_field = source.text.startswith((b":", b'":', b'\\"', b"':"), end)
+        strength = Strength.STRONG if is_field else strength
+    return _Name(start, end, name, strength)
 
 
 def _is_parameter(source: Source, name: _Name) -> bool:
@@ -184,6 +209,9 @@ def _given_to(source: Source, name: _Name) -> list[Find]:
     text = source.text
     sign = _SIGN.match(text, name.end)
     if not sign:
+        if tag := _REST_OF_A_TAG.match(text, name.end):
+            is_tag = _IN_A_TAG.search(source.line_before(name.start))
+            return _in_element(source, name, tag.end()) if is_tag else []
         if text.startswith(b"(", name.end):
             return list(find_in_brackets(source, name.end, name.text, name.strength))
         return list(find_in_column(source, name.start, name.end))
@@ -191,8 +219,6 @@ def _given_to(source: Source, name: _Name) -> list[Find]:
     if sign["tag"]:
         return _in_element(source, name, sign.end()) if _IN_A_TAG.search(before) else []
     if sign["closing"] and _IN_A_CONDITIONAL.search(before):
-        return []
-    if sign["sign"] == b":" and before.endswith(b":"):  # urn:ietf:params:oauth:…
         return []
     at = sign.end()
     is_variable = sign["sign"] in (b"=", b":-") and (
@@ -218,6 +244,8 @@ def _given_to(source: Source, name: _Name) -> list[Find]:
         # Beside a quoted name stands JSON or code, where a bare value is a number or a variable.
         is_secret = False
     elif is_variable:
+        if _GROUPS_OF_FOUR.match(text, at) or words_of(name.text)[-1] in ("mnemonic", "phrase"):
+            value = _with_more_words(source, name, value)
         is_secret = _is_secret_variable(name, value)
     elif starts_a_line and not sign["typed"]:
         value = _with_more_words(source, name, value)
@@ -255,9 +283,9 @@ def _with_more_words(source: Source, name: _Name, value: Value) -> Value:
 def _suits(strength: Strength, value: str) -> bool:
     """Whether a value is a secret under a name of this strength."""
     if strength == Strength.WEAK:
-        return looks_like_a_key(value)
+        return looks_like_a_key(value) and not _WALLET_ADDRESS.fullmatch(value)
     if strength == Strength.LIKELY:
-        return looks_generated(value)
+        return looks_generated(value) or _USER_AND_PASSWORD.fullmatch(value) is not None
     return strength == Strength.STRONG
 
 
@@ -270,14 +298,18 @@ def _is_secret_string(name: _Name, value: Value, *, may_end_a_string: bool) -> b
         is_an_id = name.text == "key" and "-" in text and is_hexadecimal(text)
         is_secret = _suits(name.strength, text) and not _is_code_or_path(text)
         return is_secret and not is_an_id
-    if _TEMPLATE.search(text) or _PATH_OR_ADDRESS.fullmatch(text):
+    if _VERSION_OR_RULES.fullmatch(text):
+        return False
+    if _TEMPLATE.search(text) or is_path_or_address(text):
         return looks_random(text) and "://" not in text
     if looks_generated(text):
         return True
-    if text[0].isspace() or "\\x" in text:
+    if text[0].isspace() or text.count("\n") > 1 or "\\x" in text:
         return False
     # Labels, variables' names and messages: REFRESH_TOKEN = "refresh_token", "Password is short".
-    is_label = words_of(name.text)[-len(words_of(text)) :] == words_of(text) and not text.isdigit()
+    is_label = words_of(name.text)[-len(words_of(text)) :] == words_of(text) or (
+        name.text.isupper() and text.endswith(name.text)
+    )
     is_mention = _ABOUT_SECRETS.search(text) and (text.isupper() or " " in text or is_label)
     is_sentence = text.count(" ") >= 3 and len(_COMMON_WORD.findall(text)) > text.count(" ") / 8
     return not is_mention and not is_sentence
@@ -302,7 +334,7 @@ def _is_secret_setting(source: Source, name: _Name, value: Value) -> bool:
         return not _COMMON_WORD.search(text.lower()) and not _ABOUT_SECRETS.search(text)
     if len(text) < 5 or _is_code_or_path(text) or text.startswith(("$", "!", "*", "&")):
         return looks_random(text) and not _is_code_or_path(text)
-    if not _CODE.fullmatch(text) or looks_random(text):
+    if not _CODE.fullmatch(text) or looks_random(text) or looks_chosen(text):
         return True
     # It could be a variable or a type. A variable is also used nearby.
     if _TYPE_OR_KEYWORD.fullmatch(text) and text.upper() != text.lower():
@@ -323,6 +355,8 @@ def _is_secret_word(name: _Name, value: Value) -> bool:
         return False
     if looks_random(text):
         return True
+    if name.strength == Strength.STRONG and looks_chosen(text):
+        return True
     code = _CODE.fullmatch(text)
     if code and (code["more"] or "." in text or "_" in text):
         return False
@@ -331,7 +365,7 @@ def _is_secret_word(name: _Name, value: Value) -> bool:
 
 
 def _is_code_or_path(text: str) -> bool:
-    if _PATH_OR_ADDRESS.fullmatch(text):
+    if is_path_or_address(text):
         return True
     head = re.split(r"[(\[]", text, maxsplit=1)[0]
     if _CALL_OR_ATTRIBUTE.fullmatch(text) and not any(map(looks_random, head.split("."))):
@@ -339,9 +373,33 @@ def _is_code_or_path(text: str) -> bool:
     return bool(_TEMPLATE.search(text)) and not looks_random(text)
 
 
+def _argument(source: Source, name: _Name) -> list[Find]:
+    """The next word or string: `--password …`, `("x-api-key", "…")`, or SQL's `PASSWORD '…'`."""
+    text = source.text
+    if sql := _SQL_PASSWORD.match(text, name.start):
+        value = source.value_at(sql.end())
+        return [value.as_find()] if value else []
+    gap = _NEXT_STRING.match(text, name.end) if name.strength > Strength.WEAK else None
+    is_option = name.text.startswith("--")
+    if name.strength == Strength.STRONG and (setting := _KEYWORD_SETTING.match(text, name.end)):
+        # `password …` on a line of its own, as many Unix programs' settings have it.
+        word = as_text(setting["value"])
+        is_odd = setting["quote"] or len(setting["gap"]) > 1 or is_distinctive(word)
+        is_plain = _ABOUT_SECRETS.search(word) or _is_code_or_path(word)
+        if is_odd and not is_plain and _STARTS_A_LINE.search(source.line_before(name.start)):
+            return [source.find_of(setting, "value")]
+    if not gap or (gap["space"] and not is_option) or not (value := _value_at(source, gap.end())):
+        return []
+    is_name = not is_option and re.search(r"[_./$]", value.text) and not looks_random(value.text)
+    is_secret = looks_generated(value.text) and not is_name and not _is_code_or_path(value.text)
+    return [value.as_find()] if is_secret else []
+
+
 def _paired_with(source: Source, name: _Name) -> list[Find]:
     """The value beside a name that is itself a value: `{"name": "API_KEY", "value": "…"}`."""
     text = source.text
+    if not _ENDS_A_NAME_IN_A_PAIR.match(text, name.end):
+        return []
     if not _LABELS_A_PAIR.search(text, max(0, name.start - 80), name.start):
         return []
     label = _VALUE_OF_A_PAIR.search(text, name.end, name.end + 320)
@@ -355,52 +413,3 @@ def _paired_with(source: Source, name: _Name) -> list[Find]:
     if not value or (not value.is_quoted and label[0].rstrip().endswith(b'":')):
         return []
     return [value.as_find()] if _is_secret_string(name, value, may_end_a_string=False) else []
-
-
-def _near(source: Source, name: _Name) -> list[Find]:
-    """A value later in the line, whatever the syntax: `requirepass …`, "the password is …"."""
-    at = name.end
-    is_next = True
-    # "pass" is a verb too.
-    is_sure = name.strength > Strength.WEAK and name.text != "pass"
-    for _ in range(_MOST_WORDS_BETWEEN):
-        found = _NEXT_WORD.match(source.text, at)
-        if not found or source.text.startswith((b'":', b'\\":'), found.end()):
-            break
-        gap = found["gap"]
-        quote = re.search(rb"%s\Z" % QUOTE, gap)
-        start = found.start("word")
-        value = source.quoted_value(start, quote[0]) if quote else None
-        if not (value := value or source.bare_value(start)):
-            break
-        word = value.text
-        if not value.is_quoted and (b", " in gap or b"(" in gap) and _CODE.fullmatch(word):
-            break
-        if is_next and _is_secret_next_word(source, name, value, gap):
-            return [value.as_find()]
-        is_plain = "=" not in word.rstrip("=") and not _is_code_or_path(word)
-        if is_plain and len(word) >= 16 and looks_random(word):
-            return [] if is_hexadecimal(word) and not is_sure else [value.as_find()]
-        if describes(word) or word.endswith(".") or source.text.startswith(b".", value.end):
-            break
-        is_next = is_next and word.lower() in _CONNECTING
-        if not is_next and not is_sure and "_" not in name.text:
-            break
-        at = value.end
-    return []
-
-
-def _is_secret_next_word(source: Source, name: _Name, value: Value, gap: bytes) -> bool:
-    text = value.text
-    if _is_code_or_path(text) or "=" in text.rstrip("=") or _ABOUT_SECRETS.fullmatch(text):
-        return False
-    if name.strength == Strength.WEAK or name.text == "pass":
-        is_labelled = name.text.startswith("--") or "_" in name.text
-        return looks_random(text) and len(text) >= (12 if is_labelled else 20)
-    is_sql = name.text in ("PASSWORD", "IDENTIFIED") and gap == b" '"
-    if is_sql and value.is_quoted:
-        return True
-    if not value.is_quoted and gap.strip(b" \t|*`:") and not looks_random(text):
-        return False
-    is_name = "_" in text or "." in text or "/" in text or not text[0].isalnum()
-    return looks_random(text) or (len(text) >= 7 and looks_generated(text) and not is_name)

@@ -7,7 +7,7 @@ from mellow.masking.escapes import unescaped
 from mellow.masking.finds import Find
 from mellow.masking.names import Strength, describes, strength_of
 from mellow.masking.source import GUTTER, QUOTE, Source, Value
-from mellow.masking.values import looks_generated, looks_random
+from mellow.masking.values import looks_chosen, looks_generated, looks_random
 from mellow.text import as_text
 
 _PARTS = {b"quote": QUOTE, b"gutter": GUTTER}
@@ -17,8 +17,8 @@ _LONGEST_DOCUMENT = 262_144
 _IN_BRACKETS = re.compile(rb"[\[{(]|[\]})]|%(quote)s" % _PARTS)
 _LABEL = re.compile(rb"([\w.-]++)(?:%(quote)s)?\s*+(?:=>|[:=])\s*+[bru]?\Z" % _PARTS)
 _IS_A_LABEL = re.compile(rb"%(quote)s\s*+(?::|=>)" % _PARTS)
-_KEY = re.compile(r"[\w+/=.~:!@#$%^&*-]{16,}")
-_LOGS_IN = re.compile(r"(?i)auth|cred|login|connect")
+_KEY = re.compile(r"[\w+/=.~:!?@#$%^&*-]{16,}")
+_LOGS_IN = re.compile(r"(?i)auth|cred|login|connect|mysqli|pdo")
 _CALL = re.compile(rb"\w{0,16}+\(")
 
 _OPENS_A_BLOCK = re.compile(rb"(?P<scalar>[|>][+-]?)?[ \t\r]*+\n")
@@ -26,10 +26,12 @@ _INDENT = re.compile(rb"%(gutter)s[ \t]*+" % _PARTS)
 _ENTRY = re.compile(rb"(?P<dash>- ++)?(?:(?P<label>[\w./-]++):(?:[ \t]++|\s*\Z))?")
 
 _KIND_SECRET = re.compile(rb"kind(?:%(quote)s)?: ?(?:%(quote)s)?Secret\b" % _PARTS)
-_DOCUMENT_START = re.compile(rb"apiVersion(?:%(quote)s)?:" % _PARTS)
+_NEXT_DOCUMENT = re.compile(rb"kind(?:%(quote)s)?:|\n---|\n- apiVersion" % _PARTS)
 _DATA = re.compile(rb"(?<!\w)(?:stringData|data)(?:%(quote)s)?:[ \t]*+" % _PARTS)
 
 _BETWEEN_COLUMNS = re.compile(rb"[ \\\"]*+(?:[,;|\t]|\xe2\x94\x82)|  ")
+_ENDS_A_HEADING = re.compile(rb"(?: \w+)?[\\\"]*+(?: ?[|\t\n\r\xe2]|[,;]\S|  )")
+_MIXED_WORDS = re.compile(r"(?=.*[A-Z])(?=.*[a-z])[A-Za-z\d]++(?:[-.][A-Za-z\d]++){2,}")
 _HEADING = re.compile(rb"[\w .()/#-]{0,40}")
 _FORM_PART = re.compile(
     rb'; name=\\*+"([^"\\]{1,64}+)\\*+"(?:%(break)s[^\r\n\\"]{1,200}+){0,4}%(break)s%(break)s'
@@ -46,7 +48,7 @@ def find_in_brackets(source: Source, at: int, name: str, strength: Strength) -> 
     is_login = bracket == b"(" and len(strings) >= 2 and _LOGS_IN.search(name)
     for index, (label, value) in enumerate(strings):
         # A call's last string is the password, and a list under a sure name holds only secrets.
-        is_password = is_login and index == len(strings) - 1
+        is_password = is_login and (index == len(strings) - 1 or index == 2)
         is_alone = len(strings) == 1 and strength == Strength.STRONG
         is_item = bracket == b"[" and strength > Strength.WEAK
         is_sure = not label and bool(is_password or is_item or is_alone)
@@ -81,14 +83,14 @@ def find_in_indented_block(
 def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[Find]:
     """Every value under `data` and `stringData`, whatever its name."""
     text = source.text
-    if source.is_read(find_in_kubernetes_secret, at) or not _KIND_SECRET.match(text, at):
+    if not _KIND_SECRET.match(text, at):
         return
+    # `kubectl` sorts the keys, so the data may stand before the kind.
     earliest = max(0, at - _LONGEST_DOCUMENT)
-    start = max(text.rfind(b"apiVersion", earliest, at), text.rfind(b"---", earliest, at) - 4096)
-    start = max(start, text.rfind(b"kind", earliest, at), earliest)
-    following = _DOCUMENT_START.search(text, at + 64, at + _LONGEST_DOCUMENT)
+    earliest = max(earliest, text.rfind(b"kind", earliest, at))
+    start = max(earliest, text.rfind(b"apiVersion", earliest, at))
+    following = _NEXT_DOCUMENT.search(text, at + 4, at + _LONGEST_DOCUMENT)
     end = following.start() if following else at + _LONGEST_DOCUMENT
-    source.mark_read(find_in_kubernetes_secret, min(end, at + 64))
     for data in _DATA.finditer(text, start, end):
         if source.is_read(_DATA, data.start()):
             continue
@@ -105,6 +107,8 @@ def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[F
 def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[Find]:
     """The cells below a secret's name in CSV, a Markdown table or a program's printed table."""
     text = source.text
+    if not _ENDS_A_HEADING.match(text, name_end):
+        return
     line_end = text.find(b"\n", name_end, name_end + 400)
     if line_end < 0 or source.is_read(find_in_column, name_at):
         return
@@ -131,8 +135,10 @@ def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[Find
         source.mark_read(find_in_column, start + len(line))
         for strength, (offset, cell) in zip(strengths, row, strict=True):
             secret = unescaped(cell)
-            is_secret = looks_generated if strength > Strength.WEAK else looks_random
-            if strength and is_secret(secret) and ("(" not in secret or looks_random(secret)):
+            is_secret = looks_random(secret)
+            if strength > Strength.WEAK:
+                is_secret = looks_generated(secret) or _MIXED_WORDS.fullmatch(secret) is not None
+            if strength and is_secret and ("(" not in secret or looks_random(secret)):
                 yield Find(start + offset, start + offset + len(cell), secret)
 
 
@@ -157,7 +163,8 @@ def _is_secret_member(name: str, label: str, value: str, *, is_sure: bool) -> bo
         return False
     if looks_random(value):
         return is_sure or _KEY.fullmatch(value) is not None
-    return is_sure and looks_generated(value) and not re.search(r"[_./()]|-[A-Z][a-z]", value)
+    is_name = re.search(r"[_./()]|-[A-Z][a-z]", value) and not looks_chosen(value)
+    return is_sure and looks_generated(value) and not is_name
 
 
 def _strings_in_brackets(

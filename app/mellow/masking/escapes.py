@@ -15,6 +15,8 @@ _NEEDLESS_HINT = re.compile(rb"\\(?:u00[2-7]|/)")
 _NEEDLESS = re.compile(rb"(\\(?<!\\\\)\\*+)(?:u00((?!5[cC])[2-7][0-9a-fA-F])|/)")
 _PERCENT = re.compile(rb"%([0-9a-fA-F]{2})")
 _COLOUR = re.compile(rb"(?:\x1b|\\(?<!\\\\)\\*+(?:u001[bB]|x1b))\[[\d;]{0,24}[mK]")
+# Some tools put an arrow after a line's number, where others put a tab.
+_SPACING = ((b"\\n", b" \n"), (b"\\r", b"  "), (b"\\t", b" \t"), (b"\\u2192", b"     \t"))
 _DEEPER_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?= )")
 _UPPER_HEX = re.compile(r"(?<=\\u)[0-9a-f]{4}")
 
@@ -61,9 +63,10 @@ def with_line_breaks(data: bytes) -> bytes:
     """
     if data.find(b"\\") < 0:
         return data
-    text = data.replace(b"\\n", b" \n").replace(b"\\r", b"  ").replace(b"\\t", b" \t")
-    # Some tools put an arrow after a line's number, where others put a tab.
-    text = text.replace(b"\\u2192", b"     \t")
+    text = data
+    for escape, plain in _SPACING:
+        if place_of(text, escape) >= 0:
+            text = text.replace(escape, plain)
     if place_of(text, b"\\ ") < 0:
         return text
     return _DEEPER_ESCAPE.sub(lambda found: b" " * len(found[0]), text)

@@ -29,9 +29,19 @@ _RULES: dict[Rule, Iterable[str]] = {
         "private key block-",
         "private key -",
         "private-lines",
+        "static key v1",
     ),
     shapes.find_encoded_private_key: ("ls0tls1crudjti",),
     assignments.find_named: NAME_HINTS,
+    assignments.find_after_weak_hint: (
+        "fernet(",
+        "createuser",
+        "create user",
+        "add_user",
+        "encrypt",
+        "login",
+        "_headers=",
+    ),
     assignments.find_parameter: (
         "sig=",
         "signature=",
@@ -41,7 +51,8 @@ _RULES: dict[Rule, Iterable[str]] = {
         "assertion=",
     ),
     assignments.find_oauth_code: ('code"', "code\\", "code'", "code=", "code_verifier"),
-    blocks.find_in_login_call: ("login(", "connect(", "connection("),
+    shapes.find_in_json_web_key: ('"kty',),
+    blocks.find_in_login_call: ("login(", "connect(", "mysqli(", "pdo(", "connection("),
     blocks.find_in_kubernetes_secret: ("kind:", 'kind"', "kind\\"),
     blocks.find_in_form_part: ("; name=",),
     programs.find_in_command: programs.PROGRAM_HINTS,
@@ -62,7 +73,7 @@ def find_secrets(data: bytes) -> list[Find]:
     for index, at, _ in matches:
         hint, rule = _HINTS[index]
         # In an image or a signature, any hint turns up by chance.
-        if at < 40 or not hint[0].isalnum() or not _BASE64.fullmatch(source.text, at - 40, at):
+        if at < 40 or not hint[0].isalnum() or not _BASE64.fullmatch(data, at - 40, at):
             finds += rule(source, at, hint)
     return [
         find for find in finds if not is_placeholder(find.secret) and not is_example(find.secret)

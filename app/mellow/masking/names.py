@@ -7,6 +7,7 @@ from functools import lru_cache
 NAME_HINTS = (
     "key", "token", "secret", "pass", "pw", "cred", "auth", "cookie", "salt", "pepper", "psk",
     "phrase", "mnemonic", "securestring", "identified", "sessid", "jwt", "hmac", "bearer",
+    "_pat",
 )  # fmt: skip
 """Every secret's name holds one of these, so a scan need only look around them."""
 
@@ -25,7 +26,8 @@ class Strength(IntEnum):
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STRONG = re.compile(
-    r"(?:(?:api|secret|subscription|secretaccess)key|secret|password|passwd|passphrase|mnemonic"
+    r"(?:(?:api|secret|subscription|secretaccess)key|secret|passwor[dt]|passwd|passphrase|mnemonic|authtok"
+    r"|requirepass|masterauth|bindpw"
     r"|(?:seed|recovery)phrase|authorization"
     r"|(?:db|database|sql|pg|postgres|redis|mongo|mq|smtp|mail|admin|root|user|ftp|proxy|ldap|ssh"
     r"|auth|wifi|login|become|store|default)(?:pass|pwd?)"
@@ -34,7 +36,7 @@ _STRONG = re.compile(
 _LIKELY = re.compile(
     r"(?:(?:access|private|auth|master|signing|encryption|mellow|functions|admin|account|shared)key"
     r"|(?:api|secret)keys|(?:secret|password)s|credentials?|cookie|securestring|identified"
-    r"|(?:require|key)pass|sessiontoken|masterauth|bindpw|bearer)$"
+    r"|keypass|sessiontoken|keymaterial|authuserinfo|secretid|bearer)$"
 )
 _LIKELY_WORDS = frozenset({"pass", "pwd", "pw", "psk", "creds", "pepper"})
 _WEAK = re.compile(r"(?:keys?|tokens?|auth|salt|sessid|jwt|hmac|authentication)$")
@@ -44,7 +46,7 @@ _NOT_A_CREDENTIAL = re.compile(
     r"|publickey)tokens?$"
     r"|(?:allow|with)credentials$"
     r"|(?:idempotency|websocket|cache|partition|public|pub|publishable|surrogate|sort|row|object"
-    r"|foreign|issue|host|site|dedupe?|routing|lookup|evaluated|start|hot|mon|tur|hoc|don)keys?$"
+    r"|foreign|issue|host|site|dedupe?|lookup|evaluated|start|domain|hot|mon|tur|hoc|don)keys?$"
 )
 # After one of these, the name is about a secret and does not hold it: `password_file`.
 _DESCRIBING = frozenset(
@@ -54,6 +56,11 @@ _DESCRIBING = frozenset(
     "usage used method mode scheme provider class manager mgr handler callback message msg text "
     "placeholder description fingerprint algorithm alg user username email host domain index "
     "code map frames words word sock".split()
+)
+_RANDOM_BUT_PUBLIC = frozenset(
+    "hash sha digest commit uuid guid etag integrity checksum sum kid signature model revision "  # noqa: SIM905
+    "public certificate content nonce boundary challenge data tag image trace span request "
+    "session resolved cursor".split()
 )
 _QUALIFYING = frozenset(
     "value string str base confirmation confirm prod production staging dev local live old new "  # noqa: SIM905
@@ -78,7 +85,7 @@ def strength_of(name: str) -> Strength:
     while len(words) > 1 and words[-1] in _QUALIFYING and words[-2] != "secure":
         words.pop()
     strength = _by_ending(words)
-    if strength == Strength.WEAK and words[-1] in ("key", "token") and len(words) > 1:
+    if strength == Strength.WEAK and words[-1] in ("key", "token", "auth") and len(words) > 1:
         is_variable_or_header = name.isupper() or words[0] == "x"
         return Strength.LIKELY if is_variable_or_header else Strength.WEAK
     if strength or _NOT_A_CREDENTIAL.search("".join(words)):
@@ -116,16 +123,16 @@ def is_secret_header(name: str) -> bool:
     return strength > Strength.WEAK
 
 
+@lru_cache(maxsize=1024)
+def is_password_name(name: str) -> bool:
+    """Whether its value may be one that a person chose."""
+    return re.search(r"(?i)pass|pw|psk|identified|keymaterial|auth$|securestring", name) is not None
+
+
 def describes(name: str) -> bool:
     """Whether a field holds an id, a hash, a name or the like, however random its value is."""
     words = words_of(name)
-    if not words:
-        return False
-    last = words[-1]
-    return last in _DESCRIBING or last in (
-        "hash", "sha", "digest", "commit", "uuid", "guid", "etag", "integrity", "checksum", "kid",
-        "signature", "model", "revision", "public", "certificate", "content", "nonce",
-    )  # fmt: skip
+    return bool(words) and (words[-1] in _DESCRIBING or words[-1] in _RANDOM_BUT_PUBLIC)
 
 
 def _by_ending(words: list[str]) -> Strength:
@@ -136,6 +143,6 @@ def _by_ending(words: list[str]) -> Strength:
         return Strength.STRONG
     if _LIKELY.search(letters) or words[-1] in _LIKELY_WORDS:
         return Strength.LIKELY
-    if _WEAK.search(letters):
+    if _WEAK.search(letters) or words[-1] == "pat":
         return Strength.WEAK
     return Strength.NONE

@@ -6,7 +6,7 @@ from functools import cache
 
 from mellow.masking.finds import Find
 from mellow.masking.source import QUOTE, Source
-from mellow.masking.values import looks_generated
+from mellow.masking.values import is_path_or_address, looks_chosen, looks_generated
 
 # What stands just before the password, by the program's name.
 _BEFORE_THE_PASSWORD = {
@@ -15,6 +15,7 @@ _BEFORE_THE_PASSWORD = {
     "mariadb": r" -p",
     "sshpass ": r" -p ?",
     "login ": r" -p ",
+    " -u ": r" -p ",
     "mongo": r" -p ",
     "redis-cli ": r" -a ",
     "sqlcmd ": r" -P ?",
@@ -29,6 +30,7 @@ _BEFORE_THE_PASSWORD = {
 PROGRAM_HINTS = tuple(_BEFORE_THE_PASSWORD)
 
 _REST_OF_COMMAND = re.compile(rb"(?:[^\n]{0,512}?[ \\] {1,16}\n){0,12}[^\n]{0,512}")
+_PORTS = re.compile(r"[\w.$]*:\d+(?:/\w+)?")
 _COOKIES = re.compile(rb" -(?:b|-cookie) (?:%s)?((?:[\w.-]++=[^\s\"'`\\;]*+(?:; ?)?)++)" % QUOTE)
 
 
@@ -44,7 +46,10 @@ def find_in_command(source: Source, at: int, program: str) -> Iterator[Find]:
             if program in ("sqlplus ", "jdbc:oracle:"):
                 password = password.rpartition("@")[0] or password
             end = value.end - len(value.text[len(password) :].encode())
-            if looks_generated(password) and not password.startswith("$"):
+            is_secret = looks_generated(password) or looks_chosen(password)
+            # `-p` gives Docker a port, and `mkdir` a folder.
+            is_other = _PORTS.fullmatch(password) or is_path_or_address(password)
+            if is_secret and not is_other and not password.startswith("$"):
                 yield Find(value.start, end, password)
     if program == "curl ":
         for cookies in _COOKIES.finditer(text, at, command.end()):

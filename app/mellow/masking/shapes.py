@@ -89,8 +89,10 @@ _PGPASS = re.compile(
     rb"(?:(?<=[\s\"])|\A)[\w.*-]++:(?:\d++|\*):[\w*-]++:[\w@.*-]++:([^\s\":]++)(?!:)"
 )
 
+_PRIVATE_MEMBER = re.compile(rb'"(?:d[pq]?|p|qi?|k)\\*+": ?\\*+"([\w=-]{16,}+)')
 _KEY_MARKER = re.compile(
-    rb"(BEGIN|END) [A-Z0-9 ]{0,24}PRIVATE KEY[A-Z ]{0,8}-{4}|Private-Lines: \d"
+    rb"(BEGIN|END) (?:[A-Z0-9 ]{0,24}PRIVATE KEY|OpenVPN Static key)[A-Z1 ]{0,8}-{4}"
+    rb"|Private-Lines: \d"
 )
 _KEY_LINE = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{20,}+=*+")
 _LAST_KEY_LINE = re.compile(
@@ -145,6 +147,16 @@ def find_in_pgpass(source: Source, at: int, _hint: str) -> Iterator[Find]:
     found = _PGPASS.search(source.text, max(0, at - 160), at + 320)
     if found and found.start() <= at < found.start(1) and not found[1].isdigit():
         yield source.find_of(found, 1)
+
+
+def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[Find]:
+    """The private members of a JWK."""
+    start = source.text.rfind(b"{", max(0, at - _LONGEST_PRIVATE_KEY), at)
+    end = source.text.find(b"}", at, at + _LONGEST_PRIVATE_KEY)
+    if 0 <= start < end and not source.is_read(find_in_json_web_key, at):
+        source.mark_read(find_in_json_web_key, end)
+        for member in _PRIVATE_MEMBER.finditer(source.text, start, end):
+            yield source.find_of(member, 1)
 
 
 def find_encoded_private_key(source: Source, at: int, _hint: str) -> Iterator[Find]:

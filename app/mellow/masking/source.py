@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from mellow.masking.escapes import unescaped, with_line_breaks
@@ -43,9 +43,12 @@ class Source:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.text = with_line_breaks(data)
-        """As long as the data, so that an offset in one is right for the other."""
         self._read_up_to: dict[object, int] = {}
+
+    @cached_property
+    def text(self) -> bytes:
+        """With real line breaks. It is as long as the data, so offsets are the same in both."""
+        return with_line_breaks(self.data)
 
     def is_read(self, reader: object, at: int) -> bool:
         """Whether a reader has passed this offset. Reading nothing twice keeps a search linear."""

@@ -54,6 +54,18 @@ _EXAMPLE_VALUE = re.compile(
     r"(?:pass(?:word|wd|phrase)?|secret|token|key)|foo(?:bar)?|blah|spam|(?:bearer|basic) ?"
     r"|\W+|\[?<[\w:<> -]+>\]?.*|(?:%s\W?)+"
 )
+_CHOSEN = re.compile(
+    r"(?=(?:.*[a-z]){4})[A-Za-z][\w.!@#$%^&*+-]*"
+    # It ends in a number or a mark, or has digits for letters.
+    r"(?:\d[!@#$%^&*?]*|(?:[a-z][\d@$][A-Za-z]+){2}|[!@#$%&*]\w*\d\w*)"
+)
+_TECHNICAL = re.compile(
+    r"(?i)\A(?:password|rfc|iso|latin|windows|python|issue|user)[_.-]?\d+\Z|\d\.\d|(?-i:\A[a-z_]+_\d\Z)"
+)
+_PATH_OR_ADDRESS = re.compile(
+    r"(?:~|\.{1,2})?(?:/[a-z_.-][\w.-]*){2,}/?|\w+://.*|arn:aws.*"
+    r"|[\w./-]+\.(?:[a-z]{2,4}|mp[34])|[\w.+-]+@[\w.-]+\.[a-z]{2,}"
+)
 _LONGEST_SECRET = 4096
 _SAMPLE = 128
 
@@ -87,6 +99,18 @@ def looks_like_a_key(value: str) -> bool:
     """Whether it is random, or one long run of letters and digits."""
     is_one_run = len(value) >= 12 and value.isalnum() and not value[0].isdigit()
     return looks_random(value) or (is_one_run and sum(map(str.isdigit, value)) >= 4)
+
+
+def looks_chosen(value: str) -> bool:
+    """Whether it looks like a password that a person chose, such as `Winter2024!`."""
+    plain = _TERM_WITH_DIGITS.sub("term", value)
+    if not 8 <= len(value) <= 40 or not _CHOSEN.fullmatch(plain) or is_path_or_address(value):
+        return False
+    return not _TECHNICAL.search(value)
+
+
+def is_path_or_address(value: str) -> bool:
+    return _PATH_OR_ADDRESS.fullmatch(value) is not None
 
 
 def looks_invented(key: str) -> bool:
