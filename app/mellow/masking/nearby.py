@@ -74,9 +74,8 @@ def find_nearby(source: Source, name: str, end: int, strength: Strength) -> Iter
             and (is_sure or is_next or label == "admin")
             and lines <= 1
         ):
-            is_alone = _is_quoted(source, find) or _ENDS_A_LINE.match(text, find.end)
-            if lines and not _is_quoted(source, find):
-                is_alone = is_alone and is_below
+            is_last = _ENDS_A_LINE.match(text, find.end) is not None and (is_below or not lines)
+            is_alone = is_last or _is_quoted(source, find)
             is_placed = is_alone or (is_next and not _is_code(source, find))
             if is_placed and not describes(label) and looks_chosen(find.secret):
                 yield find
