@@ -1,6 +1,10 @@
+from contextlib import asynccontextmanager
+
 import pytest
 
+from mellow.core import open_core
 from mellow.intercept.authority import Authority
+from mellow.intercept.replay.loading import load_recording
 from mellow.intercept.roots import ROOT_VARIABLES
 from mellow.server.upstream.proxies import proxy_for
 from tests.support.proxying import running
@@ -34,3 +38,24 @@ async def secure(users_authority):
 async def run(core):
     async with running(core) as run:
         yield run
+
+
+@pytest.fixture
+def replaying(run, upstream):
+    """Replays what `run` has recorded, and fails if a server hears of it.
+
+    It has a core of its own, whose masker has met none of the recording's secrets.
+    """
+
+    @asynccontextmanager
+    async def replay(live_from=None):
+        entries, calls = await run.entries(), len(upstream.calls)
+        step = None if live_from is None else str(entries[live_from].record.seq)
+        recording = await load_recording(run.core.home, run.trace_id, step)
+        async with open_core(run.core.home) as core, running(core, recording) as again:
+            yield again
+        again.core = run.core
+        assert step or len(upstream.calls) == calls
+
+    upstream.answer = lambda call: call.reply(f"{call.target} {len(upstream.calls)}".encode())
+    return replay

@@ -1,4 +1,5 @@
 // Asks each URL on the command line with every client, and names the client in the query.
+import { execFile, execFileSync } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
@@ -12,7 +13,12 @@ async function get(url, options = {}) {
   return text((await once(request, "response"))[0]);
 }
 
+const fetching = (url) => ["-e", `fetch("${url}").then(async (r) => console.log(await r.text()))`];
+
 const clients = {
+  "bare-child": async (url) =>
+    (await text(execFile(process.execPath, fetching(url), { env: {} }).stdout)).trim(),
+  "bare-child-sync": (url) => `${execFileSync(process.execPath, fetching(url), { env: {} })}`.trim(),
   fetch: async (url) => (await fetch(url)).text(),
   http: get,
   "no-agent": (url) =>

@@ -27,12 +27,12 @@ def each_is_recorded(run, upstream, secure, tmp_path):
 
 async def test_pythons_clients(each_is_recorded, upstream, secure):
     script = HERE / "python_clients.py"
-    await each_is_recorded(sys.executable, script, upstream.url, secure.url, count=18)
+    await each_is_recorded(sys.executable, script, upstream.url, secure.url, count=26)
 
 
 @needs_node
 async def test_nodes_clients(each_is_recorded, upstream, secure):
-    await each_is_recorded("node", HERE / "node_clients.mjs", upstream.url, secure.url, count=8)
+    await each_is_recorded("node", HERE / "node_clients.mjs", upstream.url, secure.url, count=12)
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")

@@ -96,6 +96,23 @@ async def test_a_program_that_does_not_trust_the_run_is_told_why(run, secure):
     assert record.outcome == "failed" and "MELLOW_AUTHORITY" in record.error
 
 
+async def test_so_is_one_that_hangs_up_after_the_handshake(run, secure):
+    async with run.tunnel(secure.port) as client:
+        await client.writer.start_tls(trusting(run.entrance), server_hostname="127.0.0.1")
+
+    [(record, _)] = await logged(run.core)
+    assert (record.method, record.outcome) == ("CONNECT", "failed")
+
+
+async def test_a_spare_connection_is_no_failure(core, secure):
+    async with running(core) as run:
+        await run.client.get(secure.url)
+        async with run.tunnel(secure.port) as spare:
+            await spare.writer.start_tls(trusting(run.entrance), server_hostname="127.0.0.1")
+
+    assert [record.method for record, _ in await run.entries()] == ["GET"]
+
+
 async def test_the_users_own_proxy_is_used_for_all_but_loopback(run, upstream, monkeypatch):
     async with Upstream() as own:
         own.answer = lambda call: call.reply(status=403 if call.method == "CONNECT" else 200)

@@ -1,47 +1,21 @@
 import asyncio
 import gzip
-import json
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mellow.errors import UsageError
 from mellow.evidence.export import Selection, export
-from mellow.intercept.replay.likeness import SECRET, fits, likeness
+from mellow.intercept.replay.likeness import likeness
 from mellow.intercept.replay.loading import load_recording
 from mellow.records import Payload
-from mellow.text import plain_text
-from mellow.views.replay_report import replay_lines
-from tests.support.proxying import running
+from tests.support.proxying import running, told
 from tests.support.settings import write_settings
 from tests.support.upstream import DONE, delta, event
 from tests.support.wire import CHAT, ask, chat_body, connection
 
 KEY = "sk-Canary0123456789abcdef"
-
-
-@pytest.fixture
-def replaying(run, upstream):
-    """Replays what `run` has recorded, and fails if a server hears of it."""
-
-    @asynccontextmanager
-    async def replay(live_from=None):
-        entries, calls = await run.entries(), len(upstream.calls)
-        step = None if live_from is None else str(entries[live_from].record.seq)
-        recording = await load_recording(run.core.home, run.trace_id, step)
-        async with running(run.core, recording) as again:
-            yield again
-        assert step or len(upstream.calls) == calls
-
-    upstream.answer = lambda call: call.reply(f"{call.target} {len(upstream.calls)}".encode())
-    return replay
-
-
-def told(run):
-    return "\n".join(map(plain_text, replay_lines(run.playback)))
 
 
 async def test_a_stream_comes_back_event_by_event_at_no_cost(
@@ -103,19 +77,6 @@ async def test_a_differing_request_fails_with_a_diff_against_the_nearest(run, up
     assert response.status_code == 400 and again.playback.failure
     assert "- Stock of ab-100?" in told(again) and "+ Stock of AB-100?" in told(again)
     assert "anthropic-beta" in told(again) and "authorization" not in told(again)
-
-
-async def test_secrets_are_compared_masked_and_a_placeholder_is_announced(run, upstream, replaying):
-    upstream.answer = lambda call: call.reply({"access_token": KEY})
-    for _ in range(2):
-        await run.client.get(f"{upstream.url}/login?key=Canary987654321&v=1")
-
-    async with replaying() as again:
-        other = await again.client.get(f"{upstream.url}/login?key=Another123456789&v=1")
-        dummy = await again.client.get(f"{upstream.url}/login?key=dummy&v=1")
-
-    assert other.json() == dummy.json() and other.json()["access_token"].startswith("__masked_")
-    assert "placeholder for a secret in #1 (body)" in told(again)
 
 
 async def test_a_compressed_answer_is_replayed_plain(run, upstream, replaying):
@@ -216,8 +177,8 @@ async def test_from_a_step_on_requests_go_out_and_none_before_it(run, upstream, 
 async def test_a_placeholder_is_never_sent_to_a_server(run, upstream, replaying):
     cookie = {"Set-Cookie": "visit=Zx81Qp0Lm42Tt"}
     upstream.answer = lambda call: call.reply({"access_token": KEY}, headers=cookie)
-    for path in ("login", "next"):
-        await run.client.get(f"{upstream.url}/{path}")
+    await run.client.get(f"{upstream.url}/login")
+    await run.client.get(f"{upstream.url}/next", headers={"Authorization": f"Bearer {KEY}"})
 
     async with replaying(live_from=1) as again:
         token = (await again.client.get(f"{upstream.url}/login")).json()["access_token"]
@@ -297,13 +258,5 @@ async def test_an_export_that_cannot_serve_is_refused(home, run, upstream, expor
 )
 def test_bodies_that_mean_something_else_are_not_alike(one, other):
     form = [("Content-Type", "application/x-www-form-urlencoded")]
-    texts = {likeness("POST", "http://a/", Payload(form, body.encode())) for body in (one, other)}
-    assert len(texts) == 2
-
-
-@given(st.lists(st.text('ab" ', max_size=4), min_size=2, max_size=4), st.text("ab", max_size=3))
-def test_a_mask_stands_for_one_word_and_no_more(parts, word):
-    recorded = json.dumps(SECRET.join(parts))
-
-    assert fits(recorded, recorded.replace(SECRET, word))
-    assert not fits(recorded, recorded.replace(SECRET, f"{word} {word}"))
+    first, second = (likeness("POST", "http://a/", Payload(form, b.encode())) for b in (one, other))
+    assert first != second

@@ -12,8 +12,11 @@ import httpx
 
 from mellow.capture.context import Context
 from mellow.intercept.entrance import Entrance, open_entrance
+from mellow.intercept.replay.guard import Guard
 from mellow.intercept.session import intercepting
 from mellow.records import new_trace_id
+from mellow.text import plain_text
+from mellow.views.replay_report import replay_lines
 from tests.support.waiting import PATIENCE, logged
 from tests.support.wire import connection
 
@@ -53,6 +56,11 @@ class Run:
         return [e for e in entries if e.record.trace_id == self.trace_id and e.record.method]
 
 
+def told(run):
+    """What a replay says at its end."""
+    return "\n".join(map(plain_text, replay_lines(run.playback)))
+
+
 def trusting(entrance):
     """As strict as Python 3.13."""
     context = ssl.create_default_context(cafile=entrance.authority_file)
@@ -64,8 +72,9 @@ def trusting(entrance):
 async def running(core, recording=None):
     context = Context("run", new_trace_id(), "a" * 16)
     with open_entrance(core.home) as entrance:
+        guard = recording and Guard(entrance, recording)
         async with (
-            intercepting(core, entrance, context, recording) as playback,
+            intercepting(core, entrance, context, recording, guard) as playback,
             httpx.AsyncClient(
                 proxy=entrance.url, verify=trusting(entrance), timeout=PATIENCE, trust_env=False
             ) as client,

@@ -148,6 +148,8 @@ class Exchange:
         self._event_times += [elapsed // MILLISECOND] * events
         if self._first_token is None and self._response.has_output:
             self._first_token = elapsed
+        if self.record.kind != "model":
+            return
         if self._live_text is None and (self.on_text or self._bus.wants(Streamed)):
             loop = asyncio.get_running_loop()
             self._live_text = loop.call_later(self._live_text_delay, self._announce_text)

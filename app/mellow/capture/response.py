@@ -10,7 +10,7 @@ from mellow.capture.relaying import without_status
 from mellow.capture.replies import masked_message, remember_cut_endings
 from mellow.dialects.conversation import Message, Reasoning, Reply
 from mellow.dialects.dialect import Dialect, failure_message
-from mellow.dialects.framing import framer_for
+from mellow.dialects.framing import Framer, framer_for
 from mellow.dialects.reading import ReplyReader
 from mellow.masking.escapes import holds
 from mellow.masking.masker import ByModel, Masker
@@ -34,6 +34,7 @@ class ResponseCopy:
         self.headers: Headers = ()
         self._copy = BodyCopy("")
         self._reader: ReplyReader | None = None
+        self._framer: Framer | None = None
         self._is_stream = False
         self._gap: str | None = None
 
@@ -62,14 +63,18 @@ class ResponseCopy:
         self._copy = BodyCopy(header(headers, "content-encoding"))
         content_type = header(headers, "content-type")
         with suppress(Exception):
-            self._is_stream = framer_for(content_type) is not None
+            self._framer = framer_for(content_type)
+            self._is_stream = self._framer is not None
             self._reader = ReplyReader(self._dialect, content_type) if self._dialect else None
 
     def feed(self, chunk: bytes) -> int:
         """Returns how many of a stream's events the chunk completed."""
         decoded = self._copy.feed(chunk)
         try:
-            return self._reader.feed(decoded) if self._reader else 0
+            if self._reader:
+                return self._reader.feed(decoded)
+            # A replay needs the times of any stream's events, to keep them in step with requests.
+            return len(self._framer.feed(decoded)) if self._framer and not self._dialect else 0
         except Exception:
             self._reader = None
             return 0

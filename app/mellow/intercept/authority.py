@@ -37,8 +37,10 @@ class Authority:
 
     def _context_for(self, host: str) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
+        # The Python shim knows its own run's certificates by this name.
+        subject = _name(f"Recorded by Mellow {self._folder.name[-16:]}")
         draft = (
-            self._draft(_name("Recorded by Mellow"), key, is_authority=False)
+            self._draft(subject, key, is_authority=False)
             .add_extension(x509.SubjectAlternativeName([_alternative_name(host)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import socket
-import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
@@ -14,6 +13,9 @@ from mellow.intercept.entrance import Entrance
 _CONNECT = b"CONNECT "
 _LONGEST_HEAD = 16_384
 _HEAD_SECONDS = 60
+_GRACE_SECONDS = 0.2
+_CHECKING_SECONDS = 2
+"""A client that keeps a connection for longer than this has accepted its certificate."""
 _SILENT_SECONDS = 3
 """After this the client is taken to be waiting for a server that speaks first."""
 _AUTHORIZATION = re.compile(rb"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
@@ -35,6 +37,32 @@ class Rooms(Protocol):
 
     async def distrusted(self, tunnel: Origin) -> None: ...
 
+    def requests_to(self, tunnel: Origin) -> int | None:
+        """How many there have been, or None if the program may want a spare connection there."""
+
+
+class _FirstBytes(asyncio.Protocol):
+    """Hands a connection to its server once the client has sent something."""
+
+    def __init__(self, server: Callable[[], asyncio.Protocol]) -> None:
+        self.has_spoken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._server = server
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        handler = self._server()
+        self._transport.set_protocol(handler)
+        handler.connection_made(self._transport)
+        handler.data_received(data)
+        if not self.has_spoken.done():
+            self.has_spoken.set_result(True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.has_spoken.done():
+            self.has_spoken.set_result(False)
+
 
 class Doorway:
     """Works on bare sockets: starting TLS inside one of aiohttp's handlers leaks the connection."""
@@ -48,6 +76,8 @@ class Doorway:
 
     async def close(self) -> None:
         self._loop.remove_reader(self._entrance.listener.fileno())
+        if self._arrivals:  # The program may have ended over a certificate just now.
+            await asyncio.wait(self._arrivals, timeout=_GRACE_SECONDS)
         for arrival in self._arrivals:
             arrival.cancel()
         await asyncio.gather(*self._arrivals, return_exceptions=True)
@@ -94,8 +124,7 @@ class Doorway:
                 opening = await self._peek(client)
         if opening.startswith(_TLS) and not any(alpn in opening for alpn in _ONLY_HTTP_2):
             try:
-                context = self._entrance.authority.context_for(tunnel.host)
-                await self._hand_over(client, tunnel, context)
+                await self._start_tls(client, tunnel)
             except (OSError, ValueError):
                 await self._rooms.distrusted(tunnel)
         elif _HTTP.match(opening):
@@ -103,12 +132,30 @@ class Doorway:
         else:
             await self._rooms.opaque(client.dup(), tunnel)
 
-    async def _hand_over(
-        self, client: socket.socket, tunnel: Origin | None, context: ssl.SSLContext | None = None
-    ) -> None:
-        await self._loop.connect_accepted_socket(
-            self._rooms.http(tunnel), client.dup(), ssl=context
+    async def _start_tls(self, client: socket.socket, tunnel: Origin) -> None:
+        """Raises if the client turns the certificate down.
+
+        wget and Node check it only after the handshake, and then just hang up.
+        """
+        context = self._entrance.authority.context_for(tunnel.host)
+        requests = self._rooms.requests_to(tunnel)
+        waiting = _FirstBytes(self._rooms.http(tunnel))
+        transport, _ = await self._loop.connect_accepted_socket(
+            lambda: waiting, client.dup(), ssl=context
         )
+        client.close()
+        began = self._loop.time()
+        try:
+            has_spoken = await waiting.has_spoken
+        except asyncio.CancelledError:
+            transport.close()
+            raise
+        is_spare = requests is None or requests != self._rooms.requests_to(tunnel)
+        if not has_spoken and not is_spare and self._loop.time() - began < _CHECKING_SECONDS:
+            raise ConnectionResetError
+
+    async def _hand_over(self, client: socket.socket, tunnel: Origin | None) -> None:
+        await self._loop.connect_accepted_socket(self._rooms.http(tunnel), client.dup())
 
     async def _read_head(self, client: socket.socket) -> bytes:
         """And not a byte more: what follows belongs to the tunnel."""

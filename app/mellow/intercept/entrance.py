@@ -20,6 +20,7 @@ from mellow.intercept.roots import ROOT_VARIABLES, users_roots
 
 _SHIMS = Path(__file__).with_name("shims")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "MELLOW_PROXY")
+_OF_THE_RUN = ("MELLOW_AUTHORITY", "MELLOW_TRACEPARENT", "MELLOW_HOME", "MELLOW_PASSED_ON")
 _BACKLOG = 1024
 
 
@@ -55,6 +56,7 @@ class Entrance:
             **dict.fromkeys(_PROXY_VARIABLES, self.url),
             **dict.fromkeys(ROOT_VARIABLES, str(self.roots_file)),
             "MELLOW_AUTHORITY": str(self.authority_file),
+            "MELLOW_PASSED_ON": " ".join([*_PROXY_VARIABLES, *ROOT_VARIABLES, *_OF_THE_RUN]),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_SHIMS), users.get("PYTHONPATH")])),
             "NODE_OPTIONS": " ".join(filter(None, [preload, users.get("NODE_OPTIONS")])),
         }

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from mellow.capture.context import RUN_VARIABLE
@@ -24,17 +25,24 @@ def run_program(home: Home, command: Sequence[str], recording: "Recording | None
     SettingsFile(home.settings_file)  # A mistake in it is told before anything has run.
     make_room_for(home.log_file, _CERTIFICATE_BYTES)
     trace_id, root_id = new_trace_id(), new_id()
-    with open_entrance(home) as entrance:
+    with open_entrance(home) as entrance, ExitStack() as stack:
         keys = recording.stand_in_keys() if recording else {}
         environment = entrance.environment(os.environ)
         environment |= {name: key for name, key in keys.items() if not environment.get(name)}
-        program = Program(command, environment | {RUN_VARIABLE: f"00-{trace_id}-{root_id}-01"})
+        environment[RUN_VARIABLE] = f"00-{trace_id}-{root_id}-01"
+        guard = None
+        if recording:
+            from mellow.intercept.replay.guard import Guard
+
+            guard = stack.enter_context(closing(Guard(entrance, recording)))
+        program = Program(command, environment, guard.starter() if guard else None)
         try:
             import uvloop
 
             from mellow.intercept.session import record_program
 
-            return uvloop.run(record_program(home, entrance, program, trace_id, root_id, recording))
+            session = record_program(home, entrance, program, trace_id, root_id, recording, guard)
+            return uvloop.run(session)
         finally:
             # Only if Mellow failed. The program would be left with a proxy that is gone.
             program.signal(signal.SIGTERM)

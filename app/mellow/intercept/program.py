@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 
 from mellow.errors import MellowError
@@ -24,7 +25,10 @@ class CannotStart(MellowError):
 class Program:
     """Starts when it is made. From then on no signal that can be caught ends Mellow."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], starter: Executor | None
+    ) -> None:
+        """`starter` is a thread whose restrictions the program is to inherit."""
         self.command = command
         self.started_us = now()
         self.status: int | None = None
@@ -36,12 +40,17 @@ class Program:
             # One that is ignored, as under nohup, stays so for the program.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._pass_on)
-        try:
+
+        def start() -> subprocess.Popen[bytes]:
             # It keeps what the shell opened for it, as in `3<file`. Python's own files close.
-            self._process = subprocess.Popen(command, env=environment, close_fds=False)
+            return subprocess.Popen(command, env=environment, close_fds=False)
+
+        try:
+            process = starter.submit(start).result() if starter else start()
         except OSError as error:
             raise CannotStart(command[0], error) from None
-        self._pid = self._process.pid
+        self._pid = process.pid
+        self._process = process
         for early in self._early:
             self.signal(early)
 

@@ -26,7 +26,7 @@ from mellow.server.splicing import End
 _GRACE_SECONDS = 0.2
 _STRANGER = "This proxy serves only the program that `mellow run` started.\n"
 _DISTRUST = (
-    "The program broke off the TLS handshake. If it has root certificates of its own, "
+    "The program hung up on seeing Mellow's certificate. If it has root certificates of its own, "
     "add the file in $MELLOW_AUTHORITY to them."
 )
 
@@ -69,6 +69,7 @@ class _Proxy:
         self._answerer = answerer
         self._handling = Handling(capture, relay, context, "http")
         self._servers: dict[Origin | None, web.Server] = {}
+        self._abandoned: set[Origin | None] = set()
 
     def http(self, tunnel: Origin | None) -> web.Server:
         if tunnel not in self._servers:
@@ -87,6 +88,13 @@ class _Proxy:
         exchange.record = exchange.record._replace(locality="local")
         exchange.finish("broken", _DISTRUST)
 
+    def requests_to(self, tunnel: Origin) -> int | None:
+        server = self.http(tunnel)
+        # Node connects again as soon as it has given a request up, and Go dials ahead.
+        if tunnel in self._abandoned or server.connections:
+            return None
+        return server.requests_count
+
     async def close(self) -> None:
         await self._handling.wind_down(_GRACE_SECONDS)
         for server in self._servers.values():
@@ -99,7 +107,11 @@ class _Proxy:
         if not tunnel and not self._entrance.admits(given):
             challenge = {"Proxy-Authenticate": 'Basic realm="mellow"'}
             return web.Response(status=407, headers=challenge, text=_STRANGER)
-        return await self._handling.of(self._answer(tunnel, incoming, received))
+        try:
+            return await self._handling.of(self._answer(tunnel, incoming, received))
+        except asyncio.CancelledError:
+            self._abandoned.add(tunnel)
+            raise
 
     async def _answer(
         self, tunnel: Origin | None, incoming: web.BaseRequest, received: Headers

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ from mellow.traces.totals import REPLAY_TITLE
 from mellow.units import now
 
 if TYPE_CHECKING:
+    from mellow.intercept.replay.guard import Guard
     from mellow.intercept.replay.playback import Playback
     from mellow.intercept.replay.recording import Recording
 
@@ -62,6 +63,7 @@ async def record_program(
     trace_id: str,
     root_id: str,
     recording: "Recording | None",
+    guard: "Guard | None",
 ) -> Report:
     async with open_core(home) as core:
         shown = masked_command(list(map(well_formed, program.command)), core.capture.masker)
@@ -70,7 +72,7 @@ async def record_program(
         root = _Root("run", trace_id, replay_of=original, root_id=root_id)
         life = await core.capture.step(root, "run", title, shown, started_us=program.started_us)
         context = Context("run", trace_id, root_id)
-        async with intercepting(core, entrance, context, recording) as playback:
+        async with intercepting(core, entrance, context, recording, guard) as playback:
             status = await program.wait()
         _finish(life, status, playback.failure if playback else None)
         with suppress(LogError):  # It is among the problems.
@@ -86,21 +88,25 @@ async def record_program(
 
 @asynccontextmanager
 async def intercepting(
-    core: Core, entrance: Entrance, context: Context, recording: "Recording | None" = None
+    core: Core,
+    entrance: Entrance,
+    context: Context,
+    recording: "Recording | None",
+    guard: "Guard | None",
 ) -> AsyncIterator["Playback | None"]:
     relay = Relay(core, upstream_context(), RunKey(core.home, entrance.folder))
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
     live = Live(core.capture, context, relay, providers)
-    playback = None
-    if recording:
-        from mellow.intercept.replay.playback import Playback
+    async with AsyncExitStack() as stack:
+        stack.callback(relay.pool.close)
+        playback = None
+        if recording and guard:
+            from mellow.intercept.replay.playback import Playback
 
-        playback = Playback(recording, live)
-    try:
+            playback = Playback(recording, live, guard)
+            await stack.enter_async_context(guard.watching(playback.note_escape))
         async with proxying(entrance, core.capture, context, relay, playback or live):
             yield playback
-    finally:
-        relay.pool.close()
 
 
 def _finish(life: Step, status: int, replay_failure: str | None) -> None:

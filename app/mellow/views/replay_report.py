@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mellow.comparison.changes import Change
 from mellow.comparison.records import compare
-from mellow.intercept.replay.likeness import SECRET, tells_requests_apart
+from mellow.intercept.replay.likeness import tells_requests_apart
 from mellow.intercept.replay.playback import Miss, Playback
 from mellow.masking.masker import TOKEN
 from mellow.records import Content, Entry, Payload
@@ -14,6 +14,8 @@ from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK
 
 _MOST_NAMED = 3
+_ANY_MASK = "__masked__"
+"""Every mask reads so in a difference, since each home masks a secret in its own way."""
 
 
 def replay_lines(playback: Playback) -> Iterator[Line]:
@@ -27,9 +29,12 @@ def replay_lines(playback: Playback) -> Iterator[Line]:
     elif not playback.misses and (unused := playback.recording.unused):
         named = _some([f"{name(one)} {one_line(one.summary, 40)}" for one in unused])
         yield _said(f"{plural(len(unused), 'recorded request')} not made: {named}", "warning")
-    if handed := playback.placeholders:
-        named = _some([f"{name(one)} ({', '.join(at)})" for one, at in handed.items()])
-        yield _said(f"The program got a placeholder for a secret in {named}.", "warning")
+    if unreachable := playback.guard.unreachable:
+        named = _some(list(unreachable.values()))
+        yield _said(f"The program tried to connect to {named} directly, and could not.", "warning")
+    if unwatched := playback.guard.unwatched:
+        named = _some([one_line(name) for name in sorted(unwatched)])
+        yield _said(f"The connections of {named} could not be watched.", "warning")
 
 
 def _said(text: str, tone: Tone) -> Line:
@@ -38,7 +43,8 @@ def _said(text: str, tone: Tone) -> Line:
 
 def _some(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    first = ", ".join(names[:_MOST_NAMED])
+    return f"{first} and {more:,} more" if more > 0 else first
 
 
 def _miss_lines(miss: Miss) -> Iterator[Line]:
@@ -58,7 +64,7 @@ def _changes(nearest: Entry, miss: Miss) -> list[Change]:
 def _as_matched(entry: Entry) -> Entry:
     """Without the differences that a replay overlooks."""
     record, request = entry.record, entry.content.request or Payload()
-    headers = [(n, TOKEN.sub(SECRET, v)) for n, v in request.headers if tells_requests_apart(n)]
-    body = TOKEN.sub(SECRET, request.body.decode("latin-1")).encode("latin-1")
+    headers = [(n, TOKEN.sub(_ANY_MASK, v)) for n, v in request.headers if tells_requests_apart(n)]
+    body = TOKEN.sub(_ANY_MASK, request.body.decode("latin-1")).encode("latin-1")
     alike = replace(request, headers=headers, body=body)
-    return Entry(record._replace(url=TOKEN.sub(SECRET, record.url or "")), Content(alike))
+    return Entry(record._replace(url=TOKEN.sub(_ANY_MASK, record.url or "")), Content(alike))

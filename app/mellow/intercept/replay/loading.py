@@ -32,7 +32,19 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
                 'log.content = "full", and export without --no-content.'
             )
     root_id = next((record.id for record in records if record.kind == "run"), None)
-    return Recording(exchanges, root_id, cut_us, is_file=is_file)
+    first = exchanges[0].record
+    is_own = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
+    return Recording(exchanges, root_id, cut_us, is_file=is_file, is_own=is_own)
+
+
+async def _was_recorded_in(home: Home, record: Record) -> bool:
+    if not home.log_file.exists():
+        return False
+    async with open_for_reading(home) as log:
+        try:
+            return (await log.find(record.id)).source != "import"
+        except UsageError:
+            return False
 
 
 def _is_an_exchange(record: Record) -> bool:

@@ -2,12 +2,15 @@
 // connections that they open, and no others, are led through a tunnel.
 "use strict";
 
+const childProcess = require("child_process");
 const channels = require("diagnostics_channel");
 const fs = require("fs");
 const http = require("http");
 const https = require("https");
 const net = require("net");
+const path = require("path");
 const tls = require("tls");
+const { promisify } = require("util");
 
 const plainConnect = net.connect;
 const secureConnect = tls.connect;
@@ -76,7 +79,125 @@ function adjust(proxy, authority) {
   }
 }
 
+// A child that is given an environment of its own, as MCP servers are, stays in the run.
+function keepChildrenInTheRun() {
+  const names = (process.env.MELLOW_PASSED_ON ?? "").split(" ").filter((one) => process.env[one]);
+  const variables = Object.fromEntries(names.map((name) => [name, process.env[name]]));
+
+  function inTheRun(own) {
+    if (own.MELLOW_PROXY) return own;
+    const preload = `--require ${JSON.stringify(__filename)}`;
+    return {
+      ...variables,
+      ...own,
+      PYTHONPATH: [__dirname, own.PYTHONPATH].filter(Boolean).join(path.delimiter),
+      NODE_OPTIONS: [preload, own.NODE_OPTIONS].filter(Boolean).join(" "),
+    };
+  }
+
+  const { spawn } = childProcess.ChildProcess.prototype;
+  childProcess.ChildProcess.prototype.spawn = function (options) {
+    if (!options?.envPairs) return spawn.call(this, options);
+    const own = Object.fromEntries(options.envPairs.map((pair) => pair.split(/=(.*)/s, 2)));
+    const envPairs = Object.entries(inTheRun(own)).map((pair) => pair.join("="));
+    return spawn.call(this, { ...options, envPairs });
+  };
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
+    const run = childProcess[name];
+    childProcess[name] = (...given) =>
+      run(...given.map((one) => (one?.env ? { ...one, env: inTheRun(one.env) } : one)));
+  }
+}
+
+// In a replay, HTTP that does not take the tunnel is stopped. intercept/replay/guard.py says what
+// is in the folder.
+function stopEscapes(proxy, folder) {
+  const has = (name) => fs.existsSync(path.join(folder, name));
+  const tell = (name, text = "") => fs.appendFileSync(path.join(folder, name), text);
+  const isLocal = (host) => /^(localhost|(::ffff:)?127\.0\.0\.1|\[?::1\]?)$/.test(host);
+  const mayReach = (host, port) =>
+    !has("offline") || (isLocal(host) && (String(port) === proxy.port || has(`own-${port}`)));
+
+  function refusal(method, url, remark) {
+    tell("escapes", `${method} ${url} ${remark}\n`);
+    const error = new Error("Mellow: a replay lets no HTTP request out.");
+    return Object.assign(error, { code: "ECONNREFUSED" });
+  }
+
+  function refusalOf(socket, start) {
+    const line = /^\s*([A-Z-]{3,20}) (?:(\S+) HTTP\/\d|(\/\S*)$)/.exec(start);
+    if (!line || mayReach(socket.remoteAddress, socket.remotePort)) return null;
+    const peer = socket.remotePort ? `${socket.remoteAddress}:${socket.remotePort}` : "localhost";
+    const host = /\r\nhost: *([\w.:[\]-]+)/i.exec(start)?.[1] ?? peer;
+    const base = `${socket.encrypted ? "https" : "http"}://${host}`;
+    const target = (line[2] ?? line[3]).split("?")[0];
+    if (target[0] !== "/") return refusal("CONNECT", `${base}/`, "It came from Node.");
+    return refusal(line[1], base + target, "It came from Node.");
+  }
+
+  // Only sockets that the program connects: its standard output is a socket too.
+  const unchecked = new WeakSet();
+  const { connect } = net.Socket.prototype;
+  net.Socket.prototype.connect = function (...given) {
+    unchecked.add(this);
+    return connect.apply(this, given);
+  };
+  const connectTls = tls.connect;
+  tls.connect = (...given) => {
+    if (has("offline")) tell(`shim-${process.pid}`);
+    const socket = connectTls(...given);
+    unchecked.add(socket);
+    return socket;
+  };
+  for (const name of ["_write", "_writev"]) {
+    const write = net.Socket.prototype[name];
+    net.Socket.prototype[name] = function checking(...given) {
+      if (!unchecked.has(this)) return write.apply(this, given);
+      const done = given.at(-1);
+      if (this.connecting) {
+        const fail = () => done(new Error("The socket closed before it was connected."));
+        this.once("close", fail);
+        this.once("connect", () => checking.apply(this.off("close", fail), given));
+        return;
+      }
+      const chunks = name === "_write" ? [given[0]] : given[0].map(({ chunk }) => chunk);
+      const start = chunks.map((chunk) => chunk.slice(0, 8192).toString("latin1")).join("");
+      const error = refusalOf(this, start);
+      if (error) return done(error);
+      if (start) unchecked.delete(this);
+      return write.apply(this, given);
+    };
+  }
+
+  // An HTTP/2 session writes from native code.
+  const http2 = require("http2");
+  const connectHttp2 = http2.connect;
+  http2.connect = function (authority, ...rest) {
+    const url = typeof authority === "string" ? new URL(authority) : authority;
+    const host = url.hostname ?? url.host ?? "localhost";
+    if (mayReach(host, url.port)) return connectHttp2(authority, ...rest);
+    const origin = `${url.protocol ?? "https:"}//${host}${url.port ? `:${url.port}` : ""}`;
+    const error = refusal("CONNECT", `${origin}/`, "It is HTTP/2, which is not recorded.");
+    const socket = Object.assign(new net.Socket(), { connecting: true });
+    process.nextTick(() => socket.destroy(error));
+    const listener = rest.find((one) => typeof one === "function");
+    return connectHttp2(authority, { createConnection: () => socket }, listener);
+  };
+  Object.defineProperties(http2.connect, {
+    [promisify.custom]: {
+      value: (authority, options) =>
+        new Promise((resolve, reject) => {
+          http2.connect(authority, options, resolve).once("error", reject);
+        }),
+    },
+  });
+}
+
 const { MELLOW_PROXY, MELLOW_AUTHORITY } = process.env;
 if (MELLOW_PROXY && fs.existsSync(MELLOW_AUTHORITY)) {
-  adjust(new URL(MELLOW_PROXY), fs.readFileSync(MELLOW_AUTHORITY));
+  const proxy = new URL(MELLOW_PROXY);
+  const guardFolder = path.join(path.dirname(MELLOW_AUTHORITY), "replay");
+  adjust(proxy, fs.readFileSync(MELLOW_AUTHORITY));
+  keepChildrenInTheRun();
+  if (fs.existsSync(guardFolder)) stopEscapes(proxy, guardFolder);
 }
