@@ -105,7 +105,8 @@ def _causes(stream: Take, messages: list[list[Json]], meanwhile: list[Take]) -> 
             elif waiting:
                 needed.append(waiting.pop(0))
                 # A request's own stream carries only questions that its answer depends on.
-                if needed[-1] is stream:
+                # On a shared stream the times show it, if they were recorded.
+                if needed[-1] is stream or not stream.entry.content.event_times_ms:
                     needed += replies
         causes.append(needed)
     return causes
