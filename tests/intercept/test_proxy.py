@@ -11,6 +11,7 @@ from mellow.addresses import origin_of
 from mellow.capture.context import Context
 from mellow.intercept.authority import Authority
 from mellow.prices import with_cost
+from mellow.records import Content, Entry
 from mellow.server.service import serving
 from mellow.server.splicing import End, splice
 from mellow.server.upstream.proxies import proxy_for
@@ -153,7 +154,8 @@ def test_a_call_through_the_gateway_is_priced_by_its_providers_host():
     )
     urls = (f"https://api.openai.com{CHAT}", f"http://127.0.0.1:1337{CHAT}")
 
-    direct, relayed = (with_cost(call._replace(url=url), {}).cost for url in urls)
+    entries = (Entry(call._replace(url=url), Content()) for url in urls)
+    direct, relayed = (with_cost(entry, {}).record.cost for entry in entries)
 
     assert relayed == direct > 0
 
