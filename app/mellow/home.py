@@ -4,6 +4,8 @@ import hashlib
 import os
 import re
 import stat
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,9 +19,11 @@ LOG_NAME = "activity.db"
 # A Unix socket's whole path must fit in 104 bytes on macOS.
 _LONGEST_SOCKET_FOLDER = 80
 MOUNT_TABLE = Path("/proc/self/mounts")
+# As macOS's `mount` prints it: //me@nas/home on /Volumes/home (smbfs, nodev, nosuid)
+_MOUNT_LINE = re.compile(r"^.+? on (/.*) \((\w+)[^(]*\)$", re.MULTILINE)
 _NETWORK_TYPES = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "smbfs", "9p", "afs", "ceph", "lustre", "gpfs", "beegfs"}
-    | {"fuse.sshfs", "fuse.glusterfs"}
+    | {"fuse.sshfs", "fuse.glusterfs", "afpfs", "webdav"}
 )
 
 
@@ -101,13 +105,24 @@ def _fit_for_sockets(folder: Path) -> Path:
 def network_file_system(path: Path) -> str | None:
     """Its type. None for a local disk, and on a system that has no table of mounts."""
     try:
-        table = MOUNT_TABLE.read_text(errors="surrogateescape")
+        types = _mount_types()
     except OSError:
         return None
-    # Of two mounts at one place, the later hides the earlier.
-    types = {_unescaped(point): kind for _, point, kind, *_ in map(str.split, table.splitlines())}
     found = next((types[str(up)] for up in path.resolve().parents if str(up) in types), None)
     return found if found in _NETWORK_TYPES else None
+
+
+def _mount_types() -> dict[str, str]:
+    """By mount point. Of two mounts at one place, the later hides the earlier."""
+    if sys.platform == "darwin" and not MOUNT_TABLE.exists():
+        return dict(_MOUNT_LINE.findall(_output_of_mount()))
+    table = MOUNT_TABLE.read_text(errors="surrogateescape")
+    return {_unescaped(point): kind for _, point, kind, *_ in map(str.split, table.splitlines())}
+
+
+@cache
+def _output_of_mount() -> str:
+    return os.fsdecode(subprocess.run(["/sbin/mount"], capture_output=True).stdout)
 
 
 def _unescaped(point: str) -> str:

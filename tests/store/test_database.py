@@ -1,12 +1,15 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from mellow.core import open_core
 from mellow.errors import UsageError
 from mellow.evidence.verify import verify_log
+from mellow.home import network_file_system
 from mellow.store.database import LogError, prepare
 from tests.support.logfiles import days_ago, files_holding, seqs, sql
 from tests.support.traffic import record_chat
@@ -114,3 +117,18 @@ async def test_an_sqlite_that_is_too_old_is_refused_before_a_log_is_made(home, m
     with pytest.raises(UsageError, match=r"needs SQLite 3\.34 or newer.* has 3\.31\.1"):
         await prepare(home.log_file)
     assert not home.log_file.exists()
+
+
+def test_a_network_file_system_is_recognised_in_the_mounts_of_macos(tmp_path, monkeypatch):
+    mounts = (
+        "/dev/disk3s1s1 on / (apfs, sealed, local, read-only, journaled)\n"
+        "map auto_home on /System/Volumes/Data/home (autofs, automounted, nobrowse)\n"
+        "//me@nas/team on /Volumes/Team (old) (smbfs, nodev, nosuid, mounted by me)\n"
+        "nas:/export on /Volumes/export (nfs)\n"
+    )
+    monkeypatch.setattr("mellow.home.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("mellow.home.MOUNT_TABLE", tmp_path / "absent")
+    monkeypatch.setattr("mellow.home._output_of_mount", lambda: mounts)
+
+    places = ("/Volumes/Team (old)/a.db", "/Volumes/export/mellow/a.db", "/Users/me/a.db")
+    assert [network_file_system(Path(place)) for place in places] == ["smbfs", "nfs", None]
