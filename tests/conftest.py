@@ -14,6 +14,7 @@ from mellow.masking.names import is_secret_header
 from mellow.server.service import serving
 from tests.support.settings import write_settings
 from tests.support.upstream import Upstream
+from tests.support.waiting import PATIENCE
 
 # The dashboard's tests make many objects, and would spend much of their time collecting them.
 gc.set_threshold(50_000)
@@ -37,6 +38,8 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("MELLOW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TZ", "UTC")
+    # A scripted server on a busy machine can be slower than a real one is allowed to be.
+    monkeypatch.setattr("mellow.providers.listing._LOCAL_SECONDS", PATIENCE)
     time.tzset()
     home = Home.find()
     write_settings(home)

@@ -249,7 +249,8 @@ async def test_a_failed_call_does_not_wait_for_the_collector_to_free_its_body(
     server, gateway, upstream
 ):
     def requests():
-        return sum(isinstance(one, Request) and b"unique" in one.body for one in gc.get_objects())
+        # With isinstance, each lazy module of an SDK would load.
+        return sum(type(one) is Request and b"unique" in one.body for one in gc.get_objects())
 
     upstream.answer = says_and_closes(b"")
     gc.disable()

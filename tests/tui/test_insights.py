@@ -269,7 +269,10 @@ async def test_recorded_text_is_never_markup_or_terminal_codes(core, dashboard, 
             assert not {"\x1b", "\x9b", "\u202e"} & set(user.screen)
 
 
-async def test_a_flood_of_events_is_skipped_in_the_live_log_but_not_in_the_table(core, dashboard):
+async def test_a_flood_of_events_is_skipped_in_the_live_log_but_not_in_the_table(
+    core, dashboard, monkeypatch
+):
+    monkeypatch.setattr("mellow.tui.live_log._EVENTS_A_TICK", 50)
     async with dashboard((160, 48)) as user:
         await asyncio.gather(*(record_chat(core) for _ in range(1500)))
 

@@ -161,7 +161,7 @@ async def test_text_typed_ahead_of_a_slow_editor_never_runs_as_commands(
 async def test_ctrl_c_quits_while_keys_wait(dashboard, slow_to_open):
     async with dashboard() as user:
         user.type_ahead("e", "x")
-        await user.sees("Still working")
+        await user.until(lambda: user.app.query("PingMate") and user.app.gate._is_stalled)
         await user.press("ctrl+c")
 
         await user.has_quit()
