@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run demo test ci-test live-test bench snapshots
+.PHONY: run demo test ci-test oldest-test live-test bench snapshots
 
 run: $(READY)
 	@$(BIN)/mellow tui
@@ -19,6 +19,9 @@ ci-test: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n auto --dist worksteal -m "slow and not live"
+
+oldest-test: $(READY)
+	.ci/oldest
 
 live-test: $(READY)
 	@test -n "$(URL)" -a -n "$(MODEL)" || { \
