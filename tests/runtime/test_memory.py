@@ -13,7 +13,7 @@ from mellow.runtime.memory import notes
 from mellow.runtime.memory.files import file_name
 from tests.support.asking import ScriptedUser
 from tests.support.leaks import everything_in
-from tests.support.scripted_agent import ScriptedThread, Use
+from tests.support.scripted_agent import STOCK_TOOL, ScriptedThread, Use
 from tests.support.streams import block, message_end
 from tests.support.waiting import eventually
 
@@ -307,3 +307,24 @@ async def test_a_version_1_thread_or_note_without_a_mask_asks(agent, home, memor
     assert "message 1 (user)" in (await thread.ask("More")).error
     await in_a_new_process(home, thread, "More", ScriptedUser(KEY))
     assert (said(agent)[0], agent.results[0].text) == (f"Use {KEY}", f"- Key: {KEY}")
+
+
+async def test_a_killed_process_leaves_the_calls_that_it_had_begun(agent, home):
+    left_by_a_kill = []
+
+    async def tool(call):
+        left_by_a_kill.append(files(home)[0].read_bytes())
+        await call.reply({"order": 7})
+
+    agent.tool = tool
+    agent.says("", Use("a")).says("", Use("b")).says("Done").says("B").says("C")
+    thread = agent.thread(STOCK_TOOL + "read_only = false")
+    await thread.ask("One")
+    [path] = files(home)
+    assert path.read_bytes().count(b'"messages"') == 1
+    path.write_bytes(left_by_a_kill[1])
+    for question in ("Two", "Three"):
+        as_in_a_new_process()
+        await thread.ask(question)
+        done, begun = (result.text for result in agent.results)
+        assert done == '{"order": 7}' and "may have taken effect" in begun

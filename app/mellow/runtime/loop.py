@@ -1,6 +1,6 @@
 """Asks the model, runs the tools that it calls, and asks again until it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +10,14 @@ from mellow.errors import MellowError
 from mellow.runtime.agents import AgentFile
 from mellow.runtime.endings import Refused
 from mellow.runtime.generation import Generator
+from mellow.runtime.tools.invocation import INTERRUPTED
 from mellow.runtime.tools.toolbox import Toolbox
 from mellow.text import plural
 
 _LEFT_OUT = "The call was made. Its result is left out, since a request that held it was refused."
+
+SaveProgress = Callable[[Sequence[Message]], None]
+"""Stores the turn so far, in case the process is killed before the turn ends."""
 
 
 class Opening(NamedTuple):
@@ -36,10 +40,12 @@ class ToolLoop:
         history: Sequence[Message],
         turn: list[Message],
         opening: Opening,
+        save_progress: SaveProgress,
     ) -> None:
         """`turn` is what the thread will keep. It starts as the user's message."""
         self.toolbox, self.opening, self._said = toolbox, opening, opening.said
         self._file, self._generator, self._turn = file, generator, turn
+        self._save_progress = save_progress
         system = [Message("system", [Text(file.instructions)])] if file.instructions else []
         self._earlier = [*system, *(example.message for example in file.examples), *history]
 
@@ -61,6 +67,13 @@ class ToolLoop:
             if not message.tool_calls:
                 return message
             results: list[ToolResult] = []
+            has_effects = self.toolbox.may_have_effects(message.tool_calls)
+            if has_effects:
+                unknown = [
+                    ToolResult(call.id, INTERRUPTED, call.name, is_error=True)
+                    for call in message.tool_calls
+                ]
+                self._save_progress([*self._turn, message, Message("tool", unknown)])
             try:
                 await self.toolbox.run_all(context, message.tool_calls, results)
             finally:
@@ -68,6 +81,8 @@ class ToolLoop:
                 step = [message, Message("tool", results)]
                 messages += step
                 self._turn += step
+            if has_effects:
+                self._save_progress(self._turn)
         raise MellowError(
             f"The model was still calling tools after {plural(self._file.max_steps, 'step')}. "
             "Raise max_steps in the agent's file if it needs more."

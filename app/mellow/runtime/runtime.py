@@ -19,7 +19,7 @@ from mellow.runtime.agents import Agent, find_agent, load_agents, read_agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.endings import CutShort
 from mellow.runtime.generation import Generator
-from mellow.runtime.loop import Opening, ToolLoop
+from mellow.runtime.loop import Opening, SaveProgress, ToolLoop
 from mellow.runtime.memory.files import Doubt
 from mellow.runtime.memory.memory import Memory
 from mellow.runtime.memory.note_tools import note_tools
@@ -129,14 +129,14 @@ class Runtime:
                 run, self._catalogue, message, listener is not None, may_retract, self._adjustments
             )
 
-            async def work(root: Step, turn: list[Message]) -> Sampled:
+            async def work(root: Step, turn: list[Message], save: SaveProgress) -> Sampled:
                 if problem:
                     raise problem
                 all_tools = list(tools)
                 if agent.file.notes:
                     all_tools += note_tools(self.memory.notes, agent.title, restorer)
                 return await self._work(
-                    run, generator, all_tools, resumption or history, message, root, turn
+                    run, generator, all_tools, resumption or history, message, root, turn, save
                 )
 
             taken = Turn(run, transcript, source, thread_id, message, resumption)
@@ -188,6 +188,7 @@ class Runtime:
         question: str,
         root: Step,
         turn: list[Message],
+        save: SaveProgress,
     ) -> Sampled:
         if not question.strip():
             raise UsageError("The message is empty. Write something to ask.")
@@ -205,11 +206,11 @@ class Runtime:
             toolbox = await open_tools(recorded=past.tools, repeats=past.repeats)
             await past.begin(run, root.context, toolbox)
             turn += past.turn
-            loop = ToolLoop(file, generator, toolbox, past.history, turn, past.opening)
+            loop = ToolLoop(file, generator, toolbox, past.history, turn, past.opening, save)
         else:
             toolbox = await open_tools()
             turn.append(Message("user", [Text(question)]))
-            loop = ToolLoop(file, generator, toolbox, past, turn, Opening([*turn]))
+            loop = ToolLoop(file, generator, toolbox, past, turn, Opening([*turn]), save)
         if file.requirements:
             sampled = await Sampler(run, root, loop, validator).sample()
         else:

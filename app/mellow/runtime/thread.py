@@ -1,5 +1,6 @@
 """One conversation with an agent, held by one run at a time."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -45,7 +46,8 @@ class Thread:
         self._id = heading.id
         self._read = _recall(heading)
         file.seek(self._read.end)
-        for messages in read_lines(file.read(), messages_in):
+        # A last line with no end is the turn that a killed process was in.
+        for messages in read_lines(file.read() + b"\n", messages_in):
             self._read.messages += messages
         self._read.end = file.tell()
 
@@ -66,7 +68,18 @@ class Thread:
     ) -> None:
         """If the file cannot be written, the thread still goes on in this process."""
         self._read.messages += messages
-        self._read.end = append(self._file, write_turn(messages, events, result, self._masker))
+        self._read.end = self._write(write_turn(messages, events, result, self._masker))
+
+    def save_progress(
+        self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
+    ) -> None:
+        """Stores an unfinished turn. Its line has no end, so listings pass over it."""
+        self._write(write_turn(messages, events, result, self._masker).removesuffix(b"\n"))
+
+    def _write(self, line: bytes) -> int:
+        """Puts the line in place of any progress that this turn has saved."""
+        os.ftruncate(self._file.fileno(), self._read.end)
+        return append(self._file, line)
 
 
 def _recall(heading: Heading) -> _Read:

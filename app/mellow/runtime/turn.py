@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from mellow.capture.context import Context
@@ -12,6 +14,7 @@ from mellow.dialects.conversation import Message
 from mellow.records import Outcome, Source, new_trace_id
 from mellow.runtime.channels import deliver
 from mellow.runtime.endings import ending_of
+from mellow.runtime.loop import SaveProgress
 from mellow.runtime.progress import RunResult, RunStarted
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.run import Run
@@ -42,7 +45,9 @@ class Turn:
     resumption: Resumption | None
 
     async def take(
-        self, thread: Thread | None, work: Callable[[Step, list[Message]], Awaitable[Sampled]]
+        self,
+        thread: Thread | None,
+        work: Callable[[Step, list[Message], SaveProgress], Awaitable[Sampled]],
     ) -> Answered:
         """`work` adds to the list what the thread is to keep, apart from the answer."""
         root = await self._begin()
@@ -50,7 +55,7 @@ class Turn:
         sampled: Sampled | None = None
         error: BaseException | None
         try:
-            sampled = await work(root, messages)
+            sampled = await work(root, messages, partial(self._save_progress, thread, root))
             # Providers refuse a history that holds an empty answer.
             if sampled.best.message.text.strip():
                 messages.append(sampled.best.message)
@@ -103,6 +108,23 @@ class Turn:
         if sampled is None:
             return Answered(result, text, (), 0, error)
         return Answered(result, text, sampled.best.results, sampled.attempts, error)
+
+    def _save_progress(self, thread: Thread | None, root: Step, so_far: Sequence[Message]) -> None:
+        if thread is None:
+            return
+        result = RunResult(
+            text="",
+            thread_id=self.thread_id,
+            trace_id=root.record.trace_id or "",
+            record_id=root.record.id,
+            outcome="interrupted",
+            executed_tools=self.run.executed_tools,
+            error="The process was killed during this turn.",
+        )
+        history = self.resumption.history if self.resumption else ()
+        # If the disk is full, the end of the turn says so.
+        with suppress(OSError):
+            thread.save_progress([*history, *so_far], self.transcript.merged(), result)
 
     def _remember(self, thread: Thread, messages: Sequence[Message], result: RunResult) -> None:
         try:

@@ -49,6 +49,10 @@ class Toolbox:
             executed = (invocation.executed for invocation in invocations)
             self._shared.run.executed_tools.extend(filter(None, executed))
 
+    def may_have_effects(self, calls: Sequence[ToolCall]) -> bool:
+        tools = self._shared.tools
+        return any(call.name in tools and not tools[call.name].is_read_only for call in calls)
+
     def begin_retry(self) -> None:
         """From now on, a tool that has run is not run again unless it is read-only."""
         self._shared.side_effects.begin_retry()
