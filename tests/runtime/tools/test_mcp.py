@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ async def test_a_stdio_server_is_paged_asked_about_recorded_and_kept(shop, capfd
     assert [call.record.outcome for call in calls[:2]] == ["ok", "failed"]
     assert json.loads(calls[-1].content.response.body)["content"][0]["text"] == "word " * 400_000
     kept = f"{entries}{shop.events}{shop.questions}"
-    assert "LITERAL" not in kept and "CANARY" not in kept
+    assert re.findall(".{0,40}(?:LITERAL|CANARY).{0,20}", kept) == []
 
     pid = await shop.call("processes")
     running = asyncio.create_task(shop.call("hang"))
