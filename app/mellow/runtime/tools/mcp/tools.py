@@ -15,6 +15,7 @@ from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolSpec
 from mellow.errors import MellowError, UsageError
 from mellow.jsontext import Json
+from mellow.masking.commands import masked_command
 from mellow.masking.masker import Masker
 from mellow.runtime.endings import finished_on_error
 from mellow.runtime.tools.choosing import choose
@@ -34,10 +35,11 @@ class McpTool:
     is_read_only: bool
     own_name: str
     entry: McpEntry
+    title: str
     connection: Connection
 
     def action(self, arguments: Json) -> str:
-        return f"Call {self.own_name} on the MCP server {_title(self.entry)}"
+        return f"Call {self.own_name} on the MCP server {self.title}"
 
     async def call(self, arguments: Json, site: CallSite) -> str:
         # The SDK would drop the connection over half a surrogate pair.
@@ -67,19 +69,25 @@ async def mcp_tools(
     entry: McpEntry, launch: Launch, connections: Connections, capture: Capture, context: Context
 ) -> list[McpTool]:
     settings = {name: capture.masker.token(value) for name, value in launch.settings}
-    request = {"method": "tools/list", "server": entry.mcp, "settings": settings}
-    step = await _step(capture, context, entry, f"tools/list {_title(entry)}", request)
+    server = entry.mcp
+    if isinstance(server, str):
+        title = server
+    else:
+        title = masked_command(server, capture.masker)
+        server = shlex.split(title)
+    request = {"method": "tools/list", "server": server, "settings": settings}
+    step = await _step(capture, context, entry, f"tools/list {title}", request)
     with finished_on_error(step):
         try:
             connection, listed = await _listed(connections, launch, capture.masker, entry.timeout)
         except ToolFailed as error:
             step.finish("failed", str(error))
-            raise MellowError(f"The MCP server {_title(entry)} cannot be used. {error}") from None
+            raise MellowError(f"The MCP server {title} cannot be used. {error}") from None
     step.finish("ok", ", ".join(tool.name for tool in listed))
     try:
         choices = choose(entry, [tool.name for tool in listed])
     except UsageError as error:
-        raise UsageError(f"The MCP server {_title(entry)} {error}") from None
+        raise UsageError(f"The MCP server {title} {error}") from None
     # A server's hints about its own tools are its own word, so they decide nothing.
     return [
         McpTool(
@@ -88,6 +96,7 @@ async def mcp_tools(
             choice.is_read_only,
             tool.name,
             entry,
+            title,
             connection,
         )
         for choice in choices
@@ -121,10 +130,6 @@ async def _step(
             host=origin.authority, locality="local" if origin.is_local else "cloud"
         )
     return step
-
-
-def _title(entry: McpEntry) -> str:
-    return entry.mcp if isinstance(entry.mcp, str) else shlex.join(entry.mcp)
 
 
 def _text_of(result: types.CallToolResult) -> str:
