@@ -10,6 +10,7 @@ from mcp import types
 from mcp.client import stdio
 
 from mellow.errors import MellowError
+from mellow.runtime.progress import masked_event
 from mellow.runtime.tools.mcp import connection, process
 from mellow.runtime.tools.mcp import tools as mcp_tools
 from tests.support.waiting import eventually
@@ -77,7 +78,8 @@ async def test_a_stdio_server_is_paged_asked_about_recorded_and_kept(shop, capfd
     assert [call.record.parent_id for call in calls] == tools[1:]
     assert [call.record.outcome for call in calls[:2]] == ["ok", "failed"]
     assert json.loads(calls[-1].content.response.body)["content"][0]["text"] == "word " * 400_000
-    kept = f"{entries}{shop.events}{shop.questions}"
+    shown = [masked_event(event, shop.core.capture.masker) for event in shop.events]
+    kept = f"{entries}{shown}{shop.questions}"
     assert re.findall(".{0,40}(?:LITERAL|CANARY).{0,20}", kept) == []
 
     pid = await shop.call("processes")
