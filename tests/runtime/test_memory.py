@@ -256,6 +256,14 @@ async def test_text_that_only_looks_like_a_mask_fetches_no_secret(agent, home):
     assert said(agent)[0] == message
 
 
+async def test_a_secret_beside_its_own_mask_unlocks_no_other_mask(agent, home):
+    token = agent.core.capture.masker.token
+    thread = agent.says("No").says("Fine").thread("")
+    await thread.ask(f"{KEY} {token(KEY)} {token(SECRET)}")
+    await in_a_new_process(home, thread, KEY)
+    assert said(agent)[0].endswith(token(SECRET))
+
+
 async def test_the_models_own_code_is_resent_as_it_wrote_it(agent, home):
     code = 'password = "hunter2"\napi_key = "test-token-123"'
     thread = agent.says(code).says("Fine").says("Fine").thread("")

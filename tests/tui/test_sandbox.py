@@ -284,7 +284,8 @@ async def test_an_answer_is_copied_exactly_also_under_the_metadata_policy(
     async with dashboard() as user:
         await user.press("4")
         await user.type("Hi", "enter")
-        await user.sees("Set KEY to", "response=[withheld]", "run-end")
+        await user.sees("Set KEY to", "run-end")
+        assert "sk-proj" not in user.screen.partition("live log")[2]
         await user.lacks("answering")
         await user.press("escape", "y")
         await user.until(lambda: user.app.clipboard == answer)

@@ -18,7 +18,7 @@ from mellow.jsontext import Json
 from mellow.masking.masker import TOKEN, ByModel, Masker
 from mellow.masking.restoring import LEFT_OUT, Restorer
 from mellow.runtime.progress import RUN_EVENTS, RunEvent, RunResult, masked_event
-from mellow.text import well_formed
+from mellow.text import as_text, well_formed
 
 VERSION = 2
 NOT_KEPT = "[secret not kept]"
@@ -63,13 +63,12 @@ def note_made_up_values(masked: Message, masker: Masker) -> None:
 
 
 def mask(text: str, masker: Masker, by_model: ByModel) -> tuple[str, Masks | None]:
-    masked = masker.text(text, by_model=by_model)
-    tokens = [token for token in dict.fromkeys(TOKEN.findall(masked)) if token not in text]
-    if not tokens and masked != well_formed(text):
-        tokens = TOKEN.findall(masked)  # The text holds both a secret and its mask.
-    if not tokens:
-        return masked, None
-    return masked, Masks(tokens, masker.token(well_formed(text)))
+    text = well_formed(text)
+    masked, made = masker.data(text.encode(), by_model=by_model)
+    if not made:
+        return text, None
+    tokens = list(dict.fromkeys(one.token for one in made))
+    return as_text(masked), Masks(tokens, masker.token(text))
 
 
 async def restore(text: str, masks: Masks, restorer: Restorer, place: str, otherwise: str) -> str:
