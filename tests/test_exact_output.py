@@ -70,3 +70,10 @@ async def test_a_script_gets_exact_deltas_arguments_and_results(home, upstream):
         await session.fork(agent, last_call)
     assert model.model_requests[-1].json == model.model_requests[-2].json
     assert KEY.encode() not in everything_in(home)
+
+
+@pytest.mark.parametrize("body", [b'{"a":1.10}', b"a\tb \r\n\x1b[2J", b"\x89PNG\0\xff"])
+async def test_send_writes_a_bodys_own_bytes_to_a_pipe(upstream, tmp_path, body):
+    upstream.answer = lambda call: call.reply(body)
+    (request := tmp_path / "get.sh").write_text(f"curl {upstream.url}/file")
+    assert (await mellow("send", request)).data == body

@@ -1,6 +1,7 @@
 """What `mellow replay` and `mellow send` share: their options, questions and results."""
 
 import getpass
+import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mellow.cli.output import print_json, print_lines, tell
+from mellow.cli.output import print_json, print_lines, tell, tell_lines, write
 from mellow.cli.running import interruptible, recording, run
 from mellow.errors import MellowError, UsageError
-from mellow.text import visible
+from mellow.text import visible, well_formed
 from mellow.units import SECOND, parse_duration
 
 if TYPE_CHECKING:
@@ -112,7 +113,6 @@ class Sending:
     async def _once(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
         from mellow.evidence.documents import entry_json
         from mellow.views import cells
-        from mellow.views.detail import Detail
 
         entry = replayer.as_received(await replayer.send(ready))
         with suppress(MellowError):  # The answer was paid for, whatever became of its record.
@@ -121,7 +121,7 @@ class Sending:
         if self.as_json:
             print_json(entry_json(entry))
         else:
-            print_lines(Detail(entry).result())
+            _print_response(entry)
         verdict = "".join(text for text, _ in cells.verdict(entry.record))
         tell(f"Recorded as {cells.name(entry.record)}: {verdict}" if entry.record.seq else verdict)
         return not _stopped_short(entry, ready) and entry.record.outcome == "ok"
@@ -141,6 +141,26 @@ class Sending:
             elif samples.count:
                 print_lines(samples_lines(samples))
         return not _stopped_short(entry, ready) and samples.succeeded == samples.count
+
+
+def _print_response(entry: "Entry") -> None:
+    """A pipe gets a model's answer, or else the body, exactly. A terminal gets it formatted."""
+    from mellow.views.detail import Detail, header_warnings
+
+    detail = Detail(entry)
+    response = entry.content.response
+    message = detail.reply.message if detail.reply else None
+    # A failure or a tool call has no text of its own, and is described.
+    if os.isatty(1) or not response or entry.record.error or (message and message.tool_calls):
+        print_lines(detail.result())
+        return
+    tell_lines(header_warnings(response))
+    if message and message.text:
+        write(well_formed(message.text).removesuffix("\n").encode() + b"\n")
+    else:
+        write(response.body)
+    if response.gap:
+        tell(f"This body is not whole: {response.gap}.")
 
 
 def _stopped_short(entry: "Entry", ready: "Ready") -> bool:

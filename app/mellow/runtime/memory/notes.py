@@ -14,7 +14,6 @@ from mellow.masking.masker import Masker
 from mellow.masking.restoring import Restorer
 from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.stored import NOT_KEPT, VERSION, Masks, mask, restore
-from mellow.text import one_line
 
 LONGEST_NOTE = 4000
 MOST_RECALLED = 10
@@ -95,5 +94,5 @@ async def _real_text(stored: _Stored, restorer: Restorer) -> str:
         return note.text
     if masks.original in _real_texts:
         return _real_texts[masks.original]
-    place = f'the note "{one_line(note.text, 60)}" of {note.agent}'
-    return await restore(note.text, masks, restorer, place, f"delete {path}")
+    place = f"{path}, a note of {note.agent},"
+    return await restore(note.text, masks, restorer, place, "delete that file")
