@@ -88,6 +88,7 @@ NO_SECRETS = [
     '{"content": "What is your password?", "id": "call_Zk8qW3vXp7Lm2Rt9aB4c"}',
     '{"credentials": {"client_id": "Zk8qW3vXp7Lm2Rt9aB4c"}}',
     "password_file: /run/secrets/db_password\nsecretName: shop-tls",
+    "The secret is lost. Delete /home/ann/notes/7f3a9c1e5b2d4e8fa6c49d1b3e5f7a2c.",
     "postgres://user:password@localhost/shop",
     "def login(password):\n    password = password.strip()\n    secret: bytes\n",
     "Args:\n    password: the password to use\n",

@@ -63,7 +63,7 @@ _TECHNICAL = re.compile(
     r"(?i)\A(?:password|rfc|iso|latin|windows|python|issue|user)[_.-]?\d+\Z|\d\.\d|(?-i:\A[a-z_]+_\d\Z)"
 )
 _PATH_OR_ADDRESS = re.compile(
-    r"(?:~|\.{1,2})?(?:/[a-z_.-][\w.-]*){2,}/?|\w+://.*|arn:aws.*"
+    r"(?:~|\.{1,2})?/(?:Users/\w+|[a-z_.-]+/[a-z_.-][\w.-]*)(?:/[\w.-]*)*|\w+://.*|arn:aws.*"
     r"|[\w./-]+\.(?:[a-z]{2,4}|mp[34])|[\w.+-]+@[\w.-]+\.[a-z]{2,}"
 )
 _LONGEST_SECRET = 4096

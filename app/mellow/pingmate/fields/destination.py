@@ -47,9 +47,9 @@ def _send_to(providers: dict[str, Provider], path: str, draft: Draft, name: str)
     pairs = draft.url.partition("?")[2].split("&")
     query = "&".join(pair for pair in pairs if not pair.startswith("key="))
     kept = [
-        (header, value)
-        for header, value in draft.headers
-        if not is_secret_header(header) and header.lower() not in _ACCOUNT_HEADERS
+        (key, value)
+        for key, value in draft.headers
+        if not is_secret_header(key) and key.lower() not in _ACCOUNT_HEADERS
     ]
     moved = replace(draft, headers=kept, url=provider.url_for(path) + (query and f"?{query}"))
     key = provider.key_variable and environment_reference(provider.key_variable)
