@@ -2,11 +2,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from mellow.capture.network import ROOT_VARIABLES
 from mellow.core import open_core
 from mellow.intercept.authority import Authority
 from mellow.intercept.replay.loading import load_recording
-from mellow.intercept.roots import ROOT_VARIABLES
-from mellow.server.upstream.proxies import proxy_for
 from tests.support.proxying import running
 from tests.support.upstream import Upstream
 
@@ -24,7 +23,6 @@ def users_authority(home, tmp_path, monkeypatch):
         b"\xef\xbb\xbf" + authority.certificate.replace(b"\n", b"\r\n")
     )
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "also.pem"))
-    proxy_for.cache_clear()
     return authority
 
 

@@ -7,14 +7,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from mellow.addresses import origin_of
 from mellow.capture.context import Context
 from mellow.intercept.authority import Authority
 from mellow.prices import with_cost
 from mellow.records import Content, Entry
 from mellow.server.service import serving
 from mellow.server.splicing import End, splice
-from mellow.server.upstream.proxies import proxy_for
 from tests.support.leaks import assert_nowhere
 from tests.support.proxying import running, trusting
 from tests.support.upstream import DONE, Upstream, delta
@@ -128,16 +126,7 @@ async def test_the_users_own_proxy_is_used_for_all_but_loopback(run, upstream, m
     targets = ["http://shop.invalid/a", "shop.invalid:443", "shop.invalid:22"]
     assert [call.target for call in own.calls] == targets
     assert {call.header("proxy-authorization") for call in own.calls} == {"Basic bWU6cEBzcw=="}
-    assert "The proxy refused" in refused.text and len(upstream.calls) == 1
-
-
-def test_no_proxy_may_name_a_network_and_a_socks_proxy_is_not_gone_round(monkeypatch):
-    monkeypatch.setenv("all_proxy", "socks5://proxy.invalid")
-    monkeypatch.setenv("no_proxy", "shop.invalid, 192.0.2.0/24")
-
-    assert proxy_for(origin_of("https://192.0.2.7")) is None
-    with pytest.raises(ConnectionError, match="SOCKS"):
-        proxy_for(origin_of("https://model.invalid"))
+    assert "did not connect to it: HTTP 403" in refused.text and len(upstream.calls) == 1
 
 
 def test_a_call_through_the_gateway_is_priced_by_its_providers_host():

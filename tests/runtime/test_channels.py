@@ -57,7 +57,7 @@ async def hang_up(call):
         (PLAIN, lambda call: call.reply(b"boom", 500), "answered 500 boom"),
         (PLAIN, lambda call: call.reply(b"", 302, {"Location": "/login"}), "answered 302"),
         (PLAIN + "timeout = 0.3", lambda call: call.closed_by_caller(), "within 0.3 s"),
-        (PLAIN, hang_up, "failed"),
+        (PLAIN, hang_up, "broke before the answer"),
         (SLACK, lambda call: call.reply(b"<html>"), "where Slack says ok"),
     ],
 )

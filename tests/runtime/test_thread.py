@@ -260,10 +260,10 @@ async def test_an_unknown_provider_fails_the_run_with_the_fix(agent):
 async def test_a_finished_answer_counts_though_the_socket_stays_open(agent, monkeypatch):
     async def linger(call):
         await call.begin()
-        await call.send(delta("stop", content="Hello"))
+        await call.send(delta("stop", content="Hello"), b"data: [DONE]\n\n")
         await call.closed_by_caller()
 
-    monkeypatch.setattr("mellow.capture.sender.IDLE_AFTER_ANSWER_SECONDS", 0.01)
+    monkeypatch.setattr("mellow.capture.sender.IDLE_AFTER_END_SECONDS", 0.01)
     agent.turns.append(linger)
     assert (await agent.thread().say("Hi")).content.response.body == b"Hello"
     assert [entry.record.outcome for entry in await logged(agent.core, 2)] == ["ok", "ok"]

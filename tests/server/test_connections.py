@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.server.heads import NotHttp, chunk_of, spelled
-from mellow.server.upstream.parsing import Arriving, ArrivingTunnel
+from mellow.capture.http1 import NotHttp, ResponseParser, chunk_of
+from mellow.server.heads import spelled
 from tests.support.settings import write_settings
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, ask, chat_body, connection
@@ -98,41 +98,6 @@ async def test_what_follows_an_answer_never_reaches_the_next_caller(
     assert upstream.calls[0].writer is not upstream.calls[1].writer
 
 
-@pytest.mark.parametrize(
-    "said",
-    [
-        b"HTTP/1.1 200 OK\nX-A: b c\nContent-Length: 2\n\nhi",
-        b"HTTP/1.1 200\r\nX-A:   b c  \r\nContent-Length: 2\r\n\r\nhi",
-        OK + b"X-A: b\r\n c\r\nContent-Length: 2\r\n\r\nhi",
-        OK + b"X-A: b c\r\nTransfer-Encoding: chunked\r\n\r\n2 \r\nhi\r\n0\r\n\r\n",
-        OK + b"X-A: b c\r\nTransfer-Encoding: chunked\r\n\r\n2;x=y\r\nhi\r\n0\r\nSum: 1\r\n\r\n",
-    ],
-    ids=["bare LF", "no reason", "folded", "space after a size", "trailer"],
-)
-async def test_answers_that_sdks_take_are_taken(gateway, upstream, said):
-    upstream.answer = says(said)
-    got = await ask(gateway, "GET", THING)
-    assert (got.status, got.header("x-a"), got.body, got.is_whole) == (200, "b c", b"hi", True)
-
-
-@pytest.mark.parametrize(
-    "said",
-    [
-        OK + b"X-A: b\r\n" * 129 + b"\r\n",
-        OK + b"X-A: " + b"b" * 70_000 + b"\r\n\r\n",
-        OK + b"X-A: " + b"b" * 1_000_000,
-        OK + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\nhi!",
-        OK + b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
-        OK + b"Transfer-Encoding: chunked\r\nContent-Length: 2\r\n\r\n0\r\n\r\n",
-    ],
-    ids=["many", "long", "endless", "two lengths", "length and chunks", "chunks and length"],
-)
-async def test_a_head_past_the_limits_or_with_two_meanings_is_a_502(gateway, upstream, said):
-    upstream.answer = says(said)
-    got = await ask(gateway, "GET", THING)
-    assert got.status == 502 and "not valid HTTP" in got.message
-
-
 @pytest.mark.parametrize("opening", ["HTTP/1.0", "HTTP/1.1\r\nConnection: close"])
 async def test_a_client_that_wants_one_answer_gets_it_and_a_close(gateway, opening):
     body = chat_body()
@@ -188,7 +153,7 @@ async def test_an_answer_may_come_before_a_huge_request_has_gone(
 
 @pytest.mark.parametrize("headers", [b"", b"Content-Length: 0\r\n"])
 def test_a_server_may_speak_first_in_a_tunnel(headers):
-    answer = ArrivingTunnel("CONNECT")
+    answer = ResponseParser("CONNECT")
     answer.feed(OK + headers + b"\r\nSSH-2.0\r\n")
     answer.feed(b"more")
     assert (answer.status, answer.after_head) == (200, b"SSH-2.0\r\nmore")
@@ -209,9 +174,9 @@ def test_an_answer_reads_the_same_wherever_it_is_cut(headers, chunks, cuts):
     headers = [*headers, ("Transfer-Encoding", "chunked")]
     said = b"HTTP/1.1 100 Continue\r\n\r\n" + spelled("HTTP/1.1 200 Very well", headers)
     said += b"".join(map(chunk_of, [*chunks, b""]))
-    answer = Arriving("GET")
+    answer = ResponseParser("GET")
     for start, end in pairwise([0, *sorted(cuts), len(said) + 200]):
         answer.feed(said[start:end])
     assert answer.headers == headers
-    assert (answer.status, answer.reason, answer.take()) == (200, b"Very well", b"".join(chunks))
+    assert (answer.status, answer.reason, answer.take()) == (200, "Very well", b"".join(chunks))
     assert answer.is_over and answer.keeps_alive

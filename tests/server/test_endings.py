@@ -6,14 +6,14 @@ import socket
 
 import pytest
 
-from mellow.capture import relaying
+from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.core import open_core
-from mellow.events.types import Finished, Notice, Started
+from mellow.events.types import Finished, Notice, Started, Streamed
 from mellow.server.service import serving
 from tests.support.leaks import assert_nowhere
 from tests.support.settings import write_settings
-from tests.support.upstream import DONE, delta
+from tests.support.upstream import DONE, delta, event
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, ask, chat_body, connection, head
 
@@ -69,21 +69,53 @@ async def test_an_answer_without_a_terminator_is_complete(server, gateway, upstr
     assert (await logged(server))[0].record.outcome == "ok"
 
 
-async def test_silence_after_the_answer_ends_the_call(server, gateway, upstream, monkeypatch):
-    monkeypatch.setattr(relaying, "IDLE_AFTER_ANSWER_SECONDS", 0.05)
-    closed = asyncio.Event()
+async def through_the_relay(server, upstream):
+    return (await ask(server.bridge.me.url)).body
+
+
+async def from_mellow_itself(server, upstream):
+    request = Request("POST", upstream.url + CHAT, [], chat_body())
+    return (await server.sender.send(Context("pingmate"), request)).body
+
+
+@pytest.mark.parametrize("call_model", [through_the_relay, from_mellow_itself])
+async def test_usage_that_comes_long_after_the_finish_reason_is_kept(
+    server, upstream, monkeypatch, call_model
+):
+    usage = event({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}})
+    loop = asyncio.get_running_loop()
+    real_time = loop.time
 
     async def answer(call):
         await call.begin()
-        await call.send(HEL, delta("stop"))
-        await call.closed_by_caller()
-        closed.set()
+        with server.bus.subscribe(Streamed) as texts:
+            await call.send(HEL, delta("stop"))
+            await eventually(lambda: texts.take().events)
+        monkeypatch.setattr(loop, "time", lambda: real_time() + 6)
+        await ask(server.bridge.me.url, "GET", "/health")  # Timers that are now due have fired.
+        await call.send(usage, DONE)
+        await call.end()
+
+    upstream.answer = answer
+    assert await call_model(server, upstream) == HEL + delta("stop") + usage + DONE
+    [(record, _)] = await logged(server)
+    assert (record.outcome, record.input_tokens, record.output_tokens) == ("ok", 7, 3)
+
+
+@pytest.mark.parametrize(("last", "outcome"), [(delta("stop"), "truncated"), (DONE, "ok")])
+async def test_a_drop_after_the_finish_reason_is_passed_on(
+    server, gateway, upstream, last, outcome
+):
+    async def answer(call):
+        await call.begin()
+        await call.send(HEL, last)
+        call.writer.close()
 
     upstream.answer = answer
     got = await ask(gateway)
-    assert (got.is_whole, got.body) == (True, HEL + delta("stop"))
-    await eventually(closed.is_set)
-    assert (await logged(server))[0].record.outcome == "ok"
+    assert (got.is_whole, got.body) == (False, HEL + last)
+    await from_mellow_itself(server, upstream)
+    assert [entry.record.outcome for entry in await logged(server, 2)] == [outcome] * 2
 
 
 @pytest.mark.parametrize(

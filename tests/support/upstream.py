@@ -79,6 +79,8 @@ class Upstream:
         self._tls = tls
         self.models = list(models)
         self.calls = []
+        self.requests = []
+        """The calls, and the requests for model lists too."""
         self.answer = lambda call: call.say("Hello", " there")
         self._connections = set()
 
@@ -101,6 +103,7 @@ class Upstream:
         try:
             while not writer.is_closing():
                 call = await _read_call(reader, writer)
+                self.requests.append(call)
                 if call.target.partition("?")[0].endswith(("/models", "/api/tags")):
                     await call.reply({"data": [{"id": model} for model in self.models]})
                 else:

@@ -16,7 +16,7 @@ from mellow.breakpoints.secrets import request_with_secrets, response_with_secre
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.relaying import IDLE_AFTER_ANSWER_SECONDS, connection_problem
+from mellow.capture.relaying import IDLE_AFTER_END_SECONDS, connection_problem
 from mellow.capture.transport import Fetch, Response
 from mellow.errors import MellowError
 from mellow.events.bridge import Bridge
@@ -166,11 +166,11 @@ async def _read_ahead(
     read, size = [], 0
     try:
         while size <= LARGEST_BODY:
-            async with asyncio.timeout(IDLE_AFTER_ANSWER_SECONDS if upstream.is_answered else None):
+            async with asyncio.timeout(IDLE_AFTER_END_SECONDS if upstream.has_ended else None):
                 read.append(await anext(chunks))
             size += len(read[-1])
     except Exception as ending:
-        return read, StopAsyncIteration() if upstream.is_answered else ending
+        return read, StopAsyncIteration() if upstream.has_ended else ending
     return read, None
 
 

@@ -108,8 +108,8 @@ class Exchange:
         return self._response.reply
 
     @property
-    def is_answered(self) -> bool:
-        return self._response.is_answered
+    def has_ended(self) -> bool:
+        return self._response.has_ended
 
     @property
     def is_mid_answer(self) -> bool:

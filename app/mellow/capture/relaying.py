@@ -1,14 +1,20 @@
 """Rules of HTTP that the gateway and Mellow's own sender share."""
 
+import errno
 import re
+import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from mellow.addresses import Origin
+from mellow.capture import open_files
+from mellow.capture.http1 import Dropped, NotHttp
+from mellow.capture.network import ProxyFailure, proxy_for
 from mellow.records import Headers, header
 
-IDLE_AFTER_ANSWER_SECONDS = 5.0
-"""Some servers finish an answer and then neither send more nor close."""
+IDLE_AFTER_END_SECONDS = 5.0
+"""Some servers send a stream's last event, and then neither send more nor close."""
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -38,13 +44,43 @@ def without_status(status: int, body: str) -> str:
 
 
 def connection_problem(origin: Origin, error: BaseException) -> str:
-    """Libraries wrap the telling error in vague ones, so look through all its causes."""
+    """Says why a call got no whole response, and what to do."""
+    # Libraries wrap the telling error in vague ones, so look through all its causes.
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
-    if any(isinstance(cause, ConnectionRefusedError) for cause in causes):
-        return f"Nothing is listening at {origin.authority}. Is the server running?"
-    if any("Timeout" in type(cause).__name__ for cause in causes):
-        return f"{origin.authority} did not answer in time."
-    detail = next(filter(None, map(str, causes)), type(error).__name__)
-    return f"The connection to {origin.authority} failed: {detail}"
+    server = origin.authority
+    failed = f"The connection to {server} failed"
+    if any(isinstance(cause, OSError) and cause.errno == errno.EMFILE for cause in causes):
+        return f"{failed}: {open_files.advice()}"
+    for cause in causes:
+        if isinstance(cause, ProxyFailure):
+            return f"{failed}: {cause}"
+        if isinstance(cause, ConnectionRefusedError):
+            return f"Nothing is listening at {server}. Is the server running?"
+    return _server_problem(server, causes) + _note_on_proxy(origin)
+
+
+def _server_problem(server: str, causes: list[BaseException]) -> str:
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return (
+                f"The certificate of {server} is not trusted: {cause.verify_message.rstrip('.')}. "
+                "If it is your own, name it or its issuer in SSL_CERT_FILE."
+            )
+        if isinstance(cause, NotHttp):
+            return f"The answer from {server} is not valid HTTP, or its headers are too long."
+        if isinstance(cause, Dropped):
+            return f"The connection to {server} broke before the answer was complete."
+        if "Timeout" in type(cause).__name__:
+            return f"{server} did not answer in time."
+    detail = next(filter(None, map(str, causes)), type(causes[0]).__name__)
+    return f"The connection to {server} failed: {detail.rstrip('.')}."
+
+
+def _note_on_proxy(origin: Origin) -> str:
+    """Once a proxy has taken the connection, its faults look like the server's."""
+    with suppress(ProxyFailure):
+        if proxy := proxy_for(origin):
+            return f" The call went through {proxy}."
+    return ""

@@ -52,6 +52,11 @@ class ResponseCopy:
         return self._reader is not None and self._reader.assembler.complete
 
     @property
+    def has_ended(self) -> bool:
+        """The stream's last event has come, so a broken connection has lost nothing."""
+        return self._reader is not None and self._reader.assembler.has_ended
+
+    @property
     def is_mid_answer(self) -> bool:
         """A model's stream has begun and, as far as Mellow can read it, has not ended."""
         if not self._reader or not self._reader.is_stream or self._copy.gap:
@@ -90,7 +95,7 @@ class ResponseCopy:
         except Exception:
             self._reader = None
         self._gap = self._copy.gap
-        if not self._gap and ending in ("broken", "cancelled") and not self.is_answered:
+        if not self._gap and self._is_cut_short(ending):
             self._gap = "the exchange ended before the body did"
 
     def verdict(self, ending: Ending, problem: str | None) -> tuple[Outcome, str | None]:
@@ -102,15 +107,21 @@ class ResponseCopy:
             return "failed", reply.error
         if status is not None and status >= 400:
             return "failed", _complaint(status, self.body)
-        if ending == "cancelled" and not self.is_answered:
+        if ending == "cancelled" and self._is_cut_short(ending):
             return "cancelled", problem
-        if ending == "broken" and not self.is_answered:
+        if ending == "broken" and self._is_cut_short(ending):
             return "failed" if status is None else "truncated", problem
         if self.is_mid_answer:
             return "truncated", "The stream ended before the model finished."
         if reply and reply.cut_off_by:
             return "truncated", reply.cut_off_by
         return "ok", None
+
+    def _is_cut_short(self, ending: Ending) -> bool:
+        """A client may leave once it has its answer. A server must finish its stream."""
+        if ending == "cancelled":
+            return not self.is_answered
+        return ending == "broken" and not self.has_ended
 
     def masked(self, masker: Masker, by_model: ByModel) -> tuple[Payload, Message]:
         """What the record keeps, and what the model said."""

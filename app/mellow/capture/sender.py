@@ -14,7 +14,8 @@ from mellow.addresses import Origin, origin_of, target_of
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, OnText, Request
-from mellow.capture.relaying import IDLE_AFTER_ANSWER_SECONDS, connection_problem
+from mellow.capture.network import CONNECT_SECONDS
+from mellow.capture.relaying import IDLE_AFTER_END_SECONDS, connection_problem
 from mellow.capture.transport import Detour, Response
 from mellow.dialects.conversation import Reply
 from mellow.records import Entry, Headers, Kind, Record
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 OnChunk = Callable[[Record, bytes], Awaitable[None]]
 
 DEFAULT_TIMEOUT = 600
-_CONNECT_SECONDS = 10
 _DOT_SEGMENT = re.compile(r"[^?]*/\.\.?(?:[/?]|$)")
 _PHASES = {"connection.connect_tcp.complete": "connect", "connection.start_tls.complete": "TLS"}
 
@@ -50,7 +50,7 @@ class Sent(NamedTuple):
 class Sender:
     def __init__(self, capture: Capture, detour: Detour | None = None) -> None:
         self.capture, self._detour = capture, detour
-        self._clients: dict[tuple[bool, ...], httpx.AsyncClient] = {}
+        self._clients: dict[tuple[Origin, bool, bool], httpx.AsyncClient] = {}
 
     async def send(
         self,
@@ -95,13 +95,10 @@ class Sender:
         # Imported late: the dashboard's first frame should not wait for it.
         from mellow.capture.client import Client
 
-        # Plain HTTP on loopback needs no root certificates, which are slow to load.
-        verify = check_certificate and not (origin.is_local and origin.scheme == "http")
-        if (kind := (origin.is_local, verify, connect_anew)) not in self._clients:
-            self._clients[kind] = Client(
-                is_local=origin.is_local, verify=verify, connect_anew=connect_anew
-            )
-        return self._clients[kind]
+        key = (origin, check_certificate, connect_anew)
+        if key not in self._clients:
+            self._clients[key] = Client(verify=check_certificate, connect_anew=connect_anew)
+        return self._clients[key]
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -118,7 +115,7 @@ async def _fetch(
         if event in _PHASES:
             exchange.end_phase(_PHASES[event])
 
-    limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+    limits = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
     outgoing = httpx.Request(
         request.method,
         request.url,
@@ -144,5 +141,5 @@ async def _take_in(response: Response, exchange: Exchange, on_chunk: OnChunk | N
             exchange.feed(chunk)
             if on_chunk:
                 await on_chunk(exchange.record, chunk)
-            if exchange.is_answered:
-                idle.reschedule(asyncio.get_running_loop().time() + IDLE_AFTER_ANSWER_SECONDS)
+            if exchange.has_ended:
+                idle.reschedule(asyncio.get_running_loop().time() + IDLE_AFTER_END_SECONDS)

@@ -27,8 +27,6 @@ class Tap:
     """Takes what an `Exchange` takes, and notes when it came."""
 
     def __init__(self, taps: "Taps", open_exchange: Callable[[int], Exchange]) -> None:
-        self.when_answered: Callable[[], None] | None = None
-        """Called if the model has said that it is done, and the exchange goes on."""
         self._taps, self._open_exchange = taps, open_exchange
         self._began = perf_counter_ns()
         self._exchange: Exchange | None = None
@@ -71,8 +69,6 @@ class Tap:
         for chunk, moment in self._chunks:
             exchange.feed(chunk, moment)
         self._head, self._chunks, self._waiting_bytes = None, [], 0
-        if self.when_answered and not self._ending and exchange.is_answered:
-            self.when_answered()
 
     def _end(self) -> None:
         self._taps.drop(self._hand_over)

@@ -175,6 +175,7 @@ class MessagesAssembler(Assembler):
                 self._add_ending(mapping(event.get("delta")) | {"usage": event.get("usage")})
             case "message_stop":
                 self.complete = True
+                self.has_ended = True
             case _:
                 self.error = self.error or error_message(event)
 

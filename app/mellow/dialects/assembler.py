@@ -48,6 +48,8 @@ class Assembler(ABC):
     def __init__(self) -> None:
         self.has_output = False
         self.complete = False
+        self.has_ended = False
+        """The stream's last event has come. Usage or text may still follow a finish reason."""
         self.id: str | None = None
         self.model: str | None = None
         self.finish_reason: str | None = None

@@ -95,6 +95,7 @@ class OllamaAssembler(Assembler):
         self.has_output = self.has_output or bool(text or reasoning or calls)
         if event.get("done") is True:
             self.complete = True
+            self.has_ended = True
             self.finish_reason = string(event.get("done_reason")) or None
             keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
             self._usage = Usage(*(token_count(event.get(key)) for key in keys))

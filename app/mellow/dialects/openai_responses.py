@@ -201,6 +201,7 @@ class ResponsesAssembler(Assembler):
             return
         reason = string(mapping(response.get("incomplete_details")).get("reason"))
         self.complete, self.finish_reason = True, reason or endings[-1]
+        self.has_ended = True
         self._add_output(sequence(response.get("output")))
         if endings[-1] == "failed":
             self.error = self.error or "The response failed, and the provider gave no reason."

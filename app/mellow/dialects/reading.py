@@ -80,6 +80,7 @@ class ReplyReader:
                 self._events += 1
             elif data.strip() == b"[DONE]":
                 assembler.complete = True
+                assembler.has_ended = True
             if name == "error" and not assembler.error:
                 assembler.error = error_message({"error": event or as_text(data) or name})
         return len(frames)

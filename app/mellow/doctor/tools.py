@@ -2,11 +2,10 @@
 
 import asyncio
 import shutil
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
-from mellow.addresses import Origin
+from mellow.capture import network
 from mellow.capture.context import Context
 from mellow.capture.relaying import connection_problem
 from mellow.doctor.check import Check
@@ -83,24 +82,30 @@ async def _document(visit: Visit, entry: OpenApiEntry, folder: Path) -> Check:
 async def _reach(visit: Visit, title: str, urls: Sequence[str]) -> Check:
     """It only connects: even a GET may do something."""
     origins = list(dict.fromkeys(map(visit.origin, urls)))
-    if not origins or any(map(_is_behind_a_proxy, origins)):
-        reason = "is reached through a proxy" if origins else "offers nothing to try"
-        return Check("tool", "not tried", f"{title} {reason}.")
+    if not origins:
+        return Check("tool", "not tried", f"{title} offers nothing to try.")
     for origin in origins:
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                _, connection = await asyncio.open_connection(origin.host, origin.port)
+            proxy = network.proxy_for(origin)
+            is_forwarded = proxy is not None and proxy.forwards(origin)
+            protocol = asyncio.Protocol()
+            connection = await network.connect(
+                origin, proxy, protocol, tunnel=not is_forwarded, timeout=_CONNECT_SECONDS
+            )
+            if origin.scheme == "https":
+                context = await network.tls_context()
+                connection = await network.start_tls(connection, protocol, origin.host, context)
         except (OSError, ValueError) as error:
             advice = "Start its server, or correct the URL in the agent's file."
+            if isinstance(error, network.ProxyFailure):
+                advice = "Check the proxy, or name the tool's host in no_proxy."
             return Check("tool", "failed", f"{title}: {connection_problem(origin, error)}", advice)
-        connection.close()
+        connection.abort()
+        if is_forwarded:
+            reason = f"{title} is reached through a proxy, and only a request would try it."
+            return Check("tool", "not tried", reason)
     places = ", ".join(origin.authority for origin in origins)
     return Check("tool", "ok", f"{title}: {places} is listening. It was not called.")
-
-
-def _is_behind_a_proxy(origin: Origin) -> bool:
-    has_proxy = urllib.request.getproxies().keys() & {origin.scheme, "all"}
-    return bool(has_proxy) and not origin.is_local and not urllib.request.proxy_bypass(origin.host)
 
 
 async def _mcp_server(visit: Visit, agent: Agent, entry: McpEntry) -> Check:

@@ -147,7 +147,10 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         Cause("auth", "{host} refused the credentials for {it}", "Check its key. {again}", 86),
     ),
     (
-        _sign(r"nothing is listening|did not answer in time|the connection to \S+ failed"),
+        _sign(
+            r"nothing is listening|did not answer in time|the connection to \S+ failed"
+            r"|the certificate of \S+ is not trusted"
+        ),
         Cause(
             "unreachable",
             "{host} could not be reached, or did not answer",

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from mellow.capture.network import ROOT_VARIABLES, users_roots
 from mellow.home import Home
 from mellow.intercept.authority import Authority
-from mellow.intercept.roots import ROOT_VARIABLES, users_roots
 
 _SHIMS = Path(__file__).with_name("shims")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "MELLOW_PROXY")

@@ -10,13 +10,14 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.enclosing import SELF_RECORDED
 from mellow.capture.exchange import Exchange, Request
+from mellow.capture.relaying import connection_problem
 from mellow.capture.requests import RequestCopy
 from mellow.capture.tap import Tap
 from mellow.events.bus import Bus
 from mellow.intercept.naming import provider_of
 from mellow.providers.provider import Provider
 from mellow.records import header
-from mellow.server.relay import Relay, problem_reaching
+from mellow.server.relay import Relay
 from mellow.server.splicing import End, splice
 
 
@@ -55,7 +56,7 @@ class Live:
             exchange.respond(200, ())
             exchange.finish()
         except (OSError, ValueError) as error:
-            exchange.finish("broken", problem_reaching(tunnel, error))
+            exchange.finish("broken", connection_problem(tunnel, error))
             return
         finally:
             exchange.finish("cancelled", self.relay.why_cancelled)

@@ -14,7 +14,6 @@ from mellow.intercept.entrance import Entrance
 from mellow.intercept.live import Live
 from mellow.intercept.program import Program
 from mellow.intercept.proxy import proxying
-from mellow.intercept.roots import upstream_context
 from mellow.masking.commands import masked_command
 from mellow.records import Kind, Outcome, Record
 from mellow.server.handover import RunKey
@@ -94,7 +93,7 @@ async def intercepting(
     recording: "Recording | None",
     guard: "Guard | None",
 ) -> AsyncIterator["Playback | None"]:
-    relay = Relay(core, upstream_context(), RunKey(core.home, entrance.folder))
+    relay = Relay(core, RunKey(core.home, entrance.folder))
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
     live = Live(core.capture, context, relay, providers)
     async with AsyncExitStack() as stack:

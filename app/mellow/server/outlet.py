@@ -6,8 +6,9 @@ from typing import Any
 
 from aiohttp import web
 
+from mellow.capture.http1 import chunk_of, has_no_body
 from mellow.records import Headers, header
-from mellow.server.heads import chunk_of, has_no_body, spelled
+from mellow.server.heads import spelled
 from mellow.server.splicing import End
 
 _MOST_UNSENT = 64 * 2**10

@@ -1,6 +1,5 @@
 """Passes one request upstream and its response back, byte for byte and as it arrives."""
 
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
@@ -11,28 +10,25 @@ from aiohttp import web
 from mellow.addresses import Origin
 from mellow.capture import relaying
 from mellow.capture.exchange import Request
+from mellow.capture.http1 import ResponseParser
 from mellow.capture.tap import Tap
 from mellow.capture.transport import Response
 from mellow.core import Core
 from mellow.records import Headers, header
 from mellow.server.handover import RunKey, note_route
-from mellow.server.heads import NotHttp, is_framed
 from mellow.server.outlet import Outlet
 from mellow.server.refusal import Refusal
 from mellow.server.splicing import splice
 from mellow.server.upstream.asking import ask
-from mellow.server.upstream.connection import Connection, Dropped
-from mellow.server.upstream.parsing import Arriving
-from mellow.server.upstream.pool import Pool, ProxyRefused
+from mellow.server.upstream.connection import Connection
+from mellow.server.upstream.pool import Pool
 
 
 class Relay:
-    def __init__(
-        self, core: Core, roots: ssl.SSLContext | None = None, run_key: RunKey | None = None
-    ) -> None:
-        """Only `mellow run` gives the last two."""
+    def __init__(self, core: Core, run_key: RunKey | None = None) -> None:
+        """Only `mellow run` gives a key."""
         self.is_stopping = False
-        self.pool = Pool(roots)
+        self.pool = Pool()
         self._core, self._run_key = core, run_key
 
     @property
@@ -72,7 +68,7 @@ class Relay:
         except Exception as error:
             error.__traceback__ = None  # It is in a cycle that would keep the body in memory.
             if not way.outlet.is_abandoned:
-                way.break_off(problem_reaching(origin, error))
+                way.break_off(relaying.connection_problem(origin, error))
         finally:
             tap.finish("cancelled", self.why_cancelled)
             if held:  # What the server saw or said is a record too, and both must go in one batch.
@@ -90,12 +86,11 @@ class Relay:
 
     async def _ask(
         self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None
-    ) -> tuple[Connection, Arriving]:
+    ) -> tuple[Connection, ResponseParser]:
         for_own_gateway = await self._run_key.headers_for(origin) if self._run_key else ()
         if for_own_gateway:
             request = replace(request, headers=[*request.headers, *for_own_gateway])
         connection, answer = await ask(self.pool, origin, request, rest)
-        tap.when_answered = partial(connection.bear_silence_for, relaying.IDLE_AFTER_ANSWER_SECONDS)
         if for_own_gateway:
             note_route(tap.caught_up(), answer.headers)
         return connection, answer
@@ -106,7 +101,6 @@ class Relay:
         try:
             yield _response(connection, answer)
         finally:
-            tap.when_answered = None
             self.pool.release(origin, connection)
 
 
@@ -117,18 +111,17 @@ class _Way:
         self.outlet, self._tap, self._added = outlet, tap, added
 
     async def pass_straight(
-        self, connection: Connection, answer: Arriving, request: Request
+        self, connection: Connection, answer: ResponseParser, request: Request
     ) -> None:
         response = _response(connection, answer)
-        reason = answer.reason.decode("utf-8", "surrogateescape")
         if answer.status == 101 and _is_upgrade(request):
-            self.outlet.begin(answer.status, response.headers, reason)
+            self.outlet.begin(answer.status, response.headers, answer.reason)
             self._tap.respond(answer.status, response.headers)
             self._tap.finish()  # A WebSocket's record is its handshake.
             await splice(self.outlet.unparsed(), connection.unparsed())
         else:
             connection.shortcut = self._pass_chunk
-            await self.pass_on(response, reason, answer.take())
+            await self.pass_on(response, answer.reason, answer.take())
 
     async def pass_on(self, response: Response, reason: str = "", arrived: bytes = b"") -> None:
         status, headers, chunks = response
@@ -138,7 +131,7 @@ class _Way:
         async for chunk in chunks:
             if not self._pass_chunk(chunk):
                 await self.outlet.flushed()
-        has_sure_end = self.outlet.has_length or is_framed(headers)
+        has_sure_end = self.outlet.has_length or _is_chunked(headers)
         if not has_sure_end and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")
 
@@ -147,10 +140,7 @@ class _Way:
         exchange = self._tap.caught_up()
         if not self.outlet.has_begun:
             raise Refusal(502, exchange.finish().record.error or "") from None
-        if exchange.is_answered and not self.outlet.has_length:
-            self.outlet.end()
-        else:  # A clean end would pass half an answer off as a whole one.
-            self.outlet.break_off()
+        self.outlet.break_off()  # A clean end would pass part of a response off as all of it.
 
     def _pass_chunk(self, chunk: bytes) -> bool:
         has_room = self.outlet.send(chunk)
@@ -158,7 +148,7 @@ class _Way:
         return has_room
 
 
-def _response(connection: Connection, answer: Arriving) -> Response:
+def _response(connection: Connection, answer: ResponseParser) -> Response:
     return Response(answer.status, answer.headers, connection)
 
 
@@ -166,17 +156,5 @@ def _is_upgrade(request: Request) -> bool:
     return bool(header(request.headers, "upgrade"))
 
 
-def problem_reaching(origin: Origin, error: Exception) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            f"The certificate of {origin.authority} is not trusted: "
-            f"{error.verify_message.rstrip('.')}. "
-            "If it is your own, name it or its issuer in SSL_CERT_FILE."
-        )
-    if isinstance(error, ProxyRefused):
-        return f"The proxy refused to connect to {origin.authority}: HTTP {error}."
-    if isinstance(error, NotHttp):
-        return f"The answer from {origin.authority} is not valid HTTP, or has too many headers."
-    if isinstance(error, Dropped):
-        return f"The connection to {origin.authority} broke before the answer was complete."
-    return relaying.connection_problem(origin, error)
+def _is_chunked(headers: Headers) -> bool:
+    return "chunked" in header(headers, "transfer-encoding").lower()

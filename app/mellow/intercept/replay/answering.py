@@ -9,13 +9,13 @@ from aiohttp import web
 
 from mellow.capture.enclosing import REPLAY_OF, SELF_RECORDED
 from mellow.capture.exchange import Exchange
+from mellow.capture.http1 import has_no_body
 from mellow.capture.relaying import end_to_end
 from mellow.dialects.framing import JsonLines, framer_for
 from mellow.intercept.replay.pacing import cues_for, follows_an_event
 from mellow.intercept.replay.recording import Take
 from mellow.intercept.replay.unmasking import Unmasking
 from mellow.records import Entry, Payload, header
-from mellow.server.heads import has_no_body
 from mellow.server.outlet import Outlet
 from mellow.server.refusal import Refusal
 from mellow.units import SECOND

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
 from mellow import __version__, jsontext
-from mellow.addresses import Origin, origin_of
+from mellow.addresses import origin_of
 from mellow.capture.client import Client
 from mellow.capture.relaying import connection_problem
 from mellow.capture.retry_after import retry_after
@@ -52,7 +52,7 @@ class Answer(NamedTuple):
 class Collector:
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._clients: dict[Origin, Client] = {}
+        self._client = Client()
 
     async def post(self, settings: ForwardSettings, body: bytes, spans: int) -> Answer:
         """Raises NotNow if the same batch may be taken later."""
@@ -74,26 +74,15 @@ class Collector:
         origin, headers = origin_of(settings.endpoint), self._headers(settings)
         packed = await asyncio.to_thread(gzip.compress, body, 1)
         try:
-            client = await self._client(origin)
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                return await client.post(
+                return await self._client.post(
                     settings.endpoint, content=packed, headers=headers, timeout=None
                 )
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             raise NotNow(self._masker.text(connection_problem(origin, error))) from None
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.aclose()
-
-    async def _client(self, origin: Origin) -> Client:
-        if origin not in self._clients:
-            # Root certificates are slow to load, and plain HTTP on loopback needs none.
-            verify = not (origin.is_local and origin.scheme == "http")
-            self._clients[origin] = await asyncio.to_thread(
-                Client, is_local=origin.is_local, verify=verify, connect_anew=False
-            )
-        return self._clients[origin]
+        await self._client.aclose()
 
     def _headers(self, settings: ForwardSettings) -> dict[str, str]:
         headers = {"user-agent": f"mellow/{__version__}"}

@@ -1,15 +1,16 @@
 """Sends a request as it came, on a connection from the pool."""
 
 from collections.abc import AsyncIterator
+from urllib.parse import unquote, urlsplit
 
 from mellow.addresses import Origin, target_of
 from mellow.capture.exchange import Request
+from mellow.capture.http1 import Dropped, NotHttp, ResponseParser, chunk_of
+from mellow.capture.network import Proxy, basic_credentials
 from mellow.records import Headers, header
-from mellow.server.heads import NotHttp, chunk_of, spelled
-from mellow.server.upstream.connection import Connection, Dropped
-from mellow.server.upstream.parsing import Arriving
+from mellow.server.heads import spelled
+from mellow.server.upstream.connection import Connection
 from mellow.server.upstream.pool import Pool
-from mellow.server.upstream.proxies import credentials_in, proxy_for
 
 _IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
 _EXPECTS_A_BODY = ("POST", "PUT", "PATCH")
@@ -17,13 +18,13 @@ _EXPECTS_A_BODY = ("POST", "PUT", "PATCH")
 
 async def ask(
     pool: Pool, origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
-) -> tuple[Connection, Arriving]:
+) -> tuple[Connection, ResponseParser]:
     """`rest` is the body after `request.body`. The caller releases the connection."""
     headers, body = list(request.headers if rest else _with_length(request)), request.body
     if rest and not header(headers, "content-length"):
         headers.append(("Transfer-Encoding", "chunked"))
         body, rest = chunk_of(body), _chunked(rest)
-    head = _head(origin, request, headers)
+    head = _head(origin, pool.proxy_for(origin), request, headers)
     idle = pool.idle(origin)
     while True:
         connection = idle or await pool.connect(origin)
@@ -46,15 +47,20 @@ def _with_length(request: Request) -> Headers:
     return [*others, ("Content-Length", length)]
 
 
-def _head(origin: Origin, request: Request, headers: list[tuple[str, str]]) -> bytes:
+def _head(
+    origin: Origin, proxy: Proxy | None, request: Request, headers: list[tuple[str, str]]
+) -> bytes:
     target = target_of(request.url)
     if not header(headers, "host"):
         headers.insert(0, ("Host", origin.authority))
     if "@" in request.url and not header(headers, "authorization"):
-        headers += credentials_in(request.url, "Authorization")
-    if origin.scheme == "http" and (proxy := proxy_for(origin)):
+        url = urlsplit(request.url)
+        if url.username:
+            credentials = basic_credentials(unquote(url.username), unquote(url.password or ""))
+            headers.append(("Authorization", credentials))
+    if proxy and proxy.forwards(origin):
         target = f"{origin}{target}"
-        headers += credentials_in(proxy, "Proxy-Authorization")
+        headers += proxy.headers
     try:
         return spelled(f"{request.method} {target} HTTP/1.1", headers)
     except NotHttp:

@@ -1,19 +1,13 @@
 """One connection to a server. It carries one request at a time, and iterates over its answer."""
 
 import asyncio
-import select
 from collections.abc import AsyncIterator, Callable
 from typing import Self, cast
 
-from mellow.server.heads import NotHttp, is_framed
+from mellow.capture.http1 import Dropped, NotHttp, ResponseParser
 from mellow.server.splicing import End
-from mellow.server.upstream.parsing import Arriving, ArrivingTunnel
 
 _MOST_UNREAD = 256 * 2**10
-
-
-class Dropped(ConnectionError):
-    """The connection ended before the answer did."""
 
 
 class Connection(asyncio.Protocol):
@@ -22,9 +16,8 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.shortcut: Callable[[bytes], bool] | None = None
         """Takes chunks in the place of a reader that waits, for as long as it returns True."""
-        self._answer: Arriving | None = None
+        self._answer: ResponseParser | None = None
         self._error: Exception | None = None
-        self._patience: float | None = None
         self._reader: asyncio.Future[None] | None = None
         self._unread = 0
         self._raw: asyncio.StreamReader | None = None
@@ -36,20 +29,11 @@ class Connection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self.transport.is_closing()
 
-    @property
-    def is_quiet(self) -> bool:
-        """False if the server has closed it, even where the event loop has yet to notice."""
-        if not self.is_open:
-            return False
-        news = select.poll()
-        news.register(self.transport.get_extra_info("socket").fileno(), select.POLLIN)
-        return not news.poll(0)
-
     async def ask(
         self, method: str, *parts: bytes, rest: AsyncIterator[bytes] | None = None
-    ) -> Arriving:
+    ) -> ResponseParser:
         """Returns once the answer's head is whole, which may be before `rest` has been sent."""
-        self._answer = answer = (ArrivingTunnel if method == "CONNECT" else Arriving)(method)
+        self._answer = answer = ResponseParser(method)
         if not self.is_open:
             raise Dropped
         self.transport.writelines([part for part in parts if part])  # asyncio spins on b"".
@@ -69,26 +53,15 @@ class Connection(asyncio.Protocol):
         if answer.is_over:
             raise StopAsyncIteration
         self._read_on()
-        if self._patience is None:
-            await self._news()
-        else:
-            async with asyncio.timeout(self._patience):
-                await self._news()
+        await self._news()
         return answer.take()
-
-    def bear_silence_for(self, seconds: float) -> None:
-        """From now on, a longer one is a TimeoutError."""
-        if self._patience is None:
-            self._patience, self.shortcut = seconds, None
-            self._wake()
 
     def end_request(self) -> bool:
         """Whether another can follow."""
         answer, upload = self._answer, self._upload
-        self._answer = self._upload = self._patience = self.shortcut = None
+        self._answer = self._upload = self.shortcut = None
         if not answer:
             return False
-        answer.forget()
         self._read_on()
         if upload and not upload.done():
             upload.cancel()
@@ -103,7 +76,7 @@ class Connection(asyncio.Protocol):
             self.transport.abort()  # A model goes on until it hears of this.
 
     def unparsed(self) -> End:
-        """For a tunnel or a WebSocket: all that follows the answer's head."""
+        """For a WebSocket: all that follows the answer's head."""
         self._raw = reader = asyncio.StreamReader()
         self._read_on()
         reader.set_transport(self.transport)
@@ -142,9 +115,8 @@ class Connection(asyncio.Protocol):
         self._has_room.set()
         if self._raw:
             self._raw.feed_eof()
-        answer, is_orderly = self._answer, not (error or self._error)
-        if answer and answer.status and is_orderly and not is_framed(answer.headers):
-            answer.is_over = True
+        if self._answer and not (error or self._error):
+            self._answer.feed_eof()
         self._error = self._error or Dropped()
         self._wake()
 
@@ -154,7 +126,7 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._has_room.set()
 
-    def _deliver(self, answer: Arriving, size: int) -> None:
+    def _deliver(self, answer: ResponseParser, size: int) -> None:
         if self.shortcut and self._reader and not self._reader.done():
             if not self.shortcut(answer.take()) or answer.is_over:
                 self._wake()

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
+import httpx
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.sse import sse_client
@@ -17,6 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mellow import __version__
 from mellow.addresses import origin_of
 from mellow.capture.bodies import BODY_LIMIT
+from mellow.capture.client import Transport
 from mellow.capture.relaying import connection_problem
 from mellow.jsontext import Json
 from mellow.masking.masker import Masker
@@ -133,12 +135,11 @@ class Connection:
             async with self._process.transport(target, settings, self._launch.folder) as streams:
                 yield streams
             return
-        origin = origin_of(target)
         http = httpx2.AsyncClient(
             headers=settings,
-            timeout=httpx2.Timeout(None, connect=10),
-            # No proxy can reach our loopback, and a transport of its own ignores their variables.
-            transport=httpx2.AsyncHTTPTransport() if origin.is_local else None,
+            timeout=None,
+            transport=_HttpTransport(),
+            trust_env=False,
             event_hooks={"response": [self._note_refusal]},
         )
         if self._uses_sse:
@@ -171,6 +172,46 @@ class Connection:
         told += "" if told.endswith((".", "?")) else "."
         words = self._process.last_words(self._masker)
         return self._masker.text(f"{told} Its stderr ended with:\n{words}" if words else told)
+
+
+class _HttpTransport(httpx2.AsyncBaseTransport):
+    """Mellow's own transport, in the types of httpx2, which the SDK requires."""
+
+    def __init__(self) -> None:
+        self._transport = Transport()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        outgoing = httpx.Request(
+            request.method,
+            str(request.url),
+            headers=request.headers.raw,
+            content=await request.aread(),
+        )
+        try:
+            response = await self._transport.handle_async_request(outgoing)
+        except (OSError, httpx.HTTPError) as error:
+            raise httpx2.TransportError(str(error)) from error
+        return httpx2.Response(
+            response.status_code, headers=response.headers.raw, stream=_HttpBody(response)
+        )
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+class _HttpBody(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._response.aiter_raw():
+                yield chunk
+        except OSError as error:
+            raise httpx2.ReadError(str(error)) from error
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
 
 
 async def _every_page(client: Client) -> list[types.Tool]:

@@ -1,0 +1,44 @@
+"""The limit of open files. Each relayed call takes two, and the log must never go without."""
+
+import errno
+import resource
+import socket
+import sys
+
+_RESERVE = 48
+# macOS calls its hard limit infinite, and refuses a soft one above this.
+_MOST_WANTED = 10_240 if sys.platform == "darwin" else 65_536
+
+
+def raise_limit() -> None:
+    """Raises the soft limit, which is 256 on macOS. Programs started afterwards inherit it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_WANTED if hard == resource.RLIM_INFINITY else min(hard, _MOST_WANTED)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def limit() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft
+
+
+def is_in_reserve(connection: socket.socket) -> bool:
+    """Whether a new socket took one of the last descriptors. The lowest free one is given out."""
+    allowed = limit()
+    return connection.fileno() >= allowed - min(_RESERVE, allowed // 4)
+
+
+def outside_reserve(connection: socket.socket) -> socket.socket:
+    """Returns a new socket, or closes it and raises OSError if the log may need its place."""
+    if is_in_reserve(connection):
+        connection.close()
+        raise OSError(errno.EMFILE, "Too many open files")
+    return connection
+
+
+def advice() -> str:
+    return (
+        f"Mellow has reached its limit of {limit():,} open files. "
+        "Make fewer calls at once, or raise the limit that `ulimit -Hn` shows."
+    )
