@@ -76,3 +76,33 @@ def test_no_placeholder_key_displaces_an_anthropic_token():
 )
 def test_a_base_url_may_be_written_with_or_without_its_version(api, base, target, path):
     assert Provider("p", api, f"http://h{base}").url_for(target) == f"http://h{path}"
+
+
+@pytest.mark.parametrize(
+    ("variables", "name", "url"),
+    [
+        ("GOOGLE_API_KEY=a1b2c3", "gemini", "https://generativelanguage.googleapis.com"),
+        ("GEMINI_API_KEY=a1b2c3 GOOGLE_GEMINI_BASE_URL=http://c.test", "gemini", "http://c.test"),
+        ("GOOGLE_API_KEY=a1b2c3 GOOGLE_GENAI_USE_VERTEXAI=True", "gemini", None),
+        ("ANTHROPIC_AUTH_TOKEN=a1b2c3 ANTHROPIC_BASE_URL=http://c", "anthropic", "http://c"),
+        ("ANTHROPIC_AUTH_TOKEN=a1b2c3", "anthropic", None),
+        ("ANTHROPIC_AUTH_TOKEN=sk-ant-a1b2", "anthropic", "https://api.anthropic.com"),
+        ("OPENAI_API_KEY=a1b2c3 OPENAI_API_BASE=http://c.test/v1", "openai", "http://c.test/v1"),
+        ("OPENAI_API_KEY=a1b2c3 AZURE_OPENAI_ENDPOINT=https://c.test", "openai", None),
+        ("OPENAI_API_KEY=sk-or-v1-a1b2", "openai", None),
+        ("GROQ_API_KEY=a1b2c3 GROQ_BASE_URL=http://c.test/", "groq", "http://c.test/openai/v1"),
+        (
+            "GROQ_API_KEY=a1b2c3 GROQ_BASE_URL=https://api.groq.com",
+            "groq",
+            "https://api.groq.com/openai/v1",
+        ),
+        ("OLLAMA_HOST=box.test/path", "ollama", "http://box.test:11434/path"),
+    ],
+)
+def test_variables_mean_what_they_mean_to_the_sdks(variables, name, url):
+    assert found(dict(pair.split("=") for pair in variables.split())).get(name) == url
+
+
+def test_an_anthropic_token_is_sent_as_a_bearer_token():
+    [provider] = hosted_providers({"ANTHROPIC_AUTH_TOKEN": "sk-ant-a1b2"})
+    assert provider.key_header("t") == ("Authorization", "Bearer t")

@@ -1,7 +1,9 @@
 import json
 
+import anthropic
 import pytest
 
+from mellow.providers.provider import Provider
 from tests.support.settings import write_settings
 from tests.support.upstream import Upstream
 from tests.support.waiting import logged
@@ -83,3 +85,81 @@ async def test_a_remote_provider_is_reached_through_the_users_proxy(
         assert (await ask(gateway)).status == 200
     assert proxy.calls[0].target == base_url + CHAT
     assert (await logged(server))[0].record.locality == "cloud"
+
+
+@pytest.fixture
+async def three(home, upstream, monkeypatch):
+    """Scripted providers that list what OpenAI, Anthropic and Groq might."""
+    monkeypatch.setenv("GROQ_KEY", "groq-key-12345")
+    upstream.models = ["gpt-4o", "o3-2025-04-16", "whisper-1"]
+    async with Upstream() as claude, Upstream(["meta/llama"]) as groq:
+        haiku = {"id": "claude-haiku-4-5-20251001", "display_name": "Haiku", "type": "model"}
+        claude.model_list = {"data": [haiku | {"created_at": "2025-10-01T00:00:00Z"}]}
+        write_settings(
+            home,
+            f'[providers.openai]\nbase_url = "{upstream.url}/v1"\n'
+            f'[providers.claude]\napi = "anthropic"\nbase_url = "{claude.url}"\n'
+            f'[providers.groq]\nbase_url = "{groq.url}/v1"\napi_key_env = "GROQ_KEY"',
+        )
+        yield
+
+
+FORM = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nmeta/llama\r\n--b--\r\n'
+OWN_KEY = "Authorization: Bearer own"
+
+
+@pytest.mark.parametrize(
+    ("line", "headers", "body", "provider"),
+    [
+        ("POST /v1/messages", [], chat_body(model="claude-haiku-4-5"), "claude"),
+        ("POST /v1/messages", [], chat_body(model="claude-3-opus-latest"), "claude"),
+        (f"POST {CHAT}", [], chat_body(model="claude-haiku-4-5"), "claude"),
+        (f"POST {CHAT}", [], chat_body(model="o3"), "openai"),
+        ("GET /v1/models/meta%2Fllama", [OWN_KEY], b"", "groq"),
+        ("GET /v1/models/gpt-4o", [], b"", "openai"),
+        ("GET /v1/responses/resp_1", [], b"", "openai"),
+        ("POST /v1/conversations", [], b"{}", "openai"),
+        ("GET /v1/files", ["Authorization: Bearer groq-key-12345"], b"", "groq"),
+        ("GET /v1/files", ["anthropic-version: 2023-06-01"], b"", "claude"),
+        ("POST /v1/audio/x", [OWN_KEY, "Content-Type: multipart/form-data"], FORM, "groq"),
+    ],
+)
+async def test_aliases_and_calls_without_a_model_find_their_provider(
+    three, server, gateway, line, headers, body, provider
+):
+    assert (await ask(gateway, *line.split(), *headers, body=body)).status == 200
+    assert (await logged(server))[0].record.provider == provider
+
+
+async def test_a_prompt_whose_model_cannot_be_read_goes_nowhere_by_guess(three, gateway, upstream):
+    assert (await ask(gateway, body=chat_body()[:-1].replace(b"model", b"x"))).status == 400
+    assert not upstream.calls
+
+
+async def test_anthropics_sdk_reads_the_model_list(three, gateway):
+    async with anthropic.AsyncAnthropic(base_url=gateway, api_key="unused") as client:
+        models = {model.id: model async for model in client.models.list()}
+    haiku = models["claude-haiku-4-5-20251001"]
+    assert (haiku.display_name, haiku.created_at.year, haiku.type) == ("Haiku", 2025, "model")
+    assert (models["gpt-4o"].display_name, models["gpt-4o"].type) == ("gpt-4o", "model")
+
+
+async def test_another_providers_key_is_taken_out_of_the_query_too(other, gateway):
+    await ask(gateway, "POST", f"{CHAT}?key=first-key-12345&a=1", body=chat_body(model="big"))
+    assert other.calls[0].target == f"{CHAT}?a=1"
+
+
+async def test_a_vendors_key_goes_to_a_named_proxy_but_not_to_a_server_that_was_found(
+    home, gateway, upstream, monkeypatch
+):
+    key = "Bearer sk-proj-a1b2c3d4"
+    async with Upstream(["found"]) as found:
+        candidates = [Provider("ollama", "ollama", found.url)]
+        monkeypatch.setattr("mellow.providers.catalogue.Catalogue.candidates", lambda _: candidates)
+        write_settings(
+            home,
+            f'[providers.a]\nbase_url = "{upstream.url}"\n[providers.b]\nbase_url = "{gateway}"',
+        )
+        for model in ("smol", "found"):
+            await ask(gateway, "POST", CHAT, f"Authorization: {key}", body=chat_body(model=model))
+    assert [call.header("authorization") for call in upstream.calls + found.calls] == [key, None]

@@ -78,6 +78,8 @@ class Upstream:
     def __init__(self, models=("smol",), tls=None):
         self._tls = tls
         self.models = list(models)
+        self.model_list = None
+        """The whole reply to a request for models, in place of one made from `models`."""
         self.calls = []
         self.requests = []
         """The calls, and the requests for model lists too."""
@@ -86,7 +88,7 @@ class Upstream:
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(
-            self._serve, "127.0.0.1", 0, limit=2**20, ssl=self._tls
+            self._serve, "127.0.0.1", 0, limit=2**20, backlog=1024, ssl=self._tls
         )
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
@@ -105,7 +107,8 @@ class Upstream:
                 call = await _read_call(reader, writer)
                 self.requests.append(call)
                 if call.target.partition("?")[0].endswith(("/models", "/api/tags")):
-                    await call.reply({"data": [{"id": model} for model in self.models]})
+                    usual = {"data": [{"id": model} for model in self.models]}
+                    await call.reply(self.model_list or usual)
                 else:
                     self.calls.append(call)
                     await self.answer(call)

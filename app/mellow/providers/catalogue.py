@@ -3,11 +3,12 @@
 import asyncio
 import os
 import time
+from collections.abc import Container
 
 from mellow.capture.sender import Sender
 from mellow.errors import UsageError, suggestion
 from mellow.masking.values import is_placeholder
-from mellow.providers.discovery import hosted_providers, local_candidates
+from mellow.providers.discovery import PUBLIC_HOSTS, hosted_providers, issuer_of, local_candidates
 from mellow.providers.listing import Listing, list_models
 from mellow.providers.provider import Provider
 from mellow.settings import Settings, SettingsFile
@@ -74,15 +75,18 @@ class Catalogue:
             return Listing(provider, problem=self._sender.capture.masker.text(str(error)))
         return await list_models(self._sender, provider, key)
 
-    def keys_of_others(self, provider: Provider) -> set[str]:
-        """The keys that belong to other servers, and not to this one as well."""
-        own: set[str] = set()
-        others: set[str] = set()
-        for one in self._declared:
-            key = one.key_variable and self._read_key(one.key_variable)
-            if key and not is_placeholder(key):
-                (own if one.origin == provider.origin else others).add(key)
-        return others - own
+    def takes_one_of(self, keys: Container[str], provider: Provider) -> bool:
+        key = provider.key_variable and self._read_key(provider.key_variable)
+        return bool(key and key in keys)
+
+    def is_for_another(self, key: str, provider: Provider) -> bool:
+        """Whether a caller's key is known to belong to some other server."""
+        owners = [one.origin for one in self._declared if self.takes_one_of([key], one)]
+        if owners:
+            return provider.origin not in owners and not is_placeholder(key)
+        # A server that the user named may be a proxy that wants the vendor's key.
+        may_be_a_proxy = provider in self._declared and provider.origin.host not in PUBLIC_HOSTS
+        return not may_be_a_proxy and issuer_of(key) not in (None, provider.origin.host)
 
     def key_of(self, provider: Provider) -> str | None:
         if not provider.key_variable:

@@ -7,6 +7,9 @@ from urllib.parse import urlsplit
 from mellow.addresses import Origin, origin_of
 from mellow.settings import Api
 
+ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+"""Anthropic's SDK sends this variable as a bearer token, and not as an API key."""
+
 _KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 _MODEL_LISTS = {
     "openai": "/v1/models",
@@ -48,7 +51,9 @@ class Provider:
 
     def key_header(self, key: str) -> tuple[str, str]:
         name = _KEY_HEADERS.get(self.api)
-        return (name, key) if name else ("Authorization", f"Bearer {key}")
+        if name and self.key_variable != ANTHROPIC_TOKEN:
+            return name, key
+        return "Authorization", f"Bearer {key}"
 
     def own_headers(self, key: str | None) -> list[tuple[str, str]]:
         """For a request that Mellow makes itself."""

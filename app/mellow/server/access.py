@@ -22,7 +22,7 @@ INTAKE = ("POST", "/v1/traces")
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 _WHOLE_KEY = re.compile(rf"{KEY_PREFIX}[0-9a-f]{{48}}")
-_KEY_PARAMETER = re.compile(r"[?&]key=")
+_KEY_PARAMETER = re.compile(r"[?&]key=([^&]*)")
 _GUARDED = re.compile(r"/v1/(?:(agents)(?:/([^/]+))?|activity|events|traces)(?:/|$)")
 _PORT = re.compile(r":\d+$")
 _LOOPBACK_HOST = re.compile(rf"(?:{'|'.join(map(re.escape, _LOOPBACK_NAMES))})(?::\d+)?")
@@ -122,20 +122,28 @@ class Presented:
         return Caller(is_local, key)
 
 
-def has_credential(headers: Headers, target: str) -> bool:
-    """Whether the caller sent a provider's key, which passes through."""
-    in_header = any(name.lower() in _CREDENTIAL_HEADERS for name, _ in headers)
-    return in_header or _KEY_PARAMETER.search(target) is not None
+def credentials_in(headers: Headers, target: str) -> list[str]:
+    """The providers' keys that the caller sent."""
+    keys = [
+        _without_scheme(value) for name, value in headers if name.lower() in _CREDENTIAL_HEADERS
+    ]
+    return keys + [unquote(key) for key in _KEY_PARAMETER.findall(target)]
 
 
-def without_credentials(headers: Headers, keys: Container[str]) -> Headers:
-    if not keys:
-        return headers
-    return [
+def without_credentials(headers: Headers, target: str, keys: Container[str]) -> tuple[Headers, str]:
+    """The headers and the target, without these keys."""
+    kept = [
         (name, value)
         for name, value in headers
         if name.lower() not in _CREDENTIAL_HEADERS or _without_scheme(value) not in keys
     ]
+    path, _, query = target.partition("?")
+    query = "&".join(
+        pair
+        for pair in query.split("&")
+        if not (pair.startswith("key=") and unquote(pair.removeprefix("key=")) in keys)
+    )
+    return kept, f"{path}?{query}" if query else path
 
 
 def _keys_in(name: str, value: str) -> list[str]:

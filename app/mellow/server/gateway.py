@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import orjson
 from aiohttp import web
 
-from mellow import __version__
+from mellow import __version__, settings
 from mellow.addresses import is_loopback
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
@@ -27,8 +27,8 @@ from mellow.server.handover import KEY_HEADER, is_recorded_by_run, route_header
 from mellow.server.keys import KeyRing
 from mellow.server.refusal import Refusal
 from mellow.server.relay import Relay
-from mellow.server.replies import Health, ListedModel, ModelList
-from mellow.server.routing import address
+from mellow.server.replies import Health, anthropic_model_list, openai_model_list
+from mellow.server.routing import address, api_of
 from mellow.text import visible_json
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Gateway:
             if path == "/" and is_a_look:
                 return _health()  # The ollama command asks this before anything else.
             if path == "/v1/models" and is_a_look:
-                return await self._list_models()
+                return await self._list_models(api_of(path, headers))
             if (method, path) == INTAKE:
                 return await self._take_spans(request, incoming)
             if method == "POST" and path in _OTHER_SIGNALS:
@@ -126,13 +126,11 @@ class Gateway:
             self._core.capture.notice(f"Refused a request. {refusal}", "warning")
             raise
 
-    async def _list_models(self) -> web.Response:
-        models = [
-            ListedModel(model, "model", 0, listing.provider.name)
-            for listing in await self._core.catalogue.listings(_MODEL_LIST_SECONDS)
-            for model in listing.models
-        ]
-        return _json(ModelList("list", models))
+    async def _list_models(self, api: settings.Api) -> web.Response:
+        listings = await self._core.catalogue.listings(_MODEL_LIST_SECONDS)
+        if api == "anthropic":
+            return _json(anthropic_model_list(listings))
+        return _json(openai_model_list(listings))
 
 
 async def _record_refusal(
