@@ -23,10 +23,13 @@ def limit() -> int:
     return sys.maxsize if soft == resource.RLIM_INFINITY else soft
 
 
-def is_in_reserve(connection: socket.socket) -> bool:
-    """Whether a new socket took one of the last descriptors. The lowest free one is given out."""
+def is_in_reserve(connection: socket.socket, promised: int = 0) -> bool:
+    """Whether a new socket took one of the last descriptors, counting those soon to be needed.
+
+    The system gives out the lowest free descriptor, so all below this one are in use.
+    """
     allowed = limit()
-    return connection.fileno() >= allowed - min(_RESERVE, allowed // 4)
+    return connection.fileno() + promised >= allowed - min(_RESERVE, allowed // 4)
 
 
 def outside_reserve(connection: socket.socket) -> socket.socket:

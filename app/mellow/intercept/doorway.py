@@ -8,7 +8,10 @@ from contextlib import suppress
 from typing import Protocol
 
 from mellow.addresses import Origin, origin_of
+from mellow.capture.capture import Capture
+from mellow.capture.context import Context
 from mellow.intercept.entrance import Entrance
+from mellow.server.acceptor import Acceptor
 
 _CONNECT = b"CONNECT "
 _LONGEST_HEAD = 16_384
@@ -67,32 +70,20 @@ class _FirstBytes(asyncio.Protocol):
 class Doorway:
     """Works on bare sockets: starting TLS inside one of aiohttp's handlers leaks the connection."""
 
-    def __init__(self, entrance: Entrance, rooms: Rooms) -> None:
+    def __init__(
+        self, entrance: Entrance, rooms: Rooms, capture: Capture, context: Context
+    ) -> None:
         self._entrance, self._rooms = entrance, rooms
         self._loop = asyncio.get_running_loop()
-        self._arrivals: set[asyncio.Task[None]] = set()
-        entrance.listener.setblocking(False)
-        self._loop.add_reader(entrance.listener.fileno(), self._accept)
+        self._acceptor = Acceptor(entrance.listener, self._receive, capture, context)
 
     async def close(self) -> None:
-        self._loop.remove_reader(self._entrance.listener.fileno())
-        if self._arrivals:  # The program may have ended over a certificate just now.
-            await asyncio.wait(self._arrivals, timeout=_GRACE_SECONDS)
-        for arrival in self._arrivals:
-            arrival.cancel()
-        await asyncio.gather(*self._arrivals, return_exceptions=True)
-
-    def _accept(self) -> None:
-        with suppress(OSError):
-            client, _ = self._entrance.listener.accept()
-            arrival = asyncio.create_task(self._receive(client))
-            self._arrivals.add(arrival)
-            arrival.add_done_callback(self._arrivals.discard)
+        # The program may have ended over a certificate just now.
+        await self._acceptor.close(_GRACE_SECONDS)
 
     async def _receive(self, client: socket.socket) -> None:
         # The loop is handed a copy, so that this one can always be closed here.
         with client, suppress(OSError):
-            client.setblocking(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if not _CONNECT.startswith((await self._peek(client))[: len(_CONNECT)]):
                 await self._hand_over(client, None)

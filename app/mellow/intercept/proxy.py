@@ -48,7 +48,7 @@ async def proxying(
 ) -> AsyncIterator[None]:
     """On leaving, every request has its record."""
     proxy = _Proxy(entrance, capture, context, relay, answerer)
-    doorway = Doorway(entrance, proxy)
+    doorway = Doorway(entrance, proxy, capture, context)
     try:
         yield
     finally:

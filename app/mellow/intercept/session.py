@@ -80,6 +80,7 @@ async def record_program(
         calls = [record for record in records if record.method and record.source != "otlp"]
         warned = await warnings_of(core.log, calls)
     problems = [problem for problem in (core.warning, core.recorder.problem) if problem]
+    problems += [record.error for record in records if record.kind == "system" and record.error]
     return Report(
         status, trace_id, calls, len(warned), problems, playback, not core.recorder.problem
     )

@@ -1,16 +1,20 @@
 """Runs the gateway on a port until it is told to stop."""
 
+import asyncio
 import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 from aiohttp import web
 
+from mellow.capture.context import Context
 from mellow.core import Core, open_core
 from mellow.errors import MellowError, UsageError
 from mellow.home import Home, open_private
+from mellow.server.acceptor import Acceptor
 from mellow.server.control import listening_host, url_of
 from mellow.server.gateway import Gateway
 from mellow.server.handling import web_server
@@ -41,15 +45,20 @@ async def serving(
             server = web_server(gateway.handle, core.capture)
             runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS / 10)
             await runner.setup()
-            site = web.SockSite(runner, listener, backlog=_BACKLOG)
+            acceptor = Acceptor(listener, partial(_serve, server), core.capture, Context("gateway"))
             try:
-                await site.start()
                 yield core
             finally:
-                await site.stop()
+                await acceptor.close()
+                listener.close()
                 await gateway.wind_down(_GRACE_SECONDS)
                 await runner.cleanup()
                 relay.pool.close()
+
+
+async def _serve(server: web.Server, client: socket.socket) -> None:
+    with suppress(OSError):  # The client has already left.
+        await asyncio.get_running_loop().connect_accepted_socket(server, client)
 
 
 @contextmanager
