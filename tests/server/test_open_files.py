@@ -74,7 +74,8 @@ async def hold_streams(home, upstream, way, limit, count):
     if way == "run":
         process = caller = await start(limit, *MELLOW, "run", "--", *client, upstream.url, count)
     else:
-        process = await start(limit, *MELLOW, "serve", "--quiet")
+        process = await start(limit, *MELLOW, "serve")
+        output = asyncio.create_task(process.communicate())
         hello = await eventually(lambda: find_server(home))
         caller = await start("-Sn 256", *client, hello.peer.url, count)
     lines = []
@@ -91,7 +92,7 @@ async def hold_streams(home, upstream, way, limit, count):
     finally:
         if way == "serve" or not release.is_set():
             process.terminate()
-    out, err = await process.communicate()
+    out, err = await (output if way == "serve" else process.communicate())
     await caller.wait()
     return int(lines[0]), len(lines[1:]), (out + err).decode()
 
