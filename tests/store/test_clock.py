@@ -76,9 +76,9 @@ async def test_agent_memory_outlasts_a_jump_too(machine, core):
     machine.clock += 400 * DAY
     await record(core)
 
-    assert core.runtime.memory.notes.recall("shop", "Mondays")
+    assert await core.runtime.memory.notes.recall("shop", "Mondays", None)
     machine.run_for(31 * DAY)
-    assert not core.runtime.memory.notes.recall("shop", "Mondays")
+    assert not await core.runtime.memory.notes.recall("shop", "Mondays", None)
 
 
 async def test_over_a_restart_a_leap_is_believed_after_a_day(machine, core):
