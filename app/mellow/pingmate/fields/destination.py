@@ -53,6 +53,6 @@ def _send_to(providers: dict[str, Provider], path: str, draft: Draft, name: str)
     ]
     moved = replace(draft, headers=kept, url=provider.url_for(path) + (query and f"?{query}"))
     key = provider.key_variable and environment_reference(provider.key_variable)
-    for header, value in provider.own_headers(key):
-        moved = moved.with_header(f"{header}: {value}")
+    for own_name, value in provider.own_headers(key):
+        moved = moved.with_header(f"{own_name}: {value}")
     return moved
