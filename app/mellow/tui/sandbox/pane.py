@@ -59,7 +59,7 @@ class Sandbox(Pane):
         self.box = Editor(
             enter_submits=True, placeholder="Message. Enter sends, Ctrl+J adds a line."
         )
-        self.transcript = Transcript()
+        self.transcript = Transcript(subject.live.capture.masker)
         self.partner: Partner | None = None
         self.thread_id: str | None = None
         self._core = subject.live
@@ -96,7 +96,7 @@ class Sandbox(Pane):
         started: list[RunStarted] = []
 
         def listen(event: RunEvent | RunResult) -> None:
-            # What the model says is exact. The lines about its steps are masked, as in the log.
+            # The transcript keeps what the model says exact, for copying, and masks it itself.
             if isinstance(event, TextDelta | ReasoningDelta | RunResult):
                 self.transcript.add(event)
             else:
@@ -253,7 +253,9 @@ class Sandbox(Pane):
         return self.partner or self._start(partner)
 
     def _start(self, partner: Partner) -> Partner:
-        self.partner, self.thread_id, self.transcript = partner, None, Transcript()
+        self.partner = partner
+        self.thread_id = None
+        self.transcript = Transcript(self._core.capture.masker)
         self._show_who()
         self.viewer.show_message(welcome.invitation(partner.title))
         if self.has_focus_within:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from mellow import jsontext
 from mellow.dialects.conversation import ToolCall, arguments_text
+from mellow.masking.masker import Masker
+from mellow.masking.streams import mask_so_far
 from mellow.runtime import progress
 from mellow.runtime.progress import RunEvent, RunResult
 from mellow.text import Line, Tone, one_line
@@ -30,13 +32,19 @@ class Item:
 
 
 class Transcript:
-    def __init__(self) -> None:
+    """What a model says is masked on the screen, and exact when it is copied."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._unfinished: set[tuple[str, str]] = set()
         self.items: list[Item] = []
         self._trace_id = ""
         self._heading: list[Line] = []
         self._said: dict[tuple[str, str], tuple[Item, str]] = {}
 
     def add(self, event: RunEvent | RunResult) -> None:
+        if not isinstance(event, progress.TextDelta | progress.ReasoningDelta):
+            self._show_last_words()
         match event:
             case progress.RunStarted():
                 self._trace_id, self._said, self._heading = event.trace_id, {}, []
@@ -79,9 +87,15 @@ class Transcript:
         self._said[key] = item, text
         if isinstance(event, progress.TextDelta):
             item.answer = text
-            item.lines = markdown_lines(text, _INDENT)
-        else:
-            item.lines = list(paragraph(f"(thinking) {text.strip()}", "muted", _INDENT))
+        self._unfinished.add(key)
+        item.lines = _said_lines(event.type, mask_so_far(self._masker, text, by_model=True))
+
+    def _show_last_words(self) -> None:
+        """While text arrives, its last word is held back, as it may be half a secret."""
+        for key in self._unfinished:
+            item, text = self._said[key]
+            item.lines = _said_lines(key[1], self._masker.text(text, by_model=True))
+        self._unfinished.clear()
 
     def _add_under_call(
         self, event: progress.RequestMade | progress.ApprovalDecided | progress.ToolReturned
@@ -108,9 +122,15 @@ class Transcript:
         if result.text and last_said != [result.text]:
             lines += [
                 [(f"{_INDENT}The best attempt:", "muted")],
-                *markdown_lines(result.text, _INDENT),
+                *markdown_lines(self._masker.text(result.text, by_model=True), _INDENT),
             ]
         self._append(result, lines)
+
+
+def _said_lines(event_type: str, text: str) -> list[Line]:
+    if event_type == "text-delta":
+        return markdown_lines(text, _INDENT)
+    return list(paragraph(f"(thinking) {text.strip()}", "muted", _INDENT))
 
 
 def _marked(
