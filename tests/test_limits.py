@@ -7,48 +7,49 @@ from pkgutil import resolve_name
 PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
 SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
-    "A body, once decompressed": "capture.bodies:BODY_LIMIT",
-    "Encodings on one body": "capture.bodies:_MOST_ENCODINGS",
-    "A header or a request line": "server.heads:LONGEST_HEADER",
-    "Headers in one message": "server.heads:MOST_HEADERS",
-    "Nesting of JSON": "jsontext:_DEEPEST",
-    "Connecting to a server": "server.upstream.pool:CONNECT_SECONDS",
-    "A body held at a breakpoint": "breakpoints.held:LARGEST_BODY",
-    "A line through the MCP proxy": "mcp_proxy.lines:LINE_LIMIT",
-    "MCP messages waiting for the log": "background:BACKLOG_BYTES",
-    "An OTLP batch, sent or decompressed": "server.intake:LARGEST_BATCH",
-    "A request to the run API": "server.api.call:LONGEST_BODY",
-    "Settings, or an agent's file": "tomlfile:_LARGEST",
-    "A dotted key in one of those": "tomlfile:_DEEPEST_KEY",
-    "A curl or `.http` file, or a file that it sends": "pingmate.formats.user_files:BODY_LIMIT",
-    "A variable, once expanded": "pingmate.variables:_LONGEST_VALUE",
-    "Variables within variables": "pingmate.variables:_DEEPEST",
-    "A HAR or OTLP file": "evidence.har_import:LARGEST_FILE",
-    "One line of an export, which may have any number": "evidence.exportfile:_LONGEST_LINE",
-    "A filter's length": "filters.parser:LONGEST_FILTER",
-    "Its words and values": "filters.parser:_MOST_VALUES",
-    "Its brackets and negations": "filters.parser:_DEEPEST",
-    "A regular expression, on one record": "store.functions:REGEX_SECONDS",
-    "Its `{counts}`, multiplied": "filters.values:_MOST_REPEATS",
-    "The part of a plain body that words find": "prose:_SEARCHED_BYTES",
-    "Redirects": "pingmate.redirects:MOST_REDIRECTS",
-    "Repeats of one request": "pingmate.sampling:MOST_REPEATS",
-    "A prompt on standard input": "cli.ask:LONGEST_PROMPT",
-    "A thread's id": "runtime.memory.memory:LONGEST_THREAD_ID",
-    "A note": "runtime.memory.notes:LONGEST_NOTE",
-    "A requirement's pattern": "runtime.checks:MATCH_SECONDS",
-    "A requirement's function": "runtime.checks:FUNCTION_SECONDS",
-    "A pattern in a tool's schema": "runtime.tools.arguments:_PATTERN_SECONDS",
-    "A tool's result": "runtime.tools.results:LONGEST_RESULT",
-    "A file that a tool uploads": "runtime.tools.uploads:LARGEST_UPLOAD",
-    "Pauses in one answer": "runtime.generation:MOST_PAUSES",
-    "Tools in a request to OpenAI, Azure or Groq": "dialects.adjustments:MOST_CHAT_TOOLS",
-    "Tools from one entry": "runtime.tools.choosing:MOST_TOOLS",
-    "Pages of an MCP server's tools": "runtime.tools.mcp.connection:_MOST_PAGES",
-    "An OpenAPI document": "runtime.tools.openapi.document:LARGEST_DOCUMENT",
-    "Its nesting, in YAML": "runtime.tools.openapi.yaml_text:_DEEPEST",
-    "The values that its aliases repeat": "runtime.tools.openapi.yaml_text:_MOST_REPEATED",
-    "The schemas in its tools": "runtime.tools.openapi.schemas:MOST_SCHEMAS",
+    "A body, once decompressed": "mellow.capture.bodies:BODY_LIMIT",
+    "Encodings on one body": "mellow.capture.bodies:_MOST_ENCODINGS",
+    "A request's line, or one of its headers": "mellow.server.heads:LONGEST_HEADER",
+    "Headers in one request": "mellow.server.heads:MOST_HEADERS",
+    "All the headers of a response": "mellow.capture.http1:LONGEST_HEAD",
+    "Nesting of JSON": "mellow.jsontext:_DEEPEST",
+    "Connecting to a server": "mellow.capture.network:CONNECT_SECONDS",
+    "A body held at a breakpoint": "mellow.breakpoints.held:LARGEST_BODY",
+    "A line through the MCP proxy": "mellow.mcp_proxy.lines:LINE_LIMIT",
+    "MCP messages waiting for the log": "mellow.background:BACKLOG_BYTES",
+    "An OTLP batch, sent or decompressed": "mellow.server.intake:LARGEST_BATCH",
+    "A request to the run API": "mellow.server.api.call:LONGEST_BODY",
+    "Settings, or an agent's file": "mellow.tomlfile:_LARGEST",
+    "A dotted key in one of those": "mellow.tomlfile:_DEEPEST_KEY",
+    "A curl or `.http` file, or a file that it sends": "mellow.pingmate.formats.user_files:BODY_LIMIT",
+    "A variable, once expanded": "mellow.pingmate.variables:_LONGEST_VALUE",
+    "Variables within variables": "mellow.pingmate.variables:_DEEPEST",
+    "A HAR or OTLP file": "mellow.evidence.har_import:LARGEST_FILE",
+    "One line of an export, which may have any number": "mellow.evidence.exportfile:_LONGEST_LINE",
+    "A filter's length": "mellow.filters.parser:LONGEST_FILTER",
+    "Its words and values": "mellow.filters.parser:_MOST_VALUES",
+    "Its brackets and negations": "mellow.filters.parser:_DEEPEST",
+    "A regular expression, on one record": "mellow.store.functions:REGEX_SECONDS",
+    "Its `{counts}`, multiplied": "mellow.filters.values:_MOST_REPEATS",
+    "The part of a plain body that words find": "mellow.prose:_SEARCHED_BYTES",
+    "Redirects": "mellow.pingmate.redirects:MOST_REDIRECTS",
+    "Repeats of one request": "mellow.pingmate.sampling:MOST_REPEATS",
+    "A prompt on standard input": "mellow.cli.ask:LONGEST_PROMPT",
+    "A thread's id": "mellow.runtime.memory.memory:LONGEST_THREAD_ID",
+    "A note": "mellow.runtime.memory.notes:LONGEST_NOTE",
+    "A requirement's pattern": "mellow.runtime.checks:MATCH_SECONDS",
+    "A requirement's function": "mellow.runtime.checks:FUNCTION_SECONDS",
+    "A pattern in a tool's schema": "mellow.runtime.tools.arguments:_PATTERN_SECONDS",
+    "A tool's result": "mellow.runtime.tools.results:LONGEST_RESULT",
+    "A file that a tool uploads": "mellow.runtime.tools.uploads:LARGEST_UPLOAD",
+    "Pauses in one answer": "mellow.runtime.generation:MOST_PAUSES",
+    "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MOST_CHAT_TOOLS",
+    "Tools from one entry": "mellow.runtime.tools.choosing:MOST_TOOLS",
+    "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MOST_PAGES",
+    "An OpenAPI document": "mellow.runtime.tools.openapi.document:LARGEST_DOCUMENT",
+    "Its nesting, in YAML": "mellow.runtime.tools.openapi.yaml_text:_DEEPEST",
+    "The values that its aliases repeat": "mellow.runtime.tools.openapi.yaml_text:_MOST_REPEATED",
+    "The schemas in its tools": "mellow.runtime.tools.openapi.schemas:MOST_SCHEMAS",
 }
 
 
@@ -59,10 +60,11 @@ def stated_limits():
 
 
 def test_each_stated_limit_is_the_one_in_the_code():
-    in_code = {what: resolve_name(f"mellow.{name}") for what, name in CONSTANTS.items()}
+    in_code = {what: resolve_name(name) for what, name in CONSTANTS.items()}
     assert stated_limits() == in_code
 
 
 def test_no_row_of_the_table_goes_unchecked():
-    rows = re.findall(r"(?m)^\| (?!What|\*\*)", PAGE.read_text())
+    # The limit of open files is the system's.
+    rows = re.findall(r"(?m)^\| (?!What|Open files|\*\*)", PAGE.read_text())
     assert len(rows) == len(stated_limits())

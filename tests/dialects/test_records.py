@@ -134,8 +134,11 @@ async def test_an_answer_that_says_it_is_over_is_ok(core, path, ending, reason):
     assert (entry.record.outcome, entry.record.finish_reason) == ("ok", reason)
 
 
-@pytest.mark.parametrize(("chunk", "outcome"), [(b"", "truncated"), (delta("stop"), "ok")])
-async def test_a_dropped_connection_matters_only_before_the_finish(core, chunk, outcome):
+@pytest.mark.parametrize(
+    ("chunk", "outcome"),
+    [(b"", "truncated"), (delta("stop"), "truncated"), (delta("stop") + DONE, "ok")],
+)
+async def test_a_dropped_connection_matters_only_before_the_last_event(core, chunk, outcome):
     request = Request("POST", f"http://127.0.0.1:9{CHAT}", (), b'{"model":"m"}')
     exchange = await core.capture.exchange(Context("gateway"), request)
     exchange.respond(200, [("Content-Type", EVENTS)])
