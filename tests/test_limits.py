@@ -21,7 +21,9 @@ CONSTANTS = {
     "A request to the run API": "mellow.server.api.call:LONGEST_BODY",
     "Settings, or an agent's file": "mellow.tomlfile:_LARGEST",
     "A dotted key in one of those": "mellow.tomlfile:_DEEPEST_KEY",
-    "A curl or `.http` file, or a file that it sends": "mellow.pingmate.formats.user_files:BODY_LIMIT",
+    "A curl or `.http` file, or a file that it sends": (
+        "mellow.pingmate.formats.user_files:BODY_LIMIT"
+    ),
     "A variable, once expanded": "mellow.pingmate.variables:_LONGEST_VALUE",
     "Variables within variables": "mellow.pingmate.variables:_DEEPEST",
     "A HAR or OTLP file": "mellow.evidence.har_import:LARGEST_FILE",
