@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 # Trace ids, times of day and durations.
 VARYING = r"\b[0-9a-f]{8,32}\b…?|\d\d:\d\d:\d\d|([\d.]+ (m?s )?→ )?[\d.]+ m?s\b"
+ON_A_TERMINAL = "python -c 'import pty, sys; pty.spawn(sys.argv[1:])' </dev/null"
 
 
 def steps(port):
@@ -59,7 +60,10 @@ async def test_each_command_prints_what_the_page_shows(tmp_path, monkeypatch):
             elif line.endswith("&"):
                 await servers.enter_async_context(in_background(line[:-1], tmp_path))
             else:
-                printed, _ = await (await start(line, tmp_path)).communicate()
+                # Into a pipe, `replay` writes the body as it came. The page shows a terminal.
+                script = f"{ON_A_TERMINAL} {line}" if line.startswith("mellow replay") else line
+                printed, _ = await (await start(script, tmp_path)).communicate()
+                printed = re.sub(rb"\x1b\[[\d;]*m", b"", printed)
                 assert steady(printed.decode()) == steady(shown), f"$ {line}\n{printed.decode()}"
                 ran.update(line.split())
     assert ran >= {"run", "why", "replay", "fork", "diff", "--replay"}

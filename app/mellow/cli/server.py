@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,6 +14,7 @@ from mellow.text import plural
 
 if TYPE_CHECKING:
     from mellow.core import Core
+    from mellow.events.bus import Batch
 
 
 def serve(
@@ -43,23 +45,29 @@ def serve(
         if not listings:
             tell(f"  No provider yet. Start a model server, or add one to {core.settings.path}.")
 
+    def tell_notices(batch: "Batch[Notice]") -> None:
+        for notice in batch.events:
+            if not quiet or notice.level == "error":
+                tell(notice.text)
+
     async def run_server() -> None:
-        async with serving(Home.find(), host, port) as core:
-            if core.warning:
-                tell(core.warning)
+        with ExitStack() as after_serving:
+            async with serving(Home.find(), host, port) as core:
+                if core.warning:
+                    tell(core.warning)
 
-            def report(_: object, context: dict[str, Any]) -> None:
-                # The default prints a traceback, and the traffic that the error quotes.
-                cause = type(context.get("exception")).__name__
-                core.capture.notice(f"Something failed in the background: {cause}.", "error")
+                def report(_: object, context: dict[str, Any]) -> None:
+                    # The default prints a traceback, and the traffic that the error quotes.
+                    cause = type(context.get("exception")).__name__
+                    core.capture.notice(f"Something failed in the background: {cause}.", "error")
 
-            asyncio.get_running_loop().set_exception_handler(report)
-            with core.bus.subscribe(Notice, limit=20) as notices:
+                asyncio.get_running_loop().set_exception_handler(report)
+                notices = after_serving.enter_context(core.bus.subscribe(Notice, limit=20))
+                # Some problems are only reported as the server stops.
+                after_serving.callback(lambda: tell_notices(notices.take()))
                 await (core.catalogue.listings() if quiet else announce(core))
                 async for batch in notices.batches(pause=1):
-                    for notice in batch.events:
-                        if not quiet or notice.level == "error":
-                            tell(notice.text)
+                    tell_notices(batch)
 
     run(run_server(), until_signalled=True)
 
