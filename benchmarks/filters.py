@@ -12,8 +12,8 @@ from benchmarks.table import FLAT, Figure, Results, Row, leaves_keys_free
 from mellow.filters.parser import parse_filter
 from mellow.filters.tree import EVERYTHING
 from mellow.home import Home
-from mellow.store.ordering import SORT_EXPRESSIONS, Order
 from mellow.store.reader import LogReader
+from mellow.store.schema import SORT_EXPRESSIONS, Order
 from mellow.store.statistics import Tally
 
 _PAGE = 100

@@ -14,7 +14,7 @@ from benchmarks.prose import passage
 from mellow.home import Home
 from mellow.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
 from mellow.store.database import prepare
-from mellow.store.tidying import tidy_some
+from mellow.store.recorder import tidy_some
 from mellow.store.writer import LogWriter
 from mellow.units import DAY, now
 

@@ -8,8 +8,7 @@ from benchmarks.processes import BenchmarkError, mellow
 from benchmarks.scripted import WARNING, record_run
 from benchmarks.table import Results, growth
 from benchmarks.terminal import dashboard
-from mellow.findings.diagnosis import diagnose, logged_steps
-from mellow.findings.marks import FindingMarks
+from mellow.findings.diagnosis import FindingMarks, diagnose, logged_steps
 from mellow.home import Home
 from mellow.store.reader import LogReader
 from mellow.traces.tree import load_trace

@@ -5,7 +5,7 @@ import sys
 from aiohttp import web
 
 from mellow.demo.scripted_model import scripted_model_app
-from mellow.demo.shop import stock
+from mellow.demo.stage import stock
 
 app = scripted_model_app(pause=0)
 app.router.add_get("/stock", stock)

@@ -16,22 +16,20 @@ from typing import Any, Self
 
 from mellow.core import Core, open_core
 from mellow.errors import MellowError
-from mellow.forking.changes import Changes
 from mellow.forking.fork import fork_at
-from mellow.forking.recorded import find_step
+from mellow.forking.point import Changes, find_step
 from mellow.home import Home, typed_path
 from mellow.plugins import RequirementResult
 from mellow.records import Outcome
 from mellow.runtime import agents
 from mellow.runtime.approval import Answer as Answer
-from mellow.runtime.approval import Approver, ProgramApprover
+from mellow.runtime.approval import Approver, ProgramApprover, ask_dashboards
 from mellow.runtime.approval import Question as Question
-from mellow.runtime.dashboards import ask_dashboards
 from mellow.runtime.progress import ExecutedTool, Listener
 from mellow.runtime.requirements import Requirement, Strategy
+from mellow.runtime.runtime import Answered
 from mellow.runtime.tools.functions import function_tool as tool
 from mellow.runtime.tools.tool import Tool
-from mellow.runtime.turn import Answered
 
 __all__ = ["Agent", "Reply", "Requirement", "RunFailed", "Session", "open_session", "tool"]
 

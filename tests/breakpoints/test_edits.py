@@ -10,7 +10,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from mellow.breakpoints.answering import Answering
+from mellow.breakpoints.desk import Answering
 from mellow.errors import UsageError
 from mellow.records import Content, Entry, Payload, Record, new_id
 from tests.support import streams

@@ -14,19 +14,19 @@ from mellow.addresses import origin_of
 from mellow.capture import network
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
+from mellow.doctor.agents import _reach
 from mellow.doctor.redaction import Redactor
-from mellow.doctor.tools import _reach
 from mellow.doctor.visit import Visit, Wishes
 from mellow.errors import MellowError
-from mellow.intercept.authority import Authority
-from mellow.otlp.forwarding.collector import Collector
+from mellow.intercept.entrance import Authority
+from mellow.otlp.forwarding.forwarder import Collector
 from mellow.providers.listing import list_models
 from mellow.providers.provider import Provider
+from mellow.runtime.channels import Webhook
 from mellow.runtime.tools.mcp.connection import Connection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.tool import ToolFailed
-from mellow.runtime.webhook import Webhook
-from mellow.runtime.workspace_link import Workspace
+from mellow.runtime.workspaces import Workspace
 from mellow.server.service import serving
 from mellow.server.splicing import End, splice
 from mellow.settings import ForwardSettings, WorkspaceSettings

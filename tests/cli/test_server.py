@@ -12,7 +12,7 @@ from mellow.errors import MellowError
 from mellow.server.control import ChildServer, find_server
 from mellow.store.catching_up import Backlog
 from mellow.store.failures import DiskFull
-from mellow.store.losses import Tally
+from mellow.store.spool import Tally
 from tests.support.command import mellow, start_mellow
 from tests.support.upstream import delta
 from tests.support.waiting import eventually, logged

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from mellow.capture.context import Context
-from mellow.events import wire
+from mellow.events import bridge
 from mellow.events.bridge import Bridge, socket_path
 from mellow.events.bus import Bus
 from mellow.events.types import Abandoned, Notice, Peer, PeerJoined, PeerLeft, Recorded, Started
@@ -24,7 +24,7 @@ class Process:
     def __init__(self, home, name, watches=False):
         self.bus, self.me = Bus(), peer(name, watches)
         self.bridge = Bridge(self.bus, self.me, home.run_folder())
-        self._events = self.bus.subscribe(*wire.SHARED_EVENTS, PeerJoined, PeerLeft, limit=10**6)
+        self._events = self.bus.subscribe(*bridge.SHARED_EVENTS, PeerJoined, PeerLeft, limit=10**6)
         self._heard = []
 
     @property
@@ -40,7 +40,7 @@ async def introduce(home, name, me):
     """A peer that does only what the test does."""
     path = socket_path(home.run_folder(), name)
     reader, writer = await asyncio.open_unix_connection(path)
-    writer.write(wire.encode(wire.Hello(me, [])))
+    writer.write(bridge.encode(bridge.Hello(me, [])))
     return reader, writer
 
 
@@ -86,7 +86,7 @@ async def test_closing_a_spare_link_does_not_make_a_peer_leave(home):
     watcher = Process(home, "w", watches=True)
     async with watcher.bridge.open():
         _, used = await introduce(home, "w", peer("p"))
-        used.write(wire.encode(Started(RECORD)))
+        used.write(bridge.encode(Started(RECORD)))
         await watcher.hears(Started(RECORD))
         reader, spare = await introduce(home, "w", peer("p"))
         spare.write_eof()
@@ -100,7 +100,7 @@ async def test_a_peer_that_dies_mid_line_has_its_activities_abandoned(home):
     watcher = Process(home, "w", watches=True)
     async with watcher.bridge.open():
         _, writer = await introduce(home, "w", peer("p"))
-        writer.write(b"FromTheFuture {}\n" + wire.encode(Started(RECORD)) + b'Notice {"te')
+        writer.write(b"FromTheFuture {}\n" + bridge.encode(Started(RECORD)) + b'Notice {"te')
         await watcher.hears(Started(RECORD))
         writer.transport.abort()
         await watcher.hears(PeerLeft(peer("p")))
@@ -119,7 +119,7 @@ async def test_a_stalled_watcher_is_told_exactly_how_much_it_missed(home):
                 await asyncio.sleep(0.03)
         received = skipped = 0
         while received + skipped < total:
-            message = wire.decode(await reader.readline())
+            message = bridge.decode(await reader.readline())
             received += isinstance(message, Notice)
             skipped += getattr(message, "skipped", 0)
         writer.close()

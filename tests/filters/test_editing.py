@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import assume, given
 
-from mellow.filters.editing import term_for, with_term
+from mellow.filters.completion import term_for, with_term
 from mellow.filters.parser import FilterError, parse_filter
 from tests.support.filters import filter_like_texts
 

@@ -6,8 +6,7 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.events.bus import Bus
-from mellow.findings.diagnosis import diagnose, logged_steps
-from mellow.findings.marks import FindingMarks
+from mellow.findings.diagnosis import FindingMarks, diagnose, logged_steps
 from mellow.findings.notes import notes_on
 from mellow.inference.linker import Linker
 from mellow.masking.masker import Masker

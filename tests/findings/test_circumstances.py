@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mellow.findings.notes import notes_on
-from mellow.intercept.replay.loading import load_recording
+from mellow.intercept.replay.recording import load_recording
 from mellow.records import Entry
 from mellow.store.markers import Markers
 from mellow.store.spool import spool_folder

@@ -2,9 +2,8 @@
 
 import asyncio
 
-from mellow.findings import reading
-from mellow.findings.diagnosis import company_of, findings_among
-from mellow.findings.marks import FindingMarks
+from mellow.findings import facts
+from mellow.findings.diagnosis import FindingMarks, company_of, findings_among
 from mellow.records import Entry
 from tests.support.chats import use
 from tests.support.entries import completion
@@ -51,13 +50,13 @@ async def test_a_record_in_no_trace_has_findings_and_a_mark(program):
 
 
 async def test_marks_follow_a_growing_trace_and_read_each_record_once(program, monkeypatch):
-    read, facts_of, marks = [], reading.facts_of, FindingMarks(program.log)
+    read, facts_of, marks = [], facts.facts_of, FindingMarks(program.log)
 
     def counted(entry, *pieces):
         read.append(entry.record.id)
         return facts_of(entry, *pieces)
 
-    monkeypatch.setattr(reading, "facts_of", counted)
+    monkeypatch.setattr(facts, "facts_of", counted)
     asker = program.says("", use(sku="ab-100"))
     page = await program.save()
     assert await marks.among(page) == set()

@@ -7,7 +7,7 @@ import mellow
 from mellow.errors import UsageError
 from mellow.forking.continuing import continue_from
 from mellow.forking.fork import changeable_at, fork_at
-from mellow.forking.recorded import find_step
+from mellow.forking.point import find_step
 from mellow.records import Content, Entry, Payload, new_id
 from tests.support.forking import forked, in_capitals, replayed, run_of, steps_of
 from tests.support.scripted_agent import APIS, STOCK_TOOL, Use

@@ -4,7 +4,7 @@ import pytest
 
 from mellow.errors import UsageError
 from mellow.forking.continuing import continue_from
-from mellow.forking.respelling import respelled
+from mellow.forking.next_call import respelled
 from mellow.pingmate.replay import Replayer
 from mellow.records import new_trace_id
 from tests.support.asking import ScriptedUser

@@ -8,7 +8,7 @@ from mellow.core import open_core
 from mellow.errors import UsageError
 from mellow.findings.diagnosis import diagnose
 from mellow.forking.fork import fork_at
-from mellow.forking.recorded import find_step
+from mellow.forking.point import find_step
 from mellow.masking.masker import Masker
 from mellow.plugins import ToolPostCall, hook, registered
 from mellow.records import Entry, new_id, new_trace_id

@@ -15,13 +15,12 @@ from mellow.core import open_core
 from mellow.evidence.export import Selection, export
 from mellow.home import Home
 from mellow.records import Content, Entry, Kind, Mask, Outcome, Payload, Source
-from mellow.store import clock, fallback, retention
+from mellow.store import catching_up, clock, retention
 from mellow.store.failures import DiskFull
-from mellow.store.losses import Tally
 from mellow.store.markers import Markers
 from mellow.store.migrations import VERSION
 from mellow.store.schema import SPAN
-from mellow.store.spool import spool
+from mellow.store.spool import Tally, spool
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
 from tests.support.settings import write_settings
@@ -108,7 +107,7 @@ async def remake(home):
 
 
 if __name__ == "__main__":
-    retention.LOOK_SECONDS = fallback.LOOK_SECONDS = 3600
+    retention.LOOK_SECONDS = catching_up.LOOK_SECONDS = 3600
     SAMPLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(remake(Home.at(Path(folder))))

@@ -17,7 +17,7 @@ from mellow.evidence.lines import as_version_1
 from mellow.evidence.verify import verify_export, verify_log
 from mellow.home import Home
 from mellow.records import FIELDS_SINCE_VERSION_2, Record
-from mellow.store import migrations, reindexing
+from mellow.store import migrations, pruning
 from mellow.store.database import LogError, prepare
 from mellow.store.opening import open_for_reading
 from mellow.store.writer import LogWriter
@@ -124,9 +124,9 @@ async def test_the_same_words_are_indexed_since_pruning_must_name_them_again(old
     await prepare(old.log_file)
 
     async with LogWriter.open(old.log_file) as writer:
-        await writer.write(reindexing.empty_index)
+        await writer.write(pruning.empty_index)
         assert not sql(old, terms)
-        await writer.write(lambda db: reindexing.index_some(old.log_file, db))
+        await writer.write(lambda db: pruning.index_some(old.log_file, db))
 
     assert sql(old, terms) == before
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace as Shape
 import pytest
 
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.integrations.mellea_recording import Recording
+from mellow.integrations.mellea_tree import Recording
 from tests.support.leaks import assert_nowhere
 from tests.support.settings import write_settings
 from tests.support.waiting import logged

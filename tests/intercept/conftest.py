@@ -4,8 +4,8 @@ import pytest
 
 from mellow.capture.network import ROOT_VARIABLES
 from mellow.core import open_core
-from mellow.intercept.authority import Authority
-from mellow.intercept.replay.loading import load_recording
+from mellow.intercept.entrance import Authority
+from mellow.intercept.replay.recording import load_recording
 from tests.support.proxying import running
 from tests.support.upstream import Upstream
 

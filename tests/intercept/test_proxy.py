@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from mellow.capture.context import Context
-from mellow.intercept.authority import Authority
+from mellow.intercept.entrance import Authority
 from mellow.prices import with_cost
 from mellow.records import Content, Entry
 from mellow.server.service import serving

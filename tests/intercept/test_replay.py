@@ -8,7 +8,7 @@ import pytest
 from mellow.errors import UsageError
 from mellow.evidence.export import Selection, export
 from mellow.intercept.replay.likeness import likeness
-from mellow.intercept.replay.loading import load_recording
+from mellow.intercept.replay.recording import load_recording
 from mellow.records import Payload
 from tests.support.proxying import running, told
 from tests.support.settings import write_settings

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mellow.intercept.replay import seccomp
-from mellow.intercept.replay.openings import http_in, is_too_short
+from mellow.intercept.replay.guard import http_in, is_too_short
 from tests.support.command import mellow
 from tests.support.proxying import told
 from tests.support.upstream import Upstream

@@ -9,9 +9,9 @@ from mellow.capture.context import RUN_VARIABLE
 from mellow.core import open_core
 from mellow.errors import UsageError
 from mellow.findings.diagnosis import diagnose
-from mellow.forking.recorded import find_step
-from mellow.intercept.naming import provider_of
-from mellow.intercept.replay.loading import load_recording
+from mellow.forking.point import find_step
+from mellow.intercept.live import provider_of
+from mellow.intercept.replay.recording import load_recording
 from mellow.masking.commands import masked_command
 from mellow.providers.provider import Provider
 from mellow.traces.tree import load_trace

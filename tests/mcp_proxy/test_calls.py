@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.capture.context import RUN_VARIABLE
-from mellow.mcp_proxy import lines
+from mellow.mcp_proxy import relay
 from mellow.mcp_proxy.calls import NOTES_A_MINUTE
-from mellow.mcp_proxy.lines import Ending, Line, Lines
 from mellow.mcp_proxy.recording import record_connection
+from mellow.mcp_proxy.relay import Ending, Line, Lines
 from mellow.units import now
 from tests.support.leaks import assert_nowhere
 from tests.support.waiting import logged
@@ -194,5 +194,5 @@ def test_only_a_line_feed_ends_a_line_however_the_bytes_arrive(chunks):
 
 
 def test_a_line_over_the_limit_is_not_kept_and_the_next_one_is(monkeypatch):
-    monkeypatch.setattr(lines, "LINE_LIMIT", 4)
+    monkeypatch.setattr(relay, "LINE_LIMIT", 4)
     assert gathered([b"abc", b"de", b"f\nabcd\n"]) == [None, b"abcd"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.otlp import conventions
-from mellow.store.batches import storable_record
+from mellow.store.writer import storable_record
 from tests.support.spans import entry_of, span
 
 SAID = [("assistant" if n % 2 else "user", f"line {n}") for n in range(12)]

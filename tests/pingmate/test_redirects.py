@@ -2,7 +2,7 @@ import pytest
 
 from mellow.capture.sender import SendOptions
 from mellow.pingmate.draft import Draft
-from mellow.pingmate.redirects import MOST_REDIRECTS
+from mellow.pingmate.replay import MOST_REDIRECTS
 from tests.support.asking import send_draft
 from tests.support.traffic import JSON
 from tests.support.upstream import Upstream

@@ -6,8 +6,7 @@ import pytest
 from mellow.events.bridge import Bridge
 from mellow.events.bus import Bus
 from mellow.events.types import Peer
-from mellow.runtime.approval import Answer, Question
-from mellow.runtime.dashboards import answer_questions, ask_dashboards
+from mellow.runtime.approval import Answer, Question, answer_questions, ask_dashboards
 from tests.support.waiting import eventually
 
 QUESTION = Question("shop", "order", '{"note":"é\\n"}', "POST http://shop.test/orders")

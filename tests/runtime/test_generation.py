@@ -10,7 +10,7 @@ from mellow.dialects.conversation import Conversation, Message, Text, ToolCall, 
 from mellow.dialects.registry import CHAT_APIS
 from mellow.plugins import Block, GenerationPostCall, GenerationPreCall, hook, registered
 from mellow.runtime.bodies import BodyWriter
-from mellow.runtime.retries import wait_before_retry
+from mellow.runtime.generation import wait_before_retry
 from tests.support.scripted_agent import Use
 from tests.support.upstream import DONE, delta, event
 from tests.support.waiting import eventually, logged
@@ -25,7 +25,7 @@ def api():
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("mellow.runtime.retries.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("mellow.runtime.generation.FIRST_WAIT_SECONDS", 0)
 
 
 def fails(agent, status, headers=None):

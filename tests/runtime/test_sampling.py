@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow import plugins
-from mellow.runtime.judge import read_verdict
+from mellow.runtime.validation import read_verdict
 from tests.support.scripted_agent import STOCK_TOOL, Use
 from tests.support.waiting import eventually, logged
 
@@ -137,7 +137,7 @@ def test_nothing_after_a_no_makes_it_a_pass(rest):
 
 
 async def test_a_pattern_that_runs_away_is_stopped_and_is_no_pass(agent, monkeypatch):
-    monkeypatch.setattr("mellow.runtime.checks.MATCH_SECONDS", 0.02)
+    monkeypatch.setattr("mellow.runtime.validation.MATCH_SECONDS", 0.02)
     passed, reason = await verdict(agent, "matches = '^(a|aa)+$'", "a" * 200 + "!")
     assert not passed and "took over" in reason
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from mellow.mcp_proxy.lines import Ending, Line
 from mellow.mcp_proxy.recording import record_connection
+from mellow.mcp_proxy.relay import Ending, Line
 from mellow.units import now
 from tests.support import chats, spans
 from tests.support.scripted_agent import Use

@@ -4,10 +4,9 @@ from mellow.filters.tree import EVERYTHING
 from mellow.scores.board import Scorer
 from mellow.text import plain_text
 from mellow.views.charts import bar, columns, curve
-from mellow.views.fitting import line_width
+from mellow.views.lines import line_width
 from mellow.views.scores import model_table, percent, tool_table
-from mellow.views.scores_model import model_lines
-from mellow.views.scores_tool import tool_lines
+from mellow.views.scores_tool import model_lines, tool_lines
 from tests.support.logs import NOON, log_of, made_up
 
 

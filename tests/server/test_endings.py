@@ -228,9 +228,9 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "part",
     [
-        "mellow.capture.cutter.Cutter.cut",
+        "mellow.capture.requests.Cutter.cut",
         "mellow.capture.exchange.message_prose",
-        "mellow.capture.replies._headline",
+        "mellow.capture.response._headline",
         "mellow.dialects.reading.ReplyReader.__init__",
         "mellow.dialects.reading.ReplyReader.feed",
         "mellow.dialects.reading.ReplyReader.close",

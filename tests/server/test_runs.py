@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from mellow.core import open_core
-from mellow.runtime.approval import Answer
-from mellow.runtime.dashboards import answer_questions
+from mellow.runtime.approval import Answer, answer_questions
 from mellow.server import service
 from mellow.server.api import streaming
 from tests.support.leaks import assert_nowhere

@@ -16,7 +16,7 @@ from mellow.capture.context import Context
 from mellow.core import open_core
 from mellow.events.types import BacklogChanged, Notice
 from mellow.evidence.verify import verify_log
-from mellow.store import fallback, pruning, retention, room, writer
+from mellow.store import catching_up, pruning, retention, room, writer
 from mellow.store.catching_up import Backlog
 from mellow.store.failures import LogDamaged, LogError
 from mellow.store.locks import head_file
@@ -32,8 +32,8 @@ KEY = "sk-" + "zqx7" * 8
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(fallback, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(fallback, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(catching_up, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(catching_up, "LOOK_SECONDS", 0.02)
     monkeypatch.setattr(writer, "_TRY_SECONDS", 0.005)
     monkeypatch.setattr(writer, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(retention, "LOOK_SECONDS", 3600)

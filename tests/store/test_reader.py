@@ -7,8 +7,8 @@ from mellow.errors import MellowError, UsageError
 from mellow.filters.keys import KEYS_BY_NAME
 from mellow.filters.parser import parse_filter, quote
 from mellow.filters.tree import EVERYTHING
-from mellow.store import functions
-from mellow.store.ordering import SORT_EXPRESSIONS, Order
+from mellow.store import where
+from mellow.store.schema import SORT_EXPRESSIONS, Order
 from mellow.store.statistics import Tally
 from tests.support.logs import NOON, log_of, made_up, summaries
 
@@ -44,7 +44,7 @@ async def test_the_largest_filters_run(home):
 
 
 async def test_a_regular_expression_that_runs_away_is_stopped(home, monkeypatch):
-    monkeypatch.setattr(functions, "REGEX_SECONDS", 0.05)
+    monkeypatch.setattr(where, "REGEX_SECONDS", 0.05)
     async with log_of(home, [made_up("a" * 100 + "!")]) as log:
         with pytest.raises(UsageError, match="Make it simpler"):
             await summaries(log, "summary~/^(a|aa)+$/")

@@ -8,9 +8,8 @@ import pytest
 
 from mellow.filters.parser import FilterError, parse_filter
 from mellow.store import paging
-from mellow.store.ordering import Order
 from mellow.store.reader import LogReader
-from mellow.store.schema import SPAN
+from mellow.store.schema import SPAN, Order
 from mellow.store.statistics import Tally
 from mellow.units import SECOND, rfc3339
 from tests.support.filters import filter_like_text

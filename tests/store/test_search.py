@@ -3,8 +3,8 @@ import json
 import pytest
 
 from mellow.filters.parser import parse_filter
-from mellow.store.system import system_entry
-from mellow.store.tags import tag
+from mellow.store.search import tag
+from mellow.store.writer import system_entry
 from tests.support.logs import log_of, made_up, summaries
 from tests.support.traffic import record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta
@@ -101,7 +101,7 @@ async def test_the_index_is_merged_at_rest_and_finds_the_same(core, monkeypatch)
     for number in range(8):
         await core.recorder.writer.append([system_entry("export", f"common word{number}")])
     assert await segments() == 8
-    monkeypatch.setattr("mellow.store.tidying.QUIET_SECONDS", 0)
+    monkeypatch.setattr("mellow.store.recorder.QUIET_SECONDS", 0)
     await record_chat(core, "common")
     await eventually(are_few)
     assert (len(await seqs(core, "common")), await seqs(core, "word3")) == (9, [4])

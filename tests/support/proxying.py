@@ -16,7 +16,7 @@ from mellow.intercept.replay.guard import Guard
 from mellow.intercept.session import intercepting
 from mellow.records import new_trace_id
 from mellow.text import plain_text
-from mellow.views.replay_report import replay_lines
+from mellow.views.run_report import replay_lines
 from tests.support.waiting import PATIENCE, logged
 from tests.support.wire import connection
 

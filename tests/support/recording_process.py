@@ -10,8 +10,8 @@ from mellow.capture.context import Context
 from mellow.cli.running import run
 from mellow.core import open_core
 from mellow.home import Home
-from mellow.store import suspending
-from mellow.store.system import system_entry
+from mellow.store import locks
+from mellow.store.writer import system_entry
 from tests.support.traffic import record_chat
 from tests.support.waiting import PATIENCE
 
@@ -31,7 +31,7 @@ async def start_recording(*arguments):
 
 def write_during_ctrl_z(writer, db):
     os.kill(os.getpid(), signal.SIGTSTP)
-    suspending.is_waiting.wait(PATIENCE)
+    locks.is_waiting.wait(PATIENCE)
     writer.add(db, [system_entry("export", "written during Ctrl-Z")])
 
 

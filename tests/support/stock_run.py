@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp.test_utils import TestServer
 
-from mellow.demo.shop import shop_app
+from mellow.demo.stage import shop_app
 from tests.support.command import mellow
 
 AGENT = (sys.executable, Path(__file__).parents[2] / "examples" / "stock_agent.py")

@@ -5,30 +5,73 @@ else, that version is a second record beneath it.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Container, Iterable
+from collections.abc import AsyncIterator, Container, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mellow.addresses import origin_of
-from mellow.breakpoints.held import LARGEST_BODY, TOPIC, Held, Ruling
+from mellow.breakpoints.held import LARGEST_BODY, TOPIC, Held, Ruling, WholeResponse
 from mellow.breakpoints.matching import PENDING_AFTER_THE_HEAD, PENDING_AT_THE_START
-from mellow.breakpoints.secrets import request_with_secrets, response_with_secrets, texts_of
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.relaying import IDLE_AFTER_END_SECONDS, connection_problem
+from mellow.capture.relaying import IDLE_AFTER_END_SECONDS, connection_problem, end_to_end
 from mellow.capture.transport import Fetch, Response
 from mellow.errors import MellowError
 from mellow.events.bridge import Bridge
 from mellow.events.bus import Bus
 from mellow.events.types import Breakpoint, Finished, Peer, Side
 from mellow.filters.parser import parse_filter
-from mellow.records import Entry, Record
+from mellow.masking.masker import TOKEN, Masker
+from mellow.pingmate.draft import Draft
+from mellow.pingmate.unmasking import Unmasker
+from mellow.records import Entry, Headers, Mask, Payload, Record
 from mellow.store.reader import LogReader
 from mellow.store.trying import verdict
+from mellow.text import as_text
 
 _PLACE = ("id", "source", "parent_id", "replay_of")
 _DESTINATION = ("provider", "host", "locality")
+
+
+class _Nobody:
+    """The secrets of an exchange in flight are at hand, and its server cannot be changed."""
+
+    async def secret(self, question: str) -> str:
+        raise ValueError(question)
+
+    async def confirm(self, question: str) -> None:
+        raise ValueError(question)
+
+
+def texts_of(headers: Headers, body: bytes) -> list[str]:
+    return [*(value for _, value in headers), as_text(body)]
+
+
+async def request_with_secrets(
+    masker: Masker, edited: Request, seen: Entry, real: Sequence[str]
+) -> Request:
+    """`real` is the exchange's unmasked text, where each secret is found again."""
+    draft = Draft(edited.method, edited.url, edited.headers, edited.body, original=seen.record)
+    unmasker = Unmasker(masker, _Nobody(), given=real)
+    return await unmasker.request_from(replace(draft, masks=seen.content.masks))
+
+
+async def response_with_secrets(
+    masker: Masker, edited: WholeResponse, seen: Entry, real: Sequence[str]
+) -> tuple[int, Headers, bytes]:
+    was = seen.content.response or Payload()
+    masks = []
+    for place, text in Draft(headers=was.headers, body=was.body).places():
+        for token in TOKEN.findall(text):
+            if not any(token in one for one in real):
+                masks.append(Mask(token, place, None))
+    # An answer written by hand may quote the request's body.
+    masks += [mask for mask in seen.content.masks if mask.place == "body"]
+    draft = Draft("GET", seen.record.url or "", edited.headers, edited.body, masks=masks)
+    filled = await Unmasker(masker, _Nobody(), given=real).request_from(draft)
+    headers = end_to_end(filled.headers, "content-length", "content-encoding")
+    return edited.status, [*headers, ("Content-Length", str(len(filled.body)))], filled.body
 
 
 @dataclass(frozen=True, slots=True)

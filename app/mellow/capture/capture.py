@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
-from mellow.capture.cutter import Cutter
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.requests import RequestCopy
+from mellow.capture.requests import Cutter, RequestCopy
 from mellow.capture.step import Step
 from mellow.capture.tap import Taps
 from mellow.dialects.registry import dialect_for, needs_no_model

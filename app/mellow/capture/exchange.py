@@ -13,9 +13,8 @@ from typing import Any
 
 from mellow.addresses import origin_of, target_of
 from mellow.capture.context import Context, trace_id_in
-from mellow.capture.replies import answer_of, reply_fields, searchable_text
 from mellow.capture.requests import MaskedRequest, RequestCopy, mask_request
-from mellow.capture.response import Ending, ResponseCopy
+from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
 from mellow.events.bus import Bus
 from mellow.events.types import Finished, Started, Streamed

@@ -1,10 +1,13 @@
-"""Rules of HTTP that the gateway and Mellow's own sender share."""
+"""Rules of HTTP that the relay and Mellow's own sender share."""
 
 import errno
 import re
 import ssl
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
 from mellow.addresses import Origin
@@ -20,6 +23,10 @@ _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
     | {"te", "trailer", "transfer-encoding", "upgrade"}
 )
+
+_NUMBER = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
+
+_TELLING_HEADER = re.compile("warn|error|deprecat|sunset|retry-after|^location$", re.IGNORECASE)
 
 
 def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
@@ -84,3 +91,35 @@ def _note_on_proxy(origin: Origin) -> str:
         if proxy := proxy_for(origin):
             return f" The call went through {proxy}."
     return ""
+
+
+def retry_after(headers: Headers) -> float | None:
+    """The wait in seconds, from `retry-after-ms` or `Retry-After`. None if neither gives one."""
+    milliseconds = header(headers, "retry-after-ms").strip()
+    if _NUMBER.fullmatch(milliseconds):
+        return float(milliseconds) / 1000
+    asked = header(headers, "retry-after").strip()
+    if _NUMBER.fullmatch(asked):
+        return float(asked)
+    until = _timestamp(asked)
+    if until is None:
+        return None
+    # The server's own clock, since ours may differ.
+    now = _timestamp(header(headers, "date")) or time.time()
+    return max(0, until - now)
+
+
+def _timestamp(date: str) -> float | None:
+    try:
+        parsed = parsedate_to_datetime(date)
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_warning(name: str) -> bool:
+    return _TELLING_HEADER.search(name) is not None
+
+
+def warnings_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"{name.lower()}: {value}" for name, value in headers if is_warning(name)]

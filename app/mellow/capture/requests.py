@@ -1,16 +1,127 @@
-"""What a record keeps of a request."""
+"""The masked copy of a request, cut at its messages so that a resent history is read once.
 
+The cut is lossless: the slices joined are the body. Each slice remembers which one followed it
+last time, so a known history is recognised by comparing bytes, without parsing or hashing it.
+"""
+
+import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from mellow import jsontext
-from mellow.capture.cutter import Cut
 from mellow.dialects.dialect import Dialect
 from mellow.masking.escapes import holds
 from mellow.masking.masker import Masker
 from mellow.records import Headers, Mask, Payload, Piece
 from mellow.text import one_line
+
+_INSTRUCTING_KEYS = frozenset({"system", "instructions", "systemInstruction"})
+_MESSAGE_KEYS = _INSTRUCTING_KEYS | {"messages", "input", "contents", "prompt"}
+_WORTH_OWN_SLICE = 256
+_MEMORY_LIMIT = 16 * 2**20
+_SLICE_OVERHEAD = 400
+_MOST_CUTS = 20_000  # Each costs microseconds, and the relay waits for them.
+
+
+@dataclass(slots=True, eq=False)
+class Slice:
+    raw: bytes
+    is_message: bool
+    follower: "Slice | None" = None
+    piece: Piece | None = None
+    """The masked form, once it has been needed. It stays, so a resent message masks alike."""
+    masks: Sequence[Mask] = ()
+
+
+@dataclass(slots=True)
+class Cut:
+    slices: list[Slice] = field(default_factory=list)
+    model: str | None = None
+    newest: Slice | None = None
+    """The last message: what this request is asking."""
+    history: range = range(0)
+    """Which of the slices are the conversation's messages."""
+
+
+class Cutter:
+    def __init__(self) -> None:
+        self._known: dict[tuple[bytes, bool], Slice] = {}
+        self._memory = 0
+
+    def cut(self, body: bytes) -> Cut | None:
+        """None if the body is not a JSON object."""
+        if self._memory > _MEMORY_LIMIT:
+            self._known.clear()
+            self._memory = 0
+        try:
+            return self._cut(body)
+        except ValueError:
+            return None
+
+    def _cut(self, body: bytes) -> Cut | None:
+        scanner, cut = jsontext.Scanner(body), Cut()
+        at = scanner.skip_space(len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8))
+        if not body.startswith(b"{", at):
+            return None
+        taken = 0
+        for _ in range(_MOST_CUTS):
+            if len(cut.slices) >= _MOST_CUTS or (member := scanner.next_child(at)) is None:
+                break
+            key, start = scanner.member(member)
+            is_message = key in _MESSAGE_KEYS
+            first = (
+                scanner.next_child(start) if is_message and body.startswith(b"[", start) else None
+            )
+            if first is not None and body.startswith(b"{", first):
+                cut.slices.append(self._slice(body[taken:first], is_message=False))
+                first_index = len(cut.slices)
+                taken = self._cut_messages(body, scanner, first, cut.slices)
+                if key not in _INSTRUCTING_KEYS:
+                    cut.newest = cut.slices[-1]
+                    cut.history = range(first_index, len(cut.slices))
+                at = scanner.skip_space(taken) + 1
+                continue
+            at = scanner.value_end(start)
+            if key == "model":
+                cut.model = jsontext.string(jsontext.loads(body[start:at])) or None
+            elif is_message or at - start >= _WORTH_OWN_SLICE:
+                # Any other value keeps its key, which may be what marks it as a secret.
+                start = start if is_message else member
+                cut.slices.append(self._slice(body[taken:start], is_message=False))
+                cut.slices.append(self._slice(body[start:at], is_message))
+                taken = at
+                if key in ("prompt", "input"):
+                    cut.newest = cut.slices[-1]
+        cut.slices.append(self._slice(body[taken:], is_message=False))
+        return cut
+
+    def _cut_messages(
+        self, body: bytes, scanner: jsontext.Scanner, at: int, slices: list[Slice]
+    ) -> int:
+        """Adds one slice for each message, with the comma before it. Returns where they end."""
+        last = self._slice(body[at : scanner.value_end(at)], is_message=True)
+        while True:
+            slices.append(last)
+            at += len(last.raw)
+            if len(slices) >= _MOST_CUTS:
+                return at
+            if last.follower and body.startswith(last.follower.raw, at):
+                last = last.follower
+                continue
+            if (start := scanner.next_child(at)) is None:
+                return at
+            message = self._slice(body[at : scanner.value_end(start)], is_message=True)
+            # Only an object has a sure end: the number 1 would match the start of 12.
+            last.follower = message if message.raw.endswith(b"}") else None
+            last = message
+
+    def _slice(self, raw: bytes, is_message: bool) -> Slice:
+        fresh = Slice(raw, is_message)
+        known = self._known.setdefault((raw, is_message), fresh)
+        if known is fresh:
+            self._memory += len(raw) + _SLICE_OVERHEAD
+        return known
 
 
 @dataclass(slots=True)

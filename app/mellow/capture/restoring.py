@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from mellow.capture.cutter import Cutter
-from mellow.capture.replies import answer_of, searchable_text
+from mellow.capture.requests import Cutter
+from mellow.capture.response import answer_of, searchable_text
 from mellow.dialects.reading import reply_of
 from mellow.records import Entry, Piece
 

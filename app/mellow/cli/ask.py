@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mellow.events.types import Notice
     from mellow.runtime.agents import Agent
     from mellow.runtime.approval import Approver
-    from mellow.runtime.turn import Answered
+    from mellow.runtime.runtime import Answered
 
 LONGEST_PROMPT = 16 * 2**20
 
@@ -117,7 +117,7 @@ async def _ask(
 
 def approver_for(core: "Core", narrator: "Narrator") -> "Approver":
     from mellow.cli.approving import TerminalApprover, has_terminal
-    from mellow.runtime.dashboards import ask_dashboards
+    from mellow.runtime.approval import ask_dashboards
 
     return TerminalApprover(narrator) if has_terminal() else ask_dashboards(core.bridge)
 

@@ -12,7 +12,7 @@ from mellow.cli.running import run
 from mellow.errors import UsageError
 
 if TYPE_CHECKING:
-    from mellow.breakpoints.hold import Hold
+    from mellow.breakpoints.desk import Hold
     from mellow.events.types import Breakpoint
 
 
@@ -67,7 +67,7 @@ def break_(
     ] = None,
 ) -> None:
     """Hold what a filter matches, to edit, answer or fail it."""
-    from mellow.breakpoints.hold import checked_failure
+    from mellow.breakpoints.desk import checked_failure
     from mellow.breakpoints.matching import checked
     from mellow.cli.approving import has_terminal
     from mellow.events.types import Breakpoint

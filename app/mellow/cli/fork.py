@@ -14,9 +14,9 @@ from mellow.errors import UsageError
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.forking.changes import Changes, Subject
     from mellow.forking.fork import Fork
     from mellow.forking.next_call import NextCall
+    from mellow.forking.point import Changes, Subject
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -69,7 +69,7 @@ def fork(
 async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: bool) -> None:
     from mellow.forking.continuing import NextCall, continue_from, is_replay
     from mellow.forking.fork import fork_at
-    from mellow.forking.recorded import find_step
+    from mellow.forking.point import find_step
 
     async with recording() as core:
         record = await find_step(core.log, reference)

@@ -5,7 +5,7 @@ import sys
 import termios
 from typing import Any
 
-from mellow.breakpoints.hold import Hold, checked_failure
+from mellow.breakpoints.desk import Hold, checked_failure
 from mellow.cli.approving import read_line
 from mellow.cli.output import tell
 from mellow.errors import UsageError

@@ -14,7 +14,7 @@ def mcp_proxy(
 ) -> None:
     """Record the calls between an MCP client and a stdio server."""
     from mellow.mcp_proxy.proxy import run_proxy
-    from mellow.store.suspending import defer_ctrl_z
+    from mellow.store.locks import defer_ctrl_z
 
     defer_ctrl_z()
     raise typer.Exit(run_proxy(command, lambda problem: tell(f"mellow: {problem}")))

@@ -38,7 +38,7 @@ def run(
     if replay is not None:
         import asyncio
 
-        from mellow.intercept.replay.loading import load_recording
+        from mellow.intercept.replay.recording import load_recording
 
         recording = asyncio.run(load_recording(home, replay, live_from))
     elif live_from is not None:
@@ -48,7 +48,7 @@ def run(
     from mellow.views.run_report import closing_line
 
     if report.playback:
-        from mellow.views.replay_report import replay_lines
+        from mellow.views.run_report import replay_lines
 
         tell_lines(replay_lines(report.playback))
     for problem in report.problems:

@@ -26,7 +26,7 @@ def run(command: Coroutine[Any, Any, T], *, until_signalled: bool = False) -> T:
 
     import uvloop
 
-    from mellow.store.suspending import defer_ctrl_z
+    from mellow.store.locks import defer_ctrl_z
 
     defer_ctrl_z()
     # SQLite's thread needs the GIL after each statement, and would wait 5 ms for a busy loop.

@@ -106,8 +106,7 @@ def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
 
 def _lines(board: "Board", width: int) -> list[Line]:
     from mellow.views.scores import model_table, tool_table
-    from mellow.views.scores_model import telling_lines
-    from mellow.views.scores_tool import tool_lines
+    from mellow.views.scores_tool import telling_lines, tool_lines
 
     def headed(name: str, lines: list[Line]) -> list[Line]:
         return [[(f"── {name} ", "strong"), ("─" * (width - len(name) - 4), "muted")], *lines, ()]

@@ -165,7 +165,7 @@ def _print_response(entry: "Entry") -> None:
 
 def _stopped_short(entry: "Entry", ready: "Ready") -> bool:
     """Says so if a redirect was to be followed and was not."""
-    from mellow.pingmate.redirects import NOT_FOLLOWED, is_redirect
+    from mellow.pingmate.replay import NOT_FOLLOWED, is_redirect
 
     response = entry.content.response
     follows = ready.options.follow_redirects

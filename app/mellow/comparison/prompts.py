@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from mellow.comparison.alignment import Effort
+from mellow.comparison.alignment import Effort, differing_stretches, pairs
 from mellow.comparison.changes import ABSENT, Change
 from mellow.comparison.documents import read_document
-from mellow.comparison.pairing import differing_stretches, pairs
 from mellow.comparison.payloads import text_of
 from mellow.comparison.values import ValueDiff
 from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mellow.comparison.alignment import Effort, Gap
+from mellow.comparison.alignment import Effort, Gap, differing_stretches, pairs
 from mellow.comparison.changes import ABSENT, Change, Part, Path
 from mellow.comparison.documents import is_same_scalar, read_document
-from mellow.comparison.pairing import differing_stretches, pairs
 from mellow.comparison.words import diff_text
 
 _STEPS_AN_ITEM = 60

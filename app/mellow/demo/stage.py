@@ -1,4 +1,4 @@
-"""Sets the demo up in a home of its own, which is gone afterwards."""
+"""Sets the demo up in a temporary home, with a shop API that has a trap."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,8 +8,9 @@ from tempfile import TemporaryDirectory
 from aiohttp import web
 
 from mellow.demo.scripted_model import MODEL, scripted_model_app
-from mellow.demo.shop import shop_app
 from mellow.home import Home
+
+_STOCK = {"AB-100": 42, "AB-200": 7, "ZZ-7": 12}
 
 _SETTINGS = """\
 discover = false
@@ -32,6 +33,18 @@ description = "Units in stock for a SKU"
 url = "{shop_url}/stock?sku={{sku}}"
 parameters.sku = {{ type = "string" }}
 """
+
+
+async def stock(request: web.Request) -> web.Response:
+    sku = request.query.get("sku", "")
+    warning = {} if sku in _STOCK else {"X-Warning": "unknown sku, defaulted to 0"}
+    return web.json_response({"sku": sku, "units": _STOCK.get(sku, 0)}, headers=warning)
+
+
+def shop_app() -> web.Application:
+    app = web.Application()
+    app.router.add_get("/stock", stock)
+    return app
 
 
 @asynccontextmanager

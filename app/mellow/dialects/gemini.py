@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from mellow import jsontext
 from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS, Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
@@ -24,9 +27,12 @@ from mellow.dialects.conversation import (
     token_sum,
 )
 from mellow.dialects.dialect import Dialect, error_message, other_fields
-from mellow.dialects.gemini_calls import StreamedCall
 from mellow.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.records import Bill
+
+_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[["'](.*?)["']\]""")
+_VALUE_KEYS = ("stringValue", "numberValue", "boolValue")
+_DEEPEST = 100
 
 _FAILURES = (
     "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS",
@@ -39,6 +45,49 @@ _MODALITY_UNITS = {
     "cacheTokensDetails": "cache_{}_read_tokens",
     "candidatesTokensDetails": "output_{}_tokens",
 }
+
+
+class StreamedCall:
+    def __init__(self, opening: ToolCall) -> None:
+        self.is_open = True
+        self._opening = opening
+        self._values: dict[str, Any] = {}
+        """By JSON path."""
+
+    def add(self, function_call: Json) -> None:
+        self.is_open = function_call.get("willContinue") is True
+        for piece in map(mapping, sequence(function_call.get("partialArgs"))):
+            path = string(piece.get("jsonPath"))
+            value = next((piece[key] for key in _VALUE_KEYS if key in piece), None)
+            if isinstance(value, str):
+                self._values[path] = string(self._values.get(path)) + value
+            elif value is not None or "nullValue" in piece:
+                self._values[path] = value
+
+    def so_far(self) -> ToolCall:
+        arguments = self._opening.parsed_arguments() or {}
+        for path, value in self._values.items():
+            steps = [int(index) if index else a or b for a, index, b in _STEP.findall(path)]
+            if 0 < len(steps) <= _DEEPEST:
+                with suppress(LookupError, TypeError):  # The path contradicts an earlier one.
+                    _place(arguments, steps, value)
+        text = jsontext.dumps(arguments)
+        # Without its last brace, an unfinished call cannot pass for a whole one.
+        return replace(self._opening, arguments=text[:-1] if self.is_open else text)
+
+
+def _place(container: Any, steps: list[Any], value: Any) -> None:
+    step, *rest = steps
+    if isinstance(container, list) and step == len(container):
+        container.append(None)
+    elif isinstance(container, dict):
+        container.setdefault(step, None)
+    if not rest:
+        container[step] = value
+        return
+    if container[step] is None:
+        container[step] = [] if isinstance(rest[0], int) else {}
+    _place(container[step], rest, value)
 
 
 def read_request(request: Json) -> Conversation:

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
 
-from mellow.doctor import agents, files, probe, providers, server, terminal, workspaces
-from mellow.doctor.build import this_build
+from mellow.doctor import agents, files, probe, providers, server, terminal
+from mellow.doctor.agents import check_code
 from mellow.doctor.check import Check, Section
-from mellow.doctor.code import check_code
 from mellow.doctor.redaction import Redactor
 from mellow.doctor.visit import Visit, Wishes
+from mellow.doctor.wording import this_build
 from mellow.home import Home
 from mellow.jsontext import Json
 
@@ -81,7 +81,7 @@ def _jobs(visit: Visit) -> Iterator[_Job]:
     for agent in visit.agents:
         checks = partial(agents.check_agent, visit, agent)
         yield _Job(f"Agent {agent.title}", checks, seconds=patience)
-    yield _Job("Workspaces", partial(workspaces.check_workspaces, visit))
+    yield _Job("Workspaces", partial(agents.check_workspaces, visit))
     yield _Job("Probe", partial(probe.check_model, visit), seconds=probe.SECONDS)
 
 

@@ -1,14 +1,17 @@
-"""The user's own server: whose the port is, and whether it answers."""
+"""Checks the user's own server: who listens on its port, and whether it answers."""
 
 import asyncio
 import errno
 import os
+import pwd
 from collections.abc import AsyncGenerator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from mellow import __version__
 from mellow.doctor.check import Check
 from mellow.doctor.files import check_keys
-from mellow.doctor.ports import listener_on
 from mellow.doctor.visit import NEEDS_SETTINGS, Visit
 from mellow.errors import MellowError
 from mellow.events.types import Peer
@@ -18,7 +21,48 @@ from mellow.providers.provider import Provider
 from mellow.server.control import listening_host, try_port
 from mellow.settings import ServerSettings
 
+_PROC = Path("/proc")
+_LISTENING = "0A"
+
 _RESTART = "`mellow stop`, then start it again."
+
+
+class Listener(NamedTuple):
+    uid: int
+    pid: int | None
+    """Only a user's own processes can be looked into."""
+    program: str | None
+
+    @property
+    def user(self) -> str:
+        with suppress(KeyError):
+            return pwd.getpwuid(self.uid).pw_name
+        return f"uid {self.uid}"
+
+
+def listener_on(port: int) -> Listener | None:
+    """None on a system that has no table of sockets."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            for row in (_PROC / "net" / table).read_text().splitlines()[1:]:
+                _, address, _, state, _, _, _, uid, _, inode, *_ = row.split()
+                if state == _LISTENING and address.endswith(f":{port:04X}"):
+                    return Listener(int(uid), *_holder_of(f"socket:[{inode}]"))
+    return None
+
+
+def _holder_of(socket: str) -> tuple[int | None, str | None]:
+    for process in _PROC.glob("[0-9]*"):
+        with suppress(OSError):
+            if any(_target(descriptor) == socket for descriptor in (process / "fd").iterdir()):
+                return int(process.name), (process / "comm").read_text(errors="replace").strip()
+    return None, None
+
+
+def _target(descriptor: Path) -> str | None:
+    with suppress(OSError):  # It was closed just now.
+        return os.fspath(descriptor.readlink())
+    return None
 
 
 async def check_server(visit: Visit) -> AsyncGenerator[Check, None]:

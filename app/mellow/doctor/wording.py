@@ -1,13 +1,19 @@
-"""The doctor's findings as lines: for a terminal, for the dashboard and for a report."""
+"""The doctor's results as lines, headed by this build's version and platform."""
 
+import hashlib
+import os
+import platform
 import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
 
-from mellow.doctor.build import this_build
+import mellow
 from mellow.doctor.check import Check, Section, State
 from mellow.text import Line, Span, Tone, plain_text, split_lines, visible
+from mellow.units import format_size
 
 _MARKS: dict[State, Span] = {
     "ok": ("✓", "good"),
@@ -18,6 +24,22 @@ _MARKS: dict[State, Span] = {
 _STAGE_WIDTH = 11
 _MARGIN = " " * (_STAGE_WIDTH + 4)
 _WIDTH_OF_A_PASTE = 80
+
+
+@cache
+def this_build() -> str:
+    """Installs from git share a version number, so a digest of the source tells them apart."""
+    digest = hashlib.sha256()
+    for source in sorted(Path(mellow.__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return (
+        f"Mellow {mellow.__version__}, build {digest.hexdigest()[:8]}, "
+        f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    )
+
+
+def physical_memory() -> str:
+    return format_size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
 
 
 def as_text(sections: Sequence[Section]) -> str:

@@ -1,4 +1,4 @@
-"""Joins the buses of one user's Mellow processes through Unix sockets in a private folder.
+"""Joins the event buses of one user's Mellow processes, through Unix sockets.
 
 Each process offers a socket and, as it starts, calls on all the others. A link stays open if
 either side watches, so nobody polls and even a short command is seen from its first event.
@@ -8,23 +8,32 @@ A question has a connection to itself, so it is never skipped, and either side's
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mellow.events import wire
+from pydantic import TypeAdapter
+
 from mellow.events.bus import Bus, Subscription, track
 from mellow.events.types import (
     Abandoned,
     Breakpoint,
     Event,
+    Explained,
     Notice,
     Peer,
     PeerJoined,
     PeerLeft,
+    Recorded,
     Started,
+    Streamed,
 )
 from mellow.records import Record
 from mellow.text import plural
+
+LONGEST_LINE = 64 * 2**20
+SHARED_EVENTS = (Started, Streamed, Recorded, Abandoned, Notice, Explained)
 
 SERVER = "server"
 """The one socket name that is used again. The others are random."""
@@ -33,6 +42,88 @@ Responder = Callable[[str], Coroutine[Any, Any, str | None]]
 
 _PATIENCE_SECONDS = 0.5
 _PAUSE_SECONDS = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """The first line from each side, sent again after a slow reader has missed events."""
+
+    peer: Peer
+    in_flight: list[Record]
+    skipped: int = 0
+    breakpoints: list[Breakpoint] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Breakpoints:
+    """All that the sender has set, after a change."""
+
+    breakpoints: list[Breakpoint]
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A question, sent in place of a greeting on a connection of its own, or the answer to it."""
+
+    text: str
+    topic: str = ""
+
+
+Message = Event | Hello | Breakpoints | Said
+
+_TYPES = {kind.__name__.encode(): kind for kind in (Hello, Breakpoints, Said, *SHARED_EVENTS)}
+
+
+@cache
+def _adapter(name: bytes) -> TypeAdapter[Any]:
+    return TypeAdapter(_TYPES[name])
+
+
+def encode(message: Message) -> bytes:
+    name = type(message).__name__.encode()
+    return b"%s %s\n" % (name, _adapter(name).dump_json(message, warnings=False))
+
+
+def decode(line: bytes) -> Message | None:
+    """None for a line that this version cannot read."""
+    name, _, body = line.partition(b" ")
+    try:
+        message: Message = _adapter(name).validate_json(body)
+    except (KeyError, ValueError):
+        return None
+    return message
+
+
+async def ask_who(socket: Path) -> Hello | None:
+    """The greeting of the process behind a socket, or None if there is none."""
+    try:
+        reader, writer = await asyncio.open_unix_connection(socket, limit=LONGEST_LINE)
+    except OSError:
+        return None
+    try:
+        hello = decode(await reader.readline())
+    except OSError:
+        return None
+    finally:
+        writer.close()
+    return hello if isinstance(hello, Hello) else None
+
+
+async def ask(socket: Path, topic: str, question: str) -> str | None:
+    """None if the process ends the connection without an answer. Cancelling withdraws it."""
+    try:
+        reader, writer = await asyncio.open_unix_connection(socket, limit=LONGEST_LINE)
+    except OSError:
+        return None
+    try:
+        writer.write(encode(Said(question, topic)))
+        await reader.readline()  # Its greeting.
+        answer = decode(await reader.readline())
+    except OSError:
+        return None
+    finally:
+        writer.transport.abort()
+    return answer.text if isinstance(answer, Said) else None
 
 
 def socket_path(folder: Path, name: str) -> Path:
@@ -60,7 +151,7 @@ class Bridge:
         return [peer for peer in self._watchers if peer.role == "dashboard"]
 
     async def ask(self, peer: Peer, topic: str, question: str) -> str | None:
-        return await wire.ask(socket_path(self._folder, peer.name), topic, question)
+        return await ask(socket_path(self._folder, peer.name), topic, question)
 
     async def respond(self, topic: str, responder: Responder) -> None:
         """Answers other processes' questions until it is cancelled."""
@@ -87,7 +178,7 @@ class Bridge:
         own = socket_path(self._folder, self.me.name)
         # Bound under another name, or a newcomer could take it for dead before it listens.
         unready = own.with_suffix(".new")
-        server = await asyncio.start_unix_server(self._answer, unready, limit=wire.LONGEST_LINE)
+        server = await asyncio.start_unix_server(self._answer, unready, limit=LONGEST_LINE)
         unready.chmod(0o600)
         unready.replace(own)
         try:
@@ -103,7 +194,7 @@ class Bridge:
         try:
             # A stopped process never answers, and must not hold this one up.
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                reader, writer = await asyncio.open_unix_connection(path, limit=wire.LONGEST_LINE)
+                reader, writer = await asyncio.open_unix_connection(path, limit=LONGEST_LINE)
                 await self._link(reader, writer).wait()
         except ConnectionRefusedError:
             # A new server may have just put its own socket in the dead one's place.
@@ -127,11 +218,11 @@ class Bridge:
     ) -> None:
         try:
             writer.write(self._hello())
-            hello = wire.decode(await reader.readline())
+            hello = decode(await reader.readline())
             greeted.set()
-            if isinstance(hello, wire.Hello) and (hello.peer.watches or self.me.watches):
+            if isinstance(hello, Hello) and (hello.peer.watches or self.me.watches):
                 await self._exchange_events(hello, reader, writer)
-            elif isinstance(hello, wire.Said):
+            elif isinstance(hello, Said):
                 await self._reply(hello, reader, writer)
         except (OSError, ValueError):
             pass  # The peer died, or sent a line past the limit.
@@ -141,7 +232,7 @@ class Bridge:
             writer.transport.abort()
 
     async def _reply(
-        self, question: wire.Said, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, question: Said, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         if question.topic not in self._responders:
             return
@@ -152,7 +243,7 @@ class Bridge:
             endings: list[asyncio.Future[Any]] = [answering, withdrawn, stopped]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if answering.done() and (answer := answering.result()) is not None:
-                writer.write(wire.encode(wire.Said(answer)))
+                writer.write(encode(Said(answer)))
                 # As a sender, so that a process which ends at once still delivers its answer.
                 self._senders.add(withdrawn)
                 withdrawn.add_done_callback(self._senders.discard)
@@ -162,7 +253,7 @@ class Bridge:
             withdrawn.cancel()
 
     async def _exchange_events(
-        self, hello: wire.Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         peer = hello.peer
         # Two processes that start together call each other. Each then sends on one link only.
@@ -176,10 +267,10 @@ class Bridge:
         receives = False
         try:
             while line := await reader.readline():
-                message = wire.decode(line)
-                if isinstance(message, wire.Breakpoints):
+                message = decode(line)
+                if isinstance(message, Breakpoints):
                     self._note_breakpoints(peer, message.breakpoints)
-                elif self.me.watches and isinstance(message, Event | wire.Hello):
+                elif self.me.watches and isinstance(message, Event | Hello):
                     receives = True
                     self._receive(peer, message)
         finally:
@@ -192,7 +283,7 @@ class Bridge:
                 self._bus.publish_from_peer(PeerLeft(peer))
 
     def _start_sending(self, peer: Peer, writer: asyncio.StreamWriter) -> None:
-        events = self._watchers[peer] = self._bus.subscribe(*wire.SHARED_EVENTS, local_only=True)
+        events = self._watchers[peer] = self._bus.subscribe(*SHARED_EVENTS, local_only=True)
         writer.transport.set_write_buffer_limits(0)  # Once drained, all is with the kernel.
         writer.write(self._hello())
         sender = asyncio.create_task(self._send(events, writer))
@@ -204,18 +295,18 @@ class Bridge:
             async for batch in events.batches(_PAUSE_SECONDS):
                 if writer.is_closing():
                     return
-                writer.write(b"".join(map(wire.encode, batch.events)))
+                writer.write(b"".join(map(encode, batch.events)))
                 if batch.skipped:
                     writer.write(self._hello(batch.skipped))
                 await writer.drain()
 
     def _hello(self, skipped: int = 0) -> bytes:
         in_flight, breakpoints = self._bus.in_flight.values(), self.breakpoints.get(self.me, [])
-        return wire.encode(wire.Hello(self.me, list(in_flight), skipped, breakpoints))
+        return encode(Hello(self.me, list(in_flight), skipped, breakpoints))
 
     def _send_breakpoints(self, writer: asyncio.StreamWriter) -> None:
         if not writer.is_closing():
-            writer.write(wire.encode(wire.Breakpoints(self.breakpoints.get(self.me, []))))
+            writer.write(encode(Breakpoints(self.breakpoints.get(self.me, []))))
 
     def _note_breakpoints(self, peer: Peer, breakpoints: list[Breakpoint]) -> None:
         if breakpoints:
@@ -223,12 +314,12 @@ class Bridge:
         else:
             self.breakpoints.pop(peer, None)
 
-    def _receive(self, peer: Peer, message: Event | wire.Hello) -> None:
+    def _receive(self, peer: Peer, message: Event | Hello) -> None:
         if peer not in self.peers:
             self.peers[peer] = {}
             self._bus.publish_from_peer(PeerJoined(peer))
         known = self.peers[peer]
-        for event in _catch_up(known, message) if isinstance(message, wire.Hello) else [message]:
+        for event in _catch_up(known, message) if isinstance(message, Hello) else [message]:
             track(known, event)
             self._bus.publish_from_peer(event)
 
@@ -248,7 +339,7 @@ async def _closed(reader: asyncio.StreamReader) -> None:
         await reader.read()
 
 
-def _catch_up(known: dict[str, Record], hello: wire.Hello) -> list[Event]:
+def _catch_up(known: dict[str, Record], hello: Hello) -> list[Event]:
     """The events that turn what was known of a peer into what it now reports."""
     events: list[Event] = [Started(record) for record in hello.in_flight if record.id not in known]
     if hello.skipped:

@@ -7,27 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from mellow.capture.cutter import Cutter
+from mellow.capture.requests import Cutter
 from mellow.capture.restoring import restored
 from mellow.errors import MellowError, UsageError
-from mellow.evidence.checking import Fault
-from mellow.evidence.exportfile import ExportFile
+from mellow.evidence.exportfile import ExportFile, Fault
 from mellow.evidence.har_import import HarReader, Unchained, is_har
-from mellow.evidence.keeper import Keeper
 from mellow.evidence.otlp_import import OtlpReader, is_otlp
 from mellow.evidence.verify import Verdict, verify_export
-from mellow.evidence.working import first_half, in_thread, second_half, uncancelled
+from mellow.evidence.working import Keeper, first_half, in_thread, second_half, uncancelled
 from mellow.home import Home
 from mellow.prices import with_corrected_cost, with_cost
 from mellow.records import Content, Entry, Outcome
 from mellow.store.adding import add_in_place, add_unseen, close_gaps
-from mellow.store.batches import storable
 from mellow.store.chain import Sealed
 from mellow.store.database import explained, prepare
 from mellow.store.erasing import STEP_PAUSE
 from mellow.store.pruning import Progress
-from mellow.store.system import system_entry
-from mellow.store.writer import LogWriter
+from mellow.store.writer import LogWriter, storable, system_entry
 from mellow.text import one_line, plural
 
 T = TypeVar("T")

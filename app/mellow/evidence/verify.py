@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mellow import jsontext
-from mellow.evidence.checking import Fault, cut_off, edited, follow
-from mellow.evidence.exportfile import ExportFile
+from mellow.evidence.exportfile import ExportFile, Fault, cut_off, edited, follow
 from mellow.evidence.lines import Bare
 from mellow.evidence.working import in_thread
 from mellow.jsontext import Json

@@ -1,11 +1,15 @@
-"""Runs long, blocking work in a thread, with progress and a way to stop it."""
+"""What export, import and verify share: the parts of a core that they use, and a worker thread."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+from mellow.capture.capture import Capture
+from mellow.home import Home
 from mellow.store.pruning import Progress
+from mellow.store.reader import LogReader
+from mellow.store.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -57,3 +61,19 @@ async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda
         on_cancel()
         await asyncio.gather(running, return_exceptions=True)
         raise
+
+
+class Keeper(Protocol):
+    """`mellow.core.Core` is one. It lies in a layer above, and so cannot be named here."""
+
+    @property
+    def home(self) -> Home: ...
+
+    @property
+    def log(self) -> LogReader: ...
+
+    @property
+    def recorder(self) -> Recorder: ...
+
+    @property
+    def capture(self) -> Capture: ...

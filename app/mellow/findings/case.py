@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from mellow.dialects.assembler import TOKEN_LIMITS
-from mellow.findings.facts import Facts
+from mellow.findings.facts import Facts, Known, read_facts
 from mellow.findings.offers import Offer, read_offer
-from mellow.findings.reading import Known, read_facts
 from mellow.findings.uses import Turn, Use, follow
 from mellow.inference.mcp_calls import with_mcp_calls_placed
 from mellow.inference.tool_steps import end_of

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from mellow import jsontext
+from mellow.capture.relaying import is_warning
 from mellow.dialects.framing import framer_for
-from mellow.header_warnings import is_warning
 from mellow.jsontext import Json, mapping
 from mellow.records import Payload, Record, header
 from mellow.text import as_text, one_line

@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.findings.case import Case, open_case
+from mellow.findings.finding import grouped, subject
 from mellow.findings.rules.answers import is_only_a_sample
-from mellow.findings.wording import grouped, subject
 from mellow.records import Record
 from mellow.store.reader import LogReader
 from mellow.store.traces import long_running

@@ -5,7 +5,7 @@ from mellow.core import Core
 from mellow.errors import UsageError
 from mellow.forking.fork import Fork, fork_at
 from mellow.forking.next_call import NextCall, next_call_with
-from mellow.forking.recorded import is_replay, name, original_of, stored
+from mellow.forking.point import is_replay, name, original_of, stored
 from mellow.masking.restoring import Asker
 from mellow.records import Record
 

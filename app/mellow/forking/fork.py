@@ -1,38 +1,164 @@
 """Prepares a fork, and runs it as a new trace."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import get_args
+
+from pydantic import ValidationError
 
 from mellow import jsontext
 from mellow.core import Core
+from mellow.dialects.conversation import Message, ToolCall
 from mellow.errors import UsageError, suggestion
-from mellow.forking.agent import agent_for, agent_now, notes_on
-from mellow.forking.changes import Changeable, Changes, Subject
-from mellow.forking.dialogue import Dialogue
-from mellow.forking.effects import earlier_calls
-from mellow.forking.pending import Pending, pending_at
-from mellow.forking.point import Point
-from mellow.forking.recorded import name, request_text, response_text, whole
-from mellow.forking.resuming import portable, reused_before, spent_rounds, turn_of, unmasked
-from mellow.forking.scene import Scene, scene_at
+from mellow.forking.point import (
+    Changeable,
+    Changes,
+    Point,
+    Subject,
+    name,
+    request_text,
+    response_text,
+    whole,
+)
+from mellow.forking.scene import (
+    Dialogue,
+    Pending,
+    Scene,
+    pending_at,
+    portable,
+    reused_before,
+    scene_at,
+    spent_rounds,
+    turn_of,
+    unmasked,
+)
 from mellow.forking.secrets import Secrets
+from mellow.jsontext import Json
 from mellow.masking.masker import Masker
 from mellow.masking.restoring import Asker, Restorer
-from mellow.records import Record, Source, new_trace_id
-from mellow.runtime.agents import Agent
+from mellow.records import Entry, Record, Source, new_trace_id
+from mellow.runtime.agents import Agent, AgentFile, agent_paths, read_agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.memory.stored import note_made_up_values
 from mellow.runtime.progress import Listener
 from mellow.runtime.resumption import Resumption
-from mellow.runtime.tools.repeats import Repeats
+from mellow.runtime.runtime import Answered
+from mellow.runtime.tools.repeats import EarlierCall, Repeats
+from mellow.runtime.tools.results import arguments_noted
 from mellow.runtime.tools.tool import Tool
-from mellow.runtime.turn import Answered
 from mellow.store.failures import LogError
+from mellow.store.reader import LogReader
+from mellow.store.steps import entries_without_repeats, forks_of, records_by_id
+from mellow.store.traces import records_in_trace
 from mellow.text import well_formed
 
+_NEVER_BEGAN = ("Denied", "Not run", "Never run")
+
 _TOOLS_LISTED = 5
+
+
+def agent_now(core: Core, point: Point) -> Agent | None:
+    """None if it was deleted, lies elsewhere or was written in Python."""
+    paths = {path.stem: path for path in agent_paths(core.home.agents_folder)}
+    return read_agent(paths[point.run.agent]) if point.run.agent in paths else None
+
+
+def agent_for(point: Point, now: Agent | None, dialogue: Dialogue) -> Agent:
+    try:
+        checked = AgentFile(model=dialogue.model, parameters=dialogue.parameters)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"The parameters {reason}.") from None
+    agent = now or Agent(point.run.agent, checked)
+    examples = agent.file.examples
+    opens_with_them = _gist([one.message for one in examples]) == _gist(
+        dialogue.history[: len(examples)]
+    )
+    recorded = {
+        "model": checked.model,
+        "parameters": checked.parameters,
+        "instructions": dialogue.instructions,
+        "examples": examples if opens_with_them else [],
+        "channels": [],
+    }
+    return agent._replace(file=agent.file.model_copy(update=recorded))
+
+
+def notes_on(point: Point, now: Agent | None, was: Dialogue, changes: Changes) -> Iterator[str]:
+    if now is None and point.run.agent:
+        yield f"There is no agent {point.run.agent} in the agents folder now."
+    was_checked = any(one.record.kind == "validation" for one in [*point.before, *point.after])
+    if was_checked and not (now and now.file.requirements):
+        yield "The run's requirements are not at hand, so the answer is not checked."
+    if now is None:
+        return
+    differing = [
+        subject
+        for subject in ("model", "instructions", "parameters")
+        if subject not in changes and getattr(now.file, subject) != getattr(was, subject)
+    ]
+    if differing:
+        yield f"The fork keeps the run's {' and '.join(differing)}, where {now.title} has others."
+    if now.file.channels:
+        yield "A fork's answer is not delivered to channels."
+
+
+def _gist(messages: Sequence[Message]) -> list[object]:
+    """What stays the same when a message is sent in any dialect and read back."""
+    return [
+        (m.role, m.text, list(map(str, m.tool_calls)), [r.text for r in m.tool_results])
+        for m in messages
+    ]
+
+
+async def earlier_calls(log: LogReader, run: Record, reused: Collection[str]) -> list[EarlierCall]:
+    calls, unrecorded = [], []
+    for relative in await _family(log, run):
+        records = await records_in_trace(log, relative.trace_id or "", 0)
+        calls += [record for record in records if record.kind == "tool"]
+        if relative.outcome == "interrupted":
+            unrecorded += _asked_for_last(records)
+    entries = (await entries_without_repeats(log, calls)).values()
+    return unrecorded + [
+        EarlierCall(entry.record.tool or "", arguments, entry.record.id in reused)
+        for entry in filter(_may_have_run, entries)
+        for arguments in _arguments_of(entry)
+    ]
+
+
+async def _family(log: LogReader, run: Record) -> list[Record]:
+    """The first run, and all that were forked from it or from its forks."""
+    while run.replay_of and (found := await records_by_id(log, [run.replay_of])):
+        run = found[run.replay_of]
+    family = [run]
+    for relative in family:
+        family += await forks_of(log, relative)
+    return family
+
+
+def _asked_for_last(records: list[Record]) -> list[EarlierCall]:
+    """A process that was killed may have made calls that it never recorded."""
+    asked = [record for record in records if record.kind == "model"]
+    last = max(asked, key=attrgetter("started_us"), default=None)
+    names = last.tool.split(",") if last and last.tool else []
+    return [EarlierCall(name.strip(), None, is_reused=False) for name in names]
+
+
+def _may_have_run(entry: Entry) -> bool:
+    """A call that failed or was interrupted may still have taken effect."""
+    is_refused = entry.record.outcome in ("denied", "cancelled")
+    return not (is_refused and response_text(entry).startswith(_NEVER_BEGAN))
+
+
+def _arguments_of(entry: Entry) -> list[Json | None]:
+    """Those that the model wrote, and any that a guard or the user made of them."""
+    if entry.content.request is None:
+        return [None]
+    texts = [request_text(entry), arguments_noted(response_text(entry))]
+    parsed = [ToolCall(None, "", text).parsed_arguments() for text in texts if text is not None]
+    return [arguments for arguments in parsed if arguments is not None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,22 @@
-"""Finds the place in a run that a record stands for."""
+"""The place in a recorded run where a fork starts, and what can be changed there."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from mellow.comparison.course import RUNTIME_SOURCES, Move, course_of
+from mellow import jsontext
+from mellow.comparison.course import RUNTIME_SOURCES, SECOND_VERSIONS, Move, course_of
+from mellow.core import Core
 from mellow.errors import UsageError
-from mellow.forking.recorded import name, original_of
-from mellow.records import Record
+from mellow.jsontext import Json
+from mellow.records import Entry, Record
+from mellow.runtime.models import is_model_name
 from mellow.runtime.reuse import Reused
 from mellow.store.reader import LogReader
+from mellow.store.steps import records_by_id
+from mellow.text import as_text
+from mellow.traces.recent import NoSuchTrace, find_trace, is_last
+from mellow.traces.tree import load_trace
 
 _REUSABLE = ("model", "tool", "validation", "span")
 _IMPORTED = (
@@ -18,6 +27,100 @@ _NOT_OURS = (
     "is not a step of a run of Mellow's runtime, so it cannot be forked. For another program, "
     "replay a tool's request and go on from the replay, or use `mellow run --replay --from`."
 )
+
+Subject = Literal["result", "arguments", "message", "instructions", "model", "parameters"]
+Changes = Mapping[Subject, str]
+"""The new text of each."""
+
+
+def name(record: Record) -> str:
+    return f"#{record.seq}" if record.seq else record.id[:8]
+
+
+async def find_step(log: LogReader, reference: str) -> Record:
+    """A record, or a trace's run. `last` is a replay if that came last, and else the last run."""
+    try:
+        record = await log.find(reference)
+    except UsageError as error:
+        try:
+            return await _run_in(log, reference)
+        except NoSuchTrace:
+            raise error from None
+    is_a_program = (record.kind, record.source) == ("run", "run")
+    if is_a_program or (is_last(reference) and not is_replay(record)):
+        return await _run_in(log, reference)
+    return record
+
+
+async def _run_in(log: LogReader, reference: str) -> Record:
+    """A program under `mellow run` may have made several."""
+    records = [
+        step.record for step in (await load_trace(log, await find_trace(log, reference))).steps
+    ]
+    runs = [one for one in records if one.kind == "run" and one.source in RUNTIME_SOURCES]
+    if runs[1:] and not is_last(reference):
+        raise UsageError(
+            f"This trace holds {len(runs):,} runs, from {name(runs[0])} to {name(runs[-1])}. "
+            "Name one, by its number or its reply's record_id."
+        )
+    return runs[-1] if runs else records[0]
+
+
+def is_replay(record: Record) -> bool:
+    return record.source == "pingmate" and record.replay_of is not None
+
+
+async def stored(core: Core, record: Record) -> Record:
+    """A record that has just finished may still be on its way to the log."""
+    if record.outcome is None:
+        raise UsageError("This is still running. Wait until it has ended.")
+    if record.seq is not None:
+        return record
+    await core.recorder.settled(record)
+    return await core.log.find(record.id)
+
+
+async def original_of(log: LogReader, record: Record) -> Record:
+    """The record that a line of replays began with, or the record itself."""
+    while record.source in SECOND_VERSIONS and record.replay_of:
+        found = await records_by_id(log, [record.replay_of])
+        if not found:
+            raise UsageError(f"{name(record)} replays a record that is no longer in the log.")
+        record = found[record.replay_of]
+    return record
+
+
+async def whole(log: LogReader, record: Record, *, with_response: bool = True) -> Entry:
+    if record.withheld:
+        raise UsageError(
+            f"The content policy withheld {name(record)}, so nothing can go on from it. "
+            'Set log.content = "full" to keep new records.'
+        )
+    entry = await log.entry(record)
+    sides = {"request": entry.content.request}
+    if with_response:
+        sides["response"] = entry.content.response
+    for side, payload in sides.items():
+        if payload and payload.gap:
+            raise UsageError(f"The {side} of {name(record)} is not whole, because {payload.gap}.")
+    return entry
+
+
+async def answered(log: LogReader, replay: Record) -> Entry:
+    """An error status is an answer too."""
+    is_broken = replay.outcome != "ok" and (replay.status or 0) < 300
+    if is_broken:
+        reason = (replay.error or "it was cut short").rstrip(".")
+        raise UsageError(f"{name(replay)} got no whole response to go on with: {reason}.")
+    return await whole(log, replay)
+
+
+def request_text(entry: Entry) -> str:
+    return as_text(entry.content.request.body) if entry.content.request else ""
+
+
+def response_text(entry: Entry) -> str:
+    return as_text(entry.content.response.body) if entry.content.response else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,3 +210,30 @@ def _place_of(step: Record, branches: list[Branch]) -> int | None:
         if is_in_attempt or any(move.shown.id == step.id for move in branch.moves):
             return at
     return None
+
+
+class Changeable(NamedTuple):
+    subject: Subject
+    label: str
+    text: str
+    """As it was in the run, masked."""
+
+    @property
+    def is_multiline(self) -> bool:
+        return self.subject != "model"
+
+
+def checked_model(text: str) -> str:
+    if not is_model_name(model := text.strip()):
+        raise UsageError("Write the model as provider/model, such as ollama/llama3.2.")
+    return model
+
+
+def checked_object(subject: Subject, text: str) -> Json:
+    try:
+        value = jsontext.loads(text)
+    except ValueError as error:
+        raise UsageError(f"The {subject} are not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f'The {subject} must be a JSON object, such as {{"name": 1}}.')
+    return value

@@ -7,7 +7,7 @@ from typing import Any
 from mellow import jsontext
 from mellow.addresses import Origin, origin_of
 from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall
-from mellow.forking.recorded import request_text, response_text
+from mellow.forking.point import request_text, response_text
 from mellow.masking.masker import TOKEN
 from mellow.masking.restoring import LEFT_OUT, MissingSecret, Restorer, put_back
 from mellow.records import Entry

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from mellow.inference.arguments import carried, sent_text
 from mellow.inference.history import chat_dialect
-from mellow.inference.tool_steps import end_of, tool_step_id
+from mellow.inference.tool_steps import carried, end_of, sent_text, tool_step_id
 from mellow.inference.turns import HEAD_START, Scope, Turn, ended_by
 from mellow.records import Entry, Record
 from mellow.units import MINUTE

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mellow.dialects.conversation import Message, Text, ToolCall
-from mellow.inference.arguments import values_of
 from mellow.inference.history import Asked, Tail, gist, is_same_but_for_masks
-from mellow.inference.tool_steps import end_of
+from mellow.inference.tool_steps import end_of, values_of
 from mellow.masking.masker import differ_only_in_masks
 from mellow.prose import message_prose
 from mellow.records import Answer, Piece, Record

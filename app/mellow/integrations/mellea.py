@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from mellow.integrations.mellea_payloads import READERS
-from mellow.integrations.mellea_recording import Recording
+from mellow.integrations.mellea_tree import Recording
 
 try:
     from mellea import plugins

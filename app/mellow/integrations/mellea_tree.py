@@ -1,15 +1,22 @@
-"""Builds one tree from Mellea's hooks, which name no parents.
+"""Builds one trace from Mellea's hooks, which name no parents and come on any thread.
 
 A parent names its children only when it ends: an attempt its generation, a validation its judges.
 So a step that has ended is held back until it is claimed, or until nothing that was open at its
 start is left to claim it. Then it hangs under the root. Timing never decides a link.
 """
 
+import atexit
+import logging
+import os
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+from mellow.background import Background
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
@@ -19,15 +26,19 @@ from mellow.events.bus import Bus
 from mellow.events.types import Finished
 from mellow.integrations import mellea_payloads as notes
 from mellow.integrations.mellea_chat import Chat
-from mellow.records import Entry, Outcome
-from mellow.runtime.endings import ending_of
+from mellow.integrations.mellea_payloads import READERS, Note
+from mellow.records import Entry, Outcome, new_trace_id
+from mellow.runtime.run import ending_of
 from mellow.runtime.validation import failed_in, report, score
+from mellow.units import now
 
 # Mellea tells no address, so this is all that says whether a call left the machine.
 _LOCAL_PROVIDERS = ("ollama", "huggingface")
 _READ_AS_CHAT = "http://localhost/chat/completions"
 _MOST_UNRUN = 1000
 _JSON = [("content-type", "application/json")]
+
+_log = logging.getLogger("mellow.mellea")
 
 
 @dataclass(slots=True)
@@ -203,3 +214,50 @@ class Tree:
 
 def _verdict(note: notes.Validated | notes.Attempted) -> Outcome:
     return "failed" if failed_in(note.results) else "ok"
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.trace_id = new_trace_id()
+        self._started_us = now()
+        self._pid = os.getpid()
+        self._told: set[str] = set()
+        self._background = Background(self._record, self._complain)
+        self._background.start()
+        # Opening the log starts threads, which a program that is already exiting cannot do.
+        self._background.wait_until_open()
+        atexit.register(self.close)
+
+    def observe(self, hook: str, payload: Any, *, in_attempt: bool = False) -> None:
+        if os.getpid() != self._pid:
+            self._complain("A forked process is not recorded. Start it with `spawn` instead.")
+            return
+        try:
+            for note in READERS[hook](payload):
+                self._background.put((note, now(), in_attempt), note.size)
+        except Exception as error:
+            self._complain(f"Mellea's {hook} could not be read ({type(error).__name__}).")
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if os.getpid() == self._pid:
+            self._background.close()
+
+    async def _record(self, capture: Capture, notes: AsyncIterator[tuple[Note, int, bool]]) -> None:
+        context, program = Context("library", self.trace_id), Path(sys.argv[0]).name or "python"
+        root = await capture.step(context, "run", f"Mellea: {program}", started_us=self._started_us)
+        tree = Tree(capture, root.context)
+        async for note, seen_us, in_attempt in notes:
+            try:
+                await tree.add(note, seen_us, in_attempt)
+            except Exception as error:
+                self._complain(f"A step could not be recorded ({type(error).__name__}).")
+        tree.end()
+        # Python keeps an uncaught exception here. At a prompt it ended nothing.
+        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        root.finish(*(ending_of(uncaught) if uncaught else ("ok", "")))
+
+    def _complain(self, problem: str) -> None:
+        if problem not in self._told:
+            self._told.add(problem)
+            _log.warning("mellow: %s", problem)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from aiohttp import web
 
-from mellow.addresses import Origin
+from mellow.addresses import Origin, origin_of, target_of
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.enclosing import SELF_RECORDED
@@ -13,12 +13,31 @@ from mellow.capture.exchange import Exchange, Request
 from mellow.capture.relaying import connection_problem
 from mellow.capture.requests import RequestCopy
 from mellow.capture.tap import Tap
+from mellow.dialects.registry import CHAT_APIS
 from mellow.events.bus import Bus
-from mellow.intercept.naming import provider_of
 from mellow.providers.provider import Provider
-from mellow.records import header
+from mellow.records import Record, header
 from mellow.server.relay import Relay
 from mellow.server.splicing import End, splice
+
+
+def provider_of(call: Record, providers: Sequence[Provider]) -> str | None:
+    """Of several at one address, the one whose API the call speaks."""
+    if call.kind != "model" or not (url := call.url):
+        return None
+    path = target_of(url).partition("?")[0]
+
+    def speaks(provider: Provider) -> bool:
+        return provider.api in CHAT_APIS and path.endswith(CHAT_APIS[provider.api].path)
+
+    found = max((one for one in providers if _serves(one, url)), key=speaks, default=None)
+    return found.name if found else None
+
+
+def _serves(provider: Provider, url: str) -> bool:
+    own, asked = provider.origin, origin_of(url)
+    is_there = own == asked or (own.is_local and asked.is_local and own.port == asked.port)
+    return is_there and target_of(url).startswith(target_of(provider.url_for("/")))
 
 
 @dataclass(frozen=True, slots=True)

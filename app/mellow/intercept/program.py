@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 
 from mellow.errors import MellowError
-from mellow.store.suspending import suspend
+from mellow.store.locks import suspend
 from mellow.units import now
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)

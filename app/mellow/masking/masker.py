@@ -28,8 +28,8 @@ from mellow.masking.values import (
     looks_invented,
     looks_random,
 )
-from mellow.records import Headers, Mask
-from mellow.text import well_formed
+from mellow.records import WITHHELD, Headers, Mask
+from mellow.text import visible_lines, well_formed
 
 TOKEN = re.compile(r"__masked_[0-9a-f]{10}__")
 
@@ -289,3 +289,13 @@ def _whole_escapes(data: bytes, find: Find) -> Find:
 def _backslashes_before(data: bytes, at: int) -> int:
     before = data[max(0, at - 256) : at]
     return len(before) - len(before.rstrip(b"\\"))
+
+
+def fit_to_print(failure: str) -> str:
+    """Masked by all that this process has learnt, even if it could open no home."""
+    try:
+        for masker in [*Masker.latest, Masker(os.urandom(32), os.environ)]:
+            failure = masker.text(failure)
+    except Exception:  # It may be the masking that failed.
+        return WITHHELD
+    return visible_lines(failure)

@@ -12,8 +12,7 @@ from mellow.capture.context import Context, trace_id_in
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
 from mellow.jsontext import Json, mapping, string
-from mellow.mcp_proxy.lines import LINE_LIMIT, Ending, Line
-from mellow.mcp_proxy.relay import Side
+from mellow.mcp_proxy.relay import LINE_LIMIT, Ending, Line, Side
 from mellow.records import Outcome
 from mellow.runtime.tools.mcp.recording import finish_with_result, request_summary
 from mellow.text import as_text

@@ -4,8 +4,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING
 
-from mellow.mcp_proxy.lines import Ending, Line, Lines
-from mellow.mcp_proxy.relay import Relay
+from mellow.mcp_proxy.relay import Ending, Line, Lines, Relay
 from mellow.units import now
 
 if TYPE_CHECKING:

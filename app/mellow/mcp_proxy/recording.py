@@ -8,7 +8,7 @@ from mellow.capture.context import Context, inherited_context
 from mellow.capture.step import Step
 from mellow.masking.commands import masked_command
 from mellow.mcp_proxy.calls import Calls
-from mellow.mcp_proxy.lines import Ending, Line
+from mellow.mcp_proxy.relay import Ending, Line
 from mellow.records import Kind, new_trace_id
 from mellow.text import plural, well_formed
 

@@ -1,4 +1,4 @@
-"""Passes bytes between the client and the server, and ends the server when the client is done."""
+"""Passes bytes between an MCP client and its server, and gathers a copy into lines."""
 
 import os
 import select
@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from mellow.units import now
 
 Side = Literal["client", "server"]
 Tap = Callable[[bytes], None]
@@ -24,6 +26,8 @@ _CHUNK_BYTES = 2**18
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 # Its input ends only if the proxy is killed, and that would have killed an unproxied server.
 _WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
+
+LINE_LIMIT = 64 * 2**20
 
 
 class Relay:
@@ -161,3 +165,46 @@ def _write(target: int, data: bytes) -> bool:
         except OSError:
             return False
     return True
+
+
+class Line(NamedTuple):
+    side: Side
+    data: bytes | None
+    """None if the line was over the limit."""
+    seen_us: int
+
+
+class Ending(NamedTuple):
+    """Follows the last line."""
+
+    by: Side
+    is_clean: bool
+    reason: str
+    seen_us: int
+
+
+class Lines:
+    def __init__(self, side: Side, deliver: Callable[[Line, int], None]) -> None:
+        self._side, self._deliver = side, deliver
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> None:
+        """An empty chunk is the end of the stream."""
+        *whole, rest = (chunk or b"\n").split(b"\n")
+        for part in whole:
+            self._add(part)
+            self._end_line()
+        self._add(rest)
+
+    def _add(self, part: bytes) -> None:
+        self._size += len(part)
+        self._parts.append(part)
+        if self._size > LINE_LIMIT:
+            self._parts.clear()
+
+    def _end_line(self) -> None:
+        data = b"".join(self._parts)
+        if self._size:
+            self._deliver(Line(self._side, data or None, now()), len(data))
+        self._parts, self._size = [], 0

@@ -1,4 +1,4 @@
-"""The one place where a span becomes a masked record.
+"""Turns a span into a masked record.
 
 A model span is stored as an OpenAI Chat request and response, so that all that reads conversations
 reads it too. Any other span's input is its request. Every response holds the rest under `span`.
@@ -9,21 +9,42 @@ from typing import Any
 import orjson
 
 from mellow import jsontext
-from mellow.capture.replies import masked_message, reply_fields, searchable_text
+from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply, arguments_text
 from mellow.dialects.openai_chat_reply import ChatAssembler
 from mellow.jsontext import Json, mapping, string
 from mellow.masking.masker import Masker
 from mellow.otlp import conventions, messages
 from mellow.otlp.conventions import amount, count, take, text
-from mellow.otlp.secrets import masked_details
 from mellow.otlp.spans import JSON, Arrival, Span
 from mellow.records import Content, Entry, Payload, Piece, Record
 from mellow.text import one_line, plural, well_formed
 
+_HEADERS = ("http.request.header.", "http.response.header.", "rpc.request.metadata.")
+
 _JSON_HEADERS = (("content-type", JSON),)
 _LONGEST_ERROR = 1000
 _REASONS_SHOWN = 5
+
+
+def masked_details(details: Json, masker: Masker) -> Json:
+    """As one document, in which an attribute's name stands before its value as a field's does."""
+    attributes = details["attributes"]
+    if names := [name for name in attributes if name.startswith(_HEADERS)]:
+        headers = {name: _masked_header(name, attributes[name], masker) for name in names}
+        details = details | {"attributes": attributes | headers}
+    try:
+        data, masks = masker.data(orjson.dumps(details))
+    except orjson.JSONEncodeError:
+        raise ValueError("it is nested too deeply") from None
+    return orjson.loads(data) if masks else details
+
+
+def _masked_header(attribute: str, value: object, masker: Masker) -> object:
+    if isinstance(value, list):
+        return [_masked_header(attribute, item, masker) for item in value]
+    name = attribute.rpartition(".")[2].replace("_", "-")
+    return masker.headers([(name, value)])[0][0][1] if isinstance(value, str) else value
 
 
 class SpanReader:

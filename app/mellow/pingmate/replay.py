@@ -1,21 +1,59 @@
-"""Sends a draft as a new record that is linked to its original."""
+"""Sends a draft as a new record that is linked to its original, and follows redirects."""
 
 import base64
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from urllib.parse import urljoin
 
 from mellow.addresses import origin_of
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.relaying import end_to_end
 from mellow.capture.sender import Sender, SendOptions, Sent
+from mellow.masking.masker import Masker
+from mellow.masking.names import is_secret_header
 from mellow.masking.restoring import Asker
 from mellow.pingmate.draft import Draft
-from mellow.pingmate.redirects import MOST_REDIRECTS, redirected
 from mellow.pingmate.typed_secrets import plain_credentials
 from mellow.pingmate.unmasking import FindRecord, Unmasker
 from mellow.pingmate.variables import Expander
-from mellow.records import Entry, Record
+from mellow.records import Entry, Headers, Record, header
+
+MOST_REDIRECTS = 10
+NOT_FOLLOWED = (
+    f"This redirect was not followed. Mellow follows at most {MOST_REDIRECTS}, only to http and "
+    "https, and takes no secret in a body to another origin."
+)
+
+
+def is_redirect(status: int | None, headers: Headers) -> bool:
+    return status in (301, 302, 303, 307, 308) and bool(header(headers, "location"))
+
+
+def redirected(request: Request, sent: Sent, masker: Masker) -> Request | None:
+    """The request to send next, or None if the response is the one to show."""
+    status = sent.entry.record.status
+    if not is_redirect(status, sent.headers):
+        return None
+    location = next(value for name, value in sent.headers if name.lower() == "location")
+    try:
+        url = urljoin(request.url, location)
+        is_elsewhere = origin_of(url) != origin_of(request.url)
+    except ValueError:
+        return None
+    method, headers, body = request.method, request.headers, request.body
+    if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        method, body = "GET", b""
+        headers = [pair for pair in headers if not pair[0].lower().startswith("content-")]
+    if is_elsewhere:
+        if masker.find(body):
+            return None
+        headers = [
+            (name, value)
+            for name, value in headers
+            if name.lower() != "host" and not is_secret_header(name) and masker.text(value) == value
+        ]
+    return Request(method, url, headers, body)
 
 
 @dataclass(frozen=True, slots=True)

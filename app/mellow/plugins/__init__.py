@@ -1,6 +1,6 @@
 """Hooks that observe, change or block the steps of an agent's run."""
 
-from mellow.plugins.hooks import Block, Hook, hook
+from mellow.plugins.hooks import Block, Hook, hook, register, registered, unregister
 from mellow.plugins.payloads import (
     GenerationPostCall,
     GenerationPreCall,
@@ -14,7 +14,6 @@ from mellow.plugins.payloads import (
     ValidationPostCheck,
     ValidationPreCheck,
 )
-from mellow.plugins.registry import register, registered, unregister
 
 __all__ = [
     "Block",

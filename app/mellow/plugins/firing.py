@@ -1,21 +1,67 @@
-"""What the runtime calls: `configured` around a run, `fire` at each step, `drain` as it closes."""
+"""What the runtime calls: it loads the hooks of config.toml, and fires them at each step."""
 
 import inspect
+import logging
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from mellow.capture.capture import Capture
-from mellow.errors import MellowError
+from mellow.errors import MellowError, UsageError
 from mellow.events.types import Explained
+from mellow.loading import load_object
 from mellow.plugins.explaining import CATEGORIES, explain
-from mellow.plugins.hooks import Block, Hook, P
-from mellow.plugins.masked import masked, without_content
-from mellow.plugins.observing import describe, drain, notify
-from mellow.plugins.registry import hooks_for
-from mellow.plugins.setting import configured
+from mellow.plugins.hooks import Block, Hook, P, flattened, hooks_for, registered
+from mellow.plugins.observing import describe, drain, masked, notify, without_content
+from mellow.settings import SettingsFile
 from mellow.units import now
 
 __all__ = ["Blocked", "configured", "drain", "fire"]
+
+
+def configured(settings: SettingsFile) -> AbstractContextManager[None]:
+    """Puts them in force for a `with` block.
+
+    Raises UsageError if one cannot be loaded: it may be a guard, so the run must not go on.
+    """
+    return registered(_load(tuple(settings.current().plugins), settings.path))
+
+
+@lru_cache(maxsize=8)
+def _load(references: tuple[str, ...], path: Path) -> list[Hook[Any]]:
+    hooks: list[Hook[Any]] = []
+    for reference in references:
+        try:
+            hooks += flattened(load_object(reference, path))
+        except (UsageError, TypeError) as error:
+            raise UsageError(f"{path}: the plugin {reference} cannot be loaded. {error}") from None
+    if hooks:
+        _show_logging()
+    return hooks
+
+
+def _show_logging() -> None:
+    """A command has no script of the user's in which to set `logging` up."""
+    logger = logging.getLogger("mellow.plugins")
+    if not logger.hasHandlers():
+        logger.addHandler(_StandardError())
+        logger.setLevel(logger.level or logging.INFO)
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._is_alone(logging.getLogger(record.name)):
+            # Looked up each time: while the dashboard is up, sys.stderr leads away from its screen.
+            with suppress(OSError):
+                print(self.format(record), file=sys.stderr)
+
+    def _is_alone(self, logger: logging.Logger | None) -> bool:
+        """It gives way to any handler that the program adds, so that no line shows twice."""
+        return logger is None or (set(logger.handlers) <= {self} and self._is_alone(logger.parent))
 
 
 class Blocked(MellowError):

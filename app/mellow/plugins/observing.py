@@ -1,4 +1,4 @@
-"""Runs observers so that none can fail a run, and an async one cannot delay it."""
+"""Runs observers on masked copies of payloads, so that none can fail or delay a run."""
 
 import asyncio
 import contextvars
@@ -6,17 +6,27 @@ import inspect
 import logging
 import traceback
 from collections import deque
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
 
+from mellow import jsontext
 from mellow.capture.capture import Capture
+from mellow.dialects.conversation import Message
+from mellow.masking.masker import Masker
 from mellow.plugins.hooks import Hook, P
+from mellow.plugins.payloads import RequirementResult
+from mellow.records import WITHHELD
 from mellow.text import plural, visible, visible_lines
 
 BACKLOG_LIMIT = 1000
 DRAIN_SECONDS = 5.0
 
 _log = logging.getLogger("mellow.plugins")
+
+T = TypeVar("T")
+
+_CONTENT = ("prompt", "repair_feedback", "response", "error", "answer", "feedback", "result")
 
 
 class _Backlog:
@@ -100,3 +110,53 @@ def _report_failure(capture: Capture, observer: Hook[Any], error: BaseException)
 def _warn(capture: Capture, text: str) -> None:
     _log.warning(visible(capture.masker.text(text)))
     capture.notice(text, "warning")
+
+
+def masked(value: T, masker: Masker) -> T:
+    copy: Any = value
+    if isinstance(value, str):
+        copy = masker.text(value)
+    elif isinstance(value, dict):
+        # As one text, since a value may be a secret only because of the key before it.
+        text = masker.text(jsontext.dumps(value))
+        copy = jsontext.parse(text) or dict.fromkeys(map(masker.text, value), WITHHELD)
+    elif isinstance(value, Sequence):
+        is_history = value and isinstance(value[0], Message)
+        copy = _History(value, masker) if is_history else [masked(one, masker) for one in value]
+    elif is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in fields(value)]
+        copy = replace(value, **{name: masked(getattr(value, name), masker) for name in names})
+    return copy  # type: ignore[no-any-return]
+
+
+def without_content(payload: P) -> P:
+    """The payload as the debug lines tell of it under the `metadata` content policy."""
+    changes: dict[str, Any] = {}
+    for field in fields(payload):
+        name = field.name
+        value = getattr(payload, name)
+        if name in _CONTENT and value:
+            changes[name] = WITHHELD
+        elif name == "requirements":
+            changes[name] = [WITHHELD for _ in value]
+        elif name in ("results", "failed"):
+            changes[name] = [RequirementResult(WITHHELD, one.passed, WITHHELD) for one in value]
+        elif name == "tool_calls":
+            changes[name] = [replace(call, arguments="{}", extra={}) for call in value]
+    return replace(payload, **changes)
+
+
+class _History(Sequence[Message]):
+    """Masks a message when it is read, or each step would cost as much as all before it."""
+
+    def __init__(self, messages: Sequence[Message], masker: Masker) -> None:
+        self._messages, self._masker = tuple(messages), masker
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __getitem__(self, index: Any) -> Any:
+        return masked(self._messages[index], self._masker)
+
+    def __repr__(self) -> str:
+        return repr(list(self))

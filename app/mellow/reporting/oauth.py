@@ -6,8 +6,7 @@ from urllib.parse import parse_qsl
 from mellow import jsontext
 from mellow.evidence.formats import inline_code
 from mellow.records import Entry, Payload, Record, header
-from mellow.reporting.markdown import bullets, number, section
-from mellow.reporting.story import Story
+from mellow.reporting.story import Story, bullets, number, section
 from mellow.text import as_text
 
 _LIKELY = re.compile(r"oauth|authorize|/token\b|callback|[?&](?:state|response_type)=", re.I)

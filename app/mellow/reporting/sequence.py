@@ -5,8 +5,16 @@ from collections.abc import Collection
 from mellow.dialects.reading import conversation_of
 from mellow.evidence.formats import inline_code
 from mellow.records import WITHHELD, Record
-from mellow.reporting.markdown import TO_FILL_IN, block, bullets, number, quoted, section
-from mellow.reporting.story import Story, Testimony
+from mellow.reporting.story import (
+    TO_FILL_IN,
+    Story,
+    Testimony,
+    block,
+    bullets,
+    number,
+    quoted,
+    section,
+)
 from mellow.text import one_line, plural
 
 _MOST_STEPS = 60

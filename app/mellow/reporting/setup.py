@@ -8,14 +8,13 @@ from typing import Any
 
 from mellow import jsontext
 from mellow.dialects.reading import conversation_of
-from mellow.doctor.build import physical_memory, this_build
 from mellow.doctor.redaction import Redactor
+from mellow.doctor.wording import physical_memory, this_build
 from mellow.errors import UsageError
 from mellow.evidence.formats import inline_code
 from mellow.home import Home
 from mellow.records import Record, Source, tokens_per_second
-from mellow.reporting.markdown import block, bullets, quoted, section
-from mellow.reporting.story import Story
+from mellow.reporting.story import Story, block, bullets, quoted, section
 from mellow.runtime.agents import find_agent
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool
 from mellow.settings import Settings

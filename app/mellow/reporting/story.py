@@ -1,14 +1,19 @@
-"""A trace, as far as its report may tell it."""
+"""A trace as far as its report may tell it, and the Markdown that a report is made of."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from mellow.dialects.reading import reply_of
 from mellow.records import WITHHELD, Content, Entry, Kind, Payload, Record
 from mellow.store.reader import LogReader
-from mellow.text import as_text, is_binary
+from mellow.text import as_text, is_binary, split_lines, visible
 from mellow.traces.tree import Trace
 from mellow.units import format_size
+
+TO_FILL_IN = "**Left to fill in**"
+
+_LONGEST_QUOTE = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,3 +91,28 @@ def _text_of(record: Record, payload: Payload | None) -> str:
         return WITHHELD
     body = payload.body if payload else b""
     return f"[{format_size(len(body))} of binary data]" if is_binary(body) else as_text(body)
+
+
+def section(title: str, *paragraphs: str | None) -> str:
+    return "\n\n".join([f"## {title}", *filter(None, paragraphs)])
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def block(text: str) -> str:
+    """Indented, so that no recorded line can pass for the start of the export."""
+    return "\n".join(f"    {visible(line)}".rstrip() for line in split_lines(text.strip("\n")))
+
+
+def quoted(label: str, text: str) -> str:
+    if not text.strip():
+        return f"{label}: empty."
+    if len(text) > _LONGEST_QUOTE:
+        label += f", the first {_LONGEST_QUOTE:,} of {len(text):,} characters"
+    return f"{label}:\n\n{block(text[:_LONGEST_QUOTE])}"
+
+
+def number(record: Record) -> str:
+    return f"#{record.seq}"

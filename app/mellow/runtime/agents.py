@@ -11,10 +11,9 @@ from mellow.dialects.openai_chat import read_messages
 from mellow.errors import UsageError, suggestion
 from mellow.home import file_version
 from mellow.runtime.channels import Channel
-from mellow.runtime.models import ModelName, Parameters, is_model_name
+from mellow.runtime.models import JsonTable, ModelName, Parameters, is_model_name, not_one_table
 from mellow.runtime.requirements import STRATEGY_SPELLING, Requirement, Strategy
 from mellow.runtime.tools.entries import ToolEntries
-from mellow.runtime.values import JsonTable, not_one_table
 from mellow.text import one_line
 from mellow.tomlfile import ANY_CASE, Table, read_toml
 

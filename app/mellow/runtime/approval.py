@@ -1,9 +1,15 @@
-"""The question that a tool call may put to the user, and its answer."""
+"""Approval of a tool call: the question, its answer, and asking a dashboard for one."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+import orjson
+
+from mellow.events.bridge import Bridge
 from mellow.runtime.progress import Decision
+
+_TOPIC = "approval"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +45,31 @@ class ProgramApprover:
 
     async def __call__(self, question: Question) -> Answer | None:
         return await self.approver(question)
+
+
+def ask_dashboards(bridge: Bridge) -> Approver:
+    """Asks all that are attached. The first answer wins, and the other questions are withdrawn."""
+
+    async def ask(question: Question) -> Answer | None:
+        text = orjson.dumps(asdict(question)).decode()
+        asking = [asyncio.create_task(bridge.ask(peer, _TOPIC, text)) for peer in bridge.dashboards]
+        try:
+            for reply in asyncio.as_completed(asking):
+                if answer := await reply:
+                    return Answer(**orjson.loads(answer))
+            return None
+        finally:
+            for task in asking:
+                task.cancel()
+
+    return ask
+
+
+async def answer_questions(bridge: Bridge, approver: Approver) -> None:
+    """Runs until it is cancelled. A question that is withdrawn cancels its call of `approver`."""
+
+    async def respond(question: str) -> str | None:
+        answer = await approver(Question(**orjson.loads(question)))
+        return orjson.dumps(asdict(answer)).decode() if answer else None
+
+    await bridge.respond(_TOPIC, respond)

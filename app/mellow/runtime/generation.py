@@ -1,11 +1,18 @@
-"""Gets a message from a model: streams it to the listener, and tries again when that may help."""
+"""Gets a message from a model: sends the request, streams the answer, and retries."""
 
 import asyncio
-from dataclasses import replace
+import os
+import random
+import re
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
+from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
+from mellow.capture.relaying import retry_after
 from mellow.capture.sender import Sent
 from mellow.dialects.adjustments import (
     Adjustment,
@@ -16,28 +23,221 @@ from mellow.dialects.adjustments import (
     known_rejection,
 )
 from mellow.dialects.assembler import TOKEN_LIMITS
-from mellow.dialects.conversation import Conversation, Message, Part
+from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
 from mellow.dialects.registry import CHAT_APIS
 from mellow.errors import MellowError
-from mellow.plugins import GenerationPostCall
-from mellow.plugins.firing import Blocked
-from mellow.plugins.registry import hooks_for
+from mellow.plugins import GenerationPostCall, GenerationPreCall
+from mellow.plugins.firing import Blocked, fire
+from mellow.plugins.hooks import hooks_for
 from mellow.providers.catalogue import Catalogue
 from mellow.providers.provider import Provider
+from mellow.records import Headers, Kind, Record, header, new_id
 from mellow.runtime.bodies import BodyWriter
-from mellow.runtime.endings import Refused, RequestBlocked
-from mellow.runtime.model_call import CallContext, after_call, before_call, is_paused, problem_with
-from mellow.runtime.progress import Retrying
-from mellow.runtime.retries import LONGEST_WAIT_SECONDS, may_pass, wait_before_retry
-from mellow.runtime.run import Run
-from mellow.runtime.streaming import Deltas
+from mellow.runtime.progress import Listener, ReasoningDelta, Retrying, TextDelta
+from mellow.runtime.run import Refused, RequestBlocked, Run
 from mellow.runtime.tools.http_tools import USER_AGENT
-from mellow.text import as_text
+from mellow.text import as_text, one_line, well_formed
+from mellow.units import MILLISECOND
+
+_RAISE_LIMIT = "Raise the limit under `parameters` in the agent's file."
+_SILENCE = Message("assistant", ())
+
+LONGEST_WAIT_SECONDS = 60
+FIRST_WAIT_SECONDS = 0.5
+
+_LONGEST_BACKOFF_SECONDS = 8
+_PASSING_STATUSES = (408, 409, 429)
+# A stream that has begun under a 200 can report these only in words.
+_PASSING_ERROR = re.compile(r"overloaded|rate.?limit|server_error|api_error|unavailable", re.I)
+# These come as a 429, and last until somebody pays.
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|insufficient.balance|credit balance", re.I)
+
+_FIRST_HALVES = "".join(map(chr, range(0xD800, 0xDC00)))
 
 MOST_PAUSES = 10
 
 # The request itself was refused: it is too long, say.
 _REFUSED = (400, 413, 422)
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext(Context):
+    """Knows its record's id beforehand, so that a hook can name the call before it is made."""
+
+    record_id: str = field(default_factory=new_id)
+
+    @classmethod
+    def within(cls, context: Context) -> "CallContext":
+        return cls(*(getattr(context, one.name) for one in fields(Context)))
+
+    def new_record(self, kind: Kind, summary: str) -> Record:
+        return Context.new_record(self, kind, summary)._replace(id=self.record_id)
+
+
+async def before_call(
+    capture: Capture,
+    call: CallContext,
+    conversation: Conversation,
+    prompt: str,
+    feedback: str | None,
+) -> Conversation:
+    """The conversation as the guards left it. What they change is sent, and not kept."""
+    ruled = await fire(
+        capture,
+        GenerationPreCall,
+        lambda: GenerationPreCall(
+            record_id=call.record_id,
+            trace_id=call.trace_id,
+            generation_id=call.record_id,
+            model=conversation.model,
+            prompt=prompt,
+            messages=list(conversation.messages),
+            parameters=deepcopy(conversation.parameters),
+            repair_feedback=feedback,
+        ),
+    )
+    if ruled is None:
+        return conversation
+    return replace(conversation, messages=ruled.messages, parameters=ruled.parameters)
+
+
+async def after_call(capture: Capture, model: str, sent: Sent, problem: str | None) -> Message:
+    """The model's message as the guards left it."""
+    record = sent.entry.record
+    parts = list(with_ids((sent.reply.message if sent.reply else _SILENCE).parts))
+    message = Message("assistant", parts)
+    ruled = await fire(
+        capture,
+        GenerationPostCall,
+        lambda: GenerationPostCall(
+            record_id=record.id,
+            trace_id=record.trace_id,
+            generation_id=record.id,
+            model=model,
+            response=message.text,
+            latency_ms=(record.duration_us or 0) / MILLISECOND,
+            input_tokens=record.input_tokens,
+            output_tokens=record.output_tokens,
+            tool_calls=message.tool_calls,
+            error=problem,
+        ),
+    )
+    if ruled is None or ruled.response == message.text:
+        return message
+    others: list[Part] = [part for part in parts if not isinstance(part, Text)]
+    at = next((i for i, part in enumerate(others) if isinstance(part, ToolCall)), len(others))
+    return Message("assistant", [*others[:at], Text(ruled.response), *others[at:]])
+
+
+def problem_with(sent: Sent) -> str | None:
+    """Why the reply cannot be used, if it cannot."""
+    record, reply = sent.entry.record, sent.reply
+    advice = f" {_RAISE_LIMIT}" if record.finish_reason in TOKEN_LIMITS else ""
+    if reply and reply.ending == "refused":
+        return _refusal(reply)
+    if record.error:
+        return record.error + advice
+    if not reply or not reply.complete or not (reply.finish_reason or reply.message.parts):
+        return (
+            f"{record.provider} did not answer as a model would. "
+            "Check its base_url and api in the settings."
+        )
+    if advice and not (reply.message.text or reply.message.tool_calls):
+        return f"The token limit came before any answer.{advice}"
+    if reply.ending == "unknown":
+        return (
+            f"The model stopped with {one_line(reply.finish_reason or '', 80)!r}, which is no "
+            "ordinary ending, so its answer may not be whole. Try again."
+        )
+    if is_paused(sent):
+        return "The provider paused the answer before its end."
+    return None
+
+
+def is_paused(sent: Sent) -> bool:
+    """Whether the answer goes on when it is sent back as it is."""
+    if sent.reply is None or sent.entry.record.error:
+        return False
+    return sent.reply.ending == "paused" and not sent.reply.message.tool_calls
+
+
+def _refusal(reply: Reply) -> str:
+    if reply.refusal:
+        return f"The model refused: {one_line(reply.refusal, 1000)}"
+    return (
+        f"The model refused, or the provider's filter stopped it ({reply.finish_reason}). "
+        "Reword the message."
+    )
+
+
+def with_ids(parts: Sequence[Part]) -> Iterator[Part]:
+    """Results are matched to calls by id, so each call needs one of its own."""
+    taken: set[str | None] = {None}
+    for part in parts:
+        if isinstance(part, ToolCall):
+            if part.id in taken:
+                part = replace(part, id=f"made_up_{os.urandom(6).hex()}")
+            taken.add(part.id)
+        yield part
+
+
+def may_pass(record: Record, headers: Headers) -> bool:
+    """Whether the same request could succeed later."""
+    if record.outcome == "ok":
+        return False
+    should_retry = header(headers, "x-should-retry").strip().lower()
+    if should_retry in ("true", "false"):
+        return should_retry == "true"
+    if _OUT_OF_CREDIT.search(record.error or ""):
+        return False
+    if record.status is None:
+        return True
+    if record.status >= 400:
+        return record.status in _PASSING_STATUSES or record.status >= 500
+    if record.outcome == "truncated":
+        # With a finish reason the model hit a limit. Without one the connection broke.
+        return record.finish_reason is None
+    return bool(_PASSING_ERROR.search(record.error or ""))
+
+
+def wait_before_retry(headers: Headers, tries: int) -> float:
+    """In seconds: what the provider asks for, or else twice as long after each try."""
+    if (asked := retry_after(headers)) is not None:
+        return asked
+    backoff: float = min(FIRST_WAIT_SECONDS * 2 ** (tries - 1), _LONGEST_BACKOFF_SECONDS)
+    return backoff * random.uniform(0.75, 1)
+
+
+class Deltas:
+    """What has been reported of one model call."""
+
+    def __init__(self, record_id: str, listener: Listener | None) -> None:
+        self.record_id = record_id
+        self._listener = listener
+        self._told: dict[type[TextDelta | ReasoningDelta], str] = {}
+
+    @property
+    def has_text(self) -> bool:
+        return TextDelta in self._told
+
+    def catch_up(self, text: str, reasoning: str) -> None:
+        """For a snapshot, which may end in half of a character."""
+        self.finish(text.rstrip(_FIRST_HALVES), reasoning.rstrip(_FIRST_HALVES))
+
+    def finish(self, text: str, reasoning: str) -> None:
+        for kind, whole in ((ReasoningDelta, reasoning), (TextDelta, text)):
+            whole = well_formed(whole)
+            if whole != self._told.get(kind, ""):
+                self._tell(kind, whole)
+
+    def _tell(self, kind: type[TextDelta | ReasoningDelta], text: str) -> None:
+        if self._listener is None:
+            return
+        told = self._told.get(kind, "")
+        self._told[kind] = text
+        replaces = not text.startswith(told)
+        more = text if replaces else text[len(told) :]
+        self._listener(kind(record_id=self.record_id, text=more, replaces=replaces))
 
 
 class _Asking(NamedTuple):

@@ -8,8 +8,8 @@ from mellow.capture.context import Context
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
 from mellow.errors import MellowError
 from mellow.runtime.agents import AgentFile
-from mellow.runtime.endings import Refused
 from mellow.runtime.generation import Generator
+from mellow.runtime.run import Refused
 from mellow.runtime.tools.invocation import INTERRUPTED
 from mellow.runtime.tools.toolbox import Toolbox
 from mellow.text import plural

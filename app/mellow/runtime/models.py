@@ -1,14 +1,53 @@
-"""How an agent's file names a model and sets its parameters."""
+"""The types of values in an agent's file: model names, parameters and durations."""
 
+import math
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from mellow.jsontext import Json
-from mellow.runtime.values import JsonTable
+
+PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
 
 _SET_BY_RUNTIME = ("model", "messages", "stream", "tools")
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError("is not a header name. Use letters, digits and -, with no colon")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not value.strip().isprintable():
+        raise ValueError("must be one line of text")
+    if PLACEHOLDER.search(value):
+        raise ValueError("cannot take an argument. For an environment variable, write ${NAME}")
+    return value.strip()
+
+
+def _plain_json(value: Any) -> Any:
+    """TOML also has dates, nan and inf, which JSON cannot carry."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"holds {value}, which JSON cannot carry. Give a number")
+    if isinstance(value, dict):
+        return {key: _plain_json(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain_json, value))
+    return value if isinstance(value, str | int | float) else value.isoformat()
+
+
+def not_one_table(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("must be a list. Write its heading in [[double brackets]]")
+    return value
+
+
+JsonTable = Annotated[Json, AfterValidator(_plain_json)]
+Headers = dict[
+    Annotated[str, AfterValidator(_header_name)], Annotated[str, AfterValidator(_header_value)]
+]
 
 
 def is_model_name(name: str) -> bool:

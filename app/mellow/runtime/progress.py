@@ -1,9 +1,10 @@
-"""What a run tells its caller as it goes: the Sandbox, `mellow ask`, the HTTP API or a script.
+"""The events that a run reports to its caller as it goes.
 
 Messages, answers, and tools' arguments and results are exact. Errors and other reports are masked.
 These are also the API's wire format, and its schema comes from them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from mellow import jsontext
+from mellow.capture.capture import Capture
 from mellow.masking.masker import Masker
 from mellow.records import WITHHELD, Outcome
 
@@ -188,3 +190,41 @@ def masked_event(event: W, masker: Masker) -> W:
                 for one in value
             ]
     return event.model_copy(update=changes)
+
+
+class Transcript:
+    def __init__(self, capture: Capture, listener: Listener | None) -> None:
+        self._capture, self._listener = capture, listener
+        self._events: list[RunEvent] = []
+        self._texts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def add(self, event: RunEvent) -> None:
+        self._keep(event)
+        try:
+            if self._listener:
+                self._listener(event)
+        except Exception as error:
+            # Raised into the run, it would part a tool's effect from its result.
+            raised = self._capture.quoted(repr(error))
+            self._capture.notice(f"A run's listener raised {raised}.", "error")
+
+    def merged(self) -> list[RunEvent]:
+        return [
+            type(event)(
+                record_id=event.record_id, text="".join(self._texts[event.type, event.record_id])
+            )
+            if isinstance(event, TextDelta | ReasoningDelta)
+            else event
+            for event in self._events
+        ]
+
+    def _keep(self, event: RunEvent) -> None:
+        if not isinstance(event, TextDelta | ReasoningDelta):
+            self._events.append(event)
+            return
+        pieces = self._texts[event.type, event.record_id]
+        if not pieces:
+            self._events.append(event)
+        if event.replaces:
+            pieces.clear()
+        pieces.append(event.text)

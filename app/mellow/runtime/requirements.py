@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from mellow import jsontext
 from mellow.jsontext import Json
 from mellow.loading import checked_reference
-from mellow.runtime.models import ModelName, Parameters
-from mellow.runtime.values import JsonTable
+from mellow.runtime.models import JsonTable, ModelName, Parameters
 from mellow.text import one_line
 from mellow.tomlfile import Table
 

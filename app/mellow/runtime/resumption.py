@@ -11,8 +11,7 @@ from mellow.runtime.loop import Opening
 from mellow.runtime.progress import TextDelta
 from mellow.runtime.reuse import Reused, show_reused
 from mellow.runtime.run import Run
-from mellow.runtime.tools.absent import AbsentTool
-from mellow.runtime.tools.repeats import Repeats
+from mellow.runtime.tools.repeats import AbsentTool, Repeats
 from mellow.runtime.tools.settled import Settled
 from mellow.runtime.tools.toolbox import Toolbox
 

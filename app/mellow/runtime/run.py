@@ -1,11 +1,17 @@
-"""What every step of one run shares."""
+"""What every step of one run shares, and how a step that is cut short is recorded."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mellow.capture.capture import Capture
 from mellow.capture.sender import Sender
+from mellow.capture.step import Step
+from mellow.errors import MellowError
 from mellow.home import Home
+from mellow.plugins.firing import Blocked
+from mellow.records import Outcome
 from mellow.runtime.agents import Agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.progress import ExecutedTool, Listener, RunEvent
@@ -28,3 +34,34 @@ class Run:
         """The event is built only if someone listens."""
         if self.listener:
             self.listener(build())
+
+
+class Refused(MellowError):
+    """The provider, the model or a guard turned the request down. Another try would not help."""
+
+
+class RequestBlocked(Refused, Blocked):
+    """By a guard, before it was sent."""
+
+
+class CutShort(MellowError):
+    """The answer stopped at the token limit."""
+
+
+def ending_of(error: BaseException) -> tuple[Outcome, str]:
+    if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+        return "cancelled", "Cancelled by the user."
+    if isinstance(error, CutShort):
+        return "truncated", str(error)
+    if isinstance(error, MellowError):
+        return "denied" if isinstance(error, Blocked) else "failed", str(error)
+    return "failed", f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def finished_on_error(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        step.finish(*ending_of(error))
+        raise

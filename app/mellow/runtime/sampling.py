@@ -10,10 +10,9 @@ from mellow.plugins import SamplingIteration, SamplingLoopEnd, SamplingLoopStart
 from mellow.plugins.firing import Blocked, fire
 from mellow.plugins.hooks import P
 from mellow.records import Record
-from mellow.runtime.endings import finished_on_error
 from mellow.runtime.loop import ToolLoop
 from mellow.runtime.progress import Repairing
-from mellow.runtime.run import Run
+from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.validation import Results, Validator, failed_in, score
 from mellow.text import plural
 

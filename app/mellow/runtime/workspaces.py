@@ -1,4 +1,4 @@
-"""Another Mellow server's published agents: listed from here, and run there."""
+"""Workspaces: the agents of another Mellow server, listed from here and run there."""
 
 import asyncio
 from contextlib import suppress
@@ -10,22 +10,77 @@ from pydantic import ValidationError
 
 from mellow import jsontext
 from mellow.capture.context import Context
-from mellow.capture.sender import Sender
+from mellow.capture.exchange import Request
+from mellow.capture.sender import OnChunk, Sender
 from mellow.capture.step import Step
 from mellow.dialects.framing import ServerSentEvents
 from mellow.errors import MellowError
 from mellow.records import Record, Source, new_id, new_trace_id
 from mellow.runtime.progress import RUN_EVENTS, Listener, RunEvent, RunResult, RunStarted, Wire
 from mellow.runtime.protocol import AgentList, Complete, Identity, RunRequest, as_json
-from mellow.runtime.workspace_link import Workspace
-from mellow.settings import Settings
+from mellow.settings import Settings, WorkspaceSettings
 from mellow.text import plural, well_formed
+
+_UNCOMPRESSED = ("Accept-Encoding", "identity")
 
 W = TypeVar("W", bound=Wire)
 
 _LISTING_SECONDS = 5
 # A running server says something at least every 15 seconds.
 _RUN_SILENCE_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    name: str
+    server: WorkspaceSettings
+
+    async def request(
+        self,
+        sender: Sender,
+        context: Context,
+        path: str,
+        body: bytes = b"",
+        *,
+        silence: float,
+        on_chunk: OnChunk | None = None,
+    ) -> bytes:
+        """A GET, or with a body a POST. Returns the reply's body, or raises MellowError."""
+        headers = [("Authorization", f"Bearer {self._key(sender)}"), _UNCOMPRESSED]
+        headers += [("Content-Type", "application/json")] if body else []
+        request = Request("POST" if body else "GET", self.server.url + path, headers, body)
+        sent = await sender.send(
+            context, request, timeout=silence, kind="workspace", on_chunk=on_chunk
+        )
+        if sent.entry.record.outcome != "ok":
+            raise self._failure_of(sent.entry.record)
+        return sent.body
+
+    def failure(self, predicate: str) -> MellowError:
+        return MellowError(f"The workspace {self.name} {predicate}")
+
+    def not_mellow(self) -> MellowError:
+        return self.failure(
+            f"does not answer as a Mellow server would. Check workspaces.{self.name}.url."
+        )
+
+    def _key(self, sender: Sender) -> str:
+        variable = self.server.api_key_env
+        if key := sender.capture.masker.read_variable(variable):
+            return key
+        raise self.failure(f"has no key: {variable} is not set. Export it before you start Mellow.")
+
+    def _failure_of(self, record: Record) -> MellowError:
+        said = (record.error or "").removeprefix("Mellow: ")
+        if record.status is None:
+            return self.failure(f"cannot be reached. {said}")
+        if record.outcome == "truncated":
+            return self.failure(f"broke off. {said}")
+        if record.status == 401:
+            return self.failure(f"refused the key in {self.server.api_key_env}. {said}")
+        if said == record.error and record.status == 404:
+            return self.not_mellow()
+        return self.failure(f"refused the request. {said}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,12 +10,12 @@ from mellow.dialects.reading import conversation_of
 from mellow.errors import UsageError
 from mellow.runtime.agents import Agent
 from mellow.runtime.generation import Generator
-from mellow.runtime.judge import read_verdict
 from mellow.runtime.models import is_model_name
 from mellow.runtime.run import Run
+from mellow.runtime.validation import read_verdict
 from mellow.scores.board import Scorer
 from mellow.scores.marks import note_verdict
-from mellow.scores.offers import entry_at
+from mellow.scores.parameters import entry_at
 from mellow.store.pruning import Progress
 from mellow.store.scoring import StoredCall, stored_calls
 from mellow.text import as_text, one_line, plural

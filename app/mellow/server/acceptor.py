@@ -14,7 +14,7 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.step import Step
 from mellow.server.heads import spelled
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 from mellow.text import plural
 
 _TALLY_SECONDS = 1

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from mellow.records import Headers, header
 from mellow.server.keys import KEY_PREFIX, AccessKey, KeyRing
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 from mellow.settings import ServerSettings
 from mellow.text import shell_word
 

@@ -13,8 +13,7 @@ from contextlib import suppress
 
 from mellow.addresses import Origin
 from mellow.errors import MellowError
-from mellow.events.bridge import SERVER, socket_path
-from mellow.events.wire import Hello, ask_who
+from mellow.events.bridge import SERVER, Hello, ask_who, socket_path
 from mellow.home import Home, open_private
 from mellow.settings import SettingsFile
 from mellow.store.database import try_lock

@@ -1,10 +1,13 @@
-"""The server's routes."""
+"""The gateway: chooses the provider and the credential for each request, and relays it."""
 
 import asyncio
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 import orjson
 from aiohttp import web
@@ -20,19 +23,37 @@ from mellow.capture.tap import Tap
 from mellow.core import Core
 from mellow.errors import UsageError
 from mellow.events.bus import Bus
-from mellow.records import Headers, Kind
-from mellow.server.access import INTAKE, Presented, check_browser_rules, is_plainly_no_browser
+from mellow.providers.catalogue import Catalogue
+from mellow.providers.listing import Listing
+from mellow.providers.provider import Provider
+from mellow.records import Headers, Kind, header
+from mellow.server.access import (
+    INTAKE,
+    Caller,
+    Presented,
+    check_browser_rules,
+    credentials_in,
+    is_plainly_no_browser,
+    without_credentials,
+)
 from mellow.server.handling import Handling
 from mellow.server.handover import KEY_HEADER, is_recorded_by_run, route_header
 from mellow.server.keys import KeyRing
-from mellow.server.refusal import Refusal
 from mellow.server.relay import Relay
-from mellow.server.replies import Health, anthropic_model_list, openai_model_list
-from mellow.server.routing import address, api_of
-from mellow.text import visible_json
+from mellow.server.replies import Health, Refusal, anthropic_model_list, openai_model_list
+from mellow.settings import Api
+from mellow.text import as_text, one_line, visible_json
 
 if TYPE_CHECKING:
     from mellow.server.api.dispatch import Api
+
+_RELIST_AFTER_SECONDS = 1
+_NAMED_PROVIDER = re.compile(r"/p/([^/?]*)(.*)", re.S)
+_ADDS_A_MODEL = ("/api/pull", "/api/create")
+_NEEDS_A_MODEL = re.compile(r"/v1/(?:chat/completions|completions|embeddings|responses)(?:\?|$)")
+_GEMINI_PATH = re.compile(r"/v1beta/|/v1/models/[^?]*:\w*(?:Content|Contents|Tokens)\b")
+_MODEL_IN_PATH = re.compile(r"/v1/models/([^?]+)|/v1beta/models/([^?:/]+)")
+_MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]{1,1000})\r\n--')
 
 _GATEWAY = Context("gateway")
 _API = Context("api")
@@ -44,6 +65,122 @@ _RELAYED = re.compile(
 _OTHER_SIGNALS = ("/v1/logs", "/v1/metrics")
 _ONLY_TRACES = "Only traces are taken. Set OTEL_LOGS_EXPORTER and OTEL_METRICS_EXPORTER to none."
 _UNREAD = RequestCopy(b"", "it was refused before its body was read")
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """What a request says about where it should go."""
+
+    target: str
+    api: Api
+    model: str | None
+    """One that the provider must already have."""
+    keys: list[str]
+
+
+async def address(
+    core: Core, request: Request, presented: Presented, model: str | None, caller: Caller
+) -> tuple[Provider, Request]:
+    """The provider, and the request as it goes there."""
+    catalogue, headers, target = core.catalogue, request.headers, presented.target
+    keys = credentials_in(headers, target)
+    if named := _NAMED_PROVIDER.fullmatch(target):
+        try:
+            provider = await catalogue.provider(named[1])
+        except UsageError as error:
+            raise Refusal(404, str(error)) from None
+        url = provider.base_url + named[2]
+    else:
+        provider = catalogue.only_provider() or await _choose(
+            core, _Call(target, api_of(target, headers), _model_of(request, target, model), keys)
+        )
+        # An SDK sends its one key whatever the model, and it was Mellow that chose the server.
+        if foreign := [key for key in keys if catalogue.is_for_another(key, provider)]:
+            headers, target = without_credentials(headers, target, foreign)
+            keys = credentials_in(headers, target)
+        url = provider.url_for(target)
+    if provider.key_variable and not keys:
+        caller.require("models", f"Spending Mellow's key for {provider.name}")
+        headers = [*headers, provider.key_header(catalogue.key_of(provider) or "")]
+    return provider, Request(request.method, url, headers, request.body)
+
+
+def api_of(target: str, headers: Headers) -> Api:
+    """The API that the caller speaks."""
+    if target.startswith("/api/"):
+        return "ollama"
+    if target.startswith("/v1/messages") or header(headers, "anthropic-version"):
+        return "anthropic"
+    if _GEMINI_PATH.match(target) or header(headers, "x-goog-api-key"):
+        return "gemini"
+    return "openai"
+
+
+def _model_of(request: Request, target: str, in_body: str | None) -> str | None:
+    if target.startswith(_ADDS_A_MODEL):
+        return None
+    if in_body:
+        return in_body
+    if in_path := _MODEL_IN_PATH.match(target):
+        return unquote(in_path[1] or in_path[2])
+    is_form = header(request.headers, "content-type").startswith("multipart/")
+    if is_form and (in_form := _MODEL_IN_FORM.search(request.body)):
+        return as_text(in_form[1])
+    return None
+
+
+async def _choose(core: Core, call: _Call) -> Provider:
+    catalogue = core.catalogue
+    listings = await catalogue.listings()
+    fitting = _fitting(catalogue, listings, call)
+    if len(fitting) != 1:
+        # A server may have started, or pulled the model, since it was last asked.
+        listings = await catalogue.listings(_RELIST_AFTER_SECONDS)
+        fitting = _fitting(catalogue, listings, call)
+    # Providers answer to names that they do not list.
+    candidates = fitting or [one for one in listings if _speaks(call, one)] or listings
+    if len(candidates) == 1:
+        return candidates[0].provider
+    model = call.model and one_line(core.capture.masker.text(call.model))
+    raise _no_route(listings, fitting, model)
+
+
+def _fitting(catalogue: Catalogue, listings: list[Listing], call: _Call) -> list[Listing]:
+    if model := call.model:
+        fitting = [one for one in listings if one.offers(model)]
+        fitting = fitting or [one for one in listings if one.has_alias(model)]
+        return _prefer(fitting, partial(_speaks, call))
+    fitting = [one for one in listings if _speaks(call, one)]
+    if _NEEDS_A_MODEL.match(call.target):
+        return fitting  # Its model could not be read. A guess could send a local prompt away.
+    # A call for a stored response or a file goes where the SDK would have sent it.
+    fitting = _prefer(fitting, lambda one: catalogue.takes_one_of(call.keys, one.provider))
+    return _prefer(fitting, lambda one: one.provider.name == call.api)
+
+
+def _speaks(call: _Call, listing: Listing) -> bool:
+    api = listing.provider.api
+    return api == call.api or (api, call.api) == ("ollama", "openai")
+
+
+def _prefer(listings: list[Listing], is_better: Callable[[Listing], bool]) -> list[Listing]:
+    return list(filter(is_better, listings)) or listings
+
+
+def _no_route(listings: list[Listing], fitting: list[Listing], model: str | None) -> Refusal:
+    if not listings:
+        return Refusal(
+            503,
+            "No provider is set up. Start Ollama, llama.cpp or LM Studio, or add one under "
+            "[providers.NAME] in config.toml; it is then also at /p/NAME/….",
+        )
+    routes = " or ".join(f"/p/{one.provider.name}/…" for one in fitting or listings)
+    if not model:
+        return Refusal(400, f"This request names no model to route by. Send it to {routes}.")
+    if fitting:
+        return Refusal(400, f"Several providers list the model {model!r}. Send it to {routes}.")
+    silent = "".join(f" ({one.provider.name}: {one.problem})" for one in listings if one.problem)
+    return Refusal(404, f"No provider lists the model {model!r}{silent}. Send it to {routes}.")
 
 
 class Gateway:

@@ -14,8 +14,8 @@ from mellow.capture.exchange import Request
 from mellow.capture.requests import RequestCopy
 from mellow.records import Kind
 from mellow.server.heads import LONGEST_HEADER, MOST_HEADERS
-from mellow.server.refusal import Refusal
 from mellow.server.relay import Relay
+from mellow.server.replies import Refusal
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 

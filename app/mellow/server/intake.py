@@ -15,13 +15,13 @@ from mellow.capture.exchange import Request
 from mellow.core import Core
 from mellow.errors import MellowError
 from mellow.masking.masker import Masker
-from mellow.otlp.forwarding.signature import SIGNATURE_HEADER, signature_of
+from mellow.otlp.forwarding.cursor import SIGNATURE_HEADER, signature_of
 from mellow.otlp.from_json import spans_in_json
 from mellow.otlp.from_protobuf import spans_in_protobuf
 from mellow.otlp.intake import store_spans
 from mellow.otlp.spans import JSON, PROTOBUF, Arrival
 from mellow.records import Headers, header
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 
 LARGEST_BATCH = BODY_LIMIT  # The official exporters send up to 64 MB at once.
 

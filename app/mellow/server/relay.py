@@ -17,11 +17,10 @@ from mellow.core import Core
 from mellow.records import Headers, header
 from mellow.server.handover import RunKey, note_route
 from mellow.server.outlet import Outlet
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 from mellow.server.splicing import splice
-from mellow.server.upstream.asking import ask
 from mellow.server.upstream.connection import Connection
-from mellow.server.upstream.pool import Pool
+from mellow.server.upstream.pool import Pool, ask
 
 
 class Relay:

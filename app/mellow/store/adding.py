@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from mellow.records import Entry, Record
-from mellow.store.batches import Digested, digested, storable
 from mellow.store.chain import Sealed
 from mellow.store.policy import policy_in_force
 from mellow.store.schema import SPAN
 from mellow.store.statements import Db, run_in
-from mellow.store.writer import PATIENCE_SECONDS, LogWriter
+from mellow.store.writer import PATIENCE_SECONDS, Digested, LogWriter, digested, storable
 
 
 async def add_unseen(writer: LogWriter, entries: Sequence[Entry]) -> int:

@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from mellow.store import room, suspending
+from mellow.store import locks, room
 from mellow.store.database import open_connection
 from mellow.store.failures import LogError, LogHeld
 from mellow.store.locks import watch_for_waiters
@@ -125,7 +125,7 @@ def _vacuum(writer: LogWriter, db: Db, gives_way: bool) -> bool:
     db.execute("PRAGMA temp_store = FILE")  # It makes a copy of the whole log.
     with writer.locked() as lock:
         is_wanted = watch_for_waiters(lock)
-        is_suspending = suspending.is_waiting.is_set
+        is_suspending = locks.is_waiting.is_set
         db.set_progress_handler(
             lambda: writer.is_closing or is_suspending() or (gives_way and is_wanted()), 5000
         )

@@ -1,19 +1,51 @@
-"""The locks that keep the log's writers, pruners and checkers out of each other's way."""
+"""The file locks that keep the log's writers, pruners and checkers apart."""
 
 import asyncio
 import fcntl
 import os
+import signal
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from mellow.home import open_private
-from mellow.store import suspending
 from mellow.store.failures import LogHeld
+
+writing = threading.Lock()
+"""Held by whichever thread has the writers' lock."""
+is_waiting = threading.Event()
+"""Set while Ctrl-Z waits. No write begins then, and a long one gives up."""
 
 _WRITER_POLL_SECONDS = 0.001
 _PRUNER_POLL_SECONDS = 0.05
+
+
+def defer_ctrl_z() -> None:
+    """For the main thread of Mellow's own commands. A user's program keeps its signals."""
+    if signal.getsignal(signal.SIGTSTP) is signal.SIG_DFL:
+        signal.signal(signal.SIGTSTP, lambda *_: suspend())
+
+
+def suspend() -> None:
+    """Stops this process between two writes, and returns when it is resumed."""
+    if is_waiting.is_set():
+        return
+    with _between_writes():
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+
+
+@contextmanager
+def _between_writes() -> Iterator[None]:
+    is_waiting.set()
+    try:
+        with writing:
+            yield
+    finally:
+        is_waiting.clear()
 
 
 def head_file(path: Path) -> Path:
@@ -60,20 +92,20 @@ def write_lock(path: Path, seconds: float) -> Iterator[int]:
         finally:
             # Closing would not free it if the program has forked meanwhile.
             fcntl.flock(lock, fcntl.LOCK_UN)
-            suspending.writing.release()
+            writing.release()
     finally:
         os.close(lock)
 
 
 def _take(lock: int) -> bool:
-    if suspending.is_waiting.is_set() or not suspending.writing.acquire(blocking=False):
+    if is_waiting.is_set() or not writing.acquire(blocking=False):
         return False
     is_taken = False
     try:
         return (is_taken := try_lock(lock))
     finally:
         if not is_taken:
-            suspending.writing.release()
+            writing.release()
 
 
 def watch_for_waiters(lock: int) -> Callable[[], bool]:

@@ -14,12 +14,11 @@ import orjson
 from mellow.home import open_private
 from mellow.records import Content, Entry, Record
 from mellow.store.adding import add_late
-from mellow.store.batches import storable_record
 from mellow.store.failures import explained
 from mellow.store.locks import is_unowned, try_lock
 from mellow.store.spool import spool_folder
 from mellow.store.statements import Db, insert
-from mellow.store.writer import LogWriter
+from mellow.store.writer import LogWriter, storable_record
 
 
 class Markers:

@@ -4,12 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from mellow.home import Home
-from mellow.store.catching_up import Backlog, catch_up
+from mellow.store.catching_up import PENDING, Backlog, catch_up
 from mellow.store.database import prepare
 from mellow.store.failures import LogError
 from mellow.store.markers import Markers
 from mellow.store.reader import LogReader
-from mellow.store.repricing import PENDING
 from mellow.store.writer import LogWriter
 
 

@@ -11,11 +11,16 @@ from mellow.filters.keys import KEYS_BY_NAME
 from mellow.filters.tree import AllOf, Between, Filter
 from mellow.records import Record
 from mellow.store.database import rows
-from mellow.store.narrowing import names_an_id, narrow, shortest_allowed, starts_allowed, terms_of
-from mellow.store.ordering import SORT_EXPRESSIONS
-from mellow.store.schema import RECORD_COLUMNS, SPAN
+from mellow.store.schema import RECORD_COLUMNS, SORT_EXPRESSIONS, SPAN
 from mellow.store.vocabulary import spelled_out
-from mellow.store.where import Where
+from mellow.store.where import (
+    Where,
+    names_an_id,
+    narrow,
+    shortest_allowed,
+    starts_allowed,
+    terms_of,
+)
 
 _FEW = 2000
 # Asking the full-text index about one record costs as much as listing this many.

@@ -1,4 +1,7 @@
-"""Cuts the start off the log, in steps so short that other writers barely wait.
+"""Deletes the oldest records, in steps so short that other writers barely wait.
+
+Taking a record out of the index makes the index grow, until the next merge. So where there is no
+room, the index is emptied instead, and what remains of the log is indexed again afterwards.
 
 The record of a pruning is written first. If the process then ends, the next pruning finishes
 the work, so records are never missing from the start without the chain saying why.
@@ -9,21 +12,24 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
-from mellow.records import Record
-from mellow.store import reindexing, room
+from mellow.records import Entry, Record
+from mellow.store import room
 from mellow.store.erasing import STEP_PAUSE, erase_remains, has_room_to_vacuum
-from mellow.store.expiry import expired, is_unfinished
 from mellow.store.failures import LogError
 from mellow.store.packing import pack_numbers, unpack_numbers
-from mellow.store.policy import policy_in_force
+from mellow.store.policy import expired, is_unfinished, policy_in_force
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.sealed import DAMAGE, DamagedContent, SealedLog
+from mellow.store.search import indexed_text
 from mellow.store.statements import Db, one_value, run_in
-from mellow.store.system import system_entry
-from mellow.store.writer import LogWriter
+from mellow.store.writer import LogWriter, system_entry
 from mellow.text import plural
+
+_RECORDS_A_STEP = 200
+_BYTES_A_STEP = 2**18
 
 T = TypeVar("T")
 
@@ -33,6 +39,53 @@ Progress = Callable[[int, int], None]
 _STEP_SECONDS = 0.03
 _ROWS_A_STEP, _ROWS_A_CRAMPED_STEP = 1000, 100
 _CRAMPED = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1; PRAGMA wal_checkpoint"
+
+
+def unindex(db: Db, log: SealedLog, record: Record, added: list[int]) -> None:
+    if _is_indexed(db, record):
+        sql = "INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)"
+        db.execute(sql, [record.seq, _words(log, record, added)])
+
+
+def reindex(db: Db, log: SealedLog, record: Record, had: list[int], has: list[int]) -> None:
+    if _is_indexed(db, record):
+        words = _words(log, record, has)
+        unindex(db, log, record, had)
+        _index(db, record, words)
+
+
+def empty_index(db: Db) -> None:
+    db.execute("INSERT INTO search (search) VALUES ('delete-all')")
+    db.execute("UPDATE pruning SET (unindexed_after, unindexed_to) = (0, head_seq) FROM chain")
+
+
+def index_some(path: Path, db: Db) -> bool:
+    """Returns whether any records are still to be indexed again."""
+    [(after, end)] = db.execute("SELECT unindexed_after, unindexed_to FROM pruning")
+    log, done, size = SealedLog(path, db), end, 0
+    for count, (seq, _, record, *_) in enumerate(log.records(after, end), 1):
+        with suppress(DamagedContent, *DAMAGE):
+            added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
+            _index(db, record, words := _words(log, record, unpack_numbers(added)))
+            size += len(words)
+        if count == _RECORDS_A_STEP or size > _BYTES_A_STEP:
+            done = seq
+            break
+    db.execute("UPDATE pruning SET unindexed_after = ?", [done])
+    return bool(done < end)
+
+
+def _is_indexed(db: Db, record: Record) -> bool:
+    sql = "SELECT ?1 <= unindexed_after OR ?1 > unindexed_to FROM pruning"
+    return bool(one_value(db, sql, record.seq))
+
+
+def _index(db: Db, record: Record, words: bytes) -> None:
+    db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
+
+
+def _words(log: SealedLog, record: Record, added: list[int]) -> bytes:
+    return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))
 
 
 class Pruning:
@@ -109,7 +162,7 @@ class Pruning:
         total, anchor = head - start + 1, start
         while anchor < through:
             if await self._has_become_cramped():
-                await self._step(reindexing.empty_index)
+                await self._step(empty_index)
             end = min(through, anchor + _ROWS_A_CRAMPED_STEP) if self._is_cramped else through
             anchor = await self._step(partial(self._delete_records, anchor, end))
             self._progress(anchor - start, total)
@@ -120,7 +173,7 @@ class Pruning:
         last_piece = 0
         while last_piece := await self._step(partial(self._delete_pieces, last_piece)):
             pass
-        while await self._step(partial(reindexing.index_some, self._writer.path)):
+        while await self._step(partial(index_some, self._writer.path)):
             pass
         self.is_erased = await erase_remains(self._writer, gives_way=gives_way)
         if self.is_erased:
@@ -150,7 +203,7 @@ class Pruning:
                 [(pieces, added)] = db.execute(sql, [seq])
                 sql = "UPDATE pruning SET through_piece = max(through_piece, ?)"
                 db.execute(sql, [max(unpack_numbers(pieces), default=0)])
-                reindexing.unindex(db, log, record, unpack_numbers(added))
+                unindex(db, log, record, unpack_numbers(added))
             db.execute("UPDATE chain SET anchor_hash = ?", [link])
             if time.monotonic() > deadline:
                 through = seq
@@ -191,7 +244,7 @@ class Pruning:
             [(packed, *columns)] = db.execute(f"{sql} WHERE seq = ?", [seq])
             record, had = Record._make(columns), unpack_numbers(packed)
             if gained := sorted({piece_id for (piece_id,) in messages} - set(had)):
-                reindexing.reindex(db, log, record, had, gained + had)
+                reindex(db, log, record, had, gained + had)
                 sql = "UPDATE contents SET added = ? WHERE seq = ?"
                 db.execute(sql, [pack_numbers(gained + had), seq])
 

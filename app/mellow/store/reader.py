@@ -15,15 +15,12 @@ from mellow.filters.keys import Key
 from mellow.filters.tree import EVERYTHING, AllOf, Between, Filter
 from mellow.records import Entry, Record
 from mellow.store.database import LogError, connect, explained, rows, select_in
-from mellow.store.functions import FilterFunctions
-from mellow.store.narrowing import narrow, terms_of
-from mellow.store.ordering import BY_TIME, Order
 from mellow.store.packing import unpack, unpack_content, unpack_numbers
 from mellow.store.paging import PageQuery
 from mellow.store.recency import Recency, latest
-from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.schema import BY_TIME, RECORD_COLUMNS, Order
 from mellow.store.vocabulary import values_of
-from mellow.store.where import Where
+from mellow.store.where import FilterFunctions, Where, narrow, terms_of
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
 _PAGE = 1000

@@ -1,4 +1,6 @@
-"""The bus's one lossless subscriber: it writes finished activities to the log.
+"""The bus's one lossless subscriber, which writes finished activities to the log.
+
+Under load they are left to pile up, which takes a quarter off the cost of indexing.
 
 What the log cannot take goes to the spool, and what the spool cannot take is counted.
 """
@@ -7,29 +9,82 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 
+from mellow.capture.requests import Cutter
+from mellow.capture.restoring import restored
+from mellow.errors import MellowError
 from mellow.events.bus import Bus, Subscription
 from mellow.events.types import Abandoned, Finished, Recorded, Started
+from mellow.filters.keys import KEYS_BY_NAME
+from mellow.filters.tree import AllOf, Matches
 from mellow.home import Home
 from mellow.inference.linker import Linker
 from mellow.prices import load_price_list, may_have_a_price, with_cost
 from mellow.records import Content, Entry, Record
 from mellow.settings import SettingsFile
 from mellow.store.adding import append_unseen
-from mellow.store.batches import storable
+from mellow.store.catching_up import Fallback
 from mellow.store.failures import LogError, blames_an_entry
-from mellow.store.fallback import Fallback
 from mellow.store.markers import Markers, interrupted
 from mellow.store.pruning import Progress
-from mellow.store.recalling import recall
+from mellow.store.reader import LogReader
 from mellow.store.retention import Retention
-from mellow.store.tidying import keep_tidy
-from mellow.store.writer import LogWriter
+from mellow.store.statements import Db
+from mellow.store.writer import LogWriter, storable
+
+_GATEWAY_CALLS = AllOf(
+    (Matches(KEYS_BY_NAME["kind"], "model"), Matches(KEYS_BY_NAME["source"], "gateway"))
+)
+_MOST_CALLS = 200
+_MOST_BYTES = 8 * 2**20
+
+QUIET_SECONDS = 1.0
+_PAGES_A_STEP = 64
+_PAUSE_SECONDS = 0.005  # For other processes' writers, which poll for the lock.
 
 _QUEUE_LIMIT = 320
 _GATHER_SECONDS = 0.025
 _LONG_RUNNING_SECONDS = 0.5
 _FLUSH_SECONDS = 10
+
+
+async def recall(linker: Linker, path: Path) -> None:
+    """Shows the linker the gateway's latest calls again."""
+    entries: list[Entry] = []
+    room = _MOST_BYTES
+    with suppress(MellowError):  # Then the calls before this one are not recalled.
+        async with LogReader.open(path) as log:
+            for record in reversed(await log.page(_GATEWAY_CALLS, limit=_MOST_CALLS)):
+                # A withheld call may have answered a tool call, which would be recorded twice.
+                if record.withheld or room < 0:
+                    break
+                entries.append(entry := await log.entry(record))
+                sides = (entry.content.request, entry.content.response)
+                room -= sum([len(side.body) for side in sides if side])
+    cutter = Cutter()
+    await asyncio.to_thread(lambda: linker.linked([restored(one, cutter) for one in entries]))
+
+
+async def keep_tidy(bus: Bus, writer: LogWriter) -> None:
+    with bus.subscribe(Recorded, limit=1, local_only=True) as news:
+        async for _ in news.batches():
+            await asyncio.sleep(QUIET_SECONDS)
+            with suppress(LogError):  # It can wait for the next quiet spell.
+                while not news.has_news and await tidy_some(writer):
+                    await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def tidy_some(writer: LogWriter) -> bool:
+    """Returns whether there may be more to do."""
+
+    def merge(db: Db) -> bool:
+        writer.check_room()
+        before = db.total_changes
+        db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [_PAGES_A_STEP])
+        return db.total_changes - before > 1
+
+    return await writer.write(merge, patience=0)
 
 
 class Recorder:

@@ -10,10 +10,9 @@ from mellow.events.types import Notice, Recorded
 from mellow.home import Home, file_version
 from mellow.settings import LogSettings
 from mellow.store import clock
-from mellow.store.expiry import expired, has_work
 from mellow.store.failures import DiskFull, LogError, LogHeld, explained
 from mellow.store.locks import pruning_lock
-from mellow.store.policy import Policy, adopt_policy, policy_in_force, wanted
+from mellow.store.policy import Policy, adopt_policy, expired, has_work, policy_in_force, wanted
 from mellow.store.pruning import Progress, Pruning
 from mellow.store.room import reserve_spent
 from mellow.store.spool import SPOOLED, spool_folder

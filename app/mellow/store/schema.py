@@ -1,7 +1,21 @@
-"""The tables of activity.db at format version 1. Later changes are in migrations.py."""
+"""The tables of activity.db at format version 1, and the orders in which records are listed."""
 
+from dataclasses import dataclass
+
+from mellow.filters.keys import TOKENS
 from mellow.records import Record
-from mellow.store.ordering import SORT_EXPRESSIONS
+
+# Unknown values sort below every known one.
+SORT_EXPRESSIONS = {
+    "time": "started_us",
+    "duration": "coalesce(duration_us, -1)",
+    "tokens": f"coalesce({TOKENS}, -1)",
+    "cost": "coalesce(cost, -1)",
+    "status": "coalesce(status, -1)",
+    "kind": "kind",
+    "source": "source",
+    "destination": "coalesce(provider, host, '')",
+}
 
 APPLICATION_ID = int.from_bytes(b"Melo")
 SPAN = 1024
@@ -128,3 +142,14 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = 1;
 COMMIT;
 """
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """Ties go by `seq`, in the same direction."""
+
+    by: str = "time"
+    descending: bool = False
+
+
+BY_TIME = Order()

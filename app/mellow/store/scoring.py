@@ -10,9 +10,9 @@ from mellow.records import Record
 from mellow.store.packing import unpack
 from mellow.store.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.search import tag
 from mellow.store.statements import MATERIALIZED, NOT_MATERIALIZED, slots
 from mellow.store.statistics import three_digits
-from mellow.store.tags import tag
 from mellow.store.where import Where
 from mellow.units import DAY, HOUR, MINUTE, SECOND
 

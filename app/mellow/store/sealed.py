@@ -1,4 +1,4 @@
-"""Reads records in the order of the chain, for checking, exporting and pruning.
+"""Reads records in the order of the chain, for verifying, exporting and pruning.
 
 All of it blocks, so it belongs in a thread.
 """
@@ -8,15 +8,19 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import orjson
+
+from mellow.filters.tree import Filter
 from mellow.records import Content, Record
 from mellow.store.chain import Link, Sealed
 from mellow.store.database import LogError, explained, open_connection
 from mellow.store.locks import head_file
 from mellow.store.masks import masks_among
-from mellow.store.packing import unpack, unpack_content, unpack_numbers
-from mellow.store.pieces import PieceData
+from mellow.store.packing import PieceData, unpack, unpack_content, unpack_numbers
+from mellow.store.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.statements import Db, one_value
+from mellow.store.where import Where
 
 DAMAGE = (ValueError, KeyError, TypeError, IndexError)
 """What unpacking raises when the stored bytes are not those that were written."""
@@ -107,3 +111,46 @@ class SealedLog:
     def _rows(self, sql: str, *values: Any) -> list[Any]:
         with explained(self._path):
             return self._db.execute(sql, values).fetchall()
+
+
+class Survey(NamedTuple):
+    records: int
+    withheld: int
+    earliest_us: int
+    latest_us: int
+    first_seq: int
+    last_seq: int
+    models: list[str]
+
+
+class Chosen:
+    """The records that match a filter and, if `seqs` is given, are among those."""
+
+    def __init__(self, log: LogReader, condition: Filter, seqs: Collection[int] | None) -> None:
+        where = Where(condition)
+        self._log, self._sql, self._values = log, where.sql, where.values
+        if seqs is not None:
+            self._sql += " AND seq IN (SELECT value FROM json_each(?))"
+            self._values.append(orjson.dumps(list(seqs)).decode())
+
+    async def survey(self) -> Survey | None:
+        """None if there are no such records."""
+        [(count, *figures, models)] = await self._log.query(
+            "SELECT count(*), sum(withheld), min(started_us), max(started_us), min(seq), max(seq), "
+            f"json_group_array(DISTINCT model) FROM records WHERE {self._sql}",
+            *self._values,
+        )
+        named = sorted(filter(None, orjson.loads(models)))
+        return Survey._make([count, *figures, named]) if count else None
+
+    async def flags(self, survey: Survey) -> bytearray:
+        """A byte for each place from the survey's first to its last: 1 if it is chosen."""
+        first, last = survey.first_seq, survey.last_seq
+        if survey.records == last - first + 1:
+            return bytearray([1]) * survey.records
+        flags = bytearray(last - first + 1)
+        sql = f"SELECT seq FROM records WHERE {self._sql} AND seq <= ?"
+        async with self._log.connection() as db, db.execute(sql, [*self._values, last]) as found:
+            async for (seq,) in found:
+                flags[seq - first] = 1
+        return flags

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from mellow.capture.relaying import warnings_in
 from mellow.filters.keys import TOKENS
-from mellow.header_warnings import warnings_in
 from mellow.jsontext import dumps
 from mellow.records import FAILURES, Outcome, Record
 from mellow.store.database import select_in

@@ -4,10 +4,9 @@ from collections.abc import Container
 
 from mellow.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
 from mellow.records import Entry
-from mellow.store.functions import any_body_matches, any_header_matches
 from mellow.store.reader import LogReader
 from mellow.store.search import has_words, indexed_text
-from mellow.store.where import header_pattern, text_pattern
+from mellow.store.where import any_body_matches, any_header_matches, header_pattern, text_pattern
 
 WORDS = "words"
 """Stands among the names of keys for a filter's bare words."""

@@ -6,7 +6,7 @@ import orjson
 from mellow.filters.keys import Key
 from mellow.filters.tree import AnyOf, Filter, Matches
 from mellow.store.database import rows
-from mellow.store.tags import TAGGED_FIELDS, spellings, tag
+from mellow.store.search import TAGGED_FIELDS, spellings, tag
 from mellow.store.where import Where
 
 _MOST_VALUES = 500

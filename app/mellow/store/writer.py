@@ -1,4 +1,4 @@
-"""Appends to the log.
+"""Appends records to the log.
 
 A whole transaction runs on the connection's thread. So the lock is never held across a turn of
 the event loop, and a caller that is cancelled cannot leave a transaction half done.
@@ -8,26 +8,31 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import aiosqlite
+import orjson
 
 from mellow.home import file_version
-from mellow.records import Entry, Piece, Record
+from mellow.records import Content, Entry, Headers, Mask, Outcome, Payload, Piece, Record, new_id
 from mellow.store import room
-from mellow.store.batches import Digested, digested, request_pieces
-from mellow.store.chain import Link, leaf, next_hash
+from mellow.store.chain import Link, Sealed, content_digest, leaf, next_hash
 from mellow.store.database import open_connection
 from mellow.store.failures import DiskFull, LogDamaged, LogError, LogHeld, explained
 from mellow.store.locks import write_lock
 from mellow.store.masks import note_masks
-from mellow.store.packing import envelope_of, pack_all, spelled_numbers
-from mellow.store.pieces import PieceIds
+from mellow.store.packing import PieceIds, RequestHashes, envelope_of, pack_all, spelled_numbers
 from mellow.store.search import indexed_text
 from mellow.store.statements import Db, insert, insert_sparse, portions, run_in
-from mellow.store.system import system_entry
+from mellow.text import well_formed
 from mellow.units import now
+
+_SALT = 16
+_request_hashes = RequestHashes()
+
+Action = Literal["policy", "prune", "clear", "gap", "lost", "export", "import"]
 
 T = TypeVar("T")
 
@@ -38,6 +43,66 @@ _SETTINGS = (
     "PRAGMA secure_delete = ON; PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16777216; "
     f"PRAGMA wal_autocheckpoint = 4000; PRAGMA busy_timeout = {_TRY_SECONDS * 1000:.0f}"
 )
+
+
+class Digested(NamedTuple):
+    entry: Entry
+    salt: bytes
+    digest: bytes
+    place: Sealed | None = None
+    """Set for a record that keeps the place it had in another log."""
+
+
+def digested(entries: Sequence[Entry]) -> list[Digested]:
+    random = os.urandom(_SALT * len(entries))
+    salts = (random[at : at + _SALT] for at in range(0, len(random), _SALT))
+    return [
+        Digested(entry, salt, content_digest(entry, salt, _request_hashes.of(entry.content)))
+        for entry, salt in zip(entries, salts, strict=True)
+    ]
+
+
+def request_pieces(content: Content) -> Sequence[Piece]:
+    body = content.request.body if content.request else b""
+    return content.pieces or ([Piece(body)] if body else [])
+
+
+def storable(entry: Entry) -> Entry:
+    """Without what SQLite refuses. A lone surrogate is replaced; a huge number becomes unknown."""
+    record, content = entry
+    return Entry(
+        storable_record(record),
+        replace(
+            content,
+            request=content.request and _storable_payload(content.request),
+            response=content.response and _storable_payload(content.response),
+            masks=[Mask(*map(_storable_value, mask)) for mask in content.masks],
+            output=well_formed(content.output),
+        ),
+    )
+
+
+def storable_record(record: Record) -> Record:
+    return Record._make(map(_storable_value, record))
+
+
+def _storable_payload(payload: Payload) -> Payload:
+    headers: Headers = [(well_formed(name), well_formed(value)) for name, value in payload.headers]
+    return Payload(headers, payload.body, _storable_value(payload.gap))
+
+
+def _storable_value(value: Any) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    return None if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
+def system_entry(action: Action, summary: str, outcome: Outcome = "ok", **facts: Any) -> Entry:
+    """The action is the record's `tool`, and the facts are its response body."""
+    summary = well_formed(summary)
+    record = Record(new_id(), now(), "system", "system", summary, outcome=outcome, tool=action)
+    body = Payload([("Content-Type", "application/json")], orjson.dumps(facts))
+    return Entry(record, Content(response=body))
 
 
 class _Connection(aiosqlite.Connection):

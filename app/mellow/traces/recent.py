@@ -1,7 +1,9 @@
 """Lists traces, and finds one by what a user typed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from mellow.errors import UsageError
 from mellow.filters.parser import parse_filter
@@ -14,10 +16,13 @@ from mellow.store.traces import (
     newest_traces,
     tallies,
     trace_ids_starting,
+    warnings_after,
 )
 from mellow.traces.totals import Totals, TraceSummary
-from mellow.traces.warned import warning_counts
 from mellow.units import now
+
+_MOST_READ = 2000
+"""Steps for one listing. A trace that does not fit in them waits for the next."""
 
 __all__ = [
     "NoSuchTrace",
@@ -30,6 +35,32 @@ __all__ = [
 
 _LONGEST_SEQ = 7
 """Up to this many digits are a seq first, and only then the start of a trace's id."""
+
+
+class _Count(NamedTuple):
+    steps: int = 0
+    last_seq: int = 0
+    warnings: int = 0
+
+
+_counted: WeakKeyDictionary[LogReader, dict[str, _Count]] = WeakKeyDictionary()
+
+
+async def warning_counts(log: LogReader, tallies: Sequence[Tally]) -> dict[str, int]:
+    known, counts, unread, room = _counted.get(log, {}), {}, {}, _MOST_READ
+    for tally in sorted(tallies, key=lambda one: -one.first.started_us):
+        trace_id = tally.first.trace_id or ""
+        count = known.get(trace_id, _Count())
+        count = _Count() if count.steps > tally.steps else count  # It was pruned.
+        if 0 < (new := tally.steps - count.steps) <= room:
+            room, unread[trace_id] = room - new, count.last_seq
+            count = count._replace(steps=tally.steps)
+        counts[trace_id] = count
+    for trace_id, seq, warnings in await warnings_after(log, unread):
+        steps, last_seq, earlier = counts[trace_id]
+        counts[trace_id] = _Count(steps, max(seq, last_seq), earlier + warnings)
+    _counted[log] = counts
+    return {trace_id: count.warnings for trace_id, count in counts.items()}
 
 
 class NoSuchTrace(UsageError):

@@ -24,7 +24,7 @@ from mellow.events.types import (
     Recorded,
     Started,
 )
-from mellow.masking.failures import fit_to_print
+from mellow.masking.masker import fit_to_print
 from mellow.settings import Settings
 from mellow.text import plural
 from mellow.tui.actions import bindings
@@ -229,7 +229,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self.pane.attempt(show)
 
     def action_help(self) -> None:
-        from mellow.tui.help import help_lines
+        from mellow.tui.keymap import help_lines
 
         self.pane.attempt(
             lambda: self.pane.ask.read("Keys", help_lines(self._active.SCOPE, self._own_keys))
@@ -362,7 +362,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self._show_state()
 
     async def answer_other_processes(self) -> None:
-        from mellow.runtime.dashboards import answer_questions
+        from mellow.runtime.approval import answer_questions
         from mellow.tui.approvals import Approvals
 
         await answer_questions(self.subject.live.bridge, Approvals(self, self.gate))

@@ -1,21 +1,27 @@
-"""Sets breakpoints, and puts what they hold before the user. A hold never takes the keyboard."""
+"""Sets breakpoints, and shows a held request or response for the user to edit."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import ClassVar
 
-from mellow.breakpoints.desk import Desk
-from mellow.breakpoints.hold import FAILURES, Hold
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from mellow.breakpoints.desk import FAILURES, Desk, Hold
 from mellow.errors import UsageError
 from mellow.events.types import Breakpoint, Side
 from mellow.pingmate.fields.field import Field
-from mellow.text import Line, plural
+from mellow.pingmate.fields.listing import likeliest_edit
+from mellow.text import Line, Span, one_line, plural
 from mellow.tui.asking import CalledOff
-from mellow.tui.hold_dialog import HoldDialog
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.progress import with_progress
 from mellow.views.lines import note, paragraph
-from mellow_widgets.dialogs import Choice, Option
+from mellow_widgets.dialogs import Choice, Dialog, Option
+from mellow_widgets.table import Column, Table
+
+_KEYS = {"enter": "edit", "r": "release", "a": "answer", "f": "fail"}
 
 _HELP = "A filter, such as kind:model, url:/orders or status:5xx. Empty holds all."
 _SIDES = [
@@ -24,6 +30,39 @@ _SIDES = [
 ]
 _FAILURE_AT_QUIT = "400"  # Clients would retry a 429 or a 5xx, and no breakpoint would stop that.
 _MOST_LISTED = 5
+
+
+class HoldDialog(Dialog[tuple[str, Field]]):
+    DEFAULT_CSS = "HoldDialog Table { margin-top: 1; max-height: 60vh; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(key, f"choose('{verb}')", show=False)
+        for key, verb in (_KEYS | {"e": "edit"}).items()
+    ]
+    HINTS = (*_KEYS.items(), ("esc", "keep holding"))
+
+    def __init__(self, hold: Hold, at: str | None) -> None:
+        is_by_hand = hold.is_answer and hold.held.response is None
+        super().__init__(f"Your answer to the {hold}" if is_by_hand else f"Held {hold}")
+        self._fields = fields = hold.fields()
+        unedited = {field.value for field in hold.fields(unedited=True)}
+
+        def cells(index: int) -> list[Span]:
+            field = fields[index]
+            return [(field.label, "muted"), (one_line(field.summary or field.text), "plain")]
+
+        self._table = Table([Column("", 12), Column("")], has_header=False)
+        self._table.styles.height = len(fields)
+        self._table.marked = {field.key for field in fields if field.value not in unedited}
+        self._table.show([field.key for field in fields], cells, at or likeliest_edit(fields).key)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._table
+
+    def action_choose(self, verb: str) -> None:
+        self.action_answer((verb, self._fields[self._table.cursor]))
+
+    def on_table_chosen(self) -> None:
+        self.action_choose("edit")
 
 
 class Breakpoints:

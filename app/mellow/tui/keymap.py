@@ -1,16 +1,29 @@
-"""The user's own keys. In the settings, `[keys.insights]` with `w = "W"` moves what `w` does."""
+"""The user's own keys, and the help page that lists every key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from textual.keys import Keys
 
 from mellow.errors import UsageError
-from mellow.tui.actions import CATALOGUE, Action, binding_id
+from mellow.filters.keys import KEYS
+from mellow.text import Line
+from mellow.tui.actions import CATALOGUE, MOVING, Action, binding_id
+from mellow.views.lines import BLANK
 
 _SPELLINGS = {"esc": "escape", ",": "comma", " ": "space"}
 _NAMED = {key.value for key in Keys} | {"comma"}
 _MOVING = {"up", "down", "j", "k", "g", "G", "home", "end", "pageup", "pagedown", "tab"}
+
+_FILTER_FORMS = (
+    ("word", "A whole word in what a record added; word* for a prefix"),
+    ('"two words"', "A phrase"),
+    ("key:value", "Equals. Also key:a,b and key:glob-*"),
+    ("key>value", "Also <, >= and <=, with units: duration>2s"),
+    ("key~/regex/", "Matches a regular expression"),
+    ("-term", "Not"),
+    ("(a OR b)", "Either"),
+)
 
 
 class Keymap:
@@ -62,3 +75,20 @@ def _spelled(key: str) -> str:
 
 def _keys_of(scope: str) -> dict[str, str]:
     return {key: action.title for action in CATALOGUE[scope] for key in action.keys.split()}
+
+
+def help_lines(scope: str, keymap: Keymap) -> list[Line]:
+    """The current tab's keys come first."""
+    lines: list[Line] = []
+    for name in (scope, "Everywhere"):
+        lines += _section(name, ((" ".join(a.key_names), a.title) for a in keymap.actions(name)))
+    lines += _section("Moving", MOVING)
+    if scope == "Insights":
+        lines += _section("Filters", _FILTER_FORMS)
+        lines += _section("Filter keys", ((key.name, key.help) for key in KEYS))
+    return lines[1:]
+
+
+def _section(title: str, rows: Iterable[tuple[str, str]]) -> list[Line]:
+    lines: list[Line] = [[(f"{keys:<13} ", "accent"), (text, "plain")] for keys, text in rows]
+    return [BLANK, [(title, "strong")], *lines]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from mellow import jsontext
+from mellow.capture.relaying import is_warning, warnings_in
 from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.header_warnings import is_warning, warnings_in
 from mellow.records import Entry, Headers, Payload, Record, tokens_per_second
 from mellow.text import Line, Tone, as_text, one_line
 from mellow.units import format_duration, format_size, to_datetime

@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from mellow.findings.finding import Finding
-from mellow.findings.wording import try_again
+from mellow.findings.finding import Finding, try_again
 from mellow.records import Record
 from mellow.text import Line, Span, Tone, one_line, plural, split_lines
 from mellow.views import cells

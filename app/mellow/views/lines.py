@@ -1,17 +1,18 @@
-"""Long documents whose lines are styled only when someone looks at them."""
+"""Long documents whose lines are styled only when shown, and fitted to the terminal's width."""
 
 import json
 import re
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from typing import Generic, TypeVar, overload
 
 import orjson
+from rich.cells import cell_len, set_cell_size
 
 from mellow.records import Payload
-from mellow.text import Line, Span, Tone, as_text, is_binary, split_lines
+from mellow.text import Line, Span, Tone, as_text, is_binary, split_lines, visible
 from mellow.units import format_size
 
 BLANK: Line = ()
@@ -121,3 +122,31 @@ def _json_value(value: str) -> Span:
     if value.startswith('"'):
         return value, "plain"
     return value, "muted" if value[:1] in "{}[]" else "literal"
+
+
+def line_width(line: Line) -> int:
+    # Span by span: most are plain or repeated, and those are measured at once.
+    return sum(cell_len(text) for text, _ in line)
+
+
+def padded(line: Line, width: int) -> Line:
+    return [*line, (" " * (width - line_width(line)), "plain")]
+
+
+def cut(line: Line, width: int) -> Line:
+    if line_width(line) <= width:
+        return line
+    kept: list[Span] = []
+    for text, tone in line if width > 0 else ():
+        if cell_len(text) >= width:
+            return [*kept, (set_cell_size(text, width - 1) + "…", tone)]
+        kept.append((text, tone))
+        width -= cell_len(text)
+    return kept
+
+
+def side_by_side(blocks: Sequence[Sequence[Line]], widths: Sequence[int]) -> list[Line]:
+    def fitted(line: Line | None, width: int) -> Line:
+        return padded(cut([(visible(text), tone) for text, tone in line or ()], width), width)
+
+    return [[*chain(*map(fitted, row, widths))] for row in zip_longest(*blocks)]

@@ -10,7 +10,7 @@ from mellow.store.statistics import percentiles
 from mellow.text import Line, Span, visible
 from mellow.units import format_count, format_duration
 from mellow.views.cells import UNKNOWN, dollars
-from mellow.views.fitting import cut, line_width, padded
+from mellow.views.lines import cut, line_width, padded
 
 _GAP = 2
 _ROOM_FOR_A_NAME = 20

@@ -11,8 +11,7 @@ from mellow.text import Line, Span, Tone, one_line, plural, split_lines, visible
 from mellow.units import format_duration
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
-from mellow.views.fitting import cut, line_width, padded, side_by_side
-from mellow.views.lines import BLANK
+from mellow.views.lines import BLANK, cut, line_width, padded, side_by_side
 
 _LABEL, _GUTTER = 9, 2
 _ANSWER_LINES, _CHANGE_LINES, _EQUAL_STEPS = 6, 10, 4

@@ -7,7 +7,7 @@ from mellow.traces.tree import Step, Trace
 from mellow.units import format_count, format_duration, to_datetime
 from mellow.views import cells, trace_cells
 from mellow.views.charts import sparkline
-from mellow.views.fitting import cut, line_width, padded
+from mellow.views.lines import cut, line_width, padded
 
 _INFERRED = "≈"
 _STATUS, _DURATION, _TOKENS, _COST = 10, 8, 10, 9

@@ -9,8 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from mellow.errors import UsageError
-from mellow.runtime.tools.docstrings import read_docstring
-from mellow.runtime.tools.functions import function_tool
+from mellow.runtime.tools.functions import function_tool, read_docstring
 
 auto = partial(function_tool, name="f", approval="auto")
 

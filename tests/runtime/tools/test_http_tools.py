@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.masking.masker import Masker
+from mellow.runtime.tools.encoding import LARGEST_UPLOAD
 from mellow.runtime.tools.entries import HttpTool
 from mellow.runtime.tools.http_tools import http_action
 from mellow.runtime.tools.tool import BadCall
-from mellow.runtime.tools.uploads import LARGEST_UPLOAD
 from tests.support.workshop import AUTO, ORDER, STOCK
 
 ORIGIN = "http://127.0.0.1:9"

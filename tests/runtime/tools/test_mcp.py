@@ -11,7 +11,7 @@ from mcp.client import stdio
 
 from mellow.errors import MellowError
 from mellow.runtime.progress import masked_event
-from mellow.runtime.tools.mcp import connection, process
+from mellow.runtime.tools.mcp import connection
 from mellow.runtime.tools.mcp import tools as mcp_tools
 from tests.support.waiting import eventually
 from tests.support.workshop import AUTO
@@ -24,7 +24,7 @@ KEYS = 'env = { API_KEY = "LITERAL-9876543", OTHER = "${SHOP_TOKEN}" }\n'
 def short_graces(monkeypatch):
     monkeypatch.setattr(stdio, "PROCESS_TERMINATION_TIMEOUT", 0.5)
     monkeypatch.setattr(stdio, "FORCE_KILL_TIMEOUT", 0.1)
-    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "_GRACE_SECONDS", 0.2)
 
 
 def entry(*command):

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
+from mellow.findings.finding import Finding, grouped, how_often, lines, quote, subject, try_again
 from mellow.findings.uses import Turn
-from mellow.findings.wording import grouped, how_often, lines, quote, subject, try_again
 from mellow.text import one_line
 
 _DELIBERATE_LIMIT = 64

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from mellow.comparison.prefix import PrefixBreak
 from mellow.comparison.turns import compare_turns
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
+from mellow.findings.finding import Finding, distinct, how_often, lines, quote
 from mellow.findings.offers import whole_entry
 from mellow.findings.uses import Turn
-from mellow.findings.wording import distinct, how_often, lines, quote
 from mellow.inference.tool_steps import end_of
 from mellow.records import Record
 from mellow.store.reader import LogReader

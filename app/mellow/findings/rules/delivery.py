@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
-from mellow.findings.wording import distinct, grouped, how_often, lines, quote, subject
+from mellow.findings.finding import Finding, distinct, grouped, how_often, lines, quote, subject
 from mellow.records import Record
 
 _LISTING = "Agents of "

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from mellow.findings.case import Case
 from mellow.findings.complaints import Complaint
-from mellow.findings.finding import Finding
-from mellow.findings.sameness import holds
-from mellow.findings.wording import (
+from mellow.findings.finding import (
+    Finding,
     can_fork,
     grouped,
     how_often,
@@ -15,6 +14,7 @@ from mellow.findings.wording import (
     subject,
     try_again,
 )
+from mellow.findings.sameness import holds
 from mellow.records import Record
 
 _LIKELIHOODS = {"error": 80, "warning": 76, "deprecation": 15}

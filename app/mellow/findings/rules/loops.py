@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from mellow.dialects.conversation import ToolCall
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
-from mellow.findings.wording import distinct, grouped, lines, quote, try_again
+from mellow.findings.finding import Finding, distinct, grouped, lines, quote, try_again
 from mellow.inference.history import gist
 from mellow.records import Record
 from mellow.text import one_line

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
-from mellow.findings.wording import distinct, grouped, lines, quote, try_again
+from mellow.findings.finding import Finding, distinct, grouped, lines, quote, try_again
 from mellow.inference.tool_steps import end_of
 from mellow.records import Record
 from mellow.text import one_line, plural, split_lines

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median_low
 
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
+from mellow.findings.finding import Finding, grouped, how_often, lines, quote, subject
 from mellow.findings.uses import Turn
-from mellow.findings.wording import grouped, how_often, lines, quote, subject
 from mellow.inference.tool_steps import end_of
 from mellow.records import Record
 from mellow.units import MINUTE, SECOND, format_duration

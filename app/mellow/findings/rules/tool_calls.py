@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
+from mellow.findings.finding import Finding, distinct, grouped, how_often, lines, quote, try_again
 from mellow.findings.uses import Use
-from mellow.findings.wording import distinct, grouped, how_often, lines, quote, try_again
 from mellow.jsontext import sequence
 from mellow.records import Record
 from mellow.text import one_line

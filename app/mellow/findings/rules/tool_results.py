@@ -6,10 +6,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mellow.findings.case import Case
-from mellow.findings.finding import Finding
+from mellow.findings.finding import (
+    Finding,
+    can_fork,
+    distinct,
+    grouped,
+    how_often,
+    lines,
+    quote,
+    try_again,
+)
 from mellow.findings.sameness import change_by_tool, change_in_passing, holds
 from mellow.findings.uses import Use
-from mellow.findings.wording import can_fork, distinct, grouped, how_often, lines, quote, try_again
 from mellow.records import TRAFFIC_SOURCES, Record
 from mellow.text import one_line
 

@@ -1,22 +1,31 @@
-"""The exchanges of a trace, each of which answers one request."""
+"""A recording: the exchanges of a trace, read from the log or from an export."""
 
 import asyncio
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 
 from mellow.addresses import target_of
+from mellow.errors import UsageError
+from mellow.evidence.exportfile import ExportFile, Fault
+from mellow.home import Home, typed_path
 from mellow.inference.tool_steps import end_of
 from mellow.intercept.replay.credentials import issued_credentials, masked_lines
-from mellow.intercept.replay.gateway import GatewayRoutes
 from mellow.intercept.replay.likeness import likeness
 from mellow.intercept.replay.secrets import Secrets, Sent
 from mellow.masking.masker import TOKEN
 from mellow.masking.names import is_secret_header
-from mellow.records import Entry, Mask, Payload, Record, header
+from mellow.records import Content, Entry, Mask, Payload, Record, header
+from mellow.store.chain import Sealed
+from mellow.store.opening import open_for_reading
+from mellow.store.traces import records_in_trace
 from mellow.text import as_text
+from mellow.traces.recent import find_trace
+
+_ROUTE = re.compile(r"(?:/p/(?P<provider>[^/?]*))?(?:/v1(?=/))?(?P<path>[^?]*)(?P<query>.*)", re.S)
 
 _USUAL_VARIABLES = {
     "authorization": "OPENAI_API_KEY",
@@ -27,6 +36,32 @@ _USUAL_VARIABLES = {
 _NO_KEY = "not-needed"
 _BLOCK = 256
 _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
+
+
+class GatewayRoutes:
+    """The gateway need not run, nor have the port that it had."""
+
+    def __init__(self, records: Iterable[Record], *, has_a_run: bool) -> None:
+        # An import loses its source. There, only the gateway's calls have a provider and no run.
+        sources = ("gateway",) if has_a_run else ("gateway", "import")
+        self._addresses = {
+            (record.provider, record.url.partition("?")[0]): None
+            for record in records
+            if record.source in sources and record.provider and record.url
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._addresses)
+
+    def urls_for(self, url: str) -> list[str]:
+        """The URL itself, and then each recorded one to which the gateway may have sent it."""
+        if not self or not (asked := _ROUTE.match(target_of(url))):
+            return [url]
+        return [url] + [
+            address + asked["query"]
+            for provider, address in self._addresses
+            if asked["provider"] in (None, provider) and address.endswith(asked["path"])
+        ]
 
 
 def likeness_of(entry: Entry, *, sort_keys: bool = True) -> list[str]:
@@ -186,3 +221,83 @@ def _shared_start(one: str, other: str) -> int:
         while at + step <= end and one[at : at + step] == other[at : at + step]:
             at += step
     return at
+
+
+async def load_recording(home: Home, source: str, live_from: str | None) -> Recording:
+    """`source` names a trace or a file, and `live_from` one of its steps."""
+    is_file = any(mark in source for mark in "./") or typed_path(source).is_file()
+    entries = _from_file(typed_path(source)) if is_file else await _from_log(home, source)
+    entries.sort(key=lambda entry: entry.record.started_us)
+    records = [entry.record for entry in entries]
+    cut_us = None if live_from is None else _start_of(live_from, records)
+    exchanges = [entry for entry in entries if _is_an_exchange(entry.record)]
+    if not exchanges:
+        raise UsageError(f"{source} holds no request to answer from. Record with `mellow run`.")
+    for record, _ in exchanges:
+        if record.withheld and (cut_us is None or record.started_us < cut_us):
+            raise UsageError(
+                f"The content of #{record.seq} was withheld, so it cannot be replayed. Record with "
+                'log.content = "full", and export without --no-content.'
+            )
+    root_id = next((record.id for record in records if record.kind == "run"), None)
+    first = exchanges[0].record
+    is_own = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
+    return Recording(exchanges, root_id, cut_us, is_file=is_file, is_own=is_own)
+
+
+async def _was_recorded_in(home: Home, record: Record) -> bool:
+    if not home.log_file.exists():
+        return False
+    async with open_for_reading(home) as log:
+        try:
+            return (await log.find(record.id)).source != "import"
+        except UsageError:
+            return False
+
+
+def _is_an_exchange(record: Record) -> bool:
+    """The program never got what an earlier replay refused, or what a breakpoint kept aside."""
+    if record.replay_of and record.replay_of == record.parent_id:
+        return False
+    has_url = (record.url or "").lower().startswith(("http://", "https://"))
+    return has_url and record.method is not None and record.outcome != "denied"
+
+
+async def _from_log(home: Home, reference: str) -> list[Entry]:
+    async with open_for_reading(home) as log:
+        records = await records_in_trace(log, await find_trace(log, reference), 0)
+        return [await log.entry(one) if one.method else Entry(one, Content()) for one in records]
+
+
+def _from_file(path: Path) -> list[Entry]:
+    with ExportFile.open(path, lambda *_: None) as file:
+        try:
+            found = [item for _, item in file.checked() if isinstance(item, Sealed)]
+        except Fault as fault:
+            raise UsageError(f"{path} does not verify. {fault} Export it again.") from None
+    traces = {item.record.trace_id for item in found if item.record.method} - {None}
+    if len(traces) > 1:
+        raise UsageError(
+            f"{path} holds {len(traces):,} traces. Export one: mellow export trace:ID -o FILE."
+        )
+    return [_entry(item) for item in found if not traces or item.record.trace_id in traces]
+
+
+def _entry(item: Sealed) -> Entry:
+    if item.content is None:
+        return Entry(item.record, Content()).without_content()
+    return Entry(item.record, item.content)
+
+
+def _start_of(reference: str, records: Sequence[Record]) -> int:
+    wanted = reference.strip().lower().removeprefix("#")
+    found = [
+        one for one in records if wanted and (one.id.startswith(wanted) or wanted == f"{one.seq}")
+    ]
+    if wanted == "last":
+        found = list(filter(_is_an_exchange, records))[-1:]
+    if len(found) != 1:
+        problem = "Several steps' ids start with" if found else "This recording has no step"
+        raise UsageError(f"{problem} {reference!r}. `mellow log trace:ID` lists the steps.")
+    # A tool's first request can start a moment before its inferred step does.
+    return min(one.started_us for one in records if found[0].id in (one.id, one.parent_id))

@@ -1,4 +1,4 @@
-"""How far forwarding has come. It is kept beside the log, and changed only under its lock."""
+"""The state of forwarding: how far it has come, and the mark by which an intake knows it."""
 
 import asyncio
 import os
@@ -12,9 +12,12 @@ import orjson
 
 from mellow.errors import MellowError
 from mellow.home import Home, open_private, write_private
+from mellow.masking.masker import Masker
 from mellow.store.locks import try_lock
 
 _LOCK_POLL_SECONDS = 0.05
+
+SIGNATURE_HEADER = "x-mellow-forwarder"
 
 
 @dataclass
@@ -58,3 +61,7 @@ async def as_only_forwarder(home: Home) -> AsyncIterator[None]:
         yield
     finally:
         os.close(lock)
+
+
+def signature_of(masker: Masker) -> str:
+    return masker.token(SIGNATURE_HEADER).strip("_").rpartition("_")[2]

@@ -1,4 +1,4 @@
-"""Turns a pasted curl command into the request that curl would send. No shell runs."""
+"""Turns a pasted curl command into the request that curl would send. No shell is run."""
 
 import base64
 import os
@@ -7,18 +7,34 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from mellow.capture.sender import SendOptions
 from mellow.errors import UsageError
-from mellow.forms import FORM, encode_multipart
+from mellow.forms import FORM, FormPart, encode_multipart
 from mellow.pingmate.draft import Draft, parse_header
-from mellow.pingmate.formats import curl_data
 from mellow.pingmate.formats.bash_words import from_bytes, to_bytes
 from mellow.pingmate.formats.curl_command import CurlCommand, Option
 from mellow.pingmate.typed_secrets import plain_credentials
 from mellow.pingmate.variables import environment_reference
 from mellow.records import Headers
+
+ReadFile = Callable[[str], bytes]
+
+DATA_OPTIONS = ("data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json")
+
+# All that curl knows of file types.
+_MEDIA_TYPES = {
+    ".gif": "image/gif", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png",
+    ".svg": "image/svg+xml", ".txt": "text/plain", ".htm": "text/html", ".html": "text/html",
+    ".pdf": "application/pdf", ".xml": "application/xml",
+}  # fmt: skip
+_FORM_WORD = r'\s*(?:"((?:[^"\\]|\\.)*+)"\s*(?=;|\Z)|([^;]*))'
+_FORM_CONTENT = re.compile(_FORM_WORD, re.S)
+_FORM_ATTRIBUTE = re.compile(
+    rf";\s*(?:type=((?:[^;]|;(?!\s*(?:filename|headers|encoder)=))*)|filename={_FORM_WORD})",
+    re.S | re.I,
+)
 
 _OTHER_LOGINS = ("digest", "ntlm", "negotiate", "anyauth", "aws-sigv4")
 _OTHER_SERVERS = ("resolve", "connect-to", "unix-socket", "abstract-unix-socket")
@@ -39,6 +55,69 @@ _ORIGIN = re.compile(r"\w+://[^/?]*")
 _URL_PATTERN = re.compile(
     r"(?<!\\)(?:\[(?:\d+-\d+|[a-zA-Z]-[a-zA-Z])(?::\d+)?\]|\{[^{}]*,[^{}]*\})"
 )
+
+
+def joined_data(options: list[Option], read_file: ReadFile) -> bytes:
+    data = b""
+    for index, option in enumerate(options):
+        data += b"&" if index and option.name != "json" else b""
+        data += _data(option, read_file)
+    return data
+
+
+def url_encoded(value: str, read_file: ReadFile) -> bytes:
+    name, mark, content = value.partition("=" if "=" in value else "@")
+    if not mark:
+        name, content = "", value
+    data = read_file(content) if mark == "@" else to_bytes(content)
+    return to_bytes(f"{name}=" if name else "") + quote_plus(data).encode()
+
+
+def _data(option: Option, read_file: ReadFile) -> bytes:
+    if option.name == "data-urlencode":
+        return url_encoded(option.value, read_file)
+    if option.name == "data-raw" or not option.value.startswith("@"):
+        return to_bytes(option.value)
+    data = read_file(option.value[1:])
+    return data if option.name in ("data-binary", "json") else data.translate(None, b"\r\n\0")
+
+
+def form_part(option: Option, read_file: ReadFile) -> FormPart:
+    name, equals, value = option.value.partition("=")
+    if not equals:
+        raise UsageError(f"{option.typed} takes NAME=VALUE or NAME=@FILE.")
+    if option.name == "form-string":
+        return FormPart(name, to_bytes(value))
+    mark = value[0] if value.startswith(("@", "<")) else ""
+    content = _FORM_CONTENT.match(value, len(mark))
+    assert content, "the pattern matches empty text too"
+    word = _unquoted(content[1], content[2])
+    filename = PurePosixPath(word).name if mark == "@" else None
+    media_type = None
+    for attribute in _FORM_ATTRIBUTE.finditer(value, content.end()):
+        if attribute[1] is not None:
+            media_type = attribute[1].strip()
+        else:
+            filename = _unquoted(attribute[2], attribute[3])
+    if filename is not None and not media_type:
+        media_type = _guessed_type(filename)
+        if mark == "@":
+            media_type = media_type or _guessed_type(word) or "application/octet-stream"
+    return FormPart(name, read_file(word) if mark else to_bytes(word), filename, media_type)
+
+
+def header_lines(value: str, read_file: ReadFile) -> list[str]:
+    if not value.startswith("@"):
+        return [value]
+    return re.findall(r"[^\r\n]+", from_bytes(read_file(value[1:])))
+
+
+def _unquoted(quoted: str | None, bare: str) -> str:
+    return bare.rstrip() if quoted is None else re.sub(r'\\(["\\])', r"\1", quoted)
+
+
+def _guessed_type(filename: str) -> str | None:
+    return _MEDIA_TYPES.get(PurePosixPath(filename).suffix.lower())
 
 
 class Pasted(NamedTuple):
@@ -151,9 +230,7 @@ class _Reading:
         for option in self._take("url-query"):
             is_encoded = option.value.startswith("+")
             data = to_bytes(option.value[1:])
-            url = _with_query(
-                url, data if is_encoded else curl_data.url_encoded(option.value, self._read)
-            )
+            url = _with_query(url, data if is_encoded else url_encoded(option.value, self._read))
         return url
 
     def _send_options(self) -> SendOptions:
@@ -186,7 +263,7 @@ class _Reading:
         implied["Cookie"] = ";".join(option.value for option in self._take("cookie", only_with="="))
 
     def _with_body(self, draft: Draft) -> Draft:
-        data, parts = self._take(*curl_data.DATA_OPTIONS), self._take("form", "form-string")
+        data, parts = self._take(*DATA_OPTIONS), self._take("form", "form-string")
         upload, in_query = self._last("upload-file"), self._is_on("get")
         if bool(data) + bool(parts) + bool(upload) > 1:
             raise UsageError("A request has one body. Use only one of -d, -F and -T.")
@@ -196,12 +273,12 @@ class _Reading:
             url = re.sub(r"^[^?]*/(?=\?|$)", lambda folder: folder[0] + name, url)
             return replace(draft, method="PUT", url=url, body=self._read(upload))
         if parts:
-            form = [curl_data.form_part(option, self._read) for option in parts]
+            form = [form_part(option, self._read) for option in parts]
             self._implied["Content-Type"], body = encode_multipart(form)
             return replace(draft, method="POST", body=body)
         if not data:
             return draft
-        body = curl_data.joined_data(data, self._read)
+        body = joined_data(data, self._read)
         if any(option.name == "json" for option in data):
             self._implied |= dict.fromkeys(("Content-Type", "Accept"), "application/json")
         if in_query:
@@ -213,7 +290,7 @@ class _Reading:
         given, named = [], {"content-length"}
         boundary = "".join(self._implied.get("Content-Type", "").partition(";")[1:])
         for option in self._take("header"):
-            for line in curl_data.header_lines(option.value, self._read):
+            for line in header_lines(option.value, self._read):
                 is_empty = ":" not in line and line.rstrip().endswith(";")
                 name, value = parse_header(line.rstrip()[:-1] + ":" if is_empty else line)
                 if self._variables.pattern.search(name):

@@ -14,9 +14,15 @@ from mellow.masking.masker import TOKEN, Masker
 from mellow.runtime.memory.files import Doubt, MemoryFolder, file_name
 from mellow.runtime.memory.notes import Notes
 from mellow.runtime.memory.stored import events_in
-from mellow.runtime.memory.thread_file import Heading, append, locked, read_heading, read_lines
+from mellow.runtime.memory.thread_file import (
+    Heading,
+    Thread,
+    append,
+    locked,
+    read_heading,
+    read_lines,
+)
 from mellow.runtime.progress import RunEvent, RunResult
-from mellow.runtime.thread import Thread
 from mellow.settings import SettingsFile
 from mellow.text import one_line
 from mellow.units import HOUR, now

@@ -1,4 +1,4 @@
-"""Notes that an agent saves in one thread and recalls in any other. Each is a file."""
+"""Notes that an agent saves in one thread and recalls in any other, and the tools for that."""
 
 import os
 import re
@@ -14,6 +14,8 @@ from mellow.masking.masker import Masker
 from mellow.masking.restoring import Restorer
 from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.stored import NOT_KEPT, VERSION, Masks, mask, restore
+from mellow.runtime.tools.functions import function_tool
+from mellow.runtime.tools.tool import BadCall, Tool
 
 LONGEST_NOTE = 4000
 MOST_RECALLED = 10
@@ -96,3 +98,31 @@ async def _real_text(stored: _Stored, restorer: Restorer) -> str:
         return _real_texts[masks.original]
     place = f"{path}, a note of {note.agent},"
     return await restore(note.text, masks, restorer, place, "delete that file")
+
+
+def note_tools(notes: Notes, agent: str, restorer: Restorer) -> list[Tool]:
+    # Both are async so that they stay on the loop's thread, which the masker belongs to.
+    async def save_note(text: str) -> str:
+        """Save a short note that you can recall in later conversations.
+
+        Args:
+            text: One fact, written so that it makes sense alone.
+        """
+        try:
+            return f"Saved: {notes.save(agent, text)}"
+        except MellowError as error:
+            raise BadCall(str(error)) from None
+
+    async def recall_notes(query: str = "") -> str:
+        """Find notes that you saved earlier.
+
+        Args:
+            query: Words to look for. Leave it out to get the latest notes.
+        """
+        found = [f"- {text}" for text in await notes.recall(agent, query, restorer)]
+        return "\n".join(found) or "No note was found."
+
+    return [
+        function_tool(save_note, approval="auto"),
+        function_tool(recall_notes, approval="auto", read_only=True),
+    ]

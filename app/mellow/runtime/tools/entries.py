@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from mellow.addresses import origin_of
 from mellow.loading import checked_reference
-from mellow.runtime.values import PLACEHOLDER, Headers, JsonTable, not_one_table
+from mellow.runtime.models import PLACEHOLDER, Headers, JsonTable, not_one_table
 from mellow.tomlfile import ANY_CASE, Table
 
 Policy = Literal["auto", "ask", "deny"]

@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import inspect
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -19,10 +20,30 @@ from mellow.dialects.conversation import ToolSpec
 from mellow.errors import UsageError
 from mellow.jsontext import Json
 from mellow.masking.restoring import MissingSecret
-from mellow.runtime.tools.docstrings import read_docstring
 from mellow.runtime.tools.entries import DEFAULT_TIMEOUT, Policy, valid_name
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed, timed_out
 from mellow.text import one_line
+
+_HEADING = re.compile(
+    r"^(?:(?:args|arguments|parameters|params|keyword args)(?::|\n-+)|:param .*)[ \t]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NUMPY_HEADING = re.compile(r"^parameters\n-+$", re.IGNORECASE | re.MULTILINE)
+# After each name come the rest of its line, and the lines that are indented further.
+_MORE = r"(?P<text>.*(?:\n(?P=indent)[ \t]+\S.*)*)"
+
+
+def read_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    if not (heading := _HEADING.search(docstring)):
+        return docstring.strip(), {}
+    section = docstring[heading.start() :]
+    label = r" *(?::.*)?$" if _NUMPY_HEADING.match(section) else r" *(?:\(.*?\))? *:"
+    described = {}
+    for name in names:
+        pattern = rf"^(?P<indent>[ \t]*)(?::param (?:[^:\n]* )?)?{name}{label}{_MORE}"
+        if found := re.search(pattern, section, re.MULTILINE):
+            described[name] = " ".join(found["text"].split())
+    return docstring[: heading.start()].strip(), described
 
 
 def function_tool(

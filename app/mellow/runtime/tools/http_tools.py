@@ -15,13 +15,23 @@ from mellow.forms import FORM, MULTIPART
 from mellow.jsontext import Json
 from mellow.masking.masker import Masker
 from mellow.records import Entry
+from mellow.runtime.models import PLACEHOLDER
 from mellow.runtime.tools.arguments import refuse_unknown
-from mellow.runtime.tools.encoding import Place, body_of, each, escaped, in_header, in_path, pairs
+from mellow.runtime.tools.encoding import (
+    Place,
+    Upload,
+    beside,
+    body_of,
+    each,
+    escaped,
+    in_header,
+    in_path,
+    pairs,
+    picked_from,
+)
 from mellow.runtime.tools.entries import HttpTool, Policy
 from mellow.runtime.tools.tool import BadCall, CallSite, ToolFailed
-from mellow.runtime.tools.uploads import Upload, beside, picked_from
 from mellow.runtime.tools.variables import with_variables
-from mellow.runtime.values import PLACEHOLDER
 from mellow.text import as_text, is_binary
 from mellow.units import format_size
 

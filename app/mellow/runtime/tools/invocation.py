@@ -15,9 +15,8 @@ from mellow.masking.masker import TOKEN
 from mellow.masking.restoring import MissingSecret
 from mellow.plugins.firing import Blocked, fire
 from mellow.plugins.payloads import ToolPostCall, ToolPreCall
-from mellow.runtime.endings import ending_of
 from mellow.runtime.progress import ExecutedTool, ToolCalled, ToolReturned
-from mellow.runtime.run import Run
+from mellow.runtime.run import Run, ending_of
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.permission import Denied, Permissions

@@ -11,9 +11,8 @@ from mellow.dialects.conversation import ToolCall
 from mellow.errors import UsageError
 from mellow.jsontext import Json
 from mellow.runtime.approval import Answer, ProgramApprover, Question
-from mellow.runtime.endings import finished_on_error
 from mellow.runtime.progress import ApprovalDecided, Decision
-from mellow.runtime.run import Run
+from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.entries import ToolEntry
 from mellow.runtime.tools.offering import Offer

@@ -1,4 +1,4 @@
-"""Tells when a fork is about to do what was done before it."""
+"""Tools in a fork: calls that would repeat an earlier one, and tools that the agent has lost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import NamedTuple
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.jsontext import Json
 from mellow.runtime.tools.arguments import checked_arguments
+from mellow.runtime.tools.entries import Policy
 from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.results import canonical
-from mellow.runtime.tools.tool import BadCall
+from mellow.runtime.tools.tool import BadCall, CallSite
 
 
 class EarlierCall(NamedTuple):
@@ -53,3 +54,18 @@ def _as_run(spec: ToolSpec, offer: Offer, arguments: Json | None) -> str | None:
         return canonical(checked_arguments(spec, offer.own_arguments(arguments or {})))
     except BadCall:
         return None
+
+
+@dataclass(frozen=True, slots=True)
+class AbsentTool:
+    """The model is still shown it, so that its prompt is the one that was recorded."""
+
+    spec: ToolSpec
+    approval: Policy = "auto"
+    is_read_only: bool = True
+
+    def action(self, arguments: Json) -> str:
+        raise BadCall(f"Not run: {self.spec.name} is not available in this fork.")
+
+    async def call(self, arguments: Json, site: CallSite) -> str:
+        return self.action(arguments)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall, ToolResult
-from mellow.runtime.endings import finished_on_error
 from mellow.runtime.reuse import GIVEN, Reused, show_reused
+from mellow.runtime.run import finished_on_error
 from mellow.runtime.tools.invocation import Invocation, Shared
 from mellow.runtime.tools.results import Result
 

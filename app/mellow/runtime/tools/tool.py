@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mellow.capture.context import Context
+from mellow.capture.relaying import warnings_in
 from mellow.dialects.conversation import ToolSpec
-from mellow.header_warnings import warnings_in
 from mellow.jsontext import Json
 from mellow.records import Entry
 from mellow.runtime.progress import RequestMade

@@ -11,7 +11,6 @@ from mellow.dialects.conversation import ToolCall, ToolResult, ToolSpec
 from mellow.errors import UsageError
 from mellow.loading import load_object
 from mellow.runtime.run import Run
-from mellow.runtime.tools.absent import AbsentTool
 from mellow.runtime.tools.connections import Connections
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import function_tool
@@ -21,7 +20,7 @@ from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.offering import Offer, offers_for
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
-from mellow.runtime.tools.repeats import Repeats
+from mellow.runtime.tools.repeats import AbsentTool, Repeats
 from mellow.runtime.tools.settled import Settled, SettledInvocation
 from mellow.runtime.tools.tool import BadCall, Tool
 

@@ -9,8 +9,8 @@ from mellow.evidence.documents import entry_json
 from mellow.filters.parser import parse_filter
 from mellow.records import Outcome, Record, Source
 from mellow.runtime.progress import Wire
-from mellow.server.api.call import Call
-from mellow.server.refusal import Refusal
+from mellow.server.api.route import Call
+from mellow.server.replies import Refusal
 from mellow.store.traces import long_running
 from mellow.traces.recent import NoSuchTrace, find_trace
 from mellow.traces.totals import Rerun

@@ -12,7 +12,7 @@ from mellow.filters.keys import KEYS_BY_NAME
 from mellow.filters.tree import Matches
 from mellow.records import Outcome
 from mellow.runtime.agents import Agent
-from mellow.runtime.dashboards import ask_dashboards
+from mellow.runtime.approval import ask_dashboards
 from mellow.runtime.progress import ExecutedTool, RunEvent, RunResult, RunStarted, ToolReturned
 from mellow.runtime.protocol import (
     AgentList,
@@ -25,9 +25,9 @@ from mellow.runtime.protocol import (
 )
 from mellow.scores.board import Scorer
 from mellow.scores.documents import tool_score_message
-from mellow.server.api.call import Call
+from mellow.server.api.route import Call
 from mellow.server.api.streaming import HEADERS, EventStream
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 
 _FAREWELL_SECONDS = 1
 

@@ -12,11 +12,10 @@ from mellow.core import Core
 from mellow.errors import MellowError
 from mellow.runtime.protocol import as_json
 from mellow.server.access import Caller, scope_of
-from mellow.server.api.call import Call
-from mellow.server.api.route import Handler
+from mellow.server.api.route import Call, Handler
 from mellow.server.api.routes import ROUTES
 from mellow.server.keys import KeyRing
-from mellow.server.refusal import Refusal
+from mellow.server.replies import Refusal
 
 _JSON = (("Content-Type", "application/json"),)
 

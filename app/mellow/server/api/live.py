@@ -16,7 +16,7 @@ from mellow.events.types import Abandoned, Event, Explained, Level, Notice, Reco
 from mellow.runtime.progress import Wire
 from mellow.runtime.protocol import Skipped
 from mellow.server.api.activity import RecordRow, row
-from mellow.server.api.call import Call
+from mellow.server.api.route import Call
 from mellow.server.api.streaming import HEADERS, EventStream
 from mellow.units import rfc3339
 

@@ -9,9 +9,8 @@ from mellow.runtime.progress import RUN_EVENTS
 from mellow.runtime.protocol import AgentList, Complete, Identity, RunRequest, Skipped, envelope
 from mellow.server.access import IDENTITY, INTAKE, SCHEMA
 from mellow.server.api import activity, agents, live
-from mellow.server.api.call import Call
 from mellow.server.api.openapi import describe
-from mellow.server.api.route import Route
+from mellow.server.api.route import Call, Route
 from mellow.server.replies import Health, ModelList
 
 Schema = RootModel[dict[str, Any]]

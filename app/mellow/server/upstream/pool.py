@@ -1,15 +1,25 @@
-"""Opens connections, through the user's proxy if need be, and keeps idle ones for a while."""
+"""Sends a request as it came, on a pooled connection."""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from functools import lru_cache
+from urllib.parse import unquote, urlsplit
 
-from mellow.addresses import Origin
+from mellow.addresses import Origin, target_of
 from mellow.capture import network
+from mellow.capture.exchange import Request
+from mellow.capture.http1 import Dropped, NotHttp, ResponseParser, chunk_of
+from mellow.capture.network import Proxy, basic_credentials
+from mellow.records import Headers, header
+from mellow.server.heads import spelled
 from mellow.server.splicing import End
 from mellow.server.upstream.connection import Connection
 
 _IDLE_SECONDS = 7
+
+_IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
+_EXPECTS_A_BODY = ("POST", "PUT", "PATCH")
 
 
 class Pool:
@@ -68,3 +78,60 @@ class Pool:
         if self._sweep:
             self._sweep.cancel()
         self._sweep = self._sweep_later() if self._stale else None
+
+
+async def ask(
+    pool: Pool, origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
+) -> tuple[Connection, ResponseParser]:
+    """`rest` is the body after `request.body`. The caller releases the connection."""
+    headers, body = list(request.headers if rest else _with_length(request)), request.body
+    if rest and not header(headers, "content-length"):
+        headers.append(("Transfer-Encoding", "chunked"))
+        body, rest = chunk_of(body), _chunked(rest)
+    head = _head(origin, pool.proxy_for(origin), request, headers)
+    idle = pool.idle(origin)
+    while True:
+        connection = idle or await pool.connect(origin)
+        try:
+            return connection, await connection.ask(request.method, head, body, rest=rest)
+        except BaseException as error:
+            pool.release(origin, connection)
+            # The server may have closed it just then. A model call is never sent twice.
+            is_harmless = request.method in _IDEMPOTENT and rest is None
+            if not (idle and is_harmless and isinstance(error, Dropped)):
+                raise
+            idle = None
+
+
+def _with_length(request: Request) -> Headers:
+    given, length = header(request.headers, "content-length"), str(len(request.body))
+    if given == length or not (given or request.body or request.method in _EXPECTS_A_BODY):
+        return request.headers
+    others = [pair for pair in request.headers if pair[0].lower() != "content-length"]
+    return [*others, ("Content-Length", length)]
+
+
+def _head(
+    origin: Origin, proxy: Proxy | None, request: Request, headers: list[tuple[str, str]]
+) -> bytes:
+    target = target_of(request.url)
+    if not header(headers, "host"):
+        headers.insert(0, ("Host", origin.authority))
+    if "@" in request.url and not header(headers, "authorization"):
+        url = urlsplit(request.url)
+        if url.username:
+            credentials = basic_credentials(unquote(url.username), unquote(url.password or ""))
+            headers.append(("Authorization", credentials))
+    if proxy and proxy.forwards(origin):
+        target = f"{origin}{target}"
+        headers += proxy.headers
+    try:
+        return spelled(f"{request.method} {target} HTTP/1.1", headers)
+    except NotHttp:
+        raise ValueError("a header of the request holds a line break") from None
+
+
+async def _chunked(rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for data in rest:
+        yield chunk_of(data)
+    yield chunk_of(b"")

@@ -1,5 +1,6 @@
-"""Where a filter is typed, with completion and history."""
+"""The box where a filter is typed, with completion and a history that is kept between runs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,8 +15,8 @@ from textual.widgets.input import Selection
 from mellow.filters.completion import Completion, complete
 from mellow.filters.parser import FilterError, parse_filter
 from mellow.filters.tree import Filter
-from mellow.text import Line, Span, visible
-from mellow.tui.insights.filter_history import FilterHistory
+from mellow.home import write_private
+from mellow.text import Line, Span, as_text, visible
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Subject
 from mellow_widgets.bar import Bar
@@ -23,8 +24,29 @@ from mellow_widgets.line_input import LineInput
 from mellow_widgets.painting import width_of
 from mellow_widgets.table import Column, Table
 
+_KEPT = 100
+
 _PROMPT = " / "
 _MOST_OFFERS = 7
+
+
+class FilterHistory:
+    def __init__(self, subject: Subject) -> None:
+        self._core = subject.core
+        self._file = subject.home.data_folder / "filter-history"
+
+    def recent(self) -> list[str]:
+        """The newest first."""
+        with suppress(FileNotFoundError):
+            return list(filter(None, as_text(self._file.read_bytes()).split("\n")))
+        return []
+
+    def add(self, text: str) -> None:
+        # People search for a key to see whether it leaked.
+        if text and not (self._core and self._core.capture.masker.text(text) != text):
+            kept = list(dict.fromkeys([text, *self.recent()]))[:_KEPT]
+            with suppress(OSError):  # A full disk must not stop a search.
+                write_private(self._file, "\n".join(kept).encode())
 
 
 class FilterBar(Pane):

@@ -11,7 +11,7 @@ from mellow.errors import UsageError
 from mellow.filters.times import parse_period
 from mellow.filters.tree import EVERYTHING
 from mellow.records import Record
-from mellow.store.ordering import BY_TIME, SORT_EXPRESSIONS, Order
+from mellow.store.schema import BY_TIME, SORT_EXPRESSIONS, Order
 from mellow.text import Line
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
@@ -177,7 +177,7 @@ class Insights(Pane):
 
     @attempted
     async def action_diff(self) -> None:
-        from mellow.tui.insights.comparing import comparison_page
+        from mellow.tui.insights.evidence import comparison_page
 
         record, marked = self._finished_row(), list(self.activity.marks.values())
         page = await comparison_page(self.subject.log, record, marked)

@@ -1,6 +1,6 @@
 """Single keys that write the filter for the user. Each returns the new filter text."""
 
-from mellow.filters.editing import term_for, with_term
+from mellow.filters.completion import term_for, with_term
 from mellow.filters.keys import KEYS_BY_NAME
 from mellow.filters.parser import quote
 from mellow.records import Record

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from mellow.events.types import Recorded
-from mellow.filters.editing import with_term
+from mellow.filters.completion import with_term
 from mellow.filters.parser import quote
 from mellow.filters.tree import EVERYTHING
 from mellow.scores.board import Board, Scorer

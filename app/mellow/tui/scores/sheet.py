@@ -7,8 +7,7 @@ from mellow.scores.board import Board
 from mellow.scores.models import ModelScore
 from mellow.scores.tools import ToolScore
 from mellow.views.scores import model_table, tool_table
-from mellow.views.scores_model import model_lines
-from mellow.views.scores_tool import tool_lines
+from mellow.views.scores_tool import model_lines, tool_lines
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer

@@ -16,8 +16,7 @@ from mellow.server.api.routes import ROUTES
 from mellow.text import Line, Span
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import EditDraft, Subject
-from mellow.tui.server.page import Page
-from mellow.tui.server.wallet import Wallet
+from mellow.tui.server.page import Page, Wallet
 from mellow.views.reference import Reference, needed_key
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer

@@ -1,21 +1,21 @@
 """Lists, creates and revokes access keys."""
 
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 
 from mellow.errors import UsageError
 from mellow.server.keys import SCOPES, AccessKey, KeyRing, read_expiry, read_scopes
 from mellow.text import Line, Span, plural
+from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Subject
-from mellow.tui.server.new_key import NewKey
-from mellow.tui.server.page import Page
-from mellow.tui.server.wallet import Wallet
+from mellow.tui.server.page import Page, Wallet
 from mellow.units import to_datetime
 from mellow.views.lines import BLANK, note
-from mellow_widgets.dialogs import Prompt
+from mellow_widgets.dialogs import Dialog, Prompt
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
 
@@ -35,6 +35,27 @@ _NO_KEYS: list[Line] = [
     *note("From this machine, relaying needs none unless it spends Mellow's own provider key."),
     BLANK,
 ]
+
+
+class NewKey(Dialog[None]):
+    """Enter does not close it, since that may be left over from the last question."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "copy", show=False)]
+    HINTS = (("y", "copy"), ("esc", "close for good"))
+
+    def __init__(self, name: str, secret: str) -> None:
+        self._secret = secret
+        once = "Keep it now. Only its hash is stored, so it cannot be shown again."
+        super().__init__(f"The key {name}", self._with([(once, "warning")]))
+
+    async def action_copy(self) -> None:
+        said: Line = [("Copied.", "good")]
+        if not await clipboard.copy(self.app, self._secret):
+            said = [("Sent to your terminal's clipboard. Paste it before you close this.", "plain")]
+        self.query_one(Viewer).show(self._with(said))
+
+    def _with(self, remark: Line) -> list[Line]:
+        return [[(self._secret, "literal")], BLANK, remark]
 
 
 class KeysPage(Page):

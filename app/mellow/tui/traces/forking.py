@@ -1,8 +1,8 @@
 """Asks what a fork should change."""
 
 from mellow.errors import UsageError
-from mellow.forking.changes import Changeable
 from mellow.forking.fork import Fork, changeable_at, fork_at
+from mellow.forking.point import Changeable
 from mellow.records import Record
 from mellow.text import one_line
 from mellow.tui.pane import Pane

@@ -19,8 +19,7 @@ from mellow.tui.detail_pane import DetailPane
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import TALL, EditRequest, Pane, Reveal, Subject, attempted
 from mellow.tui.request_options import request_behind
-from mellow.tui.traces.trace_diff import TraceDiff
-from mellow.tui.traces.trace_list import TraceList
+from mellow.tui.traces.trace_list import TraceDiff, TraceList
 from mellow.tui.traces.waterfall import Waterfall
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer

@@ -17,7 +17,7 @@ from mellow.errors import MellowError, UsageError
 from mellow.jsontext import Json
 from mellow.masking.commands import masked_command
 from mellow.masking.masker import Masker
-from mellow.runtime.endings import finished_on_error
+from mellow.runtime.run import finished_on_error
 from mellow.runtime.tools.choosing import choose
 from mellow.runtime.tools.connections import Connections
 from mellow.runtime.tools.entries import McpEntry, Policy

@@ -13,11 +13,11 @@ from mellow.errors import UsageError
 from mellow.jsontext import Json
 from mellow.masking.masker import Masker
 from mellow.runtime.tools.choosing import choose
+from mellow.runtime.tools.encoding import beside
 from mellow.runtime.tools.entries import OpenApiEntry, fixed_host_url
 from mellow.runtime.tools.http_tools import Endpoint, HttpAction, terms_for
 from mellow.runtime.tools.openapi.document import Document, read_document
 from mellow.runtime.tools.openapi.signature import Signature
-from mellow.runtime.tools.uploads import beside
 from mellow.text import one_line
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
