@@ -16,8 +16,8 @@ from typing import TypeVar
 
 from benchmarks.isolation import is_isolated
 from benchmarks.logs import build_home, traffic
-from mellow.home import Home
-from mellow.records import Entry
+from mellow.base.home import Home
+from mellow.base.records import Entry
 from mellow.store.schema import SCHEMA
 
 SMALL_LOG = 10_000

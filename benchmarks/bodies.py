@@ -12,7 +12,7 @@ from benchmarks.processes import mellow
 from benchmarks.prose import passage
 from benchmarks.table import Results, growth
 from benchmarks.terminal import dashboard
-from mellow.home import Home
+from mellow.base.home import Home
 
 _MESSAGE_BYTES = 2048
 _USUAL, _LARGE = 100, 1000

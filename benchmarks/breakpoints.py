@@ -9,7 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.load import RESENT, SERIAL, Load, apply, gateway, upstream
 from benchmarks.processes import MELLOW, BenchmarkError, end, environment
 from benchmarks.table import Results, growth
-from mellow.home import Home
+from mellow.base.home import Home
 
 _BREAKPOINTS = {"Not matched": "model:other", "Held and edited": "model:bench"}
 

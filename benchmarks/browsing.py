@@ -11,7 +11,7 @@ from benchmarks.logs import RARE_MODEL, RARE_WORD
 from benchmarks.processes import mellow, serving
 from benchmarks.table import FLAT, Figure, Results, Row, growth
 from benchmarks.terminal import DASHBOARD_WITH_ROWS, ESCAPE, PAGE_UP, dashboard
-from mellow.home import Home
+from mellow.base.home import Home
 
 _COMMANDS = (
     "--version", "--help", "log", f"log {RARE_WORD}", "log status:5xx --json", "show 5000",

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import httpx
 
 from benchmarks.processes import PATIENCE, BenchmarkError, serving
-from mellow.home import Home
-from mellow.records import new_id
-from mellow.server.keys import SCOPES, KeyRing
+from mellow.base.home import Home
+from mellow.base.records import new_id
+from mellow.ingest.server.keys import SCOPES, KeyRing
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from benchmarks.processes import BenchmarkError, count
 from benchmarks.prose import passage
 from benchmarks.scripted import ask
 from benchmarks.table import Figure, Results, Row
+from mellow.base.home import Home
 from mellow.capture.context import Context
 from mellow.core import open_core
-from mellow.home import Home
 
 _TURNS = 200
 _QUESTION_BYTES, _ANSWER_BYTES = 2500, 1000

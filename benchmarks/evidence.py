@@ -8,7 +8,7 @@ from benchmarks.logs import new_home
 from benchmarks.processes import MELLOW, BenchmarkError, count, environment, megabytes, mellow
 from benchmarks.table import Figure, Results, Row, growth
 from benchmarks.terminal import DASHBOARD_WITH_ROWS, EMPTY_DASHBOARD, ESCAPE, dashboard
-from mellow.home import Home
+from mellow.base.home import Home
 
 _FLAT_MEMORY = 1.2
 _CLEAR_FIELD = "\x15"

@@ -9,12 +9,12 @@ from statistics import median
 from benchmarks.bench import SMALL_LOG, Bench, elapsed, longest_pause
 from benchmarks.logs import RARE_MODEL, RARE_WORD
 from benchmarks.table import FLAT, Figure, Results, Row, leaves_keys_free
-from mellow.filters.parser import parse_filter
-from mellow.filters.tree import EVERYTHING
-from mellow.home import Home
-from mellow.store.reader import LogReader
+from mellow.base.home import Home
+from mellow.store.filters.parser import parse_filter
+from mellow.store.filters.tree import EVERYTHING
+from mellow.store.read.reader import LogReader
+from mellow.store.read.statistics import Tally
 from mellow.store.schema import SORT_EXPRESSIONS, Order
-from mellow.store.statistics import Tally
 
 _PAGE = 100
 _INDEXED = (

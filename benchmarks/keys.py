@@ -15,9 +15,9 @@ from benchmarks.prose import passage
 from benchmarks.scripted import ask
 from benchmarks.table import Figure, Results, Row
 from benchmarks.terminal import EMPTY_DASHBOARD, QUIT, Terminal, dashboard, on_terminal
+from mellow.base.home import Home
 from mellow.capture.context import Context
 from mellow.core import open_core
-from mellow.home import Home
 
 _EVENTS_A_SECOND = 1000
 _CALLS_A_SECOND = _EVENTS_A_SECOND // 2  # Each starts and ends.

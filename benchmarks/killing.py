@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import orjson
 
+from mellow.base.home import Home
 from mellow.capture.context import Context
+from mellow.capture.events.types import Recorded
 from mellow.capture.exchange import Request
 from mellow.core import Core, open_core
-from mellow.events.types import Recorded
-from mellow.evidence.verify import verify_log
-from mellow.home import Home
+from mellow.formats.verify import verify_log
 from mellow.store.opening import open_for_reading
 
 _WRITERS = 4

@@ -11,8 +11,8 @@ from benchmarks.bench import Bench
 from benchmarks.logs import new_home
 from benchmarks.processes import BenchmarkError, Process, listening, serving
 from benchmarks.prose import corpus
-from mellow.home import Home
-from mellow.records import Headers
+from mellow.base.home import Home
+from mellow.base.records import Headers
 
 
 class Load(NamedTuple):

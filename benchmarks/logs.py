@@ -11,12 +11,12 @@ from unittest.mock import patch
 import orjson
 
 from benchmarks.prose import passage
-from mellow.home import Home
-from mellow.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
+from mellow.base.home import Home
+from mellow.base.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
+from mellow.base.units import DAY, now
 from mellow.store.database import prepare
-from mellow.store.recorder import tidy_some
-from mellow.store.writer import LogWriter
-from mellow.units import DAY, now
+from mellow.store.write.recorder import tidy_some
+from mellow.store.write.writer import LogWriter
 
 RARE_WORD, RARE_MODEL = "zeppelin", "mistral-large"
 """Each is in `RARE_RECORDS` records, whatever the size of the log."""
@@ -59,7 +59,7 @@ async def _fill(home: Home, entries: Iterator[Entry]) -> None:
     async with LogWriter.open(home.log_file) as writer:
         while batch := list(islice(entries, _BATCH)):
             # Retention goes by the time of recording, so that is put in the past too.
-            with patch("mellow.store.writer.now", return_value=batch[0].record.started_us):
+            with patch("mellow.store.write.writer.now", return_value=batch[0].record.started_us):
                 await writer.append(batch)
         while await tidy_some(writer):  # As a recorder does after a second's rest.
             pass

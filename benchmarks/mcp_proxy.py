@@ -12,7 +12,7 @@ from benchmarks.logs import new_home
 from benchmarks.processes import MELLOW, BenchmarkError, count, environment
 from benchmarks.prose import passage
 from benchmarks.table import Results, growth
-from mellow.home import Home
+from mellow.base.home import Home
 
 _USUAL, _LARGE = 4_000, 40_000
 _CALLS = 500

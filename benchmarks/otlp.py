@@ -8,8 +8,8 @@ from benchmarks.logs import new_home
 from benchmarks.processes import BenchmarkError, count, megabytes, mellow, serving
 from benchmarks.spans import as_json, as_protobuf, batches, post_all
 from benchmarks.table import Figure, Results, Row, growth
-from mellow.home import Home
-from mellow.otlp.forwarding.cursor import Cursor, cursor_file
+from mellow.base.home import Home
+from mellow.formats.otlp.forwarding.cursor import Cursor, cursor_file
 
 _STORED = "source:otlp"
 

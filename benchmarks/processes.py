@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Literal
 
-from mellow.home import Home
+from mellow.base.home import Home
 
 MELLOW = (sys.executable, "-m", "mellow")
 PATIENCE = 60

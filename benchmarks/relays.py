@@ -10,7 +10,7 @@ from typing import NamedTuple
 from benchmarks.bench import Bench
 from benchmarks.load import gateway
 from benchmarks.processes import count, listening
-from mellow.records import Headers
+from mellow.base.records import Headers
 
 
 class Relay(NamedTuple):

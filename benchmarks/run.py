@@ -21,8 +21,8 @@ from benchmarks.prose import corpus
 from benchmarks.relays import count_flows
 from benchmarks.table import Figure, Results, Row, growth
 from benchmarks.upstream import Connection
-from mellow.capture.network import users_roots
-from mellow.intercept.entrance import Authority
+from mellow.capture.http.policy import users_roots
+from mellow.ingest.run.endpoint import Authority
 
 PROGRAM = (sys.executable, str(Path(__file__).with_name("run_program.py")))
 PROMPT_CHARACTERS = 4096

@@ -15,8 +15,8 @@ from benchmarks.logs import new_home
 from benchmarks.processes import BenchmarkError, listening
 from benchmarks.prose import passage
 from benchmarks.table import Results, growth
+from mellow.base.home import Home
 from mellow.core import Core, open_core
-from mellow.home import Home
 from mellow.plugins import builtin_debug, registered
 from mellow.runtime.agents import Agent, AgentFile
 from mellow.runtime.tools.functions import function_tool

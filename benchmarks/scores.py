@@ -11,12 +11,12 @@ from benchmarks.logs import PERIOD
 from benchmarks.processes import mellow
 from benchmarks.table import FLAT, Results, growth, leaves_keys_free
 from benchmarks.terminal import dashboard
-from mellow.filters.tree import EVERYTHING
-from mellow.home import Home
-from mellow.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
-from mellow.scores.board import Scorer
-from mellow.store.reader import LogReader
-from mellow.units import now
+from mellow.analysis.scores.board import Scorer
+from mellow.base.home import Home
+from mellow.base.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
+from mellow.base.units import now
+from mellow.store.filters.tree import EVERYTHING
+from mellow.store.read.reader import LogReader
 
 _TOOLS = ("get_stock", "search_orders", "get_price", "send_email", "refund", "read_file")
 _MODELS = (("ollama", "llama3.2"), ("ollama", "qwen3:8b"), ("openai", "gpt-4o-mini"))

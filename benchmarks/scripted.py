@@ -6,12 +6,12 @@ import orjson
 
 from benchmarks.logs import JSON
 from benchmarks.prose import passage
+from mellow.base.home import Home
+from mellow.base.jsontext import Json
+from mellow.base.records import Headers, Record, new_id, new_trace_id
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.core import Core, open_core
-from mellow.home import Home
-from mellow.jsontext import Json
-from mellow.records import Headers, Record, new_id, new_trace_id
 
 WARNING = "x-warning"
 _MODEL_URL = "http://127.0.0.1:9/v1/chat/completions"

@@ -15,7 +15,7 @@ from benchmarks.processes import MELLOW, count, cpu_seconds, megabytes, mellow
 from benchmarks.streams import stream
 from benchmarks.table import Figure, Results, Row, leaves_keys_free
 from benchmarks.terminal import EMPTY_DASHBOARD, ESCAPE, QUIT, Terminal, on_terminal
-from mellow.home import Home
+from mellow.base.home import Home
 
 _STREAMS, _PACE = 200, 0.05
 _STRETCHES = 10

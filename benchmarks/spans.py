@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks.processes import PATIENCE, BenchmarkError
 from benchmarks.prose import passage
-from mellow.jsontext import Json
+from mellow.base.jsontext import Json
 
 SPANS_A_BATCH = 500
 _SPANS_A_RUN = 4

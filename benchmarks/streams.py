@@ -11,7 +11,7 @@ from benchmarks.load import UNIQUE
 from benchmarks.processes import BenchmarkError
 from benchmarks.prose import passage
 from benchmarks.upstream import TOKENS
-from mellow.records import Headers
+from mellow.base.records import Headers
 
 
 def stream(

@@ -13,7 +13,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.processes import MELLOW, PATIENCE, BenchmarkError, end, environment
-from mellow.home import Home
+from mellow.base.home import Home
 
 _ESCAPE_CODE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 _SIZE = (40, 160)

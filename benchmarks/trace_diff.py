@@ -10,13 +10,13 @@ from benchmarks.prose import passage
 from benchmarks.scripted import ask, ask_for_tool
 from benchmarks.table import Results, growth
 from benchmarks.terminal import dashboard
+from mellow.analysis.diff.traces import compare_traces
+from mellow.base.home import Home
+from mellow.base.jsontext import Json
+from mellow.base.records import new_trace_id
 from mellow.capture.context import Context
-from mellow.comparison.traces import compare_traces
 from mellow.core import open_core
-from mellow.home import Home
-from mellow.jsontext import Json
-from mellow.records import new_trace_id
-from mellow.store.reader import LogReader
+from mellow.store.read.reader import LogReader
 from mellow.views.trace_diff import trace_diff_lines
 
 _USUAL, _LARGE = 20, 200

@@ -11,9 +11,9 @@ from benchmarks.processes import BenchmarkError, mellow
 from benchmarks.scripted import record_run
 from benchmarks.table import Results, growth
 from benchmarks.terminal import dashboard
-from mellow.home import Home
-from mellow.store.reader import LogReader
-from mellow.traces.tree import load_trace
+from mellow.analysis.traces.tree import load_trace
+from mellow.base.home import Home
+from mellow.store.read.reader import LogReader
 
 _SMALL, _LARGE = 500, 5000
 _KEPT_TURNS = 10

@@ -8,10 +8,10 @@ from benchmarks.processes import BenchmarkError, mellow
 from benchmarks.scripted import WARNING, record_run
 from benchmarks.table import Results, growth
 from benchmarks.terminal import dashboard
-from mellow.findings.diagnosis import FindingMarks, diagnose, logged_steps
-from mellow.home import Home
-from mellow.store.reader import LogReader
-from mellow.traces.tree import load_trace
+from mellow.analysis.findings.diagnosis import FindingMarks, diagnose, logged_steps
+from mellow.analysis.traces.tree import load_trace
+from mellow.base.home import Home
+from mellow.store.read.reader import LogReader
 
 _USUAL, _LARGE = 100, 1000
 _PAGE = 50

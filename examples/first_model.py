@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
 from mellow.core import open_core
-from mellow.errors import MellowError
-from mellow.home import Home
 
 
 @contextmanager

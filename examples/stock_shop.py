@@ -4,8 +4,8 @@ import sys
 
 from aiohttp import web
 
-from mellow.demo.scripted_model import scripted_model_app
-from mellow.demo.stage import stock
+from mellow.tui.demo.scripted_model import scripted_model_app
+from mellow.tui.demo.setup import stock
 
 app = scripted_model_app(pause=0)
 app.router.add_get("/stock", stock)

@@ -8,10 +8,10 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mellow.base.home import Home
+from mellow.capture.masking.names import is_secret_header
 from mellow.core import open_core
-from mellow.home import Home
-from mellow.masking.names import is_secret_header
-from mellow.server.service import serving
+from mellow.ingest.server.service import serving
 from tests.support.settings import write_settings
 from tests.support.upstream import Upstream
 from tests.support.waiting import PATIENCE
@@ -39,7 +39,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("MELLOW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TZ", "UTC")
     # A scripted server on a busy machine can be slower than a real one is allowed to be.
-    monkeypatch.setattr("mellow.providers.listing._LOCAL_SECONDS", PATIENCE)
+    monkeypatch.setattr("mellow.capture.providers.listing._LOCAL_SECONDS", PATIENCE)
     time.tzset()
     home = Home.find()
     write_settings(home)

@@ -14,15 +14,15 @@ from contextlib import suppress
 import pytest
 from markdown_it import MarkdownIt
 
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
+from mellow.base.text import shell_word
 from mellow.core import open_core
-from mellow.doctor.examination import Examination
-from mellow.errors import MellowError
-from mellow.evidence.importing import import_file
-from mellow.home import Home
+from mellow.doctor.runner import Examination
+from mellow.formats.importing import import_file
+from mellow.ingest.server.keys import KeyRing
+from mellow.ingest.server.service import serving
 from mellow.runtime.workspaces import remote_agents
-from mellow.server.keys import KeyRing
-from mellow.server.service import serving
-from mellow.text import shell_word
 from mellow.tui.app import MellowApp
 from mellow.tui.chrome import TABS
 from mellow.tui.pane import Subject
@@ -272,9 +272,9 @@ async def test_nothing_that_holds_a_key_follows_a_redirect_elsewhere(home, monke
 CRASHING = """
 import asyncio, threading
 from mellow.cli.main import app, main
-from mellow.errors import MellowError
-from mellow.home import Home
-from mellow.masking.masker import Masker
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
+from mellow.capture.masking.masker import Masker
 
 def fail(kind=RuntimeError):
     raise kind("/?key=CANARYurl1qZ7kXw9Jv4B \\x1b[2J CANARYmet1 CANARYenv1")

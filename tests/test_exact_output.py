@@ -6,7 +6,7 @@ import pytest
 
 import mellow as library
 from mellow.runtime.approval import Answer
-from mellow.runtime.progress import TextDelta
+from mellow.runtime.events import TextDelta
 from tests.support.command import mellow
 from tests.support.leaks import everything_in
 from tests.support.scripted_agent import ScriptedAgent, Use

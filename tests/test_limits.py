@@ -1,41 +1,42 @@
 """docs/limits.md states each limit, and the code must hold the same number."""
 
 import re
-from pathlib import Path
 from pkgutil import resolve_name
 
-PAGE = Path(__file__).parents[1] / "docs" / "limits.md"
+from tests.support.paths import ROOT
+
+PAGE = ROOT / "docs" / "limits.md"
 SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
     "A body, once decompressed": "mellow.capture.bodies:BODY_LIMIT",
     "Encodings on one body": "mellow.capture.bodies:_MOST_ENCODINGS",
-    "A request's line, or one of its headers": "mellow.server.heads:LONGEST_HEADER",
-    "Headers in one request": "mellow.server.heads:MOST_HEADERS",
-    "All the headers of a response": "mellow.capture.http1:LONGEST_HEAD",
-    "Nesting of JSON": "mellow.jsontext:_DEEPEST",
-    "Connecting to a server": "mellow.capture.network:CONNECT_SECONDS",
-    "A body held at a breakpoint": "mellow.breakpoints.held:LARGEST_BODY",
-    "A line through the MCP proxy": "mellow.mcp_proxy.relay:LINE_LIMIT",
-    "MCP messages waiting for the log": "mellow.background:BACKLOG_BYTES",
-    "An OTLP batch, sent or decompressed": "mellow.server.intake:LARGEST_BATCH",
-    "A request to the run API": "mellow.server.api.route:LONGEST_BODY",
-    "Settings, or an agent's file": "mellow.tomlfile:_LARGEST",
-    "A dotted key in one of those": "mellow.tomlfile:_DEEPEST_KEY",
+    "A request's line, or one of its headers": "mellow.ingest.server.heads:LONGEST_HEADER",
+    "Headers in one request": "mellow.ingest.server.heads:MOST_HEADERS",
+    "All the headers of a response": "mellow.capture.http.response_parser:LONGEST_HEAD",
+    "Nesting of JSON": "mellow.base.jsontext:_DEEPEST",
+    "Connecting to a server": "mellow.capture.http.policy:CONNECT_SECONDS",
+    "A body held at a breakpoint": "mellow.replay.breakpoints.messages:LARGEST_BODY",
+    "A line through the MCP proxy": "mellow.ingest.mcp_proxy.relay:LINE_LIMIT",
+    "MCP messages waiting for the log": "mellow.ingest.background:BACKLOG_BYTES",
+    "An OTLP batch, sent or decompressed": "mellow.ingest.server.otlp_intake:LARGEST_BATCH",
+    "A request to the run API": "mellow.ingest.server.api.route:LONGEST_BODY",
+    "Settings, or an agent's file": "mellow.base.tomlfile:_LARGEST",
+    "A dotted key in one of those": "mellow.base.tomlfile:_DEEPEST_KEY",
     "A curl or `.http` file, or a file that it sends": (
-        "mellow.pingmate.formats.user_files:BODY_LIMIT"
+        "mellow.replay.pingmate.formats.user_files:BODY_LIMIT"
     ),
-    "A variable, once expanded": "mellow.pingmate.variables:_LONGEST_VALUE",
-    "Variables within variables": "mellow.pingmate.variables:_DEEPEST",
-    "A HAR or OTLP file": "mellow.evidence.har_import:LARGEST_FILE",
-    "One line of an export, which may have any number": "mellow.evidence.exportfile:_LONGEST_LINE",
-    "A filter's length": "mellow.filters.parser:LONGEST_FILTER",
-    "Its words and values": "mellow.filters.parser:_MOST_VALUES",
-    "Its brackets and negations": "mellow.filters.parser:_DEEPEST",
-    "A regular expression, on one record": "mellow.store.where:REGEX_SECONDS",
-    "Its `{counts}`, multiplied": "mellow.filters.parser:_MOST_REPEATS",
-    "The part of a plain body that words find": "mellow.prose:_SEARCHED_BYTES",
-    "Redirects": "mellow.pingmate.replay:MOST_REDIRECTS",
-    "Repeats of one request": "mellow.pingmate.sampling:MOST_REPEATS",
+    "A variable, once expanded": "mellow.replay.pingmate.variables:_LONGEST_VALUE",
+    "Variables within variables": "mellow.replay.pingmate.variables:_DEEPEST",
+    "A HAR or OTLP file": "mellow.formats.har_import:LARGEST_FILE",
+    "One line of an export, which may have any number": "mellow.formats.jsonl_reader:_LONGEST_LINE",
+    "A filter's length": "mellow.store.filters.parser:LONGEST_FILTER",
+    "Its words and values": "mellow.store.filters.parser:_MOST_VALUES",
+    "Its brackets and negations": "mellow.store.filters.parser:_DEEPEST",
+    "A regular expression, on one record": "mellow.store.read.filter_sql:REGEX_SECONDS",
+    "Its `{counts}`, multiplied": "mellow.store.filters.parser:_MOST_REPEATS",
+    "The part of a plain body that words find": "mellow.dialects.search_text:_SEARCHED_BYTES",
+    "Redirects": "mellow.replay.pingmate.replay:MOST_REDIRECTS",
+    "Repeats of one request": "mellow.replay.pingmate.repeats:MOST_REPEATS",
     "A prompt on standard input": "mellow.cli.ask:LONGEST_PROMPT",
     "A thread's id": "mellow.runtime.memory.memory:LONGEST_THREAD_ID",
     "A note": "mellow.runtime.memory.notes:LONGEST_NOTE",
@@ -46,7 +47,7 @@ CONSTANTS = {
     "A file that a tool uploads": "mellow.runtime.tools.encoding:LARGEST_UPLOAD",
     "Pauses in one answer": "mellow.runtime.generation:MOST_PAUSES",
     "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MOST_CHAT_TOOLS",
-    "Tools from one entry": "mellow.runtime.tools.choosing:MOST_TOOLS",
+    "Tools from one entry": "mellow.runtime.tools.selection:MOST_TOOLS",
     "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MOST_PAGES",
     "An OpenAPI document": "mellow.runtime.tools.openapi.document:LARGEST_DOCUMENT",
     "Its nesting, in YAML": "mellow.runtime.tools.openapi.yaml_text:_DEEPEST",

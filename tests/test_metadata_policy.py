@@ -6,12 +6,12 @@ import logging
 
 import pytest
 
+from mellow.capture.events.types import Explained, Notice, Recorded, Started, Streamed
 from mellow.core import open_core
-from mellow.events.types import Explained, Notice, Recorded, Started, Streamed
+from mellow.ingest.server.keys import KeyRing
 from mellow.plugins import builtin_debug, registered
 from mellow.runtime.agents import Agent, AgentFile
-from mellow.runtime.progress import TextDelta
-from mellow.server.keys import KeyRing
+from mellow.runtime.events import TextDelta
 from tests.support.leaks import everything_in
 from tests.support.upstream import DONE, delta
 from tests.support.waiting import eventually, logged

@@ -1,13 +1,11 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.paths import ROOT
 from tests.support.terminal import Terminal, needs_tmux
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.slow

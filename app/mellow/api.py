@@ -14,18 +14,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from mellow.base.errors import MellowError
+from mellow.base.home import Home, typed_path
+from mellow.base.records import Outcome
 from mellow.core import Core, open_core
-from mellow.errors import MellowError
-from mellow.forking.fork import fork_at
-from mellow.forking.point import Changes, find_step
-from mellow.home import Home, typed_path
 from mellow.plugins import RequirementResult
-from mellow.records import Outcome
+from mellow.replay.fork.fork import fork_at
+from mellow.replay.fork.point import Changes, find_step
 from mellow.runtime import agents
 from mellow.runtime.approval import Answer as Answer
 from mellow.runtime.approval import Approver, ProgramApprover, ask_dashboards
 from mellow.runtime.approval import Question as Question
-from mellow.runtime.progress import ExecutedTool, Listener
+from mellow.runtime.events import ExecutedTool, Listener
 from mellow.runtime.requirements import Requirement, Strategy
 from mellow.runtime.runtime import Answered
 from mellow.runtime.tools.functions import function_tool as tool

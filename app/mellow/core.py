@@ -8,26 +8,26 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from mellow import __version__
-from mellow.breakpoints.detour import detour_to_breakpoints
+from mellow.base.home import Home
+from mellow.base.settings import SettingsFile
+from mellow.base.units import now
 from mellow.capture.capture import Capture
-from mellow.capture.enclosing import enclosing_run, within_run
-from mellow.capture.sender import Sender
-from mellow.capture.transport import Detour
-from mellow.events.bridge import Bridge
-from mellow.events.bus import Bus
-from mellow.events.types import Peer, Role
-from mellow.home import Home
-from mellow.masking.masker import Masker
-from mellow.otlp.forwarding.duty import Duty
-from mellow.providers.catalogue import Catalogue
-from mellow.settings import SettingsFile
-from mellow.store import clock
+from mellow.capture.events.bridge import Bridge
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Peer, Role
+from mellow.capture.http.sender import Sender
+from mellow.capture.http.transport import Detour
+from mellow.capture.masking.masker import Masker
+from mellow.capture.parent_run import enclosing_run, within_run
+from mellow.capture.providers.catalogue import Catalogue
+from mellow.formats.otlp.forwarding.scheduler import Duty
+from mellow.replay.breakpoints.hook import detour_to_breakpoints
 from mellow.store.database import prepare
-from mellow.store.pruning import Progress
-from mellow.store.reader import LogReader
-from mellow.store.recorder import Recorder
-from mellow.store.writer import LogWriter
-from mellow.units import now
+from mellow.store.read.reader import LogReader
+from mellow.store.retention import clock
+from mellow.store.retention.pruning import Progress
+from mellow.store.write.recorder import Recorder
+from mellow.store.write.writer import LogWriter
 
 if TYPE_CHECKING:
     from mellow.runtime.runtime import Runtime

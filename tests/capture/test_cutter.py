@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.capture.requests import Cutter
+from mellow.capture.request import Cutter
 
 VALUES = st.recursive(
     st.none() | st.integers(0, 20) | st.text('a"\\]},é', max_size=4) | st.just("x" * 300),

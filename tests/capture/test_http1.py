@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.capture.http1 import NotHttp, ResponseParser, chunk_of
+from mellow.capture.http.response_parser import NotHttp, ResponseParser, chunk_of
 from tests.support.real_curl import needs_curl, run_script
 from tests.support.wire import ask
 

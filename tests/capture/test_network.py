@@ -10,26 +10,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from mellow.addresses import origin_of
-from mellow.capture import network
+from mellow.base.addresses import origin_of
+from mellow.base.errors import MellowError
+from mellow.base.settings import ForwardSettings, WorkspaceSettings
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
+from mellow.capture.http import policy
+from mellow.capture.providers.listing import list_models
+from mellow.capture.providers.provider import Provider
 from mellow.doctor.agents import _reach
+from mellow.doctor.context import Visit, Wishes
 from mellow.doctor.redaction import Redactor
-from mellow.doctor.visit import Visit, Wishes
-from mellow.errors import MellowError
-from mellow.intercept.entrance import Authority
-from mellow.otlp.forwarding.forwarder import Collector
-from mellow.providers.listing import list_models
-from mellow.providers.provider import Provider
+from mellow.formats.otlp.forwarding.forwarder import Collector
+from mellow.ingest.run.endpoint import Authority
+from mellow.ingest.server.service import serving
+from mellow.ingest.server.tunnel import End, splice
 from mellow.runtime.channels import Webhook
 from mellow.runtime.tools.mcp.connection import Connection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.tool import ToolFailed
 from mellow.runtime.workspaces import Workspace
-from mellow.server.service import serving
-from mellow.server.splicing import End, splice
-from mellow.settings import ForwardSettings, WorkspaceSettings
 from tests.support.proxying import running
 from tests.support.settings import write_settings
 from tests.support.socks import Socks
@@ -150,7 +150,7 @@ async def world(tmp_path, monkeypatch):
     roots = tmp_path / "roots" / "company.pem"
     roots.parent.mkdir()
     roots.write_bytes(b"\xef\xbb\xbf" + authority.certificate.replace(b"\n", b"\r\n"))
-    for name in (*network.ROOT_VARIABLES, "SSL_CERT_DIR"):
+    for name in (*policy.ROOT_VARIABLES, "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(roots))
     monkeypatch.setenv("TEAM_KEY", "team-key-123456")
@@ -269,7 +269,7 @@ async def test_an_unknown_issuer_is_refused_with_advice(core, world, send, tmp_p
 @every_sender
 async def test_each_variable_for_certificates_is_trusted(core, world, send, tmp_path, monkeypatch):
     (tmp_path / "other.pem").write_bytes(Authority(tmp_path).certificate)
-    for name in (*network.ROOT_VARIABLES, "SSL_CERT_DIR"):
+    for name in (*policy.ROOT_VARIABLES, "SSL_CERT_DIR"):
         with monkeypatch.context() as patch:
             patch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))
             patch.setenv(name, str(world.roots.parent if name.endswith("DIR") else world.roots))
@@ -280,14 +280,14 @@ async def test_each_variable_for_certificates_is_trusted(core, world, send, tmp_
 @pytest.mark.parametrize("variables", ["", "ALL_PROXY={http}", "ALL_PROXY=socks5://{socks}"])
 async def test_connections_have_tcp_keepalive(core, world, send, variables, monkeypatch):
     options = []
-    start_tls = network.start_tls
+    start_tls = policy.start_tls
 
     def note(transport, *rest):
         used = transport.get_extra_info("socket")
         options.append(bool(used.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)))
         return start_tls(transport, *rest)
 
-    monkeypatch.setattr(network, "start_tls", note)
+    monkeypatch.setattr(policy, "start_tls", note)
     world.set(variables)
     assert await send(core, await world.url_of(SHOP)) is None
     assert set(options) == {True}
@@ -333,7 +333,7 @@ async def test_the_scheme_says_who_resolves_a_name(core, world, scheme, host, as
 def test_no_proxy_takes_names_ports_and_networks(monkeypatch, no_proxy, url, is_direct):
     monkeypatch.setenv("all_proxy", "proxy.test:3128")
     monkeypatch.setenv("no_proxy", no_proxy)
-    assert (network.proxy_for(origin_of(url)) is None) == is_direct
+    assert (policy.proxy_for(origin_of(url)) is None) == is_direct
 
 
 @pytest.mark.parametrize(
@@ -341,5 +341,5 @@ def test_no_proxy_takes_names_ports_and_networks(monkeypatch, no_proxy, url, is_
 )
 def test_a_value_that_names_no_proxy_is_refused(monkeypatch, value):
     monkeypatch.setenv("https_proxy", value)
-    with pytest.raises(network.ProxyFailure, match="https_proxy does not name a proxy"):
-        network.proxy_for(origin_of(SHOP))
+    with pytest.raises(policy.ProxyFailure, match="https_proxy does not name a proxy"):
+        policy.proxy_for(origin_of(SHOP))

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mellow.comparison.turns import compare_turns
-from mellow.masking.masker import TOKEN
+from mellow.analysis.diff.turns import compare_turns
+from mellow.capture.masking.masker import TOKEN
 from tests.support.traffic import JSON, record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta
 from tests.support.waiting import logged

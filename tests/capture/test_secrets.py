@@ -5,9 +5,9 @@ import json
 import pytest
 
 from mellow.capture.context import Context
+from mellow.capture.events.types import Streamed
 from mellow.capture.exchange import Request
-from mellow.events.types import Streamed
-from mellow.masking.masker import TOKEN
+from mellow.capture.masking.masker import TOKEN
 from tests.support.leaks import assert_nowhere, everything_in
 from tests.support.traffic import CHAT_URL, JSON, record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta, event

@@ -3,9 +3,9 @@
 from functools import partial
 
 from mellow.capture.context import Context
+from mellow.capture.events.types import Notice, Started
 from mellow.capture.exchange import Request
 from mellow.capture.tap import Tap
-from mellow.events.types import Notice, Started
 from tests.support.leaks import assert_nowhere
 from tests.support.upstream import DONE, SSE, delta
 from tests.support.waiting import eventually, logged

@@ -4,9 +4,9 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
+from mellow.capture.masking.masker import Masker
 from mellow.cli.approving import TerminalApprover
 from mellow.cli.narration import Narrator
-from mellow.masking.masker import Masker
 from mellow.runtime.approval import Answer, Question
 from tests.support.command import MELLOW, mellow, start_mellow
 from tests.support.scripted_agent import ScriptedAgent, Use

@@ -4,9 +4,9 @@ import csv
 
 import pytest
 
-from mellow.filters.parser import parse_filter
-from mellow.store.statistics import Tally
-from mellow.text import plain_text
+from mellow.base.text import plain_text
+from mellow.store.filters.parser import parse_filter
+from mellow.store.read.statistics import Tally
 from mellow.views.cells import dollars
 from mellow.views.totals import totals_line
 from tests.support.command import mellow

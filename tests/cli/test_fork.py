@@ -1,7 +1,7 @@
 import pytest
 
 from mellow.core import open_core
-from mellow.demo.stage import demo_home
+from mellow.tui.demo.setup import demo_home
 from tests.support.command import mellow
 from tests.support.forking import in_capitals, replayed, steps_of
 

@@ -2,8 +2,8 @@ import stat
 
 import pytest
 
-from mellow.errors import UsageError
-from mellow.server.keys import KeyRing
+from mellow.base.errors import UsageError
+from mellow.ingest.server.keys import KeyRing
 from tests.support.command import mellow
 from tests.support.leaks import everything_in
 from tests.support.wire import CHAT, ask

@@ -5,15 +5,15 @@ import shlex
 import signal
 import sys
 from asyncio.subprocess import PIPE
-from pathlib import Path
 
 import pytest
 from aiohttp.test_utils import TestServer
 
 from mellow.core import open_core
-from mellow.demo.scripted_model import MODEL, scripted_model_app
+from mellow.tui.demo.scripted_model import MODEL, scripted_model_app
 from tests.support.command import MELLOW, mellow, start_mellow
 from tests.support.leaks import everything_in
+from tests.support.paths import ROOT
 from tests.support.settings import write_settings
 from tests.support.stock_run import AGENT, assert_the_warning_is_under_its_tool_call, stock_world
 from tests.support.terminal import Terminal, needs_tmux
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually, logged
 pytestmark = pytest.mark.slow
 
 KEY = "sk-Canary0123456789abcdef"
-MANUAL = Path(__file__).parents[2] / "docs" / "offline-replay.md"
+MANUAL = ROOT / "docs" / "offline-replay.md"
 SWALLOWS_ERRORS = """
 import sys, urllib.request
 try: urllib.request.urlopen(sys.argv[1])

@@ -8,11 +8,11 @@ from asyncio.subprocess import PIPE
 import httpx
 import pytest
 
-from mellow.errors import MellowError
-from mellow.server.control import ChildServer, find_server
-from mellow.store.catching_up import Backlog
-from mellow.store.failures import DiskFull
-from mellow.store.spool import Tally
+from mellow.base.errors import MellowError
+from mellow.ingest.server.control import ChildServer, find_server
+from mellow.store.errors import DiskFull
+from mellow.store.write.recovery import Backlog
+from mellow.store.write.spool import Tally
 from tests.support.command import mellow, start_mellow
 from tests.support.upstream import delta
 from tests.support.waiting import eventually, logged

@@ -9,7 +9,7 @@ import pytest
 import pytest_asyncio
 import zstandard
 
-from mellow import jsontext
+from mellow.base import jsontext
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.dialects.conversation import Text, ToolResult

@@ -10,10 +10,10 @@ from typing import Literal, get_args, get_origin
 
 from typer.main import get_command
 
+from mellow.base.settings import Settings
+from mellow.base.tomlfile import Table
 from mellow.cli.main import app
-from mellow.filters.keys import KEYS
-from mellow.settings import Settings
-from mellow.tomlfile import Table
+from mellow.store.filters.keys import KEYS
 from mellow.tui.actions import CATALOGUE
 from tests.docs.pages import DOCS
 

@@ -9,8 +9,8 @@ from typer.main import get_command
 
 from mellow.cli.main import app
 from mellow.cli.records import read_filter
-from mellow.filters.keys import KEYS
-from mellow.filters.parser import parse_filter
+from mellow.store.filters.keys import KEYS
+from mellow.store.filters.parser import parse_filter
 from tests.docs.pages import DOCS, blocks, code_spans, from_every_page
 
 MELLOW = get_command(app)

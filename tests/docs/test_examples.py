@@ -8,10 +8,10 @@ import tomllib
 import pytest
 
 import mellow.plugins
-from mellow.filters.parser import parse_filter
-from mellow.pingmate.formats.http_files import read_http_file
+from mellow.base.settings import Settings
+from mellow.replay.pingmate.formats.http_files import read_http_file
 from mellow.runtime.agents import AgentFile
-from mellow.settings import Settings
+from mellow.store.filters.parser import parse_filter
 from mellow.tui.keymap import Keymap
 from tests.docs.pages import DOCS, blocks, from_every_page
 from tests.support.settings import write_settings

@@ -1,7 +1,8 @@
 import re
 from itertools import pairwise
 
-from tests.docs.pages import DOCS, PAGES, ROOT, code_spans, from_every_page, tokens
+from tests.docs.pages import DOCS, PAGES, code_spans, from_every_page, tokens
+from tests.support.paths import ROOT
 
 
 def links(page):

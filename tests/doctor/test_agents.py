@@ -3,16 +3,16 @@
 import json
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
-from mellow.home import Home
-from mellow.server.keys import KeyRing
+from mellow.base.home import Home
+from mellow.ingest.server.keys import KeyRing
 from tests.support.doctor import examine, write_agent
+from tests.support.paths import ROOT
 from tests.support.settings import write_settings
 
-MCP_SERVER = Path(__file__).parents[1] / "support" / "mcp_server.py"
+MCP_SERVER = ROOT / "tests" / "support" / "mcp_server.py"
 
 
 def tools_of(found):

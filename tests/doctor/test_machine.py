@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from mellow.base.home import Home
 from mellow.core import open_core
 from mellow.doctor import terminal
-from mellow.home import Home
-from mellow.server.keys import KeyRing
+from mellow.ingest.server.keys import KeyRing
 from tests.support.command import mellow
 from tests.support.doctor import examine
 from tests.support.logfiles import sql

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from mellow.doctor.examination import Examination
-from mellow.providers.provider import Provider as Candidate
+from mellow.capture.providers.provider import Provider as Candidate
+from mellow.doctor.runner import Examination
 from tests.support import streams
 from tests.support import upstream as scripted
 from tests.support.doctor import examine, write_agent
@@ -96,7 +96,7 @@ async def test_a_wrong_address_is_told_from_a_server_that_is_down(home, keyed):
 async def test_discovery_shows_only_the_places_where_it_finds_a_server(home, keyed, monkeypatch):
     keyed.answer = lambda call: call.reply(LISTED if call.target.startswith("/here") else {})
     places = [Candidate(name, "openai", f"{keyed.url}/{name}") for name in ("here", "there")]
-    monkeypatch.setattr("mellow.providers.catalogue.local_candidates", lambda _: places)
+    monkeypatch.setattr("mellow.capture.providers.catalogue.local_candidates", lambda _: places)
     home.settings_file.write_text("[server]\nport = 0")
 
     titles = {title for title, _ in await examine(home) if title.startswith("Provider")}
@@ -108,7 +108,7 @@ async def test_other_stages_end_while_a_provider_hangs_and_then_it_runs_out_of_t
     home, keyed, monkeypatch
 ):
     keyed.answer = lambda call: call.closed_by_caller()
-    monkeypatch.setattr("mellow.providers.listing._LOCAL_SECONDS", 600)
+    monkeypatch.setattr("mellow.capture.providers.listing._LOCAL_SECONDS", 600)
     examination = Examination(home)
     running = asyncio.create_task(examination.run())
 
@@ -119,7 +119,7 @@ async def test_other_stages_end_while_a_provider_hangs_and_then_it_runs_out_of_t
     running.cancel()
     await asyncio.wait([running])
 
-    monkeypatch.setattr("mellow.doctor.examination._LOOKING_SECONDS", 0.01)
+    monkeypatch.setattr("mellow.doctor.runner._LOOKING_SECONDS", 0.01)
     assert (await examine(home))["Provider local", "time"].state == "failed"
 
 

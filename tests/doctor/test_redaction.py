@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from mellow.base.home import Home
 from mellow.doctor.redaction import Redactor
-from mellow.doctor.wording import as_text
-from mellow.home import Home
+from mellow.doctor.render import as_text
 from tests.support.doctor import examine, write_agent
 from tests.support.settings import write_settings
 from tests.support.upstream import Upstream

@@ -11,16 +11,17 @@ from itertools import cycle
 from pathlib import Path
 from typing import get_args
 
+from mellow.base.home import Home
+from mellow.base.records import Content, Entry, Kind, Mask, Outcome, Payload, Source
 from mellow.core import open_core
-from mellow.evidence.export import Selection, export
-from mellow.home import Home
-from mellow.records import Content, Entry, Kind, Mask, Outcome, Payload, Source
-from mellow.store import catching_up, clock, retention
-from mellow.store.failures import DiskFull
-from mellow.store.markers import Markers
+from mellow.formats.export import Selection, export
+from mellow.store.errors import DiskFull
 from mellow.store.migrations import VERSION
+from mellow.store.retention import clock, schedule
 from mellow.store.schema import SPAN
-from mellow.store.spool import Tally, spool
+from mellow.store.write import recovery
+from mellow.store.write.markers import Markers
+from mellow.store.write.spool import Tally, spool
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
 from tests.support.settings import write_settings
@@ -107,7 +108,7 @@ async def remake(home):
 
 
 if __name__ == "__main__":
-    retention.LOOK_SECONDS = catching_up.LOOK_SECONDS = 3600
+    schedule.LOOK_SECONDS = recovery.LOOK_SECONDS = 3600
     SAMPLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(remake(Home.at(Path(folder))))

@@ -9,18 +9,19 @@ from pathlib import Path
 
 import pytest
 
+from mellow.base.errors import UsageError
+from mellow.base.home import Home
+from mellow.base.records import FIELDS_SINCE_VERSION_2, Record
 from mellow.core import open_core
-from mellow.errors import UsageError
-from mellow.evidence.export import Selection, export
-from mellow.evidence.importing import import_file
-from mellow.evidence.lines import as_version_1
-from mellow.evidence.verify import verify_export, verify_log
-from mellow.home import Home
-from mellow.records import FIELDS_SINCE_VERSION_2, Record
-from mellow.store import migrations, pruning
+from mellow.formats.export import Selection, export
+from mellow.formats.importing import import_file
+from mellow.formats.jsonl import as_version_1
+from mellow.formats.verify import verify_export, verify_log
+from mellow.store import migrations
 from mellow.store.database import LogError, prepare
 from mellow.store.opening import open_for_reading
-from mellow.store.writer import LogWriter
+from mellow.store.retention import pruning
+from mellow.store.write.writer import LogWriter
 from tests.support.logfiles import found, sql
 from tests.support.settings import write_settings
 from tests.support.strangers_verifier import first_bad_seq

@@ -6,7 +6,6 @@ import os
 import sys
 from importlib.util import find_spec
 from itertools import chain
-from pathlib import Path
 from types import SimpleNamespace as Shape
 
 import pytest
@@ -14,10 +13,11 @@ import pytest
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.integrations.mellea_tree import Recording
 from tests.support.leaks import assert_nowhere
+from tests.support.paths import ROOT
 from tests.support.settings import write_settings
 from tests.support.waiting import logged
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "mellea_repair.py"
+EXAMPLE = ROOT / "examples" / "mellea_repair.py"
 POLITE = Shape(description="Be polite")
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from mellow.capture.capture import Capture
-from mellow.events.bus import Bus
-from mellow.masking.masker import Masker
+from mellow.capture.events.bus import Bus
+from mellow.capture.masking.masker import Masker
 
 
 @pytest.fixture

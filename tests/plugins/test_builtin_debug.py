@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from mellow.events.types import Explained
+from mellow.capture.events.types import Explained
 from mellow.plugins import (
     GenerationPostCall,
     GenerationPreCall,
@@ -16,7 +16,7 @@ from mellow.plugins import (
     registered,
 )
 from mellow.plugins.builtin_debug import ALL
-from mellow.plugins.firing import fire
+from mellow.plugins.dispatch import fire
 
 IDS = {"record_id": "r", "trace_id": "t"}
 CALL = {**IDS, "generation_id": "abc123def", "model": "granite4.1:3b"}

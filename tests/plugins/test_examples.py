@@ -1,13 +1,14 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE
-from pathlib import Path
 
 import pytest
 
+from tests.support.paths import ROOT
+
 pytestmark = pytest.mark.slow
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 SHOWN = {
     "generation_tracing": ["GEN-PRE-CALL", "response=Thank you!"],
     "validation_tracing": ["ALL PASSED: 3/3", "✓ Be polite"],

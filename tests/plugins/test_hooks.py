@@ -3,20 +3,20 @@ from dataclasses import replace
 
 import pytest
 
+from mellow.capture.events.types import Notice
 from mellow.dialects.conversation import Message, Text
-from mellow.events.types import Notice
 from mellow.plugins import (
     Block,
     GenerationPreCall,
     ToolPostCall,
     ToolPreCall,
     hook,
-    observing,
+    observers,
     register,
     registered,
     unregister,
 )
-from mellow.plugins.firing import Blocked, drain, fire
+from mellow.plugins.dispatch import Blocked, drain, fire
 
 SECRET = "CANARY-123456789"
 
@@ -157,7 +157,7 @@ async def test_an_observer_that_raises_is_logged_and_skipped(capture, caplog):
 async def test_a_slow_observer_delays_nobody_and_keeps_only_the_newest(
     capture, caplog, monkeypatch
 ):
-    monkeypatch.setattr(observing, "BACKLOG_LIMIT", 3)
+    monkeypatch.setattr(observers, "BACKLOG_LIMIT", 3)
     go_on, late, prompt = asyncio.Event(), [], []
 
     @hook(ToolPreCall)
@@ -181,7 +181,7 @@ async def test_a_slow_observer_delays_nobody_and_keeps_only_the_newest(
 
 
 async def test_an_observer_that_hangs_does_not_keep_the_process(capture, caplog, monkeypatch):
-    monkeypatch.setattr(observing, "DRAIN_SECONDS", 0.01)
+    monkeypatch.setattr(observers, "DRAIN_SECONDS", 0.01)
     with registered(hook(ToolPreCall)(lambda call: asyncio.Event().wait())):
         await call_tool(capture)
         await call_tool(capture)

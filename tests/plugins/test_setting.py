@@ -1,8 +1,8 @@
 import pytest
 
+from mellow.base.errors import UsageError
+from mellow.base.settings import SettingsFile
 from mellow.core import open_core
-from mellow.errors import UsageError
-from mellow.settings import SettingsFile
 from tests.support.command import MELLOW, mellow
 from tests.support.shop import Shop
 from tests.support.terminal import Terminal, needs_tmux

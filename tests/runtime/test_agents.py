@@ -1,6 +1,6 @@
 import pytest
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
 from mellow.runtime.agents import find_agent, load_agents
 
 MODEL = 'model = "local/smol"\n'

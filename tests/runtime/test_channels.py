@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from mellow.runtime.progress import Delivered
+from mellow.runtime.events import Delivered
 from tests.support.leaks import assert_nowhere
 from tests.support.shop import Shop
 from tests.support.upstream import Upstream

@@ -3,9 +3,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from mellow.events.bridge import Bridge
-from mellow.events.bus import Bus
-from mellow.events.types import Peer
+from mellow.capture.events.bridge import Bridge
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Peer
 from mellow.runtime.approval import Answer, Question, answer_questions, ask_dashboards
 from tests.support.waiting import eventually
 

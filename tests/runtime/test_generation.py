@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow import jsontext
+from mellow.base import jsontext
 from mellow.dialects.conversation import Conversation, Message, Text, ToolCall, ToolResult
 from mellow.dialects.registry import CHAT_APIS
 from mellow.plugins import Block, GenerationPostCall, GenerationPreCall, hook, registered

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import mellow
+from mellow.capture.events.types import Started
 from mellow.core import open_core
-from mellow.events.types import Started
 from mellow.plugins import GenerationPreCall, hook, registered
 from tests.support.scripted_agent import Use
 from tests.support.waiting import eventually, logged

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
+from mellow.base.errors import UsageError
+from mellow.capture.events.types import Notice
 from mellow.core import open_core
-from mellow.errors import UsageError
-from mellow.events.types import Notice
 from mellow.runtime.memory import notes
-from mellow.runtime.memory import thread_file as threads
+from mellow.runtime.memory import thread as threads
 from mellow.runtime.memory.files import file_name
 from tests.support.asking import ScriptedUser
 from tests.support.leaks import everything_in
@@ -152,7 +152,7 @@ async def test_on_a_full_disk_the_answer_arrives_and_the_thread_goes_on(agent, m
 
     thread = agent.says("A").says("B").says("C").thread("")
     await thread.ask("One")
-    monkeypatch.setattr("mellow.runtime.memory.thread_file.append", full)
+    monkeypatch.setattr("mellow.runtime.memory.thread.append", full)
     with agent.core.bus.subscribe(Notice) as notices:
         assert [(await thread.ask(text)).text for text in ("Two", "Three")] == ["B", "C"]
     assert "not saved" in notices.take().events[0].text

@@ -263,7 +263,7 @@ async def test_a_finished_answer_counts_though_the_socket_stays_open(agent, monk
         await call.send(delta("stop", content="Hello"), b"data: [DONE]\n\n")
         await call.closed_by_caller()
 
-    monkeypatch.setattr("mellow.capture.sender.IDLE_AFTER_END_SECONDS", 0.01)
+    monkeypatch.setattr("mellow.capture.http.sender.IDLE_AFTER_END_SECONDS", 0.01)
     agent.turns.append(linger)
     assert (await agent.thread().say("Hi")).content.response.body == b"Hello"
     assert [entry.record.outcome for entry in await logged(agent.core, 2)] == ["ok", "ok"]

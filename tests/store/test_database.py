@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from mellow.base.errors import UsageError
+from mellow.base.home import network_file_system
 from mellow.core import open_core
-from mellow.errors import UsageError
-from mellow.evidence.verify import verify_log
-from mellow.home import network_file_system
+from mellow.formats.verify import verify_log
 from mellow.store.database import LogError, prepare
 from tests.support.logfiles import days_ago, files_holding, seqs, sql
 from tests.support.traffic import record_chat
@@ -24,7 +24,7 @@ def mount(home, tmp_path, monkeypatch):
     def mount(kind):
         table = tmp_path / "mounts"
         table.write_text(f"/dev/sda / ext4 rw 0 0\nserver:/x {home.data_folder} {kind} rw 0 0\n")
-        monkeypatch.setattr("mellow.home.MOUNT_TABLE", table)
+        monkeypatch.setattr("mellow.base.home.MOUNT_TABLE", table)
 
     return mount
 
@@ -126,9 +126,9 @@ def test_a_network_file_system_is_recognised_in_the_mounts_of_macos(tmp_path, mo
         "//me@nas/team on /Volumes/Team (old) (smbfs, nodev, nosuid, mounted by me)\n"
         "nas:/export on /Volumes/export (nfs)\n"
     )
-    monkeypatch.setattr("mellow.home.sys", SimpleNamespace(platform="darwin"))
-    monkeypatch.setattr("mellow.home.MOUNT_TABLE", tmp_path / "absent")
-    monkeypatch.setattr("mellow.home._output_of_mount", lambda: mounts)
+    monkeypatch.setattr("mellow.base.home.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("mellow.base.home.MOUNT_TABLE", tmp_path / "absent")
+    monkeypatch.setattr("mellow.base.home._output_of_mount", lambda: mounts)
 
     places = ("/Volumes/Team (old)/a.db", "/Volumes/export/mellow/a.db", "/Users/me/a.db")
     assert [network_file_system(Path(place)) for place in places] == ["smbfs", "nfs", None]

@@ -3,8 +3,8 @@ import hashlib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.records import Content, Payload, Piece
-from mellow.store.packing import RequestHashes
+from mellow.base.records import Content, Payload, Piece
+from mellow.store.content import RequestHashes
 
 _MESSAGES = st.lists(st.sampled_from([b"a", b"b", b"ab", b""]), max_size=40)
 

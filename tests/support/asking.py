@@ -1,7 +1,7 @@
 """Sends drafts with a scripted user at the keyboard."""
 
-from mellow.errors import UsageError
-from mellow.pingmate.replay import Replayer
+from mellow.base.errors import UsageError
+from mellow.replay.pingmate.replay import Replayer
 
 
 class ScriptedUser:

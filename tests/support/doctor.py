@@ -1,7 +1,7 @@
 """Runs the doctor in this process, and finds its checks by section and stage."""
 
-from mellow.doctor.examination import Examination
-from mellow.doctor.visit import Wishes
+from mellow.doctor.context import Wishes
+from mellow.doctor.runner import Examination
 
 
 class Found(dict):

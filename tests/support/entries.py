@@ -2,7 +2,7 @@
 
 import json
 
-from mellow.records import Content, Entry, Payload, Record, new_id
+from mellow.base.records import Content, Entry, Payload, Record, new_id
 
 CHAT = "http://127.0.0.1:9/v1/chat/completions"
 MESSAGES = "http://127.0.0.1:9/v1/messages"

@@ -3,13 +3,13 @@
 import json
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 from types import SimpleNamespace
 
 from mellow.dialects.conversation import Text, ToolResult
+from tests.support.paths import ROOT, SHARED
 
-OWN = Path(__file__).parents[1] / "exchanges"
-HOSTED = Path(__file__).parents[3] / "shared" / "exchanges" / "hosted"
+OWN = ROOT / "tests" / "exchanges"
+HOSTED = SHARED / "exchanges" / "hosted"
 FILES = [*sorted(OWN.glob("*/*.json")), *sorted(HOSTED.glob("*.json"))]
 
 

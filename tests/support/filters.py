@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from mellow.filters.keys import KEYS_BY_NAME
+from mellow.store.filters.keys import KEYS_BY_NAME
 
 _VALUES = [
     "a", "model", "ok", "true", "null", "5xx", "200", "1.5k", "2s", "9" * 18, "*", "a*", "?", "é",

@@ -1,8 +1,8 @@
 """Runs a scripted agent, and forks what it recorded."""
 
-from mellow.forking.fork import fork_at
-from mellow.pingmate.draft import Draft
-from mellow.traces.tree import load_trace
+from mellow.analysis.traces.tree import load_trace
+from mellow.replay.fork.fork import fork_at
+from mellow.replay.pingmate.draft import Draft
 from tests.support.asking import send_draft
 from tests.support.scripted_agent import STOCK_TOOL
 

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from mellow.filters.parser import parse_filter
-from mellow.store.packing import unpack
-from mellow.units import DAY, now
+from mellow.base.units import DAY, now
+from mellow.store.content import unpack
+from mellow.store.filters.parser import parse_filter
 from tests.support.waiting import eventually
 
 _ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
@@ -43,7 +43,7 @@ async def written(core):
 
 @asynccontextmanager
 async def days_ago(core, days):
-    with patch("mellow.store.writer.now", lambda: now() - int(days * DAY)):
+    with patch("mellow.store.write.writer.now", lambda: now() - int(days * DAY)):
         yield
         await written(core)
 

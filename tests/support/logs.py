@@ -2,11 +2,11 @@
 
 from contextlib import asynccontextmanager
 
-from mellow.filters.parser import parse_filter
-from mellow.records import Content, Entry, Record, new_id
+from mellow.base.records import Content, Entry, Record, new_id
 from mellow.store.database import prepare
-from mellow.store.reader import LogReader
-from mellow.store.writer import LogWriter
+from mellow.store.filters.parser import parse_filter
+from mellow.store.read.reader import LogReader
+from mellow.store.write.writer import LogWriter
 
 NOON = 1_800_014_400_000_000
 """2027-01-15T12:00Z"""

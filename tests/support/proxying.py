@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import httpx
 
+from mellow.base.records import new_trace_id
+from mellow.base.text import plain_text
 from mellow.capture.context import Context
-from mellow.intercept.entrance import Entrance, open_entrance
-from mellow.intercept.replay.guard import Guard
-from mellow.intercept.session import intercepting
-from mellow.records import new_trace_id
-from mellow.text import plain_text
+from mellow.ingest.run.endpoint import Entrance, open_entrance
+from mellow.ingest.run.offline.guard import Guard
+from mellow.ingest.run.session import intercepting
 from mellow.views.run_report import replay_lines
 from tests.support.waiting import PATIENCE, logged
 from tests.support.wire import connection

@@ -6,12 +6,12 @@ import signal
 import sys
 from functools import partial
 
+from mellow.base.home import Home
 from mellow.capture.context import Context
 from mellow.cli.running import run
 from mellow.core import open_core
-from mellow.home import Home
 from mellow.store import locks
-from mellow.store.writer import system_entry
+from mellow.store.write.writer import system_entry
 from tests.support.traffic import record_chat
 from tests.support.waiting import PATIENCE
 

@@ -5,7 +5,7 @@ import os
 from collections import deque
 from typing import NamedTuple
 
-from mellow.events.types import Finished
+from mellow.capture.events.types import Finished
 from tests.support import streams
 from tests.support.settings import write_settings
 from tests.support.upstream import DONE, delta

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 
-from mellow.server.keys import KeyRing
+from mellow.ingest.server.keys import KeyRing
 from tests.support import streams
 from tests.support.upstream import DONE, delta
 from tests.support.wire import CHAT, ask

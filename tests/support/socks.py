@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from mellow.server.splicing import End, splice
+from mellow.ingest.server.tunnel import End, splice
 
 
 class Socks:

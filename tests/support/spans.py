@@ -3,9 +3,9 @@
 import json
 import os
 
-from mellow.masking.masker import Masker
-from mellow.otlp.entries import SpanReader
-from mellow.otlp.from_json import spans_in_json
+from mellow.capture.masking.masker import Masker
+from mellow.formats.otlp.entries import SpanReader
+from mellow.formats.otlp.from_json import spans_in_json
 
 TRACE = "00112233445566778899aabbccddeeff"
 START = 1_700_000_000_000_000_000

@@ -2,14 +2,14 @@
 
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from aiohttp.test_utils import TestServer
 
-from mellow.demo.stage import shop_app
+from mellow.tui.demo.setup import shop_app
 from tests.support.command import mellow
+from tests.support.paths import ROOT
 
-AGENT = (sys.executable, Path(__file__).parents[2] / "examples" / "stock_agent.py")
+AGENT = (sys.executable, ROOT / "examples" / "stock_agent.py")
 
 
 @asynccontextmanager

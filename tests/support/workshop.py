@@ -3,13 +3,13 @@
 import json
 from collections import deque
 
+from mellow.base.records import new_trace_id
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall
-from mellow.records import new_trace_id
 from mellow.runtime.agents import read_agent
 from mellow.runtime.approval import Answer
 from mellow.runtime.run import Run
-from mellow.runtime.tools.connections import Connections
+from mellow.runtime.tools.mcp.pool import Connections
 from mellow.runtime.tools.toolbox import open_toolbox
 from tests.support.waiting import logged
 

@@ -2,7 +2,6 @@ import os
 import re
 import time
 from contextlib import asynccontextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +12,7 @@ from mellow.core import open_core
 from mellow.tui.app import MellowApp
 from mellow.tui.pane import Subject
 from tests.support.driver import Driver
+from tests.support.paths import ROOT
 from tests.support.waiting import PATIENCE
 
 SMALL, LARGE = (80, 24), (160, 48)
@@ -29,7 +29,7 @@ SLOWNESS_LIMITS = (
 class InSnapshotsFolder(SVGImageExtension):
     @classmethod
     def dirname(cls, *, test_location):
-        return str(Path(__file__).parents[2] / "snapshots" / test_location.basename)
+        return str(ROOT / "snapshots" / test_location.basename)
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def looks_right(snapshot, monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: clock[0] * 1000)
     monkeypatch.setattr(time, "perf_counter_ns", lambda: clock[0] * 1000)
     ids = SimpleNamespace(urandom=lambda size: b"\xfb" + b"\xff" * 4 + os.urandom(size - 5))
-    monkeypatch.setattr("mellow.records.os", ids)  # Screens show the start of an id.
+    monkeypatch.setattr("mellow.base.records.os", ids)  # Screens show the start of an id.
     stored = snapshot.use_extension(InSnapshotsFolder)
 
     async def check(driver, name):

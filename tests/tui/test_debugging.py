@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from mellow.core import open_core
-from mellow.demo.stage import demo_home
+from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import Subject
 from tests.support.traffic import record_chat
 from tests.support.waiting import logged

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
+from mellow.base.units import MINUTE, now
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.units import MINUTE, now
 from tests.support.traffic import CHAT_URL, JSON, record_chat, record_http
 from tests.support.upstream import SSE, delta
 from tests.support.waiting import logged

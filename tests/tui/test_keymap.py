@@ -1,6 +1,6 @@
 import pytest
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
 from mellow.tui.keymap import Keymap
 from tests.support.settings import write_settings
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from mellow.pingmate.drafts import Drafts
+from mellow.replay.pingmate.drafts import Drafts
 from mellow.tui.pingmate.workbench import Workbench
 from tests.support.traffic import record_chat, record_http
 from tests.support.waiting import logged

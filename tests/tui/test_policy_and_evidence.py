@@ -2,8 +2,8 @@ import json
 import sqlite3
 from contextlib import closing
 
-from mellow.filters.parser import parse_filter
-from mellow.units import DAY, now
+from mellow.base.units import DAY, now
+from mellow.store.filters.parser import parse_filter
 from tests.support.traffic import record_chat, record_http
 from tests.support.waiting import logged
 
@@ -40,7 +40,7 @@ async def test_under_metadata_the_detail_says_that_content_cannot_come_back(core
 
 async def test_shorter_retention_asks_first_and_nonsense_is_refused(core, dashboard, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("mellow.store.writer.now", lambda: now() - 10 * DAY)
+        earlier.setattr("mellow.store.write.writer.now", lambda: now() - 10 * DAY)
         await record_chat(core)
         await logged(core)
     async with dashboard() as user:

@@ -2,11 +2,11 @@ import re
 
 import httpx
 
-from mellow.server.api.examples import example_of
-from mellow.server.api.openapi import describe
-from mellow.server.api.routes import ROUTES
-from mellow.server.keys import KeyRing
-from mellow.text import plain_text
+from mellow.base.text import plain_text
+from mellow.ingest.server.api.examples import example_of
+from mellow.ingest.server.api.openapi import describe
+from mellow.ingest.server.api.routes import ROUTES
+from mellow.ingest.server.keys import KeyRing
 from mellow.views.reference import Reference
 from tests.support.doctor import write_agent
 from tests.support.leaks import everything_in

@@ -7,9 +7,9 @@ import pytest
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.core import open_core
-from mellow.demo.stage import demo_home
-from mellow.doctor import examination
-from mellow.server.keys import KeyRing
+from mellow.doctor import runner
+from mellow.ingest.server.keys import KeyRing
+from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import Subject
 from tests.support.doctor import write_agent
 from tests.support.traffic import record_chat, record_http
@@ -46,9 +46,9 @@ async def test_first_run(dashboard, size, looks_right, monkeypatch, home):
 
 async def test_the_server_tab(dashboard, size, looks_right, monkeypatch, upstream, home):
     # The other stages tell of this machine.
-    jobs, kept = examination._jobs, ("Provider", "Agent", "Workspaces", "Probe")
+    jobs, kept = runner._jobs, ("Provider", "Agent", "Workspaces", "Probe")
     monkeypatch.setattr(
-        examination, "_jobs", lambda visit: [j for j in jobs(visit) if j.title.startswith(kept)]
+        runner, "_jobs", lambda visit: [j for j in jobs(visit) if j.title.startswith(kept)]
     )
     upstream.models[:] = ["another"]
     write_agent(home, "")

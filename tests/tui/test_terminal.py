@@ -7,8 +7,8 @@ import sys
 import httpx
 import pytest
 
-from mellow.pingmate.drafts import Drafts
-from mellow.server.control import find_server
+from mellow.ingest.server.control import find_server
+from mellow.replay.pingmate.drafts import Drafts
 from tests.support.command import MELLOW, mellow
 from tests.support.main_job import record_find_edit_replay_and_chat
 from tests.support.terminal import Terminal, needs_tmux

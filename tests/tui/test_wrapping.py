@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from mellow.text import plain_text
+from mellow.base.text import plain_text
 from mellow_widgets.wrapping import Wrapped
 
 

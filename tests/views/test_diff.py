@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mellow.comparison.records import compare
-from mellow.comparison.turns import compare_turns
+from mellow.analysis.diff.records import compare
+from mellow.analysis.diff.turns import compare_turns
 from mellow.views.diff import diff_headline, diff_lines, turn_lines
 from tests.support.entries import completion, exchange, history, model_call
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.text import plain_text
+from mellow.base.text import plain_text
 from mellow.views.markdown import markdown_lines
 
 

@@ -1,5 +1,5 @@
-from mellow.records import Content, Entry, Payload
-from mellow.text import plain_text
+from mellow.base.records import Content, Entry, Payload
+from mellow.base.text import plain_text
 from mellow.views import cells
 from mellow.views.detail import Detail
 from tests.support.logs import made_up

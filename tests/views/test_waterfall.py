@@ -1,8 +1,8 @@
 import pytest
 from rich.cells import cell_len
 
-from mellow.text import plain_text
-from mellow.traces.tree import load_trace
+from mellow.analysis.traces.tree import load_trace
+from mellow.base.text import plain_text
 from mellow.views.waterfall import step_lines, summary_line, trace_heading
 from tests.support.logs import NOON, log_of, made_up
 

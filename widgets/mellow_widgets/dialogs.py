@@ -10,7 +10,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from mellow.text import Line, Span, visible
+from mellow.base.text import Line, Span, visible
 from mellow_widgets.bar import Bar
 from mellow_widgets.line_input import LineInput
 from mellow_widgets.table import Column, Table

@@ -7,7 +7,7 @@ from itertools import accumulate, chain
 from textual import events
 from textual.strip import Strip
 
-from mellow.text import Line
+from mellow.base.text import Line
 from mellow_widgets.viewer import Place, Viewer
 
 

@@ -10,7 +10,7 @@ from textual.strip import Strip
 from textual.theme import Theme
 from textual.widget import Widget
 
-from mellow.text import Line, Span, Tone, visible
+from mellow.base.text import Line, Span, Tone, visible
 
 
 class Palette(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from textual.app import ComposeResult
 
-from mellow.text import Line
+from mellow.base.text import Line
 from mellow_widgets.dialogs import Dialog
 from mellow_widgets.editor import Editor
 

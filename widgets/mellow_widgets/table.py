@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.strip import Strip
 
-from mellow.text import Line, Span
+from mellow.base.text import Line, Span
 from mellow_widgets.painting import Painted, clipped, width_of
 
 _GUTTER = 2

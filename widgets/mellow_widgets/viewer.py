@@ -12,7 +12,7 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.strip import Strip
 
-from mellow.text import Line, plain_text, visible
+from mellow.base.text import Line, plain_text, visible
 from mellow_widgets.painting import Painted, clipped
 from mellow_widgets.wrapping import Wrapped
 

@@ -2,7 +2,7 @@
 
 from rich.cells import cell_len
 
-from mellow.text import Line, Span, plain_text, visible
+from mellow.base.text import Line, Span, plain_text, visible
 
 # Rows always break at a multiple of this, so that wrapping can start there instead of at 0.
 _BLOCK = 16_384

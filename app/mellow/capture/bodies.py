@@ -6,7 +6,7 @@ from collections.abc import Callable
 import brotli
 import zstandard
 
-from mellow.units import format_size
+from mellow.base.units import format_size
 
 BODY_LIMIT = 64 * 2**20
 _MOST_ENCODINGS = 3

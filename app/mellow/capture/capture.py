@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
+from mellow.base.records import WITHHELD, Kind, header
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Level, Notice
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.requests import Cutter, RequestCopy
+from mellow.capture.masking.masker import Masker
+from mellow.capture.request import Cutter, RequestCopy
 from mellow.capture.step import Step
 from mellow.capture.tap import Taps
 from mellow.dialects.registry import dialect_for, needs_no_model
-from mellow.events.bus import Bus
-from mellow.events.types import Level, Notice
-from mellow.masking.masker import Masker
-from mellow.records import WITHHELD, Kind, header
 
 
 class Capture:

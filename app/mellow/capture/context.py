@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mellow.records import Kind, Record, Source, new_id
-from mellow.units import now
+from mellow.base.records import Kind, Record, Source, new_id
+from mellow.base.units import now
 
 RUN_VARIABLE = "MELLOW_TRACEPARENT"
 """How `mellow run` tells its program's processes its trace and root record, as a traceparent."""

@@ -11,20 +11,30 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mellow.addresses import origin_of, target_of
+from mellow.base.addresses import origin_of, target_of
+from mellow.base.records import (
+    WITHHELD,
+    Answer,
+    Content,
+    Entry,
+    Headers,
+    Kind,
+    Payload,
+    Record,
+    header,
+)
+from mellow.base.text import one_line
+from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
-from mellow.capture.requests import MaskedRequest, RequestCopy, mask_request
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Finished, Started, Streamed
+from mellow.capture.masking.escapes import holds
+from mellow.capture.masking.masker import Masker
+from mellow.capture.masking.streams import mask_so_far
+from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
-from mellow.events.bus import Bus
-from mellow.events.types import Finished, Started, Streamed
-from mellow.masking.escapes import holds
-from mellow.masking.masker import Masker
-from mellow.masking.streams import mask_so_far
-from mellow.prose import message_prose
-from mellow.records import WITHHELD, Answer, Content, Entry, Headers, Kind, Payload, Record, header
-from mellow.text import one_line
-from mellow.units import MILLISECOND
+from mellow.dialects.search_text import message_prose
 
 OnText = Callable[[str, str], None]
 """Is told a model's text and reasoning so far, unmasked."""

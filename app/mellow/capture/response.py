@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.records import Answer, Headers, Outcome, Payload, Record, header
+from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.bodies import BodyCopy
-from mellow.capture.relaying import without_status
+from mellow.capture.http.rules import without_status
+from mellow.capture.masking.escapes import holds
+from mellow.capture.masking.masker import ByModel, Masker
+from mellow.capture.masking.streams import mask_fragments, remember_cut_secrets
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
 from mellow.dialects.dialect import Dialect, failure_message
 from mellow.dialects.framing import Framer, framer_for
 from mellow.dialects.reading import ReplyReader
-from mellow.masking.escapes import holds
-from mellow.masking.masker import ByModel, Masker
-from mellow.masking.streams import mask_fragments, remember_cut_secrets
-from mellow.prose import plain
-from mellow.records import Answer, Headers, Outcome, Payload, Record, header
-from mellow.text import as_text, one_line, well_formed
+from mellow.dialects.search_text import plain
 
 Ending = Literal["closed", "broken", "cancelled", "denied"]
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from mellow.capture.requests import Cutter
+from mellow.base.records import Entry, Piece
+from mellow.capture.request import Cutter
 from mellow.capture.response import answer_of, searchable_text
 from mellow.dialects.reading import reply_of
-from mellow.records import Entry, Piece
 
 
 def restored(entry: Entry, cutter: Cutter) -> Entry:

@@ -2,12 +2,12 @@
 
 import time
 
+from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload
+from mellow.base.text import one_line
 from mellow.capture.context import Context
-from mellow.events.bus import Bus
-from mellow.events.types import Finished, Started
-from mellow.masking.masker import Masker
-from mellow.records import WITHHELD, Content, Entry, Kind, Outcome, Payload
-from mellow.text import one_line
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Finished, Started
+from mellow.capture.masking.masker import Masker
 
 
 class Step:

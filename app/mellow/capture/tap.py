@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 
+from mellow.base.records import Headers
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Notice, Streamed
 from mellow.capture.exchange import Exchange
 from mellow.capture.response import Ending
-from mellow.events.bus import Bus
-from mellow.events.types import Notice, Streamed
-from mellow.records import Headers
 
 _MOMENT_SECONDS = 0.01
 _MOST_DUE = 64

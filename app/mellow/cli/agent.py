@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
+from mellow.base.text import one_line
 from mellow.cli.help import Command
 from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
 from mellow.cli.running import run
-from mellow.errors import UsageError
-from mellow.text import one_line
 
 if TYPE_CHECKING:
-    from mellow.home import Home
+    from mellow.base.home import Home
     from mellow.runtime.agents import Agent
 
 app = typer.Typer(help="Create and list agents.", no_args_is_help=True)
@@ -56,9 +56,9 @@ def new(
     """Write a starter agent, and print its path."""
     import tomlkit
 
-    from mellow.home import Home, make_private_folder, write_private
+    from mellow.base.home import Home, make_private_folder, write_private
     from mellow.runtime.agents import agent_paths
-    from mellow.runtime.models import is_model_name
+    from mellow.runtime.fields import is_model_name
 
     home, name = Home.find(), re.sub(r"(?i)\.toml\Z", "", name)
     if not re.fullmatch(r"\w[\w.-]{0,59}", name):
@@ -86,7 +86,7 @@ def list_agents(as_json: JsonFlag = False) -> None:
 
     Exits with 2, and says why, if a file cannot be read.
     """
-    from mellow.home import Home
+    from mellow.base.home import Home
     from mellow.runtime.agents import load_agents
 
     agents, problems = load_agents(Home.find().agents_folder)

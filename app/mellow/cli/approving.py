@@ -6,12 +6,12 @@ import select
 import sys
 import termios
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.text import as_text, visible
 from mellow.cli.narration import Narrator
 from mellow.cli.output import tell
 from mellow.runtime.approval import Answer, Question
-from mellow.runtime.progress import Decision
-from mellow.text import as_text, visible
+from mellow.runtime.events import Decision
 
 _CHOICES = "Run it? [y] once, [r] for this run, [a] always, [n] no, [e] edit the arguments: "
 _SPELLINGS: dict[Decision, tuple[str, ...]] = {

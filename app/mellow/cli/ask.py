@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.home import typed_path
 from mellow.cli.output import JsonFlag, print_json, tell
 from mellow.cli.running import recording, run
 from mellow.cli.sending import terminal_asker
-from mellow.errors import MellowError, UsageError
-from mellow.home import typed_path
 
 if TYPE_CHECKING:
+    from mellow.capture.events.types import Notice
     from mellow.cli.narration import Narrator
     from mellow.core import Core
-    from mellow.events.types import Notice
     from mellow.runtime.agents import Agent
     from mellow.runtime.approval import Approver
     from mellow.runtime.runtime import Answered
@@ -87,8 +87,8 @@ def find_agent(core: "Core", name: str) -> "Agent":
 async def _ask(
     name: str, message: str, thread_id: str | None, *, as_json: bool, debug: bool
 ) -> None:
+    from mellow.capture.events.types import Notice
     from mellow.cli.narration import Narrator
-    from mellow.events.types import Notice
 
     async with recording() as core:
         agent = find_agent(core, name)

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.output import tell
 from mellow.cli.records import FilterWords, filter_text
 from mellow.cli.replay import HeaderOption, SetOption, edited
 from mellow.cli.running import run
-from mellow.errors import UsageError
 
 if TYPE_CHECKING:
-    from mellow.breakpoints.desk import Hold
-    from mellow.events.types import Breakpoint
+    from mellow.capture.events.types import Breakpoint
+    from mellow.replay.breakpoints.session import Hold
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +67,10 @@ def break_(
     ] = None,
 ) -> None:
     """Hold what a filter matches, to edit, answer or fail it."""
-    from mellow.breakpoints.desk import checked_failure
-    from mellow.breakpoints.matching import checked
+    from mellow.capture.events.types import Breakpoint
     from mellow.cli.approving import has_terminal
-    from mellow.events.types import Breakpoint
+    from mellow.replay.breakpoints.matching import checked
+    from mellow.replay.breakpoints.session import checked_failure
 
     breakpoint = checked(Breakpoint("response" if responses else "request", filter_text(words)))
     answer = answer or "" if calls else answer
@@ -90,10 +90,10 @@ async def _attend(breakpoint: "Breakpoint", script: _Script, times: int | None) 
     import asyncio
     import itertools
 
-    from mellow.breakpoints.desk import Desk
+    from mellow.base.home import Home
     from mellow.cli.holding import ask_about
     from mellow.core import open_core
-    from mellow.home import Home
+    from mellow.replay.breakpoints.session import Desk
 
     async with open_core(Home.find(), watches=True) as core:
         desk = Desk(core.bridge)

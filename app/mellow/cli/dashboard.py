@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.evidence import terminal_progress
 from mellow.cli.running import run
-from mellow.errors import UsageError
 
 
 def tui(

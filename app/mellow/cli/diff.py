@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.output import JsonFlag, print_json, print_lines
 from mellow.cli.running import reading_log, run
-from mellow.errors import UsageError
 
 if TYPE_CHECKING:
-    from mellow.records import Entry
-    from mellow.store.reader import LogReader
+    from mellow.base.records import Entry
+    from mellow.store.read.reader import LogReader
 
 
 def diff(
@@ -43,8 +43,8 @@ def diff(
 
 async def _mean_traces(log: "LogReader", references: list[str]) -> bool:
     """Whether any is a trace's id, or all are runs, or the last thing done was a fork."""
-    from mellow.comparison.traces import forked_from
-    from mellow.traces.recent import NoSuchTrace, find_trace, is_last
+    from mellow.analysis.diff.traces import forked_from
+    from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
 
     if len(references) == 1 and is_last(references[0]):
         trace_id = (await log.find("last")).trace_id
@@ -65,8 +65,8 @@ async def _mean_traces(log: "LogReader", references: list[str]) -> bool:
 async def _diff_traces(
     log: "LogReader", references: list[str], unfolded: bool, as_json: bool
 ) -> None:
-    from mellow.comparison.traces import compare_traces, forked_from
-    from mellow.traces.recent import find_trace
+    from mellow.analysis.diff.traces import compare_traces, forked_from
+    from mellow.analysis.traces.recent import find_trace
     from mellow.views.trace_diff import trace_diff_lines
 
     traces = [await find_trace(log, reference) for reference in references]
@@ -85,8 +85,8 @@ async def _diff_traces(
 async def _diff_records(
     log: "LogReader", references: list[str], unfolded: bool, as_json: bool
 ) -> None:
-    from mellow.comparison.records import compare
-    from mellow.comparison.turns import compare_turns
+    from mellow.analysis.diff.records import compare
+    from mellow.analysis.diff.turns import compare_turns
     from mellow.views import cells
     from mellow.views.diff import diff_headline, diff_lines, turn_lines
     from mellow.views.lines import BLANK
@@ -110,7 +110,7 @@ async def _diff_records(
 
 
 async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
-    from mellow.comparison.turns import previous_turn
+    from mellow.analysis.diff.turns import previous_turn
     from mellow.views import cells
 
     record = entry.record

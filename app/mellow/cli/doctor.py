@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.output import JsonFlag, print_json, print_lines
 from mellow.cli.running import run
-from mellow.errors import UsageError
 
 if TYPE_CHECKING:
-    from mellow.doctor.examination import Examination
+    from mellow.doctor.runner import Examination
 
 _WIDEST = 110
 
@@ -40,11 +40,11 @@ def doctor(
 
     Exits with 1 if a stage fails.
     """
-    from mellow.doctor.examination import Examination
-    from mellow.doctor.visit import Wishes
-    from mellow.doctor.wording import tally
-    from mellow.home import Home
-    from mellow.runtime.models import is_model_name
+    from mellow.base.home import Home
+    from mellow.doctor.context import Wishes
+    from mellow.doctor.render import tally
+    from mellow.doctor.runner import Examination
+    from mellow.runtime.fields import is_model_name
 
     if model is not None and not is_model_name(model := model.strip()):
         raise UsageError("--model must be provider/model, such as ollama/llama3.2.")
@@ -70,7 +70,7 @@ class _Printer:
         self._printed = 0
 
     def catch_up(self) -> None:
-        from mellow.doctor.wording import document
+        from mellow.doctor.render import document
 
         known = []
         for section in self._examination.sections(redact=self._redact):

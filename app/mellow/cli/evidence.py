@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.text import Line, plural
 from mellow.cli.help import Command
 from mellow.cli.output import JsonFlag, print_json, print_lines, tell
 from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, recording, run
-from mellow.errors import MellowError, UsageError
-from mellow.text import Line, plural
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.evidence.verify import Verdict
-    from mellow.store.pruning import Progress
+    from mellow.formats.verify import Verdict
+    from mellow.store.retention.pruning import Progress
 
 Format = Literal["jsonl", "csv", "md", "har"]
 
@@ -50,7 +50,7 @@ def verify(
 
     Exits with 1 if it is not.
     """
-    from mellow.evidence.verify import verify_export, verify_log
+    from mellow.formats.verify import verify_export, verify_log
 
     async def check() -> "Verdict":
         with terminal_progress("Verifying") as progress:
@@ -90,8 +90,8 @@ def export(
 
     JSONL carries the chain, so that others can verify it.
     """
-    from mellow.evidence.export import Selection
-    from mellow.evidence.export import export as write
+    from mellow.formats.export import Selection
+    from mellow.formats.export import export as write
 
     read_filter(words)
     if str(output) == "-":
@@ -120,7 +120,7 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Add the records in a file to the log."""
-    from mellow.evidence.importing import import_file
+    from mellow.formats.importing import import_file
 
     count = _with_core(
         "Importing", lambda core, progress: import_file(core, file, progress=progress, warn=tell)

@@ -9,7 +9,7 @@ from mellow.cli.output import tell
 
 
 def tell_failure(text: str) -> None:
-    from mellow.masking.masker import fit_to_print
+    from mellow.capture.masking.masker import fit_to_print
 
     tell(fit_to_print(text))
 

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.ask import find_agent, read_standard_input
 from mellow.cli.output import JsonFlag, print_json, tell
 from mellow.cli.running import recording, run
 from mellow.cli.sending import Sending, terminal_asker
-from mellow.errors import UsageError
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.forking.fork import Fork
-    from mellow.forking.next_call import NextCall
-    from mellow.forking.point import Changes, Subject
+    from mellow.replay.fork.external import NextCall
+    from mellow.replay.fork.fork import Fork
+    from mellow.replay.fork.point import Changes, Subject
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -67,9 +67,9 @@ def fork(
 
 
 async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: bool) -> None:
-    from mellow.forking.continuing import NextCall, continue_from, is_replay
-    from mellow.forking.fork import fork_at
-    from mellow.forking.point import find_step
+    from mellow.replay.fork.fork import fork_at
+    from mellow.replay.fork.from_replay import NextCall, continue_from, is_replay
+    from mellow.replay.fork.point import find_step
 
     async with recording() as core:
         record = await find_step(core.log, reference)
@@ -85,9 +85,9 @@ async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: 
 
 
 async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
+    from mellow.capture.events.types import Notice
     from mellow.cli.ask import approver_for, end_with
     from mellow.cli.narration import Narrator
-    from mellow.events.types import Notice
 
     narrator, known = Narrator(core.capture.masker, streams=False), len(fork.notes)
     tell(fork.summary)

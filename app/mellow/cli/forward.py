@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.text import plural
 from mellow.cli.output import JsonFlag, print_json, print_lines, tell
 from mellow.cli.running import run
-from mellow.errors import MellowError, UsageError
-from mellow.text import plural
 
 if TYPE_CHECKING:
+    from mellow.base.jsontext import Json
     from mellow.core import Core
-    from mellow.jsontext import Json
 
 
 def forward(as_json: JsonFlag = False) -> None:
@@ -31,8 +31,8 @@ def forward(as_json: JsonFlag = False) -> None:
 
 
 async def _forward() -> "Json":
+    from mellow.base.home import Home
     from mellow.core import open_core
-    from mellow.home import Home
 
     async with open_core(Home.find()) as core:
         if (settings := core.settings.current().forward) is None:
@@ -57,9 +57,9 @@ async def _forward() -> "Json":
 
 
 async def _standing(core: "Core") -> "Json":
-    from mellow.filters.tree import EVERYTHING
-    from mellow.otlp.forwarding.cursor import Cursor, cursor_file
-    from mellow.units import SECOND, now
+    from mellow.base.units import SECOND, now
+    from mellow.formats.otlp.forwarding.cursor import Cursor, cursor_file
+    from mellow.store.filters.tree import EVERYTHING
 
     cursor = Cursor.read(cursor_file(core.home))
     done = max(cursor.seq, await core.log.anchor_seq())
@@ -72,7 +72,7 @@ async def _standing(core: "Core") -> "Json":
 
 
 def _lines(report: "Json") -> list[str]:
-    from mellow.units import SECOND, format_duration
+    from mellow.base.units import SECOND, format_duration
 
     total, age = report["total"], format_duration(round(report["behind_seconds"] * SECOND))
     behind = f"Behind by {plural(report['waiting'], 'record')} and {age}."

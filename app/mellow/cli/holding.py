@@ -5,13 +5,13 @@ import sys
 import termios
 from typing import Any
 
-from mellow.breakpoints.desk import Hold, checked_failure
+from mellow.base.errors import UsageError
+from mellow.base.text import one_line
 from mellow.cli.approving import read_line
 from mellow.cli.output import tell
-from mellow.errors import UsageError
-from mellow.pingmate.external_editor import edit_outside
-from mellow.pingmate.fields.listing import likeliest_edit
-from mellow.text import one_line
+from mellow.replay.breakpoints.session import Hold, checked_failure
+from mellow.replay.pingmate.external_editor import edit_outside
+from mellow.replay.pingmate.fields.listing import likeliest_edit
 
 
 async def ask_about(hold: Hold) -> None:

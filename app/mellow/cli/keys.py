@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
+from mellow.base.units import rfc3339, to_datetime
 from mellow.cli.help import Command
 from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
-from mellow.errors import UsageError
-from mellow.units import rfc3339, to_datetime
 
 if TYPE_CHECKING:
-    from mellow.server.keys import AccessKey, KeyRing
+    from mellow.ingest.server.keys import AccessKey, KeyRing
 
 app = typer.Typer(help="Create, list and revoke the server's access keys.", no_args_is_help=True)
 
@@ -18,8 +18,8 @@ KeyName = Annotated[str, typer.Argument(metavar="NAME", help="Says who or what u
 
 
 def _ring() -> "KeyRing":
-    from mellow.home import Home
-    from mellow.server.keys import KeyRing
+    from mellow.base.home import Home
+    from mellow.ingest.server.keys import KeyRing
 
     return KeyRing(Home.find())
 
@@ -75,7 +75,7 @@ def revoke(name: KeyName) -> None:
 
 
 def _expiry(given: str) -> int | None:
-    from mellow.server.keys import read_expiry
+    from mellow.ingest.server.keys import read_expiry
 
     try:
         return read_expiry(given)

@@ -11,6 +11,7 @@ import typer
 from typer.main import get_command_name
 
 from mellow import __version__
+from mellow.base.errors import MellowError
 from mellow.cli import (
     agent,
     ask,
@@ -36,7 +37,6 @@ from mellow.cli import (
 )
 from mellow.cli.failures import mask_background_crashes, tell_crash, tell_failure
 from mellow.cli.help import Command
-from mellow.errors import MellowError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _TAKES_A_FILTER = {"ignore_unknown_options": True}  # A filter may start with a minus.

@@ -13,7 +13,7 @@ def mcp_proxy(
     ],
 ) -> None:
     """Record the calls between an MCP client and a stdio server."""
-    from mellow.mcp_proxy.proxy import run_proxy
+    from mellow.ingest.mcp_proxy.proxy import run_proxy
     from mellow.store.locks import defer_ctrl_z
 
     defer_ctrl_z()

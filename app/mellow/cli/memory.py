@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.text import one_line, plural
+from mellow.base.units import rfc3339, to_datetime
 from mellow.cli.help import Command
 from mellow.cli.output import JsonFlag, print_json, print_table, tell
-from mellow.errors import MellowError, UsageError
-from mellow.text import one_line, plural
-from mellow.units import rfc3339, to_datetime
 
 if TYPE_CHECKING:
     from mellow.runtime.memory.memory import Memory, ThreadSummary
@@ -21,11 +21,11 @@ app = typer.Typer(
 
 
 def _memory() -> "Memory":
-    from mellow.home import Home
-    from mellow.masking.masker import Masker
+    from mellow.base.home import Home
+    from mellow.base.settings import SettingsFile
+    from mellow.capture.masking.masker import Masker
     from mellow.runtime.memory.memory import Memory
-    from mellow.settings import SettingsFile
-    from mellow.store import clock
+    from mellow.store.retention import clock
 
     home = Home.find()
     settings = SettingsFile(home.settings_file)

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.text import one_line, visible_lines
+from mellow.capture.masking.masker import Masker
 from mellow.cli.output import tell, write
-from mellow.masking.masker import Masker
-from mellow.runtime.progress import (
+from mellow.runtime.events import (
     ApprovalDecided,
     Delivered,
     ReasoningDelta,
@@ -22,7 +23,6 @@ from mellow.runtime.progress import (
     Validated,
     masked_event,
 )
-from mellow.text import one_line, visible_lines
 
 
 class Narrator:

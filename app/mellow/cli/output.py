@@ -9,8 +9,8 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from mellow import jsontext
-from mellow.text import Line, Tone, visible, visible_json, visible_lines
+from mellow.base import jsontext
+from mellow.base.text import Line, Tone, visible, visible_json, visible_lines
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.text import Line, Span, as_text, one_line, plural, visible_lines
 from mellow.cli.output import JsonFlag, print_json, print_lines, stop_if_unread, tell, write
 from mellow.cli.running import reading_log, run
-from mellow.errors import MellowError, UsageError
-from mellow.text import Line, Span, as_text, one_line, plural, visible_lines
 
 if TYPE_CHECKING:
-    from mellow.filters.tree import Filter
-    from mellow.records import Entry, Payload, Record
+    from mellow.base.records import Entry, Payload, Record
+    from mellow.store.filters.tree import Filter
 
 RecordId = Annotated[
     str, typer.Argument(metavar="ID", help="A record's id, the start of it, its seq, or `last`.")
@@ -36,7 +36,7 @@ def filter_text(words: list[str] | None) -> str:
 
 
 def read_filter(words: list[str] | None) -> "Filter":
-    from mellow.filters.parser import parse_filter
+    from mellow.store.filters.parser import parse_filter
 
     return parse_filter(filter_text(words))
 
@@ -110,7 +110,7 @@ def show(
 
 
 def print_entry(entry: "Entry", *, as_json: bool) -> None:
-    from mellow.evidence.documents import entry_json
+    from mellow.formats.record_json import entry_json
     from mellow.views import cells
     from mellow.views.detail import Detail
     from mellow.views.lines import BLANK
@@ -133,16 +133,16 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
 
 
 def _write_curl(entry: "Entry") -> None:
-    from mellow.home import Home
-    from mellow.masking.masker import Masker
-    from mellow.pingmate.draft import Draft
-    from mellow.pingmate.formats.copying import as_curl
+    from mellow.base.home import Home
+    from mellow.capture.masking.masker import Masker
+    from mellow.replay.pingmate.draft import Draft
+    from mellow.replay.pingmate.formats.copying import as_curl
 
     write(as_curl(Draft.of(entry), Masker.for_home(Home.find())).encode())
 
 
 def _write_body(entry: "Entry", payload: "Payload | None") -> None:
-    from mellow.masking.masker import TOKEN
+    from mellow.capture.masking.masker import TOKEN
     from mellow.views.detail import WITHHELD_NOTE
 
     if payload is None:
@@ -161,7 +161,7 @@ def _write_body(entry: "Entry", payload: "Payload | None") -> None:
 
 def _rows(records: Sequence["Record"]) -> Iterator[Line]:
     """A pipe gets all of each. A terminal gets what fits."""
-    from mellow.units import to_datetime
+    from mellow.base.units import to_datetime
     from mellow.views import cells
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None

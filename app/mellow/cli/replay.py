@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
+from mellow.base.text import well_formed
 from mellow.cli.output import JsonFlag
 from mellow.cli.records import RecordId
 from mellow.cli.sending import InsecureFlag, LocationFlag, RepeatOption, Sending, TimeoutOption
-from mellow.errors import UsageError
-from mellow.text import well_formed
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.pingmate.draft import Draft
+    from mellow.replay.pingmate.draft import Draft
 
 SetOption = Annotated[
     list[str] | None,
@@ -42,7 +42,7 @@ def replay(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a record's request again, as a new record."""
-    from mellow.pingmate.draft import Draft
+    from mellow.replay.pingmate.draft import Draft
 
     async def load(core: "Core") -> Draft:
         original = await core.log.entry(await core.log.find(record_id))
@@ -52,7 +52,7 @@ def replay(
 
 
 def edited(draft: "Draft", changes: list[str], headers: list[str], url: str | None) -> "Draft":
-    from mellow.pingmate.jsonedit import parse_path
+    from mellow.base.jsonedit import parse_path
 
     for change in changes:
         path, equals, value = well_formed(change).partition("=")

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mellow.base.errors import UsageError
+from mellow.base.text import plural
 from mellow.cli.evidence import ForceFlag
 from mellow.cli.output import JsonFlag, print_json, tell, write
 from mellow.cli.running import run
-from mellow.errors import UsageError
-from mellow.text import plural
 
 if TYPE_CHECKING:
-    from mellow.reporting.bundle import Written
+    from mellow.views.report.writer import Written
 
 
 def _text(help: str) -> Any:
@@ -42,11 +42,11 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write one file from which others can reproduce a trace."""
+    from mellow.analysis.traces.recent import find_trace
+    from mellow.base.home import Home
     from mellow.core import open_core
-    from mellow.home import Home
-    from mellow.reporting.bundle import default_name, write_report
-    from mellow.reporting.story import Testimony
-    from mellow.traces.recent import find_trace
+    from mellow.views.report.story import Testimony
+    from mellow.views.report.writer import default_name, write_report
 
     if str(output) == "-":
         raise UsageError("A report is written whole or not at all, so -o must name a file.")

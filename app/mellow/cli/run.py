@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.output import tell, tell_lines
-from mellow.errors import UsageError
 
 
 def run(
@@ -30,15 +30,15 @@ def run(
 
     Exits with the program's status. For example: `mellow run -- python agent.py`
     """
-    from mellow.home import Home
-    from mellow.intercept.launch import run_program
-    from mellow.intercept.program import has_the_keyboard
+    from mellow.base.home import Home
+    from mellow.ingest.run.launch import run_program
+    from mellow.ingest.run.program import has_the_keyboard
 
     home, recording = Home.find(), None
     if replay is not None:
         import asyncio
 
-        from mellow.intercept.replay.recording import load_recording
+        from mellow.ingest.run.offline.recording import load_recording
 
         recording = asyncio.run(load_recording(home, replay, live_from))
     elif live_from is not None:

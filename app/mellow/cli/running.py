@@ -12,7 +12,7 @@ from mellow.cli.output import tell
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.store.reader import LogReader
+    from mellow.store.read.reader import LogReader
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def interruptible() -> Iterator[None]:
 
 @asynccontextmanager
 async def reading_log() -> AsyncIterator["LogReader"]:
-    from mellow.home import Home
+    from mellow.base.home import Home
     from mellow.store.opening import open_for_reading
 
     async with open_for_reading(Home.find()) as log:
@@ -82,8 +82,8 @@ async def reading_log() -> AsyncIterator["LogReader"]:
 @asynccontextmanager
 async def recording() -> AsyncIterator["Core"]:
     """A core for a command, which says at its end if its records are not in the log."""
+    from mellow.base.home import Home
     from mellow.core import open_core
-    from mellow.home import Home
 
     async with open_core(Home.find()) as core:
         if core.warning:

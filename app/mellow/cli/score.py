@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.text import Line, plural
 from mellow.cli.output import JsonFlag, print_json, print_lines, tell
 from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, run
-from mellow.text import Line, plural
 
 if TYPE_CHECKING:
+    from mellow.analysis.scores.board import Board
+    from mellow.analysis.scores.ratings import Mark
     from mellow.core import Core
-    from mellow.filters.tree import Filter
-    from mellow.scores.board import Board
-    from mellow.scores.marks import Mark
+    from mellow.store.filters.tree import Filter
 
 _MOST_IN_FULL = 10
 _WIDEST = 160
@@ -47,7 +47,7 @@ def score(
     marks: dict[Mark, list[str] | None] = {"right": right, "wrong": wrong, "unmarked": unmark}
 
     async def carry_out() -> None:
-        from mellow.scores.board import Scorer
+        from mellow.analysis.scores.board import Scorer
 
         if judge is not None or any(marks.values()):
             await _rule(marks, condition, judge, limit)
@@ -62,9 +62,9 @@ def score(
 async def _rule(
     marks: "dict[Mark, list[str] | None]", condition: "Filter", judge: str | None, limit: int
 ) -> None:
+    from mellow.analysis.scores.ratings import mark_call
+    from mellow.base.home import Home
     from mellow.core import open_core
-    from mellow.home import Home
-    from mellow.scores.marks import mark_call
 
     async with open_core(Home.find()) as core:
         # All are looked up first, since `last` would come to mean a mark.
@@ -76,8 +76,13 @@ async def _rule(
 
 
 async def _judge(core: "Core", condition: "Filter", judge: str, limit: int) -> None:
-    from mellow.scores.board import Scorer
-    from mellow.scores.judge import NOTHING_TO_JUDGE, calls_to_judge, judge_calls, judge_name
+    from mellow.analysis.scores.board import Scorer
+    from mellow.analysis.scores.judge import (
+        NOTHING_TO_JUDGE,
+        calls_to_judge,
+        judge_calls,
+        judge_name,
+    )
 
     judge = judge_name(judge)
     if calls := await calls_to_judge(core, Scorer(core.log, condition), limit):
@@ -88,7 +93,7 @@ async def _judge(core: "Core", condition: "Filter", judge: str, limit: int) -> N
 
 
 def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
-    from mellow.scores.documents import board_json
+    from mellow.analysis.scores.score_json import board_json
 
     if as_json:
         print_json(board_json(board))
@@ -105,8 +110,8 @@ def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
 
 
 def _lines(board: "Board", width: int) -> list[Line]:
+    from mellow.views.score_detail import telling_lines, tool_lines
     from mellow.views.scores import model_table, tool_table
-    from mellow.views.scores_tool import telling_lines, tool_lines
 
     def headed(name: str, lines: list[Line]) -> list[Line]:
         return [[(f"── {name} ", "strong"), ("─" * (width - len(name) - 4), "muted")], *lines, ()]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
 from mellow.cli.output import JsonFlag, tell
 from mellow.cli.sending import (
     InsecureFlag,
@@ -16,11 +17,10 @@ from mellow.cli.sending import (
     TimeoutOption,
     confirm,
 )
-from mellow.errors import UsageError
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.pingmate.draft import Draft
+    from mellow.replay.pingmate.draft import Draft
 
 
 def send(
@@ -50,9 +50,9 @@ def send(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a curl command or a .http request, as a new record."""
-    from mellow.pingmate.formats.curl_command import is_curl
-    from mellow.pingmate.formats.environments import environment_named
-    from mellow.pingmate.formats.user_files import decoded
+    from mellow.replay.pingmate.formats.curl_command import is_curl
+    from mellow.replay.pingmate.formats.environments import environment_named
+    from mellow.replay.pingmate.formats.user_files import decoded
 
     path = Path("standard input" if file == "-" else file)
     data = _contents(path, is_stdin=file == "-")
@@ -76,7 +76,7 @@ def send(
 
 def _contents(path: Path, *, is_stdin: bool) -> bytes:
     from mellow.capture.bodies import BODY_LIMIT
-    from mellow.pingmate.formats.user_files import within_limit
+    from mellow.replay.pingmate.formats.user_files import within_limit
 
     try:
         with nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb") as file:
@@ -86,8 +86,8 @@ def _contents(path: Path, *, is_stdin: bool) -> bytes:
 
 
 def _from_curl(text: str, *, allow_files: bool) -> "Draft":
-    from mellow.pingmate.formats.curl_reader import files_named, read_curl
-    from mellow.pingmate.formats.user_files import read_bytes
+    from mellow.replay.pingmate.formats.curl_reader import files_named, read_curl
+    from mellow.replay.pingmate.formats.user_files import read_bytes
 
     if not allow_files and (paths := files_named(text)):
         named = ", ".join(str(Path(path).absolute()) for path in paths)
@@ -99,7 +99,7 @@ def _from_curl(text: str, *, allow_files: bool) -> "Draft":
 
 
 def _from_http(path: Path, data: bytes, name: str | None) -> "Draft":
-    from mellow.pingmate.formats.http_files import HttpFile
+    from mellow.replay.pingmate.formats.http_files import HttpFile
 
     file = HttpFile(path, data)
     names = list(file.requests)

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.text import visible, well_formed
+from mellow.base.units import SECOND, parse_duration
 from mellow.cli.output import print_json, print_lines, tell, tell_lines, write
 from mellow.cli.running import interruptible, recording, run
-from mellow.errors import MellowError, UsageError
-from mellow.text import visible, well_formed
-from mellow.units import SECOND, parse_duration
 
 if TYPE_CHECKING:
-    from mellow.capture.sender import SendOptions
+    from mellow.base.records import Entry
+    from mellow.capture.http.sender import SendOptions
     from mellow.core import Core
-    from mellow.pingmate.draft import Draft
-    from mellow.pingmate.replay import Ready, Replayer
-    from mellow.records import Entry
+    from mellow.replay.pingmate.draft import Draft
+    from mellow.replay.pingmate.replay import Ready, Replayer
 
 TimeoutOption = Annotated[
     str | None,
@@ -81,7 +81,7 @@ class Sending:
 
     def send(self, load: Callable[["Core"], Awaitable["Draft"]]) -> None:
         """Exits with 1 unless every send went well."""
-        from mellow.pingmate.sampling import MOST_REPEATS
+        from mellow.replay.pingmate.repeats import MOST_REPEATS
 
         if (self.repeat or 1) > MOST_REPEATS:
             raise UsageError(f"--repeat takes at most {MOST_REPEATS}.")
@@ -95,7 +95,7 @@ class Sending:
 
     async def deliver(self, core: "Core", draft: "Draft") -> bool:
         """Prints the result, and returns whether every send went well."""
-        from mellow.pingmate.replay import Replayer
+        from mellow.replay.pingmate.replay import Replayer
 
         draft = replace(draft, options=self._over(draft.options))
         replayer = Replayer(core.sender, TerminalAsker(), core.log.find)
@@ -111,7 +111,7 @@ class Sending:
         )
 
     async def _once(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
-        from mellow.evidence.documents import entry_json
+        from mellow.formats.record_json import entry_json
         from mellow.views import cells
 
         entry = replayer.as_received(await replayer.send(ready))
@@ -127,7 +127,7 @@ class Sending:
         return not _stopped_short(entry, ready) and entry.record.outcome == "ok"
 
     async def _many(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
-        from mellow.pingmate.sampling import Samples, repeat
+        from mellow.replay.pingmate.repeats import Samples, repeat
         from mellow.views.samples import samples_lines
 
         samples = Samples()
@@ -165,7 +165,7 @@ def _print_response(entry: "Entry") -> None:
 
 def _stopped_short(entry: "Entry", ready: "Ready") -> bool:
     """Says so if a redirect was to be followed and was not."""
-    from mellow.pingmate.replay import NOT_FOLLOWED, is_redirect
+    from mellow.replay.pingmate.replay import NOT_FOLLOWED, is_redirect
 
     response = entry.content.response
     follows = ready.options.follow_redirects

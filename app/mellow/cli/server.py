@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mellow.base.jsontext import Json
+from mellow.base.text import plural
 from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
 from mellow.cli.running import reading_log, run
-from mellow.jsontext import Json
-from mellow.text import plural
 
 if TYPE_CHECKING:
+    from mellow.capture.events.bus import Batch
     from mellow.core import Core
-    from mellow.events.bus import Batch
 
 
 def serve(
@@ -30,9 +30,9 @@ def serve(
     """Run the recording gateway without a screen."""
     import asyncio
 
-    from mellow.events.types import Notice
-    from mellow.home import Home
-    from mellow.server.service import serving
+    from mellow.base.home import Home
+    from mellow.capture.events.types import Notice
+    from mellow.ingest.server.service import serving
 
     async def announce(core: "Core") -> None:
         tell(f'Recording at {core.bridge.me.url}. Point SDKs at it with: eval "$(mellow env)"')
@@ -74,8 +74,8 @@ def serve(
 
 def stop() -> None:
     """Stop your server, once it has written its last records."""
-    from mellow.home import Home
-    from mellow.server.control import find_server, stop_server
+    from mellow.base.home import Home
+    from mellow.ingest.server.control import find_server, stop_server
 
     async def stop_if_running() -> str:
         home = Home.find()
@@ -92,11 +92,11 @@ def status(as_json: JsonFlag = False) -> None:
 
     Exits with 1 if it does not.
     """
-    from mellow.home import Home
-    from mellow.server.control import find_server
-    from mellow.settings import SettingsFile
-    from mellow.store.catching_up import Backlog
-    from mellow.units import rfc3339
+    from mellow.base.home import Home
+    from mellow.base.settings import SettingsFile
+    from mellow.base.units import rfc3339
+    from mellow.ingest.server.control import find_server
+    from mellow.store.write.recovery import Backlog
 
     async def inspect() -> Json:
         home = Home.find()
@@ -140,9 +140,9 @@ def env(as_json: JsonFlag = False) -> None:
 
     To apply them: `eval "$(mellow env)"`
     """
-    from mellow.home import Home
-    from mellow.providers.discovery import pointed_at
-    from mellow.server.control import find_server, future_url
+    from mellow.base.home import Home
+    from mellow.capture.providers.discovery import pointed_at
+    from mellow.ingest.server.control import find_server, future_url
 
     home = Home.find()
     hello = run(find_server(home))

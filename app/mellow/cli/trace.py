@@ -10,7 +10,7 @@ from mellow.cli.output import JsonFlag, print_json, print_lines, tell
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
-    from mellow.store.reader import LogReader
+    from mellow.store.read.reader import LogReader
 
 _WIDTH_OF_A_PIPE = 160
 
@@ -41,8 +41,8 @@ def trace(
 
 
 async def _list_traces(log: "LogReader", limit: int, width: int, as_json: bool) -> None:
-    from mellow.store.traces import long_running
-    from mellow.traces.recent import recent_traces
+    from mellow.analysis.traces.recent import recent_traces
+    from mellow.store.read.traces import long_running
     from mellow.views.waterfall import summary_line
 
     summaries = await recent_traces(log, limit=limit, in_flight=await long_running(log))
@@ -55,9 +55,9 @@ async def _list_traces(log: "LogReader", limit: int, width: int, as_json: bool) 
 
 
 async def _show_trace(log: "LogReader", reference: str, width: int, as_json: bool) -> None:
-    from mellow.store.traces import long_running
-    from mellow.traces.recent import find_trace, is_last, loose_last_record
-    from mellow.traces.tree import load_trace
+    from mellow.analysis.traces.recent import find_trace, is_last, loose_last_record
+    from mellow.analysis.traces.tree import load_trace
+    from mellow.store.read.traces import long_running
 
     running = await long_running(log)
     found = await load_trace(log, await find_trace(log, reference, running), running)

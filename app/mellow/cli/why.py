@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mellow.base.errors import UsageError
+from mellow.base.text import shell_word
 from mellow.cli.output import JsonFlag, print_json, print_lines, tell
 from mellow.cli.running import reading_log, run
-from mellow.errors import UsageError
-from mellow.text import shell_word
 
 if TYPE_CHECKING:
-    from mellow.records import Record
-    from mellow.store.reader import LogReader
+    from mellow.base.records import Record
+    from mellow.store.read.reader import LogReader
 
 _WIDEST = 100
 
@@ -44,8 +44,8 @@ def why(
 
 async def _chosen(log: "LogReader", reference: str) -> "list[Record]":
     """With the trace's steps that are still in flight."""
-    from mellow.store.traces import long_running, records_in_trace
-    from mellow.traces.recent import NoSuchTrace, find_trace, is_last, loose_last_record
+    from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last, loose_last_record
+    from mellow.store.read.traces import long_running, records_in_trace
 
     running = await long_running(log)
     if is_last(reference) and (loose := await loose_last_record(log, running)):
@@ -64,7 +64,7 @@ async def _chosen(log: "LogReader", reference: str) -> "list[Record]":
 
 
 async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
-    from mellow.store.traces import newest_trace_ids
+    from mellow.store.read.traces import newest_trace_ids
 
     for trace_id in await newest_trace_ids(log, 1):
         command = f"mellow why {shell_word(trace_id[:8])}"
@@ -75,8 +75,8 @@ async def _print_diagnosis(
     log: "LogReader", records: "Sequence[Record]", width: int, as_json: bool
 ) -> bool:
     """Returns whether all is well."""
-    from mellow.findings.diagnosis import findings_among
-    from mellow.findings.notes import notes_on
+    from mellow.analysis.findings.diagnosis import findings_among
+    from mellow.analysis.findings.notes import notes_on
     from mellow.views.findings import verdict_lines
 
     logged = [record for record in records if record.seq]
@@ -90,8 +90,8 @@ async def _print_diagnosis(
 
 
 async def _print_absence(width: int, as_json: bool) -> None:
-    from mellow.findings.absence import why_no_records
-    from mellow.home import Home
+    from mellow.base.home import Home
+    from mellow.doctor.missing_traffic import why_no_records
     from mellow.views.findings import absence_lines
 
     reasons = await why_no_records(Home.find())

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.records import Bill
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
@@ -24,8 +26,6 @@ from mellow.dialects.conversation import (
     token_sum,
 )
 from mellow.dialects.dialect import ChatApi, Dialect, error_message, other_fields
-from mellow.jsontext import Json, JsonPath, mapping, sequence, string
-from mellow.records import Bill
 
 # The API refuses a request without a limit.
 _DEFAULT_MAX_TOKENS = 4096

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping
+from mellow.base.records import Bill
 from mellow.dialects.billing import billed_cost, token_units
 from mellow.dialects.conversation import Ending, Message, Part, Reply, ToolCall, Usage
-from mellow.jsontext import Json, mapping
-from mellow.records import Bill
 
 TOKEN_LIMITS = (
     "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mellow.base.jsontext import Json, mapping, string
 from mellow.dialects.conversation import Usage
-from mellow.jsontext import Json, mapping, string
 
 _TICKS_A_DOLLAR = 10**10
 _STANDARD_TIERS = ("", "default", "auto", "standard", "on_demand", "unspecified")

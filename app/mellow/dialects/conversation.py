@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from mellow import jsontext
-from mellow.jsontext import Json, JsonPath
-from mellow.records import Bill
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, JsonPath
+from mellow.base.records import Bill
 
 
 @dataclass(frozen=True, slots=True)

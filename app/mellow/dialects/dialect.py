@@ -5,10 +5,10 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects.assembler import Assembler
 from mellow.dialects.conversation import Conversation, Message, arguments_text
-from mellow.jsontext import Json, mapping, sequence, string
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,12 @@
 """Embeddings, in OpenAI's API and in both of Ollama's."""
 
+from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.records import Bill
+from mellow.base.text import plural
 from mellow.dialects.assembler import Assembler
 from mellow.dialects.conversation import Attachment, Conversation, Part, Usage, token_count
 from mellow.dialects.dialect import Dialect, error_message, other_fields
 from mellow.dialects.openai_chat import read_prompts
-from mellow.jsontext import Json, mapping, sequence, string
-from mellow.records import Bill
-from mellow.text import plural
 
 
 def read_request(request: Json) -> Conversation:

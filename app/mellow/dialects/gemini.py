@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.records import Bill
 from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS, Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
@@ -27,8 +29,6 @@ from mellow.dialects.conversation import (
     token_sum,
 )
 from mellow.dialects.dialect import Dialect, error_message, other_fields
-from mellow.jsontext import Json, JsonPath, mapping, sequence, string
-from mellow.records import Bill
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[["'](.*?)["']\]""")
 _VALUE_KEYS = ("stringValue", "numberValue", "boolValue")

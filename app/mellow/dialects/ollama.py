@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects import openai_chat
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.conversation import (
@@ -16,7 +17,6 @@ from mellow.dialects.conversation import (
 )
 from mellow.dialects.dialect import ChatApi, Dialect, error_message, other_fields
 from mellow.dialects.openai_calls import ToolCalls
-from mellow.jsontext import Json, mapping, sequence, string
 
 # Every other parameter belongs under `options`, and is ignored outside it.
 _TOP_LEVEL_PARAMETERS = (

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects.assembler import Fragments
 from mellow.dialects.conversation import ToolCall, arguments_text, free_text_arguments
-from mellow.jsontext import Json, mapping, sequence, string
 
 
 @dataclass(slots=True)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.text import plural
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -21,8 +23,6 @@ from mellow.dialects.openai_chat_reply import (
     content_parts,
     reasoning_key,
 )
-from mellow.jsontext import Json, JsonPath, mapping, sequence, string
-from mellow.text import plural
 
 _SENT_BACK = (*REASONING_KEYS, "reasoning_details")
 

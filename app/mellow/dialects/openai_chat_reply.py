@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.records import Bill
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import Attachment, Part, Reasoning, Text, Usage, token_count
 from mellow.dialects.dialect import error_message
 from mellow.dialects.openai_calls import ToolCalls, calls_in, executed_call
-from mellow.jsontext import Json, JsonPath, mapping, sequence, string
-from mellow.records import Bill
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _DETAIL_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.records import Bill
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier
 from mellow.dialects.conversation import (
@@ -22,8 +24,6 @@ from mellow.dialects.conversation import (
 from mellow.dialects.dialect import Dialect, error_message, other_fields
 from mellow.dialects.openai_chat import read_tools
 from mellow.dialects.openai_chat_reply import content_parts, read_units, read_usage
-from mellow.jsontext import Json, JsonPath, mapping, sequence, string
-from mellow.records import Bill
 
 # For each kind of delta: the type of item that it adds to, and the field.
 _DELTAS = {

@@ -2,7 +2,9 @@
 
 import re
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.records import Entry, header
+from mellow.base.text import as_text
 from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.dialect import Dialect, error_message
 from mellow.dialects.framing import (
@@ -14,8 +16,6 @@ from mellow.dialects.framing import (
     shows_framing,
 )
 from mellow.dialects.registry import dialect_of
-from mellow.records import Entry, header
-from mellow.text import as_text
 
 _LONGEST_START = 4096
 _JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")

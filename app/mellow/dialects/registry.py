@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
+from mellow.base.records import Record
 from mellow.dialects import anthropic, embeddings, gemini, ollama, openai_chat, openai_responses
 from mellow.dialects.dialect import ChatApi, Dialect
-from mellow.records import Record
 
 DIALECTS = (
     openai_chat.DIALECT,

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-from mellow import jsontext
-from mellow.jsontext import Json, mapping, sequence, string
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, sequence, string
 
 HOLD_SCHEMAS = {
     "items", "prefixItems", "contains", "additionalProperties", "propertyNames", "allOf", "anyOf",

@@ -5,26 +5,26 @@ import shutil
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 
-from mellow.capture import network
+from mellow.base.errors import MellowError
+from mellow.base.settings import Settings
+from mellow.base.text import one_line, plural, shell_word, split_lines
+from mellow.base.user_code import load_object
 from mellow.capture.context import Context
-from mellow.capture.relaying import connection_problem
+from mellow.capture.http import policy
+from mellow.capture.http.rules import connection_problem
 from mellow.doctor.check import Check
-from mellow.doctor.visit import NEEDS_SETTINGS, Visit
-from mellow.errors import MellowError
-from mellow.loading import load_object
+from mellow.doctor.context import NEEDS_SETTINGS, Visit
 from mellow.runtime.agents import Agent
 from mellow.runtime.channels import Channel
 from mellow.runtime.run import Run
-from mellow.runtime.tools.connections import Connections
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import in_thread
 from mellow.runtime.tools.mcp.launch import Launch
+from mellow.runtime.tools.mcp.pool import Connections
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.toolbox import open_toolbox
 from mellow.runtime.tools.variables import VARIABLE
 from mellow.runtime.workspaces import remote_agents
-from mellow.settings import Settings
-from mellow.text import one_line, plural, shell_word, split_lines
 
 START_TOOLS = "`mellow doctor --start-tools`, or P in the dashboard."
 
@@ -104,18 +104,18 @@ async def _reach(visit: Visit, title: str, urls: Sequence[str]) -> Check:
         return Check("tool", "not tried", f"{title} offers nothing to try.")
     for origin in origins:
         try:
-            proxy = network.proxy_for(origin)
+            proxy = policy.proxy_for(origin)
             is_forwarded = proxy is not None and proxy.forwards(origin)
             protocol = asyncio.Protocol()
-            connection = await network.connect(
+            connection = await policy.connect(
                 origin, proxy, protocol, tunnel=not is_forwarded, timeout=_CONNECT_SECONDS
             )
             if origin.scheme == "https":
-                context = await network.tls_context()
-                connection = await network.start_tls(connection, protocol, origin.host, context)
+                context = await policy.tls_context()
+                connection = await policy.start_tls(connection, protocol, origin.host, context)
         except (OSError, ValueError) as error:
             advice = "Start its server, or correct the URL in the agent's file."
-            if isinstance(error, network.ProxyFailure):
+            if isinstance(error, policy.ProxyFailure):
                 advice = "Check the proxy, or name the tool's host in no_proxy."
             return Check("tool", "failed", f"{title}: {connection_problem(origin, error)}", advice)
         connection.abort()

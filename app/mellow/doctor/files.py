@@ -6,18 +6,18 @@ import shutil
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 
+from mellow.base.errors import MellowError
+from mellow.base.home import LOG_NAME, Home, network_file_system
+from mellow.base.settings import Settings
+from mellow.base.text import plural, shell_word, split_lines
+from mellow.base.units import format_size
 from mellow.doctor.check import Check
-from mellow.doctor.visit import Visit
-from mellow.errors import MellowError
-from mellow.evidence.verify import verify_log
-from mellow.home import LOG_NAME, Home, network_file_system
-from mellow.server.keys import KeyRing
-from mellow.settings import Settings
+from mellow.doctor.context import Visit
+from mellow.formats.verify import verify_log
+from mellow.ingest.server.keys import KeyRing
 from mellow.store.database import explained, format_version, prepare
 from mellow.store.migrations import VERSION
-from mellow.store.reader import LogReader
-from mellow.text import plural, shell_word, split_lines
-from mellow.units import format_size
+from mellow.store.read.reader import LogReader
 
 _CHAIN_SECONDS, _CHAIN_RECORDS = 8, 200_000
 _FULL, _NEARLY_FULL = 16 * 2**20, 512 * 2**20

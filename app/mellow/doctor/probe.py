@@ -3,20 +3,20 @@
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.text import one_line, plural
+from mellow.base.units import format_duration
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.capture.sender import Sent
+from mellow.capture.http.sender import Sent
+from mellow.capture.providers.provider import Provider
 from mellow.dialects.adjustments import adjusted, adjustment_after, adjustments_for_host
 from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
 from mellow.dialects.registry import CHAT_APIS
 from mellow.doctor.check import Check
-from mellow.doctor.visit import NEEDS_SETTINGS, Visit
-from mellow.providers.provider import Provider
+from mellow.doctor.context import NEEDS_SETTINGS, Visit
 from mellow.runtime.tools.http_tools import USER_AGENT
-from mellow.text import one_line, plural
-from mellow.units import format_duration
 
 _SILENCE_SECONDS = 120
 """A local model may have to be loaded first."""

@@ -4,17 +4,17 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from mellow.capture.sender import Sender
+from mellow.base.errors import MellowError
+from mellow.base.jsontext import Json, mapping
+from mellow.base.text import plural
+from mellow.base.units import format_size
+from mellow.capture.http.sender import Sender
+from mellow.capture.providers.discovery import PUBLIC_HOSTS
+from mellow.capture.providers.listing import Listing, entries_in, list_models, look_up, name_of
+from mellow.capture.providers.provider import Provider
 from mellow.dialects.conversation import token_count as whole_number
 from mellow.doctor.check import Check
-from mellow.doctor.visit import NEEDS_SETTINGS, Visit
-from mellow.errors import MellowError
-from mellow.jsontext import Json, mapping
-from mellow.providers.discovery import PUBLIC_HOSTS
-from mellow.providers.listing import Listing, entries_in, list_models, look_up, name_of
-from mellow.providers.provider import Provider
-from mellow.text import plural
-from mellow.units import format_size
+from mellow.doctor.context import NEEDS_SETTINGS, Visit
 
 _MODELS_NAMED = 4
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mellow.addresses import is_loopback
+from mellow.base.addresses import is_loopback
+from mellow.base.home import Home
+from mellow.capture.masking.masker import TOKEN
+from mellow.capture.providers.discovery import PUBLIC_HOSTS
 from mellow.doctor.check import Section
-from mellow.home import Home
-from mellow.masking.masker import TOKEN
-from mellow.providers.discovery import PUBLIC_HOSTS
 
 _URL = re.compile(
     r"(\w+://)(?:[^\s/@]*@)?"

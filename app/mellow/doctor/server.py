@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mellow import __version__
+from mellow.base.errors import MellowError
+from mellow.base.settings import ServerSettings
+from mellow.capture.events.types import Peer
+from mellow.capture.providers.discovery import POINTED_AT
+from mellow.capture.providers.listing import look_up
+from mellow.capture.providers.provider import Provider
 from mellow.doctor.check import Check
+from mellow.doctor.context import NEEDS_SETTINGS, Visit
 from mellow.doctor.files import check_keys
-from mellow.doctor.visit import NEEDS_SETTINGS, Visit
-from mellow.errors import MellowError
-from mellow.events.types import Peer
-from mellow.providers.discovery import POINTED_AT
-from mellow.providers.listing import look_up
-from mellow.providers.provider import Provider
-from mellow.server.control import listening_host, try_port
-from mellow.settings import ServerSettings
+from mellow.ingest.server.control import listening_host, try_port
 
 _PROC = Path("/proc")
 _LISTENING = "0A"

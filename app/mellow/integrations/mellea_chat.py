@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.units import MILLISECOND
 from mellow.dialects.conversation import ToolCall
-from mellow.jsontext import Json
-from mellow.units import MILLISECOND
 
 _OPTION_NAMES = {"max_new_tokens": "max_tokens"}
 _TOLD_OTHERWISE = ("system_prompt", "stream", "stream_timeout")

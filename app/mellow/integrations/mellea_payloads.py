@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mellow.base.records import Kind
+from mellow.base.text import plural
+from mellow.base.units import MILLISECOND
 from mellow.dialects.conversation import ToolCall
 from mellow.integrations.mellea_chat import Chat, call_of, chat_of
 from mellow.plugins import RequirementResult
-from mellow.records import Kind
-from mellow.text import plural
-from mellow.units import MILLISECOND
 
 
 @dataclass(frozen=True, slots=True)

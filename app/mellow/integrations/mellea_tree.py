@@ -16,21 +16,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mellow.background import Background
+from mellow.base.records import Entry, Outcome, new_trace_id
+from mellow.base.units import now
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Finished
 from mellow.capture.exchange import Request
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
-from mellow.events.bus import Bus
-from mellow.events.types import Finished
+from mellow.ingest.background import Background
 from mellow.integrations import mellea_payloads as notes
 from mellow.integrations.mellea_chat import Chat
 from mellow.integrations.mellea_payloads import READERS, Note
-from mellow.records import Entry, Outcome, new_trace_id
 from mellow.runtime.run import ending_of
 from mellow.runtime.validation import failed_in, report, score
-from mellow.units import now
 
 # Mellea tells no address, so this is all that says whether a call left the machine.
 _LOCAL_PROVIDERS = ("ollama", "huggingface")

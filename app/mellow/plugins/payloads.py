@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from mellow.base.jsontext import Json
 from mellow.dialects.conversation import Message, ToolCall
-from mellow.jsontext import Json
 
 
 @dataclass(frozen=True, slots=True)

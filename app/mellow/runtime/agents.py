@@ -6,16 +6,16 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from mellow.base.errors import UsageError, suggestion
+from mellow.base.home import file_version
+from mellow.base.text import one_line
+from mellow.base.tomlfile import ANY_CASE, Table, read_toml
 from mellow.dialects.conversation import Message
 from mellow.dialects.openai_chat import read_messages
-from mellow.errors import UsageError, suggestion
-from mellow.home import file_version
 from mellow.runtime.channels import Channel
-from mellow.runtime.models import JsonTable, ModelName, Parameters, is_model_name, not_one_table
+from mellow.runtime.fields import JsonTable, ModelName, Parameters, is_model_name, not_one_table
 from mellow.runtime.requirements import STRATEGY_SPELLING, Requirement, Strategy
 from mellow.runtime.tools.entries import ToolEntries
-from mellow.text import one_line
-from mellow.tomlfile import ANY_CASE, Table, read_toml
 
 _A_LIST = BeforeValidator(not_one_table)
 

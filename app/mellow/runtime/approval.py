@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 
 import orjson
 
-from mellow.events.bridge import Bridge
-from mellow.runtime.progress import Decision
+from mellow.capture.events.bridge import Bridge
+from mellow.runtime.events import Decision
 
 _TOPIC = "approval"
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mellow import jsontext
+from mellow.base import jsontext
 from mellow.dialects.conversation import Conversation, Message
 from mellow.dialects.dialect import ChatApi
 

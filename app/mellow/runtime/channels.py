@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mellow import __version__, jsontext
-from mellow.addresses import origin_of, target_of
+from mellow import __version__
+from mellow.base import jsontext
+from mellow.base.addresses import origin_of, target_of
+from mellow.base.settings import VariableName
+from mellow.base.text import as_text, one_line, well_formed
+from mellow.base.tomlfile import ANY_CASE, Table
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.relaying import connection_problem
-from mellow.capture.sender import Sender
+from mellow.capture.http.rules import connection_problem
+from mellow.capture.http.sender import Sender
+from mellow.capture.masking.values import looks_generated
 from mellow.capture.step import Step
-from mellow.masking.values import looks_generated
-from mellow.runtime.progress import Delivered
-from mellow.settings import VariableName
-from mellow.text import as_text, one_line, well_formed
-from mellow.tomlfile import ANY_CASE, Table
+from mellow.runtime.events import Delivered
 
 if TYPE_CHECKING:
     from mellow.runtime.run import Run

@@ -9,11 +9,17 @@ from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
+from mellow.base.errors import MellowError
+from mellow.base.records import Headers, Kind, Record, header, new_id
+from mellow.base.text import as_text, one_line, well_formed
+from mellow.base.units import MILLISECOND
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.capture.relaying import retry_after
-from mellow.capture.sender import Sent
+from mellow.capture.http.rules import retry_after
+from mellow.capture.http.sender import Sent
+from mellow.capture.providers.catalogue import Catalogue
+from mellow.capture.providers.provider import Provider
 from mellow.dialects.adjustments import (
     Adjustment,
     adjusted,
@@ -25,19 +31,13 @@ from mellow.dialects.adjustments import (
 from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
 from mellow.dialects.registry import CHAT_APIS
-from mellow.errors import MellowError
 from mellow.plugins import GenerationPostCall, GenerationPreCall
-from mellow.plugins.firing import Blocked, fire
+from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.hooks import hooks_for
-from mellow.providers.catalogue import Catalogue
-from mellow.providers.provider import Provider
-from mellow.records import Headers, Kind, Record, header, new_id
 from mellow.runtime.bodies import BodyWriter
-from mellow.runtime.progress import Listener, ReasoningDelta, Retrying, TextDelta
+from mellow.runtime.events import Listener, ReasoningDelta, Retrying, TextDelta
 from mellow.runtime.run import Refused, RequestBlocked, Run
 from mellow.runtime.tools.http_tools import USER_AGENT
-from mellow.text import as_text, one_line, well_formed
-from mellow.units import MILLISECOND
 
 _RAISE_LIMIT = "Raise the limit under `parameters` in the agent's file."
 _SILENCE = Message("assistant", ())

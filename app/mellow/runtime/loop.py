@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mellow.base.errors import MellowError
+from mellow.base.text import plural
 from mellow.capture.context import Context
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
-from mellow.errors import MellowError
 from mellow.runtime.agents import AgentFile
 from mellow.runtime.generation import Generator
 from mellow.runtime.run import Refused
 from mellow.runtime.tools.invocation import INTERRUPTED
 from mellow.runtime.tools.toolbox import Toolbox
-from mellow.text import plural
 
 _LEFT_OUT = "The call was made. Its result is left out, since a request that held it was refused."
 

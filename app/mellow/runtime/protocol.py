@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, create_model
 
-from mellow import jsontext
-from mellow.runtime.progress import ExecutedTool, RunResult, Wire
-from mellow.text import visible_json
+from mellow.base import jsontext
+from mellow.base.text import visible_json
+from mellow.runtime.events import ExecutedTool, RunResult, Wire
 
 
 def _not_blank(message: str) -> str:

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from mellow import jsontext
-from mellow.jsontext import Json
-from mellow.loading import checked_reference
-from mellow.runtime.models import JsonTable, ModelName, Parameters
-from mellow.text import one_line
-from mellow.tomlfile import Table
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.text import one_line
+from mellow.base.tomlfile import Table
+from mellow.base.user_code import checked_reference
+from mellow.runtime.fields import JsonTable, ModelName, Parameters
 
 Strategy = Literal["rejection", "repair", "multi-turn"]
 

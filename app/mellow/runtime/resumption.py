@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from mellow.base.errors import UsageError
 from mellow.capture.context import Context
 from mellow.dialects.conversation import Message, ToolSpec
-from mellow.errors import UsageError
+from mellow.runtime.events import TextDelta
 from mellow.runtime.loop import Opening
-from mellow.runtime.progress import TextDelta
 from mellow.runtime.reuse import Reused, show_reused
 from mellow.runtime.run import Run
+from mellow.runtime.tools.recorded_calls import Settled
 from mellow.runtime.tools.repeats import AbsentTool, Repeats
-from mellow.runtime.tools.settled import Settled
 from mellow.runtime.tools.toolbox import Toolbox
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mellow.base.records import Record
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.records import Record
 
 GIVEN = "changed: "
 """Opens the summary of a result that the user gave."""

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
+from mellow.base.records import Outcome
 from mellow.capture.capture import Capture
-from mellow.capture.sender import Sender
+from mellow.capture.http.sender import Sender
 from mellow.capture.step import Step
-from mellow.errors import MellowError
-from mellow.home import Home
-from mellow.plugins.firing import Blocked
-from mellow.records import Outcome
+from mellow.plugins.dispatch import Blocked
 from mellow.runtime.agents import Agent
 from mellow.runtime.approval import Approver
-from mellow.runtime.progress import ExecutedTool, Listener, RunEvent
+from mellow.runtime.events import ExecutedTool, Listener, RunEvent
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,38 +8,38 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.home import Home
+from mellow.base.records import Outcome, Source, new_trace_id
+from mellow.base.settings import SettingsFile
+from mellow.base.text import well_formed
 from mellow.capture.context import Context
-from mellow.capture.enclosing import enclosing_run
-from mellow.capture.sender import Sender
+from mellow.capture.http.sender import Sender
+from mellow.capture.masking.restoring import Asker, MissingSecret, Restorer
+from mellow.capture.parent_run import enclosing_run
+from mellow.capture.providers.catalogue import Catalogue
 from mellow.capture.step import Step
 from mellow.dialects.adjustments import Adjustment
 from mellow.dialects.conversation import Message, Text
-from mellow.errors import MellowError, UsageError
-from mellow.home import Home
-from mellow.masking.restoring import Asker, MissingSecret, Restorer
-from mellow.plugins.firing import configured, drain
-from mellow.providers.catalogue import Catalogue
-from mellow.records import Outcome, Source, new_trace_id
+from mellow.plugins.dispatch import configured, drain
 from mellow.runtime.agents import Agent, find_agent, load_agents, read_agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.channels import deliver
+from mellow.runtime.events import Listener, RunResult, RunStarted, Transcript
 from mellow.runtime.generation import Generator
 from mellow.runtime.loop import Opening, SaveProgress, ToolLoop
 from mellow.runtime.memory.files import Doubt
 from mellow.runtime.memory.memory import Memory
 from mellow.runtime.memory.notes import note_tools
-from mellow.runtime.memory.thread_file import Thread
-from mellow.runtime.progress import Listener, RunResult, RunStarted, Transcript
+from mellow.runtime.memory.thread import Thread
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.run import CutShort, Run, ending_of
 from mellow.runtime.sampling import Attempt, Sampled, Sampler
-from mellow.runtime.tools.connections import Connections
+from mellow.runtime.tools.mcp.pool import Connections
 from mellow.runtime.tools.tool import Tool
 from mellow.runtime.tools.toolbox import open_toolbox
 from mellow.runtime.validation import Results, Validator
 from mellow.runtime.workspaces import RemoteAgent, run_remote
-from mellow.settings import SettingsFile
-from mellow.text import well_formed
 
 
 class Answered(NamedTuple):

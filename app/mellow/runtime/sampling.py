@@ -2,19 +2,19 @@
 
 from typing import Any, NamedTuple
 
+from mellow.base.errors import MellowError
+from mellow.base.records import Record
+from mellow.base.text import plural
 from mellow.capture.context import Context
 from mellow.capture.step import Step
 from mellow.dialects.conversation import Message, Text
-from mellow.errors import MellowError
 from mellow.plugins import SamplingIteration, SamplingLoopEnd, SamplingLoopStart, SamplingRepair
-from mellow.plugins.firing import Blocked, fire
+from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.hooks import P
-from mellow.records import Record
+from mellow.runtime.events import Repairing
 from mellow.runtime.loop import ToolLoop
-from mellow.runtime.progress import Repairing
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.validation import Results, Validator, failed_in, score
-from mellow.text import plural
 
 FEEDBACK = "Your last answer did not meet these requirements:"
 

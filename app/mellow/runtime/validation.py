@@ -8,22 +8,22 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.jsontext import Json
+from mellow.base.text import plural
+from mellow.base.user_code import load_object
 from mellow.capture.context import Context
+from mellow.capture.masking.masker import Masker
 from mellow.capture.step import Step
 from mellow.dialects.conversation import Conversation, Message, Text
-from mellow.errors import MellowError, UsageError
-from mellow.jsontext import Json
-from mellow.loading import load_object
-from mellow.masking.masker import Masker
 from mellow.plugins import RequirementResult, ValidationPostCheck, ValidationPreCheck
-from mellow.plugins.firing import fire
+from mellow.plugins.dispatch import fire
 from mellow.runtime.agents import Agent
+from mellow.runtime.events import Validated, Verdict
 from mellow.runtime.generation import Generator
-from mellow.runtime.progress import Validated, Verdict
 from mellow.runtime.requirements import Requirement
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.functions import in_thread
-from mellow.text import plural
 
 _PROMPT = """\
 <request>

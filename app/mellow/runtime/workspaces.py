@@ -8,18 +8,18 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import MellowError
+from mellow.base.records import Record, Source, new_id, new_trace_id
+from mellow.base.settings import Settings, WorkspaceSettings
+from mellow.base.text import plural, well_formed
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.capture.sender import OnChunk, Sender
+from mellow.capture.http.sender import OnChunk, Sender
 from mellow.capture.step import Step
 from mellow.dialects.framing import ServerSentEvents
-from mellow.errors import MellowError
-from mellow.records import Record, Source, new_id, new_trace_id
-from mellow.runtime.progress import RUN_EVENTS, Listener, RunEvent, RunResult, RunStarted, Wire
+from mellow.runtime.events import RUN_EVENTS, Listener, RunEvent, RunResult, RunStarted, Wire
 from mellow.runtime.protocol import AgentList, Complete, Identity, RunRequest, as_json
-from mellow.settings import Settings, WorkspaceSettings
-from mellow.text import plural, well_formed
 
 _UNCOMPRESSED = ("Accept-Encoding", "identity")
 

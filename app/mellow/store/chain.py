@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from mellow.records import Content, Entry, Payload, Record
+from mellow.base.records import Content, Entry, Payload, Record
 
 SEALED_FIELDS = (
     "seq", "id", "started_us", "recorded_us", "kind", "source", "locality", "outcome", "status",

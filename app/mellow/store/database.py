@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import aiosqlite
 
-from mellow.errors import UsageError
-from mellow.home import network_file_system, open_private
+from mellow.base.errors import UsageError
+from mellow.base.home import network_file_system, open_private
 from mellow.store.chain import Link
-from mellow.store.failures import LogDamaged, LogError, explained, lacks_room
+from mellow.store.disk_space import make_room_to_open
+from mellow.store.errors import LogDamaged, LogError, explained, lacks_room
 from mellow.store.locks import try_lock, write_lock
 from mellow.store.migrations import VERSION, migrate
-from mellow.store.room import make_room_to_open
 from mellow.store.schema import APPLICATION_ID, SCHEMA
-from mellow.store.statements import OLDEST_SQLITE, Db, one_value, portions, slots
+from mellow.store.sql import OLDEST_SQLITE, Db, one_value, portions, slots
 
 __all__ = [
     "LogError",

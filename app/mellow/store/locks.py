@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from mellow.home import open_private
-from mellow.store.failures import LogHeld
+from mellow.base.home import open_private
+from mellow.store.errors import LogHeld
 
 writing = threading.Lock()
 """Held by whichever thread has the writers' lock."""

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from mellow.masking.finds import place_of
-from mellow.masking.masker import TOKEN
-from mellow.store.packing import unpack
-from mellow.store.statements import Db, insert, run_in
+from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking.matches import place_of
+from mellow.store.content import unpack
+from mellow.store.sql import Db, insert, run_in
 
 _EVERY_TEXT = (
     "SELECT seq, envelope FROM contents UNION ALL SELECT seq, response FROM contents "

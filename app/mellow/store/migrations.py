@@ -6,7 +6,7 @@ A new log starts with the tables of version 1 and takes the same steps, so there
 from collections.abc import Callable
 
 from mellow.store.masks import note_stored_masks
-from mellow.store.statements import Db, one_value
+from mellow.store.sql import Db, one_value
 
 MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
     2: [

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from mellow.home import Home
-from mellow.store.catching_up import PENDING, Backlog, catch_up
+from mellow.base.home import Home
 from mellow.store.database import prepare
-from mellow.store.failures import LogError
-from mellow.store.markers import Markers
-from mellow.store.reader import LogReader
-from mellow.store.writer import LogWriter
+from mellow.store.errors import LogError
+from mellow.store.read.reader import LogReader
+from mellow.store.write.markers import Markers
+from mellow.store.write.recovery import PENDING, Backlog, catch_up
+from mellow.store.write.writer import LogWriter
 
 
 @asynccontextmanager

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from mellow.filters.keys import TOKENS
-from mellow.records import Record
+from mellow.base.records import Record
+from mellow.store.filters.keys import TOKENS
 
 # Unknown values sort below every known one.
 SORT_EXPRESSIONS = {

@@ -14,8 +14,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.screen import Screen
 
-from mellow.errors import MellowError, UsageError
-from mellow.events.types import (
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.settings import Settings
+from mellow.base.text import plural
+from mellow.capture.events.types import (
     Abandoned,
     BacklogChanged,
     Notice,
@@ -24,9 +26,7 @@ from mellow.events.types import (
     Recorded,
     Started,
 )
-from mellow.masking.masker import fit_to_print
-from mellow.settings import Settings
-from mellow.text import plural
+from mellow.capture.masking.masker import fit_to_print
 from mellow.tui.actions import bindings
 from mellow.tui.chrome import TABS, Hints, Tabs
 from mellow.tui.dashboard import Dashboard

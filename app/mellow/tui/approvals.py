@@ -13,13 +13,13 @@ from textual.app import App
 from textual.timer import Timer
 from textual.worker import WorkerCancelled
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.text import Line
 from mellow.runtime.approval import Answer, Question
-from mellow.runtime.progress import Decision
-from mellow.text import Line
-from mellow.tui.asking import Ask, CalledOff
+from mellow.runtime.events import Decision
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Say
+from mellow.tui.prompts import Ask, CalledOff
 from mellow.views.lines import BLANK, Joined, json_or_text, note, paragraph
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Dialog, key_hints

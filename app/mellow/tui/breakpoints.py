@@ -8,15 +8,15 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mellow.breakpoints.desk import FAILURES, Desk, Hold
-from mellow.errors import UsageError
-from mellow.events.types import Breakpoint, Side
-from mellow.pingmate.fields.field import Field
-from mellow.pingmate.fields.listing import likeliest_edit
-from mellow.text import Line, Span, one_line, plural
-from mellow.tui.asking import CalledOff
+from mellow.base.errors import UsageError
+from mellow.base.text import Line, Span, one_line, plural
+from mellow.capture.events.types import Breakpoint, Side
+from mellow.replay.breakpoints.session import FAILURES, Desk, Hold
+from mellow.replay.pingmate.fields.field import Field
+from mellow.replay.pingmate.fields.listing import likeliest_edit
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.progress import with_progress
+from mellow.tui.prompts import CalledOff
 from mellow.views.lines import note, paragraph
 from mellow_widgets.dialogs import Choice, Dialog, Option
 from mellow_widgets.table import Column, Table

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from textual import events
 from textual.binding import ActiveBinding
 
-from mellow.addresses import origin_of
-from mellow.text import Line, Span
+from mellow.base.addresses import origin_of
+from mellow.base.text import Line, Span
 from mellow.tui.pane import Subject
 from mellow.tui.server_link import ServerLink
 from mellow_widgets.bar import Bar, PageBar

@@ -6,19 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.records import Entry
+from mellow.base.text import as_text, is_binary, plural, well_formed
+from mellow.base.units import format_size
+from mellow.capture.masking.masker import TOKEN, Masker
 from mellow.dialects.reading import reply_of
-from mellow.errors import UsageError
-from mellow.evidence.destination import writing_whole
-from mellow.evidence.documents import entry_json
-from mellow.masking.masker import TOKEN, Masker
-from mellow.pingmate.draft import Draft
-from mellow.pingmate.formats.copying import as_curl, as_http, as_python
-from mellow.records import Entry
-from mellow.text import as_text, is_binary, plural, well_formed
+from mellow.formats.destination import writing_whole
+from mellow.formats.record_json import entry_json
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.formats.copying import as_curl, as_http, as_python
 from mellow.tui import clipboard
 from mellow.tui.pane import Pane
-from mellow.units import format_size
 from mellow_widgets.dialogs import Option
 
 

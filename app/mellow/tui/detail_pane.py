@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from textual.app import ComposeResult
 
-from mellow.events.types import Streamed
-from mellow.records import Content, Entry, Record
-from mellow.text import Line
+from mellow.base.records import Content, Entry, Record
+from mellow.base.text import Line
+from mellow.capture.events.types import Streamed
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Subject
 from mellow.views import cells

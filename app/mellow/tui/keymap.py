@@ -5,9 +5,9 @@ from pathlib import Path
 
 from textual.keys import Keys
 
-from mellow.errors import UsageError
-from mellow.filters.keys import KEYS
-from mellow.text import Line
+from mellow.base.errors import UsageError
+from mellow.base.text import Line
+from mellow.store.filters.keys import KEYS
 from mellow.tui.actions import CATALOGUE, MOVING, Action, binding_id
 from mellow.views.lines import BLANK
 

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mellow.base.home import Home
 from mellow.core import open_core
-from mellow.home import Home
-from mellow.store.pruning import Progress
+from mellow.store.retention.pruning import Progress
 from mellow.tui.app import MellowApp
 from mellow.tui.pane import Subject
 from mellow.tui.server_link import ServerLink
@@ -31,7 +31,7 @@ async def launch(*, demo: bool) -> int:
 async def launch_on_file(
     path: Path, showing_progress: AbstractContextManager[Progress | None]
 ) -> int:
-    from mellow.evidence.importing import load_for_viewing
+    from mellow.formats.importing import load_for_viewing
     from mellow.store.opening import open_for_reading
 
     with TemporaryDirectory(prefix="mellow-view-") as folder:
@@ -48,7 +48,7 @@ async def launch_on_file(
 
 
 async def _run_demo() -> MellowApp:
-    from mellow.demo.stage import demo_home
+    from mellow.tui.demo.setup import demo_home
 
     async with demo_home() as home:
         return await _run_live(home, is_demo=True)

@@ -6,9 +6,17 @@ from typing import ClassVar, get_args
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from mellow.errors import UsageError
-from mellow.events.types import Event, Explained, Notice, PeerJoined, PeerLeft, Recorded, Started
-from mellow.text import plain_text, plural
+from mellow.base.errors import UsageError
+from mellow.base.text import plain_text, plural
+from mellow.capture.events.types import (
+    Event,
+    Explained,
+    Notice,
+    PeerJoined,
+    PeerLeft,
+    Recorded,
+    Started,
+)
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, Pane, Reveal, Subject, attempted

@@ -11,20 +11,20 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Input
 
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.home import Home
+from mellow.base.records import Record
+from mellow.base.text import Tone
 from mellow.core import Core
-from mellow.errors import MellowError, UsageError
-from mellow.home import Home
-from mellow.records import Record
-from mellow.store.reader import LogReader
-from mellow.text import Tone
+from mellow.store.read.reader import LogReader
 from mellow.tui.actions import CATALOGUE
-from mellow.tui.asking import Ask, CalledOff
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.keygate import KeyGate
+from mellow.tui.prompts import Ask, CalledOff
 
 if TYPE_CHECKING:
-    from mellow.forking.fork import Fork
-    from mellow.pingmate.draft import Draft
+    from mellow.replay.fork.fork import Fork
+    from mellow.replay.pingmate.draft import Draft
 
 P = ParamSpec("P")
 W = TypeVar("W", bound="Pane")

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from textual.app import ComposeResult
 
-from mellow.store.pruning import Progress
-from mellow.tui.asking import Ask, CalledOff
+from mellow.store.retention.pruning import Progress
+from mellow.tui.prompts import Ask, CalledOff
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Dialog
 

@@ -1,9 +1,9 @@
 """The dashboard's server: the user's own if one runs, and otherwise a child process."""
 
+from mellow.base.records import Record
+from mellow.capture.events.types import Peer
 from mellow.core import Core
-from mellow.events.types import Peer
-from mellow.records import Record
-from mellow.server.control import ChildServer, find_server
+from mellow.ingest.server.control import ChildServer, find_server
 
 
 class ServerLink:

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import ValidationError
 
+from mellow.base.errors import UsageError
+from mellow.base.settings import LogSettings
+from mellow.base.text import plural
+from mellow.base.tomledit import change_setting
 from mellow.core import Core
-from mellow.errors import UsageError
-from mellow.settings import LogSettings
-from mellow.text import plural
-from mellow.tomledit import change_setting
-from mellow.tui.asking import CalledOff
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
+from mellow.tui.prompts import CalledOff
 from mellow.tui.theme import usable_themes
 from mellow_widgets.dialogs import Option
 

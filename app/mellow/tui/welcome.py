@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mellow.providers.listing import Listing
-from mellow.text import Line, plural
+from mellow.base.text import Line, plural
+from mellow.capture.providers.listing import Listing
 from mellow.tui.pane import Subject
 from mellow.views.lines import BLANK
 

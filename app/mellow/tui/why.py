@@ -6,11 +6,11 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mellow.findings.absence import why_no_records
-from mellow.findings.diagnosis import findings_among
-from mellow.findings.finding import Finding
-from mellow.findings.notes import notes_on
-from mellow.records import Record
+from mellow.analysis.findings.diagnosis import findings_among
+from mellow.analysis.findings.finding import Finding
+from mellow.analysis.findings.notes import notes_on
+from mellow.base.records import Record
+from mellow.doctor.missing_traffic import why_no_records
 from mellow.tui.pane import EditRequest, Pane, Reveal, ShowTrace
 from mellow.tui.request_options import request_behind
 from mellow.views import cells

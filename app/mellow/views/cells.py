@@ -2,9 +2,9 @@
 
 import math
 
-from mellow.records import Record
-from mellow.text import Span, Tone
-from mellow.units import format_count, format_duration, now, to_datetime
+from mellow.base.records import Record
+from mellow.base.text import Span, Tone
+from mellow.base.units import format_count, format_duration, now, to_datetime
 
 UNKNOWN: Span = ("–", "muted")
 FINDING: Span = ("⚠", "warning")

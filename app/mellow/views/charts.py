@@ -5,7 +5,7 @@ from itertools import groupby
 from math import ceil
 from operator import itemgetter
 
-from mellow.text import Line, Span, Tone
+from mellow.base.text import Line, Span, Tone
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BAR_ENDS = " ▏▎▍▌▋▊▉"

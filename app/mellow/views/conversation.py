@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from mellow.base.text import Line, Span, Tone, one_line
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -11,7 +12,6 @@ from mellow.dialects.conversation import (
     ToolCall,
     ToolResult,
 )
-from mellow.text import Line, Span, Tone, one_line
 from mellow.views.lines import BLANK, Joined, paragraph
 
 _ROLE_TONES: dict[str, Tone] = {"user": "key", "assistant": "accent", "tool": "literal"}

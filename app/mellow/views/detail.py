@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from mellow import jsontext
-from mellow.capture.relaying import is_warning, warnings_in
+from mellow.base import jsontext
+from mellow.base.records import Entry, Headers, Payload, Record, tokens_per_second
+from mellow.base.text import Line, Tone, as_text, one_line
+from mellow.base.units import format_duration, format_size, to_datetime
+from mellow.capture.http.rules import is_warning, warnings_in
 from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.records import Entry, Headers, Payload, Record, tokens_per_second
-from mellow.text import Line, Tone, as_text, one_line
-from mellow.units import format_duration, format_size, to_datetime
 from mellow.views import cells, lines
 from mellow.views.conversation import conversation_lines, message_lines
 from mellow.views.lines import BLANK, Joined, note

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from mellow.comparison.changes import Change, path_text
-from mellow.comparison.prefix import PrefixBreak
-from mellow.comparison.records import Comparison
-from mellow.comparison.turns import TurnChange
-from mellow.records import Record
-from mellow.text import Line, Span, plural
-from mellow.units import format_duration
+from mellow.analysis.diff.cache_prefix import PrefixBreak
+from mellow.analysis.diff.changes import Change, path_text
+from mellow.analysis.diff.records import Comparison
+from mellow.analysis.diff.turns import TurnChange
+from mellow.base.records import Record
+from mellow.base.text import Line, Span, plural
+from mellow.base.units import format_duration
 from mellow.views import cells
 from mellow.views.diff_changes import ARROW, change_lines
 from mellow.views.lines import BLANK, note

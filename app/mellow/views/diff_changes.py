@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from mellow import jsontext
-from mellow.comparison.changes import ABSENT, Change, path_text
-from mellow.comparison.words import Edit
-from mellow.text import Line, Span, Tone, one_line, plural
-from mellow.units import format_size
+from mellow.analysis.diff.changes import ABSENT, Change, path_text
+from mellow.analysis.diff.words import Edit
+from mellow.base import jsontext
+from mellow.base.text import Line, Span, Tone, one_line, plural
+from mellow.base.units import format_size
 
 _CONTEXT = 24
 _CONTEXT_LINE = 56

@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 from rich.cells import cell_len
 
+from mellow.base.text import Line, plain_text
 from mellow.doctor.check import Section
-from mellow.doctor.wording import section_lines
-from mellow.text import Line, plain_text
+from mellow.doctor.render import section_lines
 from mellow.views.lines import BLANK
 
 _TWO_COLUMNS = 140

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from mellow.findings.finding import Finding, try_again
-from mellow.records import Record
-from mellow.text import Line, Span, Tone, one_line, plural, split_lines
+from mellow.analysis.findings.finding import Finding, try_again
+from mellow.base.records import Record
+from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines
 from mellow.views import cells
 
 _INDENT = "   "

@@ -11,9 +11,9 @@ from typing import Generic, TypeVar, overload
 import orjson
 from rich.cells import cell_len, set_cell_size
 
-from mellow.records import Payload
-from mellow.text import Line, Span, Tone, as_text, is_binary, split_lines, visible
-from mellow.units import format_size
+from mellow.base.records import Payload
+from mellow.base.text import Line, Span, Tone, as_text, is_binary, split_lines, visible
+from mellow.base.units import format_size
 
 BLANK: Line = ()
 

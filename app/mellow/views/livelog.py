@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from mellow.events.types import (
+from mellow.base.records import Record
+from mellow.base.text import Line, Tone, split_lines
+from mellow.base.units import format_duration, now, to_datetime
+from mellow.capture.events.types import (
     Event,
     Explained,
     Level,
@@ -13,9 +16,6 @@ from mellow.events.types import (
     Recorded,
     Started,
 )
-from mellow.records import Record
-from mellow.text import Line, Tone, split_lines
-from mellow.units import format_duration, now, to_datetime
 from mellow.views import cells
 
 Category = Literal["generation", "validation", "sampling", "tools", "requests", "runs", "system"]

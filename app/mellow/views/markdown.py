@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 from rich.cells import cell_len
 
-from mellow.masking.masker import TOKEN
-from mellow.text import Line, Span, Tone, plain_text
+from mellow.base.text import Line, Span, Tone, plain_text
+from mellow.capture.masking.masker import TOKEN
 from mellow.views.lines import BLANK
 
 _FENCE_OR_BREAK = re.compile(r"^ {0,3}(`{3,}|~{3,})|\n\n+(?=\S)", re.MULTILINE)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from mellow import jsontext
-from mellow.jsontext import Json
-from mellow.text import Line, Span, one_line
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.text import Line, Span, one_line
 from mellow.views.lines import BLANK, json_or_text
 
 _BOUNDS = {"minimum": "at least", "maximum": "at most", "default": "default"}

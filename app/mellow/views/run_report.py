@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mellow.comparison.changes import Change
-from mellow.comparison.records import compare
-from mellow.intercept.replay.likeness import tells_requests_apart
-from mellow.intercept.replay.playback import Miss, Playback
-from mellow.intercept.session import Report
-from mellow.masking.masker import TOKEN
-from mellow.records import FAILURES, Content, Entry, Payload, Record
-from mellow.text import Line, Span, Tone, one_line, plural
-from mellow.units import format_count
+from mellow.analysis.diff.changes import Change
+from mellow.analysis.diff.records import compare
+from mellow.base.records import FAILURES, Content, Entry, Payload, Record
+from mellow.base.text import Line, Span, Tone, one_line, plural
+from mellow.base.units import format_count
+from mellow.capture.masking.masker import TOKEN
+from mellow.ingest.run.offline.playback import Miss, Playback
+from mellow.ingest.run.offline.request_key import tells_requests_apart
+from mellow.ingest.run.session import Report
 from mellow.views.cells import dollars
 from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from mellow.pingmate.sampling import Samples
-from mellow.text import Line, Span, Tone, plural
-from mellow.units import format_duration
+from mellow.base.text import Line, Span, Tone, plural
+from mellow.base.units import format_duration
+from mellow.replay.pingmate.repeats import Samples
 from mellow.views import cells
 from mellow.views.charts import sparkline
 from mellow.views.lines import BLANK, Joined, paragraph

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mellow.scores.advice import recommendations
-from mellow.scores.models import ModelScore
-from mellow.scores.tools import Selection, ToolScore
-from mellow.store.statistics import percentiles
-from mellow.text import Line, Span, visible
-from mellow.units import format_count, format_duration
+from mellow.analysis.scores.advice import recommendations
+from mellow.analysis.scores.models import ModelScore
+from mellow.analysis.scores.tools import Selection, ToolScore
+from mellow.base.text import Line, Span, visible
+from mellow.base.units import format_count, format_duration
+from mellow.store.read.statistics import percentiles
 from mellow.views.cells import UNKNOWN, dollars
 from mellow.views.lines import cut, line_width, padded
 

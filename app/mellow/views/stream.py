@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from mellow.base.records import Payload, header
+from mellow.base.text import Line, as_text
+from mellow.capture.events.types import Streamed
 from mellow.dialects.conversation import Message, Part, Reasoning, Text
 from mellow.dialects.framing import Frame, framer_for
-from mellow.events.types import Streamed
-from mellow.records import Payload, header
-from mellow.text import Line, as_text
 from mellow.views.conversation import message_lines
 from mellow.views.lines import Styled, note
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from mellow.records import Entry, tokens_per_second
-from mellow.text import Line, Span, Tone
-from mellow.units import format_duration
+from mellow.base.records import Entry, tokens_per_second
+from mellow.base.text import Line, Span, Tone
+from mellow.base.units import format_duration
 from mellow.views.lines import BLANK
 
 _BAR_WIDTH = 36

@@ -1,8 +1,8 @@
 """The totals above the table."""
 
-from mellow.store.statistics import Statistics
-from mellow.text import Line, Span, plural
-from mellow.units import format_count, format_duration
+from mellow.base.text import Line, Span, plural
+from mellow.base.units import format_count, format_duration
+from mellow.store.read.statistics import Statistics
 from mellow.views.cells import dollars
 from mellow.views.charts import sparkline
 

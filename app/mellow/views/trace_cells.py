@@ -1,8 +1,8 @@
 """A trace's figures, each short enough for a table cell."""
 
-from mellow.text import Span, visible
-from mellow.traces.totals import REPLAY_TITLE, Totals, TraceSummary
-from mellow.units import format_count
+from mellow.analysis.traces.totals import REPLAY_TITLE, Totals, TraceSummary
+from mellow.base.text import Span, visible
+from mellow.base.units import format_count
 from mellow.views import cells
 
 

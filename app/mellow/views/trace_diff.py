@@ -6,9 +6,9 @@ from textwrap import wrap
 
 from rich.cells import chop_cells
 
-from mellow.comparison.traces import Pair, Side, State, TraceComparison
-from mellow.text import Line, Span, Tone, one_line, plural, split_lines, visible
-from mellow.units import format_duration
+from mellow.analysis.diff.traces import Pair, Side, State, TraceComparison
+from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
+from mellow.base.units import format_duration
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK, cut, line_width, padded, side_by_side

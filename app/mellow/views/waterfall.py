@@ -1,10 +1,10 @@
 """A trace as a waterfall: one line a step, with a bar on the trace's own time scale."""
 
-from mellow.records import FAILURES
-from mellow.text import Line, Span, Tone, plural, visible
-from mellow.traces.totals import Totals, TraceSummary
-from mellow.traces.tree import Step, Trace
-from mellow.units import format_count, format_duration, to_datetime
+from mellow.analysis.traces.totals import Totals, TraceSummary
+from mellow.analysis.traces.tree import Step, Trace
+from mellow.base.records import FAILURES
+from mellow.base.text import Line, Span, Tone, plural, visible
+from mellow.base.units import format_count, format_duration, to_datetime
 from mellow.views import cells, trace_cells
 from mellow.views.charts import sparkline
 from mellow.views.lines import cut, line_width, padded

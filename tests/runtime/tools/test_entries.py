@@ -1,8 +1,8 @@
 import pytest
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
+from mellow.base.tomlfile import read_toml
 from mellow.runtime.agents import AgentFile
-from mellow.tomlfile import read_toml
 
 HTTP = 'name = "f"\nurl = "http://127.0.0.1:9/x"\n'
 

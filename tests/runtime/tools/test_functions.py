@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
 from mellow.runtime.tools.functions import function_tool, read_docstring
 
 auto = partial(function_tool, name="f", approval="auto")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.masking.masker import Masker
+from mellow.capture.masking.masker import Masker
 from mellow.runtime.tools.encoding import LARGEST_UPLOAD
 from mellow.runtime.tools.entries import HttpTool
 from mellow.runtime.tools.http_tools import http_action

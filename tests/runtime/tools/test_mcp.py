@@ -3,20 +3,20 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from mcp import types
 from mcp.client import stdio
 
-from mellow.errors import MellowError
-from mellow.runtime.progress import masked_event
+from mellow.base.errors import MellowError
+from mellow.runtime.events import masked_event
 from mellow.runtime.tools.mcp import connection
 from mellow.runtime.tools.mcp import tools as mcp_tools
+from tests.support.paths import ROOT
 from tests.support.waiting import eventually
 from tests.support.workshop import AUTO
 
-SERVER = str(Path(__file__).parents[2] / "support/mcp_server.py")
+SERVER = str(ROOT / "tests" / "support/mcp_server.py")
 KEYS = 'env = { API_KEY = "LITERAL-9876543", OTHER = "${SHOP_TOKEN}" }\n'
 
 

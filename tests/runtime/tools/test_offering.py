@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from mellow.dialects.conversation import ToolSpec
 from mellow.plugins import ToolPreCall, hook, registered
-from mellow.runtime.tools.offering import offers_for
+from mellow.runtime.tools.definitions import offers_for
 from tests.support.scripted_agent import Use
 
 TEXT = {"type": "string"}

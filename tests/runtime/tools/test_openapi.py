@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mellow.errors import UsageError
-from mellow.masking.masker import Masker
+from mellow.base.errors import UsageError
+from mellow.capture.masking.masker import Masker
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.entries import OpenApiEntry
 from mellow.runtime.tools.openapi.operations import openapi_tools

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
 from mellow.plugins import Block, ToolPostCall, ToolPreCall, hook, registered
 from mellow.runtime.approval import Answer
 from mellow.runtime.tools.functions import function_tool

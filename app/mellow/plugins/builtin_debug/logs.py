@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from mellow.plugins.explaining import CATEGORIES, explain
+from mellow.plugins.debug_lines import CATEGORIES, explain
 from mellow.plugins.hooks import Hook, HookFunction, P, hook
 from mellow.plugins.payloads import Payload
 

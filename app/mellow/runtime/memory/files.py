@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mellow.home import Home
-from mellow.settings import SettingsFile
-from mellow.units import DAY, now
+from mellow.base.home import Home
+from mellow.base.settings import SettingsFile
+from mellow.base.units import DAY, now
 
 Doubt = Callable[[], int]
 """How far ahead the clock may be, in microseconds."""

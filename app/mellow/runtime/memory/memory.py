@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from mellow.errors import UsageError
-from mellow.home import Home
-from mellow.masking.masker import TOKEN, Masker
+from mellow.base.errors import UsageError
+from mellow.base.home import Home
+from mellow.base.settings import SettingsFile
+from mellow.base.text import one_line
+from mellow.base.units import HOUR, now
+from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.runtime.events import RunEvent, RunResult
 from mellow.runtime.memory.files import Doubt, MemoryFolder, file_name
 from mellow.runtime.memory.notes import Notes
 from mellow.runtime.memory.stored import events_in
-from mellow.runtime.memory.thread_file import (
+from mellow.runtime.memory.thread import (
     Heading,
     Thread,
     append,
@@ -22,10 +26,6 @@ from mellow.runtime.memory.thread_file import (
     read_heading,
     read_lines,
 )
-from mellow.runtime.progress import RunEvent, RunResult
-from mellow.settings import SettingsFile
-from mellow.text import one_line
-from mellow.units import HOUR, now
 
 LONGEST_THREAD_ID = 256
 

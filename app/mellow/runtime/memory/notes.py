@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mellow import jsontext
-from mellow.errors import MellowError
-from mellow.home import write_private
-from mellow.masking.masker import Masker
-from mellow.masking.restoring import Restorer
+from mellow.base import jsontext
+from mellow.base.errors import MellowError
+from mellow.base.home import write_private
+from mellow.capture.masking.masker import Masker
+from mellow.capture.masking.restoring import Restorer
 from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.stored import NOT_KEPT, VERSION, Masks, mask, restore
 from mellow.runtime.tools.functions import function_tool

@@ -4,7 +4,11 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.text import as_text, well_formed
+from mellow.capture.masking.masker import TOKEN, ByModel, Masker
+from mellow.capture.masking.restoring import LEFT_OUT, Restorer
 from mellow.dialects.conversation import (
     Attachment,
     Message,
@@ -14,11 +18,7 @@ from mellow.dialects.conversation import (
     ToolCall,
     ToolResult,
 )
-from mellow.jsontext import Json
-from mellow.masking.masker import TOKEN, ByModel, Masker
-from mellow.masking.restoring import LEFT_OUT, Restorer
-from mellow.runtime.progress import RUN_EVENTS, RunEvent, RunResult, masked_event
-from mellow.text import as_text, well_formed
+from mellow.runtime.events import RUN_EVENTS, RunEvent, RunResult, masked_event
 
 VERSION = 2
 NOT_KEPT = "[secret not kept]"

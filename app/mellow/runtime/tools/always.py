@@ -7,11 +7,11 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Table
 
-from mellow.errors import UsageError
+from mellow.base.errors import UsageError
+from mellow.base.tomledit import as_spelled, edit_toml
+from mellow.base.tomlfile import read_toml
 from mellow.runtime.agents import AgentFile
 from mellow.runtime.tools.entries import Group, ToolEntry
-from mellow.tomledit import as_spelled, edit_toml
-from mellow.tomlfile import read_toml
 
 
 def allow_always(path: Path, entry: ToolEntry, tool: str) -> None:

@@ -7,11 +7,11 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.text import one_line
 from mellow.dialects.conversation import ToolSpec
-from mellow.jsontext import Json
 from mellow.runtime.tools.tool import BadCall
-from mellow.text import one_line
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from mellow import jsontext
-from mellow.forms import FORM, MULTIPART, FormPart, encode_multipart
-from mellow.home import typed_path
+from mellow.base import jsontext
+from mellow.base.forms import FORM, MULTIPART, FormPart, encode_multipart
+from mellow.base.home import typed_path
+from mellow.base.text import well_formed
+from mellow.base.units import format_size
 from mellow.runtime.tools.tool import BadCall
-from mellow.text import well_formed
-from mellow.units import format_size
 
 LARGEST_UPLOAD = 32 * 2**20
 _FILES_LISTED = 20

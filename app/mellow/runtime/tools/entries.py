@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from mellow.addresses import origin_of
-from mellow.loading import checked_reference
-from mellow.runtime.models import PLACEHOLDER, Headers, JsonTable, not_one_table
-from mellow.tomlfile import ANY_CASE, Table
+from mellow.base.addresses import origin_of
+from mellow.base.tomlfile import ANY_CASE, Table
+from mellow.base.user_code import checked_reference
+from mellow.runtime.fields import PLACEHOLDER, Headers, JsonTable, not_one_table
 
 Policy = Literal["auto", "ask", "deny"]
 BodyKind = Literal["json", "form", "multipart"]

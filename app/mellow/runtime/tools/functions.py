@@ -15,14 +15,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.jsontext import Json
+from mellow.base.text import one_line
+from mellow.capture.masking.restoring import MissingSecret
 from mellow.dialects.conversation import ToolSpec
-from mellow.errors import UsageError
-from mellow.jsontext import Json
-from mellow.masking.restoring import MissingSecret
 from mellow.runtime.tools.entries import DEFAULT_TIMEOUT, Policy, valid_name
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed, timed_out
-from mellow.text import one_line
 
 _HEADING = re.compile(
     r"^(?:(?:args|arguments|parameters|params|keyword args)(?::|\n-+)|:param .*)[ \t]*$",

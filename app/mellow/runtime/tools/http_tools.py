@@ -8,14 +8,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from mellow import __version__
+from mellow.base.forms import FORM, MULTIPART
+from mellow.base.jsontext import Json
+from mellow.base.records import Entry
+from mellow.base.text import as_text, is_binary
+from mellow.base.units import format_size
 from mellow.capture.exchange import Request
-from mellow.capture.relaying import without_status
+from mellow.capture.http.rules import without_status
+from mellow.capture.masking.masker import Masker
 from mellow.dialects.conversation import ToolSpec
-from mellow.forms import FORM, MULTIPART
-from mellow.jsontext import Json
-from mellow.masking.masker import Masker
-from mellow.records import Entry
-from mellow.runtime.models import PLACEHOLDER
+from mellow.runtime.fields import PLACEHOLDER
 from mellow.runtime.tools.arguments import refuse_unknown
 from mellow.runtime.tools.encoding import (
     Place,
@@ -32,8 +34,6 @@ from mellow.runtime.tools.encoding import (
 from mellow.runtime.tools.entries import HttpTool, Policy
 from mellow.runtime.tools.tool import BadCall, CallSite, ToolFailed
 from mellow.runtime.tools.variables import with_variables
-from mellow.text import as_text, is_binary
-from mellow.units import format_size
 
 USER_AGENT = ("User-Agent", f"mellow/{__version__}")
 FILE_NAME = {"type": "string", "description": "The name of the file to send"}

@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.jsontext import Json
+from mellow.base.text import one_line, well_formed
 from mellow.capture.context import Context
+from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking.restoring import MissingSecret
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall, ToolResult
-from mellow.jsontext import Json
-from mellow.masking.masker import TOKEN
-from mellow.masking.restoring import MissingSecret
-from mellow.plugins.firing import Blocked, fire
+from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.payloads import ToolPostCall, ToolPreCall
-from mellow.runtime.progress import ExecutedTool, ToolCalled, ToolReturned
+from mellow.runtime.events import ExecutedTool, ToolCalled, ToolReturned
 from mellow.runtime.run import Run, ending_of
 from mellow.runtime.tools.arguments import checked_arguments
-from mellow.runtime.tools.offering import Offer
+from mellow.runtime.tools.definitions import Offer
+from mellow.runtime.tools.display import as_value, with_secrets_of
 from mellow.runtime.tools.permission import Denied, Permissions
 from mellow.runtime.tools.results import (
     Result,
@@ -27,9 +29,7 @@ from mellow.runtime.tools.results import (
     note_of_change,
     within_limit,
 )
-from mellow.runtime.tools.shown import as_value, with_secrets_of
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed
-from mellow.text import one_line, well_formed
 
 MOST_AT_ONCE = 16
 INTERRUPTED = "Interrupted: the run was stopped during this call. It may have taken effect."

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.jsontext import Json
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
-from mellow.errors import UsageError
-from mellow.jsontext import Json
 from mellow.runtime.approval import Answer, ProgramApprover, Question
-from mellow.runtime.progress import ApprovalDecided, Decision
+from mellow.runtime.events import ApprovalDecided, Decision
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.arguments import checked_arguments
+from mellow.runtime.tools.definitions import Offer
+from mellow.runtime.tools.display import as_value, unmasked_edit
 from mellow.runtime.tools.entries import ToolEntry
-from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.repeats import Repeats
-from mellow.runtime.tools.shown import as_value, unmasked_edit
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool
 
 _MOST_EDITS = 3

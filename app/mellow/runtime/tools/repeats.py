@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mellow.base.jsontext import Json
 from mellow.dialects.conversation import ToolCall, ToolSpec
-from mellow.jsontext import Json
 from mellow.runtime.tools.arguments import checked_arguments
+from mellow.runtime.tools.definitions import Offer
 from mellow.runtime.tools.entries import Policy
-from mellow.runtime.tools.offering import Offer
 from mellow.runtime.tools.results import canonical
 from mellow.runtime.tools.tool import BadCall, CallSite
 

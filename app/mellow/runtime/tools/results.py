@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mellow.jsontext import Json
-from mellow.masking.masker import Masker
-from mellow.records import Outcome
-from mellow.text import one_line, well_formed
+from mellow.base.jsontext import Json
+from mellow.base.records import Outcome
+from mellow.base.text import one_line, well_formed
+from mellow.capture.masking.masker import Masker
 
 LONGEST_RESULT = 100_000
 """In bytes of UTF-8."""

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from mellow.base.jsontext import Json
+from mellow.base.records import Entry
 from mellow.capture.context import Context
-from mellow.capture.relaying import warnings_in
+from mellow.capture.http.rules import warnings_in
 from mellow.dialects.conversation import ToolSpec
-from mellow.jsontext import Json
-from mellow.records import Entry
-from mellow.runtime.progress import RequestMade
+from mellow.runtime.events import RequestMade
 from mellow.runtime.run import Run
 from mellow.runtime.tools.entries import Policy
 

@@ -6,22 +6,22 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mellow.base.errors import UsageError
+from mellow.base.user_code import load_object
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall, ToolResult, ToolSpec
-from mellow.errors import UsageError
-from mellow.loading import load_object
 from mellow.runtime.run import Run
-from mellow.runtime.tools.connections import Connections
+from mellow.runtime.tools.definitions import Offer, offers_for
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import function_tool
 from mellow.runtime.tools.http_tools import http_action
 from mellow.runtime.tools.invocation import Invocation, Shared
 from mellow.runtime.tools.mcp.launch import Launch
-from mellow.runtime.tools.offering import Offer, offers_for
+from mellow.runtime.tools.mcp.pool import Connections
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
+from mellow.runtime.tools.recorded_calls import Settled, SettledInvocation
 from mellow.runtime.tools.repeats import AbsentTool, Repeats
-from mellow.runtime.tools.settled import Settled, SettledInvocation
 from mellow.runtime.tools.tool import BadCall, Tool
 
 _T = TypeVar("_T")

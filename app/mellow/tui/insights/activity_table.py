@@ -8,18 +8,18 @@ from importlib import import_module
 from textual.app import ComposeResult
 from textual.message import Message
 
-from mellow.errors import MellowError
-from mellow.events.bus import Subscription
-from mellow.events.types import Abandoned, Event, Recorded, Started, Streamed
-from mellow.filters.tree import EVERYTHING, Filter
-from mellow.records import Record
-from mellow.store.reader import LogReader
-from mellow.store.recency import Recency
+from mellow.base.errors import MellowError
+from mellow.base.records import Record
+from mellow.base.text import Span, one_line
+from mellow.base.units import SECOND, now
+from mellow.capture.events.bus import Subscription
+from mellow.capture.events.types import Abandoned, Event, Recorded, Started, Streamed
+from mellow.store.filters.tree import EVERYTHING, Filter
+from mellow.store.read.reader import LogReader
+from mellow.store.read.recency import Recency
 from mellow.store.schema import BY_TIME, Order
-from mellow.text import Span, one_line
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, Pane, Subject
-from mellow.units import SECOND, now
 from mellow.views import cells
 from mellow_widgets.table import Column, Table
 
@@ -268,7 +268,7 @@ class ActivityTable(Pane):
     async def _mark_findings(self) -> None:
         await self._rows_changed.wait()
         # The rules are slow to import, and the first keys should not wait for them.
-        module = await asyncio.to_thread(import_module, "mellow.findings.diagnosis")
+        module = await asyncio.to_thread(import_module, "mellow.analysis.findings.diagnosis")
         marks = module.FindingMarks(self.subject.log)
         while await self._rows_changed.wait():
             self._rows_changed.clear()

@@ -12,11 +12,11 @@ from textual.message import Message
 from textual.widgets import Input
 from textual.widgets.input import Selection
 
-from mellow.filters.completion import Completion, complete
-from mellow.filters.parser import FilterError, parse_filter
-from mellow.filters.tree import Filter
-from mellow.home import write_private
-from mellow.text import Line, Span, as_text, visible
+from mellow.base.home import write_private
+from mellow.base.text import Line, Span, as_text, visible
+from mellow.store.filters.completion import Completion, complete
+from mellow.store.filters.parser import FilterError, parse_filter
+from mellow.store.filters.tree import Filter
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Subject
 from mellow_widgets.bar import Bar

@@ -7,12 +7,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 
-from mellow.errors import UsageError
-from mellow.filters.times import parse_period
-from mellow.filters.tree import EVERYTHING
-from mellow.records import Record
+from mellow.base.errors import UsageError
+from mellow.base.records import Record
+from mellow.base.text import Line
+from mellow.store.filters.times import parse_period
+from mellow.store.filters.tree import EVERYTHING
 from mellow.store.schema import BY_TIME, SORT_EXPRESSIONS, Order
-from mellow.text import Line
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.insights.activity_table import ActivityTable
@@ -165,7 +165,7 @@ class Insights(Pane):
 
     @attempted
     async def action_why(self) -> None:
-        from mellow.findings.diagnosis import company_of
+        from mellow.analysis.findings.diagnosis import company_of
         from mellow.tui.why import explain, explain_absence
 
         if record := self.activity.current:
@@ -177,7 +177,7 @@ class Insights(Pane):
 
     @attempted
     async def action_diff(self) -> None:
-        from mellow.tui.insights.evidence import comparison_page
+        from mellow.tui.insights.commands import comparison_page
 
         record, marked = self._finished_row(), list(self.activity.marks.values())
         page = await comparison_page(self.subject.log, record, marked)
@@ -186,7 +186,7 @@ class Insights(Pane):
 
     @attempted
     async def action_copy(self, to_file: bool = False) -> None:
-        from mellow.pingmate.draft import Draft
+        from mellow.replay.pingmate.draft import Draft
         from mellow.tui.copying import copy_out
 
         entry, draft = await self.subject.log.entry(self._finished_row()), None
@@ -265,19 +265,19 @@ class Insights(Pane):
 
     @attempted
     async def action_export(self) -> None:
-        from mellow.tui.insights.evidence import export_rows
+        from mellow.tui.insights.commands import export_rows
 
         await export_rows(self, self.filter_bar.text, list(self.activity.marks.values()))
 
     @attempted
     async def action_verify(self) -> None:
-        from mellow.tui.insights.evidence import verify
+        from mellow.tui.insights.commands import verify
 
         await verify(self)
 
     @attempted
     async def action_import_file(self) -> None:
-        from mellow.tui.insights.evidence import import_rows
+        from mellow.tui.insights.commands import import_rows
 
         await import_rows(self)
 

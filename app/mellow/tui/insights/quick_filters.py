@@ -1,12 +1,12 @@
 """Single keys that write the filter for the user. Each returns the new filter text."""
 
-from mellow.filters.completion import term_for, with_term
-from mellow.filters.keys import KEYS_BY_NAME
-from mellow.filters.parser import quote
-from mellow.records import Record
-from mellow.tomledit import change_setting
-from mellow.tui.asking import Ask, CalledOff
+from mellow.base.records import Record
+from mellow.base.tomledit import change_setting
+from mellow.store.filters.completion import term_for, with_term
+from mellow.store.filters.keys import KEYS_BY_NAME
+from mellow.store.filters.parser import quote
 from mellow.tui.pane import Pane
+from mellow.tui.prompts import Ask, CalledOff
 from mellow_widgets.dialogs import Option
 
 _ERRORS = "outcome:failed,truncated,interrupted,denied"

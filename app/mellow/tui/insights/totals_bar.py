@@ -4,9 +4,9 @@ import asyncio
 
 from textual.app import ComposeResult
 
-from mellow.events.types import Recorded
-from mellow.filters.tree import EVERYTHING, Filter
-from mellow.store.statistics import Statistics, Tally
+from mellow.capture.events.types import Recorded
+from mellow.store.filters.tree import EVERYTHING, Filter
+from mellow.store.read.statistics import Statistics, Tally
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Subject
 from mellow.views.totals import totals_line

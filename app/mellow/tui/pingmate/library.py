@@ -6,21 +6,21 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from mellow.errors import UsageError
-from mellow.filters.parser import parse_filter, quote
-from mellow.home import make_private_folder, typed_path
-from mellow.pingmate.draft import Draft
-from mellow.pingmate.drafts import Drafts, KeptDraft
-from mellow.pingmate.fields.body import read_upload
-from mellow.pingmate.formats.curl_reader import files_named, read_curl
-from mellow.pingmate.formats.environments import environment_named, read_environments
-from mellow.pingmate.formats.http_files import (
+from mellow.base.errors import UsageError
+from mellow.base.home import make_private_folder, typed_path
+from mellow.base.records import Record
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.drafts import Drafts, KeptDraft
+from mellow.replay.pingmate.fields.body import read_upload
+from mellow.replay.pingmate.formats.curl_reader import files_named, read_curl
+from mellow.replay.pingmate.formats.environments import environment_named, read_environments
+from mellow.replay.pingmate.formats.http_files import (
     read_http_file,
     save_request,
     saved_requests,
 )
-from mellow.pingmate.variables import environment_variable
-from mellow.records import Record
+from mellow.replay.pingmate.variables import environment_variable
+from mellow.store.filters.parser import parse_filter, quote
 from mellow.tui.pane import Pane
 from mellow.tui.request_options import request_option
 from mellow_widgets.dialogs import Option

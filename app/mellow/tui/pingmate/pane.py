@@ -9,14 +9,13 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 
-from mellow.errors import UsageError
-from mellow.home import write_private
-from mellow.pingmate.draft import Draft
-from mellow.pingmate.fields.listing import additions_to
-from mellow.pingmate.formats.curl_command import is_curl
-from mellow.text import Line, Span, well_formed
+from mellow.base.errors import UsageError
+from mellow.base.home import write_private
+from mellow.base.text import Line, Span, well_formed
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.fields.listing import additions_to
+from mellow.replay.pingmate.formats.curl_command import is_curl
 from mellow.tui.actions import bindings
-from mellow.tui.asking import LONGEST_INLINE
 from mellow.tui.copying import copy_out
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Reveal, RunFork, Subject, attempted
@@ -25,6 +24,7 @@ from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
 from mellow.tui.pingmate.sending import Sending
 from mellow.tui.pingmate.workbench import Workbench
+from mellow.tui.prompts import LONGEST_INLINE
 from mellow.views.lines import note
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Option
@@ -142,7 +142,7 @@ class PingMate(Pane):
 
     @attempted
     async def action_go_on(self) -> None:
-        from mellow.forking.continuing import NextCall, continue_from
+        from mellow.replay.fork.from_replay import NextCall, continue_from
 
         if (result := self.results.result) is None:
             raise UsageError("Send the request first, with r.")

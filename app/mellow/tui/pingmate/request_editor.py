@@ -8,17 +8,17 @@ from textual.containers import Vertical
 from textual.message import Message
 from textual.widgets import TextArea
 
-from mellow.errors import UsageError
-from mellow.pingmate.draft import Draft
-from mellow.pingmate.fields.body import json_problem
-from mellow.pingmate.fields.field import Field
-from mellow.pingmate.fields.listing import fields_of, likeliest_edit
-from mellow.providers.provider import Provider
-from mellow.text import Line, Span, one_line
-from mellow.tui.asking import LONGEST_INLINE
+from mellow.base.errors import UsageError
+from mellow.base.text import Line, Span, one_line
+from mellow.base.units import format_size
+from mellow.capture.providers.provider import Provider
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.fields.body import json_problem
+from mellow.replay.pingmate.fields.field import Field
+from mellow.replay.pingmate.fields.listing import fields_of, likeliest_edit
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Pane, Subject
-from mellow.units import format_size
+from mellow.tui.prompts import LONGEST_INLINE
 from mellow.views.lines import json_or_text, paragraph
 from mellow_widgets.bar import Bar
 from mellow_widgets.editor import Editor

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from mellow.comparison.records import Comparison, compare
-from mellow.events.types import Streamed
-from mellow.pingmate.sampling import Samples
-from mellow.records import Entry, Record
-from mellow.text import Line, Span
+from mellow.analysis.diff.records import Comparison, compare
+from mellow.base.records import Entry, Record
+from mellow.base.text import Line, Span
+from mellow.capture.events.types import Streamed
+from mellow.replay.pingmate.repeats import Samples
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import Pane, Subject
 from mellow.views import cells

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mellow.errors import UsageError
-from mellow.events.types import Finished, Streamed
-from mellow.pingmate import sampling
-from mellow.pingmate.draft import Draft
-from mellow.pingmate.replay import Ready, Replayer
-from mellow.pingmate.sampling import MOST_REPEATS, Samples
-from mellow.records import Entry
+from mellow.base.errors import UsageError
+from mellow.base.records import Entry
+from mellow.base.units import SECOND, parse_duration
+from mellow.capture.events.types import Finished, Streamed
+from mellow.replay.pingmate import repeats
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.repeats import MOST_REPEATS, Samples
+from mellow.replay.pingmate.replay import Ready, Replayer
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate.results import Results
-from mellow.units import SECOND, parse_duration
 
 _SHORTEST_INTERVAL = SECOND
 _EVENTS_A_TICK = 20_000
@@ -71,7 +71,7 @@ class Sending:
         # A cancelled send returns nothing, so its record is taken from the bus.
         with self._core.bus.subscribe(Finished, limit=_EVENTS_A_TICK, local_only=True) as endings:
             try:
-                async for entry in sampling.repeat(self._replayer, ready, times, results.start):
+                async for entry in repeats.repeat(self._replayer, ready, times, results.start):
                     endings.take()
                     if samples:
                         samples.add(entry)
@@ -112,7 +112,7 @@ class Sending:
         self._results.show_page("Watch")
         release_keys()
         try:
-            async for entry in sampling.watch(self._replayer, ready, interval / SECOND):
+            async for entry in repeats.watch(self._replayer, ready, interval / SECOND):
                 samples.add(entry)
                 self._report(watch)
         finally:

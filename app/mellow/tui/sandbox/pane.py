@@ -8,11 +8,12 @@ from textual.binding import BindingType
 from textual.containers import Horizontal
 from textual.timer import Timer
 
-from mellow.errors import UsageError
-from mellow.masking.masker import TOKEN
-from mellow.masking.restoring import Restorer, put_back
-from mellow.records import Record
-from mellow.runtime.progress import (
+from mellow.base.errors import UsageError
+from mellow.base.records import Record
+from mellow.base.text import Line, plural
+from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking.restoring import Restorer, put_back
+from mellow.runtime.events import (
     ReasoningDelta,
     RunEvent,
     RunResult,
@@ -20,15 +21,14 @@ from mellow.runtime.progress import (
     TextDelta,
     masked_event,
 )
-from mellow.text import Line, plural
 from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.approvals import Approvals
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import TICK_SECONDS, EditRequest, Pane, Reveal, ShowTrace, Subject, attempted
 from mellow.tui.request_options import request_behind
-from mellow.tui.sandbox import partners
-from mellow.tui.sandbox.partners import Partner
+from mellow.tui.sandbox import chat_targets
+from mellow.tui.sandbox.chat_targets import Partner
 from mellow.tui.sandbox.transcript import Transcript
 from mellow.views import cells
 from mellow.views.lines import BLANK
@@ -90,7 +90,7 @@ class Sandbox(Pane):
 
     async def converse(self, text: str) -> None:
         """Says something to the current partner, or to the first there is."""
-        partner = self.partner = partners.as_it_is_now(
+        partner = self.partner = chat_targets.as_it_is_now(
             self._core, self.partner or await self._first_partner()
         )
         started: list[RunStarted] = []
@@ -112,7 +112,7 @@ class Sandbox(Pane):
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
             listen(
-                await partners.talk(
+                await chat_targets.talk(
                     self._core, partner, text, self.thread_id, listen, approver, self.ask
                 )
             )
@@ -145,7 +145,7 @@ class Sandbox(Pane):
     @attempted
     async def action_choose(self) -> None:
         await self._end_answer()
-        options, problems = await partners.partner_options(self._core)
+        options, problems = await chat_targets.partner_options(self._core)
         if problems:
             self.say("\n".join(problems), "bad")
         if not options:
@@ -168,7 +168,7 @@ class Sandbox(Pane):
                 f"{plural(thread.turns, 'turn')} · {thread.agent}",
                 cells.moment(thread.updated_us)[0],
             )
-            for thread, partner in await partners.resumable_threads(self._core)
+            for thread, partner in await chat_targets.resumable_threads(self._core)
         ]
         if not options:
             raise UsageError("There are no earlier conversations.")
@@ -245,7 +245,7 @@ class Sandbox(Pane):
             self.viewer.show_message([BLANK, *welcome.how_to_connect(self.subject, listings)])
 
     async def _first_partner(self) -> Partner:
-        partner, problems = await partners.first_partner(self._core)
+        partner, problems = await chat_targets.first_partner(self._core)
         if problems:
             self.say("\n".join(problems), "bad")
         if partner is None:
@@ -271,7 +271,10 @@ class Sandbox(Pane):
         if self.partner:
             state: Line = [("answering", "accent")] if self._answering else ()
             self._who.show(
-                [(self.partner.title, "strong"), (f"  {partners.about(self.partner)}", "muted")],
+                [
+                    (self.partner.title, "strong"),
+                    (f"  {chat_targets.about(self.partner)}", "muted"),
+                ],
                 state,
             )
         self.call_later(self.refresh_bindings)

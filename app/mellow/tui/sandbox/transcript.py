@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.text import Line, Tone, one_line
+from mellow.base.units import MILLISECOND, format_duration
+from mellow.capture.masking.masker import Masker
+from mellow.capture.masking.streams import mask_so_far
 from mellow.dialects.conversation import ToolCall, arguments_text
-from mellow.masking.masker import Masker
-from mellow.masking.streams import mask_so_far
-from mellow.runtime import progress
-from mellow.runtime.progress import RunEvent, RunResult
-from mellow.text import Line, Tone, one_line
-from mellow.units import MILLISECOND, format_duration
+from mellow.runtime import events
+from mellow.runtime.events import RunEvent, RunResult
 from mellow.views.lines import BLANK, paragraph
 from mellow.views.markdown import markdown_lines
 
@@ -43,24 +43,24 @@ class Transcript:
         self._said: dict[tuple[str, str], tuple[Item, str]] = {}
 
     def add(self, event: RunEvent | RunResult) -> None:
-        if not isinstance(event, progress.TextDelta | progress.ReasoningDelta):
+        if not isinstance(event, events.TextDelta | events.ReasoningDelta):
             self._show_last_words()
         match event:
-            case progress.RunStarted():
+            case events.RunStarted():
                 self._trace_id, self._said, self._heading = event.trace_id, {}, []
                 you: Line = [("you", "key")]
                 self._append(event, [BLANK, you, *paragraph(event.message, indent=_INDENT)])
                 self._heading = [BLANK, [(event.agent, "accent")]]
-            case progress.TextDelta() | progress.ReasoningDelta():
+            case events.TextDelta() | events.ReasoningDelta():
                 self._say_more(event)
-            case progress.ToolCalled():
+            case events.ToolCalled():
                 call = ToolCall(None, event.tool_name, arguments_text(event.args))
                 self._append(
                     event, [_marked("→", one_line(str(call), 1000), "literal")], event.tool_call_id
                 )
-            case progress.RequestMade() | progress.ApprovalDecided() | progress.ToolReturned():
+            case events.RequestMade() | events.ApprovalDecided() | events.ToolReturned():
                 self._add_under_call(event)
-            case progress.Retrying():
+            case events.Retrying():
                 void = [
                     self._said.pop(key)[0] for key in list(self._said) if key[0] == event.record_id
                 ]
@@ -80,12 +80,12 @@ class Transcript:
         self.items.append(Item(event.record_id, self._trace_id, list(lines), call_id))
         return self.items[-1]
 
-    def _say_more(self, event: progress.TextDelta | progress.ReasoningDelta) -> None:
+    def _say_more(self, event: events.TextDelta | events.ReasoningDelta) -> None:
         key = event.record_id, event.type
         item, text = self._said.get(key) or (self._append(event, ()), "")
         text = event.text if event.replaces else text + event.text
         self._said[key] = item, text
-        if isinstance(event, progress.TextDelta):
+        if isinstance(event, events.TextDelta):
             item.answer = text
         self._unfinished.add(key)
         item.lines = _said_lines(event.type, mask_so_far(self._masker, text, by_model=True))
@@ -98,7 +98,7 @@ class Transcript:
         self._unfinished.clear()
 
     def _add_under_call(
-        self, event: progress.RequestMade | progress.ApprovalDecided | progress.ToolReturned
+        self, event: events.RequestMade | events.ApprovalDecided | events.ToolReturned
     ) -> None:
         """Parallel calls report in any order, yet each reads as one piece."""
         same_call = (
@@ -140,16 +140,16 @@ def _marked(
 
 
 def _call_lines(
-    event: progress.RequestMade | progress.ApprovalDecided | progress.ToolReturned,
+    event: events.RequestMade | events.ApprovalDecided | events.ToolReturned,
 ) -> list[Line]:
-    if isinstance(event, progress.RequestMade):
+    if isinstance(event, events.RequestMade):
         tone: Tone = "good" if event.outcome == "ok" else "bad"
         request = [
             *_marked("·", event.summary.partition(" → ")[0], "muted", 2),
             (f"  {event.status or event.outcome}", tone),
         ]
         return [request, *(_marked("⚠", warning, "warning", 2) for warning in event.warnings)]
-    if isinstance(event, progress.ApprovalDecided):
+    if isinstance(event, events.ApprovalDecided):
         if event.decision == "deny":
             return [_marked("⊘", "not approved", "muted", 2, "bad")]
         edited = "" if event.args is None else f" as {jsontext.dumps(event.args)}"
@@ -163,13 +163,13 @@ def _call_lines(
 
 def _step_lines(event: RunEvent) -> list[Line]:
     match event:
-        case progress.Retrying():
+        case events.Retrying():
             return [
                 _marked(
                     "↻", f"Trying again in {event.wait_seconds:.1f} s: {event.reason}", "warning"
                 )
             ]
-        case progress.Validated():
+        case events.Validated():
             met = sum(result.passed for result in event.results)
             title = (
                 f"{_INDENT}attempt {event.attempt}: {met} of {len(event.results)} requirements met"
@@ -186,9 +186,9 @@ def _step_lines(event: RunEvent) -> list[Line]:
                         ]
                     )
             return lines
-        case progress.Repairing():
+        case events.Repairing():
             return [BLANK, _marked("↻", f"attempt {event.attempt}, by {event.strategy}", "accent")]
-        case progress.Delivered():
+        case events.Delivered():
             tone: Tone = "good" if event.acknowledged else "bad"
             return [_marked("↗", f"{event.channel}: {event.detail}", tone)]
     return [_marked("·", event.type, "muted")]

@@ -1,12 +1,12 @@
 """Has a model judge the choice of tools, once the user has agreed to what it is sent."""
 
+from mellow.analysis.scores.board import Scorer
+from mellow.analysis.scores.judge import NOTHING_TO_JUDGE, calls_to_judge, judge_calls
+from mellow.base.errors import UsageError
+from mellow.base.text import plural
 from mellow.core import Core
-from mellow.errors import UsageError
-from mellow.scores.board import Scorer
-from mellow.scores.judge import NOTHING_TO_JUDGE, calls_to_judge, judge_calls
-from mellow.text import plural
-from mellow.tui.asking import Ask
 from mellow.tui.progress import with_progress
+from mellow.tui.prompts import Ask
 from mellow_widgets.dialogs import Option
 
 _CALLS_AT_A_TIME = 50

@@ -6,14 +6,14 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from mellow.events.types import Recorded
-from mellow.filters.completion import with_term
-from mellow.filters.parser import quote
-from mellow.filters.tree import EVERYTHING
-from mellow.scores.board import Board, Scorer
-from mellow.scores.models import ModelScore
-from mellow.scores.tools import ToolScore
-from mellow.text import Line, plural
+from mellow.analysis.scores.board import Board, Scorer
+from mellow.analysis.scores.models import ModelScore
+from mellow.analysis.scores.tools import ToolScore
+from mellow.base.text import Line, plural
+from mellow.capture.events.types import Recorded
+from mellow.store.filters.completion import with_term
+from mellow.store.filters.parser import quote
+from mellow.store.filters.tree import EVERYTHING
 from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.insights.filter_bar import FilterBar

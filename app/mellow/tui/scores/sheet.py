@@ -3,11 +3,11 @@
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from mellow.scores.board import Board
-from mellow.scores.models import ModelScore
-from mellow.scores.tools import ToolScore
+from mellow.analysis.scores.board import Board
+from mellow.analysis.scores.models import ModelScore
+from mellow.analysis.scores.tools import ToolScore
+from mellow.views.score_detail import model_lines, tool_lines
 from mellow.views.scores import model_table, tool_table
-from mellow.views.scores_tool import model_lines, tool_lines
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer

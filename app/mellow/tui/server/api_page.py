@@ -5,15 +5,15 @@ from functools import cache
 
 from textual.app import ComposeResult
 
-from mellow import jsontext
-from mellow.errors import UsageError
-from mellow.pingmate.draft import Draft
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.text import Line, Span
+from mellow.ingest.server.api.examples import example_of
+from mellow.ingest.server.api.openapi import describe
+from mellow.ingest.server.api.route import Route
+from mellow.ingest.server.api.routes import ROUTES
+from mellow.replay.pingmate.draft import Draft
 from mellow.runtime.agents import load_agents
-from mellow.server.api.examples import example_of
-from mellow.server.api.openapi import describe
-from mellow.server.api.route import Route
-from mellow.server.api.routes import ROUTES
-from mellow.text import Line, Span
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import EditDraft, Subject
 from mellow.tui.server.page import Page, Wallet

@@ -5,17 +5,17 @@ from functools import partial
 
 from textual.app import ComposeResult
 
-from mellow.doctor.examination import Examination
+from mellow.base.errors import UsageError
+from mellow.base.text import Line, plain_text
+from mellow.base.units import now, to_datetime
+from mellow.doctor.context import Wishes
 from mellow.doctor.probe import MOST_TOKENS
-from mellow.doctor.visit import Wishes
-from mellow.doctor.wording import as_text, tally
-from mellow.errors import UsageError
-from mellow.text import Line, plain_text
+from mellow.doctor.render import as_text, tally
+from mellow.doctor.runner import Examination
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Subject
 from mellow.tui.server.page import Page
-from mellow.units import now, to_datetime
 from mellow.views.doctor import doctor_lines
 from mellow_widgets.dialogs import Option
 from mellow_widgets.viewer import Place, Viewer

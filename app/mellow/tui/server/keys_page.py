@@ -6,14 +6,14 @@ from typing import ClassVar, TypeVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mellow.errors import UsageError
-from mellow.server.keys import SCOPES, AccessKey, KeyRing, read_expiry, read_scopes
-from mellow.text import Line, Span, plural
+from mellow.base.errors import UsageError
+from mellow.base.text import Line, Span, plural
+from mellow.base.units import to_datetime
+from mellow.ingest.server.keys import SCOPES, AccessKey, KeyRing, read_expiry, read_scopes
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Subject
 from mellow.tui.server.page import Page, Wallet
-from mellow.units import to_datetime
 from mellow.views.lines import BLANK, note
 from mellow_widgets.dialogs import Dialog, Prompt
 from mellow_widgets.table import Column, Table

@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 from textual.message import Message
 
-from mellow.errors import UsageError
-from mellow.masking.masker import Masker
-from mellow.server.keys import KeyRing
-from mellow.text import Line
-from mellow.tui.asking import Ask
+from mellow.base.errors import UsageError
+from mellow.base.text import Line
+from mellow.base.units import HOUR, now
+from mellow.capture.masking.masker import Masker
+from mellow.ingest.server.keys import KeyRing
 from mellow.tui.pane import Pane
-from mellow.units import HOUR, now
+from mellow.tui.prompts import Ask
 from mellow_widgets.dialogs import Option, Prompt
 
 _VARIABLE = "MELLOW_KEY"

@@ -1,10 +1,10 @@
 """Asks what a fork should change."""
 
-from mellow.errors import UsageError
-from mellow.forking.fork import Fork, changeable_at, fork_at
-from mellow.forking.point import Changeable
-from mellow.records import Record
-from mellow.text import one_line
+from mellow.base.errors import UsageError
+from mellow.base.records import Record
+from mellow.base.text import one_line
+from mellow.replay.fork.fork import Fork, changeable_at, fork_at
+from mellow.replay.fork.point import Changeable
 from mellow.tui.pane import Pane
 from mellow.views.lines import note, paragraph
 from mellow_widgets.dialogs import Option

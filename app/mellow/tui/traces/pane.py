@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from mellow.errors import UsageError
-from mellow.events.types import Abandoned, Recorded, Started
-from mellow.records import Record
-from mellow.text import one_line
-from mellow.traces.recent import find_trace, recent_traces
-from mellow.traces.tree import Trace, load_trace
+from mellow.analysis.traces.recent import find_trace, recent_traces
+from mellow.analysis.traces.tree import Trace, load_trace
+from mellow.base.errors import UsageError
+from mellow.base.records import Record
+from mellow.base.text import one_line
+from mellow.capture.events.types import Abandoned, Recorded, Started
 from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import TALL, EditRequest, Pane, Reveal, Subject, attempted
 from mellow.tui.request_options import request_behind
-from mellow.tui.traces.trace_list import TraceDiff, TraceList
+from mellow.tui.traces.tables import TraceDiff, TraceList
 from mellow.tui.traces.waterfall import Waterfall
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
-    from mellow.forking.fork import Fork
-    from mellow.scores.marks import Mark
+    from mellow.analysis.scores.ratings import Mark
+    from mellow.replay.fork.fork import Fork
 
 Level = Literal["list", "tree", "detail", "diff"]
 
@@ -203,7 +203,7 @@ class Traces(Pane):
 
     @attempted
     async def action_mark(self, mark: "Mark") -> None:
-        from mellow.scores.marks import mark_call
+        from mellow.analysis.scores.ratings import mark_call
 
         self.say(await mark_call(self.subject.live, self._record(), mark))
 

@@ -1,9 +1,9 @@
 """Asks what only the user knows, and writes a trace's report."""
 
-from mellow.reporting.bundle import default_name, write_report
-from mellow.reporting.story import Testimony
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import Pane
+from mellow.views.report.story import Testimony
+from mellow.views.report.writer import default_name, write_report
 from mellow_widgets.dialogs import Option
 
 _CONTENT = [

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 
-from mellow.text import Line
-from mellow.traces.tree import Step, Trace
+from mellow.analysis.traces.tree import Step, Trace
+from mellow.base.text import Line
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Pane, Subject
 from mellow.views.waterfall import step_lines, trace_heading

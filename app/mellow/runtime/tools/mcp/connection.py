@@ -20,15 +20,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from mellow import __version__
-from mellow.addresses import origin_of
+from mellow.base.addresses import origin_of
+from mellow.base.jsontext import Json
+from mellow.base.text import as_text, one_line
 from mellow.capture.bodies import BODY_LIMIT
-from mellow.capture.client import Transport
-from mellow.capture.relaying import connection_problem
-from mellow.jsontext import Json
-from mellow.masking.masker import Masker
+from mellow.capture.http.client import Transport
+from mellow.capture.http.rules import connection_problem
+from mellow.capture.masking.masker import Masker
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.tool import ToolFailed, timed_out
-from mellow.text import as_text, one_line
 
 # The SDK does not tell the pid, and leaves the group alone if the server exits by itself.
 _TELL_PID = ["-c", 'echo $$ >&2; exec "$@"', "mellow"]

@@ -7,25 +7,25 @@ from typing import Any
 
 from mcp import types
 
-from mellow import jsontext
-from mellow.addresses import origin_of
+from mellow.base import jsontext
+from mellow.base.addresses import origin_of
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.jsontext import Json
+from mellow.base.text import well_formed
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
+from mellow.capture.masking.commands import masked_command
+from mellow.capture.masking.masker import Masker
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolSpec
-from mellow.errors import MellowError, UsageError
-from mellow.jsontext import Json
-from mellow.masking.commands import masked_command
-from mellow.masking.masker import Masker
 from mellow.runtime.run import finished_on_error
-from mellow.runtime.tools.choosing import choose
-from mellow.runtime.tools.connections import Connections
 from mellow.runtime.tools.entries import McpEntry, Policy
 from mellow.runtime.tools.mcp.connection import Connection
 from mellow.runtime.tools.mcp.launch import Launch
-from mellow.runtime.tools.mcp.recording import finish_with_result, request_summary
+from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.summaries import finish_with_result, request_summary
+from mellow.runtime.tools.selection import choose
 from mellow.runtime.tools.tool import CallSite, ToolFailed
-from mellow.text import well_formed
 
 
 @dataclass(frozen=True, slots=True)

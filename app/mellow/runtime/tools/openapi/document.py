@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from mellow import jsontext
-from mellow.errors import UsageError
-from mellow.home import file_version
-from mellow.jsontext import Json
-from mellow.units import format_size
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.home import file_version
+from mellow.base.jsontext import Json
+from mellow.base.units import format_size
 
 LARGEST_DOCUMENT = 32 * 2**20
 _LONGEST_CHAIN = 32

@@ -7,18 +7,18 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.jsontext import Json
+from mellow.base.text import one_line
+from mellow.capture.masking.masker import Masker
 from mellow.dialects.conversation import ToolSpec
-from mellow.errors import UsageError
-from mellow.jsontext import Json
-from mellow.masking.masker import Masker
-from mellow.runtime.tools.choosing import choose
 from mellow.runtime.tools.encoding import beside
 from mellow.runtime.tools.entries import OpenApiEntry, fixed_host_url
 from mellow.runtime.tools.http_tools import Endpoint, HttpAction, terms_for
 from mellow.runtime.tools.openapi.document import Document, read_document
 from mellow.runtime.tools.openapi.signature import Signature
-from mellow.text import one_line
+from mellow.runtime.tools.selection import choose
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _TEMPLATE = re.compile(r"\{([^{}]*)\}")

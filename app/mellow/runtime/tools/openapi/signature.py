@@ -4,15 +4,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mellow import jsontext
+from mellow.base import jsontext
+from mellow.base.errors import UsageError, suggestion
+from mellow.base.forms import FORM, MULTIPART
+from mellow.base.jsontext import Json
 from mellow.dialects.tool_schemas import HOLD_SCHEMAS, NAME_SCHEMAS, rewrite_bounds
-from mellow.errors import UsageError, suggestion
-from mellow.forms import FORM, MULTIPART
-from mellow.jsontext import Json
+from mellow.runtime.tools.definitions import unused_name
 from mellow.runtime.tools.encoding import Place, is_form, is_json
 from mellow.runtime.tools.entries import valid_name
 from mellow.runtime.tools.http_tools import FILE_NAME
-from mellow.runtime.tools.offering import unused_name
 from mellow.runtime.tools.openapi.document import Document
 
 _OF_NO_USE_TO_A_MODEL = {"title", "xml", "externalDocs", "discriminator", "nullable", "writeOnly"}

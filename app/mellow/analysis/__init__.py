@@ -1,0 +1,1 @@
+"""What Mellow works out from the log: traces, diffs, findings and scores."""

@@ -1,0 +1,226 @@
+"""What differs between two records: their requests, responses and models' answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mellow.analysis.diff.alignment import Effort, differing_stretches, pairs
+from mellow.analysis.diff.changes import ABSENT, Change
+from mellow.analysis.diff.documents import read_document
+from mellow.analysis.diff.noise import response_noise
+from mellow.analysis.diff.payloads import body_changes, header_changes, size_change, url_changes
+from mellow.analysis.diff.prompts import Prompt, prompt_changes
+from mellow.analysis.diff.values import ValueDiff
+from mellow.base.jsontext import Json
+from mellow.base.records import Entry, Payload, Record, header
+from mellow.dialects.conversation import Attachment, Message, Reply, ToolCall, Usage
+from mellow.dialects.framing import framer_for
+from mellow.dialects.reading import reply_of
+from mellow.dialects.registry import dialect_for
+
+# Dialects have their own words for the same endings.
+_ENDINGS = {
+    **dict.fromkeys(("end_turn", "tool_use", "tool_calls", "completed", "STOP"), "stop"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "MAX_TOKENS"), "length"),
+}
+
+SILENCE = Reply(Message("assistant", ()), Usage(), None, None, None, complete=False)
+# These repeat, in a dialect's own words, what the record says of tokens and timing.
+_MEASURES = ("usage", "timings", "prompt_eval_count", "eval_count", "x_groq", "usageMetadata")
+_WRITTEN_BY_THE_MODEL = ("content", "text", "arguments", "args", "input")
+_SEALS = ("signature", "thoughtSignature", "encrypted_content")
+
+
+def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Change]:
+    old, new = before.message, after.message
+    if old.parts and new.parts:
+        yield from _envelope_changes(before, after)
+    yield from ValueDiff(effort, "reasoning", "reasoning").changes(old.reasoning, new.reasoning)
+    yield from ValueDiff(effort, "text", "answer").changes(old.text, new.text)
+    yield from _call_changes(_calls(old), _calls(new), effort)
+    attached = ValueDiff(effort, "attachment", "attachments")
+    yield from attached.changes(_attachments(old), _attachments(new))
+
+
+def _envelope_changes(before: Reply, after: Reply) -> Iterator[Change]:
+    if before.model and after.model and before.model != after.model:
+        yield Change("record", "answered by", (), before.model, after.model)
+    old, new = before.finish_reason or "unknown", after.finish_reason or "unknown"
+    if _ENDINGS.get(old, old) != _ENDINGS.get(new, new):
+        yield Change("record", "stopped by", (), old, new)
+
+
+def _call_changes(
+    before: Sequence[ToolCall], after: Sequence[ToolCall], effort: Effort
+) -> Iterator[Change]:
+    old, new = list(map(_call_value, before)), list(map(_call_value, after))
+    for stretch in differing_stretches(old, new, effort):
+        for i, j in pairs(stretch, lambda i, j: before[i].name == after[j].name):
+            if i is not None and j is not None:
+                diff = ValueDiff(effort, "tool_call", f"{after[j].name}()")
+                yield from diff.changes(old[i]["arguments"], new[j]["arguments"])
+            elif i is not None:
+                yield Change("tool_call", "", (), str(before[i]), ABSENT)
+            elif j is not None:
+                yield Change("tool_call", "", (), ABSENT, str(after[j]))
+
+
+def _call_value(call: ToolCall) -> Json:
+    arguments = {} if call.parsed_arguments() == {} else read_document(call.arguments)
+    return {"name": call.name, "arguments": call.arguments if arguments is None else arguments}
+
+
+def _calls(message: Message) -> list[ToolCall]:
+    return [part for part in message.parts if isinstance(part, ToolCall)]
+
+
+def _attachments(message: Message) -> list[Json]:
+    return [part.block for part in message.parts if isinstance(part, Attachment)]
+
+
+def response_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
+    old, new = before.content.response, after.content.response
+    old_reply, new_reply = (reply_of(e) if e.content.response else SILENCE for e in (before, after))
+    is_answer = _says_something(old_reply) or _says_something(new_reply)
+    errors = [_error(entry, shows_body=not is_answer) for entry in (before, after)]
+    yield from ValueDiff(effort, "record", "error").changes(errors[0], errors[1])
+    if old and new:
+        yield from header_changes(old.headers, new.headers)
+    if not is_answer or not old_reply or not new_reply:
+        yield from _folded_body_changes(old or Payload(), new or Payload(), effort)
+        return
+    said = list(reply_changes(old_reply, new_reply, effort))
+    yield from said
+    if old and new and old.body != new.body:
+        if old_reply.has_other_answers or new_reply.has_other_answers:
+            yield from _folded_body_changes(old, new, effort)
+        elif _is_stream(old) or _is_stream(new) or not _speak_alike(before.record, after.record):
+            yield size_change("raw body", old, new)._replace(noise="encoding")
+        elif old_reply.message.parts and new_reply.message.parts:
+            yield from _beside_the_answer(_folded_body_changes(old, new, effort), bool(said))
+
+
+def _says_something(reply: Reply | None) -> bool:
+    """Embeddings do not: their reply only counts the vectors."""
+    return reply is not None and any(not isinstance(p, Attachment) for p in reply.message.parts)
+
+
+def _error(entry: Entry, *, shows_body: bool) -> object:
+    record, response = entry.record, entry.content.response
+    quotes_body = response and response.body and (record.status or 400) >= 400
+    return ABSENT if not record.error or (shows_body and quotes_body) else record.error
+
+
+def _folded_body_changes(before: Payload, after: Payload, effort: Effort) -> Iterator[Change]:
+    for change in body_changes(before, after, effort):
+        noise = response_noise(change)
+        yield change._replace(noise=noise) if noise else change
+
+
+def _beside_the_answer(changes: Iterator[Change], answer_differs: bool) -> Iterator[Change]:
+    """If the answers read the same, anything else that differs, such as a citation, is news."""
+    for change in changes:
+        path, name = change.path, change.path[-1] if change.path else None
+        if answer_differs and any(step in _WRITTEN_BY_THE_MODEL for step in path[1:-1]):
+            continue
+        if path and path[0] in _MEASURES:
+            yield change._replace(noise="usage count")
+        elif name in ("id", "call_id"):
+            yield change._replace(noise="id")
+        elif name in _SEALS:
+            yield change._replace(noise="fingerprint")
+        elif change.noise or not answer_differs:
+            yield change
+
+
+def _is_stream(payload: Payload) -> bool:
+    is_array = payload.body.startswith(b"[")
+    return is_array or framer_for(header(payload.headers, "content-type"), payload.body) is not None
+
+
+def _speak_alike(before: Record, after: Record) -> bool:
+    """A call that was only reported has no response of the provider's own."""
+    dialect = dialect_for(before.method, before.url)
+    return dialect is not None and dialect is dialect_for(after.method, after.url)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    before: Record
+    after: Record
+    response: Sequence[Change]
+    request: Sequence[Change]
+    caveats: Sequence[str]
+    """What could not be compared, as sentences."""
+
+    @property
+    def is_same_response(self) -> bool:
+        """Timing, tokens and cost are measurements, and do not count."""
+        return not self.caveats and all(change.noise for change in self.response)
+
+    @property
+    def is_same(self) -> bool:
+        return self.is_same_response and all(change.noise for change in self.request)
+
+    def as_json(self) -> Json:
+        return {
+            "before": self.before.as_json(),
+            "after": self.after.as_json(),
+            "same": self.is_same,
+            "caveats": list(self.caveats),
+            "response": [change.as_json() for change in self.response],
+            "request": [change.as_json() for change in self.request],
+        }
+
+
+def compare(before: Entry, after: Entry) -> Comparison:
+    old, new = before.record, after.record
+    response = list(_field_changes(old, new, "status", "outcome"))
+    request = list(_field_changes(old, new, "kind", "method"))
+    if not old.withheld and not new.withheld:
+        response += response_changes(before, after, Effort())
+        request += _request_changes(before, after, Effort())
+    caveats = [*caveats_of(before, "first"), *caveats_of(after, "second")]
+    return Comparison(old, new, response, request, caveats)
+
+
+def caveats_of(entry: Entry, ordinal: str) -> Iterator[str]:
+    record, content = entry
+    if record.withheld:
+        yield f"The {ordinal} record's content was withheld, so it cannot be compared."
+    elif record.outcome is None:
+        yield f"The {ordinal} record is still running."
+    for side, payload in (("request", content.request), ("response", content.response)):
+        if payload and payload.gap:
+            yield f"The {ordinal} {side} is not whole: {payload.gap}."
+
+
+def _field_changes(before: Record, after: Record, *names: str) -> Iterator[Change]:
+    for name in names:
+        old, new = getattr(before, name), getattr(after, name)
+        if old != new:
+            yield Change("record", name, (), old or ABSENT, new or ABSENT)
+
+
+def _request_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
+    old, new = before.content.request or Payload(), after.content.request or Payload()
+    if not before.record.method and not after.record.method:
+        yield from _field_changes(before.record, after.record, "tool", "agent", "model")
+        if not old.body and not new.body:
+            yield from _field_changes(before.record, after.record, "summary")
+    yield from url_changes(before.record.url or "", after.record.url or "", effort)
+    for change in header_changes(old.headers, new.headers):
+        # A replay leaves Host to the URL, so only two that disagree say anything.
+        is_implied = change.subject == "host" and all(
+            host in (ABSENT, entry.record.host)
+            for host, entry in ((change.before, before), (change.after, after))
+        )
+        yield change._replace(noise="transport detail") if is_implied else change
+    if old.body == new.body:
+        return
+    old_prompt, new_prompt = Prompt.of(before), Prompt.of(after)
+    if not old_prompt or not new_prompt:
+        yield from body_changes(old, new, effort)
+    elif changes := list(prompt_changes(old_prompt, new_prompt, effort)):
+        yield from changes
+    elif old_prompt.dialect is new_prompt.dialect:
+        yield from body_changes(old, new, effort)

@@ -1,0 +1,316 @@
+"""What differs between two traces, step by step."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter
+from typing import Literal, NamedTuple
+from zlib import crc32
+
+from mellow.analysis.diff.alignment import Effort, align, differing_stretches, pairs
+from mellow.analysis.diff.changes import ABSENT, Change
+from mellow.analysis.diff.noise import response_noise
+from mellow.analysis.diff.records import SILENCE, compare, reply_changes
+from mellow.analysis.diff.values import ValueDiff
+from mellow.analysis.traces.timeline import RUNTIME_SOURCES, Course, Move, course_of
+from mellow.base.jsontext import Json
+from mellow.base.records import Content, Entry, Outcome, Payload
+from mellow.base.text import as_text
+from mellow.dialects.conversation import (
+    Attachment,
+    Conversation,
+    Message,
+    Reply,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from mellow.dialects.dialect import other_fields
+from mellow.dialects.reading import conversation_of, reply_of
+from mellow.store.read.reader import LogReader
+from mellow.store.read.steps import entries_without_repeats, forked_from
+
+# How an answer travels, and the ids by which a provider keeps the history.
+_NO_SETTINGS = ("stream", "stream_options", "previous_response_id", "conversation")
+
+__all__ = ["Pair", "Side", "State", "TraceComparison", "compare_traces", "forked_from"]
+
+State = Literal["same", "changed", "removed", "added", "unknown"]
+
+
+@dataclass(frozen=True)
+class Step:
+    move: Move
+    entry: Entry
+    reply: Reply | None = None
+    settings: Json | None = None
+    """Of a model call: what it sends on every turn."""
+    told: Sequence[tuple[str, str]] = ()
+    """Of a model call: the role and text of what no step before it has shown."""
+
+    @property
+    def is_whole(self) -> bool:
+        record, content = self.entry
+        is_gone = self.move.taken == "reused" and record.id == self.move.shown.id
+        is_cut = any(side and side.gap for side in (content.request, content.response))
+        return not (record.withheld or is_gone or is_cut)
+
+    @property
+    def kind(self) -> Hashable:
+        return self.entry.record.kind
+
+    @property
+    def name(self) -> Hashable:
+        record = self.entry.record
+        if record.kind == "model":
+            return self.kind, record.tool
+        address = (record.url or "").partition("?")[0]
+        return self.kind, record.tool or address or record.summary.partition(" → ")[0]
+
+    @cached_property
+    def aim(self) -> Hashable:
+        """What it set out to do, whatever came of it."""
+        if self.reply:
+            return self.name, tuple(map(str, self.reply.message.tool_calls))
+        record, request = self.entry.record, self.entry.content.request
+        return self.name, record.url, None if record.kind == "model" else _body(request)
+
+
+def steps_of(moves: Sequence[Move], entries: dict[str, Entry]) -> Iterator[Step]:
+    seen: set[str] = set()
+    for move in moves:
+        content = entries[move.record.id].content if move.record.id in entries else Content()
+        entry = Entry(move.record, content)
+        if conversation := conversation_of(entry):
+            told = list(_news(conversation.messages, seen))
+            step = Step(move, entry, reply_of(entry), _settings(entry, conversation), told)
+            seen.update(_texts(step.reply.message) if step.reply else ())
+            yield step
+            continue
+        if move.record.kind == "tool":
+            call = ToolCall(None, move.record.tool or "", as_text(_body(content.request)))
+            seen.update([str(call), as_text(_body(content.response))])
+        yield Step(move, entry)
+
+
+def step_changes(before: Step, after: Step, effort: Effort) -> list[Change]:
+    """What went in comes first. Ids, times and the like are left out."""
+    if before.settings is None or after.settings is None:
+        comparison = compare(before.entry, after.entry)
+        changes = [*comparison.request, *comparison.response]
+        return [change for change in changes if not _is_noise(change, after)]
+    return [*_told_changes(before.told, after.told, effort), *_said_changes(before, after, effort)]
+
+
+def setting_changes(before: Step, after: Step, effort: Effort) -> Iterator[Change]:
+    if before.settings and after.settings and before.settings != after.settings:
+        yield from ValueDiff(effort, "parameter").changes(before.settings, after.settings)
+
+
+def _body(payload: Payload | None) -> bytes:
+    return payload.body if payload else b""
+
+
+def _settings(entry: Entry, conversation: Conversation) -> Json:
+    opening = conversation.messages[:1]
+    return other_fields(conversation.parameters, _NO_SETTINGS) | {
+        "server": entry.record.host,
+        "model": conversation.model or entry.record.model,
+        "instructions": "".join([message.text for message in opening if message.role == "system"]),
+        "tools": {
+            tool.name: {"description": tool.description, "parameters": tool.schema}
+            for tool in conversation.tools
+        },
+    }
+
+
+def _news(messages: Sequence[Message], seen: set[str]) -> Iterator[tuple[str, str]]:
+    for at, message in enumerate(messages):
+        is_question = at == len(messages) - 1 and message.role == "user"
+        for text in () if at == 0 and message.role == "system" else _texts(message):
+            if text not in seen or (is_question and text == message.text):
+                seen.add(text)
+                yield message.role, text
+
+
+def _texts(message: Message) -> Iterator[str]:
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            yield str(part)
+        elif isinstance(part, Attachment):
+            yield f"[{part.label} {crc32(repr(part.block).encode()):08x}]"
+        elif isinstance(part, Text | ToolResult) and part.text:
+            yield part.text
+
+
+def _told_changes(
+    before: Sequence[tuple[str, str]], after: Sequence[tuple[str, str]], effort: Effort
+) -> Iterator[Change]:
+    for stretch in differing_stretches(before, after, effort):
+        for i, j in pairs(stretch, lambda i, j: before[i][0] == after[j][0]):
+            old, new = (
+                ABSENT if at is None else side[at][1] for side, at in ((before, i), (after, j))
+            )
+            role = after[j][0] if j is not None else before[i or 0][0]
+            yield from ValueDiff(effort, "message", f"{role} message").changes(old, new)
+
+
+def _said_changes(before: Step, after: Step, effort: Effort) -> Iterator[Change]:
+    old, new = before.entry.record, after.entry.record
+    if old.outcome != new.outcome:
+        yield Change("record", "outcome", (), old.outcome, new.outcome)
+    yield from ValueDiff(effort, "record", "error").changes(
+        old.error or ABSENT, new.error or ABSENT
+    )
+    # A changed model is told once, with the settings.
+    said = [replace(step.reply or SILENCE, model=None) for step in (before, after)]
+    yield from reply_changes(said[0], said[1], effort)
+
+
+def _is_noise(change: Change, step: Step) -> bool:
+    kind = step.entry.record.kind
+    if change.part == "record" and change.subject == "agent":
+        return True
+    if (
+        change.part == "body"
+        and kind == "mcp"
+        and change.path[-1:] in (("id",), ("progressToken",))
+    ):
+        return len(change.path) == 1 or "_meta" in change.path
+    return bool(change.noise or (change.part == "body" and response_noise(change)))
+
+
+_Key = Callable[[Step], Hashable]
+_LIKENESSES: Sequence[_Key] = [attrgetter(key) for key in ("aim", "name", "kind")]
+"""Steps are paired by the first of these that they share."""
+
+
+class Pair(NamedTuple):
+    before: Step | None
+    after: Step | None
+    state: State
+    changes: Sequence[Change] = ()
+
+    def as_json(self) -> Json:
+        return {
+            "state": self.state,
+            "before": self.before and _step_json(self.before),
+            "after": self.after and _step_json(self.after),
+            "changes": [change.as_json() for change in self.changes],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    course: Course
+    steps: Sequence[Step]
+    answer: str | None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.course.run.outcome if self.course.run else None
+
+    def made(self, kind: str) -> int:
+        """A fork's reused steps do not count."""
+        return sum(move.taken == "here" and move.record.kind == kind for move in self.course.moves)
+
+    @property
+    def reused(self) -> int:
+        return sum(move.taken == "reused" for move in self.course.moves)
+
+    def as_json(self) -> Json:
+        counts = {"model_calls": self.made("model"), "tool_calls": self.made("tool")}
+        ending = {"answer": self.answer, "outcome": self.outcome}
+        return self.course.summary.as_json() | ending | counts | {"reused": self.reused}
+
+
+@dataclass(frozen=True, slots=True)
+class TraceComparison:
+    before: Side
+    after: Side
+    pairs: Sequence[Pair]
+
+    @property
+    def first_difference(self) -> int | None:
+        """Its index in `pairs`."""
+        states = (pair.state for pair in self.pairs)
+        return next((at for at, one in enumerate(states) if one not in ("same", "unknown")), None)
+
+    @property
+    def unknown(self) -> int:
+        return sum(pair.state == "unknown" for pair in self.pairs)
+
+    @property
+    def is_same(self) -> bool:
+        before, after = self.before, self.after
+        ends_alike = (before.answer, before.outcome) == (after.answer, after.outcome)
+        return ends_alike and all(pair.state == "same" for pair in self.pairs)
+
+    def as_json(self) -> Json:
+        return {
+            "before": self.before.as_json(),
+            "after": self.after.as_json(),
+            "same": self.is_same,
+            "first_difference": self.first_difference,
+            "steps": [pair.as_json() for pair in self.pairs],
+        }
+
+
+async def compare_traces(log: LogReader, before_id: str, after_id: str) -> TraceComparison:
+    """Raises NoSuchTrace."""
+    before, after = await _side(log, before_id), await _side(log, after_id)
+    effort, told = Effort(), set[str]()
+    aligned = _aligned(before.steps, after.steps, _LIKENESSES, Effort())
+    return TraceComparison(before, after, [_pair(*steps, told, effort) for steps in aligned])
+
+
+async def _side(log: LogReader, trace_id: str) -> Side:
+    course = await course_of(log, trace_id)
+    records = [move.record for move in course.moves]
+    entries = await entries_without_repeats(log, [*records, *filter(None, [course.run])])
+    steps = list(steps_of(course.moves, entries))
+    return Side(course, steps, _answer(entries.get(course.run.id) if course.run else None, steps))
+
+
+def _answer(run: Entry | None, steps: Sequence[Step]) -> str | None:
+    """The runtime records the answer that it chose. Of other programs, the last is taken."""
+    if run and run.record.source in RUNTIME_SOURCES and run.record.outcome == "ok":
+        asked, answered = run.content.request, run.content.response
+        if asked and asked.body and answered:
+            return as_text(answered.body)
+    calls = [step for step in steps if step.entry.record.kind == "model"]
+    top = min([step.move.depth for step in calls], default=0)
+    last = next((step.reply for step in reversed(calls) if step.move.depth == top), None)
+    return last.message.text or None if last else None
+
+
+def _aligned(
+    before: Sequence[Step], after: Sequence[Step], keys: Sequence[_Key], effort: Effort
+) -> Iterator[tuple[Step | None, Step | None]]:
+    if not keys or not before or not after:
+        yield from ((step, None) for step in before)
+        yield from ((None, step) for step in after)
+        return
+    i = j = 0
+    for old, new in align(list(map(keys[0], before)), list(map(keys[0], after)), effort):
+        yield from zip(before[i : old.start], after[j : new.start], strict=True)
+        i, j = old.stop, new.stop
+        yield from _aligned(before[old.start : i], after[new.start : j], keys[1:], effort)
+    yield from zip(before[i:], after[j:], strict=True)
+
+
+def _pair(before: Step | None, after: Step | None, told: set[str], effort: Effort) -> Pair:
+    """`told` holds the changed settings so far. Each shows at the first step that has it."""
+    if before is None or after is None:
+        return Pair(before, after, "added" if after else "removed")
+    is_known = before.is_whole and after.is_whole
+    if is_known and before.entry.record.id == after.entry.record.id:
+        return Pair(before, after, "same")
+    settings = [one for one in setting_changes(before, after, effort) if repr(one) not in told]
+    told.update(map(repr, settings))
+    changes = [*settings, *step_changes(before, after, effort)]
+    return Pair(before, after, "changed" if changes else "same" if is_known else "unknown", changes)
+
+
+def _step_json(step: Step) -> Json:
+    return step.move.record.as_json() | {"depth": step.move.depth, "taken": step.move.taken}

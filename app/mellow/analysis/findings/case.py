@@ -1,0 +1,89 @@
+"""A trace, laid out for the rules."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from mellow.analysis.findings.facts import Facts, Known, read_facts
+from mellow.analysis.findings.request_limits import Offer, read_offer
+from mellow.analysis.findings.tool_uses import Turn, Use, follow
+from mellow.base.records import Record
+from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
+from mellow.capture.linking.tool_steps import end_of
+from mellow.dialects.assembler import TOKEN_LIMITS
+from mellow.store.read.reader import LogReader
+
+_MOST_OFFERS = 24
+
+
+class Case:
+    def __init__(self, records: Sequence[Record], known: Known) -> None:
+        self.records = records
+        """In order of their start."""
+        self.turns = follow(records, known.facts)
+        self.uses = [use for turn in self.turns for use in turn.uses]
+        self.explained: set[str] = set()
+        """The records that a finding accounts for already. Later rules leave them alone."""
+        self._known = known
+        self._by_id = {record.id: record for record in records}
+        self._use_by_step = {use.step_id: use for use in self.uses}
+        self._children: defaultdict[str | None, list[Record]] = defaultdict(list)
+        for record in records:
+            self._children[record.parent_id].append(record)
+        self.ending = next(filter(_is_whole_run, reversed(self._children[None])), None)
+        """The record of the run as a whole. Without it, more steps may yet come."""
+
+    def facts(self, record: Record) -> Facts:
+        return self._known.facts[record.id]
+
+    def offer(self, turn: Turn) -> Offer | None:
+        """Known only for the turns that `_in_question` picks."""
+        return self._known.offers.get(turn.record.id)
+
+    def children(self, record_id: str) -> Sequence[Record]:
+        return self._children.get(record_id, ())
+
+    def parent(self, record: Record) -> Record | None:
+        return self._by_id.get(record.parent_id or "")
+
+    def use_of(self, record: Record) -> Use | None:
+        """The tool call that this record is, or was made for."""
+        return self._use_by_step.get(record.id) or self._use_by_step.get(record.parent_id or "")
+
+    def unexplained(self, *kinds: str) -> Iterator[Record]:
+        return (r for r in self.records if r.kind in kinds and r.id not in self.explained)
+
+    def has_ended_after(self, record: Record) -> bool:
+        run = self.ending
+        return bool(run and run.outcome != "cancelled" and end_of(run) >= record.started_us)
+
+
+async def open_case(log: LogReader, records: Iterable[Record]) -> Case:
+    """There must be at least one record, and all must be in the log."""
+    ordered = sorted(with_mcp_calls_placed(list(records)), key=attrgetter("started_us", "seq"))
+    # Of a call that was changed at a breakpoint, only the version that the program saw counts.
+    ordered = [record for record in ordered if record.source != "breakpoint"] or ordered
+    known = await read_facts(log, ordered)
+    case = await asyncio.to_thread(Case, ordered, known)
+    for record in _in_question(case.turns):
+        if record.id not in known.offers:
+            known.offers[record.id] = await read_offer(log, record)
+    return case
+
+
+def _is_whole_run(record: Record) -> bool:
+    return record.kind == "run" or (record.kind == "span" and record.source == "otlp")
+
+
+def _in_question(turns: Sequence[Turn]) -> list[Record]:
+    """The first call of each tool, with and without a result, and the first of each odd answer."""
+    firsts: dict[tuple[str, bool] | str, Record] = {}
+    for turn in turns:
+        for use in turn.uses:
+            firsts.setdefault((use.call.name, use.is_answered), turn.record)
+        if turn.record.finish_reason in TOKEN_LIMITS:
+            firsts.setdefault("cut off", turn.record)
+        if turn.written_call:
+            firsts.setdefault("written call", turn.record)
+    return list(firsts.values())[-_MOST_OFFERS:]

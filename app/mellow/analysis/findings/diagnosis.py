@@ -1,0 +1,129 @@
+"""Runs the rules on a trace, and tells which rows of the table have a finding."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+
+from mellow.analysis.findings.case import Case, open_case
+from mellow.analysis.findings.finding import Finding
+from mellow.analysis.findings.rules import (
+    answers,
+    cache,
+    delivery,
+    slowness,
+    tool_calls,
+    tool_results,
+)
+from mellow.analysis.findings.rules.failures import failures
+from mellow.analysis.findings.rules.hidden import hidden_complaints
+from mellow.analysis.findings.rules.loops import exhausted_runs, repeating_loops
+from mellow.analysis.findings.rules.sampling import sampling
+from mellow.analysis.traces.tree import Trace
+from mellow.base.records import Record
+from mellow.store.filters.tree import EVERYTHING
+from mellow.store.read.reader import LogReader
+from mellow.store.read.traces import records_in_trace
+
+Rule = Callable[[Case], Iterable[Finding]]
+
+_RULES: Sequence[Rule] = (
+    tool_calls.denied_tools,
+    tool_calls.unknown_tools,
+    tool_calls.bad_arguments,
+    tool_calls.written_calls,
+    tool_results.missing_results,
+    hidden_complaints,
+    tool_results.changed_results,
+    answers.cut_off_answers,
+    answers.missing_answers,
+    answers.failed_provider_tools,
+    answers.unfilled_prompts,
+    sampling,
+    delivery.undelivered,
+    delivery.empty_workspaces,
+    failures,
+    repeating_loops,
+    exhausted_runs,
+    slowness.full_contexts,
+    slowness.model_loads,
+    cache.expired_caches,
+)
+"""From the particular to the general: a failure that one has explained is not reported again."""
+
+_MOST_REMEMBERED = 5000
+_MOST_ARRIVALS = 2000
+"""After more new records than this, starting afresh is cheaper than reading them."""
+
+
+async def diagnose(log: LogReader, trace: Trace) -> list[Finding]:
+    """The likeliest first. Asking again reads only the content that the trace has gained."""
+    return await findings_among(log, logged_steps(trace))
+
+
+def logged_steps(trace: Trace) -> list[Record]:
+    return [step.record for step in trace.steps if step.record.seq]
+
+
+async def company_of(log: LogReader, record: Record) -> list[Record]:
+    """What the log holds of the record's trace, or else of the record."""
+    if record.trace_id:
+        return await records_in_trace(log, record.trace_id, 0)
+    return [record] if record.seq else []
+
+
+async def findings_among(log: LogReader, records: Sequence[Record]) -> list[Finding]:
+    if not records:
+        return []
+    case = await open_case(log, records)
+    broken_caches = await cache.broken_caches(log, case)
+    rules = [*_RULES, lambda _: broken_caches, slowness.slow_turns]
+    return await asyncio.to_thread(_apply, rules, case)
+
+
+def _apply(rules: Sequence[Rule], case: Case) -> list[Finding]:
+    found: list[Finding] = []
+    for rule in rules:
+        new = list(rule(case))
+        case.explained.update(record.id for finding in new for record in finding.records)
+        found += new
+    # Among equals, what came first may have caused the rest.
+    return sorted(found, key=lambda one: (-one.likelihood, one.records[0].started_us))
+
+
+class FindingMarks:
+    """Keep one for as long as the table lives. A call may be cancelled at any moment."""
+
+    def __init__(self, log: LogReader) -> None:
+        self._log = log
+        self._marked: dict[str, set[str]] = {}
+        """By the id of a trace, or of a record that is in none."""
+        self._anchor_seq = self._head_seq = 0
+
+    async def among(self, records: Sequence[Record]) -> set[str]:
+        """The ids of those that a finding names. Only traces that have grown are read again."""
+        await self._forget_what_changed()
+        marked: set[str] = set()
+        for key, record in {one.trace_id or one.id: one for one in records if one.seq}.items():
+            marked |= self._marked[key] if key in self._marked else await self._read(key, record)
+        return marked.intersection([record.id for record in records])
+
+    async def _read(self, key: str, record: Record) -> set[str]:
+        head_seq = self._head_seq
+        findings = await findings_among(self._log, await company_of(self._log, record))
+        named = {one.id for finding in findings for one in finding.records}
+        if head_seq == self._head_seq:  # Or another call has seen arrivals that this one missed.
+            self._marked[key] = named
+        return named
+
+    async def _forget_what_changed(self) -> None:
+        anchor_seq, head_seq = await self._log.anchor_seq(), await self._log.head_seq()
+        is_too_much = (
+            head_seq - self._head_seq > _MOST_ARRIVALS or len(self._marked) > _MOST_REMEMBERED
+        )
+        if is_too_much or anchor_seq != self._anchor_seq:
+            self._marked.clear()
+        elif self._marked and head_seq > self._head_seq:
+            for record in await self._log.appended(
+                EVERYTHING, after=self._head_seq, up_to=head_seq
+            ):
+                self._marked.pop(record.trace_id or record.id, None)
+        self._anchor_seq, self._head_seq = anchor_seq, head_seq

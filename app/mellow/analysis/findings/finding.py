@@ -1,0 +1,93 @@
+"""A finding: something in a trace that may explain a wrong result, and the phrases for one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mellow.analysis.traces.timeline import RUNTIME_SOURCES
+from mellow.base.addresses import target_of
+from mellow.base.jsontext import Json
+from mellow.base.records import Record
+from mellow.base.text import one_line, shell_word
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    title: str
+    explanation: str
+    """A few short lines. Those that quote the evidence start with two spaces."""
+    next_step: str
+    """Commands stand between backticks."""
+    records: Sequence[Record]
+    """Those that show it, all of them in the log. The one to open comes first."""
+    likelihood: int
+    """From 0 to 100. It orders findings, and is no probability."""
+
+    def as_json(self) -> Json:
+        return {
+            "rule": self.rule,
+            "title": self.title,
+            "explanation": self.explanation,
+            "next_step": self.next_step,
+            "likelihood": self.likelihood,
+            "records": [{"id": record.id, "seq": record.seq} for record in self.records],
+        }
+
+
+def grouped(items: Iterable[T], cause: Callable[[T], Hashable]) -> list[list[T]]:
+    """One cause is one finding."""
+    groups: defaultdict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[cause(item)].append(item)
+    return list(groups.values())
+
+
+def distinct(*records: Record | None) -> list[Record]:
+    return list({record.id: record for record in records if record}.values())
+
+
+def lines(*texts: str | None) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def quote(text: str | None, label: str = "") -> str:
+    return f"  {label}{one_line(text, 220)}" if text and text.strip() else ""
+
+
+def how_often(count: int) -> str:
+    return f"It happened {count:,} times." if count > 1 else ""
+
+
+def subject(record: Record) -> str:
+    """What a title calls the record."""
+    if record.kind == "model":
+        return one_line(record.model or "The model", 40)
+    if record.method and record.url:
+        return one_line(f"{record.method} {target_of(record.url)}", 48)
+    return one_line(record.tool or record.summary.partition(" → ")[0], 48)
+
+
+def can_fork(record: Record) -> bool:
+    """Whether it is a call that Mellow's own runtime made. Mellea's have no method."""
+    is_a_call = record.kind == "tool" or (record.kind == "model" and record.method is not None)
+    return is_a_call and record.source in RUNTIME_SOURCES and record.parent_id is not None
+
+
+def try_again(record: Record, fork_option: str = "") -> str:
+    """A sentence with the command that tests a change at this step, if there is one."""
+    if record.withheld:
+        return f"`mellow show {record.seq}` prints the little that was kept of it."
+    if can_fork(record):
+        command = f"mellow fork {record.seq} {fork_option}".rstrip()
+        return f"`{command}` continues the run from there."
+    if record.method:
+        return f"`mellow replay {record.seq}` sends it again, changed if you like."
+    if record.source == "run" and record.kind == "tool" and record.trace_id:
+        trace = shell_word(record.trace_id[:8])
+        command = f"mellow run --replay {trace} --from {record.seq} -- CMD"
+        return f"`{command}` tests a fix, live from this step."
+    return f"`mellow show {record.seq}` prints all that was recorded of it."

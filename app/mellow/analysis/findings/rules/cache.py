@@ -1,0 +1,106 @@
+"""A prompt cache that was not used, though the conversation went on."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Sequence
+
+from mellow.analysis.diff.cache_prefix import PrefixBreak
+from mellow.analysis.diff.turns import compare_turns
+from mellow.analysis.findings.case import Case
+from mellow.analysis.findings.finding import Finding, distinct, how_often, lines, quote
+from mellow.analysis.findings.request_limits import whole_entry
+from mellow.analysis.findings.tool_uses import Turn
+from mellow.base.records import Record
+from mellow.base.units import MINUTE, format_duration
+from mellow.capture.linking.tool_steps import end_of
+from mellow.store.read.reader import LogReader
+
+_SMALLEST_CACHED = 1024
+"""In tokens. Providers cache no shorter prompt, and a local server reads one in no time."""
+_SHORTEST_LIFE = 5 * MINUTE
+_MOST_COMPARED = 3
+_MESSAGE_NUMBER = re.compile(r"\w+\[(\d+)\]")
+
+Pair = tuple[Turn, Turn]
+
+
+async def broken_caches(log: LogReader, case: Case) -> list[Finding]:
+    """Comparing two whole requests is slow, so their pieces and counters pick the suspects."""
+    suspects = [pair for pair in _misses(case) if not _repeats_its_start(*pair)]
+    for at, (before, after) in enumerate(suspects[:_MOST_COMPARED]):
+        broken = await _break_between(log, before.record, after.record)
+        if broken and (after.record.cached_tokens is not None or _is_early(broken, before)):
+            return [_broken_cache(broken, suspects[at:])]
+    return []
+
+
+def expired_caches(case: Case) -> Iterator[Finding]:
+    expired = [
+        (before.record, after.record)
+        for before, after in _misses(case)
+        if _repeats_its_start(before, after)
+        and after.record.cached_tokens == 0
+        and (before.record.cached_tokens or before.record.cache_write_tokens)
+        and after.record.started_us - end_of(before.record) > _SHORTEST_LIFE
+    ]
+    if expired:
+        before, after = expired[0]
+        pause = format_duration(after.started_us - end_of(before))
+        yield Finding(
+            "cache-expired",
+            f"The prompt cache had expired after a pause of {pause}",
+            lines(f"The prompt began as before. {_counters(after)}", how_often(len(expired))),
+            f"Ask the provider to keep it longer. `mellow diff {after.seq}` shows what was new.",
+            [after for _, after in expired],
+            25,
+        )
+
+
+def _misses(case: Case) -> Iterator[Pair]:
+    for turn in case.turns:
+        if turn.previous and turn.record.outcome == "ok":
+            old, new = turn.previous.record, turn.record
+            size = min(old.input_tokens or 0, new.input_tokens or 0)
+            is_same_model = (old.url, old.model) == (new.url, new.model)
+            if is_same_model and size >= _SMALLEST_CACHED and (new.cached_tokens or 0) < size / 2:
+                yield turn.previous, turn
+
+
+def _repeats_its_start(before: Turn, after: Turn) -> bool:
+    old, new = before.facts.sent, after.facts.sent
+    return bool(old and new and (old.history, old.closing) == (new.resent, new.closing))
+
+
+async def _break_between(log: LogReader, before: Record, after: Record) -> PrefixBreak | None:
+    old, new = await whole_entry(log, before), await whole_entry(log, after)
+    return (await asyncio.to_thread(compare_turns, old, new)).prefix_break if old and new else None
+
+
+def _is_early(broken: PrefixBreak, before: Turn) -> bool:
+    """With no counter to go by, a change among the later messages is taken to cost little."""
+    number, sent = _MESSAGE_NUMBER.match(broken.subject), before.facts.sent
+    return not number or not sent or int(number[1]) < (sent.length - 1) / 2
+
+
+def _broken_cache(broken: PrefixBreak, pairs: Sequence[Pair]) -> Finding:
+    before, after = (turn.record for turn in pairs[0])
+    return Finding(
+        "cache-broken",
+        f"A change in {broken.subject} broke the prompt cache",
+        lines(
+            quote(broken.shared + broken.before or "(nothing)", "before: "),
+            quote(broken.shared + broken.after or "(nothing)", "after:  "),
+            f"A cache reaches only as far as the first change. {_counters(after)}",
+            f"{len(pairs):,} turns began anew." if len(pairs) > 1 else "",
+        ),
+        "Keep the start of the prompt the same, and put what changes last. "
+        f"`mellow diff {before.seq} {after.seq}` shows every change.",
+        distinct(*(turn.record for _, turn in pairs)),
+        45,
+    )
+
+
+def _counters(record: Record) -> str:
+    if record.cached_tokens is None:
+        return f"The server does not say how many of {record.input_tokens:,} tokens were cached."
+    return f"{record.cached_tokens:,} of {record.input_tokens:,} input tokens were cached."

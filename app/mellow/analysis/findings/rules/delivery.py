@@ -1,0 +1,67 @@
+"""A channel that delivered nothing, and a workspace that shows no agents."""
+
+from collections.abc import Iterator
+
+from mellow.analysis.findings.case import Case
+from mellow.analysis.findings.finding import (
+    Finding,
+    distinct,
+    grouped,
+    how_often,
+    lines,
+    quote,
+    subject,
+)
+from mellow.base.records import Record
+
+_LISTING = "Agents of "
+_WORKSPACE_ADVICE = {
+    401: "Give it a key that was made on that server, with `mellow keys create`.",
+    403: "The key lacks a scope. Make one there with `mellow keys create NAME --scope agents`.",
+}
+
+
+def undelivered(case: Case) -> Iterator[Finding]:
+    failed = (record for record in case.unexplained("channel") if record.outcome == "failed")
+    for records in grouped(failed, lambda record: (record.host, record.status)):
+        record, parent = records[0], case.parent(records[0])
+        sending = parent if parent and parent.kind == "channel" else None
+        channel = subject(sending or record).removeprefix("Deliver to ")
+        title = f"The answer was never sent to {channel}"
+        yield Finding(
+            "not-delivered",
+            f"The answer was sent to {channel}, which did not acknowledge it" if sending else title,
+            lines(
+                quote(record.error),
+                "A run counts as complete whether or not its answer arrives.",
+                how_often(len(records)),
+            ),
+            "Check the channel's URL and format in the agent's file. "
+            f"`mellow show {(sending or record).seq}` prints the message.",
+            records,
+            80,
+        )
+
+
+def empty_workspaces(case: Case) -> Iterator[Finding]:
+    for record in case.unexplained("workspace"):
+        if record.outcome == "failed" and record.parent_id is None and not record.method:
+            requests = case.children(record.id)
+            last = requests[-1] if requests else record
+            name = subject(record).removeprefix(_LISTING)
+            yield Finding(
+                "no-agents",
+                f"The workspace {name} shows no agents",
+                lines(quote(record.error), _stage(requests[0], last) if requests else ""),
+                f"{_WORKSPACE_ADVICE.get(last.status or 0, '')} `mellow doctor` checks each "
+                "workspace's identity, catalogue and permissions.".lstrip(),
+                distinct(last, record),
+                90,
+            )
+
+
+def _stage(identity: Record, last: Record) -> str:
+    if last is identity:
+        return "Signing in did not work."
+    catalogue = "has nothing to offer" if last.outcome == "ok" else "could not be read"
+    return f"Signing in worked, but the catalogue {catalogue}."

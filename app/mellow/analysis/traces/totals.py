@@ -1,0 +1,110 @@
+"""What the steps of a trace, or of a part of it, add up to."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+from mellow.base.records import FAILURES, Outcome, Record, Source
+from mellow.base.units import MILLISECOND, rfc3339
+
+Rerun = Literal["fork", "replay"]
+REPLAY_TITLE = "Replay: "
+
+
+class Totals(NamedTuple):
+    started_us: int
+    ended_us: int
+    steps: int
+    failures: int
+    tokens: int | None
+    cost: float | None
+    uncounted_calls: int = 0
+    """Model calls that ran without reporting their tokens, which the total leaves out."""
+    unpriced_calls: int = 0
+    """Model calls whose cost is unknown, or only a lower bound."""
+    is_running: bool = False
+    warnings: int = 0
+
+    @classmethod
+    def of(cls, record: Record, moment: int, warnings: int = 0) -> Self:
+        """A step in flight has lasted until `moment`."""
+        start, is_running = record.started_us, record.outcome is None
+        end = max(start, moment) if is_running else start + (record.duration_us or 0)
+        # Other steps may repeat the usage of the model calls beneath them.
+        is_model = record.kind == "model"
+        tokens = _sum(record.input_tokens, record.output_tokens) if is_model else None
+        cost = record.cost if is_model else None
+        has_ended, is_step = is_model and not is_running, record.source != "breakpoint"
+        has_run = has_ended and record.outcome not in ("failed", "denied")
+        is_unpriced = has_ended and not record.has_exact_cost
+        gaps = int(has_run and record.input_tokens is None), int(is_unpriced)
+        failures = int(is_step and record.outcome in FAILURES)
+        return cls(start, end, int(is_step), failures, tokens, cost, *gaps, is_running, warnings)
+
+    @property
+    def known_cost(self) -> float | None:
+        """Free calls beside unpriced ones tell nothing of the cost."""
+        return (self.cost or None) if self.unpriced_calls else self.cost
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(
+            min(self.started_us, other.started_us),
+            max(self.ended_us, other.ended_us),
+            self.steps + other.steps,
+            self.failures + other.failures,
+            _sum(self.tokens, other.tokens),
+            _sum(self.cost, other.cost),
+            self.uncounted_calls + other.uncounted_calls,
+            self.unpriced_calls + other.unpriced_calls,
+            self.is_running or other.is_running,
+            self.warnings + other.warnings,
+        )
+
+
+class TraceSummary(NamedTuple):
+    trace_id: str
+    started_us: int
+    duration_us: int
+    title: str
+    source: Source
+    steps: int
+    failures: int
+    tokens: int | None
+    cost: float | None
+    uncounted_calls: int
+    unpriced_calls: int
+    is_running: bool
+    warnings: int
+    outcome: Outcome | None
+    """Of the run, or else of the last step. None while it runs."""
+    rerun: Rerun | None
+
+    @classmethod
+    def of(cls, first: Record, totals: Totals, last_outcome: Outcome | None) -> Self:
+        sums = totals._replace(cost=totals.known_cost)._asdict()
+        outcome = first.outcome if first.kind == "run" else last_outcome
+        return cls(
+            trace_id=first.trace_id or "",
+            duration_us=sums.pop("ended_us") - totals.started_us,
+            title=first.summary,
+            source=first.source,
+            outcome=None if totals.is_running else outcome,
+            rerun=_rerun(first),
+            **sums,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        fields = self._asdict()
+        started, duration = fields.pop("started_us"), fields.pop("duration_us")
+        fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0
+        return fields | {"started_at": rfc3339(started), "duration_ms": duration / MILLISECOND}
+
+
+def _rerun(first: Record) -> Rerun | None:
+    if first.kind != "run":
+        return None
+    if first.summary.startswith(REPLAY_TITLE) or (first.replay_of and first.source == "run"):
+        return "replay"
+    return "fork" if first.replay_of else None
+
+
+def _sum(one: Any, other: Any) -> Any:
+    return other if one is None else one if other is None else one + other

@@ -1,0 +1,1 @@
+"""Records, settings, paths, text, JSON and TOML: what every other package builds on."""

@@ -1,0 +1,184 @@
+"""The contents of config.toml."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from mellow.base.addresses import origin_of
+from mellow.base.errors import UsageError
+from mellow.base.home import file_version
+from mellow.base.tomlfile import ANY_CASE, Table, read_toml
+from mellow.base.user_code import checked_reference
+
+Api = Literal["openai", "anthropic", "ollama", "gemini"]
+
+
+def _days(value: Any) -> float | None:
+    """None is forever."""
+    spelled = str(value).strip().lower()
+    if spelled == "forever":
+        return None
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*(?:d|days?)?", spelled)
+    if not found or not float(found[1]):
+        raise ValueError('must be a number of days, such as "30d", or "forever"')
+    return float(found[1])
+
+
+def _base_url(url: str, key_setting: str = "api_key_env") -> str:
+    url = url.strip().rstrip("/")
+    try:
+        origin_of(url)
+    except ValueError:
+        raise ValueError('must be a whole URL, such as "http://127.0.0.1:11434/v1"') from None
+    if re.search(r"[?#\s]|//[^/]*@", url):
+        raise ValueError(f"must hold no query, spaces or password. Name a key with {key_setting}")
+    return url
+
+
+def _traces_url(url: str) -> str:
+    base = _base_url(url, "headers_env").removesuffix("/v1/traces").removesuffix("/v1")
+    return f"{base}/v1/traces"
+
+
+def _matching(pattern: str, fix: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(fix)
+        return value
+
+    return AfterValidator(check)
+
+
+_NOT_A_SWITCH = BeforeValidator(lambda value: None if isinstance(value, bool) else value)
+_NO_LAST_SLASH = AfterValidator(lambda origin: origin.rstrip("/"))
+
+ProviderName = Annotated[
+    str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "needs a name of letters, digits, - and _")
+]
+HeaderName = Annotated[str, _matching(r"[A-Za-z0-9_.-]+", "is not the name of a header")]
+VariableName = Annotated[
+    str,
+    _matching(
+        # A long run of letters and digits in both cases is a pasted key, such as gsk_….
+        r"(?!.*(?=[^_]*[a-z])(?=[^_]*[A-Z0-9])[A-Za-z0-9]{24})[A-Za-z_][A-Za-z0-9_]*",
+        'must name an environment variable, such as "OPENAI_API_KEY", not hold the key itself',
+    ),
+]
+
+
+class ServerSettings(Table):
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    port: Annotated[int, _NOT_A_SWITCH] = Field(default=1337, ge=0, le=65535)
+    """0 takes any free port."""
+    allowed_hosts: list[Annotated[str, ANY_CASE]] = Field(default_factory=list)
+    """Further names in the `Host` header, such as `host.docker.internal`."""
+    allowed_origins: list[Annotated[str, ANY_CASE, _NO_LAST_SLASH]] = Field(default_factory=list)
+    """Web pages that may call the server."""
+
+
+class LogSettings(Table):
+    retention: Annotated[float | None, BeforeValidator(_days)] = 30
+    """Days that a record is kept, such as `"30d"`, or `"forever"`."""
+    content: Annotated[Literal["full", "metadata"], ANY_CASE] = "full"
+    """Whether new records keep their bodies and headers."""
+
+
+class MemorySettings(Table):
+    retention: Annotated[float | None, BeforeValidator(_days)] = 30
+    """Days that a thread or a note is kept after its last use, or `"forever"`."""
+
+
+class ProviderSettings(Table):
+    api: Annotated[Api, ANY_CASE] = "openai"
+    """The API that the provider speaks."""
+    base_url: Annotated[str, AfterValidator(_base_url)]
+    """Such as `"http://127.0.0.1:11434/v1"`."""
+    api_key_env: VariableName | None = None
+    """The environment variable that holds the key; never the key."""
+
+
+class WorkspaceSettings(Table):
+    """Another Mellow server."""
+
+    url: Annotated[str, AfterValidator(_base_url)]
+    """The other server's address."""
+    api_key_env: VariableName
+    """The environment variable that holds its access key."""
+
+
+class ForwardSettings(Table):
+    """An OTLP/HTTP collector."""
+
+    endpoint: Annotated[str, AfterValidator(_traces_url)]
+    """The collector's URL. Without this table, nothing is forwarded."""
+    headers_env: dict[HeaderName, VariableName] = Field(default_factory=dict)
+    """For each header, the environment variable that holds its value."""
+    content: bool = False
+    """Whether messages and bodies go too."""
+
+
+class Price(Table):
+    input: float = Field(ge=0, allow_inf_nan=False)
+    """US dollars for a million input tokens."""
+    output: float = Field(ge=0, allow_inf_nan=False)
+    """The same for output tokens."""
+    cached: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The same for input tokens that were read from a cache."""
+    cache_write: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The same for input tokens that were written to a cache."""
+    cache_write_1h: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The same for those that were written to a one-hour cache."""
+
+
+class Settings(Table):
+    plugins: list[Annotated[str, AfterValidator(checked_reference)]] = Field(default_factory=list)
+    """Hooks for every Mellow process, each as `"module:name"`."""
+    discover: bool = True
+    """Look for Ollama, llama.cpp, LM Studio and the usual key variables."""
+    theme: Annotated[str, ANY_CASE] = "mellow"
+    """The dashboard's colours: Mellow's own, or one of Textual's such as `"textual-light"`."""
+    server: ServerSettings = Field(default_factory=ServerSettings)
+    log: LogSettings = Field(default_factory=LogSettings)
+    memory: MemorySettings = Field(default_factory=MemorySettings)
+    forward: ForwardSettings | None = None
+    providers: dict[ProviderName, ProviderSettings] = Field(default_factory=dict)
+    workspaces: dict[ProviderName, WorkspaceSettings] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    """By `model` or `provider/model`."""
+    filters: dict[str, str] = Field(default_factory=dict)
+    """Saved filters, by name."""
+    keys: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each tab of the dashboard, a usual key and the one that takes its place."""
+
+
+class SettingsFile:
+    """The settings as the file now stands, so that an edit reaches running processes."""
+
+    def __init__(self, path: Path, on_error: Callable[[str], None] | None = None) -> None:
+        self.path = path
+        self._on_error = on_error
+        self._version = file_version(path)
+        self._settings = self._read()
+
+    @property
+    def latest(self) -> Settings:
+        """As of the last look at the file."""
+        return self._settings
+
+    def current(self) -> Settings:
+        """After an edit that breaks the file, the last good settings stay in force."""
+        if (version := file_version(self.path)) != self._version:
+            self._version = version
+            try:
+                self._settings = self._read()
+            except UsageError as error:
+                if self._on_error:
+                    self._on_error(f"{error} The earlier settings stay in force.")
+        return self._settings
+
+    def _read(self) -> Settings:
+        return read_toml(self.path, Settings) if self.path.exists() else Settings()

@@ -1,0 +1,63 @@
+"""Changes a user's TOML file, and keeps the rest of it as they wrote it."""
+
+import codecs
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from mellow.base.errors import UsageError
+from mellow.base.home import make_private_folder, write_private
+from mellow.base.settings import Settings
+from mellow.base.tomlfile import Table, read_toml
+
+
+def edit_toml(path: Path, model: type[Table], change: Callable[[Any], None]) -> None:
+    """`change` gets the tomlkit document. One that would leave the file invalid is refused."""
+    path = path.resolve()  # It may be a link into the user's dotfiles.
+    saved = b""
+    if path.exists():
+        read_toml(path, model)
+        saved = path.read_bytes()
+    make_private_folder(path.parent)
+    trial = path.with_name(f".{path.name}.new")
+    try:
+        write_private(trial, _changed(saved, change))
+        read_toml(trial, model)
+        if path.exists():
+            shutil.copymode(path, trial)
+        trial.replace(path)
+    except UsageError as error:
+        raise UsageError(str(error).replace(f"{trial}: ", "")) from None
+    finally:
+        trial.unlink(missing_ok=True)
+
+
+def change_setting(path: Path, keys: Sequence[str], value: object) -> None:
+    """None removes the key."""
+
+    def change(table: Any) -> None:
+        for name in keys[:-1]:
+            table = table.setdefault(as_spelled(name, table), tomlkit.table())
+        if value is None:
+            table.pop(as_spelled(keys[-1], table), None)
+        else:
+            table[as_spelled(keys[-1], table)] = value
+
+    edit_toml(path, Settings, change)
+
+
+def as_spelled(name: str, table: Any) -> str:
+    return next((key for key in table if key.lower() == name.lower()), name)
+
+
+def _changed(saved: bytes, change: Callable[[Any], None]) -> bytes:
+    text = saved.decode("utf-8-sig")
+    is_crlf = text.count("\r\n") == text.count("\n") > 0
+    document = tomlkit.parse(text.replace("\r\n", "\n") if is_crlf else text)
+    change(document)
+    text = tomlkit.dumps(document)
+    mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+    return mark + (text.replace("\n", "\r\n") if is_crlf else text).encode()

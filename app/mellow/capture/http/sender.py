@@ -1,0 +1,145 @@
+"""Sends the requests that Mellow makes itself, and records each."""
+
+import asyncio
+import re
+import string
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
+
+from mellow.base.addresses import Origin, origin_of, target_of
+from mellow.base.records import Entry, Headers, Kind, Record
+from mellow.capture.capture import Capture
+from mellow.capture.context import Context
+from mellow.capture.exchange import Exchange, OnText, Request
+from mellow.capture.http.policy import CONNECT_SECONDS
+from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem
+from mellow.capture.http.transport import Detour, Response
+from mellow.dialects.conversation import Reply
+
+if TYPE_CHECKING:
+    import httpx
+
+OnChunk = Callable[[Record, bytes], Awaitable[None]]
+
+DEFAULT_TIMEOUT = 600
+_DOT_SEGMENT = re.compile(r"[^?]*/\.\.?(?:[/?]|$)")
+_PHASES = {"connection.connect_tcp.complete": "connect", "connection.start_tls.complete": "TLS"}
+
+
+@dataclass(frozen=True, slots=True)
+class SendOptions:
+    timeout: float = DEFAULT_TIMEOUT
+    """How many seconds the server may stay silent."""
+    follow_redirects: bool = False
+    check_certificate: bool = True
+
+
+class Sent(NamedTuple):
+    """All but the entry is unmasked: for the model or the next request, never for a screen."""
+
+    entry: Entry
+    body: bytes
+    reply: Reply | None
+    headers: Headers
+
+
+class Sender:
+    def __init__(self, capture: Capture, detour: Detour | None = None) -> None:
+        self.capture, self._detour = capture, detour
+        self._clients: dict[tuple[Origin, bool, bool], httpx.AsyncClient] = {}
+
+    async def send(
+        self,
+        context: Context,
+        request: Request,
+        *,
+        provider: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        check_certificate: bool = True,
+        connect_anew: bool = False,
+        kind: Kind | None = None,
+        on_start: Callable[[Record], None] | None = None,
+        on_chunk: OnChunk | None = None,
+        on_text: OnText | None = None,
+    ) -> Sent:
+        """Sends just the given headers, and follows no redirect. A failure is in the record."""
+        import httpx
+
+        origin = origin_of(request.url)
+        client = self.client_for(origin, check_certificate, connect_anew)
+        exchange = await self.capture.exchange(context, request, provider=provider, kind=kind)
+        exchange.on_text = on_text
+        headers: Headers = ()
+        try:
+            if on_start:
+                on_start(exchange.record)
+            fetch = partial(_fetch, client, exchange, timeout)
+            held = self._detour and self._detour(exchange, request, fetch)
+            async with held or fetch(request) as response:
+                headers = response.headers
+                await _take_in(response, exchange, on_chunk)
+            exchange.finish()
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+            exchange.finish("broken", connection_problem(origin, error))
+        finally:
+            entry = exchange.finish("cancelled", "Cancelled by the user.")
+        return Sent(entry, exchange.response_body, exchange.reply, headers)
+
+    def client_for(
+        self, origin: Origin, check_certificate: bool = True, connect_anew: bool = False
+    ) -> "httpx.AsyncClient":
+        # Imported late: the dashboard's first frame should not wait for it.
+        from mellow.capture.http.client import Client
+
+        key = (origin, check_certificate, connect_anew)
+        if key not in self._clients:
+            self._clients[key] = Client(verify=check_certificate, connect_anew=connect_anew)
+        return self._clients[key]
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.aclose()
+
+
+@asynccontextmanager
+async def _fetch(
+    client: "httpx.AsyncClient", exchange: Exchange, timeout: float, request: Request
+) -> AsyncIterator[Response]:
+    import httpx
+
+    async def trace(event: str, _: object) -> None:
+        if event in _PHASES:
+            exchange.end_phase(_PHASES[event])
+
+    limits = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
+    outgoing = httpx.Request(
+        request.method,
+        request.url,
+        headers=[(n.encode(), v.encode("utf-8", "surrogateescape")) for n, v in request.headers],
+        content=request.body or None,
+        extensions={"timeout": limits.as_dict(), "trace": trace},
+    )
+    # httpx would resolve /a/../b, and a replay must send what was sent.
+    if _DOT_SEGMENT.match(target := target_of(request.url)):
+        outgoing.extensions["target"] = quote(target, safe=string.punctuation).encode()
+    response = await client.send(outgoing, stream=True)
+    try:
+        headers = response.extensions["headers_as_sent"]
+        yield Response(response.status_code, headers, response.aiter_raw())
+    finally:
+        await response.aclose()
+
+
+async def _take_in(response: Response, exchange: Exchange, on_chunk: OnChunk | None) -> None:
+    exchange.respond(response.status, response.headers)
+    async with asyncio.timeout(None) as idle:
+        async for chunk in response.chunks:
+            exchange.feed(chunk)
+            if on_chunk:
+                await on_chunk(exchange.record, chunk)
+            if exchange.has_ended:
+                idle.reschedule(asyncio.get_running_loop().time() + IDLE_AFTER_END_SECONDS)

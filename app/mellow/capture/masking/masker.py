@@ -1,0 +1,301 @@
+"""Replaces each secret with a token, the same token wherever that secret appears."""
+
+import base64
+import hmac
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import ClassVar, Self
+
+from mellow.base.home import Home, write_private
+from mellow.base.records import WITHHELD, Headers, Mask
+from mellow.base.text import visible_lines, well_formed
+from mellow.capture.masking.escapes import (
+    View,
+    without_colours,
+    without_needless_escapes,
+    without_percent_escapes,
+)
+from mellow.capture.masking.finder import find_secrets
+from mellow.capture.masking.known import KnownSecrets
+from mellow.capture.masking.matches import Find, without_overlaps
+from mellow.capture.masking.names import is_secret_header, strength_of
+from mellow.capture.masking.values import (
+    is_distinctive,
+    is_placeholder,
+    looks_generated,
+    looks_invented,
+    looks_random,
+)
+
+TOKEN = re.compile(r"__masked_[0-9a-f]{10}__")
+
+ByModel = bool | Callable[[str], bool]
+"""Whether a model wrote the text, or a test of whether a value in it is the model's own."""
+
+_ONLY_TOKENS = re.compile(rf"(?:{TOKEN.pattern}\W*)+")
+_CREDENTIAL = re.compile(r"(?:(?:bearer|basic|token|digest|negotiate) +)?(.*)", re.I | re.S)
+_COOKIE_VALUE = re.compile(r'="?([^;"]+)')
+_PERCENT_ENCODED = re.compile(rb"[\w%.~+*!'()/=-]{4,}")
+_SHORTEST_FIND = 6
+_CLEAN_TEXTS = 1024
+_LONGEST_CLEAN_TEXT = 256
+_MOST_WORDLIKE = 10_000
+
+
+class Masker:
+    """Knows the environment's secrets, and remembers those it meets, since servers echo them."""
+
+    latest: ClassVar[deque["Masker"]] = deque(maxlen=8)
+    """Those of homes. A crash is reported after its core has closed."""
+
+    def __init__(self, key: bytes, environment: Mapping[str, str]) -> None:
+        self.known = KnownSecrets()
+        self._key = key
+        self._environment = environment
+        self._find_secrets: Callable[[bytes], list[Find]] = find_secrets
+        self._variables: dict[str, str] = {}
+        self._cached_token = lru_cache(maxsize=512)(self._token)
+        # URLs, header values and model names repeat. Each is noted with the generation it passed.
+        self._clean: dict[str, int] = {}
+        # Each wordlike value that was found, and whether it is a secret or a model made it up.
+        self._wordlike: dict[str, bool] = {}
+        for name, value in environment.items():
+            # GOOGLE_APPLICATION_CREDENTIALS and its like hold a path.
+            is_secret = is_secret_header(name) or (strength_of(name) and looks_random(value))
+            if is_secret and len(value) >= 8 and not os.path.lexists(value):
+                self.read_variable(name)
+            # As DATABASE_URL and https_proxy may hold a password, and a private key has lines.
+            if "://" in value or "=" in value or "PRIVATE KEY" in value:
+                for find in find_secrets(well_formed(value).encode()):
+                    if is_distinctive(find.secret):
+                        self.known.pin(find.secret)
+
+    @classmethod
+    def for_home(cls, home: Home) -> Self:
+        # Tokens are keyed, so that nobody can test guesses of a password against an export.
+        path = home.data_file("mask.key")
+        if not path.exists():
+            write_private(path, os.urandom(32), replace=False)
+        cls.latest.append(masker := cls(path.read_bytes(), os.environ))
+        return masker
+
+    def of_known_secrets(self) -> "Masker":
+        """A masker that masks what this one knows, and what is pinned to it, and nothing else."""
+        masker = Masker(self._key, {})
+        masker._variables = dict(self._variables)
+        masker._find_secrets = lambda _: []
+        for secret in list(self.known):
+            masker.known.pin(secret)
+        return masker
+
+    def read_variable(self, name: str) -> str | None:
+        """The secret in an environment variable. From now on it is masked everywhere."""
+        secret = well_formed(self._environment.get(name, "").strip())
+        if secret not in self._variables and not is_placeholder(secret):
+            self._variables[secret] = name
+            if is_distinctive(secret):
+                self.known.pin(secret)
+        return secret or None
+
+    def look_up(self, token: str) -> str | None:
+        """The secret behind a token, if this process has met it."""
+        met = (*self._variables, *self.known, *self._wordlike)
+        return next((secret for secret in met if self.token(secret) == token), None)
+
+    def token(self, secret: str) -> str:
+        return self._cached_token(secret) if len(secret) <= 4096 else self._token(secret)
+
+    def remember(self, secret: str) -> None:
+        self.known.remember(secret)
+
+    def find(self, data: bytes, *, by_model: ByModel = False) -> list[Find]:
+        """The secrets in the data, in order and without overlaps."""
+        if len(data) < _SHORTEST_FIND:
+            return []
+        if view := without_needless_escapes(data):
+            finds = self.known.find(data)
+            finds += _in_source(view, self._find_in_text(view.data, by_model))
+        else:
+            finds = self._find_in_text(data, by_model)
+        if view := without_percent_escapes(data):
+            decoded = _in_source(view, self._find_plain(view.data, by_model))
+            finds += [f for f in decoded if _PERCENT_ENCODED.fullmatch(data, f.start, f.end)]
+        return without_overlaps([_whole_escapes(data, find) for find in finds]) if finds else finds
+
+    def data(
+        self, data: bytes, place: str = "body", *, by_model: ByModel = False
+    ) -> tuple[bytes, list[Mask]]:
+        if not (finds := self.find(data, by_model=by_model)):
+            return data, []
+        parts, masks, at = [], [], 0
+        for find in finds:
+            masks.append(self._mask(find.secret, place))
+            parts += [data[at : find.start], masks[-1].token.encode()]
+            at = find.end
+        return b"".join([*parts, data[at:]]), masks
+
+    def text(self, text: str, *, by_model: ByModel = False) -> str:
+        return self._text(text, "body", by_model)[0]
+
+    def url(self, url: str) -> tuple[str, list[Mask]]:
+        return self._text(url, "url")
+
+    def headers(self, headers: Headers) -> tuple[Headers, list[Mask]]:
+        hidden, masked, masks = [], [], []
+        # Credentials first: another header may repeat one.
+        for name, value in headers:
+            if is_secret_header(name):
+                value, more = self._credential(name.lower(), well_formed(value))
+                masks += more
+            hidden.append((name, value))
+        for name, value in hidden:
+            if self._clean.get(value) != self.known.generation:
+                value, more = self._text(value, f"header {name.lower()}")
+                masks += more
+            masked.append((name, value))
+        return masked, masks
+
+    def _find_in_text(self, data: bytes, by_model: ByModel) -> list[Find]:
+        if view := without_colours(data):
+            return list(_in_source(view, self._find_plain(view.data, by_model)))
+        return self._find_plain(data, by_model)
+
+    def _find_plain(self, data: bytes, by_model: ByModel) -> list[Find]:
+        finds = [find for find in self._find_secrets(data) if self._is_secret(find, by_model)]
+        for find in finds:
+            self.known.remember(find.secret)
+        return self.known.find(data) + finds
+
+    def _is_secret(self, find: Find, by_model: ByModel) -> bool:
+        """A wordlike value is judged where it is first met, so that a history masks alike."""
+        value = find.secret
+        if _ONLY_TOKENS.fullmatch(value):
+            return False
+        if value in self._variables or value in self.known or looks_random(value):
+            return True
+        if find.is_shaped and not looks_invented(value):
+            return True
+        if value not in self._wordlike:
+            is_made_up = by_model(value) if callable(by_model) else by_model
+            if len(value) > _LONGEST_CLEAN_TEXT:
+                return not is_made_up
+            self._wordlike[value] = not is_made_up
+            if len(self._wordlike) > _MOST_WORDLIKE:
+                del self._wordlike[next(iter(self._wordlike))]
+        return self._wordlike[value]
+
+    def _credential(self, name: str, value: str) -> tuple[str, list[Mask]]:
+        """Masks the value of a secret header. The scheme and a cookie's attributes stay."""
+        found = _COOKIE_VALUE.search(value) if name == "set-cookie" else _CREDENTIAL.match(value)
+        if not found or is_placeholder(found[1]) or TOKEN.fullmatch(found[1]):
+            return value, []
+        is_cookie = name.endswith("cookie")
+        parts = [found[1]]
+        if is_cookie:
+            # Cookies also hold regions, languages and time zones.
+            parts = _COOKIE_VALUE.findall(value) if name == "cookie" else parts
+            parts = [part for part in parts if _is_session_value(part)]
+        elif value[:6].lower() == "basic ":
+            with suppress(ValueError):
+                user, _, password = base64.b64decode(found[1]).decode().partition(":")
+                parts.append(password or user)
+        masks = [self._mask(found[1], f"header {name}")]
+        for part in parts:
+            self.known.remember(part, rotates=is_cookie)
+            # Noted although its token stands nowhere, so that an export can look for it.
+            if part != found[1] and part in self.known:
+                masks.append(self._mask(part, f"inside header {name}"))
+        return value[: found.start(1)] + masks[0].token + value[found.end(1) :], masks
+
+    def _text(self, text: str, place: str, by_model: ByModel = False) -> tuple[str, list[Mask]]:
+        is_short = len(text) <= _LONGEST_CLEAN_TEXT
+        if not text or (is_short and self._clean.get(text) == self.known.generation):
+            return text, []
+        text = well_formed(text)
+        data, masks = self.data(text.encode(), place, by_model=by_model)
+        if masks:
+            return data.decode("utf-8", "replace"), masks
+        if is_short:
+            if len(self._clean) >= _CLEAN_TEXTS:
+                self._clean.clear()
+            self._clean[text] = self.known.generation
+        return text, masks
+
+    def _token(self, secret: str) -> str:
+        return f"__masked_{hmac.digest(self._key, secret.encode(), 'sha256')[:5].hex()}__"
+
+    def _mask(self, secret: str, place: str) -> Mask:
+        return Mask(self.token(secret), place, self._variables.get(secret))
+
+
+def differ_only_in_masks(one: str, other: str) -> bool:
+    """Whether two texts are the same, apart from secrets that only one of them has masked.
+
+    That happens to a resent message whose secret became known after it was first recorded.
+    """
+    return one == other or _fits_masks(one, other) or _fits_masks(other, one)
+
+
+def _fits_masks(clear: str, masked: str) -> bool:
+    tokens = TOKEN.findall(masked)
+    first, *literals = TOKEN.split(masked)
+    if not tokens or not clear.startswith(first):
+        return False
+    at = len(first)
+    for index, (token, literal) in enumerate(zip(tokens, literals, strict=True)):
+        if clear.startswith(token, at):
+            end = at + len(token)
+        elif index == len(tokens) - 1:
+            end = len(clear) - len(literal)
+        else:
+            end = clear.find(literal, at + _SHORTEST_FIND)
+        hidden = clear[at:end]
+        is_secret = hidden == token or (is_distinctive(hidden) and not TOKEN.search(hidden))
+        if end < at or not is_secret or not clear.startswith(literal, end):
+            return False
+        at = end + len(literal)
+    return at == len(clear)
+
+
+def _is_session_value(cookie: str) -> bool:
+    return looks_random(cookie) or (
+        cookie.isalnum() and len(cookie) >= 10 and looks_generated(cookie)
+    )
+
+
+def _in_source(view: View, finds: list[Find]) -> Iterator[Find]:
+    for find in finds:
+        yield find._replace(start=view.source_offset(find.start), end=view.source_offset(find.end))
+
+
+def _whole_escapes(data: bytes, find: Find) -> Find:
+    """A token in the middle of an escape, or over a string's own quote, would break JSON."""
+    start, end = find.start, find.end
+    if data.startswith(b'"', start) and not _backslashes_before(data, start) % 2:
+        start += 1
+    if data.startswith(b'"', end - 1) and not _backslashes_before(data, end - 1) % 2:
+        end -= 1
+    if data[start : start + 1] in b'\\"/bfnrtu' and _backslashes_before(data, start) % 2:
+        start -= 1
+    if _backslashes_before(data, end) % 2 and data[end : end + 1] in (b"\\", b'"'):
+        end += 1
+    return Find(start, end, find.secret)
+
+
+def _backslashes_before(data: bytes, at: int) -> int:
+    before = data[max(0, at - 256) : at]
+    return len(before) - len(before.rstrip(b"\\"))
+
+
+def fit_to_print(failure: str) -> str:
+    """Masked by all that this process has learnt, even if it could open no home."""
+    try:
+        for masker in [*Masker.latest, Masker(os.urandom(32), os.environ)]:
+            failure = masker.text(failure)
+    except Exception:  # It may be the masking that failed.
+        return WITHHELD
+    return visible_lines(failure)

@@ -1,0 +1,124 @@
+"""What the stages of one examination share."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+from mellow.base.addresses import Origin, origin_of
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
+from mellow.base.settings import Settings, SettingsFile
+from mellow.capture.capture import Capture
+from mellow.capture.events.bus import Bus
+from mellow.capture.events.types import Peer
+from mellow.capture.http.sender import Sender
+from mellow.capture.masking.masker import Masker
+from mellow.capture.providers.catalogue import Catalogue
+from mellow.capture.providers.listing import Listing, list_models
+from mellow.capture.providers.provider import Provider
+from mellow.ingest.server.control import find_server
+from mellow.runtime.agents import Agent, load_agents
+
+NEEDS_SETTINGS = "the settings cannot be read."
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What the user allows beyond looking."""
+
+    probe: bool = False
+    model: str | None = None
+    """The one to probe, as `provider/model`."""
+    start_tools: bool = False
+
+
+class Visit:
+    """It opens no core: that needs sound settings and a sound log, and writes to both folders."""
+
+    def __init__(self, home: Home, wishes: Wishes) -> None:
+        self.home, self.wishes = home, wishes
+        self.masker = Masker(os.urandom(32), os.environ)
+        # Nothing listens to this bus, so nothing is recorded.
+        self.sender = Sender(Capture(Bus(), self.masker))
+        self.hosts: set[str] = set()
+        """Every host that a check may have named."""
+        self.settings: Settings | None = None
+        self.settings_problem = ""
+        self.catalogue: Catalogue | None = None
+        self.server: Peer | None = None
+        self.server_problem = ""
+        self.agents: list[Agent] = []
+        self.agent_problems: list[str] = []
+        self._listings: dict[Provider, asyncio.Task[Listing]] = {}
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, home: Home, wishes: Wishes) -> AsyncIterator[Self]:
+        visit = cls(home, wishes)
+        visit._read_files()
+        await visit._find_server()
+        try:
+            yield visit
+        finally:
+            for listing in visit._listings.values():
+                listing.cancel()
+            await asyncio.gather(*visit._listings.values(), return_exceptions=True)
+            await visit.sender.close()
+
+    @property
+    def declared(self) -> list[Provider]:
+        return self.catalogue.declared() if self.catalogue else []
+
+    @property
+    def candidates(self) -> list[Provider]:
+        return self.catalogue.candidates() if self.catalogue else []
+
+    def origin(self, url: str) -> Origin:
+        """For a check that will name it."""
+        self.hosts.add((origin := origin_of(url)).host)
+        return origin
+
+    def key_of(self, provider: Provider) -> str | None:
+        return provider.key_variable and self.masker.read_variable(provider.key_variable)
+
+    async def listing(self, provider: Provider) -> Listing:
+        """Each provider is asked once. If its key is missing it is asked without."""
+        if provider not in self._listings:
+            asking = list_models(self.sender, provider, self.key_of(provider))
+            self._listings[provider] = asyncio.create_task(asking)
+        return await asyncio.shield(self._listings[provider])
+
+    async def listings(self) -> list[Listing]:
+        """Of the declared providers, and of those that discovery finds."""
+        found = await asyncio.gather(*map(self.listing, [*self.declared, *self.candidates]))
+        return [one for one in found if one.provider in self.declared or not one.problem]
+
+    async def listing_named(self, name: str) -> Listing | None:
+        for provider in (*self.declared, *self.candidates):
+            if provider.name == name:
+                listing = await self.listing(provider)
+                return listing if provider in self.declared or not listing.problem else None
+        return None
+
+    def _read_files(self) -> None:
+        with suppress(OSError):  # The settings lie in the same folder, and will say why.
+            self.agents, self.agent_problems = load_agents(self.home.agents_folder)
+        try:
+            file = SettingsFile(self.home.settings_file)
+        except (MellowError, OSError) as error:
+            self.settings_problem = str(error)
+        else:
+            self.settings, self.catalogue = file.current(), Catalogue(file, self.sender)
+
+    async def _find_server(self) -> None:
+        try:
+            hello = await find_server(self.home) if os.path.isdir(self.home.run_path) else None  # noqa: PTH112
+        except (MellowError, OSError) as error:
+            self.server_problem = str(error)
+            return
+        self.server = hello.peer if hello else None
+        if self.catalogue and self.server and self.server.url:
+            self.catalogue.gateway_port = origin_of(self.server.url).port

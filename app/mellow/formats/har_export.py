@@ -1,0 +1,76 @@
+"""Writes HTTP exchanges as HAR 1.2. Fields that start with an underscore are Mellow's own."""
+
+from collections.abc import Iterable
+from http.client import responses
+from typing import TextIO
+from urllib.parse import parse_qsl
+
+from mellow.base.jsontext import Json
+from mellow.base.records import Content, Headers, Payload, header
+from mellow.formats.jsonl import Manifest, public_metadata
+from mellow.formats.record_json import payload_json
+from mellow.formats.writers import json_text
+from mellow.store.chain import Sealed
+
+
+def write_har(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> None:
+    creator = {"name": "Mellow", "version": manifest.version}
+    log = {"version": "1.2", "creator": creator, "_manifest": manifest.model_dump(), "entries": []}
+    file.write(json_text({"log": log}).removesuffix("]}}"))
+    for index, sealed in enumerate(records):
+        file.write(f"{',' if index else ''}\n{json_text(_entry(sealed))}")
+    file.write("\n]}}\n")
+
+
+def _entry(sealed: Sealed) -> Json:
+    fields = sealed.record.as_json() if sealed.content else public_metadata(sealed.record)
+    content, total = sealed.content or Content(), fields["duration_ms"] or 0
+    wait = min(total, fields["first_token_ms"] or total)
+    return {
+        "startedDateTime": fields["started_at"],
+        "time": total,
+        "request": _request(fields, content.request),
+        "response": _response(fields, content.response),
+        "cache": {},
+        "timings": {"send": 0, "wait": wait, "receive": round(total - wait, 3)},
+        "_record": fields,
+    }
+
+
+def _request(fields: Json, payload: Payload | None) -> Json:
+    query = parse_qsl(fields["url"].partition("?")[2], keep_blank_values=True)
+    request = {"method": fields["method"] or "", "url": fields["url"], **_message(payload)}
+    request["queryString"] = _pairs(query)
+    if payload and payload.body:
+        # HAR 1.2 has no way to say that a request's body is base64.
+        request["postData"] = _body(payload, encoding_key="_encoding")
+    return request
+
+
+def _response(fields: Json, payload: Payload | None) -> Json:
+    status, shown = fields["status"] or 0, payload or Payload()
+    return {
+        "status": status,
+        "statusText": responses.get(status, ""),
+        **_message(payload),
+        "content": {"size": len(shown.body), **_body(shown, encoding_key="encoding")},
+        "redirectURL": header(shown.headers, "location"),
+    }
+
+
+def _message(payload: Payload | None) -> Json:
+    """The HTTP version and the sizes on the wire are not recorded."""
+    headers = _pairs(payload.headers if payload else ())
+    return {"httpVersion": "", "cookies": [], "headers": headers, "headersSize": -1, "bodySize": -1}
+
+
+def _body(payload: Payload, encoding_key: str) -> Json:
+    side = payload_json(payload)
+    body = {"mimeType": header(payload.headers, "content-type"), "text": side["body"]}
+    if "encoding" in side:
+        body[encoding_key] = side["encoding"]
+    return body | {"comment": f"Not whole: {payload.gap}"} if payload.gap else body
+
+
+def _pairs(pairs: Headers) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in pairs]

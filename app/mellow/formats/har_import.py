@@ -1,0 +1,291 @@
+"""Reads a HAR file, as browsers and proxies really write it, as masked records."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from mellow.base import jsontext
+from mellow.base.addresses import origin_of
+from mellow.base.errors import UsageError
+from mellow.base.forms import FORM, MULTIPART, FormPart, encode_multipart
+from mellow.base.home import Home
+from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.records import (
+    TRAFFIC_SOURCES,
+    Content,
+    Entry,
+    Headers,
+    Mask,
+    Payload,
+    header,
+    mask_places,
+)
+from mellow.base.text import plural, visible, well_formed
+from mellow.base.units import DAY, MILLISECOND, format_size, from_datetime
+from mellow.capture.capture import Capture
+from mellow.capture.context import Context
+from mellow.capture.events.bus import Bus
+from mellow.capture.exchange import Request
+from mellow.capture.linking.linker import Linker
+from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.formats.jsonl import MOMENTS
+from mellow.formats.verify import Verdict
+from mellow.store.retention.pruning import Progress
+from mellow.store.write.writer import storable
+
+NOT_CAPTURED = "the HAR file does not hold it"
+
+LARGEST_FILE = 512 * 2**20
+_OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"log"\s*:')
+_REASONS_SHOWN = 5
+
+
+def start_of(item: Json) -> int:
+    with suppress(ValueError, OverflowError):
+        spelled = string(item.get("startedDateTime")).strip().upper()
+        if (moment := from_datetime(datetime.fromisoformat(spelled))) in MOMENTS:
+            return moment
+    raise ValueError("its startedDateTime is not a time like 2025-01-31T12:00:00Z")
+
+
+def _number(value: Any) -> float:
+    """Minus one, as in HAR itself, for what is unknown."""
+    value = jsontext.parse(value) if isinstance(value, str) else value
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else -1
+
+
+def duration_of(milliseconds: Any) -> int | None:
+    duration = _number(milliseconds) * MILLISECOND
+    return round(duration) if 0 <= duration < 365 * DAY else None
+
+
+def status_of(response: Json) -> int | None:
+    status = _number(response.get("status"))
+    return int(status) if 100 <= status <= 999 else None
+
+
+def _headers(message: Json, media_type: Any) -> Headers:
+    """Without HTTP/2's pseudo-headers. Some tools join repeated headers with line breaks."""
+    headers = [
+        (well_formed(name), well_formed(value).strip())
+        for pair in map(mapping, sequence(message.get("headers")))
+        if (name := string(pair.get("name"))) and not name.startswith(":")
+        for value in _spelled(pair.get("value")).split("\n")
+    ]
+    if "/" in string(media_type) and not header(headers, "content-type"):
+        headers.append(("Content-Type", well_formed(media_type)))
+    return headers
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else jsontext.dumps(value)
+
+
+def _body(holder: Json) -> Payload:
+    text = _spelled(holder.get("text"))
+    comment = string(holder.get("comment"))
+    gap = "the HAR file holds only part of it" if comment.startswith("Not whole") else None
+    if string(holder.get("encoding") or holder.get("_encoding")).lower() != "base64":
+        return Payload(body=well_formed(text).encode(), gap=gap)
+    try:
+        return Payload(body=base64.b64decode("".join(text.split()), validate=True), gap=gap)
+    except ValueError:
+        return Payload(gap="the HAR file's base64 for it is damaged")
+
+
+def request_of(request: Json) -> tuple[Request, str | None]:
+    method, url = string(request.get("method")), well_formed(string(request.get("url")))
+    if not url or not re.fullmatch(r"[A-Za-z_-]+", method := method.strip()):
+        raise ValueError("it has no URL, or no method such as GET")
+    origin_of(url)
+    posted = mapping(request.get("postData"))
+    headers, payload = _headers(request, posted.get("mimeType")), _body(posted)
+    if not payload.body and sequence(posted.get("params")):
+        headers, payload = _form(headers, list(map(mapping, posted["params"])))
+    size = max(_number(request.get("bodySize")), _number(header(headers, "content-length")))
+    is_multipart = header(headers, "content-type").lower().startswith(MULTIPART)
+    # Browsers leave out the files in an upload, and garble a compressed body.
+    is_cut = len(payload.body) < size and (
+        not payload.body or (is_multipart and posted.get("text"))
+    )
+    is_garbled = header(headers, "content-encoding") and payload.body.startswith(
+        (b"\x1f", b"(\xc2")
+    )
+    gap = payload.gap or (NOT_CAPTURED if is_cut or is_garbled else None)
+    return Request(method.upper(), url.partition("#")[0], headers, payload.body), gap
+
+
+def _form(headers: Headers, parameters: list[Json]) -> tuple[Headers, Payload]:
+    parts = [
+        FormPart(
+            well_formed(string(parameter.get("name"))),
+            well_formed(_spelled(parameter.get("value"))).encode(),
+            well_formed(string(parameter.get("fileName"))) or None,
+            well_formed(string(parameter.get("contentType"))) or None,
+        )
+        for parameter in parameters
+    ]
+    media_type = header(headers, "content-type") or FORM
+    if media_type.lower().startswith(MULTIPART):
+        media_type, body = encode_multipart(parts)
+    else:
+        body = urlencode([(part.name, part.value) for part in parts]).encode()
+    others = [pair for pair in headers if pair[0].lower() != "content-type"]
+    gap = NOT_CAPTURED if any(part.filename and not part.value for part in parts) else None
+    return [*others, ("Content-Type", media_type)], Payload(body=body, gap=gap)
+
+
+def response_of(response: Json, method: str) -> Payload:
+    content = mapping(response.get("content"))
+    payload, size = _body(content), _number(content.get("size"))
+    is_empty = size == 0 or method == "HEAD" or status_of(response) in (204, 304)
+    is_missing = not payload.body and not is_empty and (size > 0 or content.get("text") is None)
+    gap = payload.gap or (NOT_CAPTURED if is_missing else None)
+    return Payload(_headers(response, content.get("mimeType")), payload.body, gap)
+
+
+@dataclass(slots=True)
+class Unchained(Verdict):
+    """For a file that has nothing to verify."""
+
+    format: str = ""
+
+    def lines(self) -> list[str]:
+        found = f"{self.subject} holds {plural(self.records, 'record')}."
+        return list(map(visible, [found, *self.notes, f"{self.format} has no chain to verify."]))
+
+
+def is_har(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".har" or bool(_OPENING.match(file.read(1024)))
+
+
+class HarReader:
+    """Has a masker and a bus of its own, so it can run in a thread and announces nothing."""
+
+    format = "A HAR file"
+
+    def __init__(self, home: Home) -> None:
+        self._masker = Masker.for_home(home)
+        self._capture = Capture(Bus(), self._masker)
+        self._linker = Linker()
+        self._skipped: list[str] = []
+        self._seen: Counter[str] = Counter()
+
+    def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
+        items, size = _items_of(path), path.stat().st_size
+        # Inference follows the traffic in order of time, and a HAR need not be in that order.
+        numbered = sorted(enumerate(map(mapping, items), 1), key=lambda pair: _start(pair[1]))
+        for done, (number, item) in enumerate(numbered, 1):
+            try:
+                yield from map(storable, self._linked(item))
+            except (ValueError, OverflowError) as error:
+                self._skipped.append(f"entry {number}: {self._masker.text(str(error))}")
+            self._capture.bus.in_flight.clear()
+            report(size * done // len(items), size)
+        if len(self._skipped) == len(items):
+            raise UsageError(" ".join([f"{path} holds no entry that can be read.", *self.notes()]))
+
+    def notes(self) -> list[str]:
+        """What was left out, and why."""
+        more = len(self._skipped) - _REASONS_SHOWN
+        shown = [f"Skipped {reason}." for reason in self._skipped[:_REASONS_SHOWN]]
+        return shown + [f"Skipped {more:,} more."] * (more > 0)
+
+    def _linked(self, item: Json) -> list[Entry]:
+        entries = [self._entry(item)]
+        # What Mellow's own runtime sent has real tool calls, in the log that it came from.
+        is_traffic = mapping(item.get("_record")).get("source", "import") in TRAFFIC_SOURCES
+        return self._linker.linked(entries) if is_traffic else entries
+
+    def _entry(self, item: Json) -> Entry:
+        request, request_gap = request_of(mapping(item.get("request")))
+        started, answer = start_of(item), mapping(item.get("response"))
+        if mapping(item.get("_record")).get("withheld"):
+            request_gap = NOT_CAPTURED
+        # A HAR's bodies are decoded already, whatever their headers still say.
+        copy = self._capture.read(replace(request, headers=()))
+        exchange = self._capture.exchange_at_once(Context("import"), request, copy)
+        response = response_of(answer, request.method)
+        if status := status_of(answer):
+            media_type = header(response.headers, "content-type")
+            exchange.respond(status, [("content-type", media_type)] if response.body else [])
+            self._masker.headers(response.headers)  # Learns secrets that the body may repeat.
+            exchange.feed(response.body)
+            record, content = exchange.finish()
+        else:
+            problem = string(answer.get("_error") or item.get("_error")) or "There was no response."
+            record, content = exchange.finish("broken", problem)
+        record = record._replace(
+            id=self._id(item, started),
+            started_us=started,
+            duration_us=duration_of(item.get("time")),
+            first_token_us=None,
+        )
+        headers, _ = self._masker.headers(response.headers)
+        content = replace(
+            content,
+            request=_noting(content.request, request_gap),
+            response=content.response
+            and _noting(replace(content.response, headers=headers), response.gap),
+            masks=_masks(record.url or "", content),
+            event_times_ms=(),
+            phase_ends_us=(),
+        )
+        return Entry(record, content)
+
+    def _id(self, item: Json, started: int) -> str:
+        """The same whenever this entry is read, so that a second import adds nothing."""
+        if re.fullmatch(
+            r"[a-f][0-9a-f]{15}", own := string(mapping(item.get("_record")).get("id"))
+        ):
+            return own
+        # Keyed, as an entry holds secrets, and an id must not confirm a guess at one.
+        keyed = f"{started} {self._masker.token(jsontext.dumps(item))}"
+        self._seen[keyed] += 1
+        digest = hashlib.sha256(f"{keyed} {self._seen[keyed]}".encode()).digest()
+        return "abcdef"[digest[0] % 6] + digest[1:].hex()[:15]
+
+
+def _items_of(path: Path) -> list[Any]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise UsageError(f"{path} is over {format_size(LARGEST_FILE)}. Export fewer requests.")
+    try:
+        document = jsontext.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text, as a HAR must be. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}. Export it again.") from None
+    items = mapping(mapping(document).get("log")).get("entries")
+    if not isinstance(items, list):
+        raise UsageError(f"{path} is not a HAR file: it has no log.entries. Export it again.")
+    return items
+
+
+def _start(item: Json) -> int:
+    try:
+        return start_of(item)
+    except ValueError:
+        return 0
+
+
+def _noting(payload: Payload | None, gap: str | None) -> Payload | None:
+    return payload and replace(payload, gap=payload.gap or gap)
+
+
+def _masks(url: str, content: Content) -> list[Mask]:
+    """With those that Mellow put there before an export. None may name a variable."""
+    request = content.request or Payload()
+    places = mask_places(url, request.headers, request.body)
+    found = (Mask(token, place, None) for place, text in places for token in TOKEN.findall(text))
+    return list(dict.fromkeys(found))

@@ -1,0 +1,183 @@
+"""Brings the records of a file into a log."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.home import Home
+from mellow.base.records import Content, Entry, Outcome
+from mellow.base.text import one_line, plural
+from mellow.capture.request import Cutter
+from mellow.capture.restoring import restored
+from mellow.dialects.prices import with_corrected_cost, with_cost
+from mellow.formats.background import Keeper, first_half, in_thread, second_half, uncancelled
+from mellow.formats.har_import import HarReader, Unchained, is_har
+from mellow.formats.jsonl_reader import ExportFile, Fault
+from mellow.formats.otlp.file_import import OtlpReader, is_otlp
+from mellow.formats.verify import Verdict, verify_export
+from mellow.store.chain import Sealed
+from mellow.store.database import explained, prepare
+from mellow.store.retention.erasing import STEP_PAUSE
+from mellow.store.retention.pruning import Progress
+from mellow.store.write.deduplicate import add_in_place, add_unseen, close_gaps
+from mellow.store.write.writer import LogWriter, storable, system_entry
+
+T = TypeVar("T")
+
+_RECORDS_A_BATCH = 200
+_BYTES_A_BATCH = 4 * 2**20
+
+
+async def import_file(
+    core: Keeper,
+    path: Path,
+    *,
+    progress: Progress | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> int:
+    """Returns how many records were new to the log. A file that does not verify adds none."""
+    if reader := _foreign_reader(path, core.home):
+        added = await _add(core, path, reader.entries, progress)
+        for note in reader.notes():
+            (warn or core.capture.notice)(note)
+        return added
+    verdict = await _verify_first(path, progress)
+    if not verdict.ok:
+        raise MellowError(f"{path} does not verify, so nothing was imported. {verdict.fault}")
+    return await _add(core, path, _entries_of_export, progress and second_half(progress))
+
+
+async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None = None) -> Verdict:
+    """Fills an empty home's log with every readable record, as it was in its own log."""
+    if reader := _foreign_reader(path, home):
+        return await _view_foreign(path, reader, home, progress)
+
+    def placed(path: Path, report: Progress) -> Iterator[tuple[Entry, Sealed]]:
+        cutter = Cutter()
+        with ExportFile.open(path, report) as file:
+            for sealed in file.readable_records():
+                yield _entry(sealed, cutter), sealed
+
+    verdict = await _verify_first(path, progress)
+    await prepare(home.log_file)
+    async with (
+        LogWriter.open(home.log_file) as writer,
+        aclosing(_batches(path, placed, progress and second_half(progress))) as batches,
+    ):
+        async for batch in batches:
+            await add_in_place(writer, batch)
+        await close_gaps(writer)
+    return verdict
+
+
+def _foreign_reader(path: Path, home: Home) -> HarReader | OtlpReader | None:
+    if is_har(path):
+        return HarReader(home)
+    return OtlpReader(home) if is_otlp(path) else None
+
+
+async def _view_foreign(
+    path: Path, reader: HarReader | OtlpReader, home: Home, progress: Progress | None
+) -> Verdict:
+    count = 0
+    await prepare(home.log_file)
+    async with (
+        LogWriter.open(home.log_file) as writer,
+        aclosing(_batches(path, reader.entries, progress)) as batches,
+    ):
+        async for batch in batches:
+            priced = (with_cost(entry, {}) for entry in batch)
+            count += await add_unseen(writer, await asyncio.to_thread(list, priced))
+    return Unchained(str(path), count, notes=reader.notes(), format=reader.format)
+
+
+async def _add(
+    core: Keeper,
+    path: Path,
+    read: Callable[[Path, Progress], Iterator[Entry]],
+    progress: Progress | None,
+) -> int:
+    """The same for any format. `read` runs in a thread, and yields entries that are masked."""
+    added, is_whole = 0, False
+
+    async def add(batch: list[Entry]) -> None:
+        nonlocal added
+        added += await add_unseen(core.recorder.writer, await core.recorder.as_kept(batch))
+
+    try:
+        async with aclosing(_batches(path, read, progress)) as batches:
+            async for batch in batches:
+                await uncancelled(add(batch))
+                await asyncio.sleep(STEP_PAUSE)
+        is_whole = True
+    finally:
+        if added:
+            name = core.capture.masker.text(str(path))
+            summary = one_line(f"Imported {plural(added, 'record')} from {name}")
+            outcome: Outcome = "ok" if is_whole else "interrupted"
+            entry = system_entry("import", summary, outcome, path=name, records=added)
+            await uncancelled(core.recorder.record(entry))
+    return added
+
+
+def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
+    cutter = Cutter()
+    with ExportFile.open(path, report) as file:
+        try:
+            for _, item in file.checked():
+                if isinstance(item, Sealed):
+                    entry = storable(_entry(item, cutter))
+                    if file.manifest.format_version == 1:
+                        entry = with_corrected_cost(entry)
+                    record, content = entry
+                    yield Entry(record._replace(source="import"), content)
+        except Fault as fault:
+            raise MellowError(f"{path} changed while it was being imported. {fault}") from None
+
+
+def _entry(sealed: Sealed, cutter: Cutter) -> Entry:
+    """With what an export leaves out because it can be worked out again."""
+    record, content = sealed.record, sealed.content
+    if content is None:
+        return Entry(record, Content()).without_content()
+    # The file could name any variable, to have its value sent to a server of the file's choosing.
+    content = replace(content, masks=[mask._replace(variable=None) for mask in content.masks])
+    return restored(Entry(record, content), cutter)
+
+
+async def _verify_first(path: Path, progress: Progress | None) -> Verdict:
+    if path.is_fifo() or path.is_char_device():
+        raise UsageError(f"{path} is not a regular file, and must be read twice. Save it first.")
+    return await verify_export(path, progress=progress and first_half(progress))
+
+
+async def _batches(
+    path: Path, read: Callable[[Path, Progress], Iterator[T]], progress: Progress | None
+) -> AsyncGenerator[list[T], None]:
+    position = (0, 1)
+    heed_cancellation: Progress
+
+    def note(done: int, total: int) -> None:
+        nonlocal position
+        position = done, total
+        heed_cancellation(0, 0)
+
+    def take(report: Progress) -> list[T]:
+        nonlocal heed_cancellation
+        heed_cancellation, batch, limit = report, [], position[0] + _BYTES_A_BATCH
+        for item in items:
+            batch.append(item)
+            if len(batch) == _RECORDS_A_BATCH or position[0] > limit:
+                break
+        return batch
+
+    items = read(path, note)
+    with explained(path):
+        while batch := await in_thread(take, None):
+            yield batch
+            if progress:
+                progress(*position)

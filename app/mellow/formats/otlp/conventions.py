@@ -1,0 +1,168 @@
+"""What a span's attributes say, under whichever name its instrumentation knows.
+
+The names are those of OpenTelemetry's GenAI conventions, old and new, OpenInference and
+OpenLLMetry. The first that is present counts.
+"""
+
+from typing import Any
+
+from mellow.base.addresses import Origin, origin_of
+from mellow.base.jsontext import Json, mapping, string
+from mellow.base.records import Kind
+from mellow.base.units import SECOND
+from mellow.dialects.conversation import Usage, token_count
+from mellow.formats.otlp.messages import decoded
+
+MODEL = (
+    "gen_ai.request.model", "llm.request.model_name", "llm.model_name", "embedding.model_name",
+    "gen_ai.response.model",
+)  # fmt: skip
+RESPONSE_MODEL = ("gen_ai.response.model", "llm.response.model_name", "llm.model_name")
+SERVICE_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
+INPUT_AUDIO = ("gen_ai.usage.audio.input_tokens", "llm.token_count.prompt_details.audio")
+OUTPUT_AUDIO = ("gen_ai.usage.audio.output_tokens", "llm.token_count.completion_details.audio")
+OUTPUT_IMAGES = ("gen_ai.usage.image.output_tokens",)
+PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+FINISH_REASON = (
+    "gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason",
+)  # fmt: skip
+AGENT = ("gen_ai.agent.name", "agent.name")
+TOOL = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+INPUT = (
+    "gen_ai.tool.call.arguments", "input.value", "traceloop.entity.input", "gen_ai.input.messages",
+)  # fmt: skip
+OUTPUT = (
+    "gen_ai.tool.call.result", "output.value", "traceloop.entity.output", "gen_ai.output.messages",
+)  # fmt: skip
+COST = ("llm.cost.total", "gen_ai.usage.cost")
+STATUS = ("http.response.status_code", "http.status_code")
+TOKENS = {
+    "input_tokens": (
+        "gen_ai.usage.input_tokens", "llm.token_count.prompt", "gen_ai.usage.prompt_tokens",
+    ),
+    "output_tokens": (
+        "gen_ai.usage.output_tokens", "llm.token_count.completion",
+        "gen_ai.usage.completion_tokens",
+    ),
+    "cached_tokens": (
+        "gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read",
+        "gen_ai.usage.cache_read_input_tokens",
+    ),
+    "reasoning_tokens": (
+        "gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning",
+        "gen_ai.usage.reasoning_tokens",
+    ),
+    "cache_write_tokens": (
+        "gen_ai.usage.cache_creation.input_tokens", "llm.token_count.prompt_details.cache_write",
+        "gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation_input_tokens",
+    ),
+}  # fmt: skip
+"""By the fields of `Usage`. Each starts with GenAI's name, then OpenInference's."""
+
+_OPERATION = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("llm", "chat", "text_completion", "generate_content"), "model"),
+    **dict.fromkeys(("embedding", "embeddings"), "model"),
+    **dict.fromkeys(("tool", "execute_tool"), "tool"),
+}
+# Not `openai` or `anthropic`: a span calls any server by these names that speaks their API.
+_HOSTED_PROVIDERS = (
+    "aws", "az.", "azure", "cohere", "deepseek", "gcp.", "gemini", "google", "groq", "ibm.",
+    "mistral", "moonshot", "openrouter", "perplexity", "together", "vertex", "x_ai", "xai",
+)  # fmt: skip
+_URL = ("gen_ai.openai.api_base", "llm.openai.api_base", "url.full", "http.url")
+_CONTENT_EVENTS = (
+    "gen_ai.client.inference.operation.details", "gen_ai.content.prompt",
+    "gen_ai.content.completion",
+)  # fmt: skip
+_FIRST_TOKEN_EVENTS = ("First Token Stream Event", "llm.content.completion.chunk")
+_NOTHING: tuple[object, ...] = (None, "", [])
+_PARAMETER = "gen_ai.request."
+
+
+def with_event_attributes(attributes: Json, events: list[Json]) -> Json:
+    for event in events:
+        if event["name"] in _CONTENT_EVENTS:
+            attributes = event["attributes"] | attributes
+    return attributes
+
+
+def first(attributes: Json, names: tuple[str, ...]) -> Any:
+    for name in names:
+        if name in attributes and (value := attributes[name]) not in _NOTHING:
+            return value
+    return None
+
+
+def take(attributes: Json, names: tuple[str, ...]) -> Any:
+    """Like `first`, and removes it."""
+    found = (name for name in names if attributes.get(name) not in _NOTHING)
+    return next(map(attributes.pop, found), None)
+
+
+def text(attributes: Json, names: tuple[str, ...]) -> str:
+    value = first(attributes, names)
+    return string(value[0] if isinstance(value, list) else value)
+
+
+def count(attributes: Json, names: tuple[str, ...]) -> int | None:
+    value = first(attributes, names)
+    if isinstance(value, float) or (isinstance(value, str) and value.isdecimal()):
+        value = int(value) if len(str(value)) < 20 else None
+    return token_count(value)
+
+
+def amount(attributes: Json, names: tuple[str, ...]) -> float | None:
+    value = first(attributes, names)
+    return float(value) if type(value) in (int, float) and 0 <= value < 2**32 else None
+
+
+def kind_of(attributes: Json) -> Kind:
+    """An agent's span may name a model and sum its calls' tokens. It is no call itself."""
+    if operation := text(attributes, _OPERATION).lower():
+        return _KINDS.get(operation, "span")
+    if first(attributes, TOOL[:2]):
+        return "tool"
+    is_about_a_model = first(attributes, MODEL) or first(attributes, TOKENS["input_tokens"])
+    has_prompt = any(key.startswith(("gen_ai.prompt", "gen_ai.input.")) for key in attributes)
+    return "model" if is_about_a_model or has_prompt else "span"
+
+
+def usage_of(attributes: Json) -> Usage:
+    counts = {field: count(attributes, names) for field, names in TOKENS.items()}
+    cache = (counts["cached_tokens"] or 0) + (counts["cache_write_tokens"] or 0)
+    # Cached tokens are part of the input. A count too small to hold them is Anthropic's own.
+    if (given := counts["input_tokens"]) is not None and given < cache:
+        counts["input_tokens"] = given + cache
+    return Usage(**counts)
+
+
+def first_token_us(attributes: Json, events: list[Json], started_us: int) -> int | None:
+    if (seconds := amount(attributes, ("gen_ai.response.time_to_first_chunk",))) is not None:
+        return round(seconds * SECOND)
+    moments = (e["time_unix_nano"] // 1000 for e in events if e["name"] in _FIRST_TOKEN_EVENTS)
+    return next((moment - started_us for moment in moments if moment >= started_us), None)
+
+
+def parameters_of(attributes: Json) -> Json:
+    given = mapping(decoded(attributes.get("llm.invocation_parameters")))
+    named = {k[len(_PARAMETER) :]: v for k, v in attributes.items() if k.startswith(_PARAMETER)}
+    return {k: v for k, v in (given | named).items() if k not in ("messages", "prompt")}
+
+
+def is_hosted(attributes: Json, server: Origin | None) -> bool:
+    if server:
+        return not server.is_local
+    return text(attributes, PROVIDER).lower().startswith(_HOSTED_PROVIDERS)
+
+
+def server_of(attributes: Json) -> Origin | None:
+    url = text(attributes, _URL)
+    if host := string(attributes.get("server.address")):
+        port = count(attributes, ("server.port",)) or 443
+        host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+        url = host if "://" in host else f"{'http' if port == 80 else 'https'}://{host}:{port}"
+    try:
+        return origin_of(url) if url else None
+    except ValueError:
+        return None

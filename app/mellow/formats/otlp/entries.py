@@ -1,0 +1,234 @@
+"""Turns a span into a masked record.
+
+A model span is stored as an OpenAI Chat request and response, so that all that reads conversations
+reads it too. Any other span's input is its request. Every response holds the rest under `span`.
+"""
+
+from typing import Any
+
+import orjson
+
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, string
+from mellow.base.records import Content, Entry, Payload, Piece, Record
+from mellow.base.text import one_line, plural, well_formed
+from mellow.capture.masking.masker import Masker
+from mellow.capture.response import masked_message, reply_fields, searchable_text
+from mellow.dialects.conversation import Reply, arguments_text
+from mellow.dialects.openai_chat_reply import ChatAssembler
+from mellow.formats.otlp import conventions, messages
+from mellow.formats.otlp.conventions import amount, count, take, text
+from mellow.formats.otlp.spans import JSON, Arrival, Span
+
+_HEADERS = ("http.request.header.", "http.response.header.", "rpc.request.metadata.")
+
+_JSON_HEADERS = (("content-type", JSON),)
+_LONGEST_ERROR = 1000
+_REASONS_SHOWN = 5
+
+
+def masked_details(details: Json, masker: Masker) -> Json:
+    """As one document, in which an attribute's name stands before its value as a field's does."""
+    attributes = details["attributes"]
+    if names := [name for name in attributes if name.startswith(_HEADERS)]:
+        headers = {name: _masked_header(name, attributes[name], masker) for name in names}
+        details = details | {"attributes": attributes | headers}
+    try:
+        data, masks = masker.data(orjson.dumps(details))
+    except orjson.JSONEncodeError:
+        raise ValueError("it is nested too deeply") from None
+    return orjson.loads(data) if masks else details
+
+
+def _masked_header(attribute: str, value: object, masker: Masker) -> object:
+    if isinstance(value, list):
+        return [_masked_header(attribute, item, masker) for item in value]
+    name = attribute.rpartition(".")[2].replace("_", "-")
+    return masker.headers([(name, value)])[0][0][1] if isinstance(value, str) else value
+
+
+class SpanReader:
+    """Keeps count of the spans that it turns down."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.rejected = 0
+        self._masker = masker
+        self.seen = 0
+        self._reasons: list[str] = []
+
+    def entry(self, arrival: Arrival) -> Entry | None:
+        self.seen += 1
+        try:
+            if isinstance(arrival, ValueError):
+                raise arrival
+            arrival.check()
+            return _entry(arrival, self._masker)
+        except ValueError as error:
+            self.rejected += 1
+            if len(self._reasons) < _REASONS_SHOWN:
+                reason = one_line(self._masker.text(str(error)))
+                self._reasons.append(f"Skipped span {self.seen}: {reason}.")
+            return None
+
+    def notes(self) -> list[str]:
+        """What was left out, and why."""
+        more = self.rejected - len(self._reasons)
+        return self._reasons + [f"Skipped {plural(more, 'more span')}."] * (more > 0)
+
+
+def without_span(response: Payload) -> Payload:
+    """What a step returned. If it came as a span, that is stored beside it."""
+    document = mapping(jsontext.parse(response.body)) if b'"span_id"' in response.body else {}
+    if "span_id" not in mapping(document.get("span")):
+        return response
+    return Payload(body=well_formed(arguments_text(document.get("output"))).encode())
+
+
+def _entry(span: Span, masker: Masker) -> Entry:
+    # Masked once, and first: all that follows is made from the masked form.
+    details = {"span_id": span.span_id, **masked_details(span.details, masker)}
+    events = details.get("events", [])
+    attributes = conventions.with_event_attributes(details["attributes"], events)
+    record = _record(span, details, attributes)
+    if record.kind == "model":
+        return _model_call(record, details, attributes, masker)
+    return _step(record, details, attributes)
+
+
+def _record(span: Span, details: Json, attributes: Json) -> Record:
+    server, error = conventions.server_of(attributes), _error(span, details)
+    return Record(
+        span.record_id(span.span_id),
+        span.start_ns // 1000,
+        conventions.kind_of(attributes),
+        "otlp",
+        one_line(details["name"]) or "span",
+        locality="cloud" if conventions.is_hosted(attributes, server) else "local",
+        outcome="failed" if error else "ok",
+        error=error and one_line(error, _LONGEST_ERROR),
+        duration_us=(span.end_ns - span.start_ns) // 1000 if span.end_ns >= span.start_ns else None,
+        host=server and one_line(server.authority),
+        status=count(attributes, conventions.STATUS),
+        agent=one_line(text(attributes, conventions.AGENT)) or None,
+        trace_id=span.trace_id,
+        parent_id=span.parent_record_id,
+    )
+
+
+def _error(span: Span, details: Json) -> str | None:
+    """An exception event alone is no failure: the program may have handled it."""
+    category = string(details["attributes"].get("error.type"))
+    if not span.is_error and not category:
+        return None
+    raised = [e["attributes"] for e in details.get("events", ()) if e["name"] == "exception"]
+    thrown = text(raised[-1], ("exception.message", "exception.type")) if raised else ""
+    return details.get("status", "").strip() or thrown or category or "The span reports an error."
+
+
+def _step(record: Record, details: Json, attributes: Json) -> Entry:
+    others = dict(attributes)
+    given = arguments_text(take(others, conventions.INPUT))
+    output = take(others, conventions.OUTPUT)
+    title = record.summary
+    if record.kind == "tool":
+        tool = one_line(text(attributes, conventions.TOOL)) or title
+        record, title = record._replace(tool=tool), f"{tool} {given}"
+    if result := record.error or arguments_text(output):
+        title = f"{one_line(title, 100)} → {result}"
+    shown = {} if output is None else {"output": _unquoted(output)}
+    content = Content(Payload(body=given.encode()), _with(shown, details | {"attributes": others}))
+    return Entry(record._replace(summary=one_line(title)), content)
+
+
+def _unquoted(value: Any) -> Any:
+    """JSON in a string is stored as JSON, and exactly as it was written."""
+    return value if messages.decoded(value) is value else orjson.Fragment(value)
+
+
+def _with(response: Json, details: Json) -> Payload:
+    return Payload(_JSON_HEADERS, _dumps(response | {"span": details}))
+
+
+def _model_call(record: Record, details: Json, attributes: Json, masker: Masker) -> Entry:
+    events, parameters = details.get("events", []), conventions.parameters_of(attributes)
+    model = text(attributes, conventions.MODEL) or string(parameters.get("model"))
+    model = one_line(well_formed(model))
+    opening = parameters | {"model": model}
+    if tools := messages.tools(attributes):
+        opening["tools"] = tools
+    sent = messages.input_messages(attributes, events)
+    pieces = _request_pieces(opening, sent)
+    answer = _answer(attributes, events)
+    reply = _read(answer)
+    said = masked_message(reply.message, masker)
+    record = record._replace(
+        model=model or None,
+        provider=one_line(text(attributes, conventions.PROVIDER)).lower() or None,
+        cost=amount(attributes, conventions.COST),
+        first_token_us=conventions.first_token_us(attributes, events, record.started_us),
+    )
+    fields = reply_fields(record, record.summary, reply, said, masker)
+    if not (sent or said.parts or record.error):
+        fields["summary"] += " (the span holds no messages)"
+    content = Content(
+        Payload(_JSON_HEADERS, b"".join([piece.data for piece in pieces])),
+        _with(answer, details),
+        output=well_formed(searchable_text(said)),
+        pieces=pieces,
+        newest=pieces[-2] if len(pieces) > 2 else None,
+        bill=reply.bill,
+    )
+    return Entry(record._replace(**fields), content)
+
+
+def _request_pieces(opening: Json, sent: list[Json]) -> list[Piece]:
+    """Cut where the cutter would cut, so that a resent history is stored and indexed once."""
+    said = [Piece(b"," * (at > 0) + _dumps(one), is_message=True) for at, one in enumerate(sent)]
+    return [Piece(_dumps(opening)[:-1] + b',"messages":['), *said, Piece(b"]}")]
+
+
+def _answer(attributes: Json, events: list[Json]) -> Json:
+    choices = messages.choices(attributes, events)
+    if reason := text(attributes, conventions.FINISH_REASON):
+        choices = choices or [{"index": 0, "message": {}, "finish_reason": None}]
+        choices[0]["finish_reason"] = choices[0]["finish_reason"] or reason
+    usage = conventions.usage_of(attributes)
+    given = {
+        "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "audio_tokens": count(attributes, conventions.INPUT_AUDIO),
+    }
+    made = {
+        "reasoning_tokens": usage.reasoning_tokens,
+        "audio_tokens": count(attributes, conventions.OUTPUT_AUDIO),
+        "image_tokens": count(attributes, conventions.OUTPUT_IMAGES),
+    }
+    counts = {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "prompt_tokens_details": _known(given) or None,
+        "completion_tokens_details": _known(made) or None,
+    }
+    served = {
+        "model": text(attributes, conventions.RESPONSE_MODEL) or None,
+        "service_tier": text(attributes, conventions.SERVICE_TIER) or None,
+    }
+    return _known(served) | {"choices": choices, "usage": _known(counts)}
+
+
+def _known(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _read(answer: Json) -> Reply:
+    assembler = ChatAssembler()
+    assembler.add_whole(answer)
+    assembler.complete = True
+    return assembler.reply()
+
+
+def _dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # JSON inside a string may hold a lone surrogate or a huge int.
+        return jsontext.dumps(value).encode()

@@ -1,0 +1,73 @@
+"""A span as plain data, whichever encoding it arrived in."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from mellow.base.jsontext import Json
+
+PROTOBUF = "application/x-protobuf"
+JSON = "application/json"
+OWN_SCOPE = "mellow"
+"""The instrumentation scope of the spans that Mellow forwards."""
+
+_RECORD_ID = re.compile(r"[a-f][0-9a-f]{15}")
+_YEAR_2262 = 2**63
+
+
+class Span(NamedTuple):
+    """Ids are in lower-case hexadecimal."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str
+    start_ns: int
+    end_ns: int
+    is_error: bool
+    details: Json
+    """All that may hold a secret: name, status, attributes, events, links, scope and resource."""
+
+    def check(self) -> None:
+        """Raises ValueError if the span has no place in a trace or in time."""
+        for name, given, digits in (("trace", self.trace_id, 32), ("span", self.span_id, 16)):
+            if len(given) != digits or not given.strip("0"):
+                raise ValueError(f"its {name} id is not {digits // 2} bytes, or is all zeros")
+        if len(self.parent_id) not in (0, 16):
+            raise ValueError("its parent's id is not 8 bytes")
+        if not 0 < self.start_ns < _YEAR_2262 or self.end_ns >= _YEAR_2262:
+            raise ValueError("its times are not nanoseconds since 1970")
+
+    def record_id(self, span_id: str) -> str:
+        """The same whenever it is worked out, so a retry adds nothing and a parent can be late."""
+        # A forwarded record keeps its id, so that logs which forward to each other come to rest.
+        if self.details["scope"] == OWN_SCOPE and _RECORD_ID.fullmatch(span_id):
+            return span_id
+        digest = hashlib.sha256(f"{self.trace_id}{span_id}".encode()).digest()
+        return "abcdef"[digest[0] % 6] + digest[1:].hex()[:15]
+
+    @property
+    def parent_record_id(self) -> str | None:
+        has_parent = self.parent_id.strip("0") and self.parent_id != self.span_id
+        return self.record_id(self.parent_id) if has_parent else None
+
+
+Arrival = Span | ValueError
+"""A span, or why one could not be read."""
+
+
+def details(
+    name: str, status: str, attributes: Json, events: list[Json], links: list[Json], origin: Json
+) -> Json:
+    optional = {"status": status, "events": events, "links": links}
+    present = {key: value for key, value in optional.items() if value}
+    return {"name": name, "attributes": attributes, **present, **origin}
+
+
+def finite(number: float) -> float | str:
+    """JSON has no NaN or infinity."""
+    return number if number - number == 0 else str(number)
+
+
+def readable(data: bytes) -> str:
+    """Not base64, in which no secret could be found."""
+    return data.decode(errors="backslashreplace")

@@ -1,0 +1,53 @@
+"""One record with its content, as JSON for scripts."""
+
+import base64
+
+from mellow.base.jsontext import Json
+from mellow.base.records import Entry, Payload
+from mellow.base.text import as_text, well_formed
+from mellow.dialects.conversation import Reply, ToolCall
+from mellow.dialects.reading import reply_of
+
+
+def entry_json(entry: Entry) -> Json:
+    record, content = entry
+    document = record.as_json()
+    document["request"] = content.request and payload_json(content.request)
+    document["response"] = content.response and payload_json(content.response)
+    if record.kind == "model":
+        reply = reply_of(entry)
+        document["output"] = reply and _output_json(reply)
+    return document
+
+
+def payload_json(payload: Payload) -> Json:
+    document: Json = {"headers": payload.headers, "body": as_text(payload.body)}
+    if document["body"].encode() != payload.body:
+        document |= {"body": base64.b64encode(payload.body).decode(), "encoding": "base64"}
+    return document | {"gap": payload.gap} if payload.gap else document
+
+
+def _output_json(reply: Reply) -> Json:
+    message = reply.message
+    return {
+        "text": well_formed(message.text),
+        "reasoning": well_formed(message.reasoning),
+        "tool_calls": list(map(_call_json, message.tool_calls)),
+        "server_tool_calls": list(map(_server_call_json, message.server_tool_calls)),
+    }
+
+
+def _server_call_json(call: ToolCall) -> Json:
+    document = _call_json(call)
+    if call.has_failed:
+        document["error"] = well_formed(call.result)
+    elif call.result:
+        document["result"] = well_formed(call.result)
+    return document
+
+
+def _call_json(call: ToolCall) -> Json:
+    arguments = call.parsed_arguments()
+    if arguments is None:
+        return {"id": call.id, "name": call.name, "arguments": call.arguments, "invalid": True}
+    return {"id": call.id, "name": call.name, "arguments": arguments}

@@ -1,0 +1,1 @@
+"""The ways in for traffic: the gateway, `mellow run` and the MCP proxy."""

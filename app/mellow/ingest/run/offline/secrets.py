@@ -1,0 +1,224 @@
+"""Learns what a recording's masks stand for, from what the program sends in their place."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
+
+from mellow.base.records import Headers, header
+from mellow.base.text import well_formed
+from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.ingest.run.offline.credentials import MaskedLine
+from mellow.ingest.run.offline.escaping import (
+    Setting,
+    Spot,
+    decoded,
+    inside_strings,
+    needs_escapes,
+    open_string,
+    spot_after,
+    written_in,
+)
+from mellow.ingest.run.offline.request_key import tells_requests_apart
+
+_DEEPEST = 6
+_REST_OF_A_STRING = re.compile(r'(?:[^"\\]++|\\.)*+')
+_LONGEST_SECRET = 32_768
+_WORDS = (re.compile(r"[\w-]{4,}"), re.compile(r"[^\s\"'\\,;&=]{4,}"), re.compile(r"[^\s\"\\]{4,}"))
+_AFTER_A_NAME = re.compile(r"(?:[:=] ?|\Afield |\A)\Z")
+_KEY_BLOCK = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
+
+
+class Sent(NamedTuple):
+    """What the program sent where the recording has a mask."""
+
+    token: str
+    secret: str
+    is_proved: bool
+    """Whether the mask is this value's keyed hash."""
+    is_credential: bool
+    setting: Setting = "plain"
+    written: str = ""
+    """The secret as it is spelled in that setting."""
+
+
+class Secrets:
+    def __init__(self, masker: Masker, placeholders: set[str], real: set[str], *, is_own: bool):
+        """`placeholders` are the masks that the program was given in place of keys.
+
+        `real` are those known to hide something, unlike text that only looks like a mask.
+        `is_own` says that this home made the masks, so a value must hash to its mask.
+        """
+        self.placeholders = placeholders
+        self.is_own = is_own
+        self._masker = masker
+        self._real = real
+        self._values = {self._token(value): value for value in os.environ.values() if value}
+        self._unproved: dict[str, str] = {}
+        self._credentials: dict[str, str] = {}
+        self._spellings: dict[tuple[str, Setting], str] = {}
+
+    def match(self, masked: Sequence[MaskedLine], asked: Sequence[str]) -> list[Sent] | None:
+        """The values behind the masks, or None if the asked lines cannot be the recorded ones."""
+        found: list[Sent] = []
+        for line in masked:
+            text = asked[line.number]
+            if not text.startswith(line.text.partition("__masked_")[0]):
+                return None
+            if (in_line := self._match_line(line, text, found)) is not None:
+                found += in_line
+            # One mask can cover two secrets that overlap, and is then the hash of neither.
+            elif text == line.text or self._masker.text(text) != line.text:
+                return None
+        return found
+
+    def learn(self, found: Iterable[Sent]) -> None:
+        for sent in found:
+            if sent.is_credential and not sent.is_proved:
+                self._credentials[sent.token] = sent.secret
+                continue
+            self._values[sent.token] = sent.secret
+            if sent.written:
+                self._spellings[sent.token, sent.setting] = sent.written
+            if not sent.is_proved:
+                self._unproved[sent.secret] = sent.token
+            if sent.secret != sent.token:
+                # The replay's own record must not hold in clear what the recording masked.
+                self._masker.remember(sent.secret)
+
+    def in_headers(self, recorded: Headers, asked: Headers) -> Iterator[Sent]:
+        """The credentials in the headers that are not compared."""
+        for name, value in recorded:
+            if tells_requests_apart(name) or not (mask := TOKEN.search(value)):
+                continue
+            secret = header(asked, name.lower()).removeprefix(value[: mask.start()])
+            if secret := secret.removesuffix(value[mask.end() :]):
+                yield Sent(mask[0], secret, self._token(secret) == mask[0], is_credential=True)
+
+    def value_of(self, token: str) -> str | None:
+        return self._values.get(token) or self._masker.look_up(token)
+
+    def credential_for(self, token: str) -> str | None:
+        """What the program sends in this credential's place, which need not be what it was."""
+        return self._credentials.get(token)
+
+    def search(self, token: str, texts: Iterable[str]) -> str | None:
+        """A value that was masked only from some point on stands in clear before it."""
+        for text in texts:
+            for word in {word for pattern in _WORDS for word in pattern.findall(text)}:
+                if self._token(word) == token:
+                    self._values[token] = word
+                    return str(word)
+        return None
+
+    def spelled(self, token: str, secret: str, spot: Spot) -> str:
+        written = self._spellings.get((token, spot.setting)) or written_in(spot.setting, secret)
+        return inside_strings(written, spot.depth)
+
+    def _match_line(self, line: MaskedLine, asked: str, earlier: list[Sent]) -> list[Sent] | None:
+        masks = list(TOKEN.finditer(line.text))
+        parts = TOKEN.split(line.text)
+        if not asked.endswith(parts[-1]):
+            return None
+        # The text after a mask may also occur inside its secret, so each end is tried.
+        ways: dict[int, list[Sent]] = {len(parts[0]): []}
+        for mask, following in zip(masks, parts[1:], strict=True):
+            further: dict[int, list[Sent]] = {}
+            for start, found in ways.items():
+                for end in _ends(asked, start, following):
+                    if sent := self._fit(line, mask, asked[start:end], earlier + found):
+                        further.setdefault(end + len(following), [*found, sent])
+            ways = further
+        return ways.get(len(asked))
+
+    def _fit(
+        self, line: MaskedLine, mask: re.Match[str], raw: str, earlier: list[Sent]
+    ) -> Sent | None:
+        token = mask[0]
+        if raw == token and token in self.placeholders:
+            return Sent(token, token, is_proved=False, is_credential=True)
+        if raw == token and token not in self._real:
+            return Sent(token, token, is_proved=False, is_credential=False)
+        written = decoded(raw)
+        before = ""
+        spot = Spot(1, "plain")
+        proved = next((one for one in _readings(written) if self._token(one) == token), None)
+        if proved is None or needs_escapes(written):
+            before = open_string(line.text[: mask.start()]) or ""
+            spot = spot_after(before, 1)
+            for _ in range(spot.depth - 1):
+                written = decoded(written)
+        if proved is not None:
+            return Sent(token, proved, True, line.is_credential, spot.setting, written)
+        if not _is_one_value(written, before, line.text[mask.end() :]):
+            return None
+        secret = _meaning(written, spot.setting)
+        if line.may_differ(secret):
+            return Sent(token, secret, is_proved=False, is_credential=True)
+        if self.is_own or not secret or raw == token or self._conflicts(token, secret, earlier):
+            return None
+        return Sent(token, secret, False, False, spot.setting, written)
+
+    def _conflicts(self, token: str, secret: str, earlier: list[Sent]) -> bool:
+        """A mask stands for one value, and a value has one mask."""
+        if (known := self._values.get(token)) and not _are_alike(known, secret):
+            return True
+        if self._unproved.get(secret, token) != token:
+            return True
+        for sent in earlier:
+            if not sent.is_credential and (sent.token == token) != _are_alike(sent.secret, secret):
+                return True
+        return False
+
+    def _token(self, secret: str) -> str:
+        return self._masker.token(well_formed(secret))
+
+
+def _ends(line: str, start: int, following: str) -> Iterator[int]:
+    """Where a value that starts here may end. It stays inside its string."""
+    rest = _REST_OF_A_STRING.match(line, start, start + _LONGEST_SECRET)
+    assert rest
+    limit = rest.end() + len(following)
+    end = line.find(following, start, limit)
+    while end >= 0:
+        yield end
+        end = line.find(following, end + 1, limit)
+
+
+def _readings(text: str) -> Iterator[str]:
+    """Each value that the masker may have taken this text for."""
+    for _ in range(_DEEPEST):
+        yield text
+        if needs_escapes(text):
+            yield from (unquote(text), unquote_plus(text), text.replace(" ", "+"))
+            yield from (quote(text, safe=""), quote_plus(text))
+        if (inner := decoded(text)) == text:
+            return
+        text = inner
+
+
+def _are_alike(one: str, other: str) -> bool:
+    return one in _readings(other) or other in _readings(one)
+
+
+def _meaning(written: str, setting: Setting) -> str:
+    if setting == "url":
+        return unquote(written)
+    return decoded(written) if setting == "quoted" else written
+
+
+def _is_one_value(written: str, before: str, rest_of_line: str) -> bool:
+    """Without a hash to test, a mask must not swallow text that was added beside its secret."""
+    if _KEY_BLOCK.match(written):
+        return written.rstrip().endswith("-----")
+    if _KEY_BLOCK.search(before[-80:]):
+        return True
+    if "\n" in written:
+        return False
+    if " " not in written:
+        return True
+    if before.endswith(('"', "'", ">")):
+        return before[-1] not in written.replace('\\"', "")
+    ends_the_line = rest_of_line.lstrip("\\").startswith(('"', "n", "r"))
+    return ends_the_line and bool(_AFTER_A_NAME.search(before))

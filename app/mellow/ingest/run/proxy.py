@@ -1,0 +1,294 @@
+"""The forward proxy for one program: it accepts connections, opens tunnels and reads requests."""
+
+import asyncio
+import re
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Protocol
+
+from aiohttp import web
+
+from mellow.base.addresses import Origin, origin_of
+from mellow.base.records import Headers, header
+from mellow.capture.capture import Capture
+from mellow.capture.context import Context
+from mellow.capture.exchange import Request
+from mellow.capture.http.rules import decode_headers, end_to_end
+from mellow.ingest.run.endpoint import Entrance
+from mellow.ingest.run.live import connect_request
+from mellow.ingest.server.acceptor import Acceptor
+from mellow.ingest.server.relay import Relay
+from mellow.ingest.server.replies import Refusal
+from mellow.ingest.server.requests import Handling, web_server
+from mellow.ingest.server.tunnel import End
+
+_CONNECT = b"CONNECT "
+_LONGEST_HEAD = 16_384
+_HEAD_SECONDS = 60
+_GRACE_SECONDS = 0.2
+_CHECKING_SECONDS = 2
+"""A client that keeps a connection for longer than this has accepted its certificate."""
+_SILENT_SECONDS = 3
+"""After this the client is taken to be waiting for a server that speaks first."""
+_AUTHORIZATION = re.compile(rb"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
+_WANTS_NO_REPLY = b"\r\nMellow-Reply: none\r\n"
+"""Node's shim must hand over a socket at once, and cannot take our reply out of it later."""
+_TLS = b"\x16"
+_ONLY_HTTP_2 = (b"\0\x10\0\x05\0\x03\x02h2", b"\0\x10\0\x0e\0\x0c\x08grpc-exp\x02h2")
+"""The ALPN extension as gRPC clients send it."""
+_HTTP = re.compile(rb"[A-Z-]{1,20}(?: /| ?\Z)|OPTIONS \*")
+_CHALLENGE = b'407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm="mellow"'
+_STRANGER = "This proxy serves only the program that `mellow run` started.\n"
+_DISTRUST = (
+    "The program hung up on seeing Mellow's certificate. If it has root certificates of its own, "
+    "add the file in $MELLOW_AUTHORITY to them."
+)
+
+
+class Rooms(Protocol):
+    """Where a connection goes once it is known what it carries."""
+
+    def http(self, tunnel: Origin | None) -> Callable[[], asyncio.Protocol]: ...
+
+    async def opaque(self, client: socket.socket, tunnel: Origin) -> None: ...
+
+    async def distrusted(self, tunnel: Origin) -> None: ...
+
+    def requests_to(self, tunnel: Origin) -> int | None:
+        """How many there have been, or None if the program may want a spare connection there."""
+
+
+class _FirstBytes(asyncio.Protocol):
+    """Hands a connection to its server once the client has sent something."""
+
+    def __init__(self, server: Callable[[], asyncio.Protocol]) -> None:
+        self.has_spoken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._server = server
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        handler = self._server()
+        self._transport.set_protocol(handler)
+        handler.connection_made(self._transport)
+        handler.data_received(data)
+        if not self.has_spoken.done():
+            self.has_spoken.set_result(True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.has_spoken.done():
+            self.has_spoken.set_result(False)
+
+
+class Doorway:
+    """Works on bare sockets: starting TLS inside one of aiohttp's handlers leaks the connection."""
+
+    def __init__(
+        self, entrance: Entrance, rooms: Rooms, capture: Capture, context: Context
+    ) -> None:
+        self._entrance, self._rooms = entrance, rooms
+        self._loop = asyncio.get_running_loop()
+        self._acceptor = Acceptor(entrance.listener, self._receive, capture, context)
+
+    async def close(self) -> None:
+        # The program may have ended over a certificate just now.
+        await self._acceptor.close(_GRACE_SECONDS)
+
+    async def _receive(self, client: socket.socket) -> None:
+        # The loop is handed a copy, so that this one can always be closed here.
+        with client, suppress(OSError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not _CONNECT.startswith((await self._peek(client))[: len(_CONNECT)]):
+                await self._hand_over(client, None)
+            else:
+                await self._enter(client, await self._open_tunnel(client))
+
+    async def _open_tunnel(self, client: socket.socket) -> Origin:
+        head = await self._read_head(client)
+        given = _AUTHORIZATION.search(head)
+        if not given or not self._entrance.admits(given[1]):
+            raise await self._refusal(client, _CHALLENGE)
+        try:
+            tunnel = origin_of(f"https://{head.split()[1].decode('ascii')}")
+        except ValueError:
+            raise await self._refusal(client, b"400 Bad Request") from None
+        if _WANTS_NO_REPLY not in head:
+            await self._loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+        return tunnel
+
+    async def _refusal(self, client: socket.socket, status: bytes) -> OSError:
+        reply = b"HTTP/1.1 %s\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status
+        await self._loop.sock_sendall(client, reply)
+        return ConnectionAbortedError()
+
+    async def _enter(self, client: socket.socket, tunnel: Origin) -> None:
+        opening = b""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if tunnel.port in (80, 443) else _SILENT_SECONDS):
+                opening = await self._peek(client)
+        if opening.startswith(_TLS) and not any(alpn in opening for alpn in _ONLY_HTTP_2):
+            try:
+                await self._start_tls(client, tunnel)
+            except (OSError, ValueError):
+                await self._rooms.distrusted(tunnel)
+        elif _HTTP.match(opening):
+            await self._hand_over(client, tunnel._replace(scheme="http"))
+        else:
+            await self._rooms.opaque(client.dup(), tunnel)
+
+    async def _start_tls(self, client: socket.socket, tunnel: Origin) -> None:
+        """Raises if the client turns the certificate down.
+
+        wget and Node check it only after the handshake, and then just hang up.
+        """
+        context = self._entrance.authority.context_for(tunnel.host)
+        requests = self._rooms.requests_to(tunnel)
+        waiting = _FirstBytes(self._rooms.http(tunnel))
+        transport, _ = await self._loop.connect_accepted_socket(
+            lambda: waiting, client.dup(), ssl=context
+        )
+        client.close()
+        began = self._loop.time()
+        try:
+            has_spoken = await waiting.has_spoken
+        except asyncio.CancelledError:
+            transport.close()
+            raise
+        is_spare = requests is None or requests != self._rooms.requests_to(tunnel)
+        if not has_spoken and not is_spare and self._loop.time() - began < _CHECKING_SECONDS:
+            raise ConnectionResetError
+
+    async def _hand_over(self, client: socket.socket, tunnel: Origin | None) -> None:
+        await self._loop.connect_accepted_socket(self._rooms.http(tunnel), client.dup())
+
+    async def _read_head(self, client: socket.socket) -> bytes:
+        """And not a byte more: what follows belongs to the tunnel."""
+        head = b""
+        async with asyncio.timeout(_HEAD_SECONDS):
+            while not head.endswith(b"\r\n\r\n"):
+                if len(head) > _LONGEST_HEAD:
+                    raise ConnectionAbortedError
+                before, end, _ = (head + await self._peek(client)).partition(b"\r\n\r\n")
+                head += client.recv(len(before + end) - len(head))
+        return head
+
+    async def _peek(self, client: socket.socket) -> bytes:
+        while True:
+            with suppress(BlockingIOError):
+                if waiting := client.recv(_LONGEST_HEAD, socket.MSG_PEEK):
+                    return waiting
+                raise ConnectionResetError
+            readable = asyncio.Event()
+            self._loop.add_reader(client.fileno(), readable.set)
+            try:
+                await readable.wait()
+            finally:
+                self._loop.remove_reader(client.fileno())
+
+
+class Answerer(Protocol):
+    """The servers themselves, or a recording of them."""
+
+    async def answer(
+        self, incoming: web.BaseRequest, request: Request, origin: Origin
+    ) -> web.StreamResponse: ...
+
+    async def carry(self, client: End, tunnel: Origin) -> None:
+        """A tunnel that holds something other than HTTP/1."""
+
+
+@asynccontextmanager
+async def proxying(
+    entrance: Entrance, capture: Capture, context: Context, relay: Relay, answerer: Answerer
+) -> AsyncIterator[None]:
+    """On leaving, every request has its record."""
+    proxy = _Proxy(entrance, capture, context, relay, answerer)
+    doorway = Doorway(entrance, proxy, capture, context)
+    try:
+        yield
+    finally:
+        await doorway.close()
+        await proxy.close()
+
+
+class _Proxy:
+    def __init__(
+        self,
+        entrance: Entrance,
+        capture: Capture,
+        context: Context,
+        relay: Relay,
+        answerer: Answerer,
+    ) -> None:
+        self._entrance, self._capture, self._context = entrance, capture, context
+        self._answerer = answerer
+        self._handling = Handling(capture, relay, context, "http")
+        self._servers: dict[Origin | None, web.Server] = {}
+        self._abandoned: set[Origin | None] = set()
+
+    def http(self, tunnel: Origin | None) -> web.Server:
+        if tunnel not in self._servers:
+            self._servers[tunnel] = web_server(partial(self._handle, tunnel), self._capture)
+        return self._servers[tunnel]
+
+    async def opaque(self, client: socket.socket, tunnel: Origin) -> None:
+        reader, writer = await asyncio.open_connection(sock=client)
+        try:
+            await self._answerer.carry(End(reader, writer), tunnel)
+        finally:
+            writer.close()
+
+    async def distrusted(self, tunnel: Origin) -> None:
+        exchange = await self._capture.exchange(self._context, connect_request(tunnel))
+        exchange.record = exchange.record._replace(locality="local")
+        exchange.finish("broken", _DISTRUST)
+
+    def requests_to(self, tunnel: Origin) -> int | None:
+        server = self.http(tunnel)
+        # Node connects again as soon as it has given a request up, and Go dials ahead.
+        if tunnel in self._abandoned or server.connections:
+            return None
+        return server.requests_count
+
+    async def close(self) -> None:
+        await self._handling.wind_down(_GRACE_SECONDS)
+        for server in self._servers.values():
+            server.pre_shutdown()
+        await asyncio.gather(*(one.shutdown(_GRACE_SECONDS) for one in self._servers.values()))
+
+    async def _handle(self, tunnel: Origin | None, incoming: web.BaseRequest) -> web.StreamResponse:
+        received = decode_headers(incoming.raw_headers)
+        given = header(received, "proxy-authorization").encode("utf-8", "surrogateescape")
+        if not tunnel and not self._entrance.admits(given):
+            challenge = {"Proxy-Authenticate": 'Basic realm="mellow"'}
+            return web.Response(status=407, headers=challenge, text=_STRANGER)
+        try:
+            return await self._handling.of(self._answer(tunnel, incoming, received))
+        except asyncio.CancelledError:
+            self._abandoned.add(tunnel)
+            raise
+
+    async def _answer(
+        self, tunnel: Origin | None, incoming: web.BaseRequest, received: Headers
+    ) -> web.StreamResponse:
+        target = incoming.raw_path
+        url = f"{tunnel}{target}" if tunnel and target.startswith("/") else target
+        try:
+            origin = origin_of(url)
+        except ValueError:
+            raise Refusal(400, "The proxy takes only whole http and https URLs.") from None
+        request = Request(incoming.method, url, _onward(received, origin))
+        request = await self._handling.with_body(request, incoming)
+        return await self._answerer.answer(incoming, request, origin)
+
+
+def _onward(received: Headers, origin: Origin) -> Headers:
+    """Host is left to the URL unless it says something else, so that an edited URL still works."""
+    is_implied = header(received, "host").lower() == origin.authority
+    headers = end_to_end(received, "expect", *["host"] * is_implied)
+    if header(received, "upgrade").lower() == "websocket":
+        headers += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
+    return headers

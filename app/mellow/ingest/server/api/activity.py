@@ -1,0 +1,129 @@
+"""The routes that read the log."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from mellow.analysis.traces.recent import NoSuchTrace, find_trace
+from mellow.analysis.traces.totals import Rerun
+from mellow.analysis.traces.tree import load_trace
+from mellow.base.errors import UsageError
+from mellow.base.records import Outcome, Record, Source
+from mellow.formats.record_json import entry_json
+from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.replies import Refusal
+from mellow.runtime.events import Wire
+from mellow.store.filters.parser import parse_filter
+from mellow.store.read.traces import long_running
+
+_TIMES = {
+    "started_us": ("started_at", str),
+    "recorded_us": ("recorded_at", str | None),
+    "duration_us": ("duration_ms", float | None),
+    "first_token_us": ("first_token_ms", float | None),
+}
+_FIELDS: dict[str, Any] = dict(
+    _TIMES.get(name, (name, kind)) for name, kind in Record.__annotations__.items()
+)
+RecordRow: Any = create_model(
+    "RecordRow",
+    __config__=ConfigDict(extra="forbid"),
+    __doc__="A record, as `mellow log --json` prints it.",
+    **_FIELDS,
+)
+
+
+class Side(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    headers: list[tuple[str, str]]
+    body: str
+
+
+class WholeRecord(RecordRow):  # type: ignore[misc]
+    """A record with its content, as `mellow show --json` prints it."""
+
+    request: Side | None
+    response: Side | None
+    output: dict[str, Any] | None = None
+
+
+class ActivityQuery(Wire):
+    model_config = ConfigDict(extra="forbid")
+
+    filter: str = ""
+    limit: int = Field(default=50, ge=1, le=1000)
+    before: str | None = Field(default=None, description="The `next` of the page before.")
+
+
+class Activity(Wire):
+    """The newest records that match, in order of their start."""
+
+    records: list[RecordRow]
+    next: str | None = Field(description="Send it as `before` for older records. Null at the end.")
+
+
+class StepRow(RecordRow):  # type: ignore[misc]
+    """A record with its place in the tree, and its response's warning headers."""
+
+    depth: int
+    warnings: list[str]
+
+
+class Trace(Wire):
+    """Its totals, and its records depth first."""
+
+    trace_id: str
+    title: str
+    source: Source
+    started_at: str
+    duration_ms: float
+    steps: int
+    failures: int
+    tokens: int | None
+    cost: float | None
+    cost_is_lower_bound: bool
+    is_running: bool
+    uncounted_calls: int = Field(description="Model calls that reported no tokens.")
+    unpriced_calls: int = Field(description="Model calls whose cost is unknown, or a lower bound.")
+    warnings: int
+    outcome: Outcome | None
+    rerun: Rerun | None
+    records: list[StepRow]
+
+
+def row(record: Record) -> BaseModel:
+    made: BaseModel = RecordRow(**record.as_json())
+    return made
+
+
+async def activity(call: Call) -> Activity:
+    query, log = call.query(ActivityQuery), call.core.log
+    try:
+        beyond = await log.find(query.before) if query.before else None
+        found = await log.page(parse_filter(query.filter), limit=query.limit + 1, beyond=beyond)
+    except UsageError as error:
+        raise Refusal(400, str(error)) from None
+    page = found[-query.limit :]
+    older = page[0].id if len(found) > len(page) else None
+    return Activity(records=list(map(row, page)), next=older)
+
+
+async def record(call: Call) -> WholeRecord:
+    log = call.core.log
+    try:
+        return WholeRecord(**entry_json(await log.entry(await log.find(call.subject))))
+    except UsageError as error:
+        raise Refusal(404, str(error)) from None
+
+
+async def trace(call: Call) -> Trace:
+    """With the steps that are still in flight."""
+    log = call.core.log
+    in_flight = [*await long_running(log), *call.core.bus.in_flight.values()]
+    try:
+        found = await load_trace(log, await find_trace(log, call.subject, in_flight), in_flight)
+    except UsageError as error:
+        raise Refusal(404 if isinstance(error, NoSuchTrace) else 400, str(error)) from None
+    records = [StepRow(**step.as_json()) for step in found.steps]
+    return Trace(**found.summary.as_json(), records=records)

@@ -1,0 +1,153 @@
+"""The routes about agents: whom the server takes the caller for, the catalogue, and a run."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from mellow import __version__
+from mellow.analysis.scores.board import Scorer
+from mellow.analysis.scores.score_json import tool_score_message
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.records import Outcome
+from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.api.streaming import HEADERS, EventStream
+from mellow.ingest.server.replies import Refusal
+from mellow.runtime.agents import Agent
+from mellow.runtime.approval import ask_dashboards
+from mellow.runtime.events import ExecutedTool, RunEvent, RunResult, RunStarted, ToolReturned
+from mellow.runtime.protocol import (
+    AgentList,
+    Complete,
+    Identity,
+    ListedAgent,
+    RunRequest,
+    ScoredResult,
+    ToolScore,
+)
+from mellow.store.filters.keys import KEYS_BY_NAME
+from mellow.store.filters.tree import Matches
+
+_FAREWELL_SECONDS = 1
+
+
+async def identity(call: Call) -> Identity:
+    if not (key := call.caller.key):
+        raise Refusal(401, "This route needs a Mellow key. Make one with `mellow keys create`.")
+    return Identity(version=__version__, key=key.name, scopes=key.scopes)
+
+
+async def catalogue(call: Call) -> AgentList:
+    agents, problems = call.core.runtime.agents()
+    mask = call.core.capture.masker.text
+    listed = [
+        ListedAgent(
+            name=agent.title,
+            description=mask(agent.file.description),
+            model=mask(agent.file.model),
+            published=agent.file.published,
+        )
+        for agent in agents
+    ]
+    return AgentList(agents=listed, problems=list(map(mask, problems)))
+
+
+async def run(call: Call) -> web.StreamResponse:
+    return await _StreamedRun(call, _agent_of(call), call.body(RunRequest)).respond()
+
+
+def _agent_of(call: Call) -> Agent:
+    """By its exact name, as a scope has it. A bare model is for the scope `models` to open."""
+    agents, problems = call.core.runtime.agents()
+    if agent := next((one for one in agents if one.name == call.subject), None):
+        return agent
+    start = f"{call.core.home.agents_folder / call.subject}.toml:"
+    if problem := next((one for one in problems if one.startswith(start)), None):
+        raise Refusal(503, problem)
+    raise Refusal(404, f"There is no agent named {call.subject}. GET /v1/agents lists them.")
+
+
+class _StreamedRun:
+    def __init__(self, call: Call, agent: Agent, request: RunRequest) -> None:
+        self._call, self._agent, self._request = call, agent, request
+        self._stream = EventStream(on_write=call.exchange.feed)
+        self._started: asyncio.Future[RunStarted] = asyncio.get_running_loop().create_future()
+        self._executed: list[ExecutedTool] = []
+        self._head_before = 0
+
+    async def respond(self) -> web.StreamResponse:
+        running = asyncio.create_task(self._run())
+        try:
+            # Until the run has begun, a refusal can still have a status of its own.
+            beginnings: list[asyncio.Future[Any]] = [running, self._started]
+            await asyncio.wait(beginnings, return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                running.result()
+            self._call.exchange.respond(200, HEADERS)
+            await self._stream.pour(self._call.incoming)
+        except (asyncio.CancelledError, ConnectionError):
+            running.cancel()
+            await asyncio.wait([running])
+            await self._say_farewell()
+            raise
+        return self._stream.response
+
+    async def _run(self) -> None:
+        core = self._call.core
+        if self._request.log_tool_score:
+            self._head_before = await core.log.head_seq()
+        try:
+            result = await core.runtime.run(
+                self._agent,
+                self._request.message,
+                source="api",
+                thread_id=self._request.thread_id,
+                listener=self._listen,
+                approver=ask_dashboards(core.bridge),
+            )
+        except UsageError:
+            # The runtime's own words could name the agent that the thread belongs to.
+            raise Refusal(403, "That thread is another agent's. Send another threadId.") from None
+        except Exception as error:
+            if not self._started.done():
+                raise
+            result = self._cut_short("failed", f"Mellow failed: {type(error).__name__}.")
+        await self._complete(result)
+
+    def _listen(self, event: RunEvent) -> None:
+        if isinstance(event, RunStarted):
+            self._started.set_result(event)
+        elif isinstance(event, ToolReturned):
+            fields = {name: getattr(event, name) for name in ExecutedTool.model_fields}
+            self._executed.append(ExecutedTool(**fields))
+        self._stream.send(event.type, event)
+
+    async def _say_farewell(self) -> None:
+        """If it is the server that stops, the caller is still there to be told."""
+        if self._stream.response.prepared and self._started.done():
+            self._end(self._cut_short("cancelled", self._call.why_cancelled()), None)
+            with suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await self._stream.pour(self._call.incoming)
+                    await self._stream.response.write_eof()
+
+    def _cut_short(self, outcome: Outcome, error: str) -> RunResult:
+        facts = {"outcome": outcome, "error": error, "executed_tools": self._executed}
+        return RunResult.cancelled(self._started.result()).model_copy(update=facts)
+
+    async def _complete(self, result: RunResult) -> None:
+        core, scores = self._call.core, None
+        with suppress(MellowError):
+            # The caller's next request may well be for the trace.
+            if record := core.bus.in_flight.get(result.record_id):
+                await core.recorder.settled(record)
+            if self._request.log_tool_score:
+                trace = Matches(KEYS_BY_NAME["trace"], result.trace_id)
+                board = await Scorer(core.log, trace, after_seq=self._head_before).refresh()
+                scores = list(map(tool_score_message, board.tools))
+        self._end(result, scores)
+
+    def _end(self, result: RunResult, scores: list[ToolScore] | None) -> None:
+        data = ScoredResult(**dict(result), tool_scores=scores)
+        self._stream.end(Complete(type="complete", is_complete=True, data=data))

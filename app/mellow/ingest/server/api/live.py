@@ -1,0 +1,111 @@
+"""The live log of all the user's Mellow processes, as server-sent events."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from mellow.base.errors import UsageError
+from mellow.base.units import rfc3339
+from mellow.capture.events.bridge import Bridge
+from mellow.capture.events.bus import Bus, Subscription
+from mellow.capture.events.types import (
+    Abandoned,
+    Event,
+    Explained,
+    Level,
+    Notice,
+    Recorded,
+    Started,
+)
+from mellow.ingest.server.api.activity import RecordRow, row
+from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.api.streaming import HEADERS, EventStream
+from mellow.runtime.events import Wire
+from mellow.runtime.protocol import Skipped
+
+
+class DebugLine(Wire):
+    category: Literal["generation", "validation", "sampling"]
+    level: Literal["debug", "info"]
+    text: str
+    record_id: str
+    time: str
+
+
+class NoticeLine(Wire):
+    level: Level
+    text: str
+
+
+class Gone(Wire):
+    """These started, but no `recorded` will follow: their process died, or events were skipped."""
+
+    ids: list[str]
+
+
+LIVE_EVENTS: dict[str, type[BaseModel]] = {
+    "started": RecordRow,
+    "recorded": RecordRow,
+    "abandoned": Gone,
+    "debug": DebugLine,
+    "notice": NoticeLine,
+}
+
+
+async def events(call: Call) -> web.StreamResponse:
+    """Each listener joins the bridge as a watcher of its own, so without one nothing is sent."""
+    bus, stream = Bus(), EventStream()
+    me = replace(call.core.bridge.me, name=os.urandom(6).hex(), role="command", watches=True)
+    with bus.subscribe(Started, Recorded, Abandoned, Explained, Notice) as news:
+        async with Bridge(bus, me, call.core.home.run_folder()).open():
+            # Recorded now: listening is no call in flight, for which a stop would have to wait.
+            call.exchange.respond(200, HEADERS)
+            call.exchange.finish()
+            forwarding = asyncio.create_task(_forward(call, news, stream))
+            try:
+                await stream.pour(call.incoming)
+            finally:
+                forwarding.cancel()
+    return stream.response
+
+
+async def _forward(call: Call, news: Subscription[Event], stream: EventStream) -> None:
+    try:
+        async for batch in news.batches():
+            if not call.is_still_allowed:
+                return
+            if batch.skipped:
+                stream.send("skipped", Skipped(count=batch.skipped))
+            for event in batch.events:
+                for name, payload in _payloads(event):
+                    stream.send(name, payload)
+    except UsageError:
+        return  # The keys cannot be read, so this one cannot be vouched for.
+    finally:
+        stream.end()
+
+
+def _payloads(event: Event) -> Iterator[tuple[str, BaseModel]]:
+    match event:
+        case Started(record):
+            yield "started", row(record)
+        case Recorded(records):
+            yield from (("recorded", row(record)) for record in records)
+        case Abandoned(ids) if ids:
+            yield "abandoned", Gone(ids=ids)
+        case Notice(text, level):
+            yield "notice", NoticeLine(level=level, text=text)
+        case Explained():
+            line = DebugLine(
+                category=event.category,
+                level=event.level,
+                text=event.text,
+                record_id=event.record_id,
+                time=rfc3339(event.moment_us),
+            )
+            yield "debug", line

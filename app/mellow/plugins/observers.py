@@ -1,0 +1,162 @@
+"""Runs observers on masked copies of payloads, so that none can fail or delay a run."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from mellow.base import jsontext
+from mellow.base.records import WITHHELD
+from mellow.base.text import plural, visible, visible_lines
+from mellow.capture.capture import Capture
+from mellow.capture.masking.masker import Masker
+from mellow.dialects.conversation import Message
+from mellow.plugins.hooks import Hook, P
+from mellow.plugins.payloads import RequirementResult
+
+BACKLOG_LIMIT = 1000
+DRAIN_SECONDS = 5.0
+
+_log = logging.getLogger("mellow.plugins")
+
+T = TypeVar("T")
+
+_CONTENT = ("prompt", "repair_feedback", "response", "error", "answer", "feedback", "result")
+
+
+class _Backlog:
+    """One async observer's calls, awaited in order. It exists only while there are some."""
+
+    def __init__(self, capture: Capture, observer: Hook[Any]) -> None:
+        self._capture, self._observer = capture, observer
+        self._calls: deque[Awaitable[object]] = deque()
+        self._missed = 0
+        # It serves every task's runs, so it takes no task's scoped hooks with it.
+        self.worker = asyncio.create_task(self._work(), context=contextvars.Context())
+        self.worker.add_done_callback(self._end)
+
+    def add(self, call: Awaitable[object]) -> None:
+        self._calls.append(call)
+        if len(self._calls) > BACKLOG_LIMIT:
+            self._drop_oldest()
+
+    async def _work(self) -> None:
+        while self._calls:
+            try:
+                await self._calls.popleft()
+            except (Exception, SystemExit) as error:
+                _report_failure(self._capture, self._observer, error)
+
+    def _drop_oldest(self) -> None:
+        self._missed += 1
+        if inspect.iscoroutine(call := self._calls.popleft()):
+            call.close()
+
+    def _end(self, _: object) -> None:
+        if _backlogs.get(key := (self._capture, self._observer)) is self:
+            del _backlogs[key]
+        self._missed += self.worker.cancelled()
+        while self._calls:
+            self._drop_oldest()
+        if self._missed:
+            missed = plural(self._missed, "call")
+            _warn(self._capture, f"The observer {self._observer.name} fell behind: {missed} lost.")
+
+
+_backlogs: dict[tuple[Capture, Hook[Any]], _Backlog] = {}
+
+
+def notify(capture: Capture, observer: Hook[P], payload: P) -> None:
+    try:
+        call = observer(payload)
+    except (Exception, SystemExit) as error:
+        _report_failure(capture, observer, error)
+        return
+    if inspect.isawaitable(call):
+        backlog = _backlogs.get((capture, observer))
+        if backlog is None or backlog.worker.done():
+            backlog = _backlogs[capture, observer] = _Backlog(capture, observer)
+        backlog.add(call)
+
+
+async def drain(capture: Capture) -> None:
+    """Lets async observers finish before the process ends. One that hangs is cancelled."""
+    if workers := [one.worker for (owner, _), one in tuple(_backlogs.items()) if owner is capture]:
+        try:
+            await asyncio.wait(workers, timeout=DRAIN_SECONDS)
+        finally:
+            for worker in workers:
+                worker.cancel()
+        await asyncio.wait(workers, timeout=DRAIN_SECONDS)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _report_failure(capture: Capture, observer: Hook[Any], error: BaseException) -> None:
+    reason = capture.quoted(describe(error))
+    _warn(capture, f"The observer {observer.name} failed and was skipped. {reason}")
+    if _log.isEnabledFor(logging.DEBUG):
+        details = capture.quoted("".join(traceback.format_exception(error)))
+        _log.debug(visible_lines(capture.masker.text(details)))
+
+
+def _warn(capture: Capture, text: str) -> None:
+    _log.warning(visible(capture.masker.text(text)))
+    capture.notice(text, "warning")
+
+
+def masked(value: T, masker: Masker) -> T:
+    copy: Any = value
+    if isinstance(value, str):
+        copy = masker.text(value)
+    elif isinstance(value, dict):
+        # As one text, since a value may be a secret only because of the key before it.
+        text = masker.text(jsontext.dumps(value))
+        copy = jsontext.parse(text) or dict.fromkeys(map(masker.text, value), WITHHELD)
+    elif isinstance(value, Sequence):
+        is_history = value and isinstance(value[0], Message)
+        copy = _History(value, masker) if is_history else [masked(one, masker) for one in value]
+    elif is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in fields(value)]
+        copy = replace(value, **{name: masked(getattr(value, name), masker) for name in names})
+    return copy  # type: ignore[no-any-return]
+
+
+def without_content(payload: P) -> P:
+    """The payload as the debug lines tell of it under the `metadata` content policy."""
+    changes: dict[str, Any] = {}
+    for field in fields(payload):
+        name = field.name
+        value = getattr(payload, name)
+        if name in _CONTENT and value:
+            changes[name] = WITHHELD
+        elif name == "requirements":
+            changes[name] = [WITHHELD for _ in value]
+        elif name in ("results", "failed"):
+            changes[name] = [RequirementResult(WITHHELD, one.passed, WITHHELD) for one in value]
+        elif name == "tool_calls":
+            changes[name] = [replace(call, arguments="{}", extra={}) for call in value]
+    return replace(payload, **changes)
+
+
+class _History(Sequence[Message]):
+    """Masks a message when it is read, or each step would cost as much as all before it."""
+
+    def __init__(self, messages: Sequence[Message], masker: Masker) -> None:
+        self._messages, self._masker = tuple(messages), masker
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __getitem__(self, index: Any) -> Any:
+        return masked(self._messages[index], self._masker)
+
+    def __repr__(self) -> str:
+        return repr(list(self))

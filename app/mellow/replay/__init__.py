@@ -1,0 +1,1 @@
+"""The ways to try again: PingMate, breakpoints and forks."""

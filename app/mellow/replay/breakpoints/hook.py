@@ -1,0 +1,23 @@
+"""Decides which exchanges go past the breakpoints. With none set, that costs one look."""
+
+from contextlib import AbstractAsyncContextManager
+
+from mellow.capture.capture import Capture
+from mellow.capture.events.bridge import Bridge
+from mellow.capture.exchange import Exchange, Request
+from mellow.capture.http.transport import Detour, Fetch, Response
+from mellow.store.read.reader import LogReader
+
+
+def detour_to_breakpoints(capture: Capture, bridge: Bridge, log: LogReader) -> Detour:
+    def detour(
+        exchange: Exchange, request: Request, fetch: Fetch
+    ) -> AbstractAsyncContextManager[Response] | None:
+        # What PingMate sends is in the user's hands already.
+        if not bridge.breakpoints or exchange.record.source == "pingmate":
+            return None
+        from mellow.replay.breakpoints.interceptor import Passage
+
+        return Passage(capture, bridge, log, exchange).response(request, fetch)
+
+    return detour

@@ -1,0 +1,49 @@
+"""Which breakpoints an exchange meets, at each stage of its life."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from mellow.base.errors import UsageError
+from mellow.base.records import Kind
+from mellow.capture.events.types import Breakpoint
+from mellow.store.filters.keys import KEYS
+from mellow.store.filters.parser import parse_filter
+from mellow.store.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
+from mellow.store.read.inflight_filter import WORDS
+
+_OF_THE_REQUEST = frozenset(
+    {"kind", "source", "locality", "model", "provider", "agent", "host", "method", "url"}
+    | {"since", "until", "started_at", "trace", "parent", "replay_of", "id"}
+)
+_OF_BOTH_SIDES = frozenset({"header", "body", "summary", WORDS})
+_NEVER_HELD = {
+    *(("kind", kind) for kind in get_args(Kind) if kind not in ("model", "http", "workspace")),
+    *(("source", source) for source in ("pingmate", "mcp-proxy", "otlp", "import", "breakpoint")),
+}
+
+PENDING_AT_THE_START = frozenset({WORDS, *(key.name for key in KEYS)}) - _OF_THE_REQUEST
+PENDING_AFTER_THE_HEAD = PENDING_AT_THE_START - {"status", "header"}
+
+
+def checked(breakpoint: Breakpoint) -> Breakpoint:
+    """Raises UsageError for a filter that is malformed, or that no request could meet."""
+    terms = list(_terms_in(parse_filter(breakpoint.filter)))
+    for term in terms:
+        if isinstance(term, Matches) and (term.key.name, term.value) in _NEVER_HELD:
+            raise UsageError(
+                f"{term.key.name}:{term.value} is never held. Hold a tool's request by its url:, "
+                "or the response that asks for the tool by tool:NAME."
+            )
+    used = {term.key.name for term in terms}
+    if breakpoint.side == "request" and (late := used & PENDING_AT_THE_START - _OF_BOTH_SIDES):
+        raise UsageError(f"A request has no {min(late)} yet. Hold responses to filter by it.")
+    return breakpoint
+
+
+def _terms_in(condition: Filter) -> Iterator[Matches | Between | Unknown]:
+    if isinstance(condition, AllOf | AnyOf):
+        yield from (term for part in condition.parts for term in _terms_in(part))
+    elif isinstance(condition, Not):
+        yield from _terms_in(condition.inner)
+    elif not isinstance(condition, Words):
+        yield condition

@@ -1,0 +1,28 @@
+"""Goes on from what a replay in PingMate got back."""
+
+from mellow.analysis.traces.timeline import RUNTIME_SOURCES
+from mellow.base.errors import UsageError
+from mellow.base.records import Record
+from mellow.capture.masking.restoring import Asker
+from mellow.core import Core
+from mellow.replay.fork.external import NextCall, next_call_with
+from mellow.replay.fork.fork import Fork, fork_at
+from mellow.replay.fork.point import is_replay, name, original_of, stored
+
+__all__ = ["NextCall", "continue_from", "is_replay"]
+
+
+async def continue_from(core: Core, replay: Record, asker: Asker | None = None) -> Fork | NextCall:
+    """A Fork for a run of Mellow's runtime. Raises UsageError with the reason if neither fits."""
+    if not is_replay(replay):
+        raise UsageError("This is no replay of a recorded step, so there is no run to continue.")
+    replay = await stored(core, replay)
+    original = await original_of(core.log, replay)
+    if original.source in RUNTIME_SOURCES:
+        return await fork_at(core, replay, {}, asker=asker)
+    if original.kind == "model":
+        raise UsageError(
+            f"{name(original)} is another program's model call, and only that program can act "
+            "on a new answer. See `mellow run --replay TRACE --from ID`."
+        )
+    return await next_call_with(core.log, original, replay)

@@ -1,0 +1,42 @@
+"""What the editor can do to a draft. Every change raises UsageError for text that does not fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mellow.replay.pingmate.draft import Draft
+
+Write = Callable[[Draft, str], Draft]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    key: str
+    """Stays the same across edits."""
+    label: str
+    text: str
+    write: Write
+    remove: Callable[[Draft], Draft] | None = None
+    help: str = ""
+    summary: str = ""
+    """What the list shows, if not the start of the text."""
+    is_multiline: bool = False
+    choices: Sequence[str] = ()
+    """If there are any, the text is picked and not typed."""
+    message_index: int | None = None
+    """Which item of a model call's history it belongs to."""
+    interest: int = 0
+    """The editor opens on the last of the fields with the most."""
+
+    @property
+    def value(self) -> tuple[str, str, str]:
+        """Equal for the same field in two drafts, even if it has moved."""
+        return self.label, self.text, self.summary
+
+
+@dataclass(frozen=True, slots=True)
+class Addition:
+    """Something that can be added to a draft, given the answer to one question."""
+
+    title: str
+    question: str | None
+    add: Write

@@ -1,0 +1,68 @@
+"""Named sets of variables, from http-client.env.json and its private twin."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mellow.base.errors import UsageError, suggestion
+from mellow.base.text import well_formed
+from mellow.replay.pingmate.formats.user_files import decoded, read_bytes
+from mellow.replay.pingmate.variables import Private
+
+SHARED = "$shared"
+
+_PUBLIC, _PRIVATE = "http-client.env.json", "http-client.private.env.json"
+_ADDRESS = re.compile(r"(?i)(?:host(?:name)?|url|uri|port|endpoint|domain|server|base)$")
+
+
+def read_environments(folder: Path) -> dict[str, dict[str, str]]:
+    """Each has the shared variables too. `$shared` itself is listed only if it stands alone."""
+    environments = _merged(folder)
+    if len(environments) > 1:
+        environments.pop(SHARED, None)
+    return environments
+
+
+def environment_named(folder: Path, name: str | None) -> dict[str, str]:
+    """With no name, just the shared variables."""
+    environments = _merged(folder)
+    if name is None or name in environments:
+        return environments.get(name or SHARED, {})
+    fix = suggestion(name, environments) if environments else f"Add it to {folder / _PUBLIC}."
+    raise UsageError(f"There is no environment {name}. {fix}")
+
+
+def _merged(folder: Path) -> dict[str, dict[str, str]]:
+    environments = _read(folder / _PUBLIC)
+    for name, variables in _read(folder / _PRIVATE).items():
+        # An address is masked nowhere, or no record would say where a request went.
+        environments.setdefault(name, {}).update(
+            (key, value if _ADDRESS.search(key) or "://" in value else Private(value))
+            for key, value in variables.items()
+        )
+    shared = environments.get(SHARED, {})
+    return {name: shared | variables for name, variables in environments.items()}
+
+
+def _read(path: Path) -> dict[str, dict[str, str]]:
+    text = decoded(read_bytes(path), str(path)) if path.exists() else ""
+    try:
+        # Numbers keep their spelling, so that version 1.10 does not become 1.1.
+        document = json.loads(text.rstrip() or "{}", parse_int=str, parse_float=str)
+        document.pop("$schema", None)
+        return {name: dict(_flattened(variables)) for name, variables in document.items()}
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}. Correct it.") from None
+    except (AttributeError, TypeError):
+        example = '{"dev": {"host": "localhost:8000"}}'
+        raise UsageError(f"{path} must map names to variables, as in {example}.") from None
+
+
+def _flattened(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in variables.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, str | bool):
+            yield prefix + name, well_formed(value) if isinstance(value, str) else json.dumps(value)

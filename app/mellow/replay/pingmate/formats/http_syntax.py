@@ -1,0 +1,81 @@
+"""The layout of a .http file, as VS Code's REST Client and JetBrains' HTTP Client read it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mellow.base.text import split_lines
+
+SEPARATOR = re.compile(r"\s*#{3,}(.*)", re.S)
+COMMENT = re.compile(r"\s*(?:#|//)")
+DIRECTIVE = re.compile(r"\s*(?:#|//)\s*@([\w-]+)(?:\s*=\s*|\s+|$)(.*)", re.S)
+DEFINITION = re.compile(r"\s*@([^\s=]+)\s*=(.*)", re.S)
+INCLUDE = re.compile(r"<(@[\w-]*)?[ \t]++(?!\{%)([^<>\n]+)")
+
+_GRAPHQL_HEADER = re.compile(r"\s*x-request-type\s*:\s*graphql\s*", re.I)
+_SCRIPT = re.compile(r"[<>]\s+\{%")
+_HANDLER = re.compile(r">\s+(?:\{%|\S+\.js\s*$)|>>!?\s+\S+\s*$|<>\s+\S+\s*$")
+
+
+@dataclass(slots=True)
+class Block:
+    """From one `###` to the next. Its four lists together hold every line."""
+
+    first_line: int
+    before: list[str] = field(default_factory=list)
+    head: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    """Starts with the blank line."""
+    after: list[str] = field(default_factory=list)
+    name: str = ""
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.before, *self.head, *self.body, *self.after]
+
+    @property
+    def is_graphql(self) -> bool:
+        return any(_GRAPHQL_HEADER.fullmatch(line) for line in self.head)
+
+    def directives(self) -> Iterator[tuple[str, str]]:
+        for line in self.before:
+            if found := DIRECTIVE.fullmatch(line):
+                yield found[1].lower(), found[2].strip()
+
+
+def blocks_of(text: str, default_name: str) -> list[Block]:
+    lines = split_lines(text) if "\n" in text else text.split("\r")
+    starts = [0, *(at for at, line in enumerate(lines) if at and SEPARATOR.fullmatch(line))]
+    ends = [*starts[1:], len(lines)]
+    blocks = [_block(lines[start:end], start + 1) for start, end in zip(starts, ends, strict=True)]
+    taken: set[str] = set()
+    for number, block in enumerate([block for block in blocks if block.head], 1):
+        title = SEPARATOR.fullmatch(block.lines[0])
+        name = dict(block.directives()).get("name") or (title and title[1].strip()) or default_name
+        block.name = f"{name} #{number}" if name in taken else name
+        taken.add(block.name)
+    return blocks
+
+
+def variables_of(blocks: list[Block]) -> dict[str, str]:
+    lines = (line for block in blocks for line in block.before + block.after)
+    return {found[1]: found[2].strip() for found in map(DEFINITION.fullmatch, lines) if found}
+
+
+def _block(lines: list[str], first_line: int) -> Block:
+    start, in_script = 0, False
+    for line in lines:
+        in_script = in_script or bool(_SCRIPT.match(line))
+        if not in_script and not _is_aside(line) and not INCLUDE.fullmatch(line):
+            break
+        in_script = in_script and "%}" not in line
+        start += 1
+    end = next((at for at in range(start, len(lines)) if _HANDLER.match(lines[at])), len(lines))
+    while end > start and _is_aside(lines[end - 1]):
+        end -= 1
+    blank = next((at for at in range(start, end) if not lines[at].strip()), end)
+    return Block(first_line, lines[:start], lines[start:blank], lines[blank:end], lines[end:])
+
+
+def _is_aside(line: str) -> bool:
+    return not line.strip() or bool(COMMENT.match(line) or DEFINITION.fullmatch(line))

@@ -1,0 +1,157 @@
+"""Puts secrets back into a draft: only where they were, and only for the origin they went to."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal
+from urllib.parse import quote
+
+from mellow.base import jsontext
+from mellow.base.addresses import Origin, origin_of
+from mellow.base.errors import MellowError, UsageError
+from mellow.base.forms import FORM
+from mellow.base.records import Mask, Record
+from mellow.capture.exchange import Request
+from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking.names import is_secret_header
+from mellow.capture.masking.restoring import Asker, Restorer, put_back
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.variables import escaped
+
+FindRecord = Callable[[str], Awaitable[Record]]
+_Author = Literal["user", "import", "unknown"]
+
+_JSON_LINE = re.compile(r"^(data: ?|)(\{.*)", re.M)
+_PATH = re.compile(r"^(\w+://[^/?#]*)([^?#]*)")
+
+
+class Unmasker:
+    def __init__(
+        self,
+        masker: Masker,
+        asker: Asker,
+        find: FindRecord | None = None,
+        given: Sequence[str] = (),
+    ) -> None:
+        """`given` is the unmasked text of an exchange that is still in flight."""
+        self._given = given
+        self._masker, self._asker, self._find = masker, asker, find
+        # What the user has typed is kept for as long as the process lives, and nowhere else.
+        self._typed: dict[tuple[str, Origin], str] = {}
+
+    async def request_from(self, draft: Draft) -> Request:
+        masks = masks_in_use(draft)
+        _refuse_stray_masks(draft)
+        if not masks:
+            return Request(draft.method, draft.url, draft.headers, draft.body)
+        was = origin_of((draft.original and draft.original.url) or draft.url)
+        goes = origin_of(draft.url)
+        if goes != was:
+            places = " and ".join(dict.fromkeys(_describe(mask) for mask in masks))
+            await self._asker.confirm(f"The secret in {places} was for {was}. Send it to {goes}?")
+        author = await self._author(draft.original)
+        restorer = Restorer(self._masker, given=self._given)
+        secrets = {
+            mask.token: self._known(mask, author, restorer) or await self._asked(mask, goes, author)
+            for mask in masks
+        }
+        # An empty answer means "send it without", which suits a server that checks no key.
+        left_out = [token for token, secret in secrets.items() if not secret]
+        headers = [
+            (name, put_back(value, secrets, str))
+            for name, value in draft.headers
+            if not any(token in value for token in left_out)
+        ]
+        return Request(
+            draft.method, _fill_url(draft.url, secrets), headers, _fill_body(draft, secrets)
+        )
+
+    async def _author(self, record: Record | None) -> _Author:
+        """Who wrote the request that a line of replays began with."""
+        seen = set()
+        while record and record.source != "import" and record.replay_of:
+            if not self._find or record.id in seen:
+                return "unknown"
+            seen.add(record.id)
+            try:
+                record = await self._find(record.replay_of)
+            except MellowError:
+                return "unknown"
+        return "import" if record and record.source == "import" else "user"
+
+    def _known(self, mask: Mask, author: _Author, restorer: Restorer) -> str | None:
+        # An imported file could name any secret, to have it sent to a server of its choosing.
+        if author == "import":
+            return None
+        held_now = mask.variable and self._masker.read_variable(mask.variable)
+        # Of unknown descent, a request gets no secret but the very one that it carried before.
+        return restorer.look_up(mask.token) or (held_now if author == "user" else None)
+
+    async def _asked(self, mask: Mask, origin: Origin, author: _Author) -> str:
+        key = (mask.token, origin)
+        if key not in self._typed:
+            question = (
+                f"The secret in {_describe(mask)} was masked as {mask.token} and is not stored."
+            )
+            if author == "import":
+                question += f" The request was imported, so none is looked up for {origin}."
+            elif mask.variable:
+                question += f" It was in {mask.variable}, which does not hold it here."
+            self._typed[key] = (await self._asker.secret(question)).strip()
+        self._masker.remember(self._typed[key])
+        return self._typed[key]
+
+
+def masks_in_use(draft: Draft) -> list[Mask]:
+    """Text that merely looks like a mask is not listed beside the record, and stays text."""
+    places = list(draft.places()) if draft.masks else []
+    known = {(mask.token, mask.place): mask for mask in draft.masks}
+    in_use = []
+    for token in dict.fromkeys(mask.token for mask in draft.masks):
+        for place in [place for place, text in places if token in text]:
+            if (token, place) not in known:
+                raise UsageError(
+                    f"{token} stands for a secret that was not in the {place}. "
+                    "Remove it there, or type the value itself."
+                )
+            in_use.append(known[token, place])
+    return in_use
+
+
+def _refuse_stray_masks(draft: Draft) -> None:
+    """One that was copied from a screen stands for nothing here."""
+    credentials = [value for name, value in draft.headers if is_secret_header(name)]
+    known = {mask.token for mask in draft.masks}
+    for token in TOKEN.findall(" ".join([*credentials, "" if draft.original else draft.url])):
+        if token not in known:
+            raise UsageError(f"{token} is a mask, not a secret. Put the value or a variable there.")
+
+
+def _describe(mask: Mask) -> str:
+    kind, _, name = mask.place.partition(" ")
+    return f"the {name} header" if name else "the URL" if kind == "url" else "the body"
+
+
+def _url_escaped(secret: str) -> str:
+    return escaped(secret, "url")
+
+
+def _fill_url(url: str, secrets: Mapping[str, str]) -> str:
+    # A path can hold a key such as 123:abc as it is, and that is how clients write it.
+    in_path = {token: quote(secret, safe="/:@!$&'()*+,;=") for token, secret in secrets.items()}
+    url = _PATH.sub(lambda found: found[1] + put_back(found[2], in_path, str), url)
+    return put_back(url, secrets, _url_escaped)
+
+
+def _fill_body(draft: Draft, secrets: Mapping[str, str]) -> bytes:
+    if not any(token.encode() in draft.body for token in secrets):
+        return draft.body
+    text = draft.body.decode("utf-8", "surrogateescape")
+    if jsontext.parse(draft.body) is not None:
+        text = put_back(text, secrets)
+    elif draft.media_type == FORM:
+        text = put_back(text, secrets, _url_escaped)
+    else:
+        # Each event of a stream is JSON by itself.
+        text = _JSON_LINE.sub(lambda line: line[1] + put_back(line[2], secrets), text)
+        text = put_back(text, secrets, str)
+    return text.encode("utf-8", "surrogateescape")

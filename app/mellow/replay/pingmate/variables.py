@@ -1,0 +1,215 @@
+"""Expands the `{{references}}` that the user wrote, each escaped for the place where it stands."""
+
+import os
+import random
+import re
+import time
+import uuid
+from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
+from typing import Literal
+from urllib.parse import quote, unquote
+
+from mellow.base import jsontext
+from mellow.base.errors import UsageError, suggestion
+from mellow.base.forms import FORM
+from mellow.base.units import now, rfc3339
+from mellow.capture.masking.masker import Masker
+from mellow.capture.masking.names import is_secret_header
+from mellow.replay.pingmate.draft import REFERENCE, REQUEST_VARIABLE, Draft
+from mellow.replay.pingmate.formats.dotenv_files import dotenv_value
+
+Escaping = Literal["none", "url", "json"]
+
+_DEEPEST = 8
+_LONGEST_VALUE = 2**20
+_JSON_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")', re.S)
+_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\[|\{\s*")')
+_PARAMETER_VALUE = re.compile(r"(?<==)([^&]+)")
+_ENVIRONMENT = re.compile(r"\$(?:processEnv +|env\.)(\w+)")
+_DOTENV = re.compile(r"\$dotenv +(%?)([\w.-]+)")
+_PLAIN_NAME = re.compile(r"[$%A-Za-z_][ -~]*")
+_STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
+_GENERATED: dict[str, Callable[[], object]] = {
+    "$guid": uuid.uuid4,
+    "$uuid": uuid.uuid4,
+    "$random.uuid": uuid.uuid4,
+    "$timestamp": lambda: int(time.time()),
+    "$isoTimestamp": lambda: rfc3339(now()),
+    "$randomInt": lambda: random.randrange(1000),
+}
+
+
+class Private(str):
+    """A variable's value that is a secret, whatever its name."""
+
+    __slots__ = ()
+
+
+def environment_reference(variable: str, literals: Container[str] = ()) -> str:
+    """Spelled unlike any of the literals, so that it is expanded and they are not."""
+    space = " "
+    while f"$processEnv{space}{variable}" in literals:
+        space += " "
+    return f"{{{{$processEnv{space}{variable}}}}}"
+
+
+def environment_variable(name: str) -> str | None:
+    """The variable that a reference names, if it names one of the process's environment."""
+    found = _ENVIRONMENT.fullmatch(name)
+    return found[1] if found else None
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    return isinstance(value, Private) or is_secret_header(name)
+
+
+def escaped(value: str, escaping: Escaping) -> str:
+    if escaping == "url":
+        return quote(value, safe="", errors="surrogateescape")
+    return jsontext.dumps(value)[1:-1] if escaping == "json" else value
+
+
+def _is_percent_encoded(value: str) -> bool:
+    if "%" not in value or _STRAY_PERCENT.search(value):
+        return False
+    try:
+        unquote(value, errors="strict")
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def url_stretches(url: str) -> list[tuple[str, Escaping]]:
+    """The URL in pieces, each with the escaping that a value needs there."""
+    address, mark, query = url.partition("?")
+    return [(address + mark, "none"), *_alternating(_PARAMETER_VALUE, query, "url")]
+
+
+def body_stretches(draft: Draft) -> list[tuple[str, Escaping]]:
+    """Bytes that are not UTF-8 come as surrogate escapes."""
+    text, media_type = draft.body.decode("utf-8", "surrogateescape"), draft.media_type
+    # curl calls every body a form unless it is told otherwise.
+    if media_type.endswith("json") or (media_type in ("", FORM) and _LOOKS_LIKE_JSON.match(text)):
+        return _alternating(_JSON_STRING, text, "json")
+    return _alternating(_PARAMETER_VALUE, text, "url") if media_type == FORM else [(text, "none")]
+
+
+def _alternating(
+    values: re.Pattern[str], text: str, escaping: Escaping
+) -> list[tuple[str, Escaping]]:
+    return [(piece, escaping if i % 2 else "none") for i, piece in enumerate(values.split(text))]
+
+
+class Expander:
+    """A file's own variables win over those of the chosen environment."""
+
+    def __init__(self, draft: Draft, environment: Mapping[str, str], masker: Masker) -> None:
+        self._draft, self._masker = draft, masker
+        self._variables = {**environment, **draft.variables}
+        self._values: dict[str, str] = {}
+
+    def expanded(self) -> Draft:
+        draft = self.filled_in()
+        # Whatever still looks like a reference is text, so the URL is checked as it stands.
+        return draft.keeping_literal(draft.url).with_url(draft.url)
+
+    def filled_in(self) -> Draft:
+        """Expanded, whether or not it can be sent."""
+        headers = [(name, self._header(name, value)) for name, value in self._draft.headers]
+        draft = replace(self._draft, headers=headers)
+        body = draft.body
+        if b"{{" in body:
+            body = self._joined(body_stretches(draft)).encode("utf-8", "surrogateescape")
+        return replace(draft, url=self._joined(url_stretches(draft.url)), body=body)
+
+    def from_environment(self, variable: str) -> str:
+        value = os.environ.get(variable)
+        if value is None:
+            raise UsageError(f"The request needs the environment variable {variable}. Set it.")
+        return (self._masker.read_variable(variable) or "") if is_secret_header(variable) else value
+
+    def secret(self, name: str, value: str) -> str:
+        """What to put in for a variable that holds a secret."""
+        self._masker.remember(value)
+        return value
+
+    def _header(self, name: str, template: str) -> str:
+        value = self._joined([(template, "none")])
+        if value == template:
+            return value
+        if not value.replace("\t", "").isprintable():
+            raise UsageError(f"A variable puts a line break into the {name} header. Remove it.")
+        return value.strip()
+
+    def _joined(self, stretches: list[tuple[str, Escaping]]) -> str:
+        literals = self._draft.literals
+        return "".join([self._expand(text, escaping, literals) for text, escaping in stretches])
+
+    def _expand(
+        self, text: str, escaping: Escaping, literals: Container[str], depth: int = 0
+    ) -> str:
+        def value(found: re.Match[str]) -> str:
+            if found[1] in literals or self._is_text(found[1]):
+                return found[0]
+            return self._escaped_value(found[1], escaping, depth)
+
+        return REFERENCE.sub(value, text) if "{{" in text else text
+
+    def _is_text(self, name: str) -> bool:
+        """Prompts hold `{{1}}` and the like, so such a name is a reference only once defined."""
+        return not _PLAIN_NAME.fullmatch(name) and name not in self._variables
+
+    def _escaped_value(self, name: str, escaping: Escaping, depth: int) -> str:
+        if name.startswith("%"):
+            return escaped(self._value(name[1:], depth), "url")
+        value = self._value(name, depth)
+        # A saved request names its secrets as process variables, and those hold the plain value.
+        if escaping == "url" and not environment_variable(name) and _is_percent_encoded(value):
+            return quote(value, safe="%+", errors="surrogateescape")
+        return escaped(value, escaping)
+
+    def _value(self, name: str, depth: int) -> str:
+        if variable := environment_variable(name):
+            return self.from_environment(variable)
+        if found := _DOTENV.fullmatch(name):
+            # With a %, the name is that of a variable which holds the name.
+            key = self._value(found[2], depth) if found[1] else found[2]
+            value = dotenv_value(self._draft.file, key)
+            return self.secret(key, value) if is_secret_variable(key, value) else value
+        if name.startswith("$"):
+            return _generated(name)
+        if name not in self._variables and REQUEST_VARIABLE.fullmatch(name):
+            raise UsageError(
+                f"{{{{{name}}}}} is part of another request, and Mellow sends one at a time. "
+                "Send that one first, and put the value in a variable."
+            )
+        if name not in self._variables:
+            nearest = suggestion(name, self._variables) if self._variables else ""
+            raise UsageError(
+                f"{{{{{name}}}}} has no value. Choose an environment that has it, "
+                f"or add `@{name} = …` to the file. {nearest}".strip()
+            )
+        if name not in self._values:
+            self._values[name] = self._defined(name, depth)
+        return self._values[name]
+
+    def _defined(self, name: str, depth: int) -> str:
+        if depth > _DEEPEST:
+            raise UsageError(f"{{{{{name}}}}} is defined by itself, or over {_DEEPEST} deep.")
+        definition = self._variables[name]
+        # The user wrote every definition, so nothing in one is literal.
+        value = self._expand(definition, "none", (), depth + 1)
+        if len(value) > _LONGEST_VALUE:
+            raise UsageError(f"{{{{{name}}}}} is over {_LONGEST_VALUE:,} characters long.")
+        return self.secret(name, value) if is_secret_variable(name, definition) else value
+
+
+def _generated(name: str) -> str:
+    if bounds := re.fullmatch(r"\$randomInt +(-?\d{1,18}) +(-?\d{1,18})", name):
+        low, high = int(bounds[1]), int(bounds[2])
+        return str(random.randrange(low, max(high, low + 1)))
+    if name not in _GENERATED:
+        known = ", ".join(["$processEnv NAME", "$dotenv NAME", *_GENERATED])
+        raise UsageError(f"Mellow cannot fill in {{{{{name}}}}}. Use one of: {known}.")
+    return str(_GENERATED[name]())

@@ -1,0 +1,32 @@
+"""A call's text on its way to a person, and back."""
+
+from typing import Any
+
+from mellow.base import jsontext
+from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking.restoring import Restorer
+from mellow.runtime.tools.tool import BadCall
+
+
+def as_value(text: str) -> Any:
+    """An object or a list, or else the text itself: "1.10" is not the number 1.1."""
+    value = jsontext.parse(text)
+    return value if isinstance(value, dict | list) else text
+
+
+def with_secrets_of(original: str, text: str, masker: Masker) -> str:
+    """Puts back the secrets that `original` held, and no others."""
+    restorer = Restorer(masker, given=[original])
+    secrets = {}
+    for token in TOKEN.findall(text):
+        if secret := restorer.look_up(token, only_given=True):
+            secrets[token] = secret
+    return restorer.as_written(text, secrets, masker.token(original))
+
+
+def unmasked_edit(original: str, edited: str, masker: Masker) -> str:
+    text = with_secrets_of(original, edited, masker)
+    for token in TOKEN.findall(text):
+        if token not in original:
+            raise BadCall(f"{token} stands for nothing in this call. Write the value itself.")
+    return text

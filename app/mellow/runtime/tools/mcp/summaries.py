@@ -1,0 +1,55 @@
+"""How an MCP request reads in the log, whether Mellow made it or only saw it pass."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.records import Entry, Outcome
+from mellow.capture.step import Step
+
+_LISTS = ("tools", "prompts", "resources", "resourceTemplates")
+_WRAPPERS = ("content", "contents", "messages", "resource")
+_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+
+
+def request_summary(request: Json) -> str:
+    params = mapping(request.get("params"))
+    subject = string(params.get("name")) or string(params.get("uri"))
+    return f"{request['method']} {subject}".rstrip()
+
+
+def finish_with_result(step: Step, result: Any, ended_us: int | None = None) -> Entry:
+    fields = mapping(result)
+    outcome: Outcome = "failed" if fields.get("isError") is True else "ok"
+    return step.finish(outcome, jsontext.dumps(result), gist=_gist(fields), ended_us=ended_us)
+
+
+def _gist(result: Json) -> str | None:
+    """None leaves it to the result's own text."""
+    if result.get("resultType") == "input_required":
+        return "the server needs more input"
+    if text := _text_in(result):
+        return text
+    if names := _names(one for key in _LISTS for one in sequence(result.get(key))):
+        return ", ".join(names)
+    if "capabilities" in result:
+        server = mapping(result.get("serverInfo") or mapping(result.get("_meta")).get(_SERVER_INFO))
+        return f"{string(server.get('name'))} {string(server.get('version'))}".strip() or None
+    return None
+
+
+def _text_in(part: Any) -> str:
+    """Results, prompts' messages and embedded resources all wrap the same blocks."""
+    if isinstance(part, list):
+        return "\n".join(filter(None, map(_text_in, part)))
+    block = mapping(part)
+    if inner := next(filter(None, map(block.get, _WRAPPERS)), None):
+        return _text_in(inner)
+    if "data" in block or "blob" in block:
+        return f"[{string(block.get('mimeType')) or 'binary'}]"
+    return string(block.get("text")) or string(block.get("uri"))
+
+
+def _names(items: Iterable[Any]) -> list[str]:
+    return [name for item in items if (name := string(mapping(item).get("name")))]

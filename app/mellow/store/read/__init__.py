@@ -1,0 +1,1 @@
+"""Reading the log: pages of a filter, traces, totals, scores and the chain."""

@@ -1,0 +1,156 @@
+"""Reads records in the order of the chain, for verifying, exporting and pruning.
+
+All of it blocks, so it belongs in a thread.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from mellow.base.records import Content, Record
+from mellow.store.chain import Link, Sealed
+from mellow.store.content import PieceData, unpack, unpack_content, unpack_numbers
+from mellow.store.database import LogError, explained, open_connection
+from mellow.store.filters.tree import Filter
+from mellow.store.locks import head_file
+from mellow.store.masks import masks_among
+from mellow.store.read.filter_sql import Where
+from mellow.store.read.reader import LogReader
+from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.sql import Db, one_value
+
+DAMAGE = (ValueError, KeyError, TypeError, IndexError)
+"""What unpacking raises when the stored bytes are not those that were written."""
+
+_PAGE = 500
+
+
+class Extent(NamedTuple):
+    """Where the chain starts and ends, by the database's account and by the head file's."""
+
+    anchor: Link
+    head: Link
+    kept_head: Link | None
+    lowest_seq: int | None
+    highest_seq: int | None
+
+
+class DamagedContent(LogError):
+    def __init__(self, seq: int | None) -> None:
+        super().__init__(f"The content of record #{seq} is damaged. See `mellow verify`.")
+
+
+class SealedLog:
+    def __init__(self, path: Path, db: Db) -> None:
+        self._path, self._db = path, db
+        self.pieces = PieceData(db)
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path) -> Iterator[Self]:
+        with explained(path):
+            db = open_connection(path)
+        with closing(db):
+            yield cls(path, db)
+
+    def extent(self) -> Extent:
+        kept_head = None
+        # The head file is written after the commit, so it must be read before the database.
+        with suppress(FileNotFoundError):
+            kept_head = Link.read(head_file(self._path).read_bytes())
+        found = self._rows(
+            "SELECT anchor_seq, anchor_hash, head_seq, head_hash, "
+            "(SELECT min(seq) FROM records), (SELECT max(seq) FROM records) FROM chain"
+        )
+        if len(found) != 1 or list(map(type, found[0][:4])) != [int, bytes] * 2:
+            raise LogError(f"{self._path} is damaged: it no longer says where its chain ends.")
+        [(*ends, lowest, highest)] = found
+        return Extent(Link(*ends[:2]), Link(*ends[2:]), kept_head, lowest, highest)
+
+    def records(self, after: int, up_to: int) -> Iterator[Sealed]:
+        """Without their content. No transaction stays open between pages."""
+        sql = (
+            "SELECT seq, coalesce(hash, x''), coalesce(digest, x''), coalesce(salt, x''), "
+            f"{RECORD_COLUMNS} FROM records LEFT JOIN contents USING (seq) "
+            f"WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {_PAGE}"
+        )
+        while page := self._rows(sql, after, up_to):
+            for row in page:
+                yield Sealed(row[0], row[1], Record._make(row[4:]), row[2], row[3])
+            after = page[-1][0]
+
+    def content(self, seq: int, without_pieces: set[int] | None = None) -> Content:
+        """If a set of piece ids is given, the request leaves those out, and adds its own to it."""
+        found = self._rows("SELECT pieces, envelope, response FROM contents WHERE seq = ?", seq)
+        try:
+            [(recipe, envelope, response)] = found
+            ids = unpack_numbers(recipe)
+            if without_pieces is not None:
+                ids = [piece_id for piece_id in ids if piece_id not in without_pieces]
+                without_pieces.update(ids)
+            with explained(self._path):
+                request = b"".join(self.pieces.of(ids))
+            return unpack_content(envelope, request, unpack(response))
+        except DAMAGE as error:
+            raise DamagedContent(seq) from error
+
+    def masks_among(self, tokens: Collection[str]) -> list[str]:
+        with explained(self._path):
+            return masks_among(self._db, tokens)
+
+    def hash_at(self, seq: int) -> bytes | None:
+        sql = "SELECT hash FROM contents WHERE seq = ?1 UNION ALL "
+        sql += "SELECT anchor_hash FROM chain WHERE anchor_seq = ?1"
+        with explained(self._path):
+            found: bytes | None = one_value(self._db, sql, seq)
+        return found
+
+    def _rows(self, sql: str, *values: Any) -> list[Any]:
+        with explained(self._path):
+            return self._db.execute(sql, values).fetchall()
+
+
+class Survey(NamedTuple):
+    records: int
+    withheld: int
+    earliest_us: int
+    latest_us: int
+    first_seq: int
+    last_seq: int
+    models: list[str]
+
+
+class Chosen:
+    """The records that match a filter and, if `seqs` is given, are among those."""
+
+    def __init__(self, log: LogReader, condition: Filter, seqs: Collection[int] | None) -> None:
+        where = Where(condition)
+        self._log, self._sql, self._values = log, where.sql, where.values
+        if seqs is not None:
+            self._sql += " AND seq IN (SELECT value FROM json_each(?))"
+            self._values.append(orjson.dumps(list(seqs)).decode())
+
+    async def survey(self) -> Survey | None:
+        """None if there are no such records."""
+        [(count, *figures, models)] = await self._log.query(
+            "SELECT count(*), sum(withheld), min(started_us), max(started_us), min(seq), max(seq), "
+            f"json_group_array(DISTINCT model) FROM records WHERE {self._sql}",
+            *self._values,
+        )
+        named = sorted(filter(None, orjson.loads(models)))
+        return Survey._make([count, *figures, named]) if count else None
+
+    async def flags(self, survey: Survey) -> bytearray:
+        """A byte for each place from the survey's first to its last: 1 if it is chosen."""
+        first, last = survey.first_seq, survey.last_seq
+        if survey.records == last - first + 1:
+            return bytearray([1]) * survey.records
+        flags = bytearray(last - first + 1)
+        sql = f"SELECT seq FROM records WHERE {self._sql} AND seq <= ?"
+        async with self._log.connection() as db, db.execute(sql, [*self._values, last]) as found:
+            async for (seq,) in found:
+                flags[seq - first] = 1
+        return flags

@@ -1,0 +1,103 @@
+"""Reads the content of many records at once, without the history that their requests repeat."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mellow.base.records import Content, Entry, Record
+from mellow.store.content import unpack, unpack_content, unpack_numbers
+from mellow.store.database import LogError, select_in
+from mellow.store.read.chain_reader import DAMAGE
+from mellow.store.read.reader import LogReader
+from mellow.store.schema import RECORD_COLUMNS
+
+_CONTENTS = "SELECT seq, pieces, envelope, response FROM contents WHERE seq IN"
+_PIECES = "SELECT id, data, is_message FROM pieces WHERE id IN"
+
+_SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
+
+
+class Excerpt(NamedTuple):
+    recipe: bytes
+    envelope: bytes
+    response: bytes
+
+    def piece_ids(self) -> list[int]:
+        """Of the request's body. Equal pieces have equal ids. Empty if they are damaged."""
+        try:
+            return unpack_numbers(self.recipe)
+        except DAMAGE:
+            return []
+
+    def content(self, request_body: bytes) -> Content:
+        return unpack_content(self.envelope, request_body, unpack(self.response))
+
+
+class PackedPiece(NamedTuple):
+    packed: bytes
+    is_message: bool
+
+    def data(self) -> bytes:
+        return unpack(self.packed)
+
+
+async def excerpts_of(log: LogReader, records: Sequence[Record]) -> dict[int | None, Excerpt]:
+    """By seq. A record that was pruned has none."""
+    async with log.connection() as db:
+        stored = await select_in(db, _CONTENTS, [record.seq for record in records])
+    return {seq: Excerpt(*columns) for seq, *columns in stored}
+
+
+async def packed_pieces(log: LogReader, ids: Collection[int]) -> dict[int, PackedPiece]:
+    async with log.connection() as db:
+        stored = await select_in(db, _PIECES, list(ids))
+    return {piece_id: PackedPiece(data, bool(is_message)) for piece_id, data, is_message in stored}
+
+
+async def records_by_id(log: LogReader, ids: Sequence[str]) -> dict[str, Record]:
+    async with log.connection() as db:
+        found = await select_in(db, f"{_SELECT} WHERE id IN", ids)
+    return {record.id: record for record in map(Record._make, found)}
+
+
+async def forks_of(log: LogReader, run: Record) -> list[Record]:
+    sql = f"{_SELECT} INDEXED BY records_by_original WHERE replay_of = ? AND kind = 'run'"
+    return list(map(Record._make, await log.query(sql, run.id)))
+
+
+async def forked_from(log: LogReader, trace_id: str) -> str | None:
+    """The trace that this one is a fork of. None if it is no fork, or that trace is gone."""
+    found = await log.query(
+        "SELECT origin.trace_id FROM records AS fork INDEXED BY records_by_trace "
+        "JOIN records AS origin ON origin.id = fork.replay_of "
+        "WHERE fork.trace_id = ? AND fork.kind = 'run' AND origin.kind = 'run' LIMIT 1",
+        trace_id,
+    )
+    return found[0][0] if found else None
+
+
+async def entries_without_repeats(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
+    """By id. A request keeps its first and last message, and those that no earlier one held."""
+    try:
+        return await _read(log, records)
+    except DAMAGE as error:
+        raise LogError("The content of a step is damaged. See `mellow verify`.") from error
+
+
+async def _read(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
+    stored = await excerpts_of(log, records)
+    recipes = {seq: unpack_numbers(excerpt.recipe) for seq, excerpt in stored.items()}
+    packed = await packed_pieces(log, set[int]().union(*recipes.values()))
+    data = {piece: one.data() for piece, one in packed.items()}
+    # A message that starts with its comma can go, and what remains is still JSON.
+    droppable = {p for p, one in packed.items() if one.is_message and data[p].lstrip()[:1] == b","}
+    seen, entries = set[int](), {}
+    for record in records:
+        if record.seq in stored:
+            pieces = recipes[record.seq]
+            last = next((piece for piece in reversed(pieces) if piece in droppable), None)
+            seen.discard(last or 0)
+            kept = [piece for piece in pieces if piece not in seen]
+            seen.update(droppable.intersection(kept))
+            request = b"".join([data[piece] for piece in kept])
+            entries[record.id] = Entry(record, stored[record.seq].content(request))
+    return entries

@@ -1,0 +1,56 @@
+"""The values that a key has in the log."""
+
+import aiosqlite
+import orjson
+
+from mellow.store.database import rows
+from mellow.store.filters.keys import Key
+from mellow.store.filters.tree import AnyOf, Filter, Matches
+from mellow.store.read.filter_sql import Where
+from mellow.store.search_index import TAGGED_FIELDS, spellings, tag
+
+_MOST_VALUES = 500
+_RECENT_RECORDS = 5000
+_RECENT_IDS = 50
+
+# Hops from each tag to the next, without reading the records that share one.
+_ONE_RECORD_OF_EACH_TAG = f"""
+WITH RECURSIVE tags (tag) AS (
+    SELECT ?1 UNION ALL
+    SELECT (SELECT term FROM search_terms WHERE term >= tag || '!' AND term <= ?1 || '~' LIMIT 1)
+    FROM tags WHERE tag IS NOT NULL LIMIT {_MOST_VALUES + 1}
+)
+SELECT (SELECT doc FROM search_terms WHERE term = tag LIMIT 1) FROM tags WHERE tag > ?1
+"""
+
+
+async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
+    """All of a field's values in alphabetical order, or the newest ids."""
+    column = key.column
+    if column in TAGGED_FIELDS:
+        sql = f"SELECT {column} FROM records WHERE seq IN ({_ONE_RECORD_OF_EACH_TAG})"
+        found = await rows(db, sql, tag(column, ""))
+        values = {one for (value,) in found for one in spellings(column, str(value))}
+        return sorted(values, key=str.lower)
+    if key.type == "id":
+        recent = f"SELECT {column} FROM records ORDER BY seq DESC LIMIT {_RECENT_RECORDS}"
+        sql = f"SELECT DISTINCT {column} FROM ({recent}) WHERE {column} NOT NULL LIMIT ?"
+        return [value for (value,) in await rows(db, sql, _RECENT_IDS)]
+    return []
+
+
+async def spelled_out(db: aiosqlite.Connection, term: Filter) -> Filter:
+    """A glob as the list of values that it stands for, since the index can find those."""
+    if not isinstance(term, Matches) or term.syntax != "glob":
+        return term
+    key = term.key
+    # A host has two spellings, and a glob that fits the short one need not fit the whole.
+    if key.column not in TAGGED_FIELDS or key.type == "host":
+        return term
+    if len(values := await values_of(db, key)) >= _MOST_VALUES:
+        return term
+    where = Where(term)
+    sql = f"SELECT * FROM (SELECT value AS {key.column} FROM json_each(?)) WHERE {where.sql}"
+    found = await rows(db, sql, orjson.dumps(values).decode(), *where.values)
+    # With no such value, the glob's own text is one that is sure to be absent.
+    return AnyOf(tuple(Matches(key, value) for (value,) in found or [(term.value,)]))

@@ -1,0 +1,1 @@
+"""Deleting old records: the policy, its schedule, pruning and erasing."""

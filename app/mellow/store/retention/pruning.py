@@ -1,0 +1,264 @@
+"""Deletes the oldest records, in steps so short that other writers barely wait.
+
+Taking a record out of the index makes the index grow, until the next merge. So where there is no
+room, the index is emptied instead, and what remains of the log is indexed again afterwards.
+
+The record of a pruning is written first. If the process then ends, the next pruning finishes
+the work, so records are never missing from the start without the chain saying why.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from mellow.base.records import Entry, Record
+from mellow.base.text import plural
+from mellow.store import disk_space
+from mellow.store.content import pack_numbers, unpack_numbers
+from mellow.store.errors import LogError
+from mellow.store.read.chain_reader import DAMAGE, DamagedContent, SealedLog
+from mellow.store.retention.erasing import STEP_PAUSE, erase_remains, has_room_to_vacuum
+from mellow.store.retention.policy import expired, is_unfinished, policy_in_force
+from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.search_index import indexed_text
+from mellow.store.sql import Db, one_value, run_in
+from mellow.store.write.writer import LogWriter, system_entry
+
+_RECORDS_A_STEP = 200
+_BYTES_A_STEP = 2**18
+
+T = TypeVar("T")
+
+Progress = Callable[[int, int], None]
+"""Is told how much is done, and of how much."""
+
+_STEP_SECONDS = 0.03
+_ROWS_A_STEP, _ROWS_A_CRAMPED_STEP = 1000, 100
+_CRAMPED = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1; PRAGMA wal_checkpoint"
+
+
+def unindex(db: Db, log: SealedLog, record: Record, added: list[int]) -> None:
+    if _is_indexed(db, record):
+        sql = "INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)"
+        db.execute(sql, [record.seq, _words(log, record, added)])
+
+
+def reindex(db: Db, log: SealedLog, record: Record, had: list[int], has: list[int]) -> None:
+    if _is_indexed(db, record):
+        words = _words(log, record, has)
+        unindex(db, log, record, had)
+        _index(db, record, words)
+
+
+def empty_index(db: Db) -> None:
+    db.execute("INSERT INTO search (search) VALUES ('delete-all')")
+    db.execute("UPDATE pruning SET (unindexed_after, unindexed_to) = (0, head_seq) FROM chain")
+
+
+def index_some(path: Path, db: Db) -> bool:
+    """Returns whether any records are still to be indexed again."""
+    [(after, end)] = db.execute("SELECT unindexed_after, unindexed_to FROM pruning")
+    log, done, size = SealedLog(path, db), end, 0
+    for count, (seq, _, record, *_) in enumerate(log.records(after, end), 1):
+        with suppress(DamagedContent, *DAMAGE):
+            added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
+            _index(db, record, words := _words(log, record, unpack_numbers(added)))
+            size += len(words)
+        if count == _RECORDS_A_STEP or size > _BYTES_A_STEP:
+            done = seq
+            break
+    db.execute("UPDATE pruning SET unindexed_after = ?", [done])
+    return bool(done < end)
+
+
+def _is_indexed(db: Db, record: Record) -> bool:
+    sql = "SELECT ?1 <= unindexed_after OR ?1 > unindexed_to FROM pruning"
+    return bool(one_value(db, sql, record.seq))
+
+
+def _index(db: Db, record: Record, words: bytes) -> None:
+    db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
+
+
+def _words(log: SealedLog, record: Record, added: list[int]) -> bytes:
+    return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))
+
+
+class Pruning:
+    """One run. The caller holds the pruning lock, and gives it a writer of its own."""
+
+    def __init__(self, writer: LogWriter, progress: Progress | None) -> None:
+        self.records: list[Record] = []
+        """What this run appended, even if it was cancelled."""
+        self.is_erased = True
+        """False if the last step was put off, so that fragments of deleted records can remain."""
+        self._writer = writer
+        self._progress = progress or (lambda done, total: None)
+        self._held: set[int] = set()
+        self._scanned_to = 0
+        self._is_cramped = False
+
+    async def prune(self, *, unattended: bool) -> int:
+        """Applies the retention in force. Returns how many records were due."""
+        if not await self._writer.run(lambda db: has_room_to_vacuum(self._writer.path, db)):
+            # Zeroing freed pages would copy each into the journal. They are cut off the file.
+            await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = FAST").fetchall())
+        count = await self._begin(partial(self._announce_pruning, unattended))
+        await self._finish(gives_way=unattended)
+        return count
+
+    async def clear(self) -> int:
+        # Zeroing every page would take minutes on a large log. The vacuum drops them instead.
+        await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = OFF").fetchall())
+        count = await self._begin(self._empty)
+        await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = ON").fetchall())
+        await self._finish(gives_way=False)
+        return count
+
+    async def _begin(self, job: Callable[[Db], int]) -> int:
+        try:
+            return await self._writer.write(job)
+        except LogError:
+            self.records.clear()
+            raise
+
+    def _announce_pruning(self, unattended: bool, db: Db) -> int:
+        policy = policy_in_force(db)
+        if due := expired(db, policy.retention_days, unattended=unattended):
+            summary = f"Pruned {plural(len(due), 'record')} older than {policy.retention}"
+            entry = system_entry("prune", summary, records=len(due), through_seq=due[-1])
+            self.records += self._writer.add(db, [entry])
+            if not is_unfinished(db):
+                db.execute("INSERT INTO pruning (through_seq) VALUES (0)")
+            db.execute("UPDATE pruning SET through_seq = ?", [due[-1]])
+        return len(due)
+
+    def _empty(self, db: Db) -> int:
+        self._writer.add(db, [])  # If the end of the log was cut off, that is cleared too.
+        count: int = one_value(db, "SELECT count(*) FROM records")
+        head = one_value(db, "SELECT head_seq FROM chain")
+        for table in ("records", "contents", "pieces", "masks", "pruning"):
+            db.execute(f"DELETE FROM {table}")
+        db.execute("INSERT INTO search (search) VALUES ('delete-all')")
+        db.execute("INSERT INTO pruning (through_seq) VALUES (?)", [head])
+        db.execute(
+            "UPDATE chain SET anchor_seq = head_seq, anchor_hash = head_hash, "
+            "piece_cuts = piece_cuts + 1, recorded_us = 0"
+        )
+        summary = f"Cleared {plural(count, 'record')}"
+        entry = system_entry("clear", summary, records=count, through_seq=head)
+        self.records += self._writer.add(db, [entry])
+        return count
+
+    async def _finish(self, gives_way: bool) -> None:
+        sql = "SELECT anchor_seq, through_seq, head_seq FROM chain, pruning"
+        if not (found := await self._writer.run(lambda db: db.execute(sql).fetchall())):
+            return
+        [(start, through, head)] = found
+        total, anchor = head - start + 1, start
+        while anchor < through:
+            if await self._has_become_cramped():
+                await self._step(empty_index)
+            end = min(through, anchor + _ROWS_A_CRAMPED_STEP) if self._is_cramped else through
+            anchor = await self._step(partial(self._delete_records, anchor, end))
+            self._progress(anchor - start, total)
+        await self._has_become_cramped()
+        self._scanned_to = through
+        while await self._hand_over_some():
+            self._progress(min(self._scanned_to, head) - start, total)
+        last_piece = 0
+        while last_piece := await self._step(partial(self._delete_pieces, last_piece)):
+            pass
+        while await self._step(partial(index_some, self._writer.path)):
+            pass
+        self.is_erased = await erase_remains(self._writer, gives_way=gives_way)
+        if self.is_erased:
+            await self._writer.write(lambda db: db.execute("DELETE FROM pruning").close())
+        self._progress(total, total)
+
+    async def _has_become_cramped(self) -> bool:
+        """From then on, steps are small and each leaves the journal empty for the next."""
+        if self._is_cramped or not disk_space.is_cramped(self._writer.path):
+            return False
+        self._is_cramped = True
+        await self._writer.run(lambda db: db.executescript(_CRAMPED).close())
+        return True
+
+    async def _step(self, job: Callable[[Db], T]) -> T:
+        result = await self._writer.write(job)
+        await asyncio.sleep(STEP_PAUSE)
+        return result
+
+    def _delete_records(self, anchor: int, through: int, db: Db) -> int:
+        """Returns the new anchor's place."""
+        log, deadline = SealedLog(self._writer.path, db), time.monotonic() + _STEP_SECONDS
+        for seq, link, record, *_ in log.records(anchor, through):
+            # A damaged record must still expire, though its words cannot be taken out of search.
+            with suppress(DamagedContent, *DAMAGE):
+                sql = "SELECT pieces, added FROM contents WHERE seq = ?"
+                [(pieces, added)] = db.execute(sql, [seq])
+                sql = "UPDATE pruning SET through_piece = max(through_piece, ?)"
+                db.execute(sql, [max(unpack_numbers(pieces), default=0)])
+                unindex(db, log, record, unpack_numbers(added))
+            db.execute("UPDATE chain SET anchor_hash = ?", [link])
+            if time.monotonic() > deadline:
+                through = seq
+                break
+        db.execute("UPDATE chain SET anchor_seq = ?", [through])
+        for table in ("records", "contents", "masks"):
+            db.execute(f"DELETE FROM {table} WHERE seq <= ?", [through])
+        return through
+
+    async def _hand_over_some(self) -> bool:
+        """Returns whether any records were left to look at. Looking needs no lock."""
+        before = self._scanned_to
+        for seq, ids in await self._writer.run(self._find_heirs):
+            await self._step(partial(self._hand_over, seq, ids))
+        return self._scanned_to != before
+
+    def _find_heirs(self, db: Db) -> list[tuple[int, list[int]]]:
+        """Among the next records, those that are now the first to hold a deleted record's piece."""
+        heirs = []
+        if not (highest := one_value(db, "SELECT through_piece FROM pruning")):
+            return []
+        sql = f"SELECT seq, pieces FROM contents WHERE seq > ? ORDER BY seq LIMIT {_ROWS_A_STEP}"
+        for seq, recipe in db.execute(sql, [self._scanned_to]).fetchall():
+            self._scanned_to = seq
+            with suppress(*DAMAGE):
+                if ids := [
+                    i for i in unpack_numbers(recipe) if i <= highest and i not in self._held
+                ]:
+                    self._held.update(ids)
+                    heirs.append((seq, ids))
+        return heirs
+
+    def _hand_over(self, seq: int, ids: list[int], db: Db) -> None:
+        log = SealedLog(self._writer.path, db)
+        messages = run_in(db, "SELECT id FROM pieces WHERE is_message AND id IN", ids)
+        with suppress(DamagedContent, *DAMAGE):
+            sql = f"SELECT added, {RECORD_COLUMNS} FROM records JOIN contents USING (seq)"
+            [(packed, *columns)] = db.execute(f"{sql} WHERE seq = ?", [seq])
+            record, had = Record._make(columns), unpack_numbers(packed)
+            if gained := sorted({piece_id for (piece_id,) in messages} - set(had)):
+                reindex(db, log, record, had, gained + had)
+                sql = "UPDATE contents SET added = ? WHERE seq = ?"
+                db.execute(sql, [pack_numbers(gained + had), seq])
+
+    def _delete_pieces(self, after: int, db: Db) -> int:
+        """Returns the last id that it looked at, or 0 when there are no more."""
+        # Records that were appended since the last step may hold pieces that were about to go.
+        before = None
+        while before != self._scanned_to:
+            before = self._scanned_to
+            for seq, ids in self._find_heirs(db):
+                self._hand_over(seq, ids, db)
+        sql = "SELECT id FROM pieces WHERE id > ? AND id <= (SELECT through_piece FROM pruning) "
+        limit = _ROWS_A_CRAMPED_STEP if self._is_cramped else _ROWS_A_STEP
+        ids = [i for (i,) in db.execute(f"{sql} ORDER BY id LIMIT ?", [after, limit])]
+        run_in(db, "DELETE FROM pieces WHERE id IN", [i for i in ids if i not in self._held])
+        db.execute("UPDATE chain SET piece_cuts = piece_cuts + 1")
+        return max(ids, default=0)

@@ -1,0 +1,91 @@
+"""The full-text index: which words it holds for a record, and how it is queried.
+
+So one index answers any mix of fields and words, and a field costs a write one more word instead
+of one more B-tree. Like the words, tags must be given again, unchanged, to delete a record.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import attrgetter
+
+from mellow.base.records import Entry, Record
+from mellow.dialects.search_text import body_prose, message_prose
+from mellow.store.filters.tree import Words
+
+TAG_MARK = "\U0010fffd"
+"""A private-use character. Recorded text loses it on its way into the index."""
+TAGGED_FIELDS = (
+    "kind", "source", "outcome", "locality", "status", "method", "host", "provider", "model",
+    "finish_reason", "agent", "tool",
+)  # fmt: skip
+_tagged_values = attrgetter(*TAGGED_FIELDS)
+
+# These scripts put no spaces between words, so each character counts as one.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
+_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
+
+
+def tags_of(record: Record) -> bytes:
+    return _tags(_tagged_values(record))
+
+
+def tag(field: str, value: object) -> str:
+    """In hexadecimal, so that any value is one word. ASCII letters lose their case."""
+    return f"{TAG_MARK}{field.replace('_', '')}x{str(value).encode().lower().hex()}"
+
+
+def spellings(field: str, value: str) -> list[str]:
+    """Each value by which a filter finds this one."""
+    if field == "tool":
+        return value.split(",")
+    if field == "status" and len(value) == 3:
+        return [value, f"{value[0]}xx"]
+    if field == "host" and (address := value.rpartition(":"))[2].isdigit() and address[0]:
+        return [address[0], value]
+    return [value]
+
+
+@lru_cache(maxsize=1024)
+def _tags(values: tuple[object, ...]) -> bytes:
+    return " ".join(
+        tag(field, spelling)
+        for field, value in zip(TAGGED_FIELDS, values, strict=True)
+        if value is not None
+        for spelling in spellings(field, str(value))
+    ).encode()
+
+
+def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
+    """The index is contentless: to delete a record it must be given this very text again.
+
+    As UTF-8, since one tag would make a string of it four bytes a character.
+    """
+    record, content = entry
+    if record.withheld:
+        return tags_of(record)
+    texts = [*map(message_prose, added_messages), content.output, record.error]
+    if record.kind != "model":
+        sides = (content.request, content.response)
+        texts += [record.summary, *(body_prose(side.body) for side in sides if side)]
+    return _spaced("\n".join(filter(None, texts))).encode() + b"\n" + tags_of(record)
+
+
+def match_expression(words: Words) -> str:
+    phrase = _spaced(words.text).replace('"', '""')
+    return f'"{phrase}"*' if words.is_prefix else f'"{phrase}"'
+
+
+def has_words(text: str, words: str, is_prefix: bool) -> bool:
+    """Whether the index would find the words in this text."""
+    return f" {_as_indexed(words)}{'' if is_prefix else ' '}" in f" {_as_indexed(text)} "
+
+
+def _as_indexed(text: str) -> str:
+    bare = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", _spaced(text).lower()))
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", bare)))
+
+
+def _spaced(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text.replace(TAG_MARK, " "))

@@ -1,0 +1,1 @@
+"""Writing to the log: the writer, the recorder behind the bus, the spool and recovery."""

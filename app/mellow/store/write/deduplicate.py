@@ -1,0 +1,73 @@
+"""Adds records from a file or an exporter, leaving out those that the log already holds."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from mellow.base.records import Entry, Record
+from mellow.store.chain import Sealed
+from mellow.store.retention.policy import policy_in_force
+from mellow.store.schema import SPAN
+from mellow.store.sql import Db, run_in
+from mellow.store.write.writer import PATIENCE_SECONDS, Digested, LogWriter, digested, storable
+
+
+async def add_unseen(writer: LogWriter, entries: Sequence[Entry]) -> int:
+    """Returns how many were new."""
+    return len(await append_unseen(writer, entries))
+
+
+async def append_unseen(
+    writer: LogWriter, entries: Sequence[Entry], patience: float = PATIENCE_SECONDS
+) -> list[Record]:
+    """Returns those that were new, with their places."""
+    return await writer.write(partial(add_unseen_of, writer, digested(entries)), patience)
+
+
+def add_unseen_of(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
+    """For a job that the writer is running."""
+    writer.check_room()
+    return writer.add_batch(db, _unseen(db, batch))
+
+
+def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record]:
+    """For entries that were put by. The policy may be stricter now than it was then."""
+    policy = policy_in_force(db)
+    run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
+    kept = [entry if entry.record.kind == "system" else policy.kept(entry) for entry in entries]
+    return add_unseen_of(writer, digested(kept), db)
+
+
+async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, Sealed]]) -> None:
+    """Each keeps its seq and its part of the chain, whether or not those are right."""
+    batch = digested([storable(entry) for entry, _ in placed])
+    items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]
+    await writer.write(partial(add_unseen_of, writer, items))
+
+
+async def close_gaps(writer: LogWriter) -> None:
+    """After `add_in_place`: what the log derives from an unbroken run of seqs is set anew."""
+
+    def job(db: Db) -> None:
+        db.execute("UPDATE chain SET anchor_seq = coalesce((SELECT min(seq) - 1 FROM records), 0)")
+        db.execute(
+            f"INSERT OR REPLACE INTO spans SELECT (seq + {SPAN - 1}) / {SPAN} * {SPAN} AS last, "
+            "min(started_us), max(started_us) FROM records "
+            "GROUP BY last HAVING last <= (SELECT head_seq FROM chain)"
+        )
+
+    await writer.write(job)
+
+
+def _unseen(db: Db, batch: list[Digested]) -> list[Digested]:
+    """Looked up inside the transaction, so that two imports at once add each record once."""
+    ids = [item.entry.record.id for item in batch]
+    seqs = [item.place.seq for item in batch if item.place]
+    taken = set(run_in(db, "SELECT id FROM records WHERE id IN", ids))
+    taken.update(run_in(db, "SELECT seq FROM records WHERE seq IN", seqs))
+    items: list[Digested] = []
+    for item in batch:
+        keys = [(item.entry.record.id,), *([(item.place.seq,)] if item.place else [])]
+        if taken.isdisjoint(keys):
+            taken.update(keys)
+            items.append(item)
+    return items

@@ -1,0 +1,233 @@
+"""The bus's one lossless subscriber, which writes finished activities to the log.
+
+Under load they are left to pile up, which takes a quarter off the cost of indexing.
+
+What the log cannot take goes to the spool, and what the spool cannot take is counted.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from mellow.base.errors import MellowError
+from mellow.base.home import Home
+from mellow.base.records import Content, Entry, Record
+from mellow.base.settings import SettingsFile
+from mellow.capture.events.bus import Bus, Subscription
+from mellow.capture.events.types import Abandoned, Finished, Recorded, Started
+from mellow.capture.linking.linker import Linker
+from mellow.capture.request import Cutter
+from mellow.capture.restoring import restored
+from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
+from mellow.store.errors import LogError, blames_an_entry
+from mellow.store.filters.keys import KEYS_BY_NAME
+from mellow.store.filters.tree import AllOf, Matches
+from mellow.store.read.reader import LogReader
+from mellow.store.retention.pruning import Progress
+from mellow.store.retention.schedule import Retention
+from mellow.store.sql import Db
+from mellow.store.write.deduplicate import append_unseen
+from mellow.store.write.markers import Markers, interrupted
+from mellow.store.write.recovery import Fallback
+from mellow.store.write.writer import LogWriter, storable
+
+_GATEWAY_CALLS = AllOf(
+    (Matches(KEYS_BY_NAME["kind"], "model"), Matches(KEYS_BY_NAME["source"], "gateway"))
+)
+_MOST_CALLS = 200
+_MOST_BYTES = 8 * 2**20
+
+QUIET_SECONDS = 1.0
+_PAGES_A_STEP = 64
+_PAUSE_SECONDS = 0.005  # For other processes' writers, which poll for the lock.
+
+_QUEUE_LIMIT = 320
+_GATHER_SECONDS = 0.025
+_LONG_RUNNING_SECONDS = 0.5
+_FLUSH_SECONDS = 10
+
+
+async def recall(linker: Linker, path: Path) -> None:
+    """Shows the linker the gateway's latest calls again."""
+    entries: list[Entry] = []
+    room = _MOST_BYTES
+    with suppress(MellowError):  # Then the calls before this one are not recalled.
+        async with LogReader.open(path) as log:
+            for record in reversed(await log.page(_GATEWAY_CALLS, limit=_MOST_CALLS)):
+                # A withheld call may have answered a tool call, which would be recorded twice.
+                if record.withheld or room < 0:
+                    break
+                entries.append(entry := await log.entry(record))
+                sides = (entry.content.request, entry.content.response)
+                room -= sum([len(side.body) for side in sides if side])
+    cutter = Cutter()
+    await asyncio.to_thread(lambda: linker.linked([restored(one, cutter) for one in entries]))
+
+
+async def keep_tidy(bus: Bus, writer: LogWriter) -> None:
+    with bus.subscribe(Recorded, limit=1, local_only=True) as news:
+        async for _ in news.batches():
+            await asyncio.sleep(QUIET_SECONDS)
+            with suppress(LogError):  # It can wait for the next quiet spell.
+                while not news.has_news and await tidy_some(writer):
+                    await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def tidy_some(writer: LogWriter) -> bool:
+    """Returns whether there may be more to do."""
+
+    def merge(db: Db) -> bool:
+        writer.check_room()
+        before = db.total_changes
+        db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [_PAGES_A_STEP])
+        return db.total_changes - before > 1
+
+    return await writer.write(merge, patience=0)
+
+
+class Recorder:
+    def __init__(self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile) -> None:
+        self.writer = writer
+        self.retention = Retention(bus, writer, home)
+        bus.withholds_content = self.retention.withholds_content
+        self._bus, self._settings = bus, settings
+        self._markers = Markers(writer)
+        self.fallback = Fallback(bus, writer, self._markers)
+        self._linker = Linker()
+        self._has_prices = False
+        # Keeps a marker from being written just after its activity's record.
+        self._turn = asyncio.Lock()
+
+    @property
+    def lost(self) -> int:
+        """How many of this process's records could not be kept."""
+        return self.fallback.lost
+
+    @property
+    def failure(self) -> str | None:
+        """Why the last records are not in the log, if they are not."""
+        return self.fallback.failure
+
+    @property
+    def problem(self) -> str | None:
+        """What to tell the user when this process ends."""
+        return self.fallback.loss_told or self.failure
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """On leaving, everything that was announced is written, within a time limit."""
+        await self.retention.start()
+        await self.fallback.start()
+        finished = self._bus.subscribe(Finished, limit=_QUEUE_LIMIT, lossless=True)
+        writing = asyncio.create_task(self._write_all(finished))
+        jobs = (
+            self._mark_long_ones(),
+            self.fallback.keep_up(),
+            self.retention.keep_up(),
+            keep_tidy(self._bus, self.writer),
+        )
+        chores = list(map(asyncio.create_task, jobs))
+        try:
+            yield
+        finally:
+            for chore in chores:
+                chore.cancel()
+            await asyncio.gather(*chores, return_exceptions=True)
+            finished.close()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await writing
+                    await self._write(list(map(interrupted, self._bus.in_flight.values())))
+            if unwritten := list(self._bus.in_flight):
+                self.fallback.count_as_lost(unwritten, LogError("The disk was too slow."))
+            await self.fallback.close()
+            self._markers.close()
+
+    async def recall_conversations(self) -> None:
+        """For the server, before its first call, whose record would otherwise wait for this."""
+        with suppress(Exception):  # What is in the log must not stop new records.
+            await recall(self._linker, self.writer.path)
+
+    async def settled(self, record: Record) -> None:
+        """Returns once a finished activity is in the log. Raises if it is spooled or lost."""
+        with self._bus.subscribe(Recorded, Abandoned, limit=1, local_only=True) as news:
+            waiting = news.batches()
+            while record.id in self._bus.in_flight:
+                await anext(waiting)
+        if self.failure:
+            raise LogError(self.failure)
+
+    async def apply_policy(self, *, progress: Progress | None = None) -> int:
+        """Puts config.toml's policy in force now. Returns how many records that deleted."""
+        return await self.retention.prune(progress)
+
+    async def record(self, *entries: Entry) -> None:
+        """Keeps entries that were never in flight, unless the log has them. Raises if it fails."""
+        kept = await self.as_kept(list(entries))
+        await self.fallback.keep(kept, partial(append_unseen, self.writer, kept))
+
+    async def as_kept(self, entries: list[Entry]) -> list[Entry]:
+        """Priced, and with no more content than the policy allows."""
+        prices = self._settings.current().prices
+        if any(may_have_a_price(entry, prices) for entry in entries):
+            # The price list takes a sixth of a second to load, which must not stall a stream.
+            priced = (with_cost(entry, prices) for entry in entries)
+            entries = await asyncio.to_thread(list, priced)
+        return list(map((await self.retention.policy()).kept, entries))
+
+    async def _write_all(self, finished: Subscription[Finished]) -> None:
+        with finished:
+            async for batch in finished.batches(_GATHER_SECONDS):
+                entries = [event.entry for event in batch.events]
+                await self._write(self._linker.linked(entries, self._bus.in_flight.values()))
+
+    async def _write(self, entries: list[Entry]) -> None:
+        if not entries:
+            return
+        async with self._turn:
+            error = await self._try_to_keep(entries)
+            if error and blames_an_entry(error):
+                # One odd entry must not take the rest of its batch with it.
+                errors = [await self._try_to_keep([storable(entry)]) for entry in entries]
+                for (record, _), error in zip(entries, errors, strict=True):
+                    if error:
+                        self.fallback.count_as_lost([record.id], error)
+            elif error:
+                self.fallback.count_as_lost([entry.record.id for entry in entries], error)
+            self._markers.ids.difference_update([record.id for record, _ in entries])
+
+    async def _try_to_keep(self, entries: list[Entry]) -> Exception | None:
+        marked = [record.id for record, _ in entries if record.id in self._markers.ids]
+        try:
+            kept = await self.as_kept(entries)
+            await self.fallback.keep(kept, partial(self.writer.append, kept, marked))
+        except Exception as error:  # Whatever went wrong, traffic must go on.
+            return error
+        return None
+
+    async def _mark_long_ones(self) -> None:
+        with self._bus.subscribe(Started, limit=1, local_only=True) as started:
+            news = started.batches()
+            while True:
+                while unmarked := self._bus.in_flight.keys() - self._markers.ids:
+                    pause = asyncio.sleep(_LONG_RUNNING_SECONDS)
+                    await asyncio.gather(pause, self._load_prices_if_needed())
+                    await asyncio.shield(self._leave_markers(unmarked))
+                await anext(news)
+
+    async def _load_prices_if_needed(self) -> None:
+        """While the first call to a cloud runs, so that its record does not wait for them."""
+        calls = self._bus.in_flight.values()
+        if not self._has_prices and any(r.locality == "cloud" and r.model for r in calls):
+            self._has_prices = True
+            await asyncio.to_thread(load_price_list)
+
+    async def _leave_markers(self, ids: set[str]) -> None:
+        async with self._turn:
+            in_flight = self._bus.in_flight
+            if long_ones := [Entry(in_flight[id_], Content()) for id_ in ids if id_ in in_flight]:
+                with suppress(LogError):  # They are tried again in a moment.
+                    kept = await self.as_kept(long_ones)
+                    await self._markers.leave([entry.record for entry in kept])

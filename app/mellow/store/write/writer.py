@@ -1,0 +1,299 @@
+"""Appends records to the log.
+
+A whole transaction runs on the connection's thread. So the lock is never held across a turn of
+the event loop, and a caller that is cancelled cannot leave a transaction half done.
+"""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import aiosqlite
+import orjson
+
+from mellow.base.home import file_version
+from mellow.base.records import (
+    Content,
+    Entry,
+    Headers,
+    Mask,
+    Outcome,
+    Payload,
+    Piece,
+    Record,
+    new_id,
+)
+from mellow.base.text import well_formed
+from mellow.base.units import now
+from mellow.store import disk_space
+from mellow.store.chain import Link, Sealed, content_digest, leaf, next_hash
+from mellow.store.content import PieceIds, RequestHashes, envelope_of, pack_all, spelled_numbers
+from mellow.store.database import open_connection
+from mellow.store.errors import DiskFull, LogDamaged, LogError, LogHeld, explained
+from mellow.store.locks import write_lock
+from mellow.store.masks import note_masks
+from mellow.store.search_index import indexed_text
+from mellow.store.sql import Db, insert, insert_sparse, portions, run_in
+
+_SALT = 16
+_request_hashes = RequestHashes()
+
+Action = Literal["policy", "prune", "clear", "gap", "lost", "export", "import"]
+
+T = TypeVar("T")
+
+_BLOBS_A_RECORD = 4
+PATIENCE_SECONDS, _TRY_SECONDS = 30, 0.1
+_LOOK_SECONDS = 0.1
+_SETTINGS = (
+    "PRAGMA secure_delete = ON; PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 16777216; "
+    f"PRAGMA wal_autocheckpoint = 4000; PRAGMA busy_timeout = {_TRY_SECONDS * 1000:.0f}"
+)
+
+
+class Digested(NamedTuple):
+    entry: Entry
+    salt: bytes
+    digest: bytes
+    place: Sealed | None = None
+    """Set for a record that keeps the place it had in another log."""
+
+
+def digested(entries: Sequence[Entry]) -> list[Digested]:
+    random = os.urandom(_SALT * len(entries))
+    salts = (random[at : at + _SALT] for at in range(0, len(random), _SALT))
+    return [
+        Digested(entry, salt, content_digest(entry, salt, _request_hashes.of(entry.content)))
+        for entry, salt in zip(entries, salts, strict=True)
+    ]
+
+
+def request_pieces(content: Content) -> Sequence[Piece]:
+    body = content.request.body if content.request else b""
+    return content.pieces or ([Piece(body)] if body else [])
+
+
+def storable(entry: Entry) -> Entry:
+    """Without what SQLite refuses. A lone surrogate is replaced; a huge number becomes unknown."""
+    record, content = entry
+    return Entry(
+        storable_record(record),
+        replace(
+            content,
+            request=content.request and _storable_payload(content.request),
+            response=content.response and _storable_payload(content.response),
+            masks=[Mask(*map(_storable_value, mask)) for mask in content.masks],
+            output=well_formed(content.output),
+        ),
+    )
+
+
+def storable_record(record: Record) -> Record:
+    return Record._make(map(_storable_value, record))
+
+
+def _storable_payload(payload: Payload) -> Payload:
+    headers: Headers = [(well_formed(name), well_formed(value)) for name, value in payload.headers]
+    return Payload(headers, payload.body, _storable_value(payload.gap))
+
+
+def _storable_value(value: Any) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    return None if isinstance(value, int) and abs(value) >= 2**63 else value
+
+
+def system_entry(action: Action, summary: str, outcome: Outcome = "ok", **facts: Any) -> Entry:
+    """The action is the record's `tool`, and the facts are its response body."""
+    summary = well_formed(summary)
+    record = Record(new_id(), now(), "system", "system", summary, outcome=outcome, tool=action)
+    body = Payload([("Content-Type", "application/json")], orjson.dumps(facts))
+    return Entry(record, Content(response=body))
+
+
+class _Connection(aiosqlite.Connection):
+    async def run(self, job: Callable[[Db], T]) -> T:
+        result: T = await self._execute(job, self._conn)  # type: ignore[no-untyped-call]
+        return result
+
+
+class LogWriter:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection = _Connection(lambda: open_connection(path), iter_chunk_size=1)
+        self._piece_ids = PieceIds()
+        self.is_closing = False
+        self._head: Link | None = None
+        """In a transaction: the head that is kept outside the database, or is about to be."""
+        self._file, self._free, self._next_look = file_version(path)[:1], 0, 0.0
+        self._ruin: LogError | None = None
+        """Why this connection writes no more."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, path: Path) -> AsyncIterator[Self]:
+        writer = cls(path)
+        with explained(path):
+            await writer._connection
+        try:
+            await writer.run(lambda db: db.executescript(_SETTINGS).close())
+            yield writer
+        finally:
+            writer.is_closing = True
+            await writer._connection.close()
+
+    async def run(self, job: Callable[[Db], T], patience: float = PATIENCE_SECONDS) -> T:
+        """Runs the job on the connection's thread, with no lock and no transaction.
+
+        While the log is held it is tried again, so that no other job queues behind it for long.
+        """
+        # Tries are counted, not seconds: this process may itself be suspended in between.
+        for _ in range(round(patience / _TRY_SECONDS) - 1):
+            with suppress(LogHeld):
+                return await self._try(job)
+        return await self._try(job)
+
+    async def _try(self, job: Callable[[Db], T]) -> T:
+        try:
+            with explained(self.path):
+                return await self._connection.run(job)
+        except LogDamaged as damage:
+            self._ruin = damage
+            raise
+
+    async def write(self, job: Callable[[Db], T], patience: float = PATIENCE_SECONDS) -> T:
+        """Runs the job as one transaction, with no other writer in any process."""
+
+        def transact(db: Db) -> T:
+            self._check_files()
+            with self.locked() as head_file:
+                self._head = kept_head = Link.read(os.pread(head_file, 100, 0))
+                with self._transaction(db):
+                    result = job(db)
+                if self._head and self._head != kept_head:
+                    # The records are in. A head that lags only vouches for fewer of them.
+                    with suppress(OSError):
+                        os.pwrite(head_file, self._head.spelled(), 0)
+                return result
+
+        return await self.run(transact, patience)
+
+    def locked(self) -> AbstractContextManager[int]:
+        """For a job that must keep other writers out, but cannot be a transaction."""
+        return write_lock(self.path, _TRY_SECONDS)
+
+    def check_room(self) -> None:
+        """For a job that `write` is running, unless it is there to make room."""
+        if self._free < disk_space.FLOOR:
+            raise DiskFull(self.path)
+
+    def _check_files(self) -> None:
+        if time.monotonic() > self._next_look or self._free < disk_space.FLOOR:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            self._free = disk_space.free_bytes(self.path)
+            if file_version(self.path)[:1] != self._file:
+                self._ruin = LogError(f"{self.path} was moved or removed. Start Mellow again.")
+        if self._ruin:
+            raise self._ruin.with_traceback(None)
+
+    async def append(
+        self,
+        entries: Sequence[Entry],
+        marked: Sequence[str] = (),
+        patience: float = PATIENCE_SECONDS,
+    ) -> list[Record]:
+        """Returns the records with their places. The markers with the given ids are removed."""
+        batch = digested(entries)
+
+        def job(db: Db) -> list[Record]:
+            self.check_room()
+            run_in(db, "DELETE FROM markers WHERE id IN", marked)
+            return self.add_batch(db, batch)
+
+        return await self.write(job, patience)
+
+    def add(self, db: Db, entries: Sequence[Entry]) -> list[Record]:
+        """Like `append`, for a job that `write` is running."""
+        return self.add_batch(db, digested(entries))
+
+    def add_batch(self, db: Db, items: list[Digested]) -> list[Record]:
+        # Read inside the transaction: another process may have appended since our last batch.
+        [(seq, link, recorded_us, last_piece, cuts)] = db.execute(
+            "SELECT head_seq, head_hash, recorded_us, last_piece, piece_cuts FROM chain"
+        )
+        head = Link(seq, link)
+        if (kept := self._head) and kept.seq >= head.seq and kept != head:
+            # The head file is about to be overwritten, and with it the only sign of this.
+            items = digested([_gap(kept, head)]) + items
+        # Retention cuts the start of the chain by this time, so it must never go back.
+        recorded_us = max(recorded_us, now())
+        bodies = [request_pieces(item.entry.content) for item in items]
+        recipes = self._piece_ids.store(db, bodies, last_id=last_piece, cuts=cuts)
+        ids = self._piece_ids.by_digest
+
+        records, seals, blobs, words = [], [], [], []
+        for (entry, salt, digest, place), recipe in zip(items, recipes, strict=True):
+            record, content = entry
+            if place:
+                seq, link, digest, salt = place.seq, place.hash, place.digest, place.salt
+            else:
+                seq += 1
+                record = record._replace(seq=seq, recorded_us=recorded_us)
+                link = next_hash(link, leaf(record, digest))
+            added = _added_messages(entry, recipe.first_held)
+            records.append(record)
+            seals.append((seq, link, digest, salt))
+            blobs += [
+                spelled_numbers(recipe.ids),
+                spelled_numbers([ids[piece.digest] for piece in added]),
+                envelope_of(content),
+                content.response.body if content.response else b"",
+            ]
+            words.append((seq, indexed_text(entry, [piece.data for piece in added])))
+            last_piece += len(recipe.first_held)
+            if seq > head.seq:
+                head = Link(seq, link)
+
+        insert_sparse(db, "records", Record._fields, records)
+        packed = portions(pack_all(blobs), _BLOBS_A_RECORD)
+        insert(db, "contents", [(*seal, *own) for seal, own in zip(seals, packed, strict=True)])
+        insert(db, "search (rowid, words)", words)
+        new_pieces = [piece.data for recipe in recipes for piece in recipe.first_held]
+        errors = [record.error.encode() for record in records if record.error]
+        note_masks(db, head.seq, [*blobs, *new_pieces, *errors])
+        db.execute(
+            "UPDATE chain SET head_seq = ?, head_hash = ?, recorded_us = ?, last_piece = ?",
+            (*head, recorded_us, last_piece),
+        )
+        self._head = head
+        return records
+
+    @contextmanager
+    def _transaction(self, db: Db) -> Iterator[None]:
+        try:
+            # All locks are taken first, so that a log which is held never fails a job halfway.
+            db.execute("BEGIN EXCLUSIVE")
+            with db:
+                yield
+        except BaseException:
+            self._piece_ids.forget()
+            raise
+
+
+def _added_messages(entry: Entry, first_held: list[Piece]) -> list[Piece]:
+    added = [piece for piece in first_held if piece.is_message]
+    newest = entry.content.newest
+    if newest and all(piece.digest != newest.digest for piece in added):
+        added.append(newest)
+    return added
+
+
+def _gap(kept: Link, found: Link) -> Entry:
+    summary = f"The log ended at #{found.seq}, which is not its last known record, #{kept.seq}"
+    return system_entry(
+        "gap", summary, "failed", ended_at=found.seq, known_seq=kept.seq, known_hash=kept.hash.hex()
+    )

@@ -1,0 +1,79 @@
+"""Not a model: a few fixed rules behind OpenAI's API, so that the demo needs no key."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterator
+
+import orjson
+from aiohttp import web
+
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping
+from mellow.base.text import well_formed
+from mellow.dialects.conversation import Conversation
+from mellow.dialects.openai_chat import read_request
+
+MODEL = "scripted-model"
+_SKU = re.compile(r"\b[A-Za-z]{2}-\d+\b")
+_ABOUT = "I am a script, not a model. Ask the shop agent how many ab-100 or AB-100 are in stock."
+
+
+def _answer(conversation: Conversation) -> Json:
+    last = conversation.messages[-1] if conversation.messages else None
+    if last and last.tool_results:
+        result = mapping(jsontext.parse(last.tool_results[-1].text))
+        if "units" not in result:
+            return {"content": "I could not look that up."}
+        units = result["units"] or "no"
+        return {"content": f"There are {units} units of {result.get('sku')} in stock."}
+    if last and conversation.tools and (sku := _SKU.search(last.text)):
+        function = {
+            "name": conversation.tools[0].name,
+            "arguments": jsontext.dumps({"sku": sku[0]}),
+        }
+        call = {"index": 0, "id": f"call_{os.urandom(4).hex()}", "type": "function"}
+        return {"tool_calls": [call | {"function": function}]}
+    return {"content": _ABOUT}
+
+
+def _deltas(answer: Json) -> Iterator[Json]:
+    if "content" not in answer:
+        yield answer
+    for word in re.findall(r"\s*\S+", well_formed(answer.get("content", ""))):
+        yield {"content": word}
+
+
+def scripted_model_app(pause: float) -> web.Application:
+    """`pause` is the time between two words, so that there is a stream to watch."""
+
+    async def chat(request: web.Request) -> web.StreamResponse:
+        document = mapping(jsontext.parse(await request.read()))
+        answer = _answer(read_request(document))
+        ending: Json = {
+            "index": 0,
+            "finish_reason": "stop" if "content" in answer else "tool_calls",
+        }
+        about = {"id": "scripted", "model": MODEL, "created": 0, "object": "chat.completion"}
+        if not document.get("stream"):
+            choice = ending | {"message": {"role": "assistant", "content": None} | answer}
+            return web.json_response(about | {"choices": [choice]})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        choices: list[Json] = [
+            {"index": 0, "delta": {"role": "assistant"} | d} for d in _deltas(answer)
+        ]
+        for choice in [*choices, ending | {"delta": {}}]:
+            await asyncio.sleep(pause)
+            event = about | {"object": "chat.completion.chunk", "choices": [choice]}
+            await response.write(b"data: %s\n\n" % orjson.dumps(event))
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    async def models(request: web.Request) -> web.Response:
+        return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", chat)
+    app.router.add_get("/v1/models", models)
+    return app

@@ -1,0 +1,128 @@
+"""The Insights commands that open a page or a dialog: compare, verify, export and import."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from mellow.analysis.diff.records import compare
+from mellow.analysis.diff.turns import compare_turns, previous_turn
+from mellow.base.errors import UsageError
+from mellow.base.records import Entry, Record
+from mellow.base.text import Line, plural
+from mellow.base.units import now, to_datetime
+from mellow.formats.export import Selection, export, preview_export
+from mellow.formats.importing import import_file
+from mellow.formats.verify import verify_log
+from mellow.store.read.reader import LogReader
+from mellow.tui.detail_pane import Extra
+from mellow.tui.pane import Pane
+from mellow.tui.progress import with_progress
+from mellow.views import cells
+from mellow.views.diff import diff_headline, diff_lines, turn_lines
+from mellow.views.lines import BLANK, Joined, paragraph
+from mellow_widgets.dialogs import Option
+
+_Format = Literal["jsonl", "csv", "md", "har"]
+_FORMATS: list[Option[tuple[_Format, bool]]] = [
+    Option(("jsonl", True), "JSONL", "whole records; it verifies, and opens in mellow tui"),
+    Option(("jsonl", False), "JSONL, no content", "it still verifies"),
+    Option(("csv", True), "CSV", "the table's rows, for a spreadsheet"),
+    Option(("csv", False), "CSV, no content"),
+    Option(("md", True), "Markdown", "for people to read"),
+    Option(("md", False), "Markdown, no content"),
+    Option(("har", True), "HAR", "HTTP exchanges, for browsers and other tools"),
+    Option(("har", False), "HAR, no content"),
+]
+
+
+async def verify(pane: Pane) -> None:
+    if pane.subject.core is None:
+        await pane.ask.read("This file", paragraph(pane.subject.file_verdict))
+        return
+    options = [
+        Option(False, "The log", "check every record against the chain"),
+        Option(True, "The log, against an export…", "also catches a chain that was rebuilt"),
+    ]
+    against = (
+        await pane.ask.path("Earlier export") if await pane.ask.pick("Verify", options) else None
+    )
+    verdict = await with_progress(
+        pane.ask,
+        "Verifying",
+        lambda step: verify_log(pane.subject.log, against=against, progress=step),
+    )
+    title = "✓ The chain holds" if verdict.ok else "✗ The chain is broken"
+    await pane.ask.read(title, paragraph("\n".join(verdict.lines())))
+
+
+async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) -> None:
+    core = pane.subject.live
+    # A row may have been marked while it was in flight, and had no seq yet.
+    seqs = [record.seq or (await core.log.find(record.id)).seq or 0 for record in marked]
+    selection = Selection(seqs=frozenset(seqs)) if marked else Selection(filter_text)
+    what = plural(len(marked), "marked row") if marked else filter_text or "the whole log"
+    file_format, content = await pane.ask.pick(f"Export {what}", _FORMATS)
+    name = f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.{file_format}"
+    path, replace = await pane.ask.new_file("Export to", name, core.home)
+    preview = await with_progress(
+        pane.ask,
+        "Looking through the records",
+        lambda _: preview_export(core.log, selection, content=content),
+    )
+    await pane.ask.go_ahead(f"Write {path.name}?", "\n".join(preview))
+    count = await with_progress(
+        pane.ask,
+        "Exporting",
+        lambda step: export(
+            core,
+            selection,
+            path,
+            format=file_format,
+            content=content,
+            progress=step,
+            replace=replace,
+        ),
+    )
+    pane.say(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
+
+
+async def import_rows(pane: Pane) -> None:
+    core = pane.subject.live
+    warn = partial(core.capture.notice, level="warning")
+    path = await pane.ask.path("Import", "A HAR file or a Mellow export.")
+    count = await with_progress(
+        pane.ask, "Importing", lambda step: import_file(core, path, progress=step, warn=warn)
+    )
+    pane.say(f"Imported {plural(count, 'record')}. The filter source:import shows them.", "good")
+
+
+async def comparison_page(log: LogReader, current: Record, marked: Sequence[Record]) -> Extra:
+    """Two marked rows; a marked row and this one; a replay and its original; or two turns."""
+    others = [record for record in marked if record.id != current.id]
+    if len(marked) > 2:
+        raise UsageError("Mark just two rows to compare them. M unmarks all.")
+    if others:
+        pair = marked if len(marked) == 2 else [others[0], current]
+        first, second = [await log.find(r.id) for r in sorted(pair, key=lambda r: r.started_us)]
+        return await _between(await log.entry(first), await log.entry(second))
+    entry = await log.entry(current)
+    if current.replay_of and not current.method:
+        raise UsageError("This is part of a fork. t opens its trace, and there d compares it.")
+    if current.replay_of:
+        return await _between(await log.entry(await log.find(current.replay_of)), entry)
+    if current.kind != "model":
+        raise UsageError("Mark another row with space, then press d to compare the two.")
+    if (before := await previous_turn(log, entry)) is None:
+        raise UsageError(
+            "No earlier turn of this conversation is in the log. Mark a row to compare."
+        )
+    change = await asyncio.to_thread(compare_turns, before, entry)
+    return lambda _: turn_lines(change)
+
+
+async def _between(before: Entry, after: Entry) -> Extra:
+    comparison = await asyncio.to_thread(compare, before, after)
+    names = f"{cells.name(before.record)} → {cells.name(after.record)}   "
+    heading: Line = [(names, "strong"), *diff_headline(comparison)]
+    return lambda unfolded: Joined([heading, BLANK], diff_lines(comparison, unfolded=unfolded))

@@ -1,0 +1,116 @@
+"""Questions to the user, as coroutines."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from textual.app import App, SuspendNotSupported
+
+from mellow.base.errors import UsageError
+from mellow.base.home import Home, typed_path
+from mellow.base.text import Line
+from mellow.formats.destination import checked_destination
+from mellow.tui.keygate import current_hold
+from mellow.views.lines import paragraph
+from mellow_widgets.dialogs import Confirm, Dialog, Option, Picker, Prompt, Reader
+
+T = TypeVar("T")
+
+# TextArea wraps the whole document on each edit, so past this size keys would lag.
+LONGEST_INLINE = 50_000
+
+
+class CalledOff(Exception):
+    """The user closed a dialog, which ends the action that opened it."""
+
+
+class Ask:
+    def __init__(self, app: App[Any]) -> None:
+        self._app = app
+
+    async def dialog(self, dialog: Dialog[T]) -> T:
+        answered: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+        hold = current_hold.get(None)
+        if hold and hold.released.is_set():
+            hold = None  # The action is a slow one, and keys must not wait for the rest of it.
+
+        def take(answer: T | None) -> None:
+            if not answered.done():
+                answered.set_result(answer)
+                if hold:
+                    hold.renew()
+
+        dialog.answered = take
+        try:
+            await self._app.push_screen(dialog)
+            if hold:
+                hold.release()
+            answer = await answered
+        except asyncio.CancelledError:
+            dialog.action_answer(None)
+            raise
+        if answer is None:
+            raise CalledOff
+        return answer
+
+    async def yes_or_no(self, title: str, text: str) -> bool:
+        try:
+            return await self.dialog(Confirm(title, paragraph(text)))
+        except CalledOff:
+            return False
+
+    async def go_ahead(self, title: str, text: str) -> None:
+        if not await self.yes_or_no(title, text):
+            raise CalledOff
+
+    async def text(self, title: str, help: str = "", value: str = "") -> str:
+        return await self.dialog(Prompt(title, paragraph(help, "muted") if help else (), value))
+
+    async def long_text(self, title: str, lines: Sequence[Line] = (), value: str = "") -> str:
+        from mellow_widgets.paste_dialog import PasteDialog
+
+        if len(value) > LONGEST_INLINE:
+            return await self.in_editor(value)
+        return await self.dialog(PasteDialog(title, lines, value))
+
+    async def in_editor(self, text: str) -> str:
+        from mellow.replay.pingmate.external_editor import edit_outside
+
+        try:
+            with ExitStack() as screen:
+                screen.enter_context(self._app.suspend())
+                try:
+                    return await edit_outside(text)
+                finally:
+                    screen.close()  # An error passing through would leave the screen suspended.
+        except SuspendNotSupported:
+            raise UsageError("This terminal cannot be handed to an editor.") from None
+
+    async def path(self, title: str, help: str = "", value: str = "") -> Path:
+        if not (typed := (await self.text(title, help, value)).strip()):
+            raise CalledOff
+        return typed_path(typed)
+
+    async def new_file(self, title: str, name: str, home: Home) -> tuple[Path, bool]:
+        """A file to write, and whether the user agreed to replace one that is there."""
+        path = await self.path(title, value=name)
+        checked_destination(path, home, replace=True)
+        exists = path.exists()
+        if exists:
+            await self.go_ahead("Replace the file?", f"{path} exists.")
+        return path, exists
+
+    async def pick(self, title: str, options: Sequence[Option[T]], query: str = "") -> T:
+        return (await self.dialog(Picker(title, options, query))).value
+
+    async def read(self, title: str, lines: Sequence[Line]) -> None:
+        await self.dialog(Reader(title, lines))
+
+    async def secret(self, question: str) -> str:
+        text = paragraph(f"{question}\nType it, or leave it empty to send without it.")
+        return await self.dialog(Prompt("A secret is needed", text, is_secret=True))
+
+    async def confirm(self, question: str) -> None:
+        await self.go_ahead("Send a secret to another server?", question)

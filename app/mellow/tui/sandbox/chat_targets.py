@@ -1,0 +1,99 @@
+"""Whom the Sandbox can talk to: agents, bare models, and the agents of other workspaces."""
+
+import asyncio
+from contextlib import suppress
+from importlib import import_module
+
+from mellow.base.errors import UsageError
+from mellow.base.text import plural
+from mellow.capture.masking.restoring import Asker
+from mellow.core import Core
+from mellow.runtime.agents import Agent
+from mellow.runtime.approval import Approver
+from mellow.runtime.events import Listener, RunResult
+from mellow.runtime.memory.memory import ThreadSummary
+from mellow.runtime.workspaces import RemoteAgent, remote_agents
+from mellow_widgets.dialogs import Option
+
+Partner = Agent | RemoteAgent
+
+
+async def first_partner(core: Core) -> tuple[Partner | None, list[str]]:
+    """The user's first agent, found without asking any server, or else the first of the rest."""
+    agents, problems = core.runtime.agents()
+    if agents:
+        return agents[0], problems
+    options, problems = await partner_options(core)
+    return options[0].value if options else None, problems
+
+
+async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]:
+    """With what is wrong with those that cannot be offered."""
+    agents, problems = core.runtime.agents()
+    await asyncio.to_thread(import_module, "httpx")
+    listings, (remote, remote_problems) = await asyncio.gather(
+        core.catalogue.listings(max_age=5), remote_agents(core.settings.current(), core.sender)
+    )
+    options = [Option[Partner](agent, agent.title, about(agent), "agent") for agent in agents]
+    options += [Option(agent, agent.title, about(agent), "workspace") for agent in remote]
+    # Local models first: the first option is used unasked, and should cost nothing.
+    for listing in sorted(listings, key=lambda one: not one.provider.origin.is_local):
+        where = "local" if listing.provider.origin.is_local else "↗cloud"
+        for model in sorted(listing.models, key=lambda model: "embed" in model):
+            name = f"{listing.provider.name}/{model}"
+            options.append(Option(Agent.bare(name), name, tag=where))
+    return options, problems + remote_problems
+
+
+async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, Partner]]:
+    """Those whose agent is at hand. One that a script made up in code is not."""
+    threads = await asyncio.to_thread(core.runtime.memory.threads)
+    partners: dict[str, Partner] = {}
+    if any("@" in thread.agent for thread in threads):
+        remote, _ = await remote_agents(core.settings.current(), core.sender)
+        partners = {agent.title: agent for agent in remote}
+    for title in {thread.agent for thread in threads} - partners.keys():
+        with suppress(UsageError):
+            partners[title] = core.runtime.agent(title)
+    return [(thread, partners[thread.agent]) for thread in threads if thread.agent in partners]
+
+
+def as_it_is_now(core: Core, partner: Partner) -> Partner:
+    """Its file may have been edited. If that broke it, the run will say so."""
+    with suppress(UsageError):
+        return core.runtime.agent(partner.title) if isinstance(partner, Agent) else partner
+    return partner
+
+
+def about(partner: Partner) -> str:
+    if isinstance(partner, RemoteAgent):
+        return f"runs in {partner.workspace.name}, and asks for approvals there"
+    if partner.name is None:
+        return ""
+    file = partner.file
+    counts = (("tool", len(file.tools)), ("requirement", len(file.requirements)))
+    return " · ".join([file.model, *(plural(count, noun) for noun, count in counts if count)])
+
+
+async def talk(
+    core: Core,
+    partner: Partner,
+    text: str,
+    thread_id: str | None,
+    listener: Listener,
+    approver: Approver,
+    asker: Asker,
+) -> RunResult:
+    if isinstance(partner, RemoteAgent):
+        return await core.runtime.run_remote(
+            partner, text, source="sandbox", thread_id=thread_id, listener=listener
+        )
+    return await core.runtime.run(
+        partner,
+        text,
+        source="sandbox",
+        thread_id=thread_id,
+        listener=listener,
+        approver=approver,
+        asker=asker,
+    )

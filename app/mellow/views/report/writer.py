@@ -1,0 +1,182 @@
+"""Writes a report: Markdown for a person, which ends with the trace's export."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mellow.analysis.findings.diagnosis import diagnose
+from mellow.analysis.findings.finding import Finding
+from mellow.analysis.traces.tree import load_trace
+from mellow.base.records import Record
+from mellow.base.text import one_line, plural, shell_word
+from mellow.core import Core
+from mellow.doctor.render import as_text
+from mellow.doctor.runner import Examination
+from mellow.formats.destination import checked_destination
+from mellow.formats.export import Selection, export
+from mellow.formats.writers import inline_code
+from mellow.views.report import sequence, setup
+from mellow.views.report.oauth import oauth
+from mellow.views.report.story import TO_FILL_IN, Story, Testimony, block, number, quoted, section
+
+_LONGEST_QUESTION = 300
+_GATEWAY_ONLY = (
+    " Only its calls through the gateway were recorded, so a tool's own request is refused. For "
+    "such a program, add `--from` with the number of its first tool call, to go live there."
+)
+
+_MOST_FINDINGS = 10
+_MOST_RECORDS_NAMED = 6
+_NUMBERS_IN_A_COMMAND = re.compile(r"(?:`mellow (?:show|replay|fork|diff)|--from)(?: \d+\b)+")
+_ABOUT_FINDINGS = (
+    "From the rules of `mellow why`, the likeliest first. Numbers are this file's. Commands name "
+    "records by id, and work after `mellow import`; only the reporter can fork."
+)
+
+
+async def reproduction(story: Story, file_name: str) -> str:
+    file = shlex.quote(f"./{file_name}" if file_name.startswith("-") else file_name)
+    looking = block(f"mellow verify {file}\nmellow tui {file}")
+    opening = "These take this very file, and leave your own log alone:"
+    return section("Reproduce it", opening, looking, *await _running(story, file))
+
+
+async def _running(story: Story, file: str) -> list[str]:
+    requests = [
+        record
+        for record in story.records
+        if record.method and record.source not in ("otlp", "breakpoint")
+    ]
+    if any(record.withheld for record in story.records):
+        return [f"Without content nothing can be replayed. Steps to reproduce: {TO_FILL_IN}."]
+    if not requests:
+        return [f"The trace holds no request to replay. Steps to reproduce: {TO_FILL_IN}."]
+    offline = "This answers the program from the recording, with no network and no cost"
+    replay, run = f"mellow run --replay {file} --", story.run
+    if run and run.source == "run":
+        running = quoted(offline, f"{replay} {await story.given(run)}")
+    elif story.turn:
+        running = await _asking_again(story, story.turn)
+    else:
+        running = f"{quoted(offline, f'{replay} COMMAND')}\n\nThe COMMAND: {TO_FILL_IN}."
+        running += _GATEWAY_ONLY * any(record.source == "gateway" for record in requests)
+    return [running, _sending_again(requests, file)]
+
+
+async def _asking_again(story: Story, turn: Record) -> str:
+    models = [f"{call.provider}/{call.model}" for call in story.of_kind("model")]
+    partner, question = turn.agent or next(iter(models), "MODEL"), await story.given(turn)
+    words = [partner, question if len(question) <= _LONGEST_QUESTION else "PROMPT"]
+    asking = shlex.join(["mellow", "ask", *["--"] * question.startswith("-"), *words])
+    needs = "agent file" if turn.agent else "provider"
+    return quoted(f"With the reporter's {needs}, this asks again, in a new thread", asking)
+
+
+def _sending_again(requests: list[Record], file: str) -> str:
+    last = ([record for record in requests if record.kind == "model"] or requests)[-1]
+    commands = f"mellow import {file}\nmellow replay {shlex.quote(last.id)} --url URL"
+    return quoted("This sends its last call to a server of yours", commands)
+
+
+class Written(NamedTuple):
+    path: Path
+    records: int
+    findings: int
+    blanks: int
+    """How many places are left to fill in."""
+    has_content: bool
+
+
+def default_name(trace_id: str) -> str:
+    return f"mellow-report-{''.join(filter(str.isalnum, trace_id))[:8]}.md"
+
+
+async def write_report(
+    core: Core,
+    trace_id: str,
+    path: Path,
+    told: Testimony | None = None,
+    *,
+    content: bool = True,
+    replace: bool = False,
+) -> Written:
+    checked_destination(path, core.home, replace=replace)
+    trace = await load_trace(core.log, trace_id)
+    story, findings = Story(core.log, trace, has_content=content), await diagnose(core.log, trace)
+    sections = await _sections(core, story, told or Testimony(), findings, path.name)
+    # The records were masked as they were stored. What the user has just typed was not.
+    text = core.capture.masker.text("\n\n".join(filter(None, sections)) + "\n")
+    seqs = frozenset(record.seq for record in story.records if record.seq)
+    records = await export(
+        core, Selection(seqs=seqs), path, content=content, preface=text, replace=replace
+    )
+    return Written(path, records, len(findings), text.count(TO_FILL_IN), story.holds_content)
+
+
+async def _sections(
+    core: Core, story: Story, told: Testimony, findings: Sequence[Finding], file_name: str
+) -> list[str | None]:
+    examination = Examination(core.home)
+    await examination.run()
+    suspects = {record.id for finding in findings for record in finding.records}
+    return [
+        _opening(story),
+        await sequence.results(story, told),
+        _findings(story, findings),
+        await reproduction(story, file_name),
+        await setup.setup(story),
+        setup.changed_settings(story, core.home, core.settings.current(), examination.redactor()),
+        await sequence.prompt(story, told),
+        sequence.exercised(story, told),
+        await sequence.tool_loop(story, told, suspects),
+        await oauth(story),
+        setup.performance(story),
+        section(
+            "Doctor",
+            "As it stood when the report was written, redacted.",
+            block(as_text(examination.sections(redact=True))),
+        ),
+        section("Evidence", "The trace's records and their chain. An edit below fails `verify`."),
+    ]
+
+
+def _opening(story: Story) -> str:
+    held = (
+        "It holds the trace's prompts, answers, tool results, headers and hosts. Secrets that "
+        "Mellow recognised are masked."
+        if story.holds_content
+        else "It holds no content: only times, statuses, token counts, URLs without their "
+        "queries, and the names of models, agents and tools."
+    )
+    title = one_line((story.run or story.records[0]).summary, 80)
+    return f"# Mellow report: {inline_code(title)}\n\n{held}"
+
+
+def _findings(story: Story, findings: Sequence[Finding]) -> str:
+    if not findings:
+        return section("Findings", "No rule of `mellow why` applies. That proves no result right.")
+    paragraphs = [_finding(story, finding) for finding in findings[:_MOST_FINDINGS]]
+    if more := len(findings) - len(paragraphs):
+        paragraphs.append(f"And {plural(more, 'more finding')}.")
+    return section("Findings", _ABOUT_FINDINGS, *paragraphs)
+
+
+def _finding(story: Story, finding: Finding) -> str:
+    records = ", ".join(map(number, finding.records[:_MOST_RECORDS_NAMED]))
+    label = f"{inline_code(finding.rule)}, shown by {records}"
+    if not story.has_content:
+        return f"{label}."  # Its words quote the content.
+    next_step = _by_id(story, finding.next_step)
+    return quoted(label, f"{finding.title}\n{finding.explanation}\nNext: {next_step}")
+
+
+def _by_id(story: Story, advice: str) -> str:
+    """An import gives records new numbers, and keeps their ids."""
+    ids = {str(record.seq): shell_word(record.id) for record in story.records}
+
+    def named(numbers: re.Match[str]) -> str:
+        return " ".join(ids.get(word, word) for word in numbers[0].split(" "))
+
+    return _NUMBERS_IN_A_COMMAND.sub(named, advice)

@@ -1,8 +1,0 @@
-import pytest
-
-from mellow.masking.masker import Masker
-
-
-@pytest.fixture
-def masker():
-    return Masker(b"key", {})
