@@ -13,7 +13,7 @@ from mellow.base.home import Home
 from mellow.store.filters.parser import parse_filter
 from mellow.store.filters.tree import EVERYTHING
 from mellow.store.read.reader import LogReader
-from mellow.store.read.statistics import Tally
+from mellow.store.read.statistics import TotalsCounter
 from mellow.store.schema import SORT_EXPRESSIONS, Order
 
 _PAGE = 100
@@ -67,8 +67,8 @@ async def _queries(log: LogReader) -> list[tuple[str, float | None, Query]]:
         ("From the middle, `the`", FLAT, page("the", beyond=middle)),
         *((f"By {by}", None, page(order=Order(by))) for by in SORT_EXPRESSIONS if by != "time"),
         ("By status, from the middle", None, page(order=Order("status"), beyond=middle)),
-        ("Header totals, first count", None, lambda: Tally(log, EVERYTHING).refresh()),
-        (f"Header totals, `{RARE_WORD}`", None, lambda: Tally(log, rare).refresh()),
+        ("Header totals, first count", None, lambda: TotalsCounter(log, EVERYTHING).refresh()),
+        (f"Header totals, `{RARE_WORD}`", None, lambda: TotalsCounter(log, rare).refresh()),
     ]
 
 

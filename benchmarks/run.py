@@ -22,7 +22,7 @@ from benchmarks.relays import count_flows
 from benchmarks.table import Figure, Results, Row, growth
 from benchmarks.upstream import Connection
 from mellow.capture.http.policy import users_roots
-from mellow.ingest.run.endpoint import Authority
+from mellow.ingest.run.endpoint import CertificateAuthority
 
 PROGRAM = (sys.executable, str(Path(__file__).with_name("run_program.py")))
 PROMPT_CHARACTERS = 4096
@@ -122,7 +122,11 @@ class Stage:
 @contextmanager
 def _secure_upstream(folder: Path) -> Iterator[tuple[str, Path]]:
     """Its URL, and a file of the system's roots and its own, as a user's machine would have."""
-    authority, loop, roots = Authority(folder), uvloop.new_event_loop(), folder / "roots.pem"
+    authority, loop, roots = (
+        CertificateAuthority(folder),
+        uvloop.new_event_loop(),
+        folder / "roots.pem",
+    )
     roots.write_bytes(b"\n".join([*users_roots(), authority.certificate]))
     starting = loop.create_server(
         Connection, "127.0.0.1", 0, ssl=authority.context_for("127.0.0.1")

@@ -18,14 +18,14 @@ from mellow.base.errors import MellowError
 from mellow.base.home import Home
 from mellow.base.text import shell_word
 from mellow.core import open_core
-from mellow.doctor.runner import Examination
+from mellow.doctor.runner import CheckRunner
 from mellow.formats.importing import import_file
 from mellow.ingest.server.keys import KeyRing
 from mellow.ingest.server.service import serving
 from mellow.runtime.workspaces import remote_agents
 from mellow.tui.app import MellowApp
 from mellow.tui.chrome import TABS
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from tests.support.driver import Driver
 from tests.support.leaks import everything_in
 from tests.support.settings import write_settings
@@ -179,7 +179,7 @@ async def planted(no_umask, tmp_path, monkeypatch):
 
 
 async def on_the_screens(core):
-    app = MellowApp(Subject(core.home, core.log, core))
+    app = MellowApp(DashboardSource(core.home, core.log, core))
     async with app.run_test(size=(200, 50)) as pilot:
         user, screens = Driver(pilot), []
         for tab in ("Insights", "Traces", "Scores"):
@@ -325,7 +325,7 @@ async def test_the_doctor_quotes_what_it_suggests(tmp_path, upstream):
     async with open_core(home):
         home.log_file.chmod(0o644)
         home.data_folder.chmod(0o755)
-    await (examination := Examination(home)).run()
+    await (examination := CheckRunner(home)).run()
     said = json.dumps(examination.as_json(redact=False))
     assert "--model 'local/a $(b)'`" in said
     assert f"`chmod 600 '{home.log_file}'`" in said

@@ -20,7 +20,7 @@ from mellow.capture.http.transport import Detour
 from mellow.capture.masking.masker import Masker
 from mellow.capture.parent_run import enclosing_run, within_run
 from mellow.capture.providers.catalogue import Catalogue
-from mellow.formats.otlp.forwarding.scheduler import Duty
+from mellow.formats.otlp.forwarding.scheduler import ForwardScheduler
 from mellow.replay.breakpoints.hook import detour_to_breakpoints
 from mellow.store.database import prepare
 from mellow.store.read.reader import LogReader
@@ -45,7 +45,7 @@ class Core:
     catalogue: Catalogue
     log: LogReader
     recorder: Recorder
-    forwarding: Duty
+    forwarding: ForwardScheduler
     warning: str | None
     """What the user should know about the place where the log is kept."""
 
@@ -88,7 +88,7 @@ async def open_core(
         run = enclosing_run(home, "run")
         sender = Sender(capture, within_run(run, detour) if run else detour)
         catalogue = Catalogue(settings, sender)
-        forwarding = Duty(home, settings, log, capture, bridge)
+        forwarding = ForwardScheduler(home, settings, log, capture, bridge)
         await stack.enter_async_context(forwarding.running())
         recorder = Recorder(bus, writer, home, settings)
         await stack.enter_async_context(recorder.running())

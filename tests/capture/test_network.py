@@ -19,14 +19,14 @@ from mellow.capture.http import policy
 from mellow.capture.providers.listing import list_models
 from mellow.capture.providers.provider import Provider
 from mellow.doctor.agents import _reach
-from mellow.doctor.context import Visit, Wishes
+from mellow.doctor.context import CheckContext, CheckOptions
 from mellow.doctor.redaction import Redactor
 from mellow.formats.otlp.forwarding.forwarder import Collector
-from mellow.ingest.run.endpoint import Authority
+from mellow.ingest.run.endpoint import CertificateAuthority
 from mellow.ingest.server.service import serving
 from mellow.ingest.server.tunnel import End, splice
 from mellow.runtime.channels import Webhook
-from mellow.runtime.tools.mcp.connection import Connection
+from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.tool import ToolFailed
 from mellow.runtime.workspaces import Workspace
@@ -64,13 +64,13 @@ async def listing(core, url):
 
 
 async def doctors_tool_check(core, url):
-    async with Visit.open(core.home, Wishes()) as visit:
+    async with CheckContext.open(core.home, CheckOptions()) as visit:
         check = await _reach(visit, "tool", [url])
     return check.detail if check.state == "failed" else None
 
 
 async def mcp(core, url):
-    connection = Connection(Launch(url, (), core.home.data_folder), core.capture.masker)
+    connection = McpConnection(Launch(url, (), core.home.data_folder), core.capture.masker)
     try:
         await connection.list_tools(10)
     except ToolFailed as error:
@@ -146,7 +146,7 @@ async def world(tmp_path, monkeypatch):
         return resolve("127.0.0.1", *rest, **named)
 
     monkeypatch.setattr(socket, "getaddrinfo", to_loopback)
-    authority = Authority(tmp_path)
+    authority = CertificateAuthority(tmp_path)
     roots = tmp_path / "roots" / "company.pem"
     roots.parent.mkdir()
     roots.write_bytes(b"\xef\xbb\xbf" + authority.certificate.replace(b"\n", b"\r\n"))
@@ -261,14 +261,14 @@ async def test_a_proxy_that_fails_is_named_and_not_gone_round(core, world, send,
 
 @every_sender
 async def test_an_unknown_issuer_is_refused_with_advice(core, world, send, tmp_path, monkeypatch):
-    (tmp_path / "other.pem").write_bytes(Authority(tmp_path).certificate)
+    (tmp_path / "other.pem").write_bytes(CertificateAuthority(tmp_path).certificate)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))
     assert "name it or its issuer in SSL_CERT_FILE" in await send(core, await world.url_of(SHOP))
 
 
 @every_sender
 async def test_each_variable_for_certificates_is_trusted(core, world, send, tmp_path, monkeypatch):
-    (tmp_path / "other.pem").write_bytes(Authority(tmp_path).certificate)
+    (tmp_path / "other.pem").write_bytes(CertificateAuthority(tmp_path).certificate)
     for name in (*policy.ROOT_VARIABLES, "SSL_CERT_DIR"):
         with monkeypatch.context() as patch:
             patch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))

@@ -6,7 +6,7 @@ import pytest
 
 from mellow.base.text import plain_text
 from mellow.store.filters.parser import parse_filter
-from mellow.store.read.statistics import Tally
+from mellow.store.read.statistics import TotalsCounter
 from mellow.views.cells import dollars
 from mellow.views.totals import totals_line
 from tests.support.command import mellow
@@ -28,7 +28,7 @@ def test_a_lower_bound_is_rounded_down(amount, shown):
 async def test_the_dashboards_total_is_a_lower_bound_if_one_call_is(home):
     async with log_of(home, calls()) as log:
         for condition, shown in (("", "· ≥$0.75"), ("cost_is_lower_bound:false", "· $0.25")):
-            totals = await Tally(log, parse_filter(condition)).refresh()
+            totals = await TotalsCounter(log, parse_filter(condition)).refresh()
             for width in (80, 160):
                 assert shown in plain_text(totals_line(totals, width)[0])
 

@@ -12,7 +12,7 @@ from mellow.base.errors import MellowError
 from mellow.ingest.server.control import ChildServer, find_server
 from mellow.store.errors import DiskFull
 from mellow.store.write.recovery import Backlog
-from mellow.store.write.spool import Tally
+from mellow.store.write.spool import LossCounter
 from tests.support.command import mellow, start_mellow
 from tests.support.upstream import delta
 from tests.support.waiting import eventually, logged
@@ -119,7 +119,7 @@ async def test_a_hangup_ends_the_server_and_the_children_of_its_tools(home, serv
 
 
 async def test_status_counts_what_the_log_lacks_until_the_log_tells_of_it(core, home):
-    tally = Tally(home.log_file)
+    tally = LossCounter(home.log_file)
     tally.add(3, DiskFull(home.log_file))
 
     assert "3 records could not be logged" in (await mellow("status")).out

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from mellow.capture.providers.provider import Provider as Candidate
-from mellow.doctor.runner import Examination
+from mellow.doctor.runner import CheckRunner
 from tests.support import streams
 from tests.support import upstream as scripted
 from tests.support.doctor import examine, write_agent
@@ -109,7 +109,7 @@ async def test_other_stages_end_while_a_provider_hangs_and_then_it_runs_out_of_t
 ):
     keyed.answer = lambda call: call.closed_by_caller()
     monkeypatch.setattr("mellow.capture.providers.listing._LOCAL_SECONDS", 600)
-    examination = Examination(home)
+    examination = CheckRunner(home)
     running = asyncio.create_task(examination.run())
 
     def waiting():

@@ -21,7 +21,7 @@ from mellow.store.retention import clock, schedule
 from mellow.store.schema import SPAN
 from mellow.store.write import recovery
 from mellow.store.write.markers import Markers
-from mellow.store.write.spool import Tally, spool
+from mellow.store.write.spool import LossCounter, spool
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
 from tests.support.settings import write_settings
@@ -81,7 +81,7 @@ async def _leave_things_undone(core):
     markers.close()
     content = replace(_EVERY_PART, output="spooled")
     spool(writer.path, [Entry(made_up("a spooled call", **_EVERY_FIELD), content)])
-    tally = Tally(writer.path)
+    tally = LossCounter(writer.path)
     tally.add(3, DiskFull(writer.path))
     tally.close()
 

@@ -11,7 +11,7 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.formats.export import Selection, export, preview_export
 from mellow.formats.record_json import entry_json
 from mellow.formats.verify import verify_export, verify_log
-from mellow.store.read.chain_reader import SealedLog
+from mellow.store.read.chain_reader import ChainReader
 from tests.support.logfiles import found, sql, written
 from tests.support.strangers_verifier import first_bad_seq
 from tests.support.traffic import record_chat, record_http
@@ -157,7 +157,7 @@ async def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(exported
 
 
 async def test_a_cancelled_export_leaves_no_file_and_no_record(filled, tmp_path, monkeypatch):
-    cancelled, read = threading.Event(), SealedLog.content
+    cancelled, read = threading.Event(), ChainReader.content
 
     def content(log, seq, *more):
         assert seq == 1 or cancelled.wait(30)
@@ -167,7 +167,7 @@ async def test_a_cancelled_export_leaves_no_file_and_no_record(filled, tmp_path,
         running.cancel()
         asyncio.get_running_loop().call_later(0.01, cancelled.set)
 
-    monkeypatch.setattr(SealedLog, "content", content)
+    monkeypatch.setattr(ChainReader, "content", content)
     running = asyncio.create_task(export(filled, Selection(), tmp_path / "out", progress=cancel))
     with pytest.raises(asyncio.CancelledError):
         await running

@@ -11,7 +11,7 @@ from types import SimpleNamespace as Shape
 import pytest
 
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.integrations.mellea_tree import Recording
+from mellow.integrations.mellea_tree import MelleaRecorder
 from tests.support.leaks import assert_nowhere
 from tests.support.paths import ROOT
 from tests.support.settings import write_settings
@@ -77,7 +77,7 @@ def loop(name):
 
 async def play(hooks, in_attempt=()):
     # Off the loop, where the test's own core must answer the recording's call on its socket.
-    recording = await asyncio.to_thread(Recording)
+    recording = await asyncio.to_thread(MelleaRecorder)
     for hook in hooks:
         recording.observe(*hook, in_attempt=hook in in_attempt)
     await asyncio.to_thread(recording.close)

@@ -1,7 +1,7 @@
 """Runs the doctor in this process, and finds its checks by section and stage."""
 
-from mellow.doctor.context import Wishes
-from mellow.doctor.runner import Examination
+from mellow.doctor.context import CheckOptions
+from mellow.doctor.runner import CheckRunner
 
 
 class Found(dict):
@@ -10,7 +10,7 @@ class Found(dict):
 
 
 async def examine(home, **wishes):
-    examination = Examination(home, Wishes(**wishes))
+    examination = CheckRunner(home, CheckOptions(**wishes))
     await examination.run()
     found = Found({(s.title, c.stage): c for s in examination.sections() for c in s.checks})
     assert all(check.next_step for check in found.values() if check.state in ("failed", "warning"))

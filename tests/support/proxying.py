@@ -13,7 +13,7 @@ import httpx
 from mellow.base.records import new_trace_id
 from mellow.base.text import plain_text
 from mellow.capture.context import Context
-from mellow.ingest.run.endpoint import Entrance, open_entrance
+from mellow.ingest.run.endpoint import ProxyEndpoint, open_entrance
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.session import intercepting
 from mellow.views.run_report import replay_lines
@@ -24,7 +24,7 @@ from tests.support.wire import connection
 @dataclass
 class Run:
     core: object
-    entrance: Entrance
+    entrance: ProxyEndpoint
     trace_id: str
     playback: object
     client: httpx.AsyncClient

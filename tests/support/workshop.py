@@ -9,7 +9,7 @@ from mellow.dialects.conversation import ToolCall
 from mellow.runtime.agents import read_agent
 from mellow.runtime.approval import Answer
 from mellow.runtime.run import Run
-from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.toolbox import open_toolbox
 from tests.support.waiting import logged
 
@@ -34,7 +34,7 @@ class Workshop:
 
     def __init__(self, core, upstream):
         self.core, self.upstream = core, upstream
-        self.connections = Connections()
+        self.connections = McpPool()
         self.events, self.questions, self.answers = [], [], deque()
         self.folder = core.home.agents_folder
         self.folder.mkdir(exist_ok=True)

@@ -10,7 +10,7 @@ from pytest_textual_snapshot import SVGImageExtension
 from mellow.capture.exchange import Exchange
 from mellow.core import open_core
 from mellow.tui.app import MellowApp
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from tests.support.driver import Driver
 from tests.support.paths import ROOT
 from tests.support.waiting import PATIENCE
@@ -46,7 +46,7 @@ def dashboard(core, monkeypatch):
 
     @asynccontextmanager
     async def opened(size=SMALL, subject=None):
-        app = MellowApp(subject or Subject(core.home, core.log, core))
+        app = MellowApp(subject or DashboardSource(core.home, core.log, core))
         async with app.run_test(size=size) as pilot:
             driver = Driver(pilot)
             await driver.until(lambda: not app.insights.activity.is_loading)

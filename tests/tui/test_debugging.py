@@ -7,7 +7,7 @@ import pytest
 
 from mellow.core import open_core
 from mellow.tui.demo.setup import demo_home
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from tests.support.traffic import record_chat
 from tests.support.waiting import logged
 
@@ -17,7 +17,7 @@ def played_demo(dashboard):
     @asynccontextmanager
     async def played():
         async with demo_home(pause=0) as home, open_core(home) as core:
-            subject = Subject(home, core.log, core, "scripted demo", is_demo=True)
+            subject = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
             async with dashboard(subject=subject) as user:
                 await user.press("D")
                 await user.sees("5 events", "w says why")

@@ -1,5 +1,5 @@
 from mellow.capture.context import Context
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from tests.support.scripted_agent import ScriptedAgent, Use
 from tests.support.traffic import record_chat
 from tests.support.waiting import logged
@@ -61,7 +61,7 @@ async def test_nothing_goes_to_a_judge_until_the_user_agrees(core, home, upstrea
 async def test_a_file_can_be_scored_but_not_judged(core, dashboard):
     await call(core, "stock")
     await logged(core)
-    async with dashboard(subject=Subject(core.home, core.log, None)) as user:
+    async with dashboard(subject=DashboardSource(core.home, core.log, None)) as user:
         await user.press("5")
         await user.is_on("stock")
         assert "judge" not in user.screen

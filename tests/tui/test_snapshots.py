@@ -10,7 +10,7 @@ from mellow.core import open_core
 from mellow.doctor import runner
 from mellow.ingest.server.keys import KeyRing
 from mellow.tui.demo.setup import demo_home
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from tests.support.doctor import write_agent
 from tests.support.traffic import record_chat, record_http
 from tests.support.waiting import logged
@@ -74,7 +74,7 @@ async def test_the_server_tab(dashboard, size, looks_right, monkeypatch, upstrea
 
 async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, looks_right):
     async with demo_home(pause=0) as home, open_core(home) as core:
-        subject = Subject(home, core.log, core, "scripted demo", is_demo=True)
+        subject = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
         async with dashboard(size, subject) as user:
             await user.press("D")
             await user.sees("5 events", "run-end", "w says why")

@@ -147,7 +147,7 @@ class Piece:
         self.digest = hashlib.sha256(self.data).digest()[:16]
 
 
-class Answer(NamedTuple):
+class ModelAnswer(NamedTuple):
     """What a model said, masked. A later call that sends it back continues this one."""
 
     text: str
@@ -190,7 +190,7 @@ class Content:
     """The last message. Search counts it as added even if an earlier request held it too."""
     phase_ends_us: Sequence[tuple[str, int]] = ()
     """When `connect`, `TLS` and `first byte` ended, counted from the start, where that is known."""
-    answer: Answer | None = field(default=None, compare=False)
+    answer: ModelAnswer | None = field(default=None, compare=False)
     """For inference. It is not stored."""
     bill: Bill | None = field(default=None, compare=False)
     """For pricing. It is not stored."""

@@ -9,7 +9,7 @@ from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Level, Notice
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.masking.masker import Masker
-from mellow.capture.request import Cutter, RequestCopy
+from mellow.capture.request import RequestCopy, RequestSplitter
 from mellow.capture.step import Step
 from mellow.capture.tap import Taps
 from mellow.dialects.registry import dialect_for, needs_no_model
@@ -20,7 +20,7 @@ class Capture:
         self.bus = bus
         self._masker = masker
         self.taps = Taps(bus)
-        self._cutter = Cutter()
+        self._cutter = RequestSplitter()
 
     @property
     def masker(self) -> Masker:

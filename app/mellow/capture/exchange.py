@@ -14,11 +14,11 @@ from typing import Any
 from mellow.base.addresses import origin_of, target_of
 from mellow.base.records import (
     WITHHELD,
-    Answer,
     Content,
     Entry,
     Headers,
     Kind,
+    ModelAnswer,
     Payload,
     Record,
     header,
@@ -204,7 +204,9 @@ class Exchange:
         answer = answer_of(said, self.reply.id) if self.reply else None
         return Entry(record, self._content(response, searchable_text(said), answer))
 
-    def _content(self, response: Payload, output: str, answer: Answer | None = None) -> Content:
+    def _content(
+        self, response: Payload, output: str, answer: ModelAnswer | None = None
+    ) -> Content:
         request = self._request
         return Content(
             request.payload,

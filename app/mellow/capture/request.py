@@ -35,7 +35,7 @@ class Slice:
 
 
 @dataclass(slots=True)
-class Cut:
+class SplitRequest:
     slices: list[Slice] = field(default_factory=list)
     model: str | None = None
     newest: Slice | None = None
@@ -44,12 +44,12 @@ class Cut:
     """Which of the slices are the conversation's messages."""
 
 
-class Cutter:
+class RequestSplitter:
     def __init__(self) -> None:
         self._known: dict[tuple[bytes, bool], Slice] = {}
         self._memory = 0
 
-    def cut(self, body: bytes) -> Cut | None:
+    def cut(self, body: bytes) -> SplitRequest | None:
         """None if the body is not a JSON object."""
         if self._memory > _MEMORY_LIMIT:
             self._known.clear()
@@ -59,8 +59,8 @@ class Cutter:
         except ValueError:
             return None
 
-    def _cut(self, body: bytes) -> Cut | None:
-        scanner, cut = jsontext.Scanner(body), Cut()
+    def _cut(self, body: bytes) -> SplitRequest | None:
+        scanner, cut = jsontext.Scanner(body), SplitRequest()
         at = scanner.skip_space(len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8))
         if not body.startswith(b"{", at):
             return None
@@ -131,7 +131,7 @@ class RequestCopy:
     body: bytes
     gap: str | None
     dialect: Dialect | None = None
-    cut: Cut | None = None
+    cut: SplitRequest | None = None
     model: str | None = None
 
 
@@ -185,7 +185,7 @@ def _mask(
     )
 
 
-def _is_made_up(dialect: Dialect | None, cut: Cut, index: int, value: str) -> bool:
+def _is_made_up(dialect: Dialect | None, cut: SplitRequest, index: int, value: str) -> bool:
     """Whether a value in this slice is in a model's message, and was never given to the model."""
     if not dialect or index not in cut.history or not _is_answer(dialect, cut.slices[index].raw):
         return False

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from mellow.base import jsontext
-from mellow.base.records import Answer, Headers, Outcome, Payload, Record, header
+from mellow.base.records import Headers, ModelAnswer, Outcome, Payload, Record, header
 from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.http.rules import without_status
@@ -76,9 +76,9 @@ def reply_fields(
     }
 
 
-def answer_of(said: Message, response_id: str | None) -> Answer | None:
+def answer_of(said: Message, response_id: str | None) -> ModelAnswer | None:
     text, calls = said.text, [(call.id, call.name, call.arguments) for call in said.tool_calls]
-    return Answer(text, calls, response_id) if text or calls or response_id else None
+    return ModelAnswer(text, calls, response_id) if text or calls or response_id else None
 
 
 def searchable_text(message: Message) -> str:

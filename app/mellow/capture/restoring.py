@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from mellow.base.records import Entry, Piece
-from mellow.capture.request import Cutter
+from mellow.capture.request import RequestSplitter
 from mellow.capture.response import answer_of, searchable_text
 from mellow.dialects.reading import reply_of
 
 
-def restored(entry: Entry, cutter: Cutter) -> Entry:
+def restored(entry: Entry, cutter: RequestSplitter) -> Entry:
     record, content = entry
     if reply := reply_of(entry):
         answer = answer_of(reply.message, reply.id)

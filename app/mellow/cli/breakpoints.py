@@ -93,10 +93,10 @@ async def _attend(breakpoint: "Breakpoint", script: _Script, times: int | None) 
     from mellow.base.home import Home
     from mellow.cli.holding import ask_about
     from mellow.core import open_core
-    from mellow.replay.breakpoints.session import Desk
+    from mellow.replay.breakpoints.session import BreakpointSession
 
     async with open_core(Home.find(), watches=True) as core:
-        desk = Desk(core.bridge)
+        desk = BreakpointSession(core.bridge)
         attending = asyncio.create_task(desk.attend())
         try:
             desk.add(breakpoint)

@@ -12,7 +12,7 @@ from mellow.cli.output import JsonFlag, print_json, print_lines
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
-    from mellow.doctor.runner import Examination
+    from mellow.doctor.runner import CheckRunner
 
 _WIDEST = 110
 
@@ -41,14 +41,14 @@ def doctor(
     Exits with 1 if a stage fails.
     """
     from mellow.base.home import Home
-    from mellow.doctor.context import Wishes
+    from mellow.doctor.context import CheckOptions
     from mellow.doctor.render import tally
-    from mellow.doctor.runner import Examination
+    from mellow.doctor.runner import CheckRunner
     from mellow.runtime.fields import is_model_name
 
     if model is not None and not is_model_name(model := model.strip()):
         raise UsageError("--model must be provider/model, such as ollama/llama3.2.")
-    examination = Examination(Home.find(), Wishes(probe or bool(model), model, start_tools))
+    examination = CheckRunner(Home.find(), CheckOptions(probe or bool(model), model, start_tools))
     printer = _Printer(examination, redact)
     with redirect_stdout(sys.stderr):  # The user's modules may print as they are imported.
         run(examination.run() if as_json else examination.run(printer.catch_up))
@@ -62,7 +62,7 @@ def doctor(
 class _Printer:
     """Prints each check as soon as all those before it are known."""
 
-    def __init__(self, examination: "Examination", redact: bool) -> None:
+    def __init__(self, examination: "CheckRunner", redact: bool) -> None:
         self._examination, self._redact = examination, redact
         self._width = (
             min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 80

@@ -10,7 +10,7 @@ from mellow.base.errors import UsageError
 from mellow.cli.ask import find_agent, read_standard_input
 from mellow.cli.output import JsonFlag, print_json, tell
 from mellow.cli.running import recording, run
-from mellow.cli.sending import Sending, terminal_asker
+from mellow.cli.sending import SendFlags, terminal_asker
 
 if TYPE_CHECKING:
     from mellow.core import Core
@@ -110,7 +110,7 @@ async def _send(core: "Core", call: "NextCall", as_json: bool) -> None:
     if original := call.draft.original:
         tell(f"Sending {cells.name(original)} again, with the new response as the tool's result.")
     _tell_notes(call.notes)
-    if not await Sending(None, None, False, None, as_json).deliver(core, call.draft):
+    if not await SendFlags(None, None, False, None, as_json).deliver(core, call.draft):
         raise typer.Exit(1)
 
 

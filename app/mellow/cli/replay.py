@@ -8,7 +8,7 @@ from mellow.base.errors import UsageError
 from mellow.base.text import well_formed
 from mellow.cli.output import JsonFlag
 from mellow.cli.records import RecordId
-from mellow.cli.sending import InsecureFlag, LocationFlag, RepeatOption, Sending, TimeoutOption
+from mellow.cli.sending import InsecureFlag, LocationFlag, RepeatOption, SendFlags, TimeoutOption
 
 if TYPE_CHECKING:
     from mellow.core import Core
@@ -48,7 +48,7 @@ def replay(
         original = await core.log.entry(await core.log.find(record_id))
         return edited(Draft.of(original), changes or [], headers or [], url)
 
-    Sending(timeout, location, insecure, repeat, as_json).send(load)
+    SendFlags(timeout, location, insecure, repeat, as_json).send(load)
 
 
 def edited(draft: "Draft", changes: list[str], headers: list[str], url: str | None) -> "Draft":

@@ -12,7 +12,7 @@ from mellow.cli.output import JsonFlag, print_json, tell, write
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
-    from mellow.views.report.writer import Written
+    from mellow.views.report.writer import WrittenReport
 
 
 def _text(help: str) -> Any:
@@ -45,14 +45,14 @@ def report(
     from mellow.analysis.traces.recent import find_trace
     from mellow.base.home import Home
     from mellow.core import open_core
-    from mellow.views.report.story import Testimony
+    from mellow.views.report.story import ReporterNotes
     from mellow.views.report.writer import default_name, write_report
 
     if str(output) == "-":
         raise UsageError("A report is written whole or not at all, so -o must name a file.")
-    told = Testimony(expected, observed, prompt, screen, inspected)
+    told = ReporterNotes(expected, observed, prompt, screen, inspected)
 
-    async def command() -> "Written":
+    async def command() -> "WrittenReport":
         async with open_core(Home.find()) as core:
             trace_id = await find_trace(core.log, reference)
             path = output or Path(default_name(trace_id))

@@ -13,7 +13,7 @@ from mellow.cli.sending import (
     InsecureFlag,
     LocationFlag,
     RepeatOption,
-    Sending,
+    SendFlags,
     TimeoutOption,
     confirm,
 )
@@ -71,7 +71,7 @@ def send(
     async def load(_: "Core") -> "Draft":
         return draft
 
-    Sending(timeout, location, insecure, repeat, as_json, environment).send(load)
+    SendFlags(timeout, location, insecure, repeat, as_json, environment).send(load)
 
 
 def _contents(path: Path, *, is_stdin: bool) -> bytes:

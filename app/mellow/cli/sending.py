@@ -71,7 +71,7 @@ def _require_terminal(otherwise: str) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Sending:
+class SendFlags:
     timeout: str | None
     location: bool | None
     insecure: bool

@@ -13,14 +13,14 @@ from mellow.capture.context import Context
 from mellow.capture.http import policy
 from mellow.capture.http.rules import connection_problem
 from mellow.doctor.check import Check
-from mellow.doctor.context import NEEDS_SETTINGS, Visit
+from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.runtime.agents import Agent
 from mellow.runtime.channels import Channel
 from mellow.runtime.run import Run
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import in_thread
 from mellow.runtime.tools.mcp.launch import Launch
-from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.toolbox import open_toolbox
 from mellow.runtime.tools.variables import VARIABLE
@@ -34,7 +34,7 @@ _START_SECONDS = 70
 _TAKE_VARIABLES = ("url", "server", "headers", "mcp", "env")
 
 
-async def check_code(visit: Visit, stage: str, reference: str, near: Path | None) -> Check:
+async def check_code(visit: CheckContext, stage: str, reference: str, near: Path | None) -> Check:
     if not visit.wishes.start_tools:
         return Check(stage, "not tried", f"importing {reference} runs your code.", START_TOOLS)
     try:
@@ -46,7 +46,7 @@ async def check_code(visit: Visit, stage: str, reference: str, near: Path | None
     return Check(stage, "ok", f"{reference} loads. It was not called.")
 
 
-async def check_tools(visit: Visit, agent: Agent, entry: ToolEntry) -> Check:
+async def check_tools(visit: CheckContext, agent: Agent, entry: ToolEntry) -> Check:
     """Of one entry in the agent's file."""
     folder = visit.home.agents_folder
     wanted = VARIABLE.findall(repr([getattr(entry, name, None) for name in _TAKE_VARIABLES]))
@@ -71,7 +71,7 @@ async def check_tools(visit: Visit, agent: Agent, entry: ToolEntry) -> Check:
     return await _mcp_server(visit, agent, entry)
 
 
-def _title(visit: Visit, entry: ToolEntry) -> str:
+def _title(visit: CheckContext, entry: ToolEntry) -> str:
     """Never a whole URL or command, which may hold a secret."""
     if isinstance(entry, McpEntry):
         is_url = isinstance(entry.mcp, str)
@@ -86,7 +86,7 @@ def _can_find(launch: Launch) -> bool:
     return shutil.which(program, path=dict(launch.settings).get("PATH")) is not None
 
 
-async def _document(visit: Visit, entry: OpenApiEntry, folder: Path) -> Check:
+async def _document(visit: CheckContext, entry: OpenApiEntry, folder: Path) -> Check:
     title = _title(visit, entry)
     try:
         tools = await asyncio.to_thread(openapi_tools, entry, folder, visit.masker)
@@ -97,7 +97,7 @@ async def _document(visit: Visit, entry: OpenApiEntry, folder: Path) -> Check:
     return await _reach(visit, f"{title}, {plural(len(tools), 'tool')}", urls)
 
 
-async def _reach(visit: Visit, title: str, urls: Sequence[str]) -> Check:
+async def _reach(visit: CheckContext, title: str, urls: Sequence[str]) -> Check:
     """It only connects: even a GET may do something."""
     origins = list(dict.fromkeys(map(visit.origin, urls)))
     if not origins:
@@ -126,8 +126,8 @@ async def _reach(visit: Visit, title: str, urls: Sequence[str]) -> Check:
     return Check("tool", "ok", f"{title}: {places} is listening. It was not called.")
 
 
-async def _mcp_server(visit: Visit, agent: Agent, entry: McpEntry) -> Check:
-    title, connections = _title(visit, entry), Connections()
+async def _mcp_server(visit: CheckContext, agent: Agent, entry: McpEntry) -> Check:
+    title, connections = _title(visit, entry), McpPool()
     alone = agent._replace(file=agent.file.model_copy(update={"tools": [entry]}))
     advice = f"Check its entry in {agent.path}, and try the server by itself."
     seconds = _ANSWER_SECONDS if isinstance(entry.mcp, str) else _START_SECONDS
@@ -146,7 +146,7 @@ async def _mcp_server(visit: Visit, agent: Agent, entry: McpEntry) -> Check:
     return Check("MCP", "ok", offered, quoted=one_line(", ".join(t.name for t in tools)) or None)
 
 
-async def check_files(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_files(visit: CheckContext) -> AsyncGenerator[Check, None]:
     """Says nothing if there are agents and all can be read."""
     for problem in visit.agent_problems:
         for line in split_lines(problem):
@@ -155,7 +155,7 @@ async def check_files(visit: Visit) -> AsyncGenerator[Check, None]:
         yield Check("tools", "not tried", "there are no agents, so no tools or MCP servers.")
 
 
-async def check_agent(visit: Visit, agent: Agent) -> AsyncGenerator[Check, None]:
+async def check_agent(visit: CheckContext, agent: Agent) -> AsyncGenerator[Check, None]:
     yield await _model(visit, agent)
     async with asyncio.TaskGroup() as group:
         tools = [group.create_task(check_tools(visit, agent, one)) for one in agent.file.tools]
@@ -168,7 +168,7 @@ async def check_agent(visit: Visit, agent: Agent) -> AsyncGenerator[Check, None]
         yield _channel(visit, channel)
 
 
-async def _model(visit: Visit, agent: Agent) -> Check:
+async def _model(visit: CheckContext, agent: Agent) -> Check:
     if visit.settings is None:
         return Check("model", "not tried", NEEDS_SETTINGS)
     name, _, model = agent.file.model.partition("/")
@@ -185,14 +185,14 @@ async def _model(visit: Visit, agent: Agent) -> Check:
     return Check("model", "warning", f"{name} does not list {model}.", advice)
 
 
-def _channel(visit: Visit, channel: Channel) -> Check:
+def _channel(visit: CheckContext, channel: Channel) -> Check:
     if (variable := channel.url_env) and not visit.masker.read_variable(variable):
         unset = f"{channel.title} takes its URL from {variable}, which is not set."
         return Check("channel", "failed", unset, f"Export {variable}, then start Mellow again.")
     return Check("channel", "not tried", f"trying {channel.title} would deliver a message.")
 
 
-async def check_workspaces(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_workspaces(visit: CheckContext) -> AsyncGenerator[Check, None]:
     if (settings := visit.settings) is None:
         yield Check("workspace", "not tried", NEEDS_SETTINGS)
     elif not settings.workspaces:
@@ -202,7 +202,7 @@ async def check_workspaces(visit: Visit) -> AsyncGenerator[Check, None]:
             yield check
 
 
-async def _one(visit: Visit, settings: Settings, name: str) -> Check:
+async def _one(visit: CheckContext, settings: Settings, name: str) -> Check:
     server = settings.workspaces[name]
     where = f"{name} at {visit.origin(server.url)}"
     alone = settings.model_copy(update={"workspaces": {name: server}})

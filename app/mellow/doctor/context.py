@@ -26,7 +26,7 @@ NEEDS_SETTINGS = "the settings cannot be read."
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class CheckOptions:
     """What the user allows beyond looking."""
 
     probe: bool = False
@@ -35,10 +35,10 @@ class Wishes:
     start_tools: bool = False
 
 
-class Visit:
+class CheckContext:
     """It opens no core: that needs sound settings and a sound log, and writes to both folders."""
 
-    def __init__(self, home: Home, wishes: Wishes) -> None:
+    def __init__(self, home: Home, wishes: CheckOptions) -> None:
         self.home, self.wishes = home, wishes
         self.masker = Masker(os.urandom(32), os.environ)
         # Nothing listens to this bus, so nothing is recorded.
@@ -56,7 +56,7 @@ class Visit:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, home: Home, wishes: Wishes) -> AsyncIterator[Self]:
+    async def open(cls, home: Home, wishes: CheckOptions) -> AsyncIterator[Self]:
         visit = cls(home, wishes)
         visit._read_files()
         await visit._find_server()

@@ -12,7 +12,7 @@ from mellow.base.settings import Settings
 from mellow.base.text import plural, shell_word, split_lines
 from mellow.base.units import format_size
 from mellow.doctor.check import Check
-from mellow.doctor.context import Visit
+from mellow.doctor.context import CheckContext
 from mellow.formats.verify import verify_log
 from mellow.ingest.server.keys import KeyRing
 from mellow.store.database import explained, format_version, prepare
@@ -24,7 +24,7 @@ _FULL, _NEARLY_FULL = 16 * 2**20, 512 * 2**20
 _MOVE_HOME = "Set MELLOW_HOME to a folder on a local disk that you can write to."
 
 
-def check_settings(visit: Visit) -> Iterator[Check]:
+def check_settings(visit: CheckContext) -> Iterator[Check]:
     path = visit.home.settings_file
     if visit.settings is None:
         for problem in split_lines(visit.settings_problem):
@@ -63,7 +63,7 @@ def check_keys(home: Home) -> Check:
     return Check("keys", "ok", f"{counts}." if keys else "No access keys.")
 
 
-async def check_log(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_log(visit: CheckContext) -> AsyncGenerator[Check, None]:
     path = _log_in(visit.home)
     try:
         with explained(path):

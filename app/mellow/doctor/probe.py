@@ -15,7 +15,7 @@ from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
 from mellow.dialects.registry import CHAT_APIS
 from mellow.doctor.check import Check
-from mellow.doctor.context import NEEDS_SETTINGS, Visit
+from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.runtime.tools.http_tools import USER_AGENT
 
 _SILENCE_SECONDS = 120
@@ -35,7 +35,7 @@ _FIXES = {
 }
 
 
-async def check_model(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_model(visit: CheckContext) -> AsyncGenerator[Check, None]:
     if not visit.wishes.probe:
         advice = "`mellow doctor --probe`, or P in the dashboard."
         yield Check("request", "not tried", "no model was asked anything.", advice)
@@ -60,7 +60,7 @@ async def check_model(visit: Visit) -> AsyncGenerator[Check, None]:
         yield check
 
 
-async def _chosen(visit: Visit) -> "_Probe | Check":
+async def _chosen(visit: CheckContext) -> "_Probe | Check":
     """Of a hosted provider's models, only one that the user has named somewhere is paid for."""
     if visit.settings is None:
         return Check("request", "not tried", NEEDS_SETTINGS)
@@ -82,7 +82,7 @@ async def _chosen(visit: Visit) -> "_Probe | Check":
 
 @dataclass(frozen=True, slots=True)
 class _Probe:
-    visit: Visit
+    visit: CheckContext
     provider: Provider
     model: str
 

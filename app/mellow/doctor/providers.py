@@ -14,7 +14,7 @@ from mellow.capture.providers.listing import Listing, entries_in, list_models, l
 from mellow.capture.providers.provider import Provider
 from mellow.dialects.conversation import token_count as whole_number
 from mellow.doctor.check import Check
-from mellow.doctor.context import NEEDS_SETTINGS, Visit
+from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 
 _MODELS_NAMED = 4
 
@@ -85,7 +85,7 @@ _READERS: dict[str, Callable[[Json], list[Resident] | None]] = {
 }
 
 
-async def check_discovery(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_discovery(visit: CheckContext) -> AsyncGenerator[Check, None]:
     """Says nothing if there are providers and all are in use."""
     if visit.settings is None:
         yield Check("providers", "not tried", NEEDS_SETTINGS)
@@ -101,7 +101,7 @@ async def check_discovery(visit: Visit) -> AsyncGenerator[Check, None]:
         yield Check("providers", "warning", f"{none} Only `mellow run` works without.", advice)
 
 
-async def check_provider(visit: Visit, provider: Provider) -> AsyncGenerator[Check, None]:
+async def check_provider(visit: CheckContext, provider: Provider) -> AsyncGenerator[Check, None]:
     listing = await visit.listing(provider)
     if listing.problem and provider not in visit.declared:
         return  # Discovery looked here and found nothing.
@@ -122,7 +122,7 @@ def _reach(listing: Listing) -> Check:
     return Check("reach", "failed", listing.problem or "", advice)
 
 
-async def _auth(visit: Visit, listing: Listing) -> Check:
+async def _auth(visit: CheckContext, listing: Listing) -> Check:
     provider = listing.provider
     variable, key = provider.key_variable, visit.key_of(provider)
     if variable and not key:

@@ -12,7 +12,7 @@ from mellow.base.jsontext import Json
 from mellow.doctor import agents, files, probe, providers, server, terminal
 from mellow.doctor.agents import check_code
 from mellow.doctor.check import Check, Section
-from mellow.doctor.context import Visit, Wishes
+from mellow.doctor.context import CheckContext, CheckOptions
 from mellow.doctor.redaction import Redactor
 from mellow.doctor.render import this_build
 
@@ -28,9 +28,9 @@ class _Job(NamedTuple):
     """Instead of the usual time limit."""
 
 
-class Examination:
-    def __init__(self, home: Home, wishes: Wishes | None = None) -> None:
-        self.home, self.wishes = home, wishes or Wishes()
+class CheckRunner:
+    def __init__(self, home: Home, wishes: CheckOptions | None = None) -> None:
+        self.home, self.wishes = home, wishes or CheckOptions()
         self.is_done = False
         self._sections: list[Section] = []
         self._hosts: set[str] = set()
@@ -57,7 +57,7 @@ class Examination:
         return {"ok": not self.has_failed, "build": this_build(), "checks": checks}
 
     async def run(self, on_change: Callable[[], None] = lambda: None) -> None:
-        async with Visit.open(self.home, self.wishes) as visit, asyncio.TaskGroup() as group:
+        async with CheckContext.open(self.home, self.wishes) as visit, asyncio.TaskGroup() as group:
             self._hosts = visit.hosts
             for job in _jobs(visit):
                 self._sections.append(section := Section(job.title, visit.masker.text(job.place)))
@@ -67,7 +67,7 @@ class Examination:
         on_change()
 
 
-def _jobs(visit: Visit) -> Iterator[_Job]:
+def _jobs(visit: CheckContext) -> Iterator[_Job]:
     patience = _STARTING_SECONDS if visit.wishes.start_tools else None
     yield _Job("This machine", partial(_machine, visit), seconds=patience)
     yield _Job("Log", partial(files.check_log, visit))
@@ -85,7 +85,7 @@ def _jobs(visit: Visit) -> Iterator[_Job]:
     yield _Job("Probe", partial(probe.check_model, visit), seconds=probe.SECONDS)
 
 
-async def _machine(visit: Visit) -> AsyncGenerator[Check, None]:
+async def _machine(visit: CheckContext) -> AsyncGenerator[Check, None]:
     for check in (*files.check_settings(visit), files.check_disk(visit.home)):
         yield check
     yield terminal.check_terminal()
@@ -94,7 +94,9 @@ async def _machine(visit: Visit) -> AsyncGenerator[Check, None]:
         yield await check_code(visit, "plugin", reference, visit.home.settings_file)
 
 
-async def _fill(section: Section, job: _Job, visit: Visit, on_change: Callable[[], None]) -> None:
+async def _fill(
+    section: Section, job: _Job, visit: CheckContext, on_change: Callable[[], None]
+) -> None:
     def add(check: Check) -> None:
         section.checks.append(check.reworded(visit.masker.text))
         on_change()

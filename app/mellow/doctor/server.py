@@ -17,7 +17,7 @@ from mellow.capture.providers.discovery import POINTED_AT
 from mellow.capture.providers.listing import look_up
 from mellow.capture.providers.provider import Provider
 from mellow.doctor.check import Check
-from mellow.doctor.context import NEEDS_SETTINGS, Visit
+from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.doctor.files import check_keys
 from mellow.ingest.server.control import listening_host, try_port
 
@@ -65,7 +65,7 @@ def _target(descriptor: Path) -> str | None:
     return None
 
 
-async def check_server(visit: Visit) -> AsyncGenerator[Check, None]:
+async def check_server(visit: CheckContext) -> AsyncGenerator[Check, None]:
     wanted = visit.settings.server if visit.settings else None
     if wanted:
         visit.hosts.add(listening_host(wanted.host))
@@ -119,7 +119,7 @@ def _taken(port: int) -> Check:
     return Check("port", "failed", f"{port} is held by {who}. {danger}", advice, quoted)
 
 
-async def _health(visit: Visit, url: str) -> Check:
+async def _health(visit: CheckContext, url: str) -> Check:
     try:
         gateway = Provider("mellow", "openai", url)
         status, health = await look_up(visit.sender, gateway, f"{url}/health", None)

@@ -63,7 +63,7 @@ async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda
         raise
 
 
-class Keeper(Protocol):
+class CoreParts(Protocol):
     """`mellow.core.Core` is one. It lies in a layer above, and so cannot be named here."""
 
     @property

@@ -15,18 +15,18 @@ from mellow.capture.masking.finder import find_secrets
 from mellow.capture.masking.masker import Masker
 from mellow.capture.masking.streams import mask_fragments
 from mellow.capture.masking.values import is_distinctive, looks_random
-from mellow.formats.background import Keeper, first_half, in_thread, second_half, uncancelled
+from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
 from mellow.formats.har_export import write_har
-from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Bare, Manifest, Position
+from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Manifest, OmittedRecord, Position
 from mellow.formats.writers import write_csv, write_jsonl, write_markdown
-from mellow.store.chain import Sealed, leaf
+from mellow.store.chain import ChainedRecord, leaf
 from mellow.store.database import LogError, explained
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.parser import parse_filter
 from mellow.store.filters.tree import EVERYTHING, AllOf, AnyOf, Filter, Matches, Not, Unknown, Words
 from mellow.store.locks import pruning_lock
-from mellow.store.read.chain_reader import DAMAGE, Chosen, SealedLog, Survey
+from mellow.store.read.chain_reader import DAMAGE, ChainReader, ExportSummary, SelectedRecords
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.writer import system_entry
@@ -43,7 +43,7 @@ _NOTHING = "No record matches, so there is nothing to export."
 class Remasker:
     """Give it all that will be exported with `learn_from`, and then mask each record."""
 
-    def __init__(self, log: SealedLog, masker: Masker) -> None:
+    def __init__(self, log: ChainReader, masker: Masker) -> None:
         """The masker is one `of_known_secrets`."""
         self._log = log
         self._masker = masker
@@ -75,7 +75,7 @@ class Remasker:
     def text(self, text: str) -> str:
         return self._masker.text(text)
 
-    def masked(self, sealed: Sealed) -> Sealed:
+    def masked(self, sealed: ChainedRecord) -> ChainedRecord:
         """The same object if nothing in it has to be masked."""
         if not self._is_needed:
             return sealed
@@ -145,7 +145,7 @@ class Selection:
 
 
 async def preview_export(log: LogReader, selection: Selection, *, content: bool) -> list[str]:
-    survey = await Chosen(log, selection.condition(), selection.seqs).survey()
+    survey = await SelectedRecords(log, selection.condition(), selection.seqs).survey()
     if not survey:
         return [_NOTHING]
     times = (f"{to_datetime(t):%Y-%m-%d %H:%M:%S}" for t in (survey.earliest_us, survey.latest_us))
@@ -172,7 +172,7 @@ async def preview_export(log: LogReader, selection: Selection, *, content: bool)
 
 
 async def export(
-    core: Keeper,
+    core: CoreParts,
     selection: Selection,
     path: Path,
     *,
@@ -188,7 +188,7 @@ async def export(
     """
     target, log = checked_destination(path, core.home, replace=replace), core.log
     condition = AllOf((selection.condition(), *([_HAS_A_URL] if format == "har" else [])))
-    chosen = Chosen(log, condition, selection.seqs)
+    chosen = SelectedRecords(log, condition, selection.seqs)
     stated = selection.for_manifest(content=content)
     stated = stated and core.capture.masker.text(stated)
     known = core.capture.masker.of_known_secrets()
@@ -196,16 +196,16 @@ async def export(
     written: list[Manifest] = []
 
     def write(report: Progress) -> None:
-        with SealedLog.open(log.path) as sealed, writing_whole(target, replace=replace) as file:
+        with ChainReader.open(log.path) as sealed, writing_whole(target, replace=replace) as file:
             remasker = Remasker(sealed, known)
             remasker.learn_from_text(f"{stated}\n{preface}".encode())
             for item in _items(sealed, survey, flags, first_half(report), bodies=False):
-                if isinstance(item, Sealed):
+                if isinstance(item, ChainedRecord):
                     remasker.learn_from(item.record, with_content=bodies)
             manifest = _manifest(sealed, survey, stated and remasker.text(stated), content)
             manifest.models = sorted(set(map(remasker.text, manifest.models)))
             items = (
-                remasker.masked(item) if isinstance(item, Sealed) else item
+                remasker.masked(item) if isinstance(item, ChainedRecord) else item
                 for item in _items(sealed, survey, flags, second_half(report), bodies=bodies)
             )
             if format == "jsonl":
@@ -213,7 +213,9 @@ async def export(
                 write_jsonl(file, manifest, items)
                 file.write(preface and f"{CLOSING_FENCE}\n")
             else:
-                _FOR_READING[format](file, manifest, (i for i in items if isinstance(i, Sealed)))
+                _FOR_READING[format](
+                    file, manifest, (i for i in items if isinstance(i, ChainedRecord))
+                )
         written.append(manifest)
 
     with explained(log.path):
@@ -233,7 +235,7 @@ async def export(
     return survey.records
 
 
-async def _record(core: Keeper, manifest: Manifest, target: Path, format: Format) -> None:
+async def _record(core: CoreParts, manifest: Manifest, target: Path, format: Format) -> None:
     name = core.capture.masker.text(str(target))
     what = plural(manifest.records, "record") + ("" if manifest.content else " without content")
     summary = one_line(f"Exported {what} to {name}")
@@ -246,7 +248,9 @@ async def _record(core: Keeper, manifest: Manifest, target: Path, format: Format
         raise LogError(f"{target} was written, but the log could not note that. {error}") from error
 
 
-def _manifest(log: SealedLog, survey: Survey, stated: str | None, content: bool) -> Manifest:
+def _manifest(
+    log: ChainReader, survey: ExportSummary, stated: str | None, content: bool
+) -> Manifest:
     previous, last = log.hash_at(survey.first_seq - 1), log.hash_at(survey.last_seq)
     if previous is None or last is None:
         raise LogError("The chain is broken where this export starts or ends. See `mellow verify`.")
@@ -268,12 +272,12 @@ def _manifest(log: SealedLog, survey: Survey, stated: str | None, content: bool)
 
 
 def _items(
-    log: SealedLog, survey: Survey, flags: bytearray, report: Progress, *, bodies: bool
-) -> Iterator[Sealed | Bare]:
+    log: ChainReader, survey: ExportSummary, flags: bytearray, report: Progress, *, bodies: bool
+) -> Iterator[ChainedRecord | OmittedRecord]:
     for sealed in log.records(survey.first_seq - 1, survey.last_seq):
         index = sealed.seq - survey.first_seq
         if not flags[index]:
-            yield Bare(sealed.seq, leaf(sealed.record, sealed.digest))
+            yield OmittedRecord(sealed.seq, leaf(sealed.record, sealed.digest))
         else:
             yield sealed._replace(content=log.content(sealed.seq)) if bodies else sealed
         report(index + 1, len(flags))

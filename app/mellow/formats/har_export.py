@@ -10,10 +10,10 @@ from mellow.base.records import Content, Headers, Payload, header
 from mellow.formats.jsonl import Manifest, public_metadata
 from mellow.formats.record_json import payload_json
 from mellow.formats.writers import json_text
-from mellow.store.chain import Sealed
+from mellow.store.chain import ChainedRecord
 
 
-def write_har(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> None:
+def write_har(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]) -> None:
     creator = {"name": "Mellow", "version": manifest.version}
     log = {"version": "1.2", "creator": creator, "_manifest": manifest.model_dump(), "entries": []}
     file.write(json_text({"log": log}).removesuffix("]}}"))
@@ -22,7 +22,7 @@ def write_har(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> No
     file.write("\n]}}\n")
 
 
-def _entry(sealed: Sealed) -> Json:
+def _entry(sealed: ChainedRecord) -> Json:
     fields = sealed.record.as_json() if sealed.content else public_metadata(sealed.record)
     content, total = sealed.content or Content(), fields["duration_ms"] or 0
     wait = min(total, fields["first_token_ms"] or total)

@@ -11,15 +11,15 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Outcome
 from mellow.base.text import one_line, plural
-from mellow.capture.request import Cutter
+from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import with_corrected_cost, with_cost
-from mellow.formats.background import Keeper, first_half, in_thread, second_half, uncancelled
+from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.har_import import HarReader, Unchained, is_har
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.formats.otlp.file_import import OtlpReader, is_otlp
 from mellow.formats.verify import Verdict, verify_export
-from mellow.store.chain import Sealed
+from mellow.store.chain import ChainedRecord
 from mellow.store.database import explained, prepare
 from mellow.store.retention.erasing import STEP_PAUSE
 from mellow.store.retention.pruning import Progress
@@ -33,7 +33,7 @@ _BYTES_A_BATCH = 4 * 2**20
 
 
 async def import_file(
-    core: Keeper,
+    core: CoreParts,
     path: Path,
     *,
     progress: Progress | None = None,
@@ -56,8 +56,8 @@ async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None 
     if reader := _foreign_reader(path, home):
         return await _view_foreign(path, reader, home, progress)
 
-    def placed(path: Path, report: Progress) -> Iterator[tuple[Entry, Sealed]]:
-        cutter = Cutter()
+    def placed(path: Path, report: Progress) -> Iterator[tuple[Entry, ChainedRecord]]:
+        cutter = RequestSplitter()
         with ExportFile.open(path, report) as file:
             for sealed in file.readable_records():
                 yield _entry(sealed, cutter), sealed
@@ -96,7 +96,7 @@ async def _view_foreign(
 
 
 async def _add(
-    core: Keeper,
+    core: CoreParts,
     path: Path,
     read: Callable[[Path, Progress], Iterator[Entry]],
     progress: Progress | None,
@@ -125,11 +125,11 @@ async def _add(
 
 
 def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
-    cutter = Cutter()
+    cutter = RequestSplitter()
     with ExportFile.open(path, report) as file:
         try:
             for _, item in file.checked():
-                if isinstance(item, Sealed):
+                if isinstance(item, ChainedRecord):
                     entry = storable(_entry(item, cutter))
                     if file.manifest.format_version == 1:
                         entry = with_corrected_cost(entry)
@@ -139,7 +139,7 @@ def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
             raise MellowError(f"{path} changed while it was being imported. {fault}") from None
 
 
-def _entry(sealed: Sealed, cutter: Cutter) -> Entry:
+def _entry(sealed: ChainedRecord, cutter: RequestSplitter) -> Entry:
     """With what an export leaves out because it can be worked out again."""
     record, content = sealed.record, sealed.content
     if content is None:

@@ -13,7 +13,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Record
 from mellow.base.units import MILLISECOND, from_datetime
 from mellow.formats.record_json import entry_json
-from mellow.store.chain import Link, Sealed
+from mellow.store.chain import ChainedRecord, Link
 
 FORMAT = "mellow-export"
 FORMAT_VERSION = 2
@@ -64,7 +64,7 @@ class Manifest(BaseModel):
     chain: Position
 
 
-class Bare(NamedTuple):
+class OmittedRecord(NamedTuple):
     """All that an export holds of a record that was left out."""
 
     seq: int
@@ -78,7 +78,7 @@ class Bare(NamedTuple):
         return {"type": "leaf", "seq": self.seq, "leaf": self.leaf.hex()}
 
 
-def record_line(sealed: Sealed) -> Json:
+def record_line(sealed: ChainedRecord) -> Json:
     """The fields of `mellow show --json`, then what it takes to check them."""
     record, content = sealed.record, sealed.content
     chain: Json = {"hash": sealed.hash.hex()}
@@ -104,7 +104,7 @@ def public_metadata(record: Record) -> Json:
     return record.as_json() | {"url": address, "summary": None, "error": None}
 
 
-def read_record(line: Json) -> Sealed:
+def read_record(line: Json) -> ChainedRecord:
     """Checks the types, since the record may go into a log and onto a screen."""
     chain = line["chain"]
     record = _record_type().validate_python(
@@ -116,10 +116,14 @@ def read_record(line: Json) -> Sealed:
         raise ValueError("a number is out of range")
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
     if not chain.get("remasked"):
-        return Sealed(record.seq, link, record, digest, salt, _content(line) if salt else None)
+        return ChainedRecord(
+            record.seq, link, record, digest, salt, _content(line) if salt else None
+        )
     content = _content(line) if "masks" in line else None
     leaf = bytes.fromhex(chain.get("leaf", ""))
-    return Sealed(record.seq, link, record, digest, b"", content, is_remasked=True, leaf=leaf)
+    return ChainedRecord(
+        record.seq, link, record, digest, b"", content, is_remasked=True, leaf=leaf
+    )
 
 
 def as_version_1(line: Json) -> Json:

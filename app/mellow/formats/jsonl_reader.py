@@ -19,14 +19,14 @@ from mellow.formats.jsonl import (
     FORMAT_VERSION,
     OPENING_FENCE,
     UNREADABLE,
-    Bare,
     Manifest,
+    OmittedRecord,
     as_version_1,
     differing_fields,
     read_record,
     record_line,
 )
-from mellow.store.chain import Link, Sealed, content_digest, leaf, next_hash
+from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
 from mellow.store.retention.pruning import Progress
 
 Problem = Literal["edited", "missing", "reordered", "cut off", "rebuilt", "not comparable"]
@@ -50,8 +50,8 @@ def edited(seq: int, reason: str) -> Fault:
 
 
 def follow(
-    start: Link, end: Link, items: Iterator[Sealed | Bare]
-) -> Iterator[tuple[Link, Sealed | Bare]]:
+    start: Link, end: Link, items: Iterator[ChainedRecord | OmittedRecord]
+) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
     """Yields each item once it is known to fit, with its link."""
     link, unchecked_from = start, None
     for item in items:
@@ -60,7 +60,7 @@ def follow(
             raise _out_of_place(seq, item, items)
         if seq > end.seq:
             raise Fault("edited", seq, f"Record #{seq} was added after the end of the chain.")
-        if isinstance(item, Bare):
+        if isinstance(item, OmittedRecord):
             link, unchecked_from = Link(seq, next_hash(link.hash, item.leaf)), unchecked_from or seq
         else:
             _check(item, link, items, unchecked_from)
@@ -78,7 +78,10 @@ def cut_off(last: int, expected: int, witness: str = "it should go") -> Fault:
 
 
 def _check(
-    item: Sealed, previous: Link, rest: Iterator[Sealed | Bare], unchecked_from: int | None
+    item: ChainedRecord,
+    previous: Link,
+    rest: Iterator[ChainedRecord | OmittedRecord],
+    unchecked_from: int | None,
 ) -> None:
     seq = item.seq
     content = None if item.is_remasked else item.content
@@ -102,7 +105,7 @@ def _check(
     raise edited(seq, "its fields do not match its hash")
 
 
-def _fits(item: Sealed, previous: Link) -> bool:
+def _fits(item: ChainedRecord, previous: Link) -> bool:
     """Whether the record was chained right after this link, whatever seq it now claims."""
     record = item.record
     if record.seq != previous.seq + 1:
@@ -113,12 +116,14 @@ def _fits(item: Sealed, previous: Link) -> bool:
         return False
 
 
-def _comes_later(previous: Link, rest: Iterator[Sealed | Bare]) -> bool:
+def _comes_later(previous: Link, rest: Iterator[ChainedRecord | OmittedRecord]) -> bool:
     later = _readable(rest)
-    return any(isinstance(item, Sealed) and _fits(item, previous) for item in later)
+    return any(isinstance(item, ChainedRecord) and _fits(item, previous) for item in later)
 
 
-def _out_of_place(seq: int, found: Sealed | Bare, rest: Iterator[Sealed | Bare]) -> Fault:
+def _out_of_place(
+    seq: int, found: ChainedRecord | OmittedRecord, rest: Iterator[ChainedRecord | OmittedRecord]
+) -> Fault:
     if found.seq < seq:
         message = f"Record #{found.seq} was reordered or repeated: it stands after #{seq - 1}."
         return Fault("reordered", found.seq, message)
@@ -129,7 +134,9 @@ def _out_of_place(seq: int, found: Sealed | Bare, rest: Iterator[Sealed | Bare])
     return Fault("missing", seq, f"Record #{seq} is missing: the next one is #{found.seq}.")
 
 
-def _readable(items: Iterator[Sealed | Bare]) -> Iterator[Sealed | Bare]:
+def _readable(
+    items: Iterator[ChainedRecord | OmittedRecord],
+) -> Iterator[ChainedRecord | OmittedRecord]:
     """While looking ahead, a later fault must not take the place of the first."""
     with suppress(Fault):
         yield from items
@@ -156,13 +163,13 @@ class ExportFile:
         with file:
             yield cls(path, file, report)
 
-    def checked(self) -> Iterator[tuple[Link, Sealed | Bare]]:
+    def checked(self) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
         """Raises Fault at the first record that does not verify, or at the end for the manifest."""
         manifest, position = self.manifest, self.manifest.chain
         has_all = manifest.records == position.last_seq - position.first_seq + 1
         count, models, earliest, latest = 0, set(), 2**63, 0
         for link, item in follow(position.start, position.end, self._items()):
-            if isinstance(item, Sealed):
+            if isinstance(item, ChainedRecord):
                 if (item.content is not None) != manifest.content:
                     raise edited(link.seq, "its content was taken out or put in")
                 count += 1
@@ -181,13 +188,13 @@ class ExportFile:
             message = "The manifest was edited: its time range or models are not the records'."
             raise Fault("edited", None, message)
 
-    def readable_records(self) -> Iterator[Sealed]:
+    def readable_records(self) -> Iterator[ChainedRecord]:
         """With no check at all."""
         for text in self._lines(_LONGEST_LINE):
             with suppress(*UNREADABLE):
                 yield read_record(jsontext.loads(text))
 
-    def _items(self) -> Iterator[Sealed | Bare]:
+    def _items(self) -> Iterator[ChainedRecord | OmittedRecord]:
         seq = self.manifest.chain.first_seq - 1
         for text in self._lines(_LONGEST_LINE):
             try:
@@ -200,10 +207,10 @@ class ExportFile:
             seq = item.seq
             yield item
 
-    def _item(self, line: Any) -> Sealed | Bare:
-        item = Bare.read(line) if line["type"] == "leaf" else read_record(line)
+    def _item(self, line: Any) -> ChainedRecord | OmittedRecord:
+        item = OmittedRecord.read(line) if line["type"] == "leaf" else read_record(line)
         # Whatever a reader of the line would see must follow from what the chain covers.
-        expected = item.line() if isinstance(item, Bare) else record_line(item)
+        expected = item.line() if isinstance(item, OmittedRecord) else record_line(item)
         if self.manifest.format_version == 1:
             expected = as_version_1(expected)
         fields = differing_fields(expected, line)

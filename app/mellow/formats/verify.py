@@ -9,12 +9,12 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.text import plural, visible, well_formed
 from mellow.formats.background import in_thread
-from mellow.formats.jsonl import Bare
+from mellow.formats.jsonl import OmittedRecord
 from mellow.formats.jsonl_reader import ExportFile, Fault, cut_off, edited, follow
-from mellow.store.chain import Link, Sealed
+from mellow.store.chain import ChainedRecord, Link
 from mellow.store.database import explained
 from mellow.store.locks import pruning_lock
-from mellow.store.read.chain_reader import DamagedContent, Extent, SealedLog
+from mellow.store.read.chain_reader import ChainReader, DamagedContent, Extent
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 
@@ -70,13 +70,15 @@ class Verdict:
             "notes": [*self.notes, _SCOPE],
         }
 
-    def counted(self, start: Link, checked: Iterator[tuple[Link, Sealed | Bare]]) -> Iterator[Link]:
+    def counted(
+        self, start: Link, checked: Iterator[tuple[Link, ChainedRecord | OmittedRecord]]
+    ) -> Iterator[Link]:
         self.start = start
         yield start
         for self.end, item in checked:
-            self.records += isinstance(item, Sealed)
-            self.left_out += isinstance(item, Bare)
-            if isinstance(item, Sealed) and item.is_remasked:
+            self.records += isinstance(item, ChainedRecord)
+            self.left_out += isinstance(item, OmittedRecord)
+            if isinstance(item, ChainedRecord) and item.is_remasked:
                 self.remasked.append(item.seq)
             yield self.end
 
@@ -86,7 +88,7 @@ async def verify_log(
 ) -> Verdict:
     def work(report: Progress) -> Verdict:
         verdict = Verdict("The log")
-        with SealedLog.open(log.path) as sealed:
+        with ChainReader.open(log.path) as sealed:
             extent = sealed.extent()
             if not extent.kept_head and extent.head.seq:
                 verdict.notes.append(
@@ -195,11 +197,11 @@ def _pins(earlier: ExportFile) -> Iterator[Link]:
 
 
 def _checked_log(
-    log: SealedLog, extent: Extent, report: Progress
-) -> Iterator[tuple[Link, Sealed | Bare]]:
+    log: ChainReader, extent: Extent, report: Progress
+) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
     anchor, head, kept, lowest, highest = extent
 
-    def with_content() -> Iterator[Sealed]:
+    def with_content() -> Iterator[ChainedRecord]:
         first = anchor.seq if lowest is None else min(anchor.seq, lowest - 1)
         for sealed in log.records(first, highest or 0):
             try:
@@ -213,7 +215,7 @@ def _checked_log(
         if kept and link.seq == kept.seq and link != kept:
             message = f"Record #{link.seq} or an earlier one is not as the head file has it"
             raise Fault("rebuilt", link.seq, f"{message}: the chain was rebuilt.")
-        if isinstance(item, Sealed) and item.record.source == "system":
+        if isinstance(item, ChainedRecord) and item.record.source == "system":
             pruned_through = max(pruned_through, _heed_system_record(item))
         yield link, item
     if kept and kept.seq > head.seq:
@@ -224,7 +226,7 @@ def _checked_log(
         raise Fault("missing", first, f"Record #{first} is missing: {message}.")
 
 
-def _heed_system_record(sealed: Sealed) -> int:
+def _heed_system_record(sealed: ChainedRecord) -> int:
     """Returns the last seq that it accounts for as pruned."""
     action, response = sealed.record.tool, sealed.content and sealed.content.response
     if action == "gap":

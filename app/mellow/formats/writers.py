@@ -9,9 +9,9 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Payload
 from mellow.base.text import as_text, is_binary, visible, visible_json, visible_lines
-from mellow.formats.jsonl import Bare, Manifest, public_metadata, record_line
+from mellow.formats.jsonl import Manifest, OmittedRecord, public_metadata, record_line
 from mellow.formats.record_json import entry_json
-from mellow.store.chain import Sealed
+from mellow.store.chain import ChainedRecord
 
 _FORMULA = re.compile(r"^(?=\s*[-=+@＝＋－＠])|(?<=;)(?=[\s\"]*[=+@-])")
 
@@ -20,13 +20,17 @@ def json_text(document: Json) -> str:
     return visible_json(jsontext.dumps(document))
 
 
-def write_jsonl(file: TextIO, manifest: Manifest, items: Iterable[Sealed | Bare]) -> None:
+def write_jsonl(
+    file: TextIO, manifest: Manifest, items: Iterable[ChainedRecord | OmittedRecord]
+) -> None:
     file.write(f"{json_text(manifest.model_dump())}\n")
     for item in items:
-        file.write(f"{json_text(item.line() if isinstance(item, Bare) else record_line(item))}\n")
+        file.write(
+            f"{json_text(item.line() if isinstance(item, OmittedRecord) else record_line(item))}\n"
+        )
 
 
-def write_csv(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> None:
+def write_csv(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]) -> None:
     table = csv.writer(file)
     for index, sealed in enumerate(records):
         row = _row(sealed, manifest)
@@ -35,7 +39,7 @@ def write_csv(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> No
         table.writerow(map(_cell, row.values()))
 
 
-def write_markdown(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) -> None:
+def write_markdown(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]) -> None:
     facts = manifest.model_dump(exclude={"type", "format", "format_version"})
     facts |= facts.pop("time_range") | facts.pop("chain") | {"models": ", ".join(manifest.models)}
     file.write(f"# Mellow export\n\n{_list(facts)}")
@@ -50,7 +54,7 @@ def write_markdown(file: TextIO, manifest: Manifest, records: Iterable[Sealed]) 
                     file.write(f"\n### Output: {name.replace('_', ' ')}\n\n{_fenced(text)}")
 
 
-def _row(sealed: Sealed, manifest: Manifest) -> Json:
+def _row(sealed: ChainedRecord, manifest: Manifest) -> Json:
     fields = sealed.record.as_json() if manifest.content else public_metadata(sealed.record)
     return fields | {"hash": sealed.hash.hex()}
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from mellow.integrations.mellea_payloads import READERS
-from mellow.integrations.mellea_tree import Recording
+from mellow.integrations.mellea_tree import MelleaRecorder
 
 try:
     from mellea import plugins
@@ -27,14 +27,14 @@ def register() -> str:
 
     Calling it again changes nothing.
     """
-    recording = Recording()
+    recording = MelleaRecorder()
     # Audit hooks are awaited in order, and can neither change nor block a call.
     audit = plugins.PluginMode.AUDIT
     plugins.register([plugins.hook(name, mode=audit)(_hook(recording, name)) for name in READERS])
     return recording.trace_id
 
 
-def _hook(recording: Recording, name: str) -> Callable[[Any, Any], Awaitable[None]]:
+def _hook(recording: MelleaRecorder, name: str) -> Callable[[Any, Any], Awaitable[None]]:
     async def observe(payload: Any, context: Any) -> None:
         recording.observe(name, payload, in_attempt=get_sampling_iteration() is not None)
 

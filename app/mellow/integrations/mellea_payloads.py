@@ -13,7 +13,7 @@ from mellow.plugins import RequirementResult
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class HookEvent:
     key: str
     """Mellea's id for the generation, the tool call, the validation or the sampling loop."""
 
@@ -23,7 +23,7 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
-class Began(Note):
+class Began(HookEvent):
     kind: Kind
     summary: str
     given: str = ""
@@ -36,7 +36,7 @@ class Began(Note):
 
 
 @dataclass(frozen=True, slots=True)
-class Generated(Note):
+class Generated(HookEvent):
     chat: Chat
 
     @property
@@ -45,19 +45,19 @@ class Generated(Note):
 
 
 @dataclass(frozen=True, slots=True)
-class Invoked(Note):
+class Invoked(HookEvent):
     call: ToolCall
 
 
 @dataclass(frozen=True, slots=True)
-class Validated(Note):
+class ValidationChecked(HookEvent):
     results: Sequence[RequirementResult]
     judgements: Sequence[str | None]
     """The generations in which a model judged a requirement."""
 
 
 @dataclass(frozen=True, slots=True)
-class Attempted(Note):
+class Attempted(HookEvent):
     number: int
     strategy: str
     generation: str | None
@@ -65,35 +65,35 @@ class Attempted(Note):
 
 
 @dataclass(frozen=True, slots=True)
-class Repaired(Note):
+class Repaired(HookEvent):
     number: int
     results: Sequence[RequirementResult]
 
 
 @dataclass(frozen=True, slots=True)
-class Ended(Note):
+class Ended(HookEvent):
     passed: bool
     told: str
 
 
 @dataclass(frozen=True, slots=True)
-class Raised(Note):
+class Raised(HookEvent):
     error: BaseException
 
 
-def _generation_pre_call(payload: Any) -> Iterator[Note]:
+def _generation_pre_call(payload: Any) -> Iterator[HookEvent]:
     yield _generation(payload.generation_id, payload, _wording(payload.action))
 
 
-def _generation_post_call(payload: Any) -> Iterator[Note]:
+def _generation_post_call(payload: Any) -> Iterator[HookEvent]:
     yield Generated(payload.generation_id, chat_of(payload.prompt, payload.model_output))
 
 
-def _generation_error(payload: Any) -> Iterator[Note]:
+def _generation_error(payload: Any) -> Iterator[HookEvent]:
     yield Raised(payload.generation_id, payload.exception)
 
 
-def _generation_batch_post_call(payload: Any) -> Iterator[Note]:
+def _generation_batch_post_call(payload: Any) -> Iterator[HookEvent]:
     for number, output in enumerate(payload.model_outputs):
         key = f"{payload.generation_id}/{number}"
         yield _generation(key, payload, "", payload.latency_ms)
@@ -103,23 +103,23 @@ def _generation_batch_post_call(payload: Any) -> Iterator[Note]:
             yield Generated(key, chat_of(getattr(output.generate_log, "prompt", ""), output))
 
 
-def _generation_batch_error(payload: Any) -> Iterator[Note]:
+def _generation_batch_error(payload: Any) -> Iterator[HookEvent]:
     yield _generation(payload.generation_id, payload, "", payload.latency_ms)
     yield from _generation_error(payload)
 
 
-def _tool_pre_invoke(payload: Any) -> Iterator[Note]:
+def _tool_pre_invoke(payload: Any) -> Iterator[HookEvent]:
     yield Invoked(payload.tool_invocation_id, call_of(payload.model_tool_call))
 
 
-def _tool_post_invoke(payload: Any) -> Iterator[Note]:
+def _tool_post_invoke(payload: Any) -> Iterator[HookEvent]:
     if payload.error is not None:
         yield Raised(payload.tool_invocation_id, payload.error)
     else:
         yield Ended(payload.tool_invocation_id, True, _wording(payload.tool_message))
 
 
-def _validation_pre_check(payload: Any) -> Iterator[Note]:
+def _validation_pre_check(payload: Any) -> Iterator[HookEvent]:
     if not payload.requirements:  # Mellea validates every instruction, even against nothing.
         return
     summary = f"Check {plural(len(payload.requirements), 'requirement')}"
@@ -127,34 +127,34 @@ def _validation_pre_check(payload: Any) -> Iterator[Note]:
     yield Began(payload.validation_id, "validation", summary, answer, checks=checks)
 
 
-def _validation_post_check(payload: Any) -> Iterator[Note]:
+def _validation_post_check(payload: Any) -> Iterator[HookEvent]:
     if payload.exception is not None:
         yield Raised(payload.validation_id, payload.exception)
         return
     results = _results(zip(payload.requirements, payload.results, strict=False))
     judgements = [_generation_of(result.thunk) for result in payload.results]
-    yield Validated(payload.validation_id, results, judgements)
+    yield ValidationChecked(payload.validation_id, results, judgements)
 
 
-def _sampling_loop_start(payload: Any) -> Iterator[Note]:
+def _sampling_loop_start(payload: Any) -> Iterator[HookEvent]:
     task = _wording(payload.action)
     summary = f"{payload.strategy_name}: {task}" if task else payload.strategy_name
     yield Began(payload.sampling_id, "sampling", summary, task, budget=payload.loop_budget)
 
 
-def _sampling_iteration(payload: Any) -> Iterator[Note]:
+def _sampling_iteration(payload: Any) -> Iterator[HookEvent]:
     generation, results = _generation_of(payload.result), _results(payload.validation_results)
     yield Attempted(
         payload.sampling_id, payload.iteration, payload.strategy_name, generation, results
     )
 
 
-def _sampling_repair(payload: Any) -> Iterator[Note]:
+def _sampling_repair(payload: Any) -> Iterator[HookEvent]:
     results = _results(payload.failed_validations)
     yield Repaired(payload.sampling_id, payload.repair_iteration, results)
 
 
-def _sampling_loop_end(payload: Any) -> Iterator[Note]:
+def _sampling_loop_end(payload: Any) -> Iterator[HookEvent]:
     if payload.exception is not None:
         yield Raised(payload.sampling_id, payload.exception)
     elif payload.success:
@@ -164,7 +164,7 @@ def _sampling_loop_end(payload: Any) -> Iterator[Note]:
         yield Ended(payload.sampling_id, False, f"Requirements not met in {attempts}.")
 
 
-READERS: dict[str, Callable[[Any], Iterator[Note]]] = {
+READERS: dict[str, Callable[[Any], Iterator[HookEvent]]] = {
     "generation_pre_call": _generation_pre_call,
     "generation_post_call": _generation_post_call,
     "generation_error": _generation_error,

@@ -28,7 +28,7 @@ from mellow.dialects.conversation import ToolCall
 from mellow.ingest.background import Background
 from mellow.integrations import mellea_payloads as notes
 from mellow.integrations.mellea_chat import Chat
-from mellow.integrations.mellea_payloads import READERS, Note
+from mellow.integrations.mellea_payloads import READERS, HookEvent
 from mellow.runtime.run import ending_of
 from mellow.runtime.validation import failed_in, report, score
 
@@ -71,7 +71,7 @@ class Tree:
         self._raisers: dict[int, _Node] = {}
         self._unrun: deque[tuple[ToolCall, Context]] = deque(maxlen=_MOST_UNRUN)
 
-    async def add(self, note: notes.Note, at: int, in_attempt: bool) -> None:
+    async def add(self, note: notes.HookEvent, at: int, in_attempt: bool) -> None:
         if isinstance(note, notes.Began):
             await self._begin(note, at, in_attempt)
         elif isinstance(note, notes.Invoked):
@@ -114,7 +114,7 @@ class Tree:
         )
         self._nodes[key] = _Node(key, step)
 
-    async def _advance(self, node: _Node, note: notes.Note, at: int) -> None:
+    async def _advance(self, node: _Node, note: notes.HookEvent, at: int) -> None:
         finish = partial(node.step.finish, ended_us=at)
         match note:
             case notes.Attempted():
@@ -129,7 +129,7 @@ class Tree:
             case notes.Generated():
                 self._unrun += [(call, node.step.context) for call in note.chat.calls]
                 node.finish = partial(self._finish_generation, node.step, note.chat, at)
-            case notes.Validated():
+            case notes.ValidationChecked():
                 self._adopt(node.step, note.judgements)
                 node.finish = partial(finish, _verdict(note), report(note.results))
             case notes.Ended():
@@ -212,11 +212,11 @@ class Tree:
         self._capture.bus.publish(Finished(Entry(record, replace(content, phase_ends_us=()))))
 
 
-def _verdict(note: notes.Validated | notes.Attempted) -> Outcome:
+def _verdict(note: notes.ValidationChecked | notes.Attempted) -> Outcome:
     return "failed" if failed_in(note.results) else "ok"
 
 
-class Recording:
+class MelleaRecorder:
     def __init__(self) -> None:
         self.trace_id = new_trace_id()
         self._started_us = now()
@@ -243,7 +243,9 @@ class Recording:
         if os.getpid() == self._pid:
             self._background.close()
 
-    async def _record(self, capture: Capture, notes: AsyncIterator[tuple[Note, int, bool]]) -> None:
+    async def _record(
+        self, capture: Capture, notes: AsyncIterator[tuple[HookEvent, int, bool]]
+    ) -> None:
         context, program = Context("library", self.trace_id), Path(sys.argv[0]).name or "python"
         root = await capture.step(context, "run", f"Mellea: {program}", started_us=self._started_us)
         tree = Tree(capture, root.context)

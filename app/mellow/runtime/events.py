@@ -192,7 +192,7 @@ def masked_event(event: W, masker: Masker) -> W:
     return event.model_copy(update=changes)
 
 
-class Transcript:
+class EventRecorder:
     def __init__(self, capture: Capture, listener: Listener | None) -> None:
         self._capture, self._listener = capture, listener
         self._events: list[RunEvent] = []

@@ -25,7 +25,7 @@ from mellow.plugins.dispatch import configured, drain
 from mellow.runtime.agents import Agent, find_agent, load_agents, read_agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.channels import deliver
-from mellow.runtime.events import Listener, RunResult, RunStarted, Transcript
+from mellow.runtime.events import EventRecorder, Listener, RunResult, RunStarted
 from mellow.runtime.generation import Generator
 from mellow.runtime.loop import Opening, SaveProgress, ToolLoop
 from mellow.runtime.memory.files import Doubt
@@ -35,7 +35,7 @@ from mellow.runtime.memory.thread import Thread
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.run import CutShort, Run, ending_of
 from mellow.runtime.sampling import Attempt, Sampled, Sampler
-from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.tool import Tool
 from mellow.runtime.tools.toolbox import open_toolbox
 from mellow.runtime.validation import Results, Validator
@@ -53,9 +53,9 @@ class Answered(NamedTuple):
 
 
 @dataclass(slots=True)
-class Turn:
+class AgentTurn:
     run: Run
-    transcript: Transcript
+    transcript: EventRecorder
     source: Source
     thread_id: str
     question: str
@@ -158,7 +158,7 @@ class Runtime:
         self.memory = Memory(home, settings, sender.capture.masker, doubt)
         self._home, self._settings = home, settings
         self._sender, self._catalogue = sender, catalogue
-        self._connections = Connections()
+        self._connections = McpPool()
         self._adjustments: dict[tuple[str, str], list[Adjustment]] = {}
 
     def agents(self) -> tuple[list[Agent], list[str]]:
@@ -213,7 +213,7 @@ class Runtime:
         With a `resumption` the run is a fork, and its agent is taken as it is given.
         """
         thread_id, message = well_formed(thread_id or os.urandom(8).hex()), well_formed(message)
-        transcript = Transcript(self._sender.capture, listener)
+        transcript = EventRecorder(self._sender.capture, listener)
         problem: MellowError | None = None
         thread = None
         async with AsyncExitStack() as stack:
@@ -252,7 +252,7 @@ class Runtime:
                     run, generator, all_tools, resumption or history, message, root, turn, save
                 )
 
-            taken = Turn(run, transcript, source, thread_id, message, resumption)
+            taken = AgentTurn(run, transcript, source, thread_id, message, resumption)
             return await taken.take(thread, work)
 
     async def run_remote(
@@ -267,7 +267,7 @@ class Runtime:
         """The workspace keeps the messages. What was shown is kept here, so that it can resume."""
         thread_id, transcript = (
             thread_id or os.urandom(8).hex(),
-            Transcript(self._sender.capture, listener),
+            EventRecorder(self._sender.capture, listener),
         )
         async with self.memory.hold(thread_id, agent.title, message) as thread:
             result = await run_remote(

@@ -36,7 +36,7 @@ class Link(NamedTuple):
         return cls(int(found[1]), bytes.fromhex(found[2].decode())) if found else None
 
 
-class Sealed(NamedTuple):
+class ChainedRecord(NamedTuple):
     """A record as the log or an export holds it, with its part of the chain."""
 
     seq: int

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.matches import place_of
+from mellow.capture.masking.matches import fast_find
 from mellow.store.content import unpack
 from mellow.store.sql import Db, insert, run_in
 
@@ -20,7 +20,7 @@ def note_masks(db: Db, seq: int, texts: Iterable[bytes]) -> None:
     tokens = {
         token
         for text in texts
-        if place_of(text, b"__masked_") >= 0
+        if fast_find(text, b"__masked_") >= 0
         for token in TOKEN.findall(text.decode("latin-1"))
     }
     insert(db, "masks", [(token, seq) for token in tokens])

@@ -38,6 +38,7 @@ from mellow.tui.pane import (
     FLOODED_TICK_SECONDS,
     TALL,
     TICK_SECONDS,
+    DashboardSource,
     EditDraft,
     EditRequest,
     Pane,
@@ -46,7 +47,6 @@ from mellow.tui.pane import (
     Say,
     ShowFilter,
     ShowTrace,
-    Subject,
 )
 from mellow.tui.server_link import ServerLink
 from mellow.tui.theme import MELLOW, usable_themes
@@ -56,7 +56,7 @@ from mellow_widgets.dialogs import Option
 from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
-    from mellow.tui.breakpoints import Breakpoints
+    from mellow.tui.breakpoints import BreakpointController
     from mellow.tui.pingmate.pane import PingMate
     from mellow.tui.sandbox.pane import Sandbox
     from mellow.tui.traces.pane import Traces
@@ -74,7 +74,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         Binding("ctrl+c", "quit", show=False),
     ]
 
-    def __init__(self, subject: Subject, link: ServerLink | None = None) -> None:
+    def __init__(self, subject: DashboardSource, link: ServerLink | None = None) -> None:
         """Without a link there is no server, as when a file is open."""
         super().__init__()
         self.subject, self.link = subject, link
@@ -88,7 +88,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self._tabs = Tabs(subject, link)
         self._body = Container(self.insights, id="panes")
         self._dashboard = Dashboard()
-        self._breakpoints: Breakpoints | None = None
+        self._breakpoints: BreakpointController | None = None
         self._wants_log: bool | None = None
         self._has_crashed = False
         settings = subject.core.settings.current() if subject.core else Settings()
@@ -219,11 +219,11 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self.pane.attempt(lambda: show_settings(self.pane))
 
     def action_breakpoints(self, show_held: bool) -> None:
-        from mellow.tui.breakpoints import Breakpoints
+        from mellow.tui.breakpoints import BreakpointController
 
         async def show() -> None:
             if self._breakpoints is None:
-                self._breakpoints = Breakpoints(self.insights, self._show_state)
+                self._breakpoints = BreakpointController(self.insights, self._show_state)
             await self._breakpoints.show(show_held, self.insights.filter_bar.text)
 
         self.pane.attempt(show)

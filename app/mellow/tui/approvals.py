@@ -19,7 +19,7 @@ from mellow.runtime.approval import Answer, Question
 from mellow.runtime.events import Decision
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import Say
-from mellow.tui.prompts import Ask, CalledOff
+from mellow.tui.prompts import Ask, PromptCancelled
 from mellow.views.lines import BLANK, Joined, json_or_text, note, paragraph
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Dialog, key_hints
@@ -103,7 +103,7 @@ class Approvals:
         with self._gate.holding():
             choice: _Choice | None = "edit" if question.problem else None
             while True:
-                with suppress(CalledOff):
+                with suppress(PromptCancelled):
                     return await self._act_on(choice or await self._choice(question), question)
                 choice = None
 
@@ -111,7 +111,7 @@ class Approvals:
         escape = "cancel the run" if self._cancel_run else "deny"
         try:
             return await self._ask.dialog(ApprovalDialog(question, escape, self._gate))
-        except CalledOff:
+        except PromptCancelled:
             if self._cancel_run:
                 self._cancel_run()
             return "deny"

@@ -11,12 +11,12 @@ from textual.binding import Binding, BindingType
 from mellow.base.errors import UsageError
 from mellow.base.text import Line, Span, one_line, plural
 from mellow.capture.events.types import Breakpoint, Side
-from mellow.replay.breakpoints.session import FAILURES, Desk, Hold
+from mellow.replay.breakpoints.session import FAILURES, BreakpointSession, Hold
 from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import likeliest_edit
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.progress import with_progress
-from mellow.tui.prompts import CalledOff
+from mellow.tui.prompts import PromptCancelled
 from mellow.views.lines import note, paragraph
 from mellow_widgets.dialogs import Choice, Dialog, Option
 from mellow_widgets.table import Column, Table
@@ -65,10 +65,10 @@ class HoldDialog(Dialog[tuple[str, Field]]):
         self.action_choose("edit")
 
 
-class Breakpoints:
+class BreakpointController:
     def __init__(self, pane: Pane, on_change: Callable[[], None]) -> None:
         self._pane, self._ask, self._on_change = pane, pane.ask, on_change
-        self._desk = Desk(pane.subject.live.bridge)
+        self._desk = BreakpointSession(pane.subject.live.bridge)
         pane.beside(self._desk.attend)
         pane.beside(self._announce)
 
@@ -147,7 +147,7 @@ class Breakpoints:
         at = None
         while not hold.ruling.done():
             verb, field = await self._ask.dialog(HoldDialog(hold, at))
-            with suppress(CalledOff):
+            with suppress(PromptCancelled):
                 if verb == "release":
                     hold.release()
                 elif verb == "fail":

@@ -7,7 +7,7 @@ from textual.binding import ActiveBinding
 
 from mellow.base.addresses import origin_of
 from mellow.base.text import Line, Span
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
 from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.dialogs import key_hints
@@ -18,7 +18,7 @@ _TABS_OF_A_FILE = ("Insights", "Traces", "Scores")
 _ROOM_FOR_THE_NAME = 100
 
 
-def _states(subject: Subject, link: ServerLink | None, holds: Line) -> Iterator[Span]:
+def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> Iterator[Span]:
     """The most important first."""
     core, server = subject.core, link and link.server
     waiting, lost = core.recorder.fallback.backlog if core else (0, 0)
@@ -46,7 +46,7 @@ def _states(subject: Subject, link: ServerLink | None, holds: Line) -> Iterator[
 
 
 class Tabs(PageBar):
-    def __init__(self, subject: Subject, link: ServerLink | None) -> None:
+    def __init__(self, subject: DashboardSource, link: ServerLink | None) -> None:
         super().__init__(id="tabs")
         self._subject, self._link = subject, link
 

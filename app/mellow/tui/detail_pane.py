@@ -9,7 +9,7 @@ from mellow.base.records import Content, Entry, Record
 from mellow.base.text import Line
 from mellow.capture.events.types import Streamed
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow.views import cells
 from mellow.views.detail import Detail
 from mellow.views.lines import BLANK, Joined
@@ -29,7 +29,7 @@ class DetailPane(Pane):
     DetailPane > #title { padding: 0 1; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.viewer = Viewer()
         self.record: Record | None = None

@@ -29,7 +29,7 @@ _ALT_LETTER = re.compile(r"alt\+(?![bf]$)(shift\+)?([a-z0-9])")
 _Input = events.Key | events.Paste
 
 
-class Hold:
+class KeyHold:
     """Keeps keys waiting while an action gets ready for them."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Hold:
         self.released.clear()
 
 
-current_hold: ContextVar[Hold] = ContextVar("current_hold")
+current_hold: ContextVar[KeyHold] = ContextVar("current_hold")
 
 
 def release_keys() -> None:
@@ -56,7 +56,7 @@ class KeyGate:
         """`on_stall` is called when a key is slow to take effect and others wait behind it."""
         self._on_stall = on_stall
         self._is_stalled = False
-        self._holds: set[Hold] = set()
+        self._holds: set[KeyHold] = set()
         # Textual reads Esc and a quick 2 as the ™ that Option+2 gives on a Mac.
         for digit in "0123456789":
             cast("dict[str, object]", ANSI_SEQUENCES_KEYS).pop(f"\x1b{digit}", None)
@@ -72,7 +72,7 @@ class KeyGate:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        hold = Hold()
+        hold = KeyHold()
         current_hold.set(hold)
         self._holds.add(hold)
         try:

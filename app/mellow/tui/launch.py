@@ -10,7 +10,7 @@ from mellow.base.home import Home
 from mellow.core import open_core
 from mellow.store.retention.pruning import Progress
 from mellow.tui.app import MellowApp
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
 from mellow.tui.terminal import TerminalDriver, discard_output, guard_output
 
@@ -41,7 +41,7 @@ async def launch_on_file(
         label = f"{path.name} · read-only{'' if verdict.ok else ' · ✗ does not verify'}"
         async with open_for_reading(home) as log:
             app = MellowApp(
-                Subject(home, log, None, label, file_verdict="\n".join(verdict.lines()))
+                DashboardSource(home, log, None, label, file_verdict="\n".join(verdict.lines()))
             )
             await _run(app)
     return app.exit_status
@@ -58,7 +58,7 @@ async def _run_live(home: Home, *, is_demo: bool = False) -> MellowApp:
     async with open_core(home, "dashboard", watches=True) as core:
         label = "scripted demo" if is_demo else ""
         link = ServerLink(core)
-        app = MellowApp(Subject(home, core.log, core, label, is_demo), link)
+        app = MellowApp(DashboardSource(home, core.log, core, label, is_demo), link)
         try:
             await _run(app)
         finally:

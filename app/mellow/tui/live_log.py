@@ -19,7 +19,14 @@ from mellow.capture.events.types import (
 )
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, Pane, Reveal, Subject, attempted
+from mellow.tui.pane import (
+    FLOODED_TICK_SECONDS,
+    TICK_SECONDS,
+    DashboardSource,
+    Pane,
+    Reveal,
+    attempted,
+)
 from mellow.views.lines import note
 from mellow.views.livelog import Category, LogEntry, log_entries, system_entry
 from mellow_widgets.bar import Bar
@@ -41,7 +48,7 @@ class LiveLog(Pane):
     LiveLog ItemViewer { height: 1fr; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.add_class("zoomable")
         self.viewer = ItemViewer(wraps=False)

@@ -20,7 +20,7 @@ from mellow.store.read.reader import LogReader
 from mellow.tui.actions import CATALOGUE
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.keygate import KeyGate
-from mellow.tui.prompts import Ask, CalledOff
+from mellow.tui.prompts import Ask, PromptCancelled
 
 if TYPE_CHECKING:
     from mellow.replay.fork.fork import Fork
@@ -39,7 +39,7 @@ FLOODED_TICK_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class DashboardSource:
     """What the dashboard was opened on."""
 
     home: Home
@@ -107,7 +107,7 @@ class Pane(Vertical, inherit_bindings=False):
     NEEDS_THE_LOG: ClassVar[tuple[str, ...]] = ()
     """The actions that a file, which is only looked at, does not have."""
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__()
         self.subject, self.gate = subject, gate
 
@@ -150,7 +150,7 @@ class Pane(Vertical, inherit_bindings=False):
             with self.gate.holding():
                 try:
                     await work()
-                except CalledOff:
+                except PromptCancelled:
                     pass
                 except MellowError as error:
                     self.say(str(error), "bad")

@@ -7,7 +7,7 @@ from typing import TypeVar
 from textual.app import ComposeResult
 
 from mellow.store.retention.pruning import Progress
-from mellow.tui.prompts import Ask, CalledOff
+from mellow.tui.prompts import Ask, PromptCancelled
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Dialog
 
@@ -45,7 +45,7 @@ async def with_progress(ask: Ask, title: str, work: Callable[[Progress], Awaitab
             tasks.append(asyncio.ensure_future(ask.dialog(dialog)))
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise CalledOff
+            raise PromptCancelled
         return working.result()
     finally:
         for task in tasks:

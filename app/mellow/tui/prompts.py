@@ -22,7 +22,7 @@ T = TypeVar("T")
 LONGEST_INLINE = 50_000
 
 
-class CalledOff(Exception):
+class PromptCancelled(Exception):
     """The user closed a dialog, which ends the action that opened it."""
 
 
@@ -52,18 +52,18 @@ class Ask:
             dialog.action_answer(None)
             raise
         if answer is None:
-            raise CalledOff
+            raise PromptCancelled
         return answer
 
     async def yes_or_no(self, title: str, text: str) -> bool:
         try:
             return await self.dialog(Confirm(title, paragraph(text)))
-        except CalledOff:
+        except PromptCancelled:
             return False
 
     async def go_ahead(self, title: str, text: str) -> None:
         if not await self.yes_or_no(title, text):
-            raise CalledOff
+            raise PromptCancelled
 
     async def text(self, title: str, help: str = "", value: str = "") -> str:
         return await self.dialog(Prompt(title, paragraph(help, "muted") if help else (), value))
@@ -90,7 +90,7 @@ class Ask:
 
     async def path(self, title: str, help: str = "", value: str = "") -> Path:
         if not (typed := (await self.text(title, help, value)).strip()):
-            raise CalledOff
+            raise PromptCancelled
         return typed_path(typed)
 
     async def new_file(self, title: str, name: str, home: Home) -> tuple[Path, bool]:

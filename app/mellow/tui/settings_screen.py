@@ -11,7 +11,7 @@ from mellow.base.tomledit import change_setting
 from mellow.core import Core
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
-from mellow.tui.prompts import CalledOff
+from mellow.tui.prompts import PromptCancelled
 from mellow.tui.theme import usable_themes
 from mellow_widgets.dialogs import Option
 
@@ -30,7 +30,7 @@ async def show_settings(pane: Pane) -> None:
         change = await pane.ask.pick("Settings", _options(pane, core))
         try:
             pane.say(await change(pane, core), "good")
-        except CalledOff:
+        except PromptCancelled:
             continue
         return
 

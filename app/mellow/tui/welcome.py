@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mellow.base.text import Line, plural
 from mellow.capture.providers.listing import Listing
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from mellow.views.lines import BLANK
 
 _HOW_TO_RECORD: list[Line] = [
@@ -18,7 +18,7 @@ def step(key: str, text: str) -> Line:
     return [(f"  {key:<4}", "accent"), (text, "plain")]
 
 
-def first_steps(subject: Subject, listings: Sequence[Listing] | None) -> list[Line]:
+def first_steps(subject: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
     """For an empty log. `listings` is None while the providers are still being asked."""
     if subject.core is None:
         return [[("This file holds no records.", "strong")]]
@@ -41,7 +41,7 @@ def first_steps(subject: Subject, listings: Sequence[Listing] | None) -> list[Li
     ]
 
 
-def how_to_connect(subject: Subject, listings: Sequence[Listing]) -> list[Line]:
+def how_to_connect(subject: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
     settings = subject.live.settings
     by_discovery: list[Line] = [
         step("·", "Start Ollama, llama.cpp or LM Studio. Mellow finds them by itself."),

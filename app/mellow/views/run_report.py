@@ -11,7 +11,7 @@ from mellow.base.units import format_count
 from mellow.capture.masking.masker import TOKEN
 from mellow.ingest.run.offline.playback import Miss, Playback
 from mellow.ingest.run.offline.request_key import tells_requests_apart
-from mellow.ingest.run.session import Report
+from mellow.ingest.run.session import RunSummary
 from mellow.views.cells import dollars
 from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK
@@ -26,7 +26,7 @@ _ANY_MASK = "__masked__"
 """Every mask reads so in a difference, since each home masks a secret in its own way."""
 
 
-def closing_line(report: Report) -> Line:
+def closing_line(report: RunSummary) -> Line:
     if not report.is_logged:
         return [(f"mellow: the log does not hold all of trace {report.trace_id}.", "warning")]
     if not report.calls:
@@ -36,7 +36,7 @@ def closing_line(report: Report) -> Line:
     return [("mellow: ", "muted"), *[s for one in items for s in ((" · ", "muted"), one)][1:]]
 
 
-def _figures(report: Report) -> Iterator[Span]:
+def _figures(report: RunSummary) -> Iterator[Span]:
     calls = [call for call in report.calls if call.source != "breakpoint"]
     others = sum(call.kind != "model" for call in calls)
     yield plural(len(calls) - others, "model call"), "plain"

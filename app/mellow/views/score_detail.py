@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mellow.analysis.scores.advice import recommendations
-from mellow.analysis.scores.models import MEASURES, ModelScore, Timeline
+from mellow.analysis.scores.models import MEASURES, ModelScore, TimeSeries
 from mellow.analysis.scores.tools import Bucket, ToolScore
 from mellow.base.text import Line, Span, Tone, one_line, plural, visible
 from mellow.base.units import DAY, HOUR, MINUTE, SECOND, format_count, now, to_datetime
@@ -215,7 +215,7 @@ def model_lines(
 
 
 def _plot(
-    plot: _Plot, model: ModelScore, timeline: Timeline, width: int, height: int
+    plot: _Plot, model: ModelScore, timeline: TimeSeries, width: int, height: int
 ) -> list[Line]:
     values = list(map(MEASURES[plot.measure], timeline.steps))
     top = max((value for value in values if value is not None), default=0)
@@ -240,7 +240,7 @@ def _title(plot: _Plot, model: ModelScore) -> Line:
     return [title, figure, (f" {plot.overall}", "muted")]
 
 
-def _axis(timeline: Timeline, width: int) -> Line:
+def _axis(timeline: TimeSeries, width: int) -> Line:
     start, step, steps = timeline
     end = start + step * len(steps)
     first, last = (_moment(moment, start, end) for moment in (start, end))

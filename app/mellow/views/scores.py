@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mellow.analysis.scores.advice import recommendations
 from mellow.analysis.scores.models import ModelScore
-from mellow.analysis.scores.tools import Selection, ToolScore
+from mellow.analysis.scores.tools import SelectionScore, ToolScore
 from mellow.base.text import Line, Span, visible
 from mellow.base.units import format_count, format_duration
 from mellow.store.read.statistics import percentiles
@@ -88,7 +88,7 @@ def success(tool: ToolScore) -> Span:
     return graded(tool.success_rate, "≈" if tool.counts.inferred else "")
 
 
-def accuracy(selection: Selection) -> Span:
+def accuracy(selection: SelectionScore) -> Span:
     if selection.accuracy is None:
         return "not scored", "muted"
     text, tone = graded(selection.accuracy)

@@ -6,7 +6,7 @@ from textwrap import wrap
 
 from rich.cells import chop_cells
 
-from mellow.analysis.diff.traces import Pair, Side, State, TraceComparison
+from mellow.analysis.diff.traces import ComparedTrace, State, StepPair, TraceComparison
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
 from mellow.base.units import format_duration
 from mellow.views import cells, trace_cells
@@ -50,14 +50,14 @@ def _rows(
             yield label, [[old[label] or cells.UNKNOWN]], [[new[label] or cells.UNKNOWN]]
 
 
-def _heading(side: Side) -> list[Line]:
+def _heading(side: ComparedTrace) -> list[Line]:
     summary = side.course.summary
     rerun = f" · {summary.rerun}" if summary.rerun else ""
     when = cells.moment(summary.started_us)[0]
     return [[(summary.trace_id[:8], "strong"), (f" · {when}{rerun}", "muted")]]
 
 
-def _answer(side: Side, width: int, unfolded: bool) -> list[Line]:
+def _answer(side: ComparedTrace, width: int, unfolded: bool) -> list[Line]:
     if side.answer is None:
         return [[cells.UNKNOWN]]
     text = side.answer if unfolded else one_line(side.answer, width * (_ANSWER_LINES + 1))
@@ -72,7 +72,7 @@ def _answer(side: Side, width: int, unfolded: bool) -> list[Line]:
     return [[(row, "plain")] for row in rows]
 
 
-def _figures(side: Side) -> dict[str, Span | None]:
+def _figures(side: ComparedTrace) -> dict[str, Span | None]:
     summary, run = side.course.summary, side.course.run
     reused = f", {side.reused:,} reused" if side.reused else ""
     calls = f"{side.made('model'):,} model, {side.made('tool'):,} tool{reused}"
@@ -110,7 +110,7 @@ def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[
             yield from _changes(pair, unfolded)
 
 
-def _step_line(pair: Pair, width: int) -> Line:
+def _step_line(pair: StepPair, width: int) -> Line:
     moves = [step.move for step in (pair.before, pair.after) if step]
     taken = next((move.taken for move in moves if move.taken != "here"), "")
     names = " → ".join(dict.fromkeys(cells.name(move.record) for move in moves))
@@ -122,7 +122,7 @@ def _step_line(pair: Pair, width: int) -> Line:
     return [*padded(title, room), *ending]
 
 
-def _changes(pair: Pair, unfolded: bool) -> Iterator[Line]:
+def _changes(pair: StepPair, unfolded: bool) -> Iterator[Line]:
     indent = f"    {_indent(pair)}"
     lines = list(change_lines(pair.changes))
     shown = lines if unfolded or len(lines) <= _CHANGE_LINES + 1 else lines[:_CHANGE_LINES]
@@ -131,6 +131,6 @@ def _changes(pair: Pair, unfolded: bool) -> Iterator[Line]:
         yield [(f"{indent}⋯ {plural(len(lines) - len(shown), 'more line')}", "muted")]
 
 
-def _indent(pair: Pair) -> str:
+def _indent(pair: StepPair) -> str:
     step = pair.after or pair.before
     return "  " * min(step.move.depth if step else 0, _DEEPEST_INDENT)

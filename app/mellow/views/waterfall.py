@@ -1,7 +1,7 @@
 """A trace as a waterfall: one line a step, with a bar on the trace's own time scale."""
 
 from mellow.analysis.traces.totals import Totals, TraceSummary
-from mellow.analysis.traces.tree import Step, Trace
+from mellow.analysis.traces.tree import Trace, TraceStep
 from mellow.base.records import FAILURES
 from mellow.base.text import Line, Span, Tone, plural, visible
 from mellow.base.units import format_count, format_duration, to_datetime
@@ -15,7 +15,7 @@ _ROOM_FOR_BAR, _ROOM_FOR_TOKENS, _ROOM_FOR_COST, _ROOM_FOR_KIND = 56, 72, 100, 1
 _SEPARATOR: Span = (" · ", "faint")
 
 
-def step_lines(trace: Trace, step: Step, width: int, *, is_folded: bool = False) -> list[Line]:
+def step_lines(trace: Trace, step: TraceStep, width: int, *, is_folded: bool = False) -> list[Line]:
     """One line for the step, and one for each of its warning headers."""
     is_folded = is_folded and step.has_children
     columns = _columns(trace.summary, step, width, is_folded)
@@ -71,7 +71,7 @@ def _guides(rails: tuple[bool, ...]) -> str:
     return above + ("├─" if rails[-1] else "└─") if rails else ""
 
 
-def _title(step: Step) -> Line:
+def _title(step: TraceStep) -> Line:
     record = step.record
     text, tone = cells.summary(record)
     if record.outcome in FAILURES:
@@ -84,7 +84,7 @@ def _title(step: Step) -> Line:
     return [*mark, (visible(text), tone)]
 
 
-def _hidden(step: Step) -> Line:
+def _hidden(step: TraceStep) -> Line:
     totals = step.totals
     failures = totals.failures - (step.record.outcome in FAILURES)
     warnings = totals.warnings - len(step.warnings)
@@ -96,7 +96,7 @@ def _hidden(step: Step) -> Line:
     return [(f" {mark}{count:,}", tone) for mark, count, tone in counts if count]
 
 
-def _columns(summary: TraceSummary, step: Step, width: int, is_folded: bool) -> list[Span]:
+def _columns(summary: TraceSummary, step: TraceStep, width: int, is_folded: bool) -> list[Span]:
     record, totals = step.record, step.totals
     is_unanswered = step.asker and record.outcome
     status: Span = ("no result", "warning") if is_unanswered else cells.status(record)
@@ -121,7 +121,9 @@ def _columns(summary: TraceSummary, step: Step, width: int, is_folded: bool) -> 
     return columns
 
 
-def _bar(summary: TraceSummary, step: Step, start: int, duration: int, size: int) -> list[Span]:
+def _bar(
+    summary: TraceSummary, step: TraceStep, start: int, duration: int, size: int
+) -> list[Span]:
     """Drawn in half cells, and never shorter than one of them."""
     scale = 2 * size / max(summary.duration_us, 1)
     first = min(int((start - summary.started_us) * scale), 2 * size - 1)

@@ -73,7 +73,7 @@ async def test_a_proxied_mcp_call_goes_under_the_tool_call_with_its_arguments(ho
 
 
 def at(monkeypatch, moment):
-    for module in ("writer", "recency"):
+    for module in ("write.writer", "read.recency"):
         monkeypatch.setattr(f"mellow.store.{module}.now", lambda: moment)
 
 

@@ -241,4 +241,4 @@ def test_memory_is_bounded_even_when_prompts_come_round_again(relayed, monkeypat
         relayed.call(Chat(f"Question {n % 8}"), "Answer")
     gc.collect()
     mine = {record.id for record, _ in relayed.entries}
-    assert sum(type(o) is turns.Turn and o.record.id in mine for o in gc.get_objects()) <= 22
+    assert sum(type(o) is turns.LinkedTurn and o.record.id in mine for o in gc.get_objects()) <= 22

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mellow.capture.masking.masker import TOKEN, Masker
-from mellow.capture.masking.matches import place_of, translated
+from mellow.capture.masking.matches import fast_find, fast_translate
 
 SECRETS = [
     "sk-proj-CANARY0123456789abcdef",
@@ -222,5 +222,5 @@ def test_a_secret_is_found_after_a_flood_of_near_misses(unit):
 def test_the_vector_search_finds_what_pythons_does(data, word):
     needle, table = word.encode(), bytes(range(256)).lower()
     for text in (data, data + needle, needle + data):
-        assert place_of(text, needle, 1) == text.find(needle, 1)
-        assert translated(text, table) == text.lower()
+        assert fast_find(text, needle, 1) == text.find(needle, 1)
+        assert fast_translate(text, table) == text.lower()

@@ -4,7 +4,7 @@ import pytest
 
 from mellow.capture.http.policy import ROOT_VARIABLES
 from mellow.core import open_core
-from mellow.ingest.run.endpoint import Authority
+from mellow.ingest.run.endpoint import CertificateAuthority
 from mellow.ingest.run.offline.recording import load_recording
 from tests.support.proxying import running
 from tests.support.upstream import Upstream
@@ -13,7 +13,7 @@ from tests.support.upstream import Upstream
 @pytest.fixture(autouse=True)
 def users_authority(home, tmp_path, monkeypatch):
     """The one root that the user trusts."""
-    authority = Authority(tmp_path)
+    authority = CertificateAuthority(tmp_path)
     (tmp_path / "own.pem").write_bytes(authority.certificate)
     for name in ROOT_VARIABLES:
         monkeypatch.delenv(name, raising=False)

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from mellow.base.records import Content, Entry
 from mellow.capture.context import Context
 from mellow.dialects.prices import with_cost
-from mellow.ingest.run.endpoint import Authority
+from mellow.ingest.run.endpoint import CertificateAuthority
 from mellow.ingest.server.service import serving
 from mellow.ingest.server.tunnel import End, splice
 from tests.support.leaks import assert_nowhere
@@ -79,7 +79,7 @@ async def test_no_key_is_left_on_disk_and_nothing_stays_after_the_run(core, secu
 
 
 async def test_a_server_that_the_user_does_not_trust_gets_no_request(run, tmp_path):
-    async with Upstream(tls=Authority(tmp_path).context_for("127.0.0.1")) as stranger:
+    async with Upstream(tls=CertificateAuthority(tmp_path).context_for("127.0.0.1")) as stranger:
         response = await run.client.get(stranger.url)
 
     assert response.status_code == 502 and "SSL_CERT_FILE" in response.text

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mellow.base.records import Content, Entry, Mask, Payload
 from mellow.capture.masking.masker import Masker
 from mellow.ingest.run.offline.recording import Recording
-from mellow.ingest.run.offline.secrets import Secrets
+from mellow.ingest.run.offline.secrets import ReplaySecrets
 from tests.support.leaks import everything_in
 from tests.support.logs import made_up
 from tests.support.proxying import running, told
@@ -226,7 +226,7 @@ def test_the_real_values_match_and_no_others_do(pairs, depth):
     recording = Recording([entry], None, None, is_file=False, is_own=True)
 
     def matches(spell):
-        secrets = Secrets(masker, set(), set(), is_own=True)
+        secrets = ReplaySecrets(masker, set(), set(), is_own=True)
         return any(recording.matches("POST", f"{SHOP}/", body(spell), secrets))
 
     assert matches(lambda secret: secret)

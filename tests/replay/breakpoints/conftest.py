@@ -4,11 +4,11 @@ import pytest
 
 from mellow.capture.events.types import Breakpoint
 from mellow.core import open_core
-from mellow.replay.breakpoints.session import Desk
+from mellow.replay.breakpoints.session import BreakpointSession
 from tests.support.waiting import eventually
 
 
-class User(Desk):
+class User(BreakpointSession):
     """Sits in another process than the server."""
 
     def __init__(self, core, server):

@@ -11,7 +11,7 @@ from mellow.capture.context import Context
 from mellow.capture.events.types import Breakpoint
 from mellow.capture.exchange import Request
 from mellow.core import open_core
-from mellow.replay.breakpoints.session import Desk
+from mellow.replay.breakpoints.session import BreakpointSession
 from tests.support.upstream import DONE, delta, event
 from tests.support.waiting import eventually, logged
 
@@ -183,7 +183,7 @@ async def test_a_timeout_is_silence_until_the_client_gives_up(user, server, clie
 
 async def test_holds_end_with_their_dashboard(home, server, client, upstream):
     async with open_core(home, "dashboard", watches=True) as core:
-        desk = Desk(core.bridge)
+        desk = BreakpointSession(core.bridge)
         attending = asyncio.create_task(desk.attend())
         desk.add(Breakpoint("request", ""))
         await eventually(lambda: server.bridge.breakpoints)

@@ -8,7 +8,7 @@ from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.parser import parse_filter, quote
 from mellow.store.filters.tree import EVERYTHING
 from mellow.store.read import filter_sql
-from mellow.store.read.statistics import Tally
+from mellow.store.read.statistics import TotalsCounter
 from mellow.store.schema import SORT_EXPRESSIONS, Order
 from tests.support.logs import NOON, log_of, made_up, summaries
 
@@ -39,7 +39,7 @@ async def test_the_largest_filters_run(home):
     async with log_of(home, [made_up("a", model="a")]) as log:
         for text in shapes:
             assert await summaries(log, text) == ["a"]
-            assert (await Tally(log, parse_filter(text)).refresh()).count == 1
+            assert (await TotalsCounter(log, parse_filter(text)).refresh()).count == 1
             assert await log.page(parse_filter(text), limit=1, beyond=made_up(started_us=2 * NOON))
 
 

@@ -10,7 +10,7 @@ from mellow.base.units import SECOND, rfc3339
 from mellow.store.filters.parser import FilterError, parse_filter
 from mellow.store.read import paging
 from mellow.store.read.reader import LogReader
-from mellow.store.read.statistics import Tally
+from mellow.store.read.statistics import TotalsCounter
 from mellow.store.schema import SPAN, Order
 from tests.support.filters import filter_like_text
 from tests.support.logs import NOON, append, log_of, made_up
@@ -147,5 +147,5 @@ async def test_whatever_parses_runs_and_every_way_of_asking_agrees(home):
         for text, condition in conditions.items():
             found = await log.page(condition, limit=5)
             assert found == await log.appended(condition, after=0, up_to=2), text
-            counted = (await Tally(log, condition).refresh()).count
+            counted = (await TotalsCounter(log, condition).refresh()).count
             assert len(found) == await log.count(condition) == counted, text

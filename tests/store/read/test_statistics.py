@@ -8,15 +8,15 @@ from mellow.base.units import DAY, HOUR
 from mellow.store.filters.parser import parse_filter
 from mellow.store.filters.tree import EVERYTHING
 from mellow.store.read import statistics
-from mellow.store.read.statistics import Statistics, Tally
+from mellow.store.read.statistics import Statistics, TotalsCounter
 from tests.support.command import mellow
 from tests.support.logs import NOON, append, log_of, made_up
 
 
 async def test_what_is_unknown_is_none_and_the_calls_without_it_are_counted(home):
     async with log_of(home, [made_up(kind="model"), made_up()]) as log:
-        found = await Tally(log, EVERYTHING).refresh()
-        nothing = await Tally(log, parse_filter("absent")).refresh()
+        found = await TotalsCounter(log, EVERYTHING).refresh()
+        nothing = await TotalsCounter(log, parse_filter("absent")).refresh()
     assert found == Statistics(2, 0, 0, None, None, None, None, 1, None, 1, [0] * 23 + [2])
     assert nothing == Statistics(0, 0, 0, None, None, None, None, 0, None, 0, [0] * 24)
 
@@ -30,7 +30,7 @@ async def test_the_totals_are_those_of_the_matching_records(home):
         *(made_up(outcome=o, started_us=NOON + 5 * HOUR) for o in ("interrupted", "cancelled")),
     ]
     async with log_of(home, records) as log:
-        found = await Tally(log, parse_filter("-other")).refresh()
+        found = await TotalsCounter(log, parse_filter("-other")).refresh()
     timeline = [2, 0, 0, 0, 0, 2, *[0] * 17, 2]
     assert found == Statistics(6, 3, 1, 100, 300, 15, 0, 0, 0.5, 1, timeline, True)
 
@@ -41,7 +41,7 @@ async def test_percentiles_and_timeline_hold_over_many_records_and_cancellations
     durations = [int(random.lognormvariate(12, 2)) for _ in range(7200)]
     records = [made_up(started_us=NOON + n * HOUR, duration_us=d) for n, d in enumerate(durations)]
     async with log_of(home, records) as log:
-        tally = Tally(log, EVERYTHING)
+        tally = TotalsCounter(log, EVERYTHING)
         for patience in (0, 0.001, 0.004):
             counting = asyncio.create_task(tally.refresh())
             await asyncio.sleep(patience)
@@ -56,7 +56,7 @@ async def test_percentiles_and_timeline_hold_over_many_records_and_cancellations
 
 async def test_a_later_refresh_reads_only_what_was_appended(home):
     async with log_of(home, [made_up()]) as log:
-        tally = Tally(log, EVERYTHING)
+        tally = TotalsCounter(log, EVERYTHING)
         await tally.refresh()
         await log.query("UPDATE records SET outcome = 'failed'")
         await append(home, [made_up(locality="cloud")])
@@ -67,7 +67,7 @@ async def test_a_later_refresh_reads_only_what_was_appended(home):
 @pytest.mark.slow
 async def test_counting_starts_again_once_the_log_is_cleared(home):
     async with log_of(home, [made_up(), made_up()]) as log:
-        tally = Tally(log, parse_filter("kind:tool"))
+        tally = TotalsCounter(log, parse_filter("kind:tool"))
         assert (await tally.refresh()).count == 2
         assert (await mellow("clear", "--yes")).status == 0
         await append(home, [made_up()])

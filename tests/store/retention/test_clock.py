@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 class Machine:
     def __init__(self, monkeypatch):
         self.clock, self.boot, self.uptime = now(), 1, 0
-        for module in ("store.clock", "store.writer", "runtime.memory.files"):
+        for module in ("store.retention.clock", "store.write.writer", "runtime.memory.files"):
             monkeypatch.setattr(f"mellow.{module}.now", lambda: self.clock)
         monkeypatch.setattr(clock, "uptime", lambda: (str(self.boot), self.uptime))
 

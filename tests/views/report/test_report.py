@@ -52,7 +52,7 @@ def sections_of(path):
 
 
 async def test_a_report_tells_all_that_the_trace_knows(core, wrong_run, path):
-    made = await write_report(core, wrong_run, path, story.Testimony(expected="42 units"))
+    made = await write_report(core, wrong_run, path, story.ReporterNotes(expected="42 units"))
 
     told = {
         "Expected and observed": ["42 units", "There are none."],
@@ -116,7 +116,7 @@ async def test_recorded_text_is_never_markup_and_secrets_are_masked(core, path):
     await record_chat(core, hostile, answer=hostile, model="`<b>`", trace_id=TRACE)
     await written(core)
 
-    await write_report(core, TRACE, path, story.Testimony(screen=f"Bad key {SECRET[:-2]}Cc"))
+    await write_report(core, TRACE, path, story.ReporterNotes(screen=f"Bad key {SECRET[:-2]}Cc"))
 
     text = path.read_text()
     page = MarkdownIt().render(text)

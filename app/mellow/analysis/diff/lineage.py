@@ -19,7 +19,7 @@ _DISTINCTIVE_ID = 12
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Said(NamedTuple):
+class MessageKey(NamedTuple):
     """A message without what clients change when they send it back, such as its reasoning."""
 
     role: str
@@ -40,13 +40,13 @@ class Said(NamedTuple):
         words = _WORD.findall(self.text[:reach])
         return (words[:-1] if len(self.text) > reach else words)[:count]
 
-    def resembles(self, other: "Said") -> bool:
+    def resembles(self, other: "MessageKey") -> bool:
         """The longer holds nearly all of the shorter, as when a client adds or strips a note."""
         mine, theirs = set(self.opening_words(500)), set(other.opening_words(500))
         return self.role == other.role and len(mine & theirs) > 0.9 * min(len(mine), len(theirs))
 
 
-class Link(NamedTuple):
+class Evidence(NamedTuple):
     """The evidence that a call is an earlier turn. A greater link is a better one."""
 
     reach: int
@@ -61,13 +61,13 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class ComparedTurn:
     record: Record
     instructions: Sequence[str]
-    history: Sequence[Said]
+    history: Sequence[MessageKey]
     call_ids: Sequence[frozenset[str]]
     """For each message of the history."""
-    answer: Said | None
+    answer: MessageKey | None
     answer_ids: frozenset[str]
     continues: str
     """The id of the response before, where the provider keeps the history."""
@@ -79,11 +79,11 @@ class Turn:
         if conversation is None or is_embedding:
             return None
         spoken = [m for m in conversation.messages if m.role not in _INSTRUCTING_ROLES]
-        answer = Said.of(reply.message) if reply else None
+        answer = MessageKey.of(reply.message) if reply else None
         return cls(
             entry.record,
             [m.text for m in conversation.messages if m.role in _INSTRUCTING_ROLES],
-            list(map(Said.of, spoken)),
+            list(map(MessageKey.of, spoken)),
             list(map(_call_ids, spoken)),
             answer if answer and answer.size else None,
             _call_ids(reply.message) if reply else frozenset(),
@@ -95,7 +95,7 @@ class Turn:
         """Where the model's earlier answers stand in the history."""
         return [i for i, said in enumerate(self.history) if said.role == "assistant"]
 
-    def link_to(self, earlier: "Turn") -> Link | None:
+    def link_to(self, earlier: "ComparedTurn") -> Evidence | None:
         """None unless there is evidence. A shared system prompt or trace alone is none."""
         # The same messages again are a retry or a replay, not a further turn.
         if not earlier.history or self.history == earlier.history:
@@ -110,9 +110,9 @@ class Turn:
             return self._link(earlier, min(len(earlier.history), len(self.history) - 1), known)
         return None
 
-    def _link(self, earlier: "Turn", at: int, known: set[Said]) -> Link:
+    def _link(self, earlier: "ComparedTurn", at: int, known: set[MessageKey]) -> Evidence:
         trace = self.record.trace_id
-        return Link(
+        return Evidence(
             at,
             bool(self.call_ids[at] & earlier.answer_ids),
             self.history[at] == earlier.answer,
@@ -124,7 +124,9 @@ class Turn:
             earlier.record.replay_of is None,
         )
 
-    def _is_convincing(self, link: Link, earlier: "Turn", known: set[Said]) -> bool:
+    def _is_convincing(
+        self, link: Evidence, earlier: "ComparedTurn", known: set[MessageKey]
+    ) -> bool:
         """Many conversations hold the same "OK", so a repeated answer needs something more."""
         leading, answer = self.history[: link.reach], self.history[link.reach]
         is_distinctive = answer.size >= _DISTINCTIVE_TEXT
@@ -140,7 +142,7 @@ class Turn:
         size = answer.size + sum(said.size for said in shared)
         return link.in_same_trace or known.issuperset(leading) or size >= 2 * _DISTINCTIVE_TEXT
 
-    def _extends(self, earlier: "Turn") -> bool:
+    def _extends(self, earlier: "ComparedTurn") -> bool:
         """For clients that drop the answer, rewrite it, or paste it into one growing prompt."""
         count, answer = len(earlier.history), earlier.answer
         if len(self.history) < count or self.history[: count - 1] != earlier.history[:-1]:

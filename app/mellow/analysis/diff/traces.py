@@ -12,7 +12,7 @@ from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.noise import response_noise
 from mellow.analysis.diff.records import SILENCE, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES, Course, Move, course_of
+from mellow.analysis.traces.timeline import RUNTIME_SOURCES, Timeline, TimelineStep, course_of
 from mellow.base.jsontext import Json
 from mellow.base.records import Content, Entry, Outcome, Payload
 from mellow.base.text import as_text
@@ -33,14 +33,14 @@ from mellow.store.read.steps import entries_without_repeats, forked_from
 # How an answer travels, and the ids by which a provider keeps the history.
 _NO_SETTINGS = ("stream", "stream_options", "previous_response_id", "conversation")
 
-__all__ = ["Pair", "Side", "State", "TraceComparison", "compare_traces", "forked_from"]
+__all__ = ["ComparedTrace", "State", "StepPair", "TraceComparison", "compare_traces", "forked_from"]
 
 State = Literal["same", "changed", "removed", "added", "unknown"]
 
 
 @dataclass(frozen=True)
-class Step:
-    move: Move
+class ComparedStep:
+    move: TimelineStep
     entry: Entry
     reply: Reply | None = None
     settings: Json | None = None
@@ -76,24 +76,24 @@ class Step:
         return self.name, record.url, None if record.kind == "model" else _body(request)
 
 
-def steps_of(moves: Sequence[Move], entries: dict[str, Entry]) -> Iterator[Step]:
+def steps_of(moves: Sequence[TimelineStep], entries: dict[str, Entry]) -> Iterator[ComparedStep]:
     seen: set[str] = set()
     for move in moves:
         content = entries[move.record.id].content if move.record.id in entries else Content()
         entry = Entry(move.record, content)
         if conversation := conversation_of(entry):
             told = list(_news(conversation.messages, seen))
-            step = Step(move, entry, reply_of(entry), _settings(entry, conversation), told)
+            step = ComparedStep(move, entry, reply_of(entry), _settings(entry, conversation), told)
             seen.update(_texts(step.reply.message) if step.reply else ())
             yield step
             continue
         if move.record.kind == "tool":
             call = ToolCall(None, move.record.tool or "", as_text(_body(content.request)))
             seen.update([str(call), as_text(_body(content.response))])
-        yield Step(move, entry)
+        yield ComparedStep(move, entry)
 
 
-def step_changes(before: Step, after: Step, effort: Effort) -> list[Change]:
+def step_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> list[Change]:
     """What went in comes first. Ids, times and the like are left out."""
     if before.settings is None or after.settings is None:
         comparison = compare(before.entry, after.entry)
@@ -102,7 +102,7 @@ def step_changes(before: Step, after: Step, effort: Effort) -> list[Change]:
     return [*_told_changes(before.told, after.told, effort), *_said_changes(before, after, effort)]
 
 
-def setting_changes(before: Step, after: Step, effort: Effort) -> Iterator[Change]:
+def setting_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
     if before.settings and after.settings and before.settings != after.settings:
         yield from ValueDiff(effort, "parameter").changes(before.settings, after.settings)
 
@@ -155,7 +155,7 @@ def _told_changes(
             yield from ValueDiff(effort, "message", f"{role} message").changes(old, new)
 
 
-def _said_changes(before: Step, after: Step, effort: Effort) -> Iterator[Change]:
+def _said_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
     old, new = before.entry.record, after.entry.record
     if old.outcome != new.outcome:
         yield Change("record", "outcome", (), old.outcome, new.outcome)
@@ -167,7 +167,7 @@ def _said_changes(before: Step, after: Step, effort: Effort) -> Iterator[Change]
     yield from reply_changes(said[0], said[1], effort)
 
 
-def _is_noise(change: Change, step: Step) -> bool:
+def _is_noise(change: Change, step: ComparedStep) -> bool:
     kind = step.entry.record.kind
     if change.part == "record" and change.subject == "agent":
         return True
@@ -180,14 +180,14 @@ def _is_noise(change: Change, step: Step) -> bool:
     return bool(change.noise or (change.part == "body" and response_noise(change)))
 
 
-_Key = Callable[[Step], Hashable]
+_Key = Callable[[ComparedStep], Hashable]
 _LIKENESSES: Sequence[_Key] = [attrgetter(key) for key in ("aim", "name", "kind")]
 """Steps are paired by the first of these that they share."""
 
 
-class Pair(NamedTuple):
-    before: Step | None
-    after: Step | None
+class StepPair(NamedTuple):
+    before: ComparedStep | None
+    after: ComparedStep | None
     state: State
     changes: Sequence[Change] = ()
 
@@ -201,9 +201,9 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
-    course: Course
-    steps: Sequence[Step]
+class ComparedTrace:
+    course: Timeline
+    steps: Sequence[ComparedStep]
     answer: str | None
 
     @property
@@ -226,9 +226,9 @@ class Side:
 
 @dataclass(frozen=True, slots=True)
 class TraceComparison:
-    before: Side
-    after: Side
-    pairs: Sequence[Pair]
+    before: ComparedTrace
+    after: ComparedTrace
+    pairs: Sequence[StepPair]
 
     @property
     def first_difference(self) -> int | None:
@@ -264,15 +264,17 @@ async def compare_traces(log: LogReader, before_id: str, after_id: str) -> Trace
     return TraceComparison(before, after, [_pair(*steps, told, effort) for steps in aligned])
 
 
-async def _side(log: LogReader, trace_id: str) -> Side:
+async def _side(log: LogReader, trace_id: str) -> ComparedTrace:
     course = await course_of(log, trace_id)
     records = [move.record for move in course.moves]
     entries = await entries_without_repeats(log, [*records, *filter(None, [course.run])])
     steps = list(steps_of(course.moves, entries))
-    return Side(course, steps, _answer(entries.get(course.run.id) if course.run else None, steps))
+    return ComparedTrace(
+        course, steps, _answer(entries.get(course.run.id) if course.run else None, steps)
+    )
 
 
-def _answer(run: Entry | None, steps: Sequence[Step]) -> str | None:
+def _answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | None:
     """The runtime records the answer that it chose. Of other programs, the last is taken."""
     if run and run.record.source in RUNTIME_SOURCES and run.record.outcome == "ok":
         asked, answered = run.content.request, run.content.response
@@ -285,8 +287,11 @@ def _answer(run: Entry | None, steps: Sequence[Step]) -> str | None:
 
 
 def _aligned(
-    before: Sequence[Step], after: Sequence[Step], keys: Sequence[_Key], effort: Effort
-) -> Iterator[tuple[Step | None, Step | None]]:
+    before: Sequence[ComparedStep],
+    after: Sequence[ComparedStep],
+    keys: Sequence[_Key],
+    effort: Effort,
+) -> Iterator[tuple[ComparedStep | None, ComparedStep | None]]:
     if not keys or not before or not after:
         yield from ((step, None) for step in before)
         yield from ((None, step) for step in after)
@@ -299,18 +304,22 @@ def _aligned(
     yield from zip(before[i:], after[j:], strict=True)
 
 
-def _pair(before: Step | None, after: Step | None, told: set[str], effort: Effort) -> Pair:
+def _pair(
+    before: ComparedStep | None, after: ComparedStep | None, told: set[str], effort: Effort
+) -> StepPair:
     """`told` holds the changed settings so far. Each shows at the first step that has it."""
     if before is None or after is None:
-        return Pair(before, after, "added" if after else "removed")
+        return StepPair(before, after, "added" if after else "removed")
     is_known = before.is_whole and after.is_whole
     if is_known and before.entry.record.id == after.entry.record.id:
-        return Pair(before, after, "same")
+        return StepPair(before, after, "same")
     settings = [one for one in setting_changes(before, after, effort) if repr(one) not in told]
     told.update(map(repr, settings))
     changes = [*settings, *step_changes(before, after, effort)]
-    return Pair(before, after, "changed" if changes else "same" if is_known else "unknown", changes)
+    return StepPair(
+        before, after, "changed" if changes else "same" if is_known else "unknown", changes
+    )
 
 
-def _step_json(step: Step) -> Json:
+def _step_json(step: ComparedStep) -> Json:
     return step.move.record.as_json() | {"depth": step.move.depth, "taken": step.move.taken}

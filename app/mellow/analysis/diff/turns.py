@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from mellow.analysis.diff.alignment import Effort
 from mellow.analysis.diff.cache_prefix import PrefixBreak, find_break, named_break, without_markers
 from mellow.analysis.diff.changes import Change
-from mellow.analysis.diff.lineage import Link, Turn
+from mellow.analysis.diff.lineage import ComparedTurn, Evidence
 from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
 from mellow.base.jsontext import Json, dumps
@@ -68,7 +68,7 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
 
 async def previous_turn(log: LogReader, entry: Entry) -> Entry | None:
     """The latest earlier call that this one continues, judged by what was said in both."""
-    turn = await asyncio.to_thread(Turn.of, entry)
+    turn = await asyncio.to_thread(ComparedTurn.of, entry)
     if turn is None:
         return None
     if turn.continues:
@@ -89,9 +89,9 @@ async def _giver_of(log: LogReader, response_id: str, later: Record) -> Entry | 
     return None
 
 
-async def _best_linked(log: LogReader, turn: Turn) -> Entry | None:
+async def _best_linked(log: LogReader, turn: ComparedTurn) -> Entry | None:
     last_answer = max(turn.answers, default=0)
-    best: tuple[Link, Entry] | None = None
+    best: tuple[Evidence, Entry] | None = None
     rivals = 0
     async with aclosing(_candidates(log, turn)) as candidates:
         async for record in candidates:
@@ -107,18 +107,18 @@ async def _best_linked(log: LogReader, turn: Turn) -> Entry | None:
     return best[1] if best else None
 
 
-def _link(turn: Turn, entry: Entry) -> Link | None:
-    earlier = Turn.of(entry)
+def _link(turn: ComparedTurn, entry: Entry) -> Evidence | None:
+    earlier = ComparedTurn.of(entry)
     return turn.link_to(earlier) if earlier else None
 
 
-def _is_certain(link: Link) -> bool:
+def _is_certain(link: Evidence) -> bool:
     is_ours = (link.has_same_instructions and link.has_same_model) or link.in_same_trace
     repeats_all = link.repeats_answer and link.repeats_history
     return link.is_original and (link.repeats_call_id or (repeats_all and is_ours))
 
 
-async def _candidates(log: LogReader, turn: Turn) -> AsyncGenerator[Record, None]:
+async def _candidates(log: LogReader, turn: ComparedTurn) -> AsyncGenerator[Record, None]:
     seen = set()
     for search in _searches(turn):
         condition = AllOf((_MODEL_CALLS, *search))
@@ -129,7 +129,7 @@ async def _candidates(log: LogReader, turn: Turn) -> AsyncGenerator[Record, None
                 yield record
 
 
-def _searches(turn: Turn) -> Iterator[Sequence[Filter]]:
+def _searches(turn: ComparedTurn) -> Iterator[Sequence[Filter]]:
     """From the likeliest place to the least. Words find a turn behind any amount of traffic."""
     at = max(turn.answers, default=-1)
     exchange = turn.history[max(at - 1, 0) : at + 1]

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from mellow.analysis.findings.facts import Facts, Known, read_facts
-from mellow.analysis.findings.request_limits import Offer, read_offer
-from mellow.analysis.findings.tool_uses import Turn, Use, follow
+from mellow.analysis.findings.facts import Facts, FactsCache, read_facts
+from mellow.analysis.findings.request_limits import RequestLimits, read_offer
+from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, follow
 from mellow.base.records import Record
 from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
 from mellow.capture.linking.tool_steps import end_of
@@ -18,7 +18,7 @@ _MOST_OFFERS = 24
 
 
 class Case:
-    def __init__(self, records: Sequence[Record], known: Known) -> None:
+    def __init__(self, records: Sequence[Record], known: FactsCache) -> None:
         self.records = records
         """In order of their start."""
         self.turns = follow(records, known.facts)
@@ -37,7 +37,7 @@ class Case:
     def facts(self, record: Record) -> Facts:
         return self._known.facts[record.id]
 
-    def offer(self, turn: Turn) -> Offer | None:
+    def offer(self, turn: ModelTurn) -> RequestLimits | None:
         """Known only for the turns that `_in_question` picks."""
         return self._known.offers.get(turn.record.id)
 
@@ -47,7 +47,7 @@ class Case:
     def parent(self, record: Record) -> Record | None:
         return self._by_id.get(record.parent_id or "")
 
-    def use_of(self, record: Record) -> Use | None:
+    def use_of(self, record: Record) -> ToolUse | None:
         """The tool call that this record is, or was made for."""
         return self._use_by_step.get(record.id) or self._use_by_step.get(record.parent_id or "")
 
@@ -76,7 +76,7 @@ def _is_whole_run(record: Record) -> bool:
     return record.kind == "run" or (record.kind == "span" and record.source == "otlp")
 
 
-def _in_question(turns: Sequence[Turn]) -> list[Record]:
+def _in_question(turns: Sequence[ModelTurn]) -> list[Record]:
     """The first call of each tool, with and without a result, and the first of each odd answer."""
     firsts: dict[tuple[str, bool] | str, Record] = {}
     for turn in turns:

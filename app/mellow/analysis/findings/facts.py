@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from mellow.analysis.findings.hidden_errors import Complaint, complaints_in
-from mellow.analysis.findings.request_limits import Offer
+from mellow.analysis.findings.request_limits import RequestLimits
 from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
 from mellow.capture.linking.history import Tail, chat_dialect, read_tail
@@ -34,7 +34,7 @@ _REMEMBERED_BYTES = 16 * 2**20
 _BYTES_A_RECORD = 4000
 
 
-class Sent(NamedTuple):
+class RequestFacts(NamedTuple):
     """A model request, of which only the end was read. Its numbers are fingerprints."""
 
     tail: Tail
@@ -62,7 +62,7 @@ class Facts:
     complaints: Sequence[Complaint] = ()
     retry_after: str = ""
     reply: Reply | None = None
-    sent: Sent | None = None
+    sent: RequestFacts | None = None
     load_us: int | None = None
     """How long the server says that it spent loading the model."""
     is_damaged: bool = False
@@ -98,14 +98,14 @@ def _result_of(entry: Entry) -> str | None:
     return None if output in ("", "__REDACTED__") else output
 
 
-def _sent(entry: Entry, ids: Sequence[int], pieces: Sequence[Piece]) -> Sent | None:
+def _sent(entry: Entry, ids: Sequence[int], pieces: Sequence[Piece]) -> RequestFacts | None:
     dialect, end = chat_dialect(entry.record), _end_of_messages(pieces)
     if not dialect or not end:
         return None
     tail, unread = read_tail(dialect, pieces[:end]), len(ids) - len(pieces)
     start, length = len(tail.before), unread + end
     spans = (ids[:length], ids[: unread + start], ids[length:])
-    return Sent(
+    return RequestFacts(
         tail, pieces[min(start, end - 1) : end], length, *(hash(tuple(span)) for span in spans)
     )
 
@@ -124,21 +124,21 @@ def _end_of_messages(pieces: Sequence[Piece]) -> int:
 
 
 @dataclass(slots=True)
-class Known:
+class FactsCache:
     facts: dict[str, Facts] = field(default_factory=dict)
-    offers: dict[str, Offer | None] = field(default_factory=dict)
+    offers: dict[str, RequestLimits | None] = field(default_factory=dict)
     pieces: dict[int, Piece] = field(default_factory=dict)
     size: int = 0
 
 
-_traces: WeakKeyDictionary[LogReader, dict[str, Known]] = WeakKeyDictionary()
+_traces: WeakKeyDictionary[LogReader, dict[str, FactsCache]] = WeakKeyDictionary()
 """From the one asked about longest ago to the latest."""
 
 
-async def read_facts(log: LogReader, records: Sequence[Record]) -> Known:
+async def read_facts(log: LogReader, records: Sequence[Record]) -> FactsCache:
     """Afterwards, all of the records are among its `facts`."""
     traces, trace = _traces.setdefault(log, {}), records[0].trace_id or records[0].id
-    known = traces.pop(trace, None) or Known()
+    known = traces.pop(trace, None) or FactsCache()
     size = sum(other.size for other in traces.values())
     while len(traces) >= _REMEMBERED_TRACES or size > _REMEMBERED_BYTES:
         size -= traces.pop(next(iter(traces))).size
@@ -149,7 +149,7 @@ async def read_facts(log: LogReader, records: Sequence[Record]) -> Known:
     return known
 
 
-async def _read_batch(log: LogReader, records: Sequence[Record], known: Known) -> None:
+async def _read_batch(log: LogReader, records: Sequence[Record], known: FactsCache) -> None:
     excerpts = await excerpts_of(log, records)
     stored = [(record, excerpts.get(record.seq)) for record in records]
     ids = await asyncio.to_thread(lambda: [_piece_ids(*one) for one in stored])
@@ -170,7 +170,7 @@ def _piece_ids(record: Record, excerpt: Excerpt | None) -> list[int]:
     return excerpt.piece_ids() if excerpt and is_wanted else []
 
 
-def _unpack(packed: dict[int, PackedPiece], known: Known) -> None:
+def _unpack(packed: dict[int, PackedPiece], known: FactsCache) -> None:
     for piece_id, one in packed.items():
         try:
             piece = known.pieces[piece_id] = Piece(one.data(), one.is_message)
@@ -179,7 +179,7 @@ def _unpack(packed: dict[int, PackedPiece], known: Known) -> None:
         known.size += len(piece.data)
 
 
-def _facts(record: Record, excerpt: Excerpt | None, ids: list[int], known: Known) -> Facts:
+def _facts(record: Record, excerpt: Excerpt | None, ids: list[int], known: FactsCache) -> Facts:
     if excerpt is None or record.withheld:
         return Facts()
     try:

@@ -17,14 +17,14 @@ _LIMITS = (
 _FREE_CHOICES = (None, "auto", "none", "AUTO", "NONE", "allowed_tools")
 
 
-class Offer(NamedTuple):
+class RequestLimits(NamedTuple):
     tools: Mapping[str, ToolSpec]
     forces_a_call: bool
     """As clients do to get their answer as a tool's arguments."""
     token_limit: int | None
 
 
-async def read_offer(log: LogReader, record: Record) -> Offer | None:
+async def read_offer(log: LogReader, record: Record) -> RequestLimits | None:
     entry = await whole_entry(log, record)
     return await asyncio.to_thread(_offer_in, entry) if entry else None
 
@@ -37,14 +37,14 @@ async def whole_entry(log: LogReader, record: Record) -> Entry | None:
         return None
 
 
-def _offer_in(entry: Entry) -> Offer | None:
+def _offer_in(entry: Entry) -> RequestLimits | None:
     if (conversation := conversation_of(entry)) is None:
         return None
     given = conversation.parameters
     settings = given | mapping(given.get("options")) | mapping(given.get("generationConfig"))
     limit = next(filter(None, (token_count(settings.get(key)) for key in _LIMITS)), None)
     tools = {tool.name: tool for tool in conversation.tools}
-    return Offer(tools, _tool_choice(given) not in _FREE_CHOICES, limit)
+    return RequestLimits(tools, _tool_choice(given) not in _FREE_CHOICES, limit)
 
 
 def _tool_choice(parameters: Json) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from mellow.analysis.findings.facts import Facts, Sent
+from mellow.analysis.findings.facts import Facts, RequestFacts
 from mellow.base.jsontext import dumps
 from mellow.base.records import Record
 from mellow.base.text import as_text
@@ -21,15 +21,15 @@ _WRITTEN_CALL = re.compile(
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class ModelTurn:
     """A model call."""
 
     record: Record
     facts: Facts
-    previous: "Turn | None" = None
-    following: "Turn | None" = None
+    previous: "ModelTurn | None" = None
+    following: "ModelTurn | None" = None
     """The first call that took up this one's answer."""
-    uses: "list[Use]" = field(default_factory=list)
+    uses: "list[ToolUse]" = field(default_factory=list)
 
     @property
     def said(self) -> Message:
@@ -43,8 +43,8 @@ class Turn:
 
 
 @dataclass(slots=True, eq=False)
-class Use:
-    asker: Turn
+class ToolUse:
+    asker: ModelTurn
     call: ToolCall
     step_id: str
     """The parent of the requests that were made for it."""
@@ -55,10 +55,10 @@ class Use:
     """With no `told`, the result held no text."""
 
 
-def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[Turn]:
+def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
     """The records come in order of their start."""
-    turns = [Turn(record, facts[record.id]) for record in records if chat_dialect(record)]
-    by_id, givers = {record.id: record for record in records}, dict[Hashable, Turn]()
+    turns = [ModelTurn(record, facts[record.id]) for record in records if chat_dialect(record)]
+    by_id, givers = {record.id: record for record in records}, dict[Hashable, ModelTurn]()
     for turn in turns:
         if sent := turn.facts.sent:
             _link(turn, sent, givers)
@@ -66,12 +66,12 @@ def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[Turn]:
             givers |= dict.fromkeys(_keys(turn.said), turn)
             ids = (tool_step_id(turn.record, n) for n in range(len(turn.said.tool_calls)))
             pairs = zip(turn.said.tool_calls, ids, strict=True)
-            turn.uses = [Use(turn, call, one, by_id.get(one)) for call, one in pairs]
+            turn.uses = [ToolUse(turn, call, one, by_id.get(one)) for call, one in pairs]
     _attach_observed_steps(records, {turn.record.id: turn for turn in turns}, facts)
     return turns
 
 
-def _link(turn: Turn, sent: Sent, givers: dict[Hashable, Turn]) -> None:
+def _link(turn: ModelTurn, sent: RequestFacts, givers: dict[Hashable, ModelTurn]) -> None:
     keys = [*_keys(sent.tail.answer), *(one.call_id for one in sent.tail.results if one.call_id)]
     earlier = next((givers[key] for key in keys if key in givers), None)
     if not earlier and (resent := sent.tail.answer):
@@ -90,7 +90,7 @@ def _keys(answer: Message | None) -> Iterator[Hashable]:
         yield from ((said, *ids), *ids, said)
 
 
-def _note_results(asker: Turn, record: Record, sent: Sent) -> None:
+def _note_results(asker: ModelTurn, record: Record, sent: RequestFacts) -> None:
     calls, dialect = [use.call for use in asker.uses], chat_dialect(record)
     resent = sent.tail.answer.tool_calls if sent.tail.answer else []
     if gist("", resent) == gist("", calls):
@@ -102,17 +102,17 @@ def _note_results(asker: Turn, record: Record, sent: Sent) -> None:
         use.is_answered = use.told is not None or _is_named_twice(call, sent)
 
 
-def _is_named_twice(call: ToolCall, sent: Sent) -> bool:
+def _is_named_twice(call: ToolCall, sent: RequestFacts) -> bool:
     """By the call and by its result, which may be just an image."""
     quoted, needed = dumps(call.id).encode(), 2 if sent.tail.answer else 1
     return bool(call.id) and sum([piece.data.count(quoted) for piece in sent.newest]) >= needed
 
 
 def _attach_observed_steps(
-    records: Sequence[Record], turns: Mapping[str, Turn], facts: Mapping[str, Facts]
+    records: Sequence[Record], turns: Mapping[str, ModelTurn], facts: Mapping[str, Facts]
 ) -> None:
     """Each goes to the latest call with its arguments, or else to the latest answer's first."""
-    alike, named = defaultdict[int, list[Use]](list), dict[str, list[Use]]()
+    alike, named = defaultdict[int, list[ToolUse]](list), dict[str, list[ToolUse]]()
     for record in records:
         if turn := turns.get(record.id):
             named |= {use.call.name: [] for use in turn.uses}
@@ -125,7 +125,7 @@ def _attach_observed_steps(
                 free.step, free.step_id = record, record.id
 
 
-def _last_free(uses: list[Use]) -> Use | None:
+def _last_free(uses: list[ToolUse]) -> ToolUse | None:
     while uses:
         if (use := uses.pop()).step is None or use.step.inferred:
             return use

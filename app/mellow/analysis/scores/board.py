@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mellow.analysis.scores.models import ModelCounts, ModelScore
 from mellow.analysis.scores.parameters import Checker
-from mellow.analysis.scores.ratings import Rulings
-from mellow.analysis.scores.tools import Selection, ToolCounts, ToolScore
+from mellow.analysis.scores.ratings import Ratings
+from mellow.analysis.scores.tools import SelectionScore, ToolCounts, ToolScore
 from mellow.store.filters.tree import Filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.scoring import REACH, model_rows, tool_rows
@@ -43,7 +43,7 @@ class Scorer:
             selections = self.rulings.by_tool()
             parameters = await self._checker.check({n: c.newest for n, c in counts.tools.items()})
         tools = [
-            ToolScore(name, tool, parameters[name], selections.get(name, Selection()))
+            ToolScore(name, tool, parameters[name], selections.get(name, SelectionScore()))
             for name, tool in counts.tools.items()
         ]
         models = [ModelScore.of(key, model) for key, model in counts.models.items()]
@@ -52,7 +52,7 @@ class Scorer:
     def _start_again(self, anchor: int) -> None:
         self._anchor, self._settled_to, self._settled = anchor, self._after_seq, _Counts({}, {})
         self._checker = Checker(self._log)
-        self.rulings = Rulings(self._log, self._condition)
+        self.rulings = Ratings(self._log, self._condition)
 
     async def _settle(self, progress: Progress | None) -> int:
         """Counts for good all but the newest records, whose twins may yet come. Gives the head."""

@@ -21,7 +21,7 @@ MEASURES: dict[str, Callable[[Sums], float | None]] = {
 }
 
 
-class Timeline(NamedTuple):
+class TimeSeries(NamedTuple):
     start_us: int
     step_us: int
     steps: list[Sums]
@@ -82,13 +82,13 @@ class ModelScore(NamedTuple):
     def measure(self, name: str) -> float | None:
         return MEASURES[name](self.sums)
 
-    def timeline(self, most_steps: int) -> Timeline:
+    def timeline(self, most_steps: int) -> TimeSeries:
         """Equal steps, from its first call to its last."""
         bins, width = self.counts.bins, self.counts.bin_width
         first, last = min(bins), max(bins)
         step = width * ((last - first) // width // most_steps + 1)
         steps = _merged(((start - first) // step, sums) for start, sums in bins.items())
-        return Timeline(first, step, [steps.get(n, Sums()) for n in range(max(steps) + 1)])
+        return TimeSeries(first, step, [steps.get(n, Sums()) for n in range(max(steps) + 1)])
 
 
 def _merged(placed: Iterable[tuple[int, Sums]]) -> dict[int, Sums]:

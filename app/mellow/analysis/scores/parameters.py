@@ -28,7 +28,7 @@ _OF_OTHERS = (*TRAFFIC_SOURCES, "otlp", "mcp-proxy")
 """In a tool of Mellow's own runtime, only valid arguments get as far as a success."""
 
 
-class Offers:
+class OfferedTools:
     def __init__(self, log: LogReader) -> None:
         self._log = log
         self._known: dict[str | None, Mapping[str, ToolSpec]] = {}
@@ -97,7 +97,7 @@ class Checker:
     """Reads each call once, and remembers only those that were last asked about."""
 
     def __init__(self, log: LogReader) -> None:
-        self._log, self._offers = log, Offers(log)
+        self._log, self._offers = log, OfferedTools(log)
         self._checked: dict[int, _Checked] = {}
 
     async def check(self, seqs_by_tool: Mapping[str, Sequence[int]]) -> dict[str, Parameters]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
-from mellow.analysis.scores.tools import Selection
+from mellow.analysis.scores.tools import SelectionScore
 from mellow.base.errors import UsageError
 from mellow.base.records import Content, Entry, Payload, Record, new_id
 from mellow.base.text import one_line, well_formed
@@ -20,22 +20,22 @@ Mark = Literal["right", "wrong", "unmarked"]
 _ACTIONS = ("mark-right", "mark-wrong", "mark-unmarked", "judge-right", "judge-wrong")
 
 
-class Ruling(NamedTuple):
+class Rating(NamedTuple):
     tool: str
     is_right: bool
     judge: str | None
     """None for the user's own mark."""
 
 
-class Rulings:
+class Ratings:
     """On the calls that a filter matches."""
 
     def __init__(self, log: LogReader, condition: Filter) -> None:
         self._log, self._condition, self._read_to = log, condition, 0
-        self._marks: dict[str, Ruling] = {}
-        self._verdicts: dict[str, Ruling] = {}
+        self._marks: dict[str, Rating] = {}
+        self._verdicts: dict[str, Rating] = {}
 
-    def on(self, call_id: str) -> Ruling | None:
+    def on(self, call_id: str) -> Rating | None:
         return self._marks.get(call_id) or self._verdicts.get(call_id)
 
     async def catch_up(self) -> None:
@@ -46,18 +46,18 @@ class Rulings:
                 self._marks.pop(call_id, None)
             elif tool:
                 rulings = self._verdicts if judge else self._marks
-                rulings[call_id] = Ruling(tool, action.endswith("right"), judge)
+                rulings[call_id] = Rating(tool, action.endswith("right"), judge)
 
-    def by_tool(self) -> dict[str, Selection]:
-        tools: dict[str, Selection] = defaultdict(Selection)
+    def by_tool(self) -> dict[str, SelectionScore]:
+        tools: dict[str, SelectionScore] = defaultdict(SelectionScore)
         for ruling, count in Counter((self._verdicts | self._marks).values()).items():
             right, marked, judged, judges = tools[ruling.tool]
             right += count * ruling.is_right
             if ruling.judge:
                 judges = tuple(sorted({*judges, ruling.judge}))
-                tools[ruling.tool] = Selection(right, marked, judged + count, judges)
+                tools[ruling.tool] = SelectionScore(right, marked, judged + count, judges)
             else:
-                tools[ruling.tool] = Selection(right, marked + count, judged, judges)
+                tools[ruling.tool] = SelectionScore(right, marked + count, judged, judges)
         return tools
 
 

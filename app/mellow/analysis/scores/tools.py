@@ -135,7 +135,7 @@ class Parameters(NamedTuple):
         return share(self.valid, self.first_tries)
 
 
-class Selection(NamedTuple):
+class SelectionScore(NamedTuple):
     right: int = 0
     marked: int = 0
     judged: int = 0
@@ -155,7 +155,7 @@ class ToolScore(NamedTuple):
     name: str
     counts: ToolCounts
     parameters: Parameters
-    selection: Selection
+    selection: SelectionScore
 
     @property
     def calls(self) -> int:

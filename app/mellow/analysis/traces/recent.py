@@ -13,7 +13,7 @@ from mellow.store.filters.parser import parse_filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency
 from mellow.store.read.traces import (
-    Tally,
+    TraceCounts,
     newest_trace_ids,
     newest_traces,
     tallies,
@@ -46,7 +46,7 @@ class _Count(NamedTuple):
 _counted: WeakKeyDictionary[LogReader, dict[str, _Count]] = WeakKeyDictionary()
 
 
-async def warning_counts(log: LogReader, tallies: Sequence[Tally]) -> dict[str, int]:
+async def warning_counts(log: LogReader, tallies: Sequence[TraceCounts]) -> dict[str, int]:
     known, counts, unread, room = _counted.get(log, {}), {}, {}, _MOST_READ
     for tally in sorted(tallies, key=lambda one: -one.first.started_us):
         trace_id = tally.first.trace_id or ""
@@ -87,7 +87,7 @@ async def recent_traces(
     return [TraceSummary.of(*found[key], endings.get(key)) for key in ordered[:limit]]
 
 
-def _totals(tally: Tally, warnings: Mapping[str, int]) -> Totals:
+def _totals(tally: TraceCounts, warnings: Mapping[str, int]) -> Totals:
     first, warned = tally.first, warnings.get(tally.first.trace_id or "", 0)
     return Totals(first.started_us, *tally[1:-1], warnings=warned)
 

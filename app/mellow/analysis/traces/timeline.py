@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from mellow.analysis.traces.totals import TraceSummary
-from mellow.analysis.traces.tree import Step, load_trace
+from mellow.analysis.traces.tree import TraceStep, load_trace
 from mellow.base.records import Record
 from mellow.runtime.reuse import GIVEN
 from mellow.store.read.reader import LogReader
@@ -18,7 +18,7 @@ Taken = Literal["here", "reused", "given"]
 _FRAMES = ("run", "sampling")
 
 
-class Move(NamedTuple):
+class TimelineStep(NamedTuple):
     record: Record
     """For a reused step, the record that holds its content."""
     depth: int
@@ -29,14 +29,14 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class Timeline:
     summary: TraceSummary
     run: Record | None
-    moves: list[Move]
+    moves: list[TimelineStep]
     """Without the run and its attempts, which only frame them."""
 
 
-async def course_of(log: LogReader, trace_id: str, around: Record | None = None) -> Course:
+async def course_of(log: LogReader, trace_id: str, around: Record | None = None) -> Timeline:
     """With `around`, only of the run that holds that step. One program may make several."""
     trace = await load_trace(log, trace_id)
     steps = _run_around(trace.steps, around) if around else trace.steps
@@ -50,10 +50,10 @@ async def course_of(log: LogReader, trace_id: str, around: Record | None = None)
         depths[step.depth + 1 :] = [depth + is_move]
         if is_move:
             moves.append(_move(record, depth, reused))
-    return Course(trace.summary, run, moves)
+    return Timeline(trace.summary, run, moves)
 
 
-def _run_around(steps: list[Step], record: Record) -> list[Step]:
+def _run_around(steps: list[TraceStep], record: Record) -> list[TraceStep]:
     for at, run in enumerate(steps):
         if run.depth and run.record.kind == "run":
             after = (n for n in range(at + 1, len(steps)) if steps[n].depth <= run.depth)
@@ -73,14 +73,14 @@ def _is_aside(record: Record, run: Record | None) -> bool:
     return record.source in SECOND_VERSIONS or bool(is_start and run and record.parent_id == run.id)
 
 
-def _move(shown: Record, depth: int, reused: dict[str, Record]) -> Move:
+def _move(shown: Record, depth: int, reused: dict[str, Record]) -> TimelineStep:
     if not _points_back(shown):
-        return Move(shown, depth, "here", shown)
+        return TimelineStep(shown, depth, "here", shown)
     if shown.tool:
-        return Move(_as_tool(shown), depth, "given", shown)
+        return TimelineStep(_as_tool(shown), depth, "given", shown)
     record = reused.get(shown.replay_of or "", shown)
     taken: Taken = "given" if record.source == "pingmate" else "reused"
-    return Move(
+    return TimelineStep(
         _as_tool(record) if record.kind == "span" and record.tool else record, depth, taken, shown
     )
 

@@ -84,7 +84,7 @@ async def _calls_of(log: LogReader, asker: Record) -> list[Record]:
 
 
 @dataclass(slots=True)
-class Step:
+class TraceStep:
     record: Record
     depth: int
     has_children: bool
@@ -113,7 +113,7 @@ class Step:
 @dataclass(frozen=True, slots=True)
 class Trace:
     summary: TraceSummary
-    steps: list[Step]
+    steps: list[TraceStep]
     """Depth first, and siblings in order of their start."""
 
     def as_json(self) -> Json:
@@ -146,13 +146,13 @@ async def load_trace(log: LogReader, trace_id: str, in_flight: Iterable[Record] 
     return Trace(TraceSummary.of(first, totals._replace(steps=len(own)), last.outcome), steps)
 
 
-def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -> list[Step]:
+def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -> list[TraceStep]:
     records.sort(key=attrgetter("started_us"))
     parents = _parents(records)
     children: defaultdict[str | None, list[Record]] = defaultdict(list)
     for record in records:
         children[parents[record.id]].append(record)
-    moment, steps = now(), dict[str, Step]()
+    moment, steps = now(), dict[str, TraceStep]()
     waiting = children[None][::-1]
     while waiting:
         record = waiting.pop()
@@ -162,7 +162,7 @@ def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -
             depth, rails = parent.depth + 1, (*parent.rails[1 - _MOST_RAILS :], has_next)
         own, below = warnings.get(record.id, ()), children.get(record.id, [])
         totals = Totals.of(record, moment, len(own))
-        steps[record.id] = Step(record, depth, bool(below), own, rails, totals)
+        steps[record.id] = TraceStep(record, depth, bool(below), own, rails, totals)
         waiting += below[::-1]
     for step in reversed(steps.values()):
         if parent_id := parents[step.record.id]:

@@ -24,7 +24,7 @@ _SEPARATORS = b", \t\r\n"
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
-class Asked(NamedTuple):
+class PromptFingerprint(NamedTuple):
     """Fingerprints of what a model was given. They never leave the process."""
 
     history: int
@@ -32,7 +32,7 @@ class Asked(NamedTuple):
     """Of the last message's words, which outlast a trimmed history or a moved cache marker."""
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece]) -> "Asked":
+    def of(cls, pieces: Sequence[Piece]) -> "PromptFingerprint":
         digests = tuple([piece.digest for piece in pieces if piece.is_message])
         return cls(hash(digests), hash(message_prose(pieces[-1].data)) if pieces else 0)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from mellow.base.records import TRAFFIC_SOURCES, Content, Entry, Record, header
 from mellow.capture.linking.history import (
-    Asked,
+    PromptFingerprint,
     Tail,
     as_resent,
     chat_dialect,
@@ -17,7 +17,7 @@ from mellow.capture.linking.history import (
 )
 from mellow.capture.linking.tool_requests import OpenCalls
 from mellow.capture.linking.tool_steps import tool_steps
-from mellow.capture.linking.turns import Scope, Turn, Turns
+from mellow.capture.linking.turns import LinkedTurn, RecentTurns, Scope
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.dialect import Dialect
 
@@ -26,7 +26,7 @@ class Linker:
     """Reads only masked entries, keeps a bounded memory, and does no input or output."""
 
     def __init__(self) -> None:
-        self._turns = Turns()
+        self._turns = RecentTurns()
         self._open_calls = OpenCalls()
 
     def linked(self, entries: Sequence[Entry], in_flight: Iterable[Record] = ()) -> list[Entry]:
@@ -56,7 +56,7 @@ class Linker:
     def _link_turn(self, entry: Entry, dialect: Dialect, scope: Scope) -> list[Entry]:
         record, content = entry
         pieces = through_newest(content)
-        asked = Asked.of(pieces)
+        asked = PromptFingerprint.of(pieces)
         tail = read_tail(dialect, pieces)
         earlier = self._turn_before(entry, dialect, tail, scope)
         if not record.trace_id:
@@ -65,18 +65,24 @@ class Linker:
             record = record._replace(trace_id=trace_id, inferred="trace")
         tools = _tools_answered(earlier, record, dialect, tail) if earlier else []
         answer = content.answer
-        turn = Turn(record, scope, [ToolCall(*call) for call in answer.calls] if answer else ())
+        turn = LinkedTurn(
+            record, scope, [ToolCall(*call) for call in answer.calls] if answer else ()
+        )
         self._open_calls.note(turn)
         self._turns.add(turn, asked, content.newest, answer)
         return [*tools, Entry(record, content)]
 
-    def _turn_before(self, entry: Entry, dialect: Dialect, tail: Tail, scope: Scope) -> Turn | None:
+    def _turn_before(
+        self, entry: Entry, dialect: Dialect, tail: Tail, scope: Scope
+    ) -> LinkedTurn | None:
         moment = entry.record.started_us
         if response_id := dialect.keeps_history and response_continued(entry.content):
             return self._turns.giver_of(response_id, scope, moment)
         return self._turns.answering(tail, scope, moment)
 
-    def _attempt_before(self, entry: Entry, asked: Asked, scope: Scope) -> Turn | None:
+    def _attempt_before(
+        self, entry: Entry, asked: PromptFingerprint, scope: Scope
+    ) -> LinkedTurn | None:
         if not _is_retry(entry.content):
             return None
         if failed := self._turns.failed_at(asked, scope, entry.record.started_us):
@@ -97,7 +103,7 @@ def _with_other_versions(entries: list[Entry]) -> list[Entry]:
     return entries
 
 
-def _tools_answered(turn: Turn, call: Record, dialect: Dialect, tail: Tail) -> list[Entry]:
+def _tools_answered(turn: LinkedTurn, call: Record, dialect: Dialect, tail: Tail) -> list[Entry]:
     """Only the first time: a retry or a replay sends results again, but runs no tool."""
     turn.is_continued |= call.outcome == "ok"
     if not turn.calls or turn.answered_us is not None:

@@ -9,7 +9,7 @@ from mellow.base.records import Entry, Record
 from mellow.base.units import MINUTE
 from mellow.capture.linking.history import chat_dialect
 from mellow.capture.linking.tool_steps import carried, end_of, sent_text, tool_step_id
-from mellow.capture.linking.turns import HEAD_START, Scope, Turn, ended_by
+from mellow.capture.linking.turns import HEAD_START, LinkedTurn, Scope, ended_by
 
 _MOST_ASKERS = 256
 _MOST_CALLS = 256
@@ -18,26 +18,28 @@ _DISTINCTIVE_VALUE = 4
 _ANY_PROGRAM: Scope = ("gateway", None)
 
 
-class Place(NamedTuple):
+class ParentLink(NamedTuple):
     trace_id: str | None
     parent_id: str
 
     @classmethod
-    def under(cls, turn: Turn, index: int) -> "Place":
+    def under(cls, turn: LinkedTurn, index: int) -> "ParentLink":
         return cls(turn.record.trace_id, tool_step_id(turn.record, index))
 
 
 class OpenCalls:
     def __init__(self) -> None:
-        self._askers: deque[Turn] = deque(maxlen=_MOST_ASKERS)
+        self._askers: deque[LinkedTurn] = deque(maxlen=_MOST_ASKERS)
         self._model_calls: deque[Record] = deque(maxlen=_MOST_ASKERS)
 
-    def note(self, turn: Turn) -> None:
+    def note(self, turn: LinkedTurn) -> None:
         self._model_calls.append(turn.record)
         if turn.calls:
             self._askers.append(turn)
 
-    def place_of(self, entry: Entry, scope: Scope, in_flight: Iterable[Record]) -> Place | None:
+    def place_of(
+        self, entry: Entry, scope: Scope, in_flight: Iterable[Record]
+    ) -> ParentLink | None:
         """None if the request could have been made for several answers, or for none."""
         start = entry.record.started_us
         turns = [turn for turn in self._askers if _was_open(turn, start) and turn.scope == scope]
@@ -50,13 +52,17 @@ class OpenCalls:
         shortest = 1 if is_timely else _DISTINCTIVE_VALUE
         found = carried([turn.values[n] for turn, n in calls], sent_text(entry), shortest)
         if len(found) == 1:
-            return Place.under(*calls[found[0]])
+            return ParentLink.under(*calls[found[0]])
         if not is_timely:
             return None
         asker = turns[0].record
-        return Place.under(*calls[0]) if len(calls) == 1 else Place(asker.trace_id, asker.id)
+        return (
+            ParentLink.under(*calls[0]) if len(calls) == 1 else ParentLink(asker.trace_id, asker.id)
+        )
 
-    def _is_only_turn(self, turns: list[Turn], moment: int, in_flight: Iterable[Record]) -> bool:
+    def _is_only_turn(
+        self, turns: list[LinkedTurn], moment: int, in_flight: Iterable[Record]
+    ) -> bool:
         """Whether one answer awaited its results, and no model had been called since."""
         turn, asker = turns[0], turns[0].record
         if len(turns) > 1 or not turn.had_ended(moment):
@@ -71,6 +77,6 @@ class OpenCalls:
         )
 
 
-def _was_open(turn: Turn, moment: int) -> bool:
+def _was_open(turn: LinkedTurn, moment: int) -> bool:
     closed = turn.answered_us or end_of(turn.record) + _LONGEST_WAIT
     return turn.record.started_us < moment < closed

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mellow.base.records import Answer, Piece, Record
+from mellow.base.records import ModelAnswer, Piece, Record
 from mellow.base.units import MILLISECOND, MINUTE
-from mellow.capture.linking.history import Asked, Tail, gist, is_same_but_for_masks
+from mellow.capture.linking.history import PromptFingerprint, Tail, gist, is_same_but_for_masks
 from mellow.capture.linking.tool_steps import end_of, values_of
 from mellow.capture.masking.masker import differ_only_in_masks
 from mellow.dialects.conversation import Message, Text, ToolCall
@@ -33,7 +33,7 @@ Scope = tuple[str, str | None]
 
 
 @dataclass(eq=False)
-class Turn:
+class LinkedTurn:
     record: Record
     scope: Scope
     calls: Sequence[ToolCall]
@@ -52,16 +52,22 @@ class Turn:
         return end_of(self.record) - HEAD_START <= moment
 
 
-class Turns:
+class RecentTurns:
     """Holds two generations. When the newer is full, the older is forgotten."""
 
     def __init__(self) -> None:
-        self._newer: dict[Hashable, list[Turn]] = {}
-        self._older: dict[Hashable, list[Turn]] = {}
+        self._newer: dict[Hashable, list[LinkedTurn]] = {}
+        self._older: dict[Hashable, list[LinkedTurn]] = {}
         self._bytes = 0
-        self._latest: deque[tuple[Turn, Piece | None, Message]] = deque(maxlen=_MOST_COMPARED)
+        self._latest: deque[tuple[LinkedTurn, Piece | None, Message]] = deque(maxlen=_MOST_COMPARED)
 
-    def add(self, turn: Turn, asked: Asked, question: Piece | None, answer: Answer | None) -> None:
+    def add(
+        self,
+        turn: LinkedTurn,
+        asked: PromptFingerprint,
+        question: Piece | None,
+        answer: ModelAnswer | None,
+    ) -> None:
         if self._bytes > _GENERATION_BYTES:
             self._older, self._newer, self._bytes = self._newer, {}, 0
         self._bytes += _TURN_BYTES + sum([_CALL_BYTES + len(c.arguments) for c in turn.calls])
@@ -77,18 +83,22 @@ class Turns:
             alike.append(turn)
             del alike[:-_MOST_ALIKE]
 
-    def giver_of(self, response_id: str, scope: Scope, moment: int) -> Turn | None:
+    def giver_of(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
         return _only(_in_reach(self._under(response_id), scope, moment), moment)
 
-    def failed_at(self, asked: Asked, scope: Scope, moment: int) -> Turn | None:
+    def failed_at(self, asked: PromptFingerprint, scope: Scope, moment: int) -> LinkedTurn | None:
         return _only(_in_reach(self._under(asked), scope, moment), moment)
 
-    def answering(self, tail: Tail, scope: Scope, moment: int) -> Turn | None:
+    def answering(self, tail: Tail, scope: Scope, moment: int) -> LinkedTurn | None:
         """The turn that gave this answer. None if there was none, or it could be one of several."""
         before, answer, results = tail
         calls = answer.tool_calls if answer else []
         ids = [call.id for call in calls] or [result.call_id for result in results]
-        keys = _keys(Asked.of(before), answer.text, calls, ids) if answer else _id_keys(ids)
+        keys = (
+            _keys(PromptFingerprint.of(before), answer.text, calls, ids)
+            if answer
+            else _id_keys(ids)
+        )
         for key in keys:
             alike = [turn for turn in self._under(key) if _agree(turn.calls, calls)]
             if rivals := _in_reach(alike, scope, moment):
@@ -96,7 +106,7 @@ class Turns:
         rivals = _in_reach(self._alike_but_for_masks(tail), scope, moment)
         return _only(rivals, moment) if rivals else None
 
-    def _alike_but_for_masks(self, tail: Tail) -> list[Turn]:
+    def _alike_but_for_masks(self, tail: Tail) -> list[LinkedTurn]:
         """No fingerprint fits once a secret in the question or the answer has become known."""
         if not tail.answer or not tail.before:
             return []
@@ -114,12 +124,12 @@ class Turns:
                 alike.append(turn)
         return alike
 
-    def _under(self, key: Hashable) -> list[Turn]:
+    def _under(self, key: Hashable) -> list[LinkedTurn]:
         return [*self._older.get(key, ()), *self._newer.get(key, ())]
 
 
 def _keys(
-    asked: Asked, text: str, calls: Sequence[ToolCall], ids: Sequence[str | None]
+    asked: PromptFingerprint, text: str, calls: Sequence[ToolCall], ids: Sequence[str | None]
 ) -> list[Hashable]:
     """From the best evidence to the least. Many conversations hold an "OK" or a `call_1`."""
     said = gist(text, calls)
@@ -144,14 +154,14 @@ def _kind_of(call_id: str) -> str:
     return prefix if has_prefix else ""
 
 
-def _in_reach(turns: Sequence[Turn], scope: Scope, moment: int) -> list[Turn]:
+def _in_reach(turns: Sequence[LinkedTurn], scope: Scope, moment: int) -> list[LinkedTurn]:
     """Some clients send each call under a `traceparent` of its own, but a run is closed."""
     begun = [turn for turn in turns if turn.record.started_us <= moment]
     own = [turn for turn in begun if turn.scope == scope]
     return own or [turn for turn in begun if turn.scope[0] == scope[0] != "run"]
 
 
-def _only(rivals: list[Turn], moment: int) -> Turn | None:
+def _only(rivals: list[LinkedTurn], moment: int) -> LinkedTurn | None:
     """Earlier runs of the same prompt are no rivals once they went on, or were left long ago."""
     if len(rivals) == 1:
         return rivals[0]
@@ -168,6 +178,6 @@ def _only(rivals: list[Turn], moment: int) -> Turn | None:
     return None
 
 
-def ended_by(moment: int, turns: list[Turn]) -> list[Turn]:
+def ended_by(moment: int, turns: list[LinkedTurn]) -> list[LinkedTurn]:
     """Or else all of them, as a client may act on an answer whose stream is still open."""
     return [turn for turn in turns if turn.had_ended(moment)] or turns

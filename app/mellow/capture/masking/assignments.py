@@ -11,7 +11,7 @@ from urllib.parse import unquote, unquote_plus
 from mellow.base.text import as_text
 from mellow.capture.masking.blocks import find_in_brackets, find_in_column, find_in_indented_block
 from mellow.capture.masking.escapes import unescaped
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.names import Strength, strength_in_query, strength_of, words_of
 from mellow.capture.masking.nearby import find_nearby
 from mellow.capture.masking.source import GUTTER, QUOTE, Source, Value
@@ -117,7 +117,7 @@ class _Name(NamedTuple):
     strength: Strength
 
 
-def find_named(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_named(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The secrets that belong to the name around this offset."""
     if _HOLDS_NOTHING.match(source.data, at) or source.is_read(find_named, at):
         return
@@ -130,19 +130,19 @@ def find_named(source: Source, at: int, _hint: str) -> Iterator[Find]:
         yield from finds or find_nearby(source, name.text, name.end, name.strength)
 
 
-def find_after_weak_hint(source: Source, at: int, hint: str) -> Iterator[Find]:
+def find_after_weak_hint(source: Source, at: int, hint: str) -> Iterator[SecretMatch]:
     """For words that name no secret, but lead to one: `Fernet(…)`, `createUser`."""
     yield from find_nearby(source, hint, at + len(hint), Strength.WEAK)
 
 
-def find_parameter(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_parameter(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """For the names that hold secrets only in a URL or a form, such as `sig`."""
     name = _name_at(source, at)
     if _is_parameter(source, name):
         yield from _parameter(source, name)
 
 
-def find_oauth_code(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_oauth_code(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """Most things named `code` are errors, products or programs."""
     text = source.text
     if source.is_read(find_oauth_code, at) or not (found := _OAUTH_CODE.match(text, at)):
@@ -159,7 +159,7 @@ def find_oauth_code(source: Source, at: int, _hint: str) -> Iterator[Find]:
     else:
         is_secret = looks_like_a_key(code) and _OAUTH.search(nearby) is not None
     if is_secret:
-        yield Find(*found.span("value"), code)
+        yield SecretMatch(*found.span("value"), code)
 
 
 def _name_at(source: Source, at: int) -> _Name:
@@ -189,7 +189,7 @@ def _is_parameter(source: Source, name: _Name) -> bool:
     return _PARAMETER_START.search(text, max(0, name.start - 40), name.start) is not None
 
 
-def _parameter(source: Source, name: _Name) -> Iterator[Find]:
+def _parameter(source: Source, name: _Name) -> Iterator[SecretMatch]:
     strength = strength_in_query(unquote(name.text))
     at = source.text.find(b"=", name.end)
     if not strength or source.is_read(_parameter, at):
@@ -201,10 +201,10 @@ def _parameter(source: Source, name: _Name) -> Iterator[Find]:
         # Coupons and products have long codes too.
         is_secret = looks_random(value) if name.text == "code" else _suits(strength, value)
         if is_secret and not _TEMPLATE.search(secret):
-            yield Find(*found.span(1), secret)
+            yield SecretMatch(*found.span(1), secret)
 
 
-def _given_to(source: Source, name: _Name) -> list[Find]:
+def _given_to(source: Source, name: _Name) -> list[SecretMatch]:
     """The value after a sign such as `=` or `:`, or those in the list or the block there."""
     text = source.text
     sign = _SIGN.match(text, name.end)
@@ -255,7 +255,7 @@ def _given_to(source: Source, name: _Name) -> list[Find]:
     return [value.as_find()] if is_secret else []
 
 
-def _in_element(source: Source, name: _Name, at: int) -> list[Find]:
+def _in_element(source: Source, name: _Name, at: int) -> list[SecretMatch]:
     """The text of an XML element."""
     if not (found := _ELEMENT_TEXT.match(source.text, at)):
         return []
@@ -373,7 +373,7 @@ def _is_code_or_path(text: str) -> bool:
     return bool(_TEMPLATE.search(text)) and not looks_random(text)
 
 
-def _argument(source: Source, name: _Name) -> list[Find]:
+def _argument(source: Source, name: _Name) -> list[SecretMatch]:
     """The next word or string: `--password …`, `("x-api-key", "…")`, or SQL's `PASSWORD '…'`."""
     text = source.text
     if sql := _SQL_PASSWORD.match(text, name.start):
@@ -395,7 +395,7 @@ def _argument(source: Source, name: _Name) -> list[Find]:
     return [value.as_find()] if is_secret else []
 
 
-def _paired_with(source: Source, name: _Name) -> list[Find]:
+def _paired_with(source: Source, name: _Name) -> list[SecretMatch]:
     """The value beside a name that is itself a value: `{"name": "API_KEY", "value": "…"}`."""
     text = source.text
     if not _ENDS_A_NAME_IN_A_PAIR.match(text, name.end):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mellow.base.text import as_text
 from mellow.capture.masking.escapes import unescaped
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.names import Strength, describes, strength_of
 from mellow.capture.masking.source import GUTTER, QUOTE, Source, Value
 from mellow.capture.masking.values import looks_chosen, looks_generated, looks_random
@@ -39,7 +39,9 @@ _FORM_PART = re.compile(
 )
 
 
-def find_in_brackets(source: Source, at: int, name: str, strength: Strength) -> Iterator[Find]:
+def find_in_brackets(
+    source: Source, at: int, name: str, strength: Strength
+) -> Iterator[SecretMatch]:
     """The secrets in the list, the map or the arguments that open here, under a secret's name."""
     if source.is_read(find_in_brackets, at):
         return
@@ -56,7 +58,7 @@ def find_in_brackets(source: Source, at: int, name: str, strength: Strength) -> 
             yield value.as_find()
 
 
-def find_in_login_call(source: Source, at: int, hint: str) -> Iterator[Find]:
+def find_in_login_call(source: Source, at: int, hint: str) -> Iterator[SecretMatch]:
     """The password in `login("ann", "…")` or `getConnection(url, "ann", "…")`."""
     if call := _CALL.match(source.text, at):
         yield from find_in_brackets(source, call.end() - 1, hint, Strength.WEAK)
@@ -64,7 +66,7 @@ def find_in_login_call(source: Source, at: int, hint: str) -> Iterator[Find]:
 
 def find_in_indented_block(
     source: Source, name_at: int, at: int, strength: Strength
-) -> Iterator[Find]:
+) -> Iterator[SecretMatch]:
     """The secrets in the YAML that is indented below a secret's name."""
     opening = _OPENS_A_BLOCK.match(source.text, at)
     if not opening or source.is_read(find_in_indented_block, at):
@@ -80,7 +82,7 @@ def find_in_indented_block(
             yield value.as_find()
 
 
-def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """Every value under `data` and `stringData`, whatever its name."""
     text = source.text
     if not _KIND_SECRET.match(text, at):
@@ -104,7 +106,7 @@ def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[F
                 yield value.as_find()
 
 
-def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[Find]:
+def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[SecretMatch]:
     """The cells below a secret's name in CSV, a Markdown table or a program's printed table."""
     text = source.text
     if not _ENDS_A_HEADING.match(text, name_end):
@@ -139,10 +141,10 @@ def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[Find
             if strength > Strength.WEAK:
                 is_secret = looks_generated(secret) or _MIXED_WORDS.fullmatch(secret) is not None
             if strength and is_secret and ("(" not in secret or looks_random(secret)):
-                yield Find(start + offset, start + offset + len(cell), secret)
+                yield SecretMatch(start + offset, start + offset + len(cell), secret)
 
 
-def find_in_form_part(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_form_part(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """A field of a multipart form, as it was sent or quoted in a JSON string."""
     found = _FORM_PART.match(source.data, at)
     if not found:
@@ -150,7 +152,7 @@ def find_in_form_part(source: Source, at: int, _hint: str) -> Iterator[Find]:
     strength = strength_of(as_text(found[1]))
     secret = as_text(found[2]) if found[2] else unescaped(found[3])
     if strength == Strength.STRONG or (strength and looks_generated(secret)):
-        yield Find(*found.span(2 if found[2] else 3), secret)
+        yield SecretMatch(*found.span(2 if found[2] else 3), secret)
 
 
 def _is_secret_member(name: str, label: str, value: str, *, is_sure: bool) -> bool:

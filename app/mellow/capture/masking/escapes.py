@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote_plus
 
 from mellow.base.text import as_text, well_formed
-from mellow.capture.masking.matches import place_of
+from mellow.capture.masking.matches import fast_find
 
 _DEEPEST = 6
 _NEEDLESS_HINT = re.compile(rb"\\(?:u00[2-7]|/)")
@@ -51,7 +51,7 @@ def without_percent_escapes(data: bytes) -> View | None:
 
 def without_colours(data: bytes) -> View | None:
     """`grep` and `jq` colour a name apart from its value. None if there are no colour codes."""
-    if data.find(b"\x1b") < 0 and place_of(data, b"1b[") < 0 and place_of(data, b"1B[") < 0:
+    if data.find(b"\x1b") < 0 and fast_find(data, b"1b[") < 0 and fast_find(data, b"1B[") < 0:
         return None
     return _view(data, _COLOUR, lambda _: b"")
 
@@ -65,9 +65,9 @@ def with_line_breaks(data: bytes) -> bytes:
         return data
     text = data
     for escape, plain in _SPACING:
-        if place_of(text, escape) >= 0:
+        if fast_find(text, escape) >= 0:
             text = text.replace(escape, plain)
-    if place_of(text, b"\\ ") < 0:
+    if fast_find(text, b"\\ ") < 0:
         return text
     return _DEEPER_ESCAPE.sub(lambda found: b" " * len(found[0]), text)
 
@@ -85,7 +85,7 @@ def spellings(secret: str) -> set[bytes]:
 
 def holds(data: bytes, value: str) -> bool:
     """Whether the value is in the data, in any spelling."""
-    return any(place_of(data, spelling) >= 0 for spelling in spellings(value))
+    return any(fast_find(data, spelling) >= 0 for spelling in spellings(value))
 
 
 def unescaped(raw: bytes, depth: int = 1) -> str:

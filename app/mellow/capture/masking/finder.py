@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from mellow.capture.masking import assignments, blocks, programs, shapes
-from mellow.capture.masking.matches import Find, translated
+from mellow.capture.masking.matches import SecretMatch, fast_translate
 from mellow.capture.masking.names import NAME_HINTS
 from mellow.capture.masking.source import Source
 from mellow.capture.masking.values import is_example, is_placeholder
 
-Rule = Callable[[Source, int, str], Iterable[Find]]
+Rule = Callable[[Source, int, str], Iterable[SecretMatch]]
 """Takes the data, the offset of a hint in it, and that hint."""
 
 _RULES: dict[Rule, Iterable[str]] = {
@@ -64,12 +64,12 @@ _LOWER_CASE = bytes(range(256)).lower()
 _BASE64 = re.compile(rb"(?=(?:[^A-Z]*+[A-Z]){9})(?=(?:[^a-z]*+[a-z]){9})[\w+/-]{40}")
 
 
-def find_secrets(data: bytes) -> list[Find]:
-    matches = _SEARCH.find_matches_as_indexes(translated(data, _LOWER_CASE), overlapping=True)
+def find_secrets(data: bytes) -> list[SecretMatch]:
+    matches = _SEARCH.find_matches_as_indexes(fast_translate(data, _LOWER_CASE), overlapping=True)
     if not matches:
         return []
     source = Source(data)
-    finds: list[Find] = []
+    finds: list[SecretMatch] = []
     for index, at, _ in matches:
         hint, rule = _HINTS[index]
         # In an image or a signature, any hint turns up by chance.

@@ -7,7 +7,7 @@ from itertools import chain
 from ahocorasick_rs import BytesAhoCorasick
 
 from mellow.capture.masking.escapes import spellings
-from mellow.capture.masking.matches import Find, occurrences, place_of
+from mellow.capture.masking.matches import SecretMatch, fast_find, occurrences
 from mellow.capture.masking.values import is_distinctive
 
 _MOST_LASTING = 10_000
@@ -26,11 +26,11 @@ class _Secret:
         self.sign = stretch[-_LONGEST_SIGN:].encode()
         self._spellings: set[bytes] = set()
 
-    def places(self, data: bytes) -> Iterator[Find]:
+    def places(self, data: bytes) -> Iterator[SecretMatch]:
         self._spellings = self._spellings or spellings(self.text)
         for spelling in self._spellings:
             for at in occurrences(spelling, data):
-                yield Find(at, at + len(spelling), self.text)
+                yield SecretMatch(at, at + len(spelling), self.text)
 
 
 class KnownSecrets:
@@ -70,10 +70,10 @@ class KnownSecrets:
         if len(kept) > (_MOST_ROTATING if rotates else _MOST_LASTING):
             del kept[next(iter(kept))]
 
-    def find(self, data: bytes) -> list[Find]:
+    def find(self, data: bytes) -> list[SecretMatch]:
         if len(self._unindexed) > _MOST_UNINDEXED:
             self._build_index()
-        present = [secret for secret in self._unindexed if place_of(data, secret.sign) >= 0]
+        present = [secret for secret in self._unindexed if fast_find(data, secret.sign) >= 0]
         if self._index:
             matches = self._index.find_matches_as_indexes(data, overlapping=True)
             present += [self._indexed[index] for index in {match[0] for match in matches}]

@@ -21,7 +21,7 @@ from mellow.capture.masking.escapes import (
 )
 from mellow.capture.masking.finder import find_secrets
 from mellow.capture.masking.known import KnownSecrets
-from mellow.capture.masking.matches import Find, without_overlaps
+from mellow.capture.masking.matches import SecretMatch, without_overlaps
 from mellow.capture.masking.names import is_secret_header, strength_of
 from mellow.capture.masking.values import (
     is_distinctive,
@@ -56,7 +56,7 @@ class Masker:
         self.known = KnownSecrets()
         self._key = key
         self._environment = environment
-        self._find_secrets: Callable[[bytes], list[Find]] = find_secrets
+        self._find_secrets: Callable[[bytes], list[SecretMatch]] = find_secrets
         self._variables: dict[str, str] = {}
         self._cached_token = lru_cache(maxsize=512)(self._token)
         # URLs, header values and model names repeat. Each is noted with the generation it passed.
@@ -112,7 +112,7 @@ class Masker:
     def remember(self, secret: str) -> None:
         self.known.remember(secret)
 
-    def find(self, data: bytes, *, by_model: ByModel = False) -> list[Find]:
+    def find(self, data: bytes, *, by_model: ByModel = False) -> list[SecretMatch]:
         """The secrets in the data, in order and without overlaps."""
         if len(data) < _SHORTEST_FIND:
             return []
@@ -159,18 +159,18 @@ class Masker:
             masked.append((name, value))
         return masked, masks
 
-    def _find_in_text(self, data: bytes, by_model: ByModel) -> list[Find]:
+    def _find_in_text(self, data: bytes, by_model: ByModel) -> list[SecretMatch]:
         if view := without_colours(data):
             return list(_in_source(view, self._find_plain(view.data, by_model)))
         return self._find_plain(data, by_model)
 
-    def _find_plain(self, data: bytes, by_model: ByModel) -> list[Find]:
+    def _find_plain(self, data: bytes, by_model: ByModel) -> list[SecretMatch]:
         finds = [find for find in self._find_secrets(data) if self._is_secret(find, by_model)]
         for find in finds:
             self.known.remember(find.secret)
         return self.known.find(data) + finds
 
-    def _is_secret(self, find: Find, by_model: ByModel) -> bool:
+    def _is_secret(self, find: SecretMatch, by_model: ByModel) -> bool:
         """A wordlike value is judged where it is first met, so that a history masks alike."""
         value = find.secret
         if _ONLY_TOKENS.fullmatch(value):
@@ -267,12 +267,12 @@ def _is_session_value(cookie: str) -> bool:
     )
 
 
-def _in_source(view: View, finds: list[Find]) -> Iterator[Find]:
+def _in_source(view: View, finds: list[SecretMatch]) -> Iterator[SecretMatch]:
     for find in finds:
         yield find._replace(start=view.source_offset(find.start), end=view.source_offset(find.end))
 
 
-def _whole_escapes(data: bytes, find: Find) -> Find:
+def _whole_escapes(data: bytes, find: SecretMatch) -> SecretMatch:
     """A token in the middle of an escape, or over a string's own quote, would break JSON."""
     start, end = find.start, find.end
     if data.startswith(b'"', start) and not _backslashes_before(data, start) % 2:
@@ -283,7 +283,7 @@ def _whole_escapes(data: bytes, find: Find) -> Find:
         start -= 1
     if _backslashes_before(data, end) % 2 and data[end : end + 1] in (b"\\", b'"'):
         end += 1
-    return Find(start, end, find.secret)
+    return SecretMatch(start, end, find.secret)
 
 
 def _backslashes_before(data: bytes, at: int) -> int:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import stringzilla
 
 # `bytes.find` and `bytes.translate` with vector instructions: ten to twenty times as quick.
-place_of: Callable[..., int] = stringzilla.find
-translated: Callable[[bytes, bytes], bytes] = stringzilla.translate
+fast_find: Callable[..., int] = stringzilla.find
+fast_translate: Callable[[bytes, bytes], bytes] = stringzilla.translate
 
 
-class Find(NamedTuple):
+class SecretMatch(NamedTuple):
     start: int
     end: int
     secret: str
@@ -20,15 +20,15 @@ class Find(NamedTuple):
 
 
 def occurrences(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
-    at = place_of(data, needle, start)
+    at = fast_find(data, needle, start)
     while at >= 0:
         yield at
-        at = place_of(data, needle, at + len(needle))
+        at = fast_find(data, needle, at + len(needle))
 
 
-def without_overlaps(finds: Iterable[Find]) -> list[Find]:
+def without_overlaps(finds: Iterable[SecretMatch]) -> list[SecretMatch]:
     """In order. Of two finds with the same place, the first given wins."""
-    kept: list[Find] = []
+    kept: list[SecretMatch] = []
     for find in sorted(finds, key=lambda find: (find.start, -find.end)):
         if not kept or find.start >= kept[-1].end:
             kept.append(find)

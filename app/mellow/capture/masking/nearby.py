@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from mellow.base.text import as_text
 from mellow.capture.masking.escapes import unescaped
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.names import Strength, describes, is_password_name
 from mellow.capture.masking.source import Source
 from mellow.capture.masking.values import (
@@ -39,7 +39,7 @@ _LEADS_BELOW = re.compile(rb"[^\w\n]{0,4}\n[^\w]*+")
 _CONNECTS = re.compile(rb"(?:[^\w\n]|\b(?:is|to|was|by|as|or|now|be|b|r|\d)\b)*+")
 
 
-def find_nearby(source: Source, name: str, end: int, strength: Strength) -> Iterator[Find]:
+def find_nearby(source: Source, name: str, end: int, strength: Strength) -> Iterator[SecretMatch]:
     """The secrets that follow a name, which ends at this offset."""
     text = source.text
     # "pass" is a verb too.
@@ -81,11 +81,11 @@ def find_nearby(source: Source, name: str, end: int, strength: Strength) -> Iter
                 yield find
 
 
-def _value_in(source: Source, word: re.Match[bytes], name_end: int) -> tuple[str, Find]:
+def _value_in(source: Source, word: re.Match[bytes], name_end: int) -> tuple[str, SecretMatch]:
     """The value in a word such as `(token=…),`, and the name that stands before the value."""
     start, end = word.span()
     label = b""
-    if not _is_quoted(source, Find(start, end, "")):
+    if not _is_quoted(source, SecretMatch(start, end, "")):
         lead = _LABELLED.match(source.text, start, end)
         if lead and not looks_random(as_text(lead["label"] or b"")):
             start = lead.end()
@@ -95,7 +95,7 @@ def _value_in(source: Source, word: re.Match[bytes], name_end: int) -> tuple[str
         before := _LABEL_BEFORE.search(source.text, max(name_end, start - 48), start)
     ):
         label = before[1]
-    return as_text(label), Find(start, end, unescaped(source.text[start:end]))
+    return as_text(label), SecretMatch(start, end, unescaped(source.text[start:end]))
 
 
 def _is_key(value: str, *, is_sure: bool, is_close: bool, lines: int) -> bool:
@@ -113,18 +113,18 @@ def _is_key(value: str, *, is_sure: bool, is_close: bool, lines: int) -> bool:
     return is_sure or is_close or len(value) >= 20
 
 
-def _is_quoted(source: Source, find: Find) -> bool:
+def _is_quoted(source: Source, find: SecretMatch) -> bool:
     before = source.text[find.start - 1 : find.start]
     after = source.text[find.end : find.end + 32].lstrip(b"\\ ")[:1]
     return before in (b'"', b"'", b"`") and after == before
 
 
-def _is_alone_in_line(source: Source, find: Find) -> bool:
+def _is_alone_in_line(source: Source, find: SecretMatch) -> bool:
     is_first = not source.line_before(find.start).strip()
     return is_first and _ENDS_A_LINE.match(source.text, find.end) is not None
 
 
-def _is_code(source: Source, find: Find) -> bool:
+def _is_code(source: Source, find: SecretMatch) -> bool:
     """Whether it is a name or an expression in source code."""
     if _is_quoted(source, find):
         return False

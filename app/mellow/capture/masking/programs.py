@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.source import QUOTE, Source
 from mellow.capture.masking.values import is_path_or_address, looks_chosen, looks_generated
 
@@ -34,7 +34,7 @@ _PORTS = re.compile(r"[\w.$]*:\d+(?:/\w+)?")
 _COOKIES = re.compile(rb" -(?:b|-cookie) (?:%s)?((?:[\w.-]++=[^\s\"'`\\;]*+(?:; ?)?)++)" % QUOTE)
 
 
-def find_in_command(source: Source, at: int, program: str) -> Iterator[Find]:
+def find_in_command(source: Source, at: int, program: str) -> Iterator[SecretMatch]:
     text = source.text
     command = _REST_OF_COMMAND.match(text, at)
     if not command or source.is_read(program, at):
@@ -50,7 +50,7 @@ def find_in_command(source: Source, at: int, program: str) -> Iterator[Find]:
             # `-p` gives Docker a port, and `mkdir` a folder.
             is_other = _PORTS.fullmatch(password) or is_path_or_address(password)
             if is_secret and not is_other and not password.startswith("$"):
-                yield Find(value.start, end, password)
+                yield SecretMatch(value.start, end, password)
     if program == "curl ":
         for cookies in _COOKIES.finditer(text, at, command.end()):
             if looks_generated(cookies[1].decode(errors="replace").replace(" ", "")):

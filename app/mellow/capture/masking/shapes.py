@@ -6,7 +6,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from mellow.base.text import as_text
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.source import Source
 from mellow.capture.masking.values import looks_generated, looks_like_a_key, looks_random
 
@@ -102,7 +102,7 @@ _BETWEEN_KEY_LINES = 240
 _LONGEST_PRIVATE_KEY = 16_384
 
 
-def find_vendor_key(source: Source, at: int, hint: str) -> Iterator[Find]:
+def find_vendor_key(source: Source, at: int, hint: str) -> Iterator[SecretMatch]:
     if source.is_read(find_vendor_key, at):
         return
     if hint[0].isalnum() and not _STARTS_A_WORD.match(source.text, at):
@@ -111,19 +111,19 @@ def find_vendor_key(source: Source, at: int, hint: str) -> Iterator[Find]:
         source.mark_read(find_vendor_key, found.end())
         key = found[1].decode()
         if hint not in _AMBIGUOUS_STARTS or looks_random(key[len(hint) :]):
-            yield Find(*found.span(1), key, is_shaped=True)
+            yield SecretMatch(*found.span(1), key, is_shaped=True)
 
 
-def find_after_scheme(source: Source, at: int, hint: str) -> Iterator[Find]:
+def find_after_scheme(source: Source, at: int, hint: str) -> Iterator[SecretMatch]:
     """What follows `Bearer` or `Basic`, wherever that stands."""
     if found := _SCHEME.match(source.text, at):
         credential = found[1].decode()
         is_secret = looks_generated if hint == "bearer " else looks_random
         if is_secret(credential):
-            yield Find(*found.span(1), credential)
+            yield SecretMatch(*found.span(1), credential)
 
 
-def find_in_url(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_url(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     if not (found := _URL_CREDENTIALS.match(source.text, at)):
         return
     user, password = (unquote(as_text(part)) for part in found.groups(b""))
@@ -131,25 +131,25 @@ def find_in_url(source: Source, at: int, _hint: str) -> Iterator[Find]:
         return
     # A key may stand in the user's place, with no real password after it.
     if password and password != "x-oauth-basic":
-        yield Find(*found.span(2), password)
+        yield SecretMatch(*found.span(2), password)
     elif _URL_KEY.fullmatch(user) and looks_like_a_key(user):
-        yield Find(*found.span(1), user)
+        yield SecretMatch(*found.span(1), user)
 
 
-def find_in_go_dsn(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_go_dsn(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The password of `user:password@tcp(host)`."""
     if found := _BEFORE_A_DSN.search(source.text, max(0, at - 160), at):
         yield source.find_of(found, 1)
 
 
-def find_in_pgpass(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_pgpass(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The password of `host:port:database:user:password`."""
     found = _PGPASS.search(source.text, max(0, at - 160), at + 320)
     if found and found.start() <= at < found.start(1) and not found[1].isdigit():
         yield source.find_of(found, 1)
 
 
-def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The private members of a JWK."""
     start = source.text.rfind(b"{", max(0, at - _LONGEST_PRIVATE_KEY), at)
     end = source.text.find(b"}", at, at + _LONGEST_PRIVATE_KEY)
@@ -159,12 +159,12 @@ def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[Find]:
             yield source.find_of(member, 1)
 
 
-def find_encoded_private_key(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_encoded_private_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     if found := _ENCODED_PRIVATE_KEY.match(source.text, at):
         yield source.find_of(found)
 
 
-def find_private_key(source: Source, at: int, _hint: str) -> Iterator[Find]:
+def find_private_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """Each line of a private key, whatever stands between the lines: numbers, quotes, a diff."""
     text = source.text
     marker = _KEY_MARKER.search(text, max(0, at - 32), at + 32)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mellow.base.text import as_text
 from mellow.capture.masking.escapes import unescaped, with_line_breaks
-from mellow.capture.masking.matches import Find
+from mellow.capture.masking.matches import SecretMatch
 
 QUOTE = rb"\\{0,255}+[\"'`]"
 """A quote, inside any number of JSON strings."""
@@ -34,8 +34,8 @@ class Value(NamedTuple):
     text: str
     is_quoted: bool
 
-    def as_find(self) -> Find:
-        return Find(self.start, self.end, self.text)
+    def as_find(self) -> SecretMatch:
+        return SecretMatch(self.start, self.end, self.text)
 
 
 class Source:
@@ -108,8 +108,8 @@ class Source:
                 return
             yield at, line
 
-    def find_of(self, found: re.Match[bytes], group: int | str = 0) -> Find:
-        return Find(*found.span(group), unescaped(found[group]))
+    def find_of(self, found: re.Match[bytes], group: int | str = 0) -> SecretMatch:
+        return SecretMatch(*found.span(group), unescaped(found[group]))
 
     def word(self, start: int, end: int) -> str:
         return as_text(self.text[start:end])

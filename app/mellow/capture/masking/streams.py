@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mellow.base import jsontext
 from mellow.capture.masking.escapes import unescaped
 from mellow.capture.masking.masker import ByModel, Masker
-from mellow.capture.masking.matches import Find, without_overlaps
+from mellow.capture.masking.matches import SecretMatch, without_overlaps
 
 _LANDMARK = re.compile(
     rb'"(?:\w*index"\s*+:\s*+(?P<index>\d+)'
@@ -41,7 +41,7 @@ def remember_cut_secrets(masker: Masker, text: str) -> None:
 
 def mask_fragments(masker: Masker, stream: bytes) -> bytes:
     """The token takes the place of a secret's first fragment, and the others become empty."""
-    cuts: defaultdict[_Fragment, list[Find]] = defaultdict(list)
+    cuts: defaultdict[_Fragment, list[SecretMatch]] = defaultdict(list)
     for strand in _strands(stream):
         for fragment, cut in _cuts(masker, strand):
             cuts[fragment].append(cut)
@@ -76,18 +76,18 @@ def _strands(stream: bytes) -> list[tuple[_Fragment, ...]]:
     return list(dict.fromkeys(tuple(strand) for strand in strands.values() if len(strand) > 1))
 
 
-def _cuts(masker: Masker, strand: tuple[_Fragment, ...]) -> Iterator[tuple[_Fragment, Find]]:
+def _cuts(masker: Masker, strand: tuple[_Fragment, ...]) -> Iterator[tuple[_Fragment, SecretMatch]]:
     """Each secret's part of each fragment. Only its first part names the secret."""
     starts = [0, *accumulate(len(fragment.text) for fragment in strand)]
     for find in masker.find(b"".join([fragment.text for fragment in strand])):
         index, secret = bisect_right(starts, find.start) - 1, find.secret
         while index < len(strand) and (start := starts[index]) < find.end:
             end = min(find.end, starts[index + 1])
-            yield strand[index], Find(max(0, find.start - start), end - start, secret)
+            yield strand[index], SecretMatch(max(0, find.start - start), end - start, secret)
             index, secret = index + 1, ""
 
 
-def _rewritten(masker: Masker, fragment: _Fragment, cuts: list[Find]) -> bytes:
+def _rewritten(masker: Masker, fragment: _Fragment, cuts: list[SecretMatch]) -> bytes:
     text, at = b"", 0
     for cut in without_overlaps(cuts):
         text += fragment.text[at : cut.start] + (cut.secret and masker.token(cut.secret)).encode()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from mellow.base.units import now
-from mellow.ingest.mcp_proxy.relay import Ending, Line, Lines, Relay
+from mellow.ingest.mcp_proxy.relay import Ending, Line, Lines, StdioRelay
 
 if TYPE_CHECKING:
     from mellow.capture.capture import Capture
@@ -16,7 +16,7 @@ def run_proxy(command: Sequence[str], complain: Callable[[str], None]) -> int:
     """Returns the exit status, as a shell would give it."""
     started_us = now()
     try:
-        relay = Relay(command)
+        relay = StdioRelay(command)
     except OSError as error:
         reason = f"Cannot start {command[0]}: {error.strerror}. Check its path, or install it."
         complain(reason)

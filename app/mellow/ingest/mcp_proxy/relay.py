@@ -30,7 +30,7 @@ _WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
 LINE_LIMIT = 64 * 2**20
 
 
-class Relay:
+class StdioRelay:
     """Starts the server when it is made, in a process group of its own."""
 
     def __init__(self, command: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ _OF_THE_RUN = ("MELLOW_AUTHORITY", "MELLOW_TRACEPARENT", "MELLOW_HOME", "MELLOW_
 _BACKLOG = 1024
 
 
-class Authority:
+class CertificateAuthority:
     """Python 3.13 refuses certificates without key identifiers and key usages."""
 
     def __init__(self, folder: Path) -> None:
@@ -117,11 +117,11 @@ def _alternative_name(host: str) -> x509.GeneralName:
 
 
 @dataclass(frozen=True, slots=True)
-class Entrance:
+class ProxyEndpoint:
     listener: socket.socket
     credentials: str
     """Every user of the machine can reach the port. Only the program is told these."""
-    authority: Authority
+    authority: CertificateAuthority
     folder: Path
 
     @property
@@ -159,13 +159,13 @@ def _steers_past_us(name: str) -> bool:
 
 
 @contextmanager
-def open_entrance(home: Home) -> Iterator[Entrance]:
+def open_entrance(home: Home) -> Iterator[ProxyEndpoint]:
     folder = home.run_folder() / f"program-{os.urandom(16).hex()}"
     folder.mkdir(mode=0o700)
     try:
         with socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG) as listener:
-            authority = Authority(folder)
-            entrance = Entrance(listener, f"mellow:{os.urandom(16).hex()}", authority, folder)
+            authority = CertificateAuthority(folder)
+            entrance = ProxyEndpoint(listener, f"mellow:{os.urandom(16).hex()}", authority, folder)
             entrance.authority_file.write_bytes(authority.certificate)
             entrance.roots_file.write_bytes(b"\n".join([*users_roots(), authority.certificate]))
             yield entrance

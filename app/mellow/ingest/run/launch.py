@@ -16,12 +16,12 @@ from mellow.store.disk_space import make_room_for
 
 if TYPE_CHECKING:
     from mellow.ingest.run.offline.recording import Recording
-    from mellow.ingest.run.session import Report
+    from mellow.ingest.run.session import RunSummary
 
 _CERTIFICATE_BYTES = 400_000
 
 
-def run_program(home: Home, command: Sequence[str], recording: "Recording | None") -> "Report":
+def run_program(home: Home, command: Sequence[str], recording: "Recording | None") -> "RunSummary":
     SettingsFile(home.settings_file)  # A mistake in it is told before anything has run.
     make_room_for(home.log_file, _CERTIFICATE_BYTES)
     trace_id, root_id = new_trace_id(), new_id()

@@ -41,7 +41,7 @@ def _serves(provider: Provider, url: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Live:
+class LiveResponder:
     capture: Capture
     context: Context
     relay: Relay

@@ -16,12 +16,12 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import decode_headers, end_to_end
-from mellow.ingest.run.endpoint import Entrance
+from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.live import connect_request
 from mellow.ingest.server.acceptor import Acceptor
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
-from mellow.ingest.server.requests import Handling, web_server
+from mellow.ingest.server.requests import ActiveRequests, web_server
 from mellow.ingest.server.tunnel import End
 
 _CONNECT = b"CONNECT "
@@ -47,7 +47,7 @@ _DISTRUST = (
 )
 
 
-class Rooms(Protocol):
+class ConnectionHandlers(Protocol):
     """Where a connection goes once it is known what it carries."""
 
     def http(self, tunnel: Origin | None) -> Callable[[], asyncio.Protocol]: ...
@@ -83,11 +83,11 @@ class _FirstBytes(asyncio.Protocol):
             self.has_spoken.set_result(False)
 
 
-class Doorway:
+class ConnectionAcceptor:
     """Works on bare sockets: starting TLS inside one of aiohttp's handlers leaks the connection."""
 
     def __init__(
-        self, entrance: Entrance, rooms: Rooms, capture: Capture, context: Context
+        self, entrance: ProxyEndpoint, rooms: ConnectionHandlers, capture: Capture, context: Context
     ) -> None:
         self._entrance, self._rooms = entrance, rooms
         self._loop = asyncio.get_running_loop()
@@ -189,7 +189,7 @@ class Doorway:
                 self._loop.remove_reader(client.fileno())
 
 
-class Answerer(Protocol):
+class Responder(Protocol):
     """The servers themselves, or a recording of them."""
 
     async def answer(
@@ -202,11 +202,11 @@ class Answerer(Protocol):
 
 @asynccontextmanager
 async def proxying(
-    entrance: Entrance, capture: Capture, context: Context, relay: Relay, answerer: Answerer
+    entrance: ProxyEndpoint, capture: Capture, context: Context, relay: Relay, answerer: Responder
 ) -> AsyncIterator[None]:
     """On leaving, every request has its record."""
     proxy = _Proxy(entrance, capture, context, relay, answerer)
-    doorway = Doorway(entrance, proxy, capture, context)
+    doorway = ConnectionAcceptor(entrance, proxy, capture, context)
     try:
         yield
     finally:
@@ -217,15 +217,15 @@ async def proxying(
 class _Proxy:
     def __init__(
         self,
-        entrance: Entrance,
+        entrance: ProxyEndpoint,
         capture: Capture,
         context: Context,
         relay: Relay,
-        answerer: Answerer,
+        answerer: Responder,
     ) -> None:
         self._entrance, self._capture, self._context = entrance, capture, context
         self._answerer = answerer
-        self._handling = Handling(capture, relay, context, "http")
+        self._handling = ActiveRequests(capture, relay, context, "http")
         self._servers: dict[Origin | None, web.Server] = {}
         self._abandoned: set[Origin | None] = set()
 

@@ -15,12 +15,12 @@ from mellow.capture.context import Context
 from mellow.capture.masking.commands import masked_command
 from mellow.capture.step import Step
 from mellow.core import Core, open_core
-from mellow.ingest.run.endpoint import Entrance
-from mellow.ingest.run.live import Live
+from mellow.ingest.run.endpoint import ProxyEndpoint
+from mellow.ingest.run.live import LiveResponder
 from mellow.ingest.run.program import Program
 from mellow.ingest.run.proxy import proxying
 from mellow.ingest.server.relay import Relay
-from mellow.ingest.server.run_token import RunKey
+from mellow.ingest.server.run_token import RunToken
 from mellow.store.database import LogError
 from mellow.store.read.traces import records_in_trace, warnings_of
 
@@ -33,7 +33,7 @@ _ASKED_TO_END = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class RunSummary:
     status: int
     """The program's. It is negative if a signal ended it."""
     trace_id: str
@@ -57,13 +57,13 @@ class _Root(Context):
 
 async def record_program(
     home: Home,
-    entrance: Entrance,
+    entrance: ProxyEndpoint,
     program: Program,
     trace_id: str,
     root_id: str,
     recording: "Recording | None",
     guard: "Guard | None",
-) -> Report:
+) -> RunSummary:
     async with open_core(home) as core:
         shown = masked_command(list(map(well_formed, program.command)), core.capture.masker)
         title = REPLAY_TITLE + shown if recording else shown
@@ -81,7 +81,7 @@ async def record_program(
         warned = await warnings_of(core.log, calls)
     problems = [problem for problem in (core.warning, core.recorder.problem) if problem]
     problems += [record.error for record in records if record.kind == "system" and record.error]
-    return Report(
+    return RunSummary(
         status, trace_id, calls, len(warned), problems, playback, not core.recorder.problem
     )
 
@@ -89,14 +89,14 @@ async def record_program(
 @asynccontextmanager
 async def intercepting(
     core: Core,
-    entrance: Entrance,
+    entrance: ProxyEndpoint,
     context: Context,
     recording: "Recording | None",
     guard: "Guard | None",
 ) -> AsyncIterator["Playback | None"]:
-    relay = Relay(core, RunKey(core.home, entrance.folder))
+    relay = Relay(core, RunToken(core.home, entrance.folder))
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
-    live = Live(core.capture, context, relay, providers)
+    live = LiveResponder(core.capture, context, relay, providers)
     async with AsyncExitStack() as stack:
         stack.callback(relay.pool.close)
         playback = None

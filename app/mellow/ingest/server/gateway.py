@@ -13,7 +13,6 @@ import orjson
 from aiohttp import web
 
 from mellow import __version__
-from mellow.base import settings
 from mellow.base.addresses import is_loopback
 from mellow.base.errors import UsageError
 from mellow.base.records import Headers, Kind, header
@@ -42,11 +41,11 @@ from mellow.ingest.server.access import (
 from mellow.ingest.server.keys import KeyRing
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Health, Refusal, anthropic_model_list, openai_model_list
-from mellow.ingest.server.requests import Handling
+from mellow.ingest.server.requests import ActiveRequests
 from mellow.ingest.server.run_token import KEY_HEADER, is_recorded_by_run, route_header
 
 if TYPE_CHECKING:
-    from mellow.ingest.server.api.dispatch import Api
+    from mellow.ingest.server.api.dispatch import Dispatcher
 
 _RELIST_AFTER_SECONDS = 1
 _NAMED_PROVIDER = re.compile(r"/p/([^/?]*)(.*)", re.S)
@@ -188,8 +187,8 @@ class Gateway:
     def __init__(self, core: Core, relay: Relay, url: str) -> None:
         self._core, self._relay, self._url = core, relay, url
         self._keys = KeyRing(core.home)
-        self._api: Api | None = None
-        self._handling = Handling(core.capture, relay, _GATEWAY, "api")
+        self._api: Dispatcher | None = None
+        self._handling = ActiveRequests(core.capture, relay, _GATEWAY, "api")
 
     async def handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
         return await self._handling.of(self._dispatch(incoming))
@@ -197,11 +196,11 @@ class Gateway:
     async def wind_down(self, grace: float) -> None:
         await self._handling.wind_down(grace)
 
-    async def _own_routes(self) -> "Api":
+    async def _own_routes(self) -> "Dispatcher":
         # Not at the start, which should be quick, and not on the loop, which may be relaying.
         if self._api is None:
             module = await asyncio.to_thread(import_module, "mellow.ingest.server.api.dispatch")
-            self._api = module.Api(self._core, self._keys, lambda: self._relay.why_cancelled)
+            self._api = module.Dispatcher(self._core, self._keys, lambda: self._relay.why_cancelled)
         return self._api
 
     async def _dispatch(self, incoming: web.BaseRequest) -> web.StreamResponse:
@@ -264,7 +263,7 @@ class Gateway:
             self._core.capture.notice(f"Refused a request. {refusal}", "warning")
             raise
 
-    async def _list_models(self, api: settings.Api) -> web.Response:
+    async def _list_models(self, api: Api) -> web.Response:
         listings = await self._core.catalogue.listings(_MODEL_LIST_SECONDS)
         if api == "anthropic":
             return _json(anthropic_model_list(listings))

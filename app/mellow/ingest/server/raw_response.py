@@ -14,7 +14,7 @@ from mellow.ingest.server.tunnel import End
 _MOST_UNSENT = 64 * 2**10
 
 
-class Outlet(web.StreamResponse):
+class RawResponse(web.StreamResponse):
     """A handler returns it when it is done, and aiohttp then only waits for it to go out."""
 
     def __init__(self, incoming: web.BaseRequest) -> None:

@@ -15,16 +15,16 @@ from mellow.capture.http.response_parser import ResponseParser
 from mellow.capture.http.transport import Response
 from mellow.capture.tap import Tap
 from mellow.core import Core
-from mellow.ingest.server.raw_response import Outlet
+from mellow.ingest.server.raw_response import RawResponse
 from mellow.ingest.server.replies import Refusal
-from mellow.ingest.server.run_token import RunKey, note_route
+from mellow.ingest.server.run_token import RunToken, note_route
 from mellow.ingest.server.tunnel import splice
 from mellow.ingest.server.upstream.connection import Connection
 from mellow.ingest.server.upstream.pool import Pool, ask
 
 
 class Relay:
-    def __init__(self, core: Core, run_key: RunKey | None = None) -> None:
+    def __init__(self, core: Core, run_key: RunToken | None = None) -> None:
         """Only `mellow run` gives a key."""
         self.is_stopping = False
         self.pool = Pool()
@@ -43,14 +43,14 @@ class Relay:
         origin: Origin,
         tap: Tap,
         added: Headers = (),
-    ) -> Outlet:
+    ) -> RawResponse:
         """`request.body` is as much as has been read; any more is taken from `incoming`.
 
         The client gets the `added` headers too, and the record does not.
         """
         held = None
         try:
-            way = _Way(Outlet(incoming), tap, added)
+            way = _Way(RawResponse(incoming), tap, added)
             rest = None if incoming.content.at_eof() else incoming.content.iter_any()
             can_wait = self._core.bridge.breakpoints and not rest and not _is_upgrade(request)
             if can_wait and (held := self._past_breakpoints(origin, tap, request)):
@@ -106,7 +106,7 @@ class Relay:
 class _Way:
     """From the server's answer to the client, and to the record."""
 
-    def __init__(self, outlet: Outlet, tap: Tap, added: Headers) -> None:
+    def __init__(self, outlet: RawResponse, tap: Tap, added: Headers) -> None:
         self.outlet, self._tap, self._added = outlet, tap, added
 
     async def pass_straight(

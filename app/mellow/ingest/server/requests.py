@@ -38,7 +38,7 @@ def web_server(handler: Handler, capture: Capture) -> web.Server:
     )
 
 
-class Handling:
+class ActiveRequests:
     """The requests under way. One that never arrives whole is recorded under `context`."""
 
     def __init__(self, capture: Capture, relay: Relay, context: Context, kind: Kind) -> None:

@@ -45,7 +45,7 @@ def note_route(exchange: Exchange, headers: Headers) -> None:
         )
 
 
-class RunKey:
+class RunToken:
     """Is shown to the user's own gateway, and to no other server."""
 
     def __init__(self, home: Home, folder: Path) -> None:

@@ -16,8 +16,8 @@ def detour_to_breakpoints(capture: Capture, bridge: Bridge, log: LogReader) -> D
         # What PingMate sends is in the user's hands already.
         if not bridge.breakpoints or exchange.record.source == "pingmate":
             return None
-        from mellow.replay.breakpoints.interceptor import Passage
+        from mellow.replay.breakpoints.interceptor import Interceptor
 
-        return Passage(capture, bridge, log, exchange).response(request, fetch)
+        return Interceptor(capture, bridge, log, exchange).response(request, fetch)
 
     return detour

@@ -75,7 +75,7 @@ async def response_with_secrets(
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Interceptor:
     capture: Capture
     bridge: Bridge
     log: LogReader

@@ -223,7 +223,7 @@ class Hold:
             self.ruling.set_result(ruling)
 
 
-class Desk:
+class BreakpointSession:
     def __init__(self, bridge: Bridge) -> None:
         self.holds: list[Hold] = []
         self._bridge, self._changed = bridge, asyncio.Event()

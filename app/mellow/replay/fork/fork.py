@@ -20,18 +20,18 @@ from mellow.dialects.conversation import Message, ToolCall
 from mellow.replay.fork.point import (
     Changeable,
     Changes,
-    Point,
+    ForkPoint,
     Subject,
     name,
     request_text,
     response_text,
     whole,
 )
-from mellow.replay.fork.secrets import Secrets
+from mellow.replay.fork.secrets import ForkSecrets
 from mellow.replay.fork.state import (
-    Dialogue,
-    Pending,
-    Scene,
+    ForkState,
+    PendingCalls,
+    RecordedPrompt,
     pending_at,
     portable,
     reused_before,
@@ -59,13 +59,13 @@ _NEVER_BEGAN = ("Denied", "Not run", "Never run")
 _TOOLS_LISTED = 5
 
 
-def agent_now(core: Core, point: Point) -> Agent | None:
+def agent_now(core: Core, point: ForkPoint) -> Agent | None:
     """None if it was deleted, lies elsewhere or was written in Python."""
     paths = {path.stem: path for path in agent_paths(core.home.agents_folder)}
     return read_agent(paths[point.run.agent]) if point.run.agent in paths else None
 
 
-def agent_for(point: Point, now: Agent | None, dialogue: Dialogue) -> Agent:
+def agent_for(point: ForkPoint, now: Agent | None, dialogue: RecordedPrompt) -> Agent:
     try:
         checked = AgentFile(model=dialogue.model, parameters=dialogue.parameters)
     except ValidationError as error:
@@ -86,7 +86,9 @@ def agent_for(point: Point, now: Agent | None, dialogue: Dialogue) -> Agent:
     return agent._replace(file=agent.file.model_copy(update=recorded))
 
 
-def notes_on(point: Point, now: Agent | None, was: Dialogue, changes: Changes) -> Iterator[str]:
+def notes_on(
+    point: ForkPoint, now: Agent | None, was: RecordedPrompt, changes: Changes
+) -> Iterator[str]:
     if now is None and point.run.agent:
         yield f"There is no agent {point.run.agent} in the agents folder now."
     was_checked = any(one.record.kind == "validation" for one in [*point.before, *point.after])
@@ -266,7 +268,7 @@ async def fork_at(
     return Fork(point.run.trace_id or "", _summary(point, changes), core, agent, resumption)
 
 
-def _summary(point: Point, changes: Changes) -> str:
+def _summary(point: ForkPoint, changes: Changes) -> str:
     step = (point.tool or point.call).moves[0].shown
     news = [f"the response of {name(point.replay)}"] if point.replay else []
     news += [f"your {subject}" for subject in changes]
@@ -275,7 +277,7 @@ def _summary(point: Point, changes: Changes) -> str:
     return f"Forking {(point.run.trace_id or '')[:8]} from {place}{brought}."
 
 
-def _check_subjects(point: Point, changes: Changes) -> None:
+def _check_subjects(point: ForkPoint, changes: Changes) -> None:
     for subject in changes.keys() - set(get_args(Subject)):
         raise UsageError(f"A fork has no {subject!r}. {suggestion(subject, get_args(Subject))}")
     if "result" not in changes and "arguments" not in changes:
@@ -292,8 +294,8 @@ def _check_subjects(point: Point, changes: Changes) -> None:
 
 
 async def _to_go_on_with(
-    core: Core, scene: Scene, changes: Changes, asker: Asker | None
-) -> tuple[Dialogue, Pending]:
+    core: Core, scene: ForkState, changes: Changes, asker: Asker | None
+) -> tuple[RecordedPrompt, PendingCalls]:
     dialogue = scene.dialogue.changed(changes)
     pending = await pending_at(core.log, scene.point, scene.call, changes)
     provider = await core.catalogue.provider(dialogue.model.partition("/")[0])
@@ -304,10 +306,14 @@ async def _to_go_on_with(
         note_made_up_values(message, masker)
     # A script opens a new core, and so a new masker, for each run.
     restorer = Restorer(masker, asker, changes.values(), earlier=Masker.latest)
-    return await unmasked(dialogue, pending, Secrets(restorer, scene.witnesses, provider.origin))
+    return await unmasked(
+        dialogue, pending, ForkSecrets(restorer, scene.witnesses, provider.origin)
+    )
 
 
-async def _repeats(core: Core, point: Point, pending: Pending, changes: Changes) -> Repeats:
+async def _repeats(
+    core: Core, point: ForkPoint, pending: PendingCalls, changes: Changes
+) -> Repeats:
     kept = {step.record.id for step in reused_before(point)}
     for settled in pending.settled.values():
         kept.update([step.record.id for step in settled.steps], [settled.instead_of or ""])

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES, SECOND_VERSIONS, Move, course_of
+from mellow.analysis.traces.timeline import (
+    RUNTIME_SOURCES,
+    SECOND_VERSIONS,
+    TimelineStep,
+    course_of,
+)
 from mellow.analysis.traces.tree import load_trace
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
@@ -127,7 +132,7 @@ def response_text(entry: Entry) -> str:
 class Branch:
     """A step of the run with all beneath it."""
 
-    moves: list[Move]
+    moves: list[TimelineStep]
 
     @property
     def record(self) -> Record:
@@ -139,7 +144,7 @@ class Branch:
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class ForkPoint:
     run: Record
     before: list[Branch]
     call: Branch
@@ -163,7 +168,7 @@ class Point:
         return next((call.record for call in calls if call.taken == "here"), None)
 
 
-async def point_at(log: LogReader, record: Record) -> Point:
+async def point_at(log: LogReader, record: Record) -> ForkPoint:
     step = await original_of(log, record)
     run, branches = await _run_of(log, step)
     calls = [at for at, one in enumerate(branches) if one.record.kind == "model"]
@@ -183,7 +188,7 @@ async def point_at(log: LogReader, record: Record) -> Point:
     if replay and not tool and step.id != branches[at].record.id:
         raise UsageError(f"{name(record)} replays a judge's call, and not one of the agent's.")
     before = [one for one in branches[:at] if one.record.kind in _REUSABLE and place is not None]
-    return Point(run, before, branches[at], branches[at + 1 :], tool, place is None, replay)
+    return ForkPoint(run, before, branches[at], branches[at + 1 :], tool, place is None, replay)
 
 
 async def _run_of(log: LogReader, step: Record) -> tuple[Record, list[Branch]]:

@@ -15,7 +15,7 @@ from mellow.replay.fork.point import request_text, response_text
 _OTHERWISE = "type it when asked on a terminal"
 
 
-class Secrets:
+class ForkSecrets:
     """A secret is looked up only for a server that has seen it. Each method may ask the user."""
 
     def __init__(self, restorer: Restorer, calls: Iterable[Entry], to: Origin) -> None:

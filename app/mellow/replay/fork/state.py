@@ -30,7 +30,7 @@ from mellow.dialects.registry import CHAT_APIS, dialect_of
 from mellow.replay.fork.point import (
     Branch,
     Changes,
-    Point,
+    ForkPoint,
     answered,
     checked_model,
     checked_object,
@@ -41,7 +41,7 @@ from mellow.replay.fork.point import (
     stored,
     whole,
 )
-from mellow.replay.fork.secrets import Secrets
+from mellow.replay.fork.secrets import ForkSecrets
 from mellow.runtime.generation import problem_with, with_ids
 from mellow.runtime.loop import Opening
 from mellow.runtime.reuse import Reused
@@ -55,7 +55,7 @@ from mellow.store.read.reader import LogReader
 
 
 @dataclass(frozen=True, slots=True)
-class Dialogue:
+class RecordedPrompt:
     model: str
     """As provider/model."""
     instructions: str
@@ -83,7 +83,7 @@ class Dialogue:
         parameters = _as_in_a_file(dialect, read.parameters)
         return cls(model, instructions, parameters, read.tools, messages[:at], asked, since)
 
-    def with_settings_of(self, other: "Dialogue") -> Self:
+    def with_settings_of(self, other: "RecordedPrompt") -> Self:
         return replace(
             self, model=other.model, instructions=other.instructions, parameters=other.parameters
         )
@@ -174,50 +174,52 @@ def _as_in_a_file(dialect: Dialect, sent: Json) -> Json:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
-    point: Point
+class ForkState:
+    point: ForkPoint
     call: Entry
     """The model call there, or the replay that stands in for it."""
-    recorded: Dialogue
-    dialogue: Dialogue
+    recorded: RecordedPrompt
+    dialogue: RecordedPrompt
     """As it was recorded, or as that replay has it."""
     witnesses: list[Entry]
     """Model calls, which show what secrets their servers have seen."""
 
 
-async def scene_at(core: Core, record: Record) -> Scene:
+async def scene_at(core: Core, record: Record) -> ForkState:
     log, point = core.log, await point_at(core.log, await stored(core, record))
     message = request_text(await whole(log, point.run))
     call = await whole(log, point.call.record, with_response=point.tool is not None)
-    recorded, witnesses = Dialogue.of(call, message), [call]
+    recorded, witnesses = RecordedPrompt.of(call, message), [call]
     if point.next_call and not point.next_call.withheld:
         witnesses.append(await log.entry(point.next_call))
     if point.call.moves[0].taken != "here":
         # The run is itself a fork, and its changes are in none of the calls that it reused.
         recorded = replace(recorded, message=message or recorded.message)
         if witnesses[1:]:
-            recorded = recorded.with_settings_of(Dialogue.of(witnesses[1], message))
+            recorded = recorded.with_settings_of(RecordedPrompt.of(witnesses[1], message))
     if point.is_start:
         recorded = replace(recorded, since=())
     if point.tool or not point.replay:
-        return Scene(point, call, recorded, recorded, witnesses)
+        return ForkState(point, call, recorded, recorded, witnesses)
     replay = await answered(log, point.replay)
-    edited = Dialogue.of(replay, message)
+    edited = RecordedPrompt.of(replay, message)
     if not replay.record.provider:  # It went to a server that is no provider of the run's.
         edited = replace(edited, model=recorded.model)
-    return Scene(point, replay, recorded, edited, [*witnesses, replay])
+    return ForkState(point, replay, recorded, edited, [*witnesses, replay])
 
 
-class Pending(NamedTuple):
+class PendingCalls(NamedTuple):
     """Masked."""
 
     said: Message | None
     settled: dict[str | None, Settled]
 
 
-async def pending_at(log: LogReader, point: Point, call: Entry, changes: Changes) -> Pending:
+async def pending_at(
+    log: LogReader, point: ForkPoint, call: Entry, changes: Changes
+) -> PendingCalls:
     if point.tool is None:
-        return Pending(_said_in(call) if point.replay else None, {})
+        return PendingCalls(_said_in(call) if point.replay else None, {})
     said = _said_in(call)
     steps = [await whole(log, tool.record) for tool in point.tools]
     made = _paired(said.tool_calls, steps)
@@ -235,7 +237,7 @@ async def pending_at(log: LogReader, point: Point, call: Entry, changes: Changes
                 settled[call_id] = outcome
     if point.tool.record.id not in [step.record.id for step in made.values() if step]:
         raise UsageError(f"The model call that asked for {name(point.tool.record)} is gone.")
-    return Pending(Message("assistant", [_with(arguments, p) for p in said.parts]), settled)
+    return PendingCalls(Message("assistant", [_with(arguments, p) for p in said.parts]), settled)
 
 
 def _said_in(call: Entry) -> Message:
@@ -281,7 +283,9 @@ def _as_it_was(step: Entry, branch: Branch) -> Settled:
     return Settled(Result(step.record.outcome or "interrupted", text), branch.reused)
 
 
-async def _instead(log: LogReader, point: Point, step: Entry, changes: Changes) -> Settled | None:
+async def _instead(
+    log: LogReader, point: ForkPoint, step: Entry, changes: Changes
+) -> Settled | None:
     """None if the call is to be made: with new arguments, or because nothing else is to change."""
     if "result" in changes:
         return Settled(Result("ok", changes["result"]), (), step.record.id)
@@ -303,8 +307,8 @@ async def _result_of(log: LogReader, replay: Record) -> Result:
 
 
 async def unmasked(
-    dialogue: Dialogue, pending: Pending, secrets: Secrets
-) -> tuple[Dialogue, Pending]:
+    dialogue: RecordedPrompt, pending: PendingCalls, secrets: ForkSecrets
+) -> tuple[RecordedPrompt, PendingCalls]:
     """Raises MissingSecret if a secret cannot be put back."""
 
     async def messages(some: Sequence[Message], first: int) -> list[Message]:
@@ -317,7 +321,7 @@ async def unmasked(
         if call.id not in pending.settled:
             await secrets.require_for(call)
     tools = [[tool.name, tool.description, tool.schema] for tool in dialogue.tools]
-    restored = Dialogue(
+    restored = RecordedPrompt(
         dialogue.model,
         await secrets.text(dialogue.instructions, "the instructions"),
         await secrets.value(dialogue.parameters, "the parameters"),
@@ -331,10 +335,12 @@ async def unmasked(
     for call_id, one in pending.settled.items():
         text = await secrets.text(one.result.text, f"the result of the tool call {call_id}")
         settled[call_id] = one._replace(result=one.result._replace(text=text))
-    return restored, Pending(said, settled)
+    return restored, PendingCalls(said, settled)
 
 
-def portable(dialogue: Dialogue, pending: Pending) -> tuple[Dialogue, Pending]:
+def portable(
+    dialogue: RecordedPrompt, pending: PendingCalls
+) -> tuple[RecordedPrompt, PendingCalls]:
     """Without the reasoning and signatures that only the provider who wrote them accepts."""
     history, since = (list(map(_plain, some)) for some in (dialogue.history, dialogue.since))
     said = pending.said and _plain(pending.said)
@@ -351,7 +357,7 @@ def _plain(message: Message) -> Message:
 
 
 def turn_of(
-    point: Point, dialogue: Dialogue, said: Message | None
+    point: ForkPoint, dialogue: RecordedPrompt, said: Message | None
 ) -> tuple[list[Message], Opening]:
     """What the thread keeps of this turn, and how the model is asked next."""
     attempt = 1 + sum(one.record.kind == "validation" for one in point.before)
@@ -365,14 +371,14 @@ def turn_of(
     return turn, Opening([asked, *since], attempt, feedback, said)
 
 
-def spent_rounds(point: Point) -> int:
+def spent_rounds(point: ForkPoint) -> int:
     """How often tools were called in the attempts before this one."""
     kinds = [one.record.kind for one in point.before]
     earlier = kinds[: max([at for at, kind in enumerate(kinds) if kind == "validation"], default=0)]
     return sum(pair == ("model", "tool") for pair in pairwise(earlier))
 
 
-def reused_before(point: Point) -> Sequence[Reused]:
+def reused_before(point: ForkPoint) -> Sequence[Reused]:
     steps = [step for branch in point.before for step in branch.reused]
     if point.tool:
         return [*steps, *point.call.reused]

@@ -21,7 +21,7 @@ _KEPT_CHARACTERS = 2000
 
 
 @dataclass(slots=True)
-class Answer:
+class SampledAnswer:
     text: str
     first: Record
     count: int = 0
@@ -32,7 +32,7 @@ class Samples:
         self.count = 0
         self.succeeded = 0
         self.recent: deque[Record] = deque(maxlen=_KEPT_SENDS)
-        self._answers: dict[bytes, Answer] = {}
+        self._answers: dict[bytes, SampledAnswer] = {}
 
     def add(self, entry: Entry) -> None:
         record, text = entry.record, _answer_of(entry)
@@ -41,10 +41,10 @@ class Samples:
         self.recent.append(record)
         key = hashlib.sha256(f"{record.status} {record.outcome} {text}".encode()).digest()
         if key in self._answers or len(self._answers) < _KEPT_ANSWERS:
-            self._answers.setdefault(key, Answer(text[:_KEPT_CHARACTERS], record)).count += 1
+            self._answers.setdefault(key, SampledAnswer(text[:_KEPT_CHARACTERS], record)).count += 1
 
     @property
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[SampledAnswer]:
         """The distinct ones, most frequent first."""
         return sorted(self._answers.values(), key=lambda answer: -answer.count)
 

@@ -21,7 +21,7 @@ _GEMINI_ARGUMENT_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ToolDefinition:
     """One tool as the model sees it."""
 
     spec: ToolSpec
@@ -32,7 +32,7 @@ class Offer:
         return {self.own_names.get(name, name): value for name, value in given.items()}
 
 
-def offers_for(specs: Sequence[ToolSpec], *, for_gemini: bool) -> list[Offer]:
+def offers_for(specs: Sequence[ToolSpec], *, for_gemini: bool) -> list[ToolDefinition]:
     names = _accepted_names([spec.name for spec in specs], _TOOL_NAME)
     return [_offer(spec, names[spec.name], for_gemini) for spec in specs]
 
@@ -47,7 +47,7 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def _offer(spec: ToolSpec, name: str, for_gemini: bool) -> Offer:
+def _offer(spec: ToolSpec, name: str, for_gemini: bool) -> ToolDefinition:
     schema = portable_schema(spec.schema)
     rule = _ARGUMENT_NAME
     if for_gemini:
@@ -58,7 +58,7 @@ def _offer(spec: ToolSpec, name: str, for_gemini: bool) -> Offer:
     if "required" in schema:
         schema["required"] = [names.get(own, own) for own in schema["required"]]
     own_names = {shown: own for own, shown in names.items() if shown != own}
-    return Offer(ToolSpec(name, spec.description, schema), own_names)
+    return ToolDefinition(ToolSpec(name, spec.description, schema), own_names)
 
 
 def _accepted_names(own_names: Sequence[str], rule: re.Pattern[str]) -> dict[str, str]:

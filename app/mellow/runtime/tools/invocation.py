@@ -19,7 +19,7 @@ from mellow.plugins.payloads import ToolPostCall, ToolPreCall
 from mellow.runtime.events import ExecutedTool, ToolCalled, ToolReturned
 from mellow.runtime.run import Run, ending_of
 from mellow.runtime.tools.arguments import checked_arguments
-from mellow.runtime.tools.definitions import Offer
+from mellow.runtime.tools.definitions import ToolDefinition
 from mellow.runtime.tools.display import as_value, with_secrets_of
 from mellow.runtime.tools.permission import Denied, Permissions
 from mellow.runtime.tools.results import (
@@ -43,7 +43,7 @@ class Shared:
     run: Run
     tools: Mapping[str, Tool]
     """By the name that the model sees, as are the offers."""
-    offers: Mapping[str, Offer]
+    offers: Mapping[str, ToolDefinition]
     permissions: Permissions
     side_effects: SideEffects = field(default_factory=SideEffects)
     room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))

@@ -14,7 +14,7 @@ from mellow.runtime.approval import Answer, ProgramApprover, Question
 from mellow.runtime.events import ApprovalDecided, Decision
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.arguments import checked_arguments
-from mellow.runtime.tools.definitions import Offer
+from mellow.runtime.tools.definitions import ToolDefinition
 from mellow.runtime.tools.display import as_value, unmasked_edit
 from mellow.runtime.tools.entries import ToolEntry
 from mellow.runtime.tools.repeats import Repeats
@@ -43,7 +43,9 @@ class Permissions:
         self._allowed_to_repeat: set[str] = set()
         self._one_question_at_a_time = asyncio.Lock()
 
-    async def approved(self, tool: Tool, offer: Offer, arguments: Json, site: CallSite) -> Json:
+    async def approved(
+        self, tool: Tool, offer: ToolDefinition, arguments: Json, site: CallSite
+    ) -> Json:
         """The arguments to run the call with. Raises Denied, or BadCall."""
         action, repeat = tool.action(arguments), self._repeat(tool, offer, arguments)
         if tool.approval == "auto" and not repeat:
@@ -63,7 +65,7 @@ class Permissions:
             raise Denied(ruling.reason)
         return arguments if ruling.edited is None else ruling.edited
 
-    def _repeat(self, tool: Tool, offer: Offer, arguments: Json) -> str | None:
+    def _repeat(self, tool: Tool, offer: ToolDefinition, arguments: Json) -> str | None:
         """Why the call may repeat a side effect, if it may."""
         if not self._repeats or tool.is_read_only:
             return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mellow.base.jsontext import Json
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.runtime.tools.arguments import checked_arguments
-from mellow.runtime.tools.definitions import Offer
+from mellow.runtime.tools.definitions import ToolDefinition
 from mellow.runtime.tools.entries import Policy
 from mellow.runtime.tools.results import canonical
 from mellow.runtime.tools.tool import BadCall, CallSite
@@ -28,7 +28,7 @@ class Repeats:
     typed: ToolCall | None
     """A call whose arguments the user wrote, and so wants made."""
 
-    def warning(self, spec: ToolSpec, offer: Offer, masked: Json) -> str | None:
+    def warning(self, spec: ToolSpec, offer: ToolDefinition, masked: Json) -> str | None:
         """Why a call may be a repeat. Earlier calls are recorded as the model wrote them."""
         name = offer.spec.name
         wanted, typed, warning = canonical(masked), self.typed, None
@@ -48,7 +48,7 @@ class Repeats:
         return warning
 
 
-def _as_run(spec: ToolSpec, offer: Offer, arguments: Json | None) -> str | None:
+def _as_run(spec: ToolSpec, offer: ToolDefinition, arguments: Json | None) -> str | None:
     """None if they do not fit the tool, so that the call was never made."""
     try:
         return canonical(checked_arguments(spec, offer.own_arguments(arguments or {})))

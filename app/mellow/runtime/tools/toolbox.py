@@ -11,13 +11,13 @@ from mellow.base.user_code import load_object
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall, ToolResult, ToolSpec
 from mellow.runtime.run import Run
-from mellow.runtime.tools.definitions import Offer, offers_for
+from mellow.runtime.tools.definitions import ToolDefinition, offers_for
 from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import function_tool
 from mellow.runtime.tools.http_tools import http_action
 from mellow.runtime.tools.invocation import Invocation, Shared
 from mellow.runtime.tools.mcp.launch import Launch
-from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
 from mellow.runtime.tools.recorded_calls import Settled, SettledInvocation
@@ -69,7 +69,7 @@ class Toolbox:
 async def open_toolbox(
     run: Run,
     context: Context,
-    connections: Connections,
+    connections: McpPool,
     extra: Sequence[Tool] = (),
     *,
     recorded: Sequence[ToolSpec] = (),
@@ -95,13 +95,13 @@ async def open_toolbox(
     for spec in recorded:
         if spec.name not in tools:
             tools[spec.name] = AbsentTool(spec)
-            offers[spec.name] = Offer(spec)
+            offers[spec.name] = ToolDefinition(spec)
     sources = {t.spec.name: one for one, group in zip(entries, groups, strict=True) for t in group}
     return Toolbox(Shared(run, tools, offers, Permissions(run, sources, repeats)))
 
 
 async def _tools_of(
-    run: Run, context: Context, connections: Connections, entry: ToolEntry
+    run: Run, context: Context, connections: McpPool, entry: ToolEntry
 ) -> Sequence[Tool]:
     folder, masker = _folder(run), run.capture.masker
     if isinstance(entry, HttpTool):

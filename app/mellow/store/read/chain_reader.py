@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import orjson
 
 from mellow.base.records import Content, Record
-from mellow.store.chain import Link, Sealed
+from mellow.store.chain import ChainedRecord, Link
 from mellow.store.content import PieceData, unpack, unpack_content, unpack_numbers
 from mellow.store.database import LogError, explained, open_connection
 from mellow.store.filters.tree import Filter
@@ -43,7 +43,7 @@ class DamagedContent(LogError):
         super().__init__(f"The content of record #{seq} is damaged. See `mellow verify`.")
 
 
-class SealedLog:
+class ChainReader:
     def __init__(self, path: Path, db: Db) -> None:
         self._path, self._db = path, db
         self.pieces = PieceData(db)
@@ -70,7 +70,7 @@ class SealedLog:
         [(*ends, lowest, highest)] = found
         return Extent(Link(*ends[:2]), Link(*ends[2:]), kept_head, lowest, highest)
 
-    def records(self, after: int, up_to: int) -> Iterator[Sealed]:
+    def records(self, after: int, up_to: int) -> Iterator[ChainedRecord]:
         """Without their content. No transaction stays open between pages."""
         sql = (
             "SELECT seq, coalesce(hash, x''), coalesce(digest, x''), coalesce(salt, x''), "
@@ -79,7 +79,7 @@ class SealedLog:
         )
         while page := self._rows(sql, after, up_to):
             for row in page:
-                yield Sealed(row[0], row[1], Record._make(row[4:]), row[2], row[3])
+                yield ChainedRecord(row[0], row[1], Record._make(row[4:]), row[2], row[3])
             after = page[-1][0]
 
     def content(self, seq: int, without_pieces: set[int] | None = None) -> Content:
@@ -113,7 +113,7 @@ class SealedLog:
             return self._db.execute(sql, values).fetchall()
 
 
-class Survey(NamedTuple):
+class ExportSummary(NamedTuple):
     records: int
     withheld: int
     earliest_us: int
@@ -123,7 +123,7 @@ class Survey(NamedTuple):
     models: list[str]
 
 
-class Chosen:
+class SelectedRecords:
     """The records that match a filter and, if `seqs` is given, are among those."""
 
     def __init__(self, log: LogReader, condition: Filter, seqs: Collection[int] | None) -> None:
@@ -133,7 +133,7 @@ class Chosen:
             self._sql += " AND seq IN (SELECT value FROM json_each(?))"
             self._values.append(orjson.dumps(list(seqs)).decode())
 
-    async def survey(self) -> Survey | None:
+    async def survey(self) -> ExportSummary | None:
         """None if there are no such records."""
         [(count, *figures, models)] = await self._log.query(
             "SELECT count(*), sum(withheld), min(started_us), max(started_us), min(seq), max(seq), "
@@ -141,9 +141,9 @@ class Chosen:
             *self._values,
         )
         named = sorted(filter(None, orjson.loads(models)))
-        return Survey._make([count, *figures, named]) if count else None
+        return ExportSummary._make([count, *figures, named]) if count else None
 
-    async def flags(self, survey: Survey) -> bytearray:
+    async def flags(self, survey: ExportSummary) -> bytearray:
         """A byte for each place from the survey's first to its last: 1 if it is chosen."""
         first, last = survey.first_seq, survey.last_seq
         if survey.records == last - first + 1:

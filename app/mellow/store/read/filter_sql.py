@@ -150,7 +150,7 @@ def header_pattern(match: Matches) -> str:
     return f"^{name.replace('(?s:.*)', '[^:]*')}: .*{''.join(value)}"
 
 
-class Narrowed(NamedTuple):
+class QueryPlan(NamedTuple):
     search: str | None
     """A query for the full-text index."""
     rest: Sequence[Filter]
@@ -166,7 +166,7 @@ def terms_of(condition: Filter) -> Iterator[Filter]:
         yield condition
 
 
-def narrow(terms: Sequence[Filter]) -> Narrowed:
+def narrow(terms: Sequence[Filter]) -> QueryPlan:
     wanted, unwanted, rest = [], [], []
     for term in terms:
         if search := _search_for(term):
@@ -176,9 +176,9 @@ def narrow(terms: Sequence[Filter]) -> Narrowed:
         else:
             rest.append(term)
     if not wanted:  # The index can only take away from what it has found.
-        return Narrowed(None, terms)
+        return QueryPlan(None, terms)
     found = f"({' AND '.join(wanted)})"
-    return Narrowed(f"({found} NOT ({' OR '.join(unwanted)}))" if unwanted else found, rest)
+    return QueryPlan(f"({found} NOT ({' OR '.join(unwanted)}))" if unwanted else found, rest)
 
 
 def names_an_id(term: Filter) -> bool:

@@ -77,7 +77,7 @@ class Statistics:
     cost_is_lower_bound: bool = False
 
 
-class Tally:
+class TotalsCounter:
     def __init__(self, log: LogReader, condition: Filter) -> None:
         self._log, self._condition = log, condition
         self._turn = asyncio.Lock()

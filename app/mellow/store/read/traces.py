@@ -35,7 +35,7 @@ SELECT trace, (SELECT max(started_us) FROM records WHERE trace_id = trace) AS st
 """
 
 
-class Tally(NamedTuple):
+class TraceCounts(NamedTuple):
     first: Record
     ended_us: int
     steps: int
@@ -79,7 +79,7 @@ async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
     return set(ends) - {None}
 
 
-async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[Tally]:
+async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]:
     sql = f"""SELECT ended, steps, failures, tokens, spent, uncounted, unpriced, (
         SELECT outcome FROM records WHERE trace_id = trace AND {_IS_A_STEP}
         ORDER BY started_us DESC LIMIT 1
@@ -98,7 +98,7 @@ async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[Tally]:
     )"""
     found = await log.query(sql, *FAILURES, dumps(list(trace_ids)))
     return [
-        Tally(
+        TraceCounts(
             Record._make(first),
             ended,
             steps,

@@ -20,7 +20,7 @@ from mellow.base.text import plural
 from mellow.store import disk_space
 from mellow.store.content import pack_numbers, unpack_numbers
 from mellow.store.errors import LogError
-from mellow.store.read.chain_reader import DAMAGE, DamagedContent, SealedLog
+from mellow.store.read.chain_reader import DAMAGE, ChainReader, DamagedContent
 from mellow.store.retention.erasing import STEP_PAUSE, erase_remains, has_room_to_vacuum
 from mellow.store.retention.policy import expired, is_unfinished, policy_in_force
 from mellow.store.schema import RECORD_COLUMNS
@@ -41,13 +41,13 @@ _ROWS_A_STEP, _ROWS_A_CRAMPED_STEP = 1000, 100
 _CRAMPED = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1; PRAGMA wal_checkpoint"
 
 
-def unindex(db: Db, log: SealedLog, record: Record, added: list[int]) -> None:
+def unindex(db: Db, log: ChainReader, record: Record, added: list[int]) -> None:
     if _is_indexed(db, record):
         sql = "INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)"
         db.execute(sql, [record.seq, _words(log, record, added)])
 
 
-def reindex(db: Db, log: SealedLog, record: Record, had: list[int], has: list[int]) -> None:
+def reindex(db: Db, log: ChainReader, record: Record, had: list[int], has: list[int]) -> None:
     if _is_indexed(db, record):
         words = _words(log, record, has)
         unindex(db, log, record, had)
@@ -62,7 +62,7 @@ def empty_index(db: Db) -> None:
 def index_some(path: Path, db: Db) -> bool:
     """Returns whether any records are still to be indexed again."""
     [(after, end)] = db.execute("SELECT unindexed_after, unindexed_to FROM pruning")
-    log, done, size = SealedLog(path, db), end, 0
+    log, done, size = ChainReader(path, db), end, 0
     for count, (seq, _, record, *_) in enumerate(log.records(after, end), 1):
         with suppress(DamagedContent, *DAMAGE):
             added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
@@ -84,7 +84,7 @@ def _index(db: Db, record: Record, words: bytes) -> None:
     db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
 
 
-def _words(log: SealedLog, record: Record, added: list[int]) -> bytes:
+def _words(log: ChainReader, record: Record, added: list[int]) -> bytes:
     return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))
 
 
@@ -195,7 +195,7 @@ class Pruning:
 
     def _delete_records(self, anchor: int, through: int, db: Db) -> int:
         """Returns the new anchor's place."""
-        log, deadline = SealedLog(self._writer.path, db), time.monotonic() + _STEP_SECONDS
+        log, deadline = ChainReader(self._writer.path, db), time.monotonic() + _STEP_SECONDS
         for seq, link, record, *_ in log.records(anchor, through):
             # A damaged record must still expire, though its words cannot be taken out of search.
             with suppress(DamagedContent, *DAMAGE):
@@ -237,7 +237,7 @@ class Pruning:
         return heirs
 
     def _hand_over(self, seq: int, ids: list[int], db: Db) -> None:
-        log = SealedLog(self._writer.path, db)
+        log = ChainReader(self._writer.path, db)
         messages = run_in(db, "SELECT id FROM pieces WHERE is_message AND id IN", ids)
         with suppress(DamagedContent, *DAMAGE):
             sql = f"SELECT added, {RECORD_COLUMNS} FROM records JOIN contents USING (seq)"

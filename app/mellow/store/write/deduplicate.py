@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mellow.base.records import Entry, Record
-from mellow.store.chain import Sealed
+from mellow.store.chain import ChainedRecord
 from mellow.store.retention.policy import policy_in_force
 from mellow.store.schema import SPAN
 from mellow.store.sql import Db, run_in
@@ -37,7 +37,7 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
     return add_unseen_of(writer, digested(kept), db)
 
 
-async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, Sealed]]) -> None:
+async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, ChainedRecord]]) -> None:
     """Each keeps its seq and its part of the chain, whether or not those are right."""
     batch = digested([storable(entry) for entry, _ in placed])
     items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]

@@ -18,7 +18,7 @@ from mellow.base.settings import SettingsFile
 from mellow.capture.events.bus import Bus, Subscription
 from mellow.capture.events.types import Abandoned, Finished, Recorded, Started
 from mellow.capture.linking.linker import Linker
-from mellow.capture.request import Cutter
+from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
 from mellow.store.errors import LogError, blames_an_entry
@@ -62,7 +62,7 @@ async def recall(linker: Linker, path: Path) -> None:
                 entries.append(entry := await log.entry(record))
                 sides = (entry.content.request, entry.content.response)
                 room -= sum([len(side.body) for side in sides if side])
-    cutter = Cutter()
+    cutter = RequestSplitter()
     await asyncio.to_thread(lambda: linker.linked([restored(one, cutter) for one in entries]))
 
 

@@ -20,7 +20,7 @@ from mellow.capture.events.types import Abandoned, BacklogChanged, Level, Notice
 from mellow.store.disk_space import keep_reserve
 from mellow.store.errors import LogError, blames_an_entry, explained
 from mellow.store.locks import is_unowned
-from mellow.store.read.chain_reader import DamagedContent, SealedLog
+from mellow.store.read.chain_reader import ChainReader, DamagedContent
 from mellow.store.sql import Db, one_value
 from mellow.store.write.deduplicate import add_late
 from mellow.store.write.markers import Markers
@@ -28,7 +28,7 @@ from mellow.store.write.spool import (
     LOST,
     SPOOLED,
     Loss,
-    Tally,
+    LossCounter,
     count_in,
     prepare_spool,
     read_spooled,
@@ -70,7 +70,7 @@ def _corrected(path: Path, after: int, last: int) -> list[Record]:
     from mellow.dialects.reading import reply_of
 
     corrected = []
-    with SealedLog.open(path) as log:
+    with ChainReader.open(path) as log:
         for sealed in log.records(after, last):
             record = sealed.record
             if record.kind == "model" and record.locality == "cloud":
@@ -101,7 +101,7 @@ class Backlog(NamedTuple):
 
 
 async def catch_up(
-    writer: LogWriter, markers: Markers, own: Tally | None = None
+    writer: LogWriter, markers: Markers, own: LossCounter | None = None
 ) -> AsyncIterator[list[Record]]:
     """Yields the records of each write. Raises LogError if the log cannot take them yet."""
     # In this order, or a call that was spooled just before a death would count as interrupted.
@@ -131,7 +131,7 @@ async def _add_spooled(writer: LogWriter, file: Path) -> list[Record]:
         if not blames_an_entry(error):
             raise
         records = []
-        tally = Tally(writer.path)
+        tally = LossCounter(writer.path)
         tally.add(count_in(file), error)
         tally.close()
     file.unlink(missing_ok=True)
@@ -151,7 +151,7 @@ class Fallback:
         self.backlog = Backlog()
         """As it stood at most a second ago."""
         self._bus, self._writer, self._markers = bus, writer, markers
-        self._tally = Tally(writer.path)
+        self._tally = LossCounter(writer.path)
         self._settling = asyncio.Lock()
         self._is_spooling = False
         self._quiet_until: dict[Level, float] = {}

@@ -123,7 +123,7 @@ class Loss(NamedTuple):
         return Entry(placed, content)
 
 
-class Tally:
+class LossCounter:
     """This process's loss that the log does not tell of yet."""
 
     def __init__(self, log: Path) -> None:

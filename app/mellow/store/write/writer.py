@@ -30,7 +30,7 @@ from mellow.base.records import (
 from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.store import disk_space
-from mellow.store.chain import Link, Sealed, content_digest, leaf, next_hash
+from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
 from mellow.store.content import PieceIds, RequestHashes, envelope_of, pack_all, spelled_numbers
 from mellow.store.database import open_connection
 from mellow.store.errors import DiskFull, LogDamaged, LogError, LogHeld, explained
@@ -59,7 +59,7 @@ class Digested(NamedTuple):
     entry: Entry
     salt: bytes
     digest: bytes
-    place: Sealed | None = None
+    place: ChainedRecord | None = None
     """Set for a record that keeps the place it had in another log."""
 
 

@@ -19,7 +19,7 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency
 from mellow.store.schema import BY_TIME, Order
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, Pane, Subject
+from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, DashboardSource, Pane
 from mellow.views import cells
 from mellow_widgets.table import Column, Table
 
@@ -159,7 +159,7 @@ class ActivityTable(Pane):
     class Changed(Message):
         """The rows, the cursor or the text of an activity in flight."""
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.table = Table([column for column, _ in _COLUMNS])
         self.window = Window(subject.log, subject.in_flight)

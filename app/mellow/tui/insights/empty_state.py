@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from mellow.capture.providers.listing import Listing
 from mellow.tui import welcome
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow_widgets.viewer import Viewer
 
 _LOOK_AGAIN_SECONDS = 3
@@ -17,7 +17,7 @@ _LOOK_AGAIN_SECONDS = 3
 class EmptyState(Pane):
     DEFAULT_CSS = "EmptyState Viewer { height: 1fr; padding: 1 0 0 3; }"
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.viewer = Viewer()
         self.display = False

@@ -18,7 +18,7 @@ from mellow.store.filters.completion import Completion, complete
 from mellow.store.filters.parser import FilterError, parse_filter
 from mellow.store.filters.tree import Filter
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow_widgets.bar import Bar
 from mellow_widgets.line_input import LineInput
 from mellow_widgets.painting import width_of
@@ -31,7 +31,7 @@ _MOST_OFFERS = 7
 
 
 class FilterHistory:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: DashboardSource) -> None:
         self._core = subject.core
         self._file = subject.home.data_folder / "filter-history"
 
@@ -71,7 +71,7 @@ class FilterBar(Pane):
         condition: Filter | None
         """None if the user changed their mind."""
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.text = ""
         """The filter in force."""

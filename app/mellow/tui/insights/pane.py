@@ -20,7 +20,7 @@ from mellow.tui.insights.empty_state import EmptyState
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.insights.totals_bar import TotalsBar
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL, EditRequest, Pane, ShowTrace, Subject, attempted
+from mellow.tui.pane import TALL, DashboardSource, EditRequest, Pane, ShowTrace, attempted
 from mellow.tui.request_options import request_behind
 from mellow_widgets.dialogs import Option
 
@@ -53,7 +53,7 @@ class Insights(Pane):
     Insights.-stacked DetailPane:focus-within { height: 3fr; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.filter_bar = FilterBar(subject, gate)
         self.totals = TotalsBar(subject, gate)

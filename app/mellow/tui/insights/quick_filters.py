@@ -6,7 +6,7 @@ from mellow.store.filters.completion import term_for, with_term
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.parser import quote
 from mellow.tui.pane import Pane
-from mellow.tui.prompts import Ask, CalledOff
+from mellow.tui.prompts import Ask, PromptCancelled
 from mellow_widgets.dialogs import Option
 
 _ERRORS = "outcome:failed,truncated,interrupted,denied"
@@ -60,7 +60,7 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
     options += [Option(("forget", n), f"Forget {n}") for n, value in saved.items() if value == text]
     if not options:
         pane.say("No filters yet. Type one with /, then save it here.")
-        raise CalledOff
+        raise PromptCancelled
     step, value = await pane.ask.pick("Filters", options)
     if step == "use":
         return value
@@ -70,4 +70,4 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
             pane.subject.live.settings.path, ("filters", name), text if step == "save" else None
         )
         pane.say(f"{'Saved' if step == 'save' else 'Forgot'} the filter {name}.", "good")
-    raise CalledOff
+    raise PromptCancelled

@@ -6,9 +6,9 @@ from textual.app import ComposeResult
 
 from mellow.capture.events.types import Recorded
 from mellow.store.filters.tree import EVERYTHING, Filter
-from mellow.store.read.statistics import Statistics, Tally
+from mellow.store.read.statistics import Statistics, TotalsCounter
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow.views.totals import totals_line
 from mellow_widgets.bar import Bar
 
@@ -19,25 +19,27 @@ _QUICK_SECONDS = 0.2
 class TotalsBar(Pane):
     DEFAULT_CSS = "TotalsBar { height: 1; padding: 0 1; }"
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.totals: Statistics | None = None
         self._bar = Bar()
         # Kept, so that clearing a filter does not count the whole log again.
-        self._whole = Tally(subject.log, EVERYTHING)
+        self._whole = TotalsCounter(subject.log, EVERYTHING)
 
     def compose(self) -> ComposeResult:
         yield self._bar
 
     def count(self, condition: Filter) -> None:
         self.totals = None
-        tally = self._whole if condition == EVERYTHING else Tally(self.subject.log, condition)
+        tally = (
+            self._whole if condition == EVERYTHING else TotalsCounter(self.subject.log, condition)
+        )
         self.attempt(lambda: self._keep_counting(tally), "counting")
 
     def on_resize(self) -> None:
         self._show()
 
-    async def _keep_counting(self, tally: Tally) -> None:
+    async def _keep_counting(self, tally: TotalsCounter) -> None:
         release_keys()
         if (core := self.subject.core) is None:
             await self._refresh_totals(tally)
@@ -47,7 +49,7 @@ class TotalsBar(Pane):
             async for _ in changes.batches(_REFRESH_SECONDS):
                 await self._refresh_totals(tally)
 
-    async def _refresh_totals(self, tally: Tally) -> None:
+    async def _refresh_totals(self, tally: TotalsCounter) -> None:
         slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._show)
         try:
             self.totals = await tally.refresh()

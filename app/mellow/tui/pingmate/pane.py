@@ -18,11 +18,11 @@ from mellow.replay.pingmate.formats.curl_command import is_curl
 from mellow.tui.actions import bindings
 from mellow.tui.copying import copy_out
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Reveal, RunFork, Subject, attempted
+from mellow.tui.pane import DashboardSource, Pane, Reveal, RunFork, attempted
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
-from mellow.tui.pingmate.sending import Sending
+from mellow.tui.pingmate.sending import SendController
 from mellow.tui.pingmate.workbench import Workbench
 from mellow.tui.prompts import LONGEST_INLINE
 from mellow.views.lines import note
@@ -42,7 +42,7 @@ class PingMate(Pane):
     PingMate Results { height: 3fr; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self._core = subject.live
         self.editor = RequestEditor(subject, gate).add_class("zoomable")
@@ -52,7 +52,7 @@ class PingMate(Pane):
         with suppress(OSError, ValueError):
             self.environment = self._environment_file.read_text(encoding="utf-8") or None
         self._title = Bar(id="request")
-        self._sending = Sending(self, self.results)
+        self._sending = SendController(self, self.results)
         self.bench = Workbench(self, self.editor, self.results, self._sending)
 
     def compose(self) -> ComposeResult:

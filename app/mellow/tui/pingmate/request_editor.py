@@ -17,7 +17,7 @@ from mellow.replay.pingmate.fields.body import json_problem
 from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import fields_of, likeliest_edit
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow.tui.prompts import LONGEST_INLINE
 from mellow.views.lines import json_or_text, paragraph
 from mellow_widgets.bar import Bar
@@ -40,7 +40,7 @@ class RequestEditor(Pane):
     class Changed(Message):
         """The draft changed, or the text that is being typed into it."""
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.draft = Draft()
         self.providers: Sequence[Provider] = ()

@@ -12,7 +12,7 @@ from mellow.base.text import Line, Span
 from mellow.capture.events.types import Streamed
 from mellow.replay.pingmate.repeats import Samples
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow.views import cells
 from mellow.views.detail import Detail
 from mellow.views.diff import diff_headline, diff_lines
@@ -42,7 +42,7 @@ class Results(Pane):
     Results #old { border-right: solid $foreground 22%; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.original: Entry | None = None
         """What the result is compared with."""

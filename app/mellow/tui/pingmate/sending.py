@@ -27,7 +27,7 @@ class Watch:
     task: asyncio.Task[object] | None
 
 
-class Sending:
+class SendController:
     def __init__(self, pane: Pane, results: Results) -> None:
         self.watches: dict[str, Watch] = {}
         """By the draft's key. They go on while other requests are edited."""

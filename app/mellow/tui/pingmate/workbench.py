@@ -19,7 +19,7 @@ from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
-from mellow.tui.pingmate.sending import Sending
+from mellow.tui.pingmate.sending import SendController
 from mellow.views import cells
 
 _KEEP_AFTER_SECONDS = 0.5
@@ -28,7 +28,7 @@ _HISTORY = 200
 
 class Workbench:
     def __init__(
-        self, pane: Pane, editor: RequestEditor, results: Results, sending: Sending
+        self, pane: Pane, editor: RequestEditor, results: Results, sending: SendController
     ) -> None:
         self.base = editor.draft
         """The draft as it was recorded or saved."""

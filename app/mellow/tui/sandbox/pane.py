@@ -25,7 +25,15 @@ from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.approvals import Approvals
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import TICK_SECONDS, EditRequest, Pane, Reveal, ShowTrace, Subject, attempted
+from mellow.tui.pane import (
+    TICK_SECONDS,
+    DashboardSource,
+    EditRequest,
+    Pane,
+    Reveal,
+    ShowTrace,
+    attempted,
+)
 from mellow.tui.request_options import request_behind
 from mellow.tui.sandbox import chat_targets
 from mellow.tui.sandbox.chat_targets import Partner
@@ -52,7 +60,7 @@ class Sandbox(Pane):
     Sandbox Editor { width: 1fr; height: auto; max-height: 6; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.add_class("zoomable")
         self.viewer = ItemViewer()

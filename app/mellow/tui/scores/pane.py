@@ -18,7 +18,7 @@ from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.keygate import KeyGate, current_hold, release_keys
-from mellow.tui.pane import Pane, ShowFilter, Subject, attempted
+from mellow.tui.pane import DashboardSource, Pane, ShowFilter, attempted
 from mellow.tui.scores.sheet import Sheet
 from mellow.views.lines import BLANK, note
 from mellow_widgets.bar import PageBar
@@ -40,7 +40,7 @@ class Scores(Pane):
     Scores > #none { height: 1fr; padding: 1 0 0 3; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.filter_bar = FilterBar(subject, gate)
         self.sheet = Sheet().add_class("zoomable")

@@ -15,8 +15,8 @@ from mellow.ingest.server.api.routes import ROUTES
 from mellow.replay.pingmate.draft import Draft
 from mellow.runtime.agents import load_agents
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import EditDraft, Subject
-from mellow.tui.server.page import Page, Wallet
+from mellow.tui.pane import DashboardSource, EditDraft
+from mellow.tui.server.page import KeyCache, Page
 from mellow.views.reference import Reference, needed_key
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
@@ -40,7 +40,7 @@ class ApiPage(Page):
     }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate, wallet: Wallet) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate, wallet: KeyCache) -> None:
         super().__init__(subject, gate)
         self.table = Table(_COLUMNS).add_class("zoomable")
         self.viewer = Viewer().add_class("zoomable")

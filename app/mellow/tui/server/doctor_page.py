@@ -8,30 +8,33 @@ from textual.app import ComposeResult
 from mellow.base.errors import UsageError
 from mellow.base.text import Line, plain_text
 from mellow.base.units import now, to_datetime
-from mellow.doctor.context import Wishes
+from mellow.doctor.context import CheckOptions
 from mellow.doctor.probe import MOST_TOKENS
 from mellow.doctor.render import as_text, tally
-from mellow.doctor.runner import Examination
+from mellow.doctor.runner import CheckRunner
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import Subject
+from mellow.tui.pane import DashboardSource
 from mellow.tui.server.page import Page
 from mellow.views.doctor import doctor_lines
 from mellow_widgets.dialogs import Option
 from mellow_widgets.viewer import Place, Viewer
 
 _START_TOOLS = Option(
-    Wishes(start_tools=True), "Tools and plugins", "runs your code, and calls no tool", "yours"
+    CheckOptions(start_tools=True),
+    "Tools and plugins",
+    "runs your code, and calls no tool",
+    "yours",
 )
 
 
 class DoctorPage(Page):
     DEFAULT_CSS = "DoctorPage > Viewer { height: 1fr; padding-left: 1; }"
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.viewer = Viewer()
-        self.examination: Examination | None = None
+        self.examination: CheckRunner | None = None
         self._has_moved = False
         self._started_us = 0
 
@@ -62,8 +65,8 @@ class DoctorPage(Page):
     def on_viewer_scrolled(self) -> None:
         self._has_moved = True
 
-    def examine(self, wishes: Wishes | None = None) -> None:
-        examination = self.examination = Examination(self.subject.home, wishes)
+    def examine(self, wishes: CheckOptions | None = None) -> None:
+        examination = self.examination = CheckRunner(self.subject.home, wishes)
         self._has_moved, self._started_us = False, now()
         self.viewer.show([], at_end=examination.wishes.probe)
         self.beside(partial(examination.run, self._show), "examining")
@@ -71,7 +74,7 @@ class DoctorPage(Page):
     async def probe(self) -> None:
         options = [
             Option(
-                Wishes(probe=True, model=name),
+                CheckOptions(probe=True, model=name),
                 name,
                 "" if listing.provider.origin.is_local else "may cost a little",
                 "local" if listing.provider.origin.is_local else "cloud",

@@ -12,8 +12,8 @@ from mellow.base.units import to_datetime
 from mellow.ingest.server.keys import SCOPES, AccessKey, KeyRing, read_expiry, read_scopes
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import Subject
-from mellow.tui.server.page import Page, Wallet
+from mellow.tui.pane import DashboardSource
+from mellow.tui.server.page import KeyCache, Page
 from mellow.views.lines import BLANK, note
 from mellow_widgets.dialogs import Dialog, Prompt
 from mellow_widgets.table import Column, Table
@@ -64,11 +64,11 @@ class KeysPage(Page):
     KeysPage > Viewer { height: auto; padding: 1 0 0 2; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.table, self._legend = Table(_COLUMNS), Viewer()
         self._ring = KeyRing(subject.home)
-        self.wallet = Wallet(self._ring, subject.live.capture.masker)
+        self.wallet = KeyCache(self._ring, subject.live.capture.masker)
 
     @property
     def standing(self) -> Line:

@@ -33,7 +33,7 @@ class Page(Pane):
         raise NotImplementedError
 
 
-class Wallet:
+class KeyCache:
     def __init__(self, ring: KeyRing, masker: Masker) -> None:
         self._ring, self._masker = ring, masker
         self._secrets = list(filter(None, [masker.read_variable(_VARIABLE)]))

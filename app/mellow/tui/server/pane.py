@@ -7,7 +7,7 @@ from textual.binding import BindingType
 
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL, Pane, Subject, attempted
+from mellow.tui.pane import TALL, DashboardSource, Pane, attempted
 from mellow.tui.server.api_page import ApiPage
 from mellow.tui.server.doctor_page import DoctorPage
 from mellow.tui.server.keys_page import KeysPage
@@ -20,7 +20,7 @@ class Server(Pane):
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = "Server.-tall > PageBar { margin: 1 0; }"
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.doctor, self.keys = DoctorPage(subject, gate), KeysPage(subject, gate)
         self.api = ApiPage(subject, gate, self.keys.wallet)

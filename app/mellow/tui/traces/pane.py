@@ -17,7 +17,7 @@ from mellow.tui import welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import TALL, EditRequest, Pane, Reveal, Subject, attempted
+from mellow.tui.pane import TALL, DashboardSource, EditRequest, Pane, Reveal, attempted
 from mellow.tui.request_options import request_behind
 from mellow.tui.traces.tables import TraceDiff, TraceList
 from mellow.tui.traces.waterfall import Waterfall
@@ -52,7 +52,7 @@ class Traces(Pane):
     Traces > #none { height: 1fr; padding: 1 0 0 3; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.list = TraceList().add_class("zoomable")
         self.waterfall = Waterfall(subject, gate).add_class("zoomable")

@@ -2,7 +2,7 @@
 
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import Pane
-from mellow.views.report.story import Testimony
+from mellow.views.report.story import ReporterNotes
 from mellow.views.report.writer import default_name, write_report
 from mellow_widgets.dialogs import Option
 
@@ -21,6 +21,6 @@ async def ask_for_report(pane: Pane, trace_id: str) -> None:
     )
     pane.say("Writing the report…")
     release_keys()
-    told = Testimony(expected.strip() or None)
+    told = ReporterNotes(expected.strip() or None)
     await write_report(core, trace_id, path, told, content=content, replace=replace)
     pane.say(f"Wrote {path.absolute()}. Read it before you share it.", "good")

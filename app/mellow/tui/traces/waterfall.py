@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 
-from mellow.analysis.traces.tree import Step, Trace
+from mellow.analysis.traces.tree import Trace, TraceStep
 from mellow.base.text import Line
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import Pane, Subject
+from mellow.tui.pane import DashboardSource, Pane
 from mellow.views.waterfall import step_lines, trace_heading
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
@@ -21,18 +21,18 @@ class Waterfall(Pane):
     Waterfall > Table { height: 1fr; }
     """
 
-    def __init__(self, subject: Subject, gate: KeyGate) -> None:
+    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.trace: Trace | None = None
         self.table = Table((), has_header=False)
         self._heading = Viewer(wraps=False)
         self._heading.can_focus = False
         self._folded: set[str] = set()
-        self._rows: list[tuple[Step, int]] = []
+        self._rows: list[tuple[TraceStep, int]] = []
         """Each with which of its step's lines it is."""
 
     @property
-    def step(self) -> Step | None:
+    def step(self) -> TraceStep | None:
         return self._rows[self.table.cursor][0] if self._rows else None
 
     def compose(self) -> ComposeResult:
@@ -101,7 +101,7 @@ class Waterfall(Pane):
         self.table.show(keys, line, cursor)
 
 
-def _unfolded(steps: Sequence[Step], folded: set[str]) -> Iterator[tuple[Step, int]]:
+def _unfolded(steps: Sequence[TraceStep], folded: set[str]) -> Iterator[tuple[TraceStep, int]]:
     hidden_below: int | None = None
     for step in steps:
         if hidden_below is None or step.depth <= hidden_below:

@@ -8,8 +8,8 @@ from mellow.dialects.reading import conversation_of
 from mellow.formats.writers import inline_code
 from mellow.views.report.story import (
     TO_FILL_IN,
+    ReporterNotes,
     Story,
-    Testimony,
     block,
     bullets,
     number,
@@ -22,7 +22,7 @@ _MOST_TOOL_CALLS = 8
 _DEEPEST = 6
 
 
-async def results(story: Story, told: Testimony) -> str:
+async def results(story: Story, told: ReporterNotes) -> str:
     expected = quoted("Expected", told.expected) if told.expected else f"Expected: {TO_FILL_IN}."
     observed = told.observed and quoted("Observed by the reporter", told.observed)
     # A program's own record holds only its exit status.
@@ -33,14 +33,14 @@ async def results(story: Story, told: Testimony) -> str:
     )
 
 
-async def prompt(story: Story, told: Testimony) -> str:
+async def prompt(story: Story, told: ReporterNotes) -> str:
     smallest = f"The smallest that still shows it: {TO_FILL_IN}, if it is not the one below."
     if told.prompt:
         smallest = quoted("The smallest that still shows it, from the reporter", told.prompt)
     return section("Prompt", smallest, *await _recorded_prompt(story))
 
 
-def exercised(story: Story, told: Testimony) -> str:
+def exercised(story: Story, told: ReporterNotes) -> str:
     lines = [_step_line(depth, record) for depth, record in story.steps[:_MOST_STEPS]]
     if more := len(story.steps) - len(lines):
         lines.append(f"and {plural(more, 'more step')}")
@@ -55,7 +55,7 @@ def exercised(story: Story, told: Testimony) -> str:
     return section("What was exercised", block("\n".join(lines)), legend, inspected)
 
 
-async def tool_loop(story: Story, told: Testimony, suspects: Collection[str]) -> str:
+async def tool_loop(story: Story, told: ReporterNotes, suspects: Collection[str]) -> str:
     """Of many calls, those that a finding names are told first."""
     screen = f"Final UI state: {TO_FILL_IN}. Mellow does not see the program's own interface."
     if told.screen:

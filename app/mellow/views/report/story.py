@@ -17,7 +17,7 @@ _LONGEST_QUOTE = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Testimony:
+class ReporterNotes:
     """What only the user knows."""
 
     expected: str | None = None

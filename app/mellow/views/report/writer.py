@@ -13,13 +13,21 @@ from mellow.base.records import Record
 from mellow.base.text import one_line, plural, shell_word
 from mellow.core import Core
 from mellow.doctor.render import as_text
-from mellow.doctor.runner import Examination
+from mellow.doctor.runner import CheckRunner
 from mellow.formats.destination import checked_destination
 from mellow.formats.export import Selection, export
 from mellow.formats.writers import inline_code
 from mellow.views.report import sequence, setup
 from mellow.views.report.oauth import oauth
-from mellow.views.report.story import TO_FILL_IN, Story, Testimony, block, number, quoted, section
+from mellow.views.report.story import (
+    TO_FILL_IN,
+    ReporterNotes,
+    Story,
+    block,
+    number,
+    quoted,
+    section,
+)
 
 _LONGEST_QUESTION = 300
 _GATEWAY_ONLY = (
@@ -80,7 +88,7 @@ def _sending_again(requests: list[Record], file: str) -> str:
     return quoted("This sends its last call to a server of yours", commands)
 
 
-class Written(NamedTuple):
+class WrittenReport(NamedTuple):
     path: Path
     records: int
     findings: int
@@ -97,28 +105,28 @@ async def write_report(
     core: Core,
     trace_id: str,
     path: Path,
-    told: Testimony | None = None,
+    told: ReporterNotes | None = None,
     *,
     content: bool = True,
     replace: bool = False,
-) -> Written:
+) -> WrittenReport:
     checked_destination(path, core.home, replace=replace)
     trace = await load_trace(core.log, trace_id)
     story, findings = Story(core.log, trace, has_content=content), await diagnose(core.log, trace)
-    sections = await _sections(core, story, told or Testimony(), findings, path.name)
+    sections = await _sections(core, story, told or ReporterNotes(), findings, path.name)
     # The records were masked as they were stored. What the user has just typed was not.
     text = core.capture.masker.text("\n\n".join(filter(None, sections)) + "\n")
     seqs = frozenset(record.seq for record in story.records if record.seq)
     records = await export(
         core, Selection(seqs=seqs), path, content=content, preface=text, replace=replace
     )
-    return Written(path, records, len(findings), text.count(TO_FILL_IN), story.holds_content)
+    return WrittenReport(path, records, len(findings), text.count(TO_FILL_IN), story.holds_content)
 
 
 async def _sections(
-    core: Core, story: Story, told: Testimony, findings: Sequence[Finding], file_name: str
+    core: Core, story: Story, told: ReporterNotes, findings: Sequence[Finding], file_name: str
 ) -> list[str | None]:
-    examination = Examination(core.home)
+    examination = CheckRunner(core.home)
     await examination.run()
     suspects = {record.id for finding in findings for record in finding.records}
     return [

@@ -13,7 +13,7 @@ from mellow.analysis.findings.finding import (
     subject,
     try_again,
 )
-from mellow.analysis.findings.tool_uses import Turn
+from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.text import one_line
 from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS
 
@@ -46,7 +46,7 @@ def cut_off_answers(case: Case) -> Iterator[Finding]:
     )
 
 
-def is_only_a_sample(case: Case, turn: Turn) -> bool:
+def is_only_a_sample(case: Case, turn: ModelTurn) -> bool:
     offer, text = case.offer(turn), turn.said.text.strip()
     is_deliberate = offer and offer.token_limit and offer.token_limit <= _DELIBERATE_LIMIT
     is_in_a_cut_run = case.ending and case.ending.outcome == "truncated"
@@ -72,7 +72,7 @@ def missing_answers(case: Case) -> Iterator[Finding]:
         )
 
 
-def _silence(turn: Turn) -> tuple[str, str, str] | None:
+def _silence(turn: ModelTurn) -> tuple[str, str, str] | None:
     record, reply, said = turn.record, turn.facts.reply, turn.said
     if record.finish_reason in FILTERS or (reply and reply.ending == "refused"):
         return "refusal", "refused, or its answer was filtered", "Reword the prompt."
@@ -122,7 +122,7 @@ def unfilled_prompts(case: Case) -> Iterator[Finding]:
         )
 
 
-def _hole(turn: Turn) -> re.Match[str] | None:
+def _hole(turn: ModelTurn) -> re.Match[str] | None:
     sent = turn.facts.sent
     if not sent or sent.tail.results:
         return None
@@ -131,5 +131,5 @@ def _hole(turn: Turn) -> re.Match[str] | None:
     return hole if hole and not _ABOUT_TEMPLATES.search(words) else None
 
 
-def _usable(case: Case) -> Sequence[Turn]:
+def _usable(case: Case) -> Sequence[ModelTurn]:
     return [turn for turn in case.turns if turn.record.outcome == "ok"]

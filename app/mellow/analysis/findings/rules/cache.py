@@ -9,7 +9,7 @@ from mellow.analysis.diff.turns import compare_turns
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, distinct, how_often, lines, quote
 from mellow.analysis.findings.request_limits import whole_entry
-from mellow.analysis.findings.tool_uses import Turn
+from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.records import Record
 from mellow.base.units import MINUTE, format_duration
 from mellow.capture.linking.tool_steps import end_of
@@ -21,7 +21,7 @@ _SHORTEST_LIFE = 5 * MINUTE
 _MOST_COMPARED = 3
 _MESSAGE_NUMBER = re.compile(r"\w+\[(\d+)\]")
 
-Pair = tuple[Turn, Turn]
+Pair = tuple[ModelTurn, ModelTurn]
 
 
 async def broken_caches(log: LogReader, case: Case) -> list[Finding]:
@@ -66,7 +66,7 @@ def _misses(case: Case) -> Iterator[Pair]:
                 yield turn.previous, turn
 
 
-def _repeats_its_start(before: Turn, after: Turn) -> bool:
+def _repeats_its_start(before: ModelTurn, after: ModelTurn) -> bool:
     old, new = before.facts.sent, after.facts.sent
     return bool(old and new and (old.history, old.closing) == (new.resent, new.closing))
 
@@ -76,7 +76,7 @@ async def _break_between(log: LogReader, before: Record, after: Record) -> Prefi
     return (await asyncio.to_thread(compare_turns, old, new)).prefix_break if old and new else None
 
 
-def _is_early(broken: PrefixBreak, before: Turn) -> bool:
+def _is_early(broken: PrefixBreak, before: ModelTurn) -> bool:
     """With no counter to go by, a change among the later messages is taken to cost little."""
     number, sent = _MESSAGE_NUMBER.match(broken.subject), before.facts.sent
     return not number or not sent or int(number[1]) < (sent.length - 1) / 2

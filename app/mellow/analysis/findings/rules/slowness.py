@@ -5,7 +5,7 @@ from statistics import median_low
 
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, grouped, how_often, lines, quote, subject
-from mellow.analysis.findings.tool_uses import Turn
+from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.records import Record
 from mellow.base.units import MINUTE, SECOND, format_duration
 from mellow.capture.linking.tool_steps import end_of
@@ -40,7 +40,7 @@ def model_loads(case: Case) -> Iterator[Finding]:
             yield Finding("model-loading", title, evidence, _KEEP_LOADED, cold, 28)
 
 
-def _cold_starts(turns: Sequence[Turn]) -> list[Record]:
+def _cold_starts(turns: Sequence[ModelTurn]) -> list[Record]:
     """For local servers that do not report their load time."""
     records = [t.record for t in turns if t.record.locality == "local" and t.facts.load_us is None]
     if len(records) < 2:
@@ -122,7 +122,7 @@ def full_contexts(case: Case) -> Iterator[Finding]:
         )
 
 
-def _has_stopped_growing(turn: Turn) -> bool:
+def _has_stopped_growing(turn: ModelTurn) -> bool:
     earlier, sent = turn.previous, turn.facts.sent
     if not earlier or not sent or not earlier.facts.sent or turn.record.locality != "local":
         return False
@@ -134,7 +134,7 @@ def _has_stopped_growing(turn: Turn) -> bool:
     return is_at_a_limit and sent.resent == earlier.facts.sent.history
 
 
-def _by_model(case: Case) -> list[list[Turn]]:
+def _by_model(case: Case) -> list[list[ModelTurn]]:
     answered = (turn for turn in case.turns if turn.record.outcome == "ok")
     return grouped(answered, lambda turn: (turn.record.host, turn.record.model))
 
@@ -157,5 +157,5 @@ def _waits(record: Record, usual: int) -> str:
     return f"{what} took {format_duration(_wait(record))}, and others {format_duration(usual)}."
 
 
-def _records(turns: Sequence[Turn]) -> list[Record]:
+def _records(turns: Sequence[ModelTurn]) -> list[Record]:
     return [turn.record for turn in turns]

@@ -14,7 +14,7 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.tool_uses import Use
+from mellow.analysis.findings.tool_uses import ToolUse
 from mellow.base.jsontext import sequence
 from mellow.base.records import Record
 from mellow.base.text import one_line
@@ -112,7 +112,7 @@ def written_calls(case: Case) -> Iterator[Finding]:
         )
 
 
-def _is_unknown(case: Case, use: Use) -> bool:
+def _is_unknown(case: Case, use: ToolUse) -> bool:
     if use.step and (use.step.error or "").startswith("There is no tool"):
         return True
     offer = case.offer(use.asker)
@@ -122,7 +122,7 @@ def _is_unknown(case: Case, use: Use) -> bool:
     return use.call.name not in offer.tools and not _worked(case, use)
 
 
-def _fault(case: Case, use: Use, required: Sequence[object]) -> str | None:
+def _fault(case: Case, use: ToolUse, required: Sequence[object]) -> str | None:
     if (given := use.call.parsed_arguments()) is None:
         return "They are not a whole JSON object."
     if use.step and _REFUSED_ARGUMENTS.search(use.step.error or ""):
@@ -131,9 +131,9 @@ def _fault(case: Case, use: Use, required: Sequence[object]) -> str | None:
     return f"They lack {', '.join(missing)}." if missing and not _worked(case, use) else None
 
 
-def _worked(case: Case, use: Use) -> bool:
+def _worked(case: Case, use: ToolUse) -> bool:
     return bool(use.step and use.step.outcome == "ok" and not case.facts(use.step).complaints)
 
 
-def _records(uses: Sequence[Use]) -> list[Record]:
+def _records(uses: Sequence[ToolUse]) -> list[Record]:
     return distinct(*(record for use in uses for record in (use.asker.record, use.step)))

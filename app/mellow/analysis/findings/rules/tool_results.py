@@ -17,7 +17,7 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.tool_uses import Use
+from mellow.analysis.findings.tool_uses import ToolUse
 from mellow.base.records import TRAFFIC_SOURCES, Record
 from mellow.base.text import one_line
 
@@ -29,7 +29,7 @@ _QUOTED = 60
 
 
 class _Change(NamedTuple):
-    use: Use
+    use: ToolUse
     origin: Record
     how: str
 
@@ -63,7 +63,7 @@ def _side_by_side(returned: str, told: str) -> Iterator[str]:
         yield quote(one_line("…" * bool(start) + text[start:], _QUOTED) or "(nothing)", label)
 
 
-def _change(case: Case, use: Use) -> _Change | None:
+def _change(case: Case, use: ToolUse) -> _Change | None:
     step, told = use.step, use.told
     if told is None or (step and step.outcome != "ok"):
         return None
@@ -108,7 +108,7 @@ def missing_results(case: Case) -> Iterator[Finding]:
             yield Finding("tool-never-ran", title, evidence, advice, records, 87)
 
 
-def _is_lost(case: Case, use: Use, starts: list[int]) -> bool:
+def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
     asker, origin = use.asker, _origin(case, use)
     if (use.step or asker.record).id in case.explained or (origin and origin.outcome != "ok"):
         return False
@@ -125,7 +125,7 @@ def _is_lost(case: Case, use: Use, starts: list[int]) -> bool:
     return asker.following is not None or _was_owed_at_the_end(case, use)
 
 
-def _was_owed_at_the_end(case: Case, use: Use) -> bool:
+def _was_owed_at_the_end(case: Case, use: ToolUse) -> bool:
     run, offer = case.ending, case.offer(use.asker)
     if not run or not case.has_ended_after(use.asker.record):
         return False
@@ -135,12 +135,12 @@ def _was_owed_at_the_end(case: Case, use: Use) -> bool:
     return not has_said_why and not is_the_answer
 
 
-def _origin(case: Case, use: Use) -> Record | None:
+def _origin(case: Case, use: ToolUse) -> Record | None:
     """The record that shows that the tool ran."""
     if use.step and not use.step.inferred:
         return use.step
     return next(reversed(_requests(case, use)), None)
 
 
-def _requests(case: Case, use: Use) -> list[Record]:
+def _requests(case: Case, use: ToolUse) -> list[Record]:
     return [record for record in case.children(use.step_id) if record.kind == "http"]

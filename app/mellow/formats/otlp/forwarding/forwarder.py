@@ -52,14 +52,14 @@ _CONTENT_A_BATCH = 2**20
 _LONGEST_BACKOFF = MINUTE
 
 
-class NotNow(MellowError):
+class RetryLater(MellowError):
     def __init__(self, message: str, wait: int = 0) -> None:
         super().__init__(message)
         self.wait = wait
         """How long the collector asked to be left alone."""
 
 
-class Answer(NamedTuple):
+class CollectorReply(NamedTuple):
     rejected: int
     reason: str
     is_refusal: bool = False
@@ -71,21 +71,21 @@ class Collector:
         self._masker = masker
         self._client = Client()
 
-    async def post(self, settings: ForwardSettings, body: bytes, spans: int) -> Answer:
+    async def post(self, settings: ForwardSettings, body: bytes, spans: int) -> CollectorReply:
         """Raises NotNow if the same batch may be taken later."""
         response = await self._send(settings, body)
         if _is_taken(response):
             rejected, reason = _partial_success(response)
-            return Answer(min(max(rejected, 0), spans), self._quoted(reason))
+            return CollectorReply(min(max(rejected, 0), spans), self._quoted(reason))
         status = response.status_code
         reason = f"HTTP {status} {self._quoted(_complaint(response))}".strip().rstrip(".") + "."
         # A wrong endpoint says 400 too, as one that wants HTTPS does. It refuses even no spans.
         if status in _REFUSALS and _is_taken(await self._send(settings, export_request([]))):
-            return Answer(spans, reason, is_refusal=True)
+            return CollectorReply(spans, reason, is_refusal=True)
         server = origin_of(settings.endpoint).authority
         asked_seconds = retry_after(response.headers.multi_items()) or 0
         wait = int(min(asked_seconds * SECOND, _LONGEST_WAIT))
-        raise NotNow(f"{server} answered {reason}{_HINTS.get(status, '')}", wait)
+        raise RetryLater(f"{server} answered {reason}{_HINTS.get(status, '')}", wait)
 
     async def _send(self, settings: ForwardSettings, body: bytes) -> httpx.Response:
         origin, headers = origin_of(settings.endpoint), self._headers(settings)
@@ -96,7 +96,7 @@ class Collector:
                     settings.endpoint, content=packed, headers=headers, timeout=None
                 )
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            raise NotNow(self._masker.text(connection_problem(origin, error))) from None
+            raise RetryLater(self._masker.text(connection_problem(origin, error))) from None
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -167,7 +167,7 @@ class Forwarder:
                 try:
                     await self._send_next(cursor, last, settings)
                     cursor.failures = cursor.retry_us = 0
-                except NotNow as refusal:
+                except RetryLater as refusal:
                     cursor.failures += 1
                     cursor.retry_us = now() + max(refusal.wait, _backoff(cursor.failures))
                     raise
@@ -221,11 +221,11 @@ class Forwarder:
                 self.warn(f"#{record.seq} was forwarded without its content: {refusal}")
         self._count(cursor, entries, answer)
 
-    async def _post(self, entries: list[Entry], settings: ForwardSettings) -> Answer:
+    async def _post(self, entries: list[Entry], settings: ForwardSettings) -> CollectorReply:
         body = await asyncio.to_thread(export_request, entries)
         return await self._collector.post(settings, body, len(entries))
 
-    def _count(self, cursor: Cursor, entries: list[Entry], answer: Answer) -> None:
+    def _count(self, cursor: Cursor, entries: list[Entry], answer: CollectorReply) -> None:
         first, last = entries[0].record.seq, entries[-1].record.seq
         cursor.seq = last or cursor.seq
         cursor.sent += len(entries) - answer.rejected

@@ -26,7 +26,7 @@ FLUSH_SECONDS = 2.0
 _SAVING_SECONDS = 0.5
 
 
-class Duty:
+class ForwardScheduler:
     def __init__(
         self, home: Home, settings: SettingsFile, log: LogReader, capture: Capture, bridge: Bridge
     ) -> None:

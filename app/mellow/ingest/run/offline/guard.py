@@ -21,7 +21,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from mellow.base.addresses import Origin, origin_of
-from mellow.ingest.run.endpoint import Entrance
+from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.offline import seccomp
 from mellow.ingest.run.offline.recording import Recording
 
@@ -58,7 +58,7 @@ _GRACE_SECONDS = 2
 _CHUNK_BYTES = 2**16
 
 
-class Opening(NamedTuple):
+class FirstBytes(NamedTuple):
     method: str
     """CONNECT where the request cannot be read."""
     host: str = ""
@@ -74,27 +74,27 @@ def is_too_short(data: bytes) -> bool:
     return _TLS.startswith(data) or _COULD_BECOME_ONE.fullmatch(data) is not None
 
 
-def http_in(data: bytes) -> Opening | None:
+def http_in(data: bytes) -> FirstBytes | None:
     """None if these bytes start another protocol."""
     if data.startswith(_TLS):
         name = _SERVER_NAME.search(data)
         host = name[2][: name[1][0]].decode() if name else ""
-        return Opening("CONNECT", host, is_tls=True, is_sure=_ALPN.search(data) is not None)
+        return FirstBytes("CONNECT", host, is_tls=True, is_sure=_ALPN.search(data) is not None)
     if _SOCKS.fullmatch(data):
-        return Opening("CONNECT")
+        return FirstBytes("CONNECT")
     if not (line := _REQUEST_LINE.match(data) or _LONG_TARGET.match(data)):
         return None
     named = _HOST.search(data)
     host = named[1].decode() if named else ""
     if not line[2].startswith(b"/"):  # HTTP/2's preface, or a request to a proxy.
-        return Opening("CONNECT", host)
-    return Opening(line[1].decode(), host, line[2].partition(b"?")[0].decode("latin-1"))
+        return FirstBytes("CONNECT", host)
+    return FirstBytes(line[1].decode(), host, line[2].partition(b"?")[0].decode("latin-1"))
 
 
 class Guard:
     """Make it before the program starts."""
 
-    def __init__(self, entrance: Entrance, recording: Recording) -> None:
+    def __init__(self, entrance: ProxyEndpoint, recording: Recording) -> None:
         self.unreachable: dict[int, str] = {}
         """By port, the addresses that refused a connection before it showed what it was for."""
         self.unwatched: set[str] = set()
@@ -169,7 +169,7 @@ class Guard:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _decide(self, listener: int, call: seccomp.Call) -> None:
+    async def _decide(self, listener: int, call: seccomp.Syscall) -> None:
         try:
             watched = self._watched(call)
         except PermissionError:
@@ -182,7 +182,7 @@ class Guard:
         else:
             seccomp.let_through(listener, call)
 
-    def _watched(self, call: seccomp.Call) -> tuple[socket.socket, Address, int] | None:
+    def _watched(self, call: seccomp.Syscall) -> tuple[socket.socket, Address, int] | None:
         """The socket, its goal and its process, if this is a connection that may carry HTTP."""
         if self._is_live:
             return None
@@ -205,7 +205,12 @@ class Guard:
         return None
 
     async def _lead_through(
-        self, listener: int, call: seccomp.Call, client: socket.socket, goal: Address, process: int
+        self,
+        listener: int,
+        call: seccomp.Syscall,
+        client: socket.socket,
+        goal: Address,
+        process: int,
     ) -> None:
         name = call.program_name
         is_web = goal[1] in _WEB_PORTS or any(_is_at(one, goal) for one in self._recorded)
@@ -255,7 +260,7 @@ class Guard:
         process: int,
         *,
         is_web: bool,
-    ) -> Opening | None:
+    ) -> FirstBytes | None:
         """Passes bytes both ways. If the program's first ones are HTTP, returns them instead."""
 
         async def pass_back() -> None:
@@ -286,14 +291,14 @@ class Guard:
                 await asyncio.gather(back, return_exceptions=True)
         return None
 
-    def _must_stop(self, opening: Opening, goal: Address, process: int, is_web: bool) -> bool:
+    def _must_stop(self, opening: FirstBytes, goal: Address, process: int, is_web: bool) -> bool:
         if opening.is_sure:
             return True
         if goal[1] in self._tls_ports:
             return False
         return is_web or not (self._folder / f"shim-{process}").exists()
 
-    def _refuse(self, opening: Opening, goal: Address, program_name: str) -> None:
+    def _refuse(self, opening: FirstBytes, goal: Address, program_name: str) -> None:
         if opening.is_tls:
             base = str(Origin("https", opening.host or goal[0], goal[1]))
         else:

@@ -14,7 +14,7 @@ from mellow.base.records import Payload, header
 from mellow.base.units import MILLISECOND, SECOND
 from mellow.capture.linking.tool_steps import end_of
 from mellow.dialects.framing import framer_for
-from mellow.ingest.run.offline.recording import Take
+from mellow.ingest.run.offline.recording import RecordedExchange
 
 _PATIENCE_SECONDS = 5
 
@@ -22,9 +22,9 @@ _PATIENCE_SECONDS = 5
 class Cue(NamedTuple):
     """What an event, or the end of the stream, waits for."""
 
-    causes: Sequence[Take] = ()
+    causes: Sequence[RecordedExchange] = ()
     """Requests without which it makes no sense."""
-    preceding: Sequence[Take] = ()
+    preceding: Sequence[RecordedExchange] = ()
     """Requests that came before it, which a changed program may never make."""
     seconds: float = 0
     """How long after the start of the stream it came."""
@@ -38,7 +38,9 @@ class Cue(NamedTuple):
                     await take.used.wait()
 
 
-def cues_for(stream: Take, events: Sequence[bytes], takes: Sequence[Take]) -> list[Cue]:
+def cues_for(
+    stream: RecordedExchange, events: Sequence[bytes], takes: Sequence[RecordedExchange]
+) -> list[Cue]:
     """One for each event and one for the end. There are none if nothing needs to wait."""
     record, content = stream.entry
     framer = framer_for(header((content.response or Payload()).headers, "content-type"))
@@ -69,7 +71,7 @@ def cues_for(stream: Take, events: Sequence[bytes], takes: Sequence[Take]) -> li
     return [*cues, _cue(stream, (), meanwhile, end_of(record))]
 
 
-def follows_an_event(answer: Take, takes: Sequence[Take]) -> bool:
+def follows_an_event(answer: RecordedExchange, takes: Sequence[RecordedExchange]) -> bool:
     """Whether a standing stream of the same server delivered something while this was under way."""
     own = answer.entry.record
     for record, content in (take.entry for take in takes if take is not answer):
@@ -80,21 +82,28 @@ def follows_an_event(answer: Take, takes: Sequence[Take]) -> bool:
     return False
 
 
-def _cue(stream: Take, causes: Sequence[Take], meanwhile: Sequence[Take], moment: int) -> Cue:
+def _cue(
+    stream: RecordedExchange,
+    causes: Sequence[RecordedExchange],
+    meanwhile: Sequence[RecordedExchange],
+    moment: int,
+) -> Cue:
     preceding = [take for take in meanwhile if take.entry.record.started_us < moment]
     return Cue(causes, preceding, (moment - stream.entry.record.started_us) / SECOND)
 
 
-def _causes(stream: Take, messages: list[list[Json]], meanwhile: list[Take]) -> list[list[Take]]:
+def _causes(
+    stream: RecordedExchange, messages: list[list[Json]], meanwhile: list[RecordedExchange]
+) -> list[list[RecordedExchange]]:
     """For each event, the JSON-RPC requests that it answers, and the replies that it follows."""
     session = _session_of(stream)
-    posted: dict[tuple[bool, str], list[Take]] = {}
+    posted: dict[tuple[bool, str], list[RecordedExchange]] = {}
     for take in [stream, *meanwhile]:
         if _session_of(take) == session:
             for message in _messages((take.entry.content.request or Payload()).body):
                 posted.setdefault(("method" in message, _id_of(message)), []).append(take)
     causes = []
-    replies: list[Take] = []
+    replies: list[RecordedExchange] = []
     for in_event in messages:
         needed = []
         for message in in_event:
@@ -112,7 +121,7 @@ def _causes(stream: Take, messages: list[list[Json]], meanwhile: list[Take]) -> 
     return causes
 
 
-def _session_of(take: Take) -> str:
+def _session_of(take: RecordedExchange) -> str:
     return header((take.entry.content.request or Payload()).headers, "mcp-session-id")
 
 

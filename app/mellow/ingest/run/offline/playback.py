@@ -20,13 +20,13 @@ from mellow.capture.masking.masker import TOKEN, Masker
 from mellow.capture.parent_run import REFUSED, REPLAY_OF, SELF_RECORDED
 from mellow.capture.request import RequestCopy, mask_request
 from mellow.dialects.framing import JsonLines, framer_for
-from mellow.ingest.run.live import Live, connect_request
+from mellow.ingest.run.live import LiveResponder, connect_request
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
-from mellow.ingest.run.offline.recording import Recording, Take
-from mellow.ingest.run.offline.secrets import Secrets, Sent
-from mellow.ingest.run.offline.unmasking import MissingSecret, Unmasking
-from mellow.ingest.server.raw_response import Outlet
+from mellow.ingest.run.offline.recording import RecordedExchange, Recording
+from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
+from mellow.ingest.run.offline.unmasking import UnknownMask, Unmasking
+from mellow.ingest.server.raw_response import RawResponse
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.tunnel import End
 
@@ -76,13 +76,15 @@ def _was_closed_by_the_client(entry: Entry) -> bool:
     return entry.record.outcome == "cancelled" and (not response or response.gap == _ENDED_EARLY)
 
 
-class Answer:
+class RecordedResponse:
     """One recorded response on its way to the program.
 
-    Making it raises `MissingSecret` unless all that goes out at once can be unmasked.
+    Making it raises `UnknownMask` unless all that goes out at once can be unmasked.
     """
 
-    def __init__(self, take: Take, takes: Sequence[Take], unmasking: Unmasking) -> None:
+    def __init__(
+        self, take: RecordedExchange, takes: Sequence[RecordedExchange], unmasking: Unmasking
+    ) -> None:
         self._record = take.entry.record
         self._recorded = take.entry.content.response or Payload()
         self._unmasking = unmasking
@@ -99,7 +101,9 @@ class Answer:
     def takes_time(self) -> bool:
         return bool(self._cues) or self._stays_open
 
-    async def play(self, outlet: Outlet, incoming: web.BaseRequest, exchange: Exchange) -> None:
+    async def play(
+        self, outlet: RawResponse, incoming: web.BaseRequest, exchange: Exchange
+    ) -> None:
         """`exchange` is told the answer as it was recorded, with its masks."""
         record = self._record
         if self._head_start:
@@ -126,7 +130,7 @@ class Answer:
         outlet.end()
 
     def _begin(
-        self, outlet: Outlet, incoming: web.BaseRequest, exchange: Exchange, status: int
+        self, outlet: RawResponse, incoming: web.BaseRequest, exchange: Exchange, status: int
     ) -> None:
         # The log keeps a body decoded, and a mask is not as long as its secret.
         stale = () if self._record.method == "HEAD" else ("content-length", "content-encoding")
@@ -139,7 +143,7 @@ class Answer:
         exchange.respond(status, end_to_end(self._recorded.headers, *stale))
         outlet.begin(status, headers)
 
-    async def _send_on_cue(self, outlet: Outlet, exchange: Exchange) -> None:
+    async def _send_on_cue(self, outlet: RawResponse, exchange: Exchange) -> None:
         began = asyncio.get_running_loop().time()
         outlet.send(b"")
         for number, event in enumerate(self._events):
@@ -182,7 +186,7 @@ class _RefusalToMellow(Refusal):
 
 
 class Playback:
-    def __init__(self, recording: Recording, live: Live, guard: Guard) -> None:
+    def __init__(self, recording: Recording, live: LiveResponder, guard: Guard) -> None:
         self.recording = recording
         self.guard = guard
         self.misses: list[Miss] = []
@@ -194,9 +198,11 @@ class Playback:
         self._capture = live.capture
         real = {mask.token for take in recording.takes for mask in take.entry.content.masks}
         placeholders = set(recording.stand_in_keys().values())
-        self._secrets = Secrets(live.capture.masker, placeholders, real, is_own=recording.is_own)
+        self._secrets = ReplaySecrets(
+            live.capture.masker, placeholders, real, is_own=recording.is_own
+        )
         self._credentials_sent: set[str] = set()
-        self._open_streams: set[Outlet] = set()
+        self._open_streams: set[RawResponse] = set()
         self._open_guard_at_the_cut()
 
     @property
@@ -236,12 +242,12 @@ class Playback:
 
     def _matches(
         self, request: Request, copy: RequestCopy, *, used: bool = False
-    ) -> Iterator[tuple[Take, list[Sent]]]:
+    ) -> Iterator[tuple[RecordedExchange, list[SentValue]]]:
         sent = Payload(request.headers, copy.body)
         for url in self.recording.routes.urls_for(request.url):
             yield from self.recording.matches(request.method, url, sent, self._secrets, used=used)
 
-    def _take(self, request: Request, copy: RequestCopy) -> Take | None:
+    def _take(self, request: Request, copy: RequestCopy) -> RecordedExchange | None:
         """The first unused answer, or a later one whose very credentials the request has."""
         best = None
         for match in self._matches(request, copy):
@@ -287,7 +293,7 @@ class Playback:
         return reason, nearest
 
     async def _replay(
-        self, take: Take, incoming: web.BaseRequest, request: Request, copy: RequestCopy
+        self, take: RecordedExchange, incoming: web.BaseRequest, request: Request, copy: RequestCopy
     ) -> web.StreamResponse:
         record = take.entry.record
         name = self.recording.name(record)
@@ -295,15 +301,15 @@ class Playback:
             raise self._refusal(request, copy, f"{name} cannot be replayed: {unfit}.")
         # Made first, so that the masker has met this request's secrets.
         exchange = self._offline_exchange(request, copy, record)
-        outlet = Outlet(incoming)
+        outlet = RawResponse(incoming)
         unmasking = Unmasking(take.entry, self._secrets, self.recording.issued, self._texts_so_far)
         self.replayed += 1
         try:
-            answer = Answer(take, self.recording.takes, unmasking)
+            answer = RecordedResponse(take, self.recording.takes, unmasking)
             if answer.takes_time:
                 self._open_streams.add(outlet)
             await answer.play(outlet, incoming, exchange)
-        except MissingSecret as missing:
+        except UnknownMask as missing:
             self._stop_answer(request, exchange, outlet, self._why_missing(name, missing))
         except WantsMore:
             reason = f"The program waits for more than {name} holds. In the recording it hung up."
@@ -319,7 +325,7 @@ class Playback:
         yield from self._credentials_sent
         yield from self.recording.texts_so_far()
 
-    def _why_missing(self, name: str, missing: MissingSecret) -> str:
+    def _why_missing(self, name: str, missing: UnknownMask) -> str:
         told = f"The answer of {name} holds a secret that cannot be put back: {missing}."
         if variable := self.recording.variable_of(missing.token):
             return f"{told} It was the value of {variable}. Go live at this step with --from."
@@ -329,7 +335,7 @@ class Playback:
         )
 
     def _stop_answer(
-        self, request: Request, exchange: Exchange, outlet: Outlet, reason: str
+        self, request: Request, exchange: Exchange, outlet: RawResponse, reason: str
     ) -> None:
         self.replayed -= 1
         self._open_streams.discard(outlet)

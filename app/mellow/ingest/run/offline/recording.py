@@ -20,8 +20,8 @@ from mellow.capture.masking.names import is_secret_header
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import issued_credentials, masked_lines
 from mellow.ingest.run.offline.request_key import likeness
-from mellow.ingest.run.offline.secrets import Secrets, Sent
-from mellow.store.chain import Sealed
+from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
+from mellow.store.chain import ChainedRecord
 from mellow.store.opening import open_for_reading
 from mellow.store.read.traces import records_in_trace
 
@@ -69,7 +69,7 @@ def likeness_of(entry: Entry, *, sort_keys: bool = True) -> list[str]:
     return likeness(entry.record.method or "", entry.record.url or "", request, sort_keys=sort_keys)
 
 
-class Take:
+class RecordedExchange:
     """One recorded exchange, and what a request must be like to get its answer."""
 
     def __init__(self, entry: Entry, *, is_past_the_cut: bool) -> None:
@@ -111,12 +111,14 @@ class Recording:
         self.routes = GatewayRoutes((e.record for e in entries), has_a_run=root_id is not None)
         self._is_file = is_file
         self.takes = [
-            Take(entry, is_past_the_cut=cut_us is not None and entry.record.started_us >= cut_us)
+            RecordedExchange(
+                entry, is_past_the_cut=cut_us is not None and entry.record.started_us >= cut_us
+            )
             for entry in entries
         ]
         self.issued = issued_credentials([(take.entry, take.masked) for take in self.takes])
         self._before_the_cut = [t for t in self.takes if end_of(t.entry.record) <= (cut_us or 0)]
-        self._by_size: defaultdict[int, list[Take]] = defaultdict(list)
+        self._by_size: defaultdict[int, list[RecordedExchange]] = defaultdict(list)
         for take in self.takes:
             self._by_size[take.size].append(take)
 
@@ -134,8 +136,8 @@ class Recording:
         return self.may_go_live and all(take.is_used for take in self._before_the_cut)
 
     def matches(
-        self, method: str, url: str, request: Payload, secrets: Secrets, *, used: bool = False
-    ) -> Iterator[tuple[Take, list[Sent]]]:
+        self, method: str, url: str, request: Payload, secrets: ReplaySecrets, *, used: bool = False
+    ) -> Iterator[tuple[RecordedExchange, list[SentValue]]]:
         """The exchanges whose request this is, in order, each with the values behind its masks."""
 
         @cache
@@ -167,7 +169,7 @@ class Recording:
         asked = _as_text(likeness(method, url, masked))
         path = target_of(url).partition("?")[0]
 
-        def standing(take: Take) -> tuple[bool, ...]:
+        def standing(take: RecordedExchange) -> tuple[bool, ...]:
             record = take.entry.record
             has_path = target_of(record.url or "").partition("?")[0] == path
             return has_path, not take.is_used, record.method == method
@@ -272,7 +274,7 @@ async def _from_log(home: Home, reference: str) -> list[Entry]:
 def _from_file(path: Path) -> list[Entry]:
     with ExportFile.open(path, lambda *_: None) as file:
         try:
-            found = [item for _, item in file.checked() if isinstance(item, Sealed)]
+            found = [item for _, item in file.checked() if isinstance(item, ChainedRecord)]
         except Fault as fault:
             raise UsageError(f"{path} does not verify. {fault} Export it again.") from None
     traces = {item.record.trace_id for item in found if item.record.method} - {None}
@@ -283,7 +285,7 @@ def _from_file(path: Path) -> list[Entry]:
     return [_entry(item) for item in found if not traces or item.record.trace_id in traces]
 
 
-def _entry(item: Sealed) -> Entry:
+def _entry(item: ChainedRecord) -> Entry:
     if item.content is None:
         return Entry(item.record, Content()).without_content()
     return Entry(item.record, item.content)

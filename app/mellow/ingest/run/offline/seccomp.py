@@ -41,7 +41,7 @@ _RESPONSE = struct.Struct("=QqiI")
 _LONGEST_ADDRESS = 28
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
     """A `connect` or a `listen` for which a thread of the program is waiting."""
 
     id: int
@@ -119,7 +119,7 @@ def install() -> int | None:
     return None
 
 
-def receive(listener: int) -> Call | None:
+def receive(listener: int) -> Syscall | None:
     """None if the caller has gone meanwhile."""
     assert _MACHINE
     notification = bytearray(_NOTIFICATION.size)
@@ -128,15 +128,15 @@ def receive(listener: int) -> Call | None:
     except OSError:
         return None
     call_id, thread, _, number, _, _, descriptor, pointer, *_ = _NOTIFICATION.unpack(notification)
-    return Call(call_id, thread, number == _MACHINE.connect, descriptor & 0xFFFFFFFF, pointer)
+    return Syscall(call_id, thread, number == _MACHINE.connect, descriptor & 0xFFFFFFFF, pointer)
 
 
-def let_through(listener: int, call: Call) -> None:
+def let_through(listener: int, call: Syscall) -> None:
     with suppress(OSError):
         fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call.id, 0, 0, _CONTINUE))
 
 
-def finish(listener: int, call: Call, error: int) -> None:
+def finish(listener: int, call: Syscall, error: int) -> None:
     """Ends the call in the kernel's place, with this errno or 0."""
     with suppress(OSError):
         fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call.id, 0, -error, 0))

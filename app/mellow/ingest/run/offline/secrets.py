@@ -30,7 +30,7 @@ _AFTER_A_NAME = re.compile(r"(?:[:=] ?|\Afield |\A)\Z")
 _KEY_BLOCK = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
 
 
-class Sent(NamedTuple):
+class SentValue(NamedTuple):
     """What the program sent where the recording has a mask."""
 
     token: str
@@ -43,7 +43,7 @@ class Sent(NamedTuple):
     """The secret as it is spelled in that setting."""
 
 
-class Secrets:
+class ReplaySecrets:
     def __init__(self, masker: Masker, placeholders: set[str], real: set[str], *, is_own: bool):
         """`placeholders` are the masks that the program was given in place of keys.
 
@@ -59,9 +59,9 @@ class Secrets:
         self._credentials: dict[str, str] = {}
         self._spellings: dict[tuple[str, Setting], str] = {}
 
-    def match(self, masked: Sequence[MaskedLine], asked: Sequence[str]) -> list[Sent] | None:
+    def match(self, masked: Sequence[MaskedLine], asked: Sequence[str]) -> list[SentValue] | None:
         """The values behind the masks, or None if the asked lines cannot be the recorded ones."""
-        found: list[Sent] = []
+        found: list[SentValue] = []
         for line in masked:
             text = asked[line.number]
             if not text.startswith(line.text.partition("__masked_")[0]):
@@ -73,7 +73,7 @@ class Secrets:
                 return None
         return found
 
-    def learn(self, found: Iterable[Sent]) -> None:
+    def learn(self, found: Iterable[SentValue]) -> None:
         for sent in found:
             if sent.is_credential and not sent.is_proved:
                 self._credentials[sent.token] = sent.secret
@@ -87,14 +87,14 @@ class Secrets:
                 # The replay's own record must not hold in clear what the recording masked.
                 self._masker.remember(sent.secret)
 
-    def in_headers(self, recorded: Headers, asked: Headers) -> Iterator[Sent]:
+    def in_headers(self, recorded: Headers, asked: Headers) -> Iterator[SentValue]:
         """The credentials in the headers that are not compared."""
         for name, value in recorded:
             if tells_requests_apart(name) or not (mask := TOKEN.search(value)):
                 continue
             secret = header(asked, name.lower()).removeprefix(value[: mask.start()])
             if secret := secret.removesuffix(value[mask.end() :]):
-                yield Sent(mask[0], secret, self._token(secret) == mask[0], is_credential=True)
+                yield SentValue(mask[0], secret, self._token(secret) == mask[0], is_credential=True)
 
     def value_of(self, token: str) -> str | None:
         return self._values.get(token) or self._masker.look_up(token)
@@ -116,15 +116,17 @@ class Secrets:
         written = self._spellings.get((token, spot.setting)) or written_in(spot.setting, secret)
         return inside_strings(written, spot.depth)
 
-    def _match_line(self, line: MaskedLine, asked: str, earlier: list[Sent]) -> list[Sent] | None:
+    def _match_line(
+        self, line: MaskedLine, asked: str, earlier: list[SentValue]
+    ) -> list[SentValue] | None:
         masks = list(TOKEN.finditer(line.text))
         parts = TOKEN.split(line.text)
         if not asked.endswith(parts[-1]):
             return None
         # The text after a mask may also occur inside its secret, so each end is tried.
-        ways: dict[int, list[Sent]] = {len(parts[0]): []}
+        ways: dict[int, list[SentValue]] = {len(parts[0]): []}
         for mask, following in zip(masks, parts[1:], strict=True):
-            further: dict[int, list[Sent]] = {}
+            further: dict[int, list[SentValue]] = {}
             for start, found in ways.items():
                 for end in _ends(asked, start, following):
                     if sent := self._fit(line, mask, asked[start:end], earlier + found):
@@ -133,13 +135,13 @@ class Secrets:
         return ways.get(len(asked))
 
     def _fit(
-        self, line: MaskedLine, mask: re.Match[str], raw: str, earlier: list[Sent]
-    ) -> Sent | None:
+        self, line: MaskedLine, mask: re.Match[str], raw: str, earlier: list[SentValue]
+    ) -> SentValue | None:
         token = mask[0]
         if raw == token and token in self.placeholders:
-            return Sent(token, token, is_proved=False, is_credential=True)
+            return SentValue(token, token, is_proved=False, is_credential=True)
         if raw == token and token not in self._real:
-            return Sent(token, token, is_proved=False, is_credential=False)
+            return SentValue(token, token, is_proved=False, is_credential=False)
         written = decoded(raw)
         before = ""
         spot = Spot(1, "plain")
@@ -150,17 +152,17 @@ class Secrets:
             for _ in range(spot.depth - 1):
                 written = decoded(written)
         if proved is not None:
-            return Sent(token, proved, True, line.is_credential, spot.setting, written)
+            return SentValue(token, proved, True, line.is_credential, spot.setting, written)
         if not _is_one_value(written, before, line.text[mask.end() :]):
             return None
         secret = _meaning(written, spot.setting)
         if line.may_differ(secret):
-            return Sent(token, secret, is_proved=False, is_credential=True)
+            return SentValue(token, secret, is_proved=False, is_credential=True)
         if self.is_own or not secret or raw == token or self._conflicts(token, secret, earlier):
             return None
-        return Sent(token, secret, False, False, spot.setting, written)
+        return SentValue(token, secret, False, False, spot.setting, written)
 
-    def _conflicts(self, token: str, secret: str, earlier: list[Sent]) -> bool:
+    def _conflicts(self, token: str, secret: str, earlier: list[SentValue]) -> bool:
         """A mask stands for one value, and a value has one mask."""
         if (known := self._values.get(token)) and not _are_alike(known, secret):
             return True

@@ -16,7 +16,7 @@ from mellow.ingest.run.offline.escaping import (
     open_string,
     spot_after,
 )
-from mellow.ingest.run.offline.secrets import Secrets
+from mellow.ingest.run.offline.secrets import ReplaySecrets
 
 _KEY_AT_THE_END = re.compile(r'"(\w+)"\s*:\s*"(?:[^"\\]++|\\.)*+\Z')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"([\w.]+\.delta)"')
@@ -24,7 +24,7 @@ _IN_FRAGMENTS = ("arguments", "partial_json", "delta", "content", "text")
 _QUOTED = 40
 
 
-class MissingSecret(Exception):
+class UnknownMask(Exception):
     """An answer holds a mask whose value is not known."""
 
     def __init__(self, token: str, place: str, before: str) -> None:
@@ -39,7 +39,7 @@ class Unmasking:
     def __init__(
         self,
         entry: Entry,
-        secrets: Secrets,
+        secrets: ReplaySecrets,
         issued: set[str],
         earlier_texts: Callable[[], Iterable[str]],
     ) -> None:
@@ -92,7 +92,7 @@ class Unmasking:
             is_real = not TOKEN.search(credential) and not is_placeholder(credential)
             if is_real and not secrets.is_own and not is_from_a_model:
                 return credential
-        raise MissingSecret(token, place, mask.string[: mask.start()])
+        raise UnknownMask(token, place, mask.string[: mask.start()])
 
     def _spot(self, before: str, events: Sequence[bytes], number: int) -> Spot:
         if "x-www-form-urlencoded" in header(self._response.headers, "content-type"):

@@ -10,7 +10,7 @@ from mellow.analysis.traces.tree import load_trace
 from mellow.base.errors import UsageError
 from mellow.base.records import Outcome, Record, Source
 from mellow.formats.record_json import entry_json
-from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.api.route import ApiRequest
 from mellow.ingest.server.replies import Refusal
 from mellow.runtime.events import Wire
 from mellow.store.filters.parser import parse_filter
@@ -97,7 +97,7 @@ def row(record: Record) -> BaseModel:
     return made
 
 
-async def activity(call: Call) -> Activity:
+async def activity(call: ApiRequest) -> Activity:
     query, log = call.query(ActivityQuery), call.core.log
     try:
         beyond = await log.find(query.before) if query.before else None
@@ -109,7 +109,7 @@ async def activity(call: Call) -> Activity:
     return Activity(records=list(map(row, page)), next=older)
 
 
-async def record(call: Call) -> WholeRecord:
+async def record(call: ApiRequest) -> WholeRecord:
     log = call.core.log
     try:
         return WholeRecord(**entry_json(await log.entry(await log.find(call.subject))))
@@ -117,7 +117,7 @@ async def record(call: Call) -> WholeRecord:
         raise Refusal(404, str(error)) from None
 
 
-async def trace(call: Call) -> Trace:
+async def trace(call: ApiRequest) -> Trace:
     """With the steps that are still in flight."""
     log = call.core.log
     in_flight = [*await long_running(log), *call.core.bus.in_flight.values()]

@@ -11,7 +11,7 @@ from mellow.analysis.scores.board import Scorer
 from mellow.analysis.scores.score_json import tool_score_message
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Outcome
-from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.api.route import ApiRequest
 from mellow.ingest.server.api.streaming import HEADERS, EventStream
 from mellow.ingest.server.replies import Refusal
 from mellow.runtime.agents import Agent
@@ -32,13 +32,13 @@ from mellow.store.filters.tree import Matches
 _FAREWELL_SECONDS = 1
 
 
-async def identity(call: Call) -> Identity:
+async def identity(call: ApiRequest) -> Identity:
     if not (key := call.caller.key):
         raise Refusal(401, "This route needs a Mellow key. Make one with `mellow keys create`.")
     return Identity(version=__version__, key=key.name, scopes=key.scopes)
 
 
-async def catalogue(call: Call) -> AgentList:
+async def catalogue(call: ApiRequest) -> AgentList:
     agents, problems = call.core.runtime.agents()
     mask = call.core.capture.masker.text
     listed = [
@@ -53,11 +53,11 @@ async def catalogue(call: Call) -> AgentList:
     return AgentList(agents=listed, problems=list(map(mask, problems)))
 
 
-async def run(call: Call) -> web.StreamResponse:
+async def run(call: ApiRequest) -> web.StreamResponse:
     return await _StreamedRun(call, _agent_of(call), call.body(RunRequest)).respond()
 
 
-def _agent_of(call: Call) -> Agent:
+def _agent_of(call: ApiRequest) -> Agent:
     """By its exact name, as a scope has it. A bare model is for the scope `models` to open."""
     agents, problems = call.core.runtime.agents()
     if agent := next((one for one in agents if one.name == call.subject), None):
@@ -69,7 +69,7 @@ def _agent_of(call: Call) -> Agent:
 
 
 class _StreamedRun:
-    def __init__(self, call: Call, agent: Agent, request: RunRequest) -> None:
+    def __init__(self, call: ApiRequest, agent: Agent, request: RunRequest) -> None:
         self._call, self._agent, self._request = call, agent, request
         self._stream = EventStream(on_write=call.exchange.feed)
         self._started: asyncio.Future[RunStarted] = asyncio.get_running_loop().create_future()

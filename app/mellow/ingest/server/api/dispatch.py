@@ -11,7 +11,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.core import Core
 from mellow.ingest.server.access import Caller, scope_of
-from mellow.ingest.server.api.route import Call, Handler
+from mellow.ingest.server.api.route import ApiRequest, Handler
 from mellow.ingest.server.api.routes import ROUTES
 from mellow.ingest.server.keys import KeyRing
 from mellow.ingest.server.replies import Refusal
@@ -26,7 +26,7 @@ class Match(NamedTuple):
     keeps_reply: bool
 
 
-class Api:
+class Dispatcher:
     def __init__(self, core: Core, keys: KeyRing, why_cancelled: Callable[[], str]) -> None:
         self._core, self._keys, self._why_cancelled = core, keys, why_cancelled
 
@@ -45,7 +45,7 @@ class Api:
     ) -> web.StreamResponse:
         core = self._core
         exchange = await core.capture.exchange(Context("api"), request, kind="api")
-        call = Call(
+        call = ApiRequest(
             core,
             incoming,
             request,
@@ -69,7 +69,7 @@ class Api:
             return _refuse(call, Refusal(500, f"The request failed: {type(error).__name__}."))
         return response
 
-    async def _reply(self, match: Match, call: Call) -> web.StreamResponse:
+    async def _reply(self, match: Match, call: ApiRequest) -> web.StreamResponse:
         reply = await match.handler(call)
         if isinstance(reply, web.StreamResponse):
             return reply
@@ -80,6 +80,6 @@ class Api:
         return web.Response(body=body, headers=_JSON)
 
 
-def _refuse(call: Call, refusal: Refusal) -> web.Response:
+def _refuse(call: ApiRequest, refusal: Refusal) -> web.Response:
     refusal.record_in(call.exchange)
     return refusal.response(call.core.capture.masker)

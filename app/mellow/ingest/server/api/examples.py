@@ -26,27 +26,27 @@ _QUERIES = {"/v1/activity": "?filter=kind:model&limit=5"}
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class RouteExample:
     target: str
     body: Json | None
     scope: str | None
     """Of the key that it needs from this machine, if it needs one."""
 
 
-def example_of(route: Route, listings: Sequence[Listing] = (), agent: str = "NAME") -> Example:
+def example_of(route: Route, listings: Sequence[Listing] = (), agent: str = "NAME") -> RouteExample:
     """What the user has none of is written in capitals."""
     if route.path in _MODEL_CALLS:
         return _model_call(route, listings)
     known = {"name": quote(agent, safe=""), "id": "last"}
     path = PLACEHOLDER.sub(lambda found: known.get(found[1], found[1].upper()), route.path)
     if (route.method, route.path) == INTAKE:
-        return Example(path, _span(), None)
+        return RouteExample(path, _span(), None)
     body = {"message": _HELLO} if route.body else None
     scope = "read" if path == IDENTITY else scope_of(path)
-    return Example(path + _QUERIES.get(path, ""), body, scope)
+    return RouteExample(path + _QUERIES.get(path, ""), body, scope)
 
 
-def _model_call(route: Route, listings: Sequence[Listing]) -> Example:
+def _model_call(route: Route, listings: Sequence[Listing]) -> RouteExample:
     api, body = _MODEL_CALLS[route.path]
     # One that speaks the dialect, and then one that costs nothing. Ollama speaks them all.
     ranked = sorted(
@@ -60,9 +60,11 @@ def _model_call(route: Route, listings: Sequence[Listing]) -> Example:
             if path == _PASSED_ON:
                 rest = provider.for_chat().url_for(_CHAT).removeprefix(provider.base_url)
                 path = f"/p/{provider.name}{rest}"
-            return Example(path, {"model": models[0], **body}, provider.key_variable and "models")
+            return RouteExample(
+                path, {"model": models[0], **body}, provider.key_variable and "models"
+            )
     path = f"/p/PROVIDER{_CHAT}" if route.path == _PASSED_ON else route.path
-    return Example(path, {"model": "MODEL", **body}, None)
+    return RouteExample(path, {"model": "MODEL", **body}, None)
 
 
 def _span() -> Json:

@@ -23,7 +23,7 @@ from mellow.capture.events.types import (
     Started,
 )
 from mellow.ingest.server.api.activity import RecordRow, row
-from mellow.ingest.server.api.route import Call
+from mellow.ingest.server.api.route import ApiRequest
 from mellow.ingest.server.api.streaming import HEADERS, EventStream
 from mellow.runtime.events import Wire
 from mellow.runtime.protocol import Skipped
@@ -57,7 +57,7 @@ LIVE_EVENTS: dict[str, type[BaseModel]] = {
 }
 
 
-async def events(call: Call) -> web.StreamResponse:
+async def events(call: ApiRequest) -> web.StreamResponse:
     """Each listener joins the bridge as a watcher of its own, so without one nothing is sent."""
     bus, stream = Bus(), EventStream()
     me = replace(call.core.bridge.me, name=os.urandom(6).hex(), role="command", watches=True)
@@ -74,7 +74,7 @@ async def events(call: Call) -> web.StreamResponse:
     return stream.response
 
 
-async def _forward(call: Call, news: Subscription[Event], stream: EventStream) -> None:
+async def _forward(call: ApiRequest, news: Subscription[Event], stream: EventStream) -> None:
     try:
         async for batch in news.batches():
             if not call.is_still_allowed:

@@ -25,7 +25,7 @@ LONGEST_BODY = 8 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ApiRequest:
     core: Core
     incoming: web.BaseRequest
     request: Request
@@ -75,7 +75,7 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
     return f"{name}: {problem['msg'].removeprefix('Value error, ')}."
 
 
-Handler = Callable[[Call], Awaitable[BaseModel | web.StreamResponse]]
+Handler = Callable[[ApiRequest], Awaitable[BaseModel | web.StreamResponse]]
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 

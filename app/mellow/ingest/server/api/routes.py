@@ -8,7 +8,7 @@ from pydantic import BaseModel, RootModel
 from mellow.ingest.server.access import IDENTITY, INTAKE, SCHEMA
 from mellow.ingest.server.api import activity, agents, live
 from mellow.ingest.server.api.openapi import describe
-from mellow.ingest.server.api.route import Call, Route
+from mellow.ingest.server.api.route import ApiRequest, Route
 from mellow.ingest.server.replies import Health, ModelList
 from mellow.runtime.events import RUN_EVENTS
 from mellow.runtime.protocol import AgentList, Complete, Identity, RunRequest, Skipped, envelope
@@ -22,7 +22,7 @@ def _stream_of(events: Mapping[str, type[BaseModel]]) -> list[type[BaseModel]]:
     return [envelope(name, model) for name, model in {**events, "skipped": Skipped}.items()]
 
 
-async def schema(_: Call) -> Schema:
+async def schema(_: ApiRequest) -> Schema:
     return Schema(describe(ROUTES))
 
 

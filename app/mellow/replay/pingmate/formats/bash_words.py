@@ -24,7 +24,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 
 
 @dataclass(slots=True)
-class Command:
+class ShellCommand:
     words: list[str] = field(default_factory=list)
     """Bytes that are not UTF-8 come as surrogate escapes."""
     is_piped: bool = False
@@ -61,10 +61,10 @@ class BashReader:
     def __init__(self, text: str, variable: Callable[[str], str]) -> None:
         self._text, self._at, self._variable = text, 0, variable
         self._assigned: dict[str, str] = {}
-        self._commands = [Command()]
-        self._heredocs: list[tuple[Command, str, bool, bool]] = []
+        self._commands = [ShellCommand()]
+        self._heredocs: list[tuple[ShellCommand, str, bool, bool]] = []
 
-    def commands(self) -> list[Command]:
+    def commands(self) -> list[ShellCommand]:
         while self._take(_GAP) and self._at < len(self._text):
             if operator := self._take(_OPERATOR):
                 self._operate(operator[0])
@@ -87,11 +87,11 @@ class BashReader:
                 self._read_heredocs()
             if command.words:
                 self._note_assignments(command)
-                self._commands.append(Command(is_piped=operator == "|"))
+                self._commands.append(ShellCommand(is_piped=operator == "|"))
         elif ">&" not in operator:
             self._redirect(command, operator)
 
-    def _redirect(self, command: Command, operator: str) -> None:
+    def _redirect(self, command: ShellCommand, operator: str) -> None:
         self._take(_GAP)
         start = self._at
         word = self._word()
@@ -105,7 +105,7 @@ class BashReader:
         else:
             command.output_files.append(word)
 
-    def _note_assignments(self, command: Command) -> None:
+    def _note_assignments(self, command: ShellCommand) -> None:
         words = command.words[command.words[0] == "export" :]
         if all(map(_ASSIGNMENT.match, words)):
             self._assigned.update(word.partition("=")[::2] for word in words)

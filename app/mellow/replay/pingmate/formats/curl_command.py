@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mellow.base.errors import UsageError
 from mellow.base.text import one_line
-from mellow.replay.pingmate.formats.bash_words import BashReader, Command, resolve_escapes
+from mellow.replay.pingmate.formats.bash_words import BashReader, ShellCommand, resolve_escapes
 
 _DOUBLE_QUOTED = r'"(?:[^"\\]++|\\.)*+"?'
 _FIRST_SIGN = re.compile(
@@ -71,12 +71,12 @@ def is_for_cmd(text: str) -> bool:
     return any(pattern.search(text) for pattern in (_CHROME, _FIREFOX, _VARIABLE))
 
 
-def cmd_commands(text: str, variable: Callable[[str], str]) -> list[Command]:
+def cmd_commands(text: str, variable: Callable[[str], str]) -> list[ShellCommand]:
     is_chrome, is_firefox = bool(_CHROME.search(text)), bool(_FIREFOX.search(text))
     if not is_chrome and not is_firefox:
         text = _VARIABLE.sub(lambda found: variable(found[1]), text)
     lines = _lines(text, carets_in_quotes=is_chrome)
-    commands = [Command(_arguments(line, is_chrome or is_firefox)) for line in lines]
+    commands = [ShellCommand(_arguments(line, is_chrome or is_firefox)) for line in lines]
     return [command for command in commands if command.words]
 
 
@@ -166,7 +166,7 @@ class CurlCommand:
         self.ignored = [f"> {name}" for name in curl.output_files]
         self.ignored += [f"{'| ' * other.is_piped}{other.words[0]}" for other in commands]
 
-    def _commands(self, text: str) -> list[Command]:
+    def _commands(self, text: str) -> list[ShellCommand]:
         text = text.removeprefix("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
         text = _FENCE.sub("", text)
         if re.match(r"[^'\n]* `\n", text.lstrip()):
@@ -183,7 +183,7 @@ class CurlCommand:
                 raise UsageError(f"{option} starts a new command. End the line before it with \\.")
         return commands
 
-    def _read_pipe(self, source: Command) -> None:
+    def _read_pipe(self, source: ShellCommand) -> None:
         match source.words:
             case _ if source.is_piped:
                 raise UsageError("Mellow runs no pipeline. Save its output, and name it as @file.")
@@ -206,7 +206,7 @@ class CurlCommand:
                 )
 
 
-def _place_of_curl(commands: list[Command]) -> int:
+def _place_of_curl(commands: list[ShellCommand]) -> int:
     places = [at for at, command in enumerate(commands) if _PROGRAM.fullmatch(command.words[0])]
     if not places:
         raise UsageError("This is no curl command. One starts with the word curl.")

@@ -24,7 +24,7 @@ from mellow.replay.pingmate.formats.http_syntax import (
     COMMENT,
     DIRECTIVE,
     INCLUDE,
-    Block,
+    RequestBlock,
     blocks_of,
     variables_of,
 )
@@ -42,7 +42,7 @@ OWN_DIRECTIVES = ("no-redirect", "insecure", "timeout", "literal")
 __all__ = ["HttpFile", "read_environments", "read_http_file", "save_request", "saved_requests"]
 
 
-def draft_of(block: Block, variables: Mapping[str, str], folder: Path) -> Draft:
+def draft_of(block: RequestBlock, variables: Mapping[str, str], folder: Path) -> Draft:
     """Raises UsageError, which starts with the number of the line."""
     line_number = block.first_line
     try:
@@ -80,7 +80,7 @@ def body_of(lines: list[str], media_type: str, included: Callable[[re.Match[str]
     return ending.join(pieces) + (ending if is_multipart or media_type in _LINE_ENDED else "")
 
 
-def _options(block: Block) -> SendOptions:
+def _options(block: RequestBlock) -> SendOptions:
     directives = dict(block.directives())
     options = SendOptions(
         follow_redirects="no-redirect" not in directives,
@@ -297,17 +297,17 @@ def save_request(draft: Draft, path: Path, masker: Masker) -> Draft:
     return replace(draft, name=name, file=path, variables={**file.variables, **draft.variables})
 
 
-def _new_block(file: HttpFile, name: str) -> Block:
+def _new_block(file: HttpFile, name: str) -> RequestBlock:
     last = file.blocks[-1]
     if not "".join(last.lines).strip(" #\t"):
         file.blocks.pop()
     elif last.lines[-1].strip():
         last.after.append("")
-    file.blocks.append(Block(0, before=[f"### {name}"], after=[""]))
+    file.blocks.append(RequestBlock(0, before=[f"### {name}"], after=[""]))
     return file.blocks[-1]
 
 
-def _define(file: HttpFile, block: Block, draft: Draft, saved: Draft) -> None:
+def _define(file: HttpFile, block: RequestBlock, draft: Draft, saved: Draft) -> None:
     """Brings along the variables of a request that comes from another file."""
     for name in saved.variables.keys() & file.variables.keys() if draft.file != file.path else ():
         if file.variables[name] not in (draft.variables[name], saved.variables[name]):
@@ -316,7 +316,7 @@ def _define(file: HttpFile, block: Block, draft: Draft, saved: Draft) -> None:
     block.before += definition_lines(missing)
 
 
-def _rewrite(file: HttpFile, block: Block, draft: Draft) -> None:
+def _rewrite(file: HttpFile, block: RequestBlock, draft: Draft) -> None:
     """What has not changed keeps its layout and comments."""
     old = None
     with suppress(UsageError):
@@ -345,7 +345,7 @@ def _is_own_directive(line: str) -> bool:
     return found is not None and found[1].lower() in OWN_DIRECTIVES
 
 
-def _body_lines(file: HttpFile, block: Block, draft: Draft) -> list[str]:
+def _body_lines(file: HttpFile, block: RequestBlock, draft: Draft) -> list[str]:
     body_alone = replace(draft, url="", headers=())
     has_references = bool(body_alone.references())
     # Other tools know no @literal, but they too leave a file's contents alone.
@@ -375,7 +375,7 @@ def _slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name)[:40]
 
 
-def _files_of(block: Block, path: Path) -> Iterator[Path]:
+def _files_of(block: RequestBlock, path: Path) -> Iterator[Path]:
     return (path.parent / found[2].strip() for found in map(INCLUDE.fullmatch, block.body) if found)
 
 

@@ -18,7 +18,7 @@ _HANDLER = re.compile(r">\s+(?:\{%|\S+\.js\s*$)|>>!?\s+\S+\s*$|<>\s+\S+\s*$")
 
 
 @dataclass(slots=True)
-class Block:
+class RequestBlock:
     """From one `###` to the next. Its four lists together hold every line."""
 
     first_line: int
@@ -43,7 +43,7 @@ class Block:
                 yield found[1].lower(), found[2].strip()
 
 
-def blocks_of(text: str, default_name: str) -> list[Block]:
+def blocks_of(text: str, default_name: str) -> list[RequestBlock]:
     lines = split_lines(text) if "\n" in text else text.split("\r")
     starts = [0, *(at for at, line in enumerate(lines) if at and SEPARATOR.fullmatch(line))]
     ends = [*starts[1:], len(lines)]
@@ -57,12 +57,12 @@ def blocks_of(text: str, default_name: str) -> list[Block]:
     return blocks
 
 
-def variables_of(blocks: list[Block]) -> dict[str, str]:
+def variables_of(blocks: list[RequestBlock]) -> dict[str, str]:
     lines = (line for block in blocks for line in block.before + block.after)
     return {found[1]: found[2].strip() for found in map(DEFINITION.fullmatch, lines) if found}
 
 
-def _block(lines: list[str], first_line: int) -> Block:
+def _block(lines: list[str], first_line: int) -> RequestBlock:
     start, in_script = 0, False
     for line in lines:
         in_script = in_script or bool(_SCRIPT.match(line))
@@ -74,7 +74,9 @@ def _block(lines: list[str], first_line: int) -> Block:
     while end > start and _is_aside(lines[end - 1]):
         end -= 1
     blank = next((at for at in range(start, end) if not lines[at].strip()), end)
-    return Block(first_line, lines[:start], lines[start:blank], lines[blank:end], lines[end:])
+    return RequestBlock(
+        first_line, lines[:start], lines[start:blank], lines[blank:end], lines[end:]
+    )
 
 
 def _is_aside(line: str) -> bool:

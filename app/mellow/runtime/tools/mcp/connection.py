@@ -117,7 +117,7 @@ class ServerProcess(asyncio.Protocol):
                 os.killpg(self._pid, number)
 
 
-class Connection:
+class McpConnection:
     """Starts to connect when it is made. Its requests raise ToolFailed."""
 
     def __init__(self, launch: Launch, masker: Masker) -> None:

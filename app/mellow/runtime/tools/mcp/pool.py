@@ -9,21 +9,21 @@ from mellow.capture.masking.masker import Masker
 from mellow.runtime.tools.mcp.launch import Launch
 
 if TYPE_CHECKING:
-    from mellow.runtime.tools.mcp.connection import Connection
+    from mellow.runtime.tools.mcp.connection import McpConnection
 
 
-class Connections:
+class McpPool:
     def __init__(self) -> None:
-        self._current: dict[Launch, Connection] = {}
-        self._unclosed: list[Connection] = []
+        self._current: dict[Launch, McpConnection] = {}
+        self._unclosed: list[McpConnection] = []
         self._wanted: dict[Path | None, set[Launch]] = {}
 
-    def to(self, launch: Launch, masker: Masker) -> "Connection":
+    def to(self, launch: Launch, masker: Masker) -> "McpConnection":
         """The open connection, or a new one if there is none or it has ended."""
-        from mellow.runtime.tools.mcp.connection import Connection
+        from mellow.runtime.tools.mcp.connection import McpConnection
 
         if launch not in self._current or self._current[launch].has_ended:
-            self._current[launch] = Connection(launch, masker)
+            self._current[launch] = McpConnection(launch, masker)
             self._unclosed.append(self._current[launch])
         return self._current[launch]
 
@@ -41,6 +41,6 @@ class Connections:
         self._current.clear()
         await self._close(self._unclosed.copy())
 
-    async def _close(self, connections: "list[Connection]") -> None:
+    async def _close(self, connections: "list[McpConnection]") -> None:
         await asyncio.gather(*(connection.close() for connection in connections))
         self._unclosed = [one for one in self._unclosed if one not in connections]

@@ -20,9 +20,9 @@ from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.run import finished_on_error
 from mellow.runtime.tools.entries import McpEntry, Policy
-from mellow.runtime.tools.mcp.connection import Connection
+from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
-from mellow.runtime.tools.mcp.pool import Connections
+from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.mcp.summaries import finish_with_result, request_summary
 from mellow.runtime.tools.selection import choose
 from mellow.runtime.tools.tool import CallSite, ToolFailed
@@ -36,7 +36,7 @@ class McpTool:
     own_name: str
     entry: McpEntry
     title: str
-    connection: Connection
+    connection: McpConnection
 
     def action(self, arguments: Json) -> str:
         return f"Call {self.own_name} on the MCP server {self.title}"
@@ -66,7 +66,7 @@ class McpTool:
 
 
 async def mcp_tools(
-    entry: McpEntry, launch: Launch, connections: Connections, capture: Capture, context: Context
+    entry: McpEntry, launch: Launch, connections: McpPool, capture: Capture, context: Context
 ) -> list[McpTool]:
     settings = {name: capture.masker.token(value) for name, value in launch.settings}
     server = entry.mcp
@@ -105,8 +105,8 @@ async def mcp_tools(
 
 
 async def _listed(
-    connections: Connections, launch: Launch, masker: Masker, timeout: float
-) -> tuple[Connection, list[types.Tool]]:
+    connections: McpPool, launch: Launch, masker: Masker, timeout: float
+) -> tuple[McpConnection, list[types.Tool]]:
     """Listing on each run picks up new tools, and finds out that a kept server is gone or stuck."""
     connection = connections.to(launch, masker)
     if connection.has_started:
