@@ -1,7 +1,7 @@
 """An agent that knows nothing of Mellow, and wrongly says that a product is out of stock.
 
-docs/walkthrough.md debugs it, with stock_shop.py as its shop and its model. For a real model, set
-OPENAI_BASE_URL and MODEL.
+docs/guide/walkthrough.md debugs it, with stock_shop.py as its shop and its model. For a real
+model, set OPENAI_BASE_URL and MODEL.
 """
 
 import json

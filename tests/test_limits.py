@@ -1,11 +1,11 @@
-"""docs/limits.md states each limit, and the code must hold the same number."""
+"""docs/reference/limits.md states each limit, and the code must hold the same number."""
 
 import re
 from pkgutil import resolve_name
 
 from tests.support.paths import ROOT
 
-PAGE = ROOT / "docs" / "limits.md"
+PAGE = ROOT / "docs" / "reference" / "limits.md"
 SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
     "A body, once decompressed": "mellow.capture.bodies:BODY_LIMIT",

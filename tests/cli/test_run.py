@@ -22,7 +22,7 @@ from tests.support.waiting import eventually, logged
 pytestmark = pytest.mark.slow
 
 KEY = "sk-Canary0123456789abcdef"
-MANUAL = ROOT / "docs" / "offline-replay.md"
+MANUAL = ROOT / "docs" / "guide" / "offline-replay.md"
 SWALLOWS_ERRORS = """
 import sys, urllib.request
 try: urllib.request.urlopen(sys.argv[1])

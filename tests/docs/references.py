@@ -116,10 +116,10 @@ def _field_docstrings(model):
 
 
 REFERENCES = {
-    "commands.md": ("commands", commands),
-    "dashboard.md": ("keys", dashboard_keys),
-    "filters.md": ("keys", filter_keys),
-    "settings.md": ("settings", settings),
+    "reference/commands.md": ("commands", commands),
+    "guide/dashboard.md": ("keys", dashboard_keys),
+    "reference/filters.md": ("keys", filter_keys),
+    "reference/settings.md": ("settings", settings),
 }
 
 

@@ -106,7 +106,8 @@ def test_every_filter_parses():
 
 @pytest.mark.parametrize(("heading", "key"), [("Syntax", ""), ("Times", "since:")])
 def test_the_tables_of_filter_examples_parse(heading, key):
-    section = (DOCS / "filters.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    page = (DOCS / "reference/filters.md").read_text()
+    section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
     first_cells = "".join(re.findall(r"^\| (`.+?`) \|", section, re.MULTILINE))
     examples = [(heading, key + one) for one in re.findall("`(.+?)`", first_cells)]
     assert failures(parse_filter, examples) == []

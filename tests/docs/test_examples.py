@@ -88,14 +88,14 @@ def run_page(home, upstream, monkeypatch, caplog):
 
 
 async def test_the_agent_answers_and_can_be_forked(run_page):
-    names = await run_page("python.md")
+    names = await run_page("guide/python.md")
     first, forked = names["reply"], names["forked"]
     assert (first.text, first.ok, len(first.executed_tools)) == ("Yes, 42.", True, 1)
     assert forked.ok and forked.trace_id != first.trace_id
 
 
 async def test_the_plugins_log_and_guard(run_page, caplog):
-    await run_page("plugins.md")
+    await run_page("guide/plugins.md")
     assert "strategy=RepairTemplateStrategy | loop_budget=3 | requirements=1" in caplog.text
 
     asked = []

@@ -30,7 +30,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_leads_to_every_page():
     listed = {file for file, _ in links(ROOT / "README.md")}
-    assert [page.name for page in PAGES if page.parent == DOCS and page not in listed] == []
+    assert [page.name for page in PAGES if DOCS in page.parents and page not in listed] == []
 
 
 def test_the_files_that_the_manual_names_exist():

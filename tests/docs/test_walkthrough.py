@@ -23,7 +23,8 @@ ON_A_TERMINAL = "python -c 'import pty, sys; pty.spawn(sys.argv[1:])' </dev/null
 
 
 def steps(port):
-    session = "".join(blocks(DOCS / "walkthrough.md", "console")).replace("8001", str(port))
+    page = DOCS / "guide/walkthrough.md"
+    session = "".join(blocks(page, "console")).replace("8001", str(port))
     return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE)
 
 

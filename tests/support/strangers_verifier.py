@@ -1,4 +1,4 @@
-"""A verifier written from docs/evidence.md alone, with only the standard library."""
+"""A verifier written from docs/reference/evidence.md alone, with only the standard library."""
 
 import base64
 import hashlib

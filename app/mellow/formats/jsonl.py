@@ -1,4 +1,4 @@
-"""The lines of a JSONL export, written and read. docs/evidence.md describes them."""
+"""The lines of a JSONL export, written and read. docs/reference/evidence.md describes them."""
 
 import base64
 import math
