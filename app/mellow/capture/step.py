@@ -26,9 +26,10 @@ class Step:
     ) -> None:
         self._bus, self._masker = bus, masker
         self._entry: Entry | None = None
-        self._began = time.perf_counter_ns()
         self._given = Payload(body=masker.text(given).encode())
         record = context.new_record(kind, one_line(masker.text(summary)))
+        # Read after the record's start, so that no step seems to end after the next one began.
+        self._began = time.perf_counter_ns()
         self.record = record._replace(
             tool=tool and one_line(masker.text(tool)), started_us=started_us or record.started_us
         )
