@@ -90,6 +90,8 @@ NO_SECRETS = [
     '{"credentials": {"client_id": "Zk8qW3vXp7Lm2Rt9aB4c"}}',
     "password_file: /run/secrets/db_password\nsecretName: shop-tls",
     "The secret is lost. Delete /home/ann/notes/7f3a9c1e5b2d4e8fa6c49d1b3e5f7a2c.",
+    '{"lines": ["config[\'password\'] = ", 1], "next": "a"}',
+    "argon2/_password_hasher.py,sha256=Zk8qW3vXp7Lm2Rt9aB4cZk8qW3vXp7Lm2Rt9aB4c,2416",
     "postgres://user:password@localhost/shop",
     "def login(password):\n    password = password.strip()\n    secret: bytes\n",
     "Args:\n    password: the password to use\n",
@@ -152,3 +154,15 @@ def test_under_one_source_file_in_two_hundred_gets_a_mask():
     results = (json.dumps({"content": path.read_text(errors="replace")}) for path in sample)
     masked = sum(bool(Masker(b"key", {}).find(result.encode())) for result in results)
     assert masked < len(sample) / 200
+
+
+def test_scraps_of_the_forms_never_break_masking_or_the_json_around_them():
+    draw = random.Random(1)
+    texts = [form.replace("§", "Zk8qW3vXp7Lm2Rt9aB4c") for form in FORMS] + NO_SECRETS
+    for _ in range(1500):
+        scraps = [text[draw.randrange(12) : draw.randrange(90)] for text in draw.sample(texts, 3)]
+        text = draw.choice(["", " ", "\n", '"', "\\", "é"]).join(scraps)
+        document = json.dumps({"content": text, "role": "tool"}, ensure_ascii=draw.random() < 0.5)
+        masker = Masker(b"key", {})
+        masker.text(text)
+        assert json.loads(masker.text(document)).keys() == {"content", "role"}, document

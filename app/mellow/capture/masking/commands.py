@@ -1,4 +1,4 @@
-"""Secrets on a command line."""
+"""Masks the secrets on the command line of a program that Mellow starts."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ _CURL_PASSWORD = re.compile(
 
 
 def masked_command(command: Sequence[str], masker: Masker) -> str:
-    """Word by word, since quoting could split a secret."""
+    """The command as a masked shell line. It is masked by word, as quoting could split a secret."""
     pin_secrets(options_in(command), masker)
     words = _without_curl_passwords(command, masker)
     for name, value in options_in(command):
@@ -30,7 +30,7 @@ def masked_command(command: Sequence[str], masker: Masker) -> str:
 
 
 def _without_curl_passwords(command: Sequence[str], masker: Masker) -> list[str]:
-    """However plain they are. In other text, only one that looks generated is masked."""
+    """The words with curl's `-u` passwords masked, however plain those are."""
 
     def masked(found: re.Match[str]) -> str:
         password = found[found.lastindex or 0]
@@ -43,6 +43,7 @@ def _without_curl_passwords(command: Sequence[str], masker: Masker) -> list[str]
 
 
 def options_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each option or assignment in a command, with its value."""
     for word, following in zip(command, [*command[1:], ""], strict=True):
         name, has_value, value = word.partition("=")
         if has_value or (word.startswith("-") and not following.startswith("-")):
@@ -50,7 +51,7 @@ def options_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def pin_secrets(settings: Iterable[tuple[str, str]], masker: Masker) -> None:
-    """A server may echo them at any time while it lives."""
+    """Keeps the secrets among a program's settings known, since it may echo them at any time."""
     for name, value in settings:
         secret = value.rpartition(" ")[2] if name.lower() == "authorization" else value
         if is_secret_header(name) and is_distinctive(secret) and not is_placeholder(secret):

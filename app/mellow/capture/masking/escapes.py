@@ -37,7 +37,7 @@ class View(NamedTuple):
 
 
 def without_needless_escapes(data: bytes) -> View | None:
-    """Go, .NET and PHP write plain characters as \\u0026 or \\/. None if there are none."""
+    """Resolves escapes of plain characters, as Go, .NET and PHP write them. None if none."""
     if (at := data.find(b"\\")) < 0 or not _NEEDLESS_HINT.search(data, at):
         return None
     return _view(data, _NEEDLESS, _plain_character)
@@ -50,7 +50,7 @@ def without_percent_escapes(data: bytes) -> View | None:
 
 
 def without_colours(data: bytes) -> View | None:
-    """`grep` and `jq` colour a name apart from its value. None if there are no colour codes."""
+    """Leaves out colour codes, which may split a name from its value. None if there are none."""
     if data.find(b"\x1b") < 0 and fast_find(data, b"1b[") < 0 and fast_find(data, b"1B[") < 0:
         return None
     return _view(data, _COLOUR, lambda _: b"")
@@ -108,11 +108,15 @@ def _plain_character(found: re.Match[bytes]) -> bytes:
 def _view(
     data: bytes, escape: re.Pattern[bytes], resolve: Callable[[re.Match[bytes]], bytes]
 ) -> View:
-    parts, edges, at, size = [], [], 0, 0
+    parts = []
+    edges = []
+    at = 0
+    size = 0
     for found in escape.finditer(data):
         plain = resolve(found)
         start = size + found.start() - at
         parts += [data[at : found.start()], plain]
-        at, size = found.end(), start + len(plain)
+        at = found.end()
+        size = start + len(plain)
         edges.append((start, size, found.start(), at))
     return View(b"".join([*parts, data[at:]]), edges)

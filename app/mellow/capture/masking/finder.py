@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from mellow.capture.masking import assignments, blocks, programs, shapes
 from mellow.capture.masking.matches import SecretMatch, fast_translate
 from mellow.capture.masking.names import NAME_HINTS
-from mellow.capture.masking.source import Source
+from mellow.capture.masking.rules import assignments, blocks, parameters, programs, shapes
+from mellow.capture.masking.rules.source import Source
 from mellow.capture.masking.values import is_example, is_placeholder
 
 Rule = Callable[[Source, int, str], Iterable[SecretMatch]]
@@ -42,7 +42,7 @@ _RULES: dict[Rule, Iterable[str]] = {
         "login",
         "_headers=",
     ),
-    assignments.find_parameter: (
+    parameters.find_parameter: (
         "sig=",
         "signature=",
         "appid=",
@@ -50,7 +50,7 @@ _RULES: dict[Rule, Iterable[str]] = {
         "verifier=",
         "assertion=",
     ),
-    assignments.find_oauth_code: ('code"', "code\\", "code'", "code=", "code_verifier"),
+    parameters.find_oauth_code: ('code"', "code\\", "code'", "code=", "code_verifier"),
     shapes.find_in_json_web_key: ('"kty',),
     blocks.find_in_login_call: ("login(", "connect(", "mysqli(", "pdo(", "connection("),
     blocks.find_in_kubernetes_secret: ("kind:", 'kind"', "kind\\"),
@@ -65,16 +65,19 @@ _BASE64 = re.compile(rb"(?=(?:[^A-Z]*+[A-Z]){9})(?=(?:[^a-z]*+[a-z]){9})[\w+/-]{
 
 
 def find_secrets(data: bytes) -> list[SecretMatch]:
-    matches = _SEARCH.find_matches_as_indexes(fast_translate(data, _LOWER_CASE), overlapping=True)
-    if not matches:
+    """All that the rules match in the data. The matches may overlap."""
+    hits = _SEARCH.find_matches_as_indexes(fast_translate(data, _LOWER_CASE), overlapping=True)
+    if not hits:
         return []
     source = Source(data)
-    finds: list[SecretMatch] = []
-    for index, at, _ in matches:
+    matches: list[SecretMatch] = []
+    for index, at, _ in hits:
         hint, rule = _HINTS[index]
         # In an image or a signature, any hint turns up by chance.
         if at < 40 or not hint[0].isalnum() or not _BASE64.fullmatch(data, at - 40, at):
-            finds += rule(source, at, hint)
+            matches += rule(source, at, hint)
     return [
-        find for find in finds if not is_placeholder(find.secret) and not is_example(find.secret)
+        match
+        for match in matches
+        if not is_placeholder(match.secret) and not is_example(match.secret)
     ]

@@ -77,7 +77,7 @@ class KnownSecrets:
         if self._index:
             matches = self._index.find_matches_as_indexes(data, overlapping=True)
             present += [self._indexed[index] for index in {match[0] for match in matches}]
-        return [find for secret in present for find in secret.places(data)]
+        return [match for secret in present for match in secret.places(data)]
 
     def begun_at_end(self, text: str) -> Iterator[tuple[str, str]]:
         """Each secret whose start, and no more of it, ends the text, and that start."""

@@ -40,7 +40,7 @@ _ONLY_TOKENS = re.compile(rf"(?:{TOKEN.pattern}\W*)+")
 _CREDENTIAL = re.compile(r"(?:(?:bearer|basic|token|digest|negotiate) +)?(.*)", re.I | re.S)
 _COOKIE_VALUE = re.compile(r'="?([^;"]+)')
 _PERCENT_ENCODED = re.compile(rb"[\w%.~+*!'()/=-]{4,}")
-_SHORTEST_FIND = 6
+_SHORTEST_SECRET = 6
 _CLEAN_TEXTS = 1024
 _LONGEST_CLEAN_TEXT = 256
 _MOST_WORDLIKE = 10_000
@@ -50,7 +50,7 @@ class Masker:
     """Knows the environment's secrets, and remembers those it meets, since servers echo them."""
 
     latest: ClassVar[deque["Masker"]] = deque(maxlen=8)
-    """Those of homes. A crash is reported after its core has closed."""
+    """The maskers last made for a home. They mask a crash report, after its core has closed."""
 
     def __init__(self, key: bytes, environment: Mapping[str, str]) -> None:
         self.known = KnownSecrets()
@@ -70,17 +70,19 @@ class Masker:
                 self.read_variable(name)
             # As DATABASE_URL and https_proxy may hold a password, and a private key has lines.
             if "://" in value or "=" in value or "PRIVATE KEY" in value:
-                for find in find_secrets(well_formed(value).encode()):
-                    if is_distinctive(find.secret):
-                        self.known.pin(find.secret)
+                for match in find_secrets(well_formed(value).encode()):
+                    if is_distinctive(match.secret):
+                        self.known.pin(match.secret)
 
     @classmethod
     def for_home(cls, home: Home) -> Self:
+        """A masker with the home's key, which is made on first use."""
         # Tokens are keyed, so that nobody can test guesses of a password against an export.
         path = home.data_file("mask.key")
         if not path.exists():
             write_private(path, os.urandom(32), replace=False)
-        cls.latest.append(masker := cls(path.read_bytes(), os.environ))
+        masker = cls(path.read_bytes(), os.environ)
+        cls.latest.append(masker)
         return masker
 
     def of_known_secrets(self) -> "Masker":
@@ -110,32 +112,40 @@ class Masker:
         return self._cached_token(secret) if len(secret) <= 4096 else self._token(secret)
 
     def remember(self, secret: str) -> None:
+        """Masks a secret wherever it appears from now on, unless it could occur by chance."""
         self.known.remember(secret)
 
     def find(self, data: bytes, *, by_model: ByModel = False) -> list[SecretMatch]:
         """The secrets in the data, in order and without overlaps."""
-        if len(data) < _SHORTEST_FIND:
+        if len(data) < _SHORTEST_SECRET:
             return []
         if view := without_needless_escapes(data):
-            finds = self.known.find(data)
-            finds += _in_source(view, self._find_in_text(view.data, by_model))
+            matches = self.known.find(data)
+            matches += _in_source(view, self._find_in_text(view.data, by_model))
         else:
-            finds = self._find_in_text(data, by_model)
+            matches = self._find_in_text(data, by_model)
         if view := without_percent_escapes(data):
             decoded = _in_source(view, self._find_plain(view.data, by_model))
-            finds += [f for f in decoded if _PERCENT_ENCODED.fullmatch(data, f.start, f.end)]
-        return without_overlaps([_whole_escapes(data, find) for find in finds]) if finds else finds
+            matches += [f for f in decoded if _PERCENT_ENCODED.fullmatch(data, f.start, f.end)]
+        return (
+            without_overlaps([_whole_escapes(data, match) for match in matches])
+            if matches
+            else matches
+        )
 
     def data(
         self, data: bytes, place: str = "body", *, by_model: ByModel = False
     ) -> tuple[bytes, list[Mask]]:
-        if not (finds := self.find(data, by_model=by_model)):
+        """The data with its secrets masked, and the masks that were made."""
+        if not (matches := self.find(data, by_model=by_model)):
             return data, []
-        parts, masks, at = [], [], 0
-        for find in finds:
-            masks.append(self._mask(find.secret, place))
-            parts += [data[at : find.start], masks[-1].token.encode()]
-            at = find.end
+        parts = []
+        masks = []
+        at = 0
+        for match in matches:
+            masks.append(self._mask(match.secret, place))
+            parts += [data[at : match.start], masks[-1].token.encode()]
+            at = match.end
         return b"".join([*parts, data[at:]]), masks
 
     def text(self, text: str, *, by_model: ByModel = False) -> str:
@@ -145,7 +155,10 @@ class Masker:
         return self._text(url, "url")
 
     def headers(self, headers: Headers) -> tuple[Headers, list[Mask]]:
-        hidden, masked, masks = [], [], []
+        """The headers with their secrets masked, and the masks that were made."""
+        hidden = []
+        masked = []
+        masks = []
         # Credentials first: another header may repeat one.
         for name, value in headers:
             if is_secret_header(name):
@@ -165,19 +178,22 @@ class Masker:
         return self._find_plain(data, by_model)
 
     def _find_plain(self, data: bytes, by_model: ByModel) -> list[SecretMatch]:
-        finds = [find for find in self._find_secrets(data) if self._is_secret(find, by_model)]
-        for find in finds:
-            self.known.remember(find.secret)
-        return self.known.find(data) + finds
+        matches = [match for match in self._find_secrets(data) if self._is_secret(match, by_model)]
+        for match in matches:
+            self.known.remember(match.secret)
+        return self.known.find(data) + matches
 
-    def _is_secret(self, find: SecretMatch, by_model: ByModel) -> bool:
-        """A wordlike value is judged where it is first met, so that a history masks alike."""
-        value = find.secret
+    def _is_secret(self, match: SecretMatch, by_model: ByModel) -> bool:
+        """Whether a match is a secret, and not a value that a model made up.
+
+        A wordlike value is judged where it is first met, so that a history masks alike.
+        """
+        value = match.secret
         if _ONLY_TOKENS.fullmatch(value):
             return False
         if value in self._variables or value in self.known or looks_random(value):
             return True
-        if find.is_shaped and not looks_invented(value):
+        if match.is_shaped and not looks_invented(value):
             return True
         if value not in self._wordlike:
             is_made_up = by_model(value) if callable(by_model) else by_model
@@ -241,6 +257,7 @@ def differ_only_in_masks(one: str, other: str) -> bool:
 
 
 def _fits_masks(clear: str, masked: str) -> bool:
+    """Whether masking some secrets in `clear` would give `masked`."""
     tokens = TOKEN.findall(masked)
     first, *literals = TOKEN.split(masked)
     if not tokens or not clear.startswith(first):
@@ -252,7 +269,7 @@ def _fits_masks(clear: str, masked: str) -> bool:
         elif index == len(tokens) - 1:
             end = len(clear) - len(literal)
         else:
-            end = clear.find(literal, at + _SHORTEST_FIND)
+            end = clear.find(literal, at + _SHORTEST_SECRET)
         hidden = clear[at:end]
         is_secret = hidden == token or (is_distinctive(hidden) and not TOKEN.search(hidden))
         if end < at or not is_secret or not clear.startswith(literal, end):
@@ -262,19 +279,23 @@ def _fits_masks(clear: str, masked: str) -> bool:
 
 
 def _is_session_value(cookie: str) -> bool:
-    return looks_random(cookie) or (
-        cookie.isalnum() and len(cookie) >= 10 and looks_generated(cookie)
-    )
+    """Whether a cookie's value could identify a session."""
+    if looks_random(cookie):
+        return True
+    return cookie.isalnum() and len(cookie) >= 10 and looks_generated(cookie)
 
 
-def _in_source(view: View, finds: list[SecretMatch]) -> Iterator[SecretMatch]:
-    for find in finds:
-        yield find._replace(start=view.source_offset(find.start), end=view.source_offset(find.end))
+def _in_source(view: View, matches: list[SecretMatch]) -> Iterator[SecretMatch]:
+    for match in matches:
+        yield match._replace(
+            start=view.source_offset(match.start), end=view.source_offset(match.end)
+        )
 
 
-def _whole_escapes(data: bytes, find: SecretMatch) -> SecretMatch:
-    """A token in the middle of an escape, or over a string's own quote, would break JSON."""
-    start, end = find.start, find.end
+def _whole_escapes(data: bytes, match: SecretMatch) -> SecretMatch:
+    """Adjusts a match so that its token splits no escape and covers no quote of the JSON."""
+    start = match.start
+    end = match.end
     if data.startswith(b'"', start) and not _backslashes_before(data, start) % 2:
         start += 1
     if data.startswith(b'"', end - 1) and not _backslashes_before(data, end - 1) % 2:
@@ -283,7 +304,7 @@ def _whole_escapes(data: bytes, find: SecretMatch) -> SecretMatch:
         start -= 1
     if _backslashes_before(data, end) % 2 and data[end : end + 1] in (b"\\", b'"'):
         end += 1
-    return SecretMatch(start, end, find.secret)
+    return SecretMatch(start, end, match.secret)
 
 
 def _backslashes_before(data: bytes, at: int) -> int:
@@ -292,7 +313,7 @@ def _backslashes_before(data: bytes, at: int) -> int:
 
 
 def fit_to_print(failure: str) -> str:
-    """Masked by all that this process has learnt, even if it could open no home."""
+    """An error or a traceback, masked by all that this process has learnt, for the terminal."""
     try:
         for masker in [*Masker.latest, Masker(os.urandom(32), os.environ)]:
             failure = masker.text(failure)

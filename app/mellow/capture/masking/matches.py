@@ -11,6 +11,8 @@ fast_translate: Callable[[bytes, bytes], bytes] = stringzilla.translate
 
 
 class SecretMatch(NamedTuple):
+    """A secret, and its offsets in the data."""
+
     start: int
     end: int
     secret: str
@@ -26,12 +28,12 @@ def occurrences(needle: bytes, data: bytes, start: int = 0) -> Iterator[int]:
         at = fast_find(data, needle, at + len(needle))
 
 
-def without_overlaps(finds: Iterable[SecretMatch]) -> list[SecretMatch]:
-    """In order. Of two finds with the same place, the first given wins."""
+def without_overlaps(matches: Iterable[SecretMatch]) -> list[SecretMatch]:
+    """The matches in order, with those that overlap joined. The first given names the secret."""
     kept: list[SecretMatch] = []
-    for find in sorted(finds, key=lambda find: (find.start, -find.end)):
-        if not kept or find.start >= kept[-1].end:
-            kept.append(find)
-        elif find.end > kept[-1].end:
-            kept[-1] = kept[-1]._replace(end=find.end)
+    for match in sorted(matches, key=lambda match: (match.start, -match.end)):
+        if not kept or match.start >= kept[-1].end:
+            kept.append(match)
+        elif match.end > kept[-1].end:
+            kept[-1] = kept[-1]._replace(end=match.end)
     return kept

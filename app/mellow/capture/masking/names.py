@@ -55,7 +55,7 @@ _DESCRIBING = frozenset(
     "expiration ttl policy arn ref format pattern regex re chars prefix suffix version details "
     "usage used method mode scheme provider class manager mgr handler callback message msg text "
     "placeholder description fingerprint algorithm alg user username email host domain index "
-    "code map frames words word sock".split()
+    "code map frames words word sock py pyi js mjs ts tsx jsx go rs rb java php md html".split()
 )
 _RANDOM_BUT_PUBLIC = frozenset(
     "hash sha digest commit uuid guid etag integrity checksum sum kid signature model revision "  # noqa: SIM905

@@ -108,7 +108,7 @@ class Restorer:
         text = well_formed(text)
         yield text.strip()
         yield text.partition(" ")[2]  # A header's value after its scheme.
-        yield from (find.secret for find in self._masker.find(text.encode()))
+        yield from (match.secret for match in self._masker.find(text.encode()))
         for pattern in _WORDS:
             for word in pattern.findall(text):
                 yield word

@@ -64,7 +64,7 @@ _TECHNICAL = re.compile(
 )
 _PATH_OR_ADDRESS = re.compile(
     r"(?:~|\.{1,2})?/(?:Users/\w+|[a-z_.-]+/[a-z_.-][\w.-]*)(?:/[\w.-]*)*|\w+://.*|arn:aws.*"
-    r"|[\w./-]+\.(?:[a-z]{2,4}|mp[34])|[\w.+-]+@[\w.-]+\.[a-z]{2,}"
+    r"|[\w./-]+\.(?:json|ya?ml|toml|txt|csv|pdf|png|jpe?g|zip|gz|pem|key|crt|p12|jks|py|[jt]s|md)|[\w.+-]+@[\w.-]+\.[a-z]{2,}"
 )
 _LONGEST_SECRET = 4096
 _SAMPLE = 128

@@ -7,7 +7,7 @@ from mellow.base.text import as_text
 from mellow.capture.masking.escapes import unescaped
 from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.names import Strength, describes, strength_of
-from mellow.capture.masking.source import GUTTER, QUOTE, Source, Value
+from mellow.capture.masking.rules.source import GUTTER, QUOTE, Source, Value
 from mellow.capture.masking.values import looks_chosen, looks_generated, looks_random
 
 _PARTS = {b"quote": QUOTE, b"gutter": GUTTER}
@@ -55,7 +55,7 @@ def find_in_brackets(
         is_item = bracket == b"[" and strength > Strength.WEAK
         is_sure = not label and bool(is_password or is_item or is_alone)
         if _is_secret_member(name, label, value.text, is_sure=is_sure):
-            yield value.as_find()
+            yield value.as_match()
 
 
 def find_in_login_call(source: Source, at: int, hint: str) -> Iterator[SecretMatch]:
@@ -77,9 +77,9 @@ def find_in_indented_block(
         is_sure = not label and strength > Strength.WEAK
         if opening["scalar"] and strength == Strength.STRONG and not label:
             if not value.text.startswith("-----"):
-                yield value.as_find()
+                yield value.as_match()
         elif _is_secret_member(name, label, value.text, is_sure=is_sure):
-            yield value.as_find()
+            yield value.as_match()
 
 
 def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
@@ -103,7 +103,7 @@ def find_in_kubernetes_secret(source: Source, at: int, _hint: str) -> Iterator[S
             members = _indented_values(source, data.start(), data.end(), _LONGEST_DOCUMENT)
         for label, value in members:
             if label or looks_generated(value.text):
-                yield value.as_find()
+                yield value.as_match()
 
 
 def find_in_column(source: Source, name_at: int, name_end: int) -> Iterator[SecretMatch]:

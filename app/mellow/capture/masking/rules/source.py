@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mellow.base.text import as_text
 from mellow.capture.masking.escapes import unescaped, with_line_breaks
 from mellow.capture.masking.matches import SecretMatch
+from mellow.capture.masking.names import Strength, strength_of
 
 QUOTE = rb"\\{0,255}+[\"'`]"
 """A quote, inside any number of JSON strings."""
@@ -17,6 +18,8 @@ GUTTER = rb"(?:[ \t]*+\d++(?: *+\t|\xe2\x86\x92| ?\| ?|[:-])|[\w./-]++[:-]\d++[:
 
 _OPENING = re.compile(rb"(?:[bruf@]|r#|&quot;)?(%s)(?:\1\1)?" % QUOTE)
 _CLOSING = re.compile(rb"\\*+[\"'`]|\Z")
+# What lies between two JSON strings. The quote before it closed a string, and opens none.
+_BETWEEN_STRINGS = re.compile(rb"\s*+[,:\]}](?:[\s\d,.:\[\]{}eE+-]|true|false|null)*+")
 _BARE = re.compile(rb"(?:[^\s\"'`\\<]++|<(?![/!])|'(?=\w)|\\++(?![\"'\s]|\Z))++")
 _NEXT_SETTING = re.compile(
     rb";(?:[A-Z][a-z]{2,}+ ?|[a-z]{3,}+|UID|DATABASE|SERVER|PORT|DRIVER)++=|&[a-z_]{3,}+="
@@ -24,6 +27,23 @@ _NEXT_SETTING = re.compile(
 )
 _LINE = re.compile(rb"(?:[^\n\"]++|(?<=\\)\")*+")
 _LONGEST_LINE = 4096
+
+_NAME_CHARACTERS = bytes(c for c in range(128) if chr(c).isalnum() or chr(c) in "_.-")
+_LONGEST_NAME = 64
+_REST_OF_NAME = re.compile(rb"[\w-]{0,40}+(?:\.[A-Za-z][\w-]{0,24}+){0,3}")
+# The first word of a name that has a space in it, such as "API key".
+_QUALIFIER = re.compile(rb"(?i)\b(?:api|access|secret|private|auth|seed|recovery|public) \Z")
+_SHORT_FOR_PASSWORD = ("pass", "pw", "pwd")
+_ENDS_A_FIELDS_NAME = (b":", b'":', b'\\"', b"':")
+
+
+class Name(NamedTuple):
+    """A name as it stands in the data, and how strongly it suggests a secret."""
+
+    start: int
+    end: int
+    text: str
+    strength: Strength
 
 
 class Value(NamedTuple):
@@ -34,7 +54,7 @@ class Value(NamedTuple):
     text: str
     is_quoted: bool
 
-    def as_find(self) -> SecretMatch:
+    def as_match(self) -> SecretMatch:
         return SecretMatch(self.start, self.end, self.text)
 
 
@@ -57,6 +77,25 @@ class Source:
     def mark_read(self, reader: object, end: int) -> None:
         self._read_up_to[reader] = end
 
+    def name_at(self, at: int) -> Name:
+        """The whole name around a hint."""
+        before = self.text[max(0, at - _LONGEST_NAME) : at]
+        lead = before.rstrip(_NAME_CHARACTERS)
+        start = at - len(before) + len(lead)
+        if lead.endswith(b"\\") and self.text.startswith(b"u", start):
+            start = min(at, start + len(b"u0000"))
+        rest = _REST_OF_NAME.match(self.text, at)
+        end = rest.end() if rest else at
+        name = self.word(start, end)
+        if lead.endswith(b" ") and (qualifier := _QUALIFIER.search(lead[-12:])):
+            name = as_text(qualifier[0]) + name
+        # In the field after a user's name, `pass` can only mean a password.
+        if name.lower() in _SHORT_FOR_PASSWORD and b"user" in lead.lower():
+            is_field = lead[-1:] in b"\"' " and self.text.startswith(_ENDS_A_FIELDS_NAME, end)
+            if is_field:
+                return Name(start, end, name, Strength.STRONG)
+        return Name(start, end, name, strength_of(name))
+
     def value_at(self, at: int) -> Value | None:
         """The quoted string or the bare word that starts here."""
         if opening := _OPENING.match(self.text, at):
@@ -71,7 +110,7 @@ class Source:
             return None
         if found.end() - at > _LONGEST_LINE:
             self.mark_read(quote, found.end())
-        if not _CLOSING.match(self.data, found.end()):
+        if not _CLOSING.match(self.data, found.end()) or _BETWEEN_STRINGS.fullmatch(found[0]):
             return None
         return Value(at, found.end(), unescaped(found[0], len(quote).bit_length()), True)
 
@@ -108,7 +147,7 @@ class Source:
                 return
             yield at, line
 
-    def find_of(self, found: re.Match[bytes], group: int | str = 0) -> SecretMatch:
+    def match_of(self, found: re.Match[bytes], group: int | str = 0) -> SecretMatch:
         return SecretMatch(*found.span(group), unescaped(found[group]))
 
     def word(self, start: int, end: int) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from mellow.base.text import as_text
 from mellow.capture.masking.matches import SecretMatch
-from mellow.capture.masking.source import Source
+from mellow.capture.masking.rules.source import Source
 from mellow.capture.masking.values import looks_generated, looks_like_a_key, looks_random
 
 # Each row has the starts of some keys, and what follows them.
@@ -139,14 +139,14 @@ def find_in_url(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
 def find_in_go_dsn(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The password of `user:password@tcp(host)`."""
     if found := _BEFORE_A_DSN.search(source.text, max(0, at - 160), at):
-        yield source.find_of(found, 1)
+        yield source.match_of(found, 1)
 
 
 def find_in_pgpass(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     """The password of `host:port:database:user:password`."""
     found = _PGPASS.search(source.text, max(0, at - 160), at + 320)
     if found and found.start() <= at < found.start(1) and not found[1].isdigit():
-        yield source.find_of(found, 1)
+        yield source.match_of(found, 1)
 
 
 def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
@@ -156,12 +156,12 @@ def find_in_json_web_key(source: Source, at: int, _hint: str) -> Iterator[Secret
     if 0 <= start < end and not source.is_read(find_in_json_web_key, at):
         source.mark_read(find_in_json_web_key, end)
         for member in _PRIVATE_MEMBER.finditer(source.text, start, end):
-            yield source.find_of(member, 1)
+            yield source.match_of(member, 1)
 
 
 def find_encoded_private_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
     if found := _ENCODED_PRIVATE_KEY.match(source.text, at):
-        yield source.find_of(found)
+        yield source.match_of(found)
 
 
 def find_private_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatch]:
@@ -174,9 +174,9 @@ def find_private_key(source: Source, at: int, _hint: str) -> Iterator[SecretMatc
     if marker[1] != b"END":
         lines = _lines_after(source, marker.end())
     end = lines[-1].end() if lines else marker.end()
-    yield from map(source.find_of, lines)
+    yield from map(source.match_of, lines)
     if lines and (last := _LAST_KEY_LINE.search(text, end, end + _BETWEEN_KEY_LINES)):
-        yield source.find_of(last, 1)
+        yield source.match_of(last, 1)
     source.mark_read(find_private_key, end)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from mellow.capture.masking.matches import SecretMatch
-from mellow.capture.masking.source import QUOTE, Source
+from mellow.capture.masking.rules.source import QUOTE, Source
 from mellow.capture.masking.values import is_path_or_address, looks_chosen, looks_generated
 
 # What stands just before the password, by the program's name.
@@ -54,7 +54,7 @@ def find_in_command(source: Source, at: int, program: str) -> Iterator[SecretMat
     if program == "curl ":
         for cookies in _COOKIES.finditer(text, at, command.end()):
             if looks_generated(cookies[1].decode(errors="replace").replace(" ", "")):
-                yield source.find_of(cookies, 1)
+                yield source.match_of(cookies, 1)
 
 
 @cache
