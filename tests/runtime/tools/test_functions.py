@@ -53,6 +53,59 @@ def test_each_docstring_style_is_read(section):
     assert read_docstring(f"Does it.\n\n{section}", ["a", "ab", "c"]) == ("Does it.", described)
 
 
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    sku: The code,\n        in capitals.\n\n        Ask first.\n    n: How many.",
+        ":param sku: The code,\n    in capitals.\n\n    Ask first.\n:param n: How many.",
+        "Parameters\n----------\nsku : str\n    The code,\n    in capitals.\n\n    Ask first.\n"
+        "n : int\n    How many.",
+    ],
+)
+def test_every_paragraph_about_a_parameter_reaches_the_model(section):
+    def order(sku: str, n: int): ...
+
+    order.__doc__ = f"Orders stock.\n\nIt takes a day.\n\n{section}"
+    spec = function_tool(order).spec
+    assert spec.description == "Orders stock.\n\nIt takes a day."
+    assert {name: one["description"] for name, one in spec.schema["properties"].items()} == {
+        "sku": "The code, in capitals.\n\nAsk first.",
+        "n": "How many.",
+    }
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    a: Same.\n\nKeyword Args:\n    b: Same.",
+        "args:\n    a: Same.\n    b: Same.\n\nRaises:\n    If it fails.",
+        "Parameters\n----------\na, b : int\n    Same.",
+    ],
+)
+def test_less_usual_parameter_sections_are_read(section):
+    described = {"a": "Same.", "b": "Same."}
+    assert read_docstring(f"Does it.\n\n{section}", ["a", "b"]) == ("Does it.", described)
+
+
+def test_a_sphinx_role_that_starts_a_line_stays_in_the_description():
+    description, described = read_docstring("Makes an\n:class:`Order`.\n\n:param a: One.", ["a"])
+    assert description.split() == ["Makes", "an", ":class:`Order`."]
+    assert described == {"a": "One."}
+
+
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "",
+        "Does it.\n\nReturns:\n    A count.",
+        "Does it.\n\nArgs:\n    a - no colon",
+        "Does it.\n\nArgs:\n    a: One,\nstray.\n    b (int): Two.",
+    ],
+)
+def test_a_docstring_whose_parameters_cannot_be_read_is_given_whole(docstring):
+    assert read_docstring(docstring, ["a", "b"]) == (docstring, {})
+
+
 def test_a_type_that_json_cannot_carry_is_refused():
     def wait(event: threading.Event): ...
 

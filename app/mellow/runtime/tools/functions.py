@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
+from docstring_parser import ParseError, google, numpydoc, rest
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
@@ -24,26 +25,16 @@ from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.tools.entries import DEFAULT_TIMEOUT, Policy, valid_name
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed, timed_out
 
-_HEADING = re.compile(
-    r"^(?:(?:args|arguments|parameters|params|keyword args)(?::|\n-+)|:param .*)[ \t]*$",
-    re.IGNORECASE | re.MULTILINE,
+# The library's own list of Google headings has no "Keyword Args", and only one letter case.
+_GOOGLE_PARSER = google.GoogleParser(
+    [
+        google.Section(heading, "param", google.SectionType.MULTIPLE)
+        for title in ("Args", "Arguments", "Parameters", "Params", "Keyword Args")
+        for heading in (title, title.capitalize(), title.lower(), title.upper())
+    ]
 )
-_NUMPY_HEADING = re.compile(r"^parameters\n-+$", re.IGNORECASE | re.MULTILINE)
-# After each name come the rest of its line, and the lines that are indented further.
-_MORE = r"(?P<text>.*(?:\n(?P=indent)[ \t]+\S.*)*)"
-
-
-def read_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
-    if not (heading := _HEADING.search(docstring)):
-        return docstring.strip(), {}
-    section = docstring[heading.start() :]
-    label = r" *(?::.*)?$" if _NUMPY_HEADING.match(section) else r" *(?:\(.*?\))? *:"
-    described = {}
-    for name in names:
-        pattern = rf"^(?P<indent>[ \t]*)(?::param (?:[^:\n]* )?)?{name}{label}{_MORE}"
-        if found := re.search(pattern, section, re.MULTILINE):
-            described[name] = " ".join(found["text"].split())
-    return docstring[: heading.start()].strip(), described
+# The library takes a line that starts with :class:`Order` for a field, unless it is indented.
+_LEADING_SPHINX_ROLE = re.compile(r"^(?=:[\w:]+:`)", re.MULTILINE)
 
 
 def function_tool(
@@ -94,7 +85,8 @@ class _FunctionTool:
         except (BadCall, ToolFailed, MissingSecret):
             raise
         except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise
             raise ToolFailed(
                 "CancelledError: something that it waited for was cancelled."
@@ -111,7 +103,8 @@ class _FunctionTool:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
             raise BadCall(" ".join(f"The argument {fault}" for fault in faults)) from None
-        positional, named = [], dict(values.model_extra or {})
+        positional = []
+        named = dict(values.model_extra or {})
         for parameter in filter(_is_single, self.parameters):
             value = getattr(values, _field(parameter))
             if parameter.kind is parameter.POSITIONAL_ONLY:
@@ -143,6 +136,37 @@ def _described(
     schema = model.model_json_schema(schema_generator=_WithoutTitles)
     del schema["title"]
     return summary, model, schema
+
+
+def read_docstring(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
+    """Returns a function's description, and those of its parameters that are in `names`.
+
+    If the parameters cannot be read, the whole docstring is the description, so nothing is lost.
+    """
+    text = _LEADING_SPHINX_ROLE.sub(" ", docstring)
+    for parse in (_GOOGLE_PARSER.parse, rest.parse, numpydoc.parse):
+        try:
+            parsed = parse(text)
+        except ParseError:
+            continue
+        descriptions: dict[str, str] = {}
+        for parameter in parsed.params:
+            # NumPy style describes several at once as "x, y : int".
+            for name in map(str.strip, parameter.arg_name.split(",")):
+                if name in names:
+                    descriptions.setdefault(name, _unwrap_lines(parameter.description or ""))
+        # The library stops at a stray line that is not indented, and drops the entries after it.
+        unread = (name for name in names if name not in descriptions)
+        is_cut_short = any(re.search(rf"^ +{name}( \(.*\))?:", text, re.M) for name in unread)
+        if descriptions and not is_cut_short:
+            return (parsed.description or "").strip(), descriptions
+    return docstring.strip(), {}
+
+
+def _unwrap_lines(text: str) -> str:
+    """Puts each paragraph on one line."""
+    paragraphs = re.split(r"\n\s*\n", text.strip())
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
 
 
 def _typed(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
