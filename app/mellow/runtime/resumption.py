@@ -39,9 +39,10 @@ class Resumption:
     async def begin(self, run: Run, context: Context, toolbox: Toolbox) -> None:
         self._fit_tools(toolbox)
         self._recall_effects(toolbox)
-        toolbox.settled = dict(self.settled)
+        toolbox.known_results = dict(self.settled)
         await show_reused(run.capture, context, self.reused)
-        if (said := self.opening.said) and said.text:
+        said = self.opening.said
+        if said and said.text:
             run.report(lambda: TextDelta(record_id=context.parent_id or "", text=said.text))
 
     def _fit_tools(self, toolbox: Toolbox) -> None:

@@ -1,4 +1,4 @@
-"""Writes "always" into the agent's file, where the user can see it and take it back."""
+"""Saves an "always" approval in the agent's file, where the user can see it and undo it."""
 
 from functools import partial
 from pathlib import Path
@@ -15,22 +15,33 @@ from mellow.runtime.tools.entries import Group, ToolEntry
 
 
 def allow_always(path: Path, entry: ToolEntry, tool: str) -> None:
-    """Raises UsageError or OSError, and then the file is as it was."""
+    """Sets the tool's approval to "auto" in the agent's file at `path`.
+
+    Raises UsageError or OSError, and then the file is unchanged.
+    """
     entries = read_toml(path, AgentFile).tools
-    positions = [at for at, one in enumerate(entries) if _identity(one) == _identity(entry)]
+    positions = [
+        index for index, other in enumerate(entries) if _identity(other) == _identity(entry)
+    ]
     if not positions:
         raise UsageError("the tool's entry has changed since the run began")
     edit_toml(path, AgentFile, partial(_allow, positions[0], entry, tool))
 
 
 def _identity(entry: ToolEntry) -> dict[str, Any]:
-    """All but what an earlier "always" may have written."""
-    return entry.model_dump(exclude={"approvals" if isinstance(entry, Group) else "approval"})
+    """The entry's fields, without those that an earlier "always" may have written."""
+    return entry.model_dump(exclude={_approval_key(entry)})
+
+
+def _approval_key(entry: ToolEntry) -> str:
+    if isinstance(entry, Group):
+        return "approvals"
+    return "approval"
 
 
 def _allow(position: int, entry: ToolEntry, tool: str, document: Any) -> None:
     table = document[as_spelled("tools", document)][position]
-    key = as_spelled("approvals" if isinstance(entry, Group) else "approval", table)
+    key = as_spelled(_approval_key(entry), table)
     if not isinstance(entry, Group):
         _set(table, key, "auto")
     elif key in table:
@@ -42,10 +53,12 @@ def _allow(position: int, entry: ToolEntry, tool: str, document: Any) -> None:
 
 
 def _set(table: Any, key: str, value: object) -> None:
-    """A new key goes above the closing comments, which are about whatever comes next."""
-    body = table.value.body if isinstance(table, Table) and key not in table else []
-    closing = []
+    """Sets a key, above the table's trailing comments, since those are about what comes next."""
+    body = []
+    if isinstance(table, Table) and key not in table:
+        body = table.value.body
+    trailing_comments = []
     while body and body[-1][0] is None:
-        closing.append(body.pop())
+        trailing_comments.append(body.pop())
     table[key] = value
-    body.extend(reversed(closing))
+    body.extend(reversed(trailing_comments))

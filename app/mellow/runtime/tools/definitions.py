@@ -29,12 +29,14 @@ class ToolDefinition:
     """For each argument that the model sees under another name: the tool's own name for it."""
 
     def own_arguments(self, given: Json) -> Json:
+        """The model's arguments, under the tool's own names."""
         return {self.own_names.get(name, name): value for name, value in given.items()}
 
 
 def offers_for(specs: Sequence[ToolSpec], *, for_gemini: bool) -> list[ToolDefinition]:
+    """The definitions to send to the model, in the order of `specs`."""
     names = _accepted_names([spec.name for spec in specs], _TOOL_NAME)
-    return [_offer(spec, names[spec.name], for_gemini) for spec in specs]
+    return [_definition(spec, names[spec.name], for_gemini) for spec in specs]
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -47,22 +49,24 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def _offer(spec: ToolSpec, name: str, for_gemini: bool) -> ToolDefinition:
+def _definition(spec: ToolSpec, name: str, for_gemini: bool) -> ToolDefinition:
     schema = portable_schema(spec.schema)
     rule = _ARGUMENT_NAME
     if for_gemini:
         schema = gemini_schema(schema)
         rule = _GEMINI_ARGUMENT_NAME
     names = _accepted_names(list(schema["properties"]), rule)
-    schema["properties"] = {names[own]: one for own, one in schema["properties"].items()}
+    schema["properties"] = {
+        names[own]: property_schema for own, property_schema in schema["properties"].items()
+    }
     if "required" in schema:
         schema["required"] = [names.get(own, own) for own in schema["required"]]
-    own_names = {shown: own for own, shown in names.items() if shown != own}
+    own_names = {model_name: own for own, model_name in names.items() if model_name != own}
     return ToolDefinition(ToolSpec(name, spec.description, schema), own_names)
 
 
 def _accepted_names(own_names: Sequence[str], rule: re.Pattern[str]) -> dict[str, str]:
-    """A distinct name for each. One that fits the rule stays as it is."""
+    """Maps each name to a distinct one that providers accept. One that fits the rule is kept."""
     names = {own: own for own in own_names if rule.fullmatch(own)}
     taken = set(names)
     for own in own_names:

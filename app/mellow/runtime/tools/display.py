@@ -1,4 +1,4 @@
-"""A call's text on its way to a person, and back."""
+"""Converts a call's text for display, and puts secrets back into text that was masked."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from mellow.runtime.tools.tool import BadCall
 
 
 def as_value(text: str) -> Any:
-    """An object or a list, or else the text itself: "1.10" is not the number 1.1."""
+    """Parses a JSON object or list. Anything else stays text, since "1.10" is not 1.1."""
     value = jsontext.parse(text)
     return value if isinstance(value, dict | list) else text
 
 
 def with_secrets_of(original: str, text: str, masker: Masker) -> str:
-    """Puts back the secrets that `original` held, and no others."""
+    """Unmasks, in `text`, the secrets that `original` holds, and no others."""
     restorer = Restorer(masker, given=[original])
     secrets = {}
     for token in TOKEN.findall(text):
@@ -25,6 +25,7 @@ def with_secrets_of(original: str, text: str, masker: Masker) -> str:
 
 
 def unmasked_edit(original: str, edited: str, masker: Masker) -> str:
+    """Unmasks the user's edit of a call's arguments. Raises BadCall for a mask it cannot fill."""
     text = with_secrets_of(original, edited, masker)
     for token in TOKEN.findall(text):
         if token not in original:

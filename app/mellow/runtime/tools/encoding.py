@@ -16,27 +16,31 @@ from mellow.base.units import format_size
 from mellow.runtime.tools.tool import BadCall
 
 LARGEST_UPLOAD = 32 * 2**20
-_FILES_LISTED = 20
+_MAX_FILES_LISTED = 20
 
 _SEPARATORS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 
 
 def beside(folder: Path, name: str) -> Path:
-    """Where a path in an agent's file leads."""
+    """Resolves a path in an agent's file against that file's folder."""
     return folder / typed_path(name)
 
 
 @dataclass(frozen=True, slots=True)
 class Upload:
+    """A local file that a tool sends."""
+
     path: Path
 
     def check(self) -> None:
+        """Raises BadCall if the file is missing or too large."""
         if not self.path.is_file():
             raise BadCall(f"{self.path}, which the tool sends, is not a file.")
         if self.path.stat().st_size > LARGEST_UPLOAD:
             raise BadCall(f"{self.path.name} is over the limit of {format_size(LARGEST_UPLOAD)}.")
 
     def part(self, name: str) -> FormPart:
+        """Reads the file into a form part."""
         try:
             data = self.path.read_bytes()
         except OSError as error:
@@ -46,17 +50,24 @@ class Upload:
 
 
 def picked_from(folder: Path, name: object) -> Upload:
-    """The refusal is the same whether or not a file outside the folder exists."""
+    """The file in `folder` that the model named. Raises BadCall unless it may be sent.
+
+    Hidden files may not, nor those outside the folder. The error does not reveal whether they
+    exist.
+    """
     folder = folder.resolve()
     with suppress(OSError, ValueError, RuntimeError):
-        if isinstance(name, str) and (path := (folder / name).resolve()).is_file():
-            is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-            if not is_hidden:
+        if isinstance(name, str):
+            path = (folder / name).resolve()
+            # For a path outside the folder this raises ValueError.
+            parts = path.relative_to(folder).parts
+            is_hidden = any(part.startswith(".") for part in parts)
+            if path.is_file() and not is_hidden:
                 return Upload(path)
     names = sorted(path.name for path in folder.glob("[!.]*") if path.is_file())
     raise BadCall(
         f"{jsontext.dumps(name)} is not a file that this tool may send. "
-        f"Files: {', '.join(names[:_FILES_LISTED]) or 'none'}."
+        f"Files: {', '.join(names[:_MAX_FILES_LISTED]) or 'none'}."
     )
 
 
@@ -72,63 +83,75 @@ class Place(NamedTuple):
 
 
 def plain(value: Any) -> str:
-    return well_formed(value) if isinstance(value, str) else jsontext.dumps(value)
+    """A string as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return well_formed(value)
+    return jsontext.dumps(value)
 
 
 def escaped(value: Any) -> str:
+    """The value as text, percent-encoded."""
     return quote(plain(value), safe="")
 
 
 def in_path(argument: str, place: Place, value: Any) -> str:
+    """Encodes a path parameter. Raises BadCall for a value such as "..", or an empty one."""
     if place.style == "matrix":
         return "".join(f";{pair}" for pair in pairs(place, value))
-    mark = "." if place.style == "label" else ""
-    text = mark + (mark if mark and place.explode else ",").join(_items(place, value, escaped))
+    prefix = "." if place.style == "label" else ""
+    separator = "." if prefix and place.explode else ","
+    text = prefix + separator.join(_format_items(place, value, escaped))
     if value is None or text in ("", ".", ".."):
         raise BadCall(f"{argument} is part of a path, so it cannot be {jsontext.dumps(value)}.")
     return text
 
 
 def in_header(argument: str, place: Place, value: Any) -> str:
-    text = ",".join(_items(place, value, plain)).strip()
+    """Encodes a header parameter. Raises BadCall unless it is one line of text."""
+    text = ",".join(_format_items(place, value, plain)).strip()
     if not text.isprintable():
         raise BadCall(f"{argument} goes in a header, so it must be one line of text.")
     return text
 
 
 def pairs(place: Place, value: Any) -> list[str]:
-    """For a query, a form or a cookie. Null is left out."""
+    """Encodes a value as `name=value` pairs for a query, a form or a cookie. Null gives none."""
     name = escaped(place.name)
     if value is None:
         return []
     if place.style == "deepObject":
-        return [f"{escaped(key)}={escaped(leaf)}" for key, leaf in _bracketed(place.name, value)]
+        return [f"{escaped(key)}={escaped(leaf)}" for key, leaf in _flatten(place.name, value)]
     if place.style == "json" or not place.explode:
         separator = _SEPARATORS.get(place.style or "", ",")
-        return [f"{name}={separator.join(_items(place, value, escaped))}"]
+        return [f"{name}={separator.join(_format_items(place, value, escaped))}"]
     if place.style and isinstance(value, dict):
         return [pair for key, v in value.items() for pair in pairs(place._replace(name=key), v)]
     return [f"{name}={escaped(item)}" for item in each(value)]
 
 
-def _bracketed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Each plain value within, under a name such as items[0][price]."""
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields each scalar inside the value, under a name such as items[0][price]."""
     if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _bracketed(f"{name}[{key}]", inner)
+        for key, item in value.items():
+            yield from _flatten(f"{name}[{key}]", item)
     elif isinstance(value, list):
-        for index, inner in enumerate(value):
-            yield from _bracketed(f"{name}[{index}]", inner)
+        for index, item in enumerate(value):
+            yield from _flatten(f"{name}[{index}]", item)
     elif value is not None:
         yield name, value
 
 
 def each(value: Any) -> list[Any]:
-    return [item for item in (value if isinstance(value, list) else [value]) if item is not None]
+    """A list's items, or a single value in a list, without nulls."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if item is not None]
 
 
 def body_of(media_type: str, content: Any, places: dict[str, Place]) -> tuple[str, bytes]:
-    """The Content-Type and the body. `places` has the fields that need more than their name."""
+    """Returns a request's Content-Type and body.
+
+    `places` says how to write the form fields that have a style of their own or are files.
+    """
     if isinstance(content, Upload):
         return media_type, content.part("").value
     if is_json(media_type):
@@ -140,7 +163,7 @@ def body_of(media_type: str, content: Any, places: dict[str, Place]) -> tuple[st
     fields = [(places.get(name, Place("field", name)), value) for name, value in content.items()]
     if media_type == FORM:
         return FORM, "&".join(pair for field in fields for pair in pairs(*field)).encode()
-    return encode_multipart([part for field in fields for part in _parts(*field)])
+    return encode_multipart([part for field in fields for part in _form_parts(*field)])
 
 
 def is_json(media_type: str) -> bool:
@@ -151,15 +174,15 @@ def is_form(media_type: str) -> bool:
     return media_type in (FORM, MULTIPART)
 
 
-def _parts(place: Place, value: Any) -> list[FormPart]:
+def _form_parts(place: Place, value: Any) -> list[FormPart]:
     if place.style == "deepObject" and not place.is_file:
-        return [_part(Place("field", key), leaf) for key, leaf in _bracketed(place.name, value)]
+        return [_form_part(Place("field", key), leaf) for key, leaf in _flatten(place.name, value)]
     if place.style == "json" and isinstance(value, list):
-        return [_part(place, value)]
-    return [_part(place, item) for item in each(value)]
+        return [_form_part(place, value)]
+    return [_form_part(place, item) for item in each(value)]
 
 
-def _part(place: Place, value: Any) -> FormPart:
+def _form_part(place: Place, value: Any) -> FormPart:
     if isinstance(value, Upload):
         return value.part(place.name)
     kind = "application/json" if isinstance(value, dict | list) else None
@@ -167,11 +190,15 @@ def _part(place: Place, value: Any) -> FormPart:
     return FormPart(well_formed(place.name), plain(value).encode(), filename, kind)
 
 
-def _items(place: Place, value: Any, write: Callable[[Any], str]) -> Iterator[str]:
+def _format_items(place: Place, value: Any, write: Callable[[Any], str]) -> Iterator[str]:
+    """Yields the value's items as text in the parameter's style, each passed through `write`."""
     if place.style == "json":
         yield write(jsontext.dumps(value))
-    elif place.style and isinstance(value, dict):
-        for key, inner in value.items():
-            yield f"{write(key)}{'=' if place.explode else ','}{write(inner)}"
+    elif not place.style:
+        yield write(value)
+    elif isinstance(value, dict):
+        separator = "=" if place.explode else ","
+        for key, item in value.items():
+            yield f"{write(key)}{separator}{write(item)}"
     else:
-        yield from map(write, each(value) if place.style else [value])
+        yield from map(write, each(value))

@@ -1,4 +1,4 @@
-"""The `[[tools]]` of an agent's file."""
+"""The models that validate the `[[tools]]` entries of an agent's file."""
 
 import re
 import shlex
@@ -17,9 +17,11 @@ BodyKind = Literal["json", "form", "multipart"]
 DEFAULT_TIMEOUT = 30
 LONGEST_NAME = 64
 
-_UPPER_CASE = BeforeValidator(
-    lambda value: value.strip().upper() if isinstance(value, str) else value
-)
+
+def _upper_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().upper()
+    return value
 
 
 def valid_name(name: str) -> str:
@@ -27,13 +29,14 @@ def valid_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_")[:LONGEST_NAME] or "tool"
 
 
-def _tool_name(name: str) -> str:
+def _check_tool_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError("must be up to 64 letters, digits, - and _")
     return name
 
 
 def fixed_host_url(url: str) -> str:
+    """Validates a URL, whose host must not come from an argument or a variable."""
     # A fragment is never sent, and would swallow the query that is added after it.
     url = url.strip().partition("#")[0]
     if re.match(r"[^/]*//[^/?]*\{", url):
@@ -45,8 +48,8 @@ def fixed_host_url(url: str) -> str:
     return url
 
 
-def _server(value: Any) -> Any:
-    """A URL stays text, and a command becomes its words."""
+def _url_or_command(value: Any) -> Any:
+    """Validates an `mcp` value. A URL stays text, and a command becomes a list of words."""
     if isinstance(value, str) and re.match(r"\s*\w+://", value):
         return fixed_host_url(value)
     try:
@@ -59,10 +62,12 @@ def _server(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, int) else value
+    if isinstance(value, int):
+        return str(value).lower()
+    return value
 
 
-_Name = Annotated[str, AfterValidator(_tool_name)]
+_Name = Annotated[str, AfterValidator(_check_tool_name)]
 _Url = Annotated[str, AfterValidator(fixed_host_url)]
 _Policy = Annotated[Policy, ANY_CASE]
 _Text = Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
@@ -74,15 +79,19 @@ class _Entry(Table):
     """In seconds."""
 
 
-class _Single(_Entry):
+class _SingleToolEntry(_Entry):
     description: str = ""
     read_only: bool | None = None
-    """Whether a retry may call it again. Only a GET is, unless this says otherwise."""
+    """Whether a retry may call it again. By default only a GET is read-only."""
 
 
-class HttpTool(_Single):
+class HttpTool(_SingleToolEntry):
+    """An entry for a tool that is one HTTP request."""
+
     name: _Name
-    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], _UPPER_CASE] = "GET"
+    method: Annotated[
+        Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(_upper_case)
+    ] = "GET"
     url: _Url
     headers: Headers = Field(default_factory=dict)
     parameters: dict[str, JsonTable] = Field(default_factory=dict)
@@ -93,6 +102,7 @@ class HttpTool(_Single):
 
     @property
     def body_kind(self) -> BodyKind | None:
+        """How the arguments are sent as a body, or None if they go in the query."""
         if self.body or self.files:
             return self.body or "multipart"
         return None if self.method in ("GET", "DELETE") else "json"
@@ -111,7 +121,9 @@ class HttpTool(_Single):
         return self
 
 
-class FunctionEntry(_Single):
+class FunctionEntry(_SingleToolEntry):
+    """An entry for a tool that is a Python function."""
+
     function: Annotated[str, AfterValidator(checked_reference)]
     name: _Name | None = None
 
@@ -121,7 +133,7 @@ class FunctionEntry(_Single):
 
 
 class Group(_Entry):
-    """An entry that stands for several tools."""
+    """An entry that provides several tools: an OpenAPI document or an MCP server."""
 
     only: list[_Text] | None = None
     """The names of the tools to offer, which may have wildcards."""
@@ -132,6 +144,8 @@ class Group(_Entry):
 
 
 class OpenApiEntry(Group):
+    """An entry that makes a tool of each operation in an OpenAPI document."""
+
     openapi: _Text
     server: _Url | None = None
     files: _Text | None = None
@@ -147,7 +161,9 @@ class OpenApiEntry(Group):
 
 
 class McpEntry(Group):
-    mcp: Annotated[str | list[str], PlainValidator(_server)]
+    """An entry for the tools of an MCP server, given by its URL or its command."""
+
+    mcp: Annotated[str | list[str], PlainValidator(_url_or_command)]
     env: dict[str, Annotated[str, BeforeValidator(_as_text)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -168,8 +184,11 @@ _KINDS: dict[str, type[ToolEntry]] = {
 }
 
 
-def _entry(given: Any) -> ToolEntry:
-    """A union would report each mistake once for every kind of entry."""
+def _read_entry(given: Any) -> ToolEntry:
+    """Validates an entry as the one kind that its keys name.
+
+    A pydantic union would report each mistake once for every kind.
+    """
     if isinstance(given, ToolEntry):
         return given
     keys = [key.lower() for key in given] if isinstance(given, dict) else ["url"]
@@ -179,7 +198,7 @@ def _entry(given: Any) -> ToolEntry:
     return _KINDS[kinds[0]].model_validate(given)
 
 
-def _named_once(entries: list[ToolEntry]) -> list[ToolEntry]:
+def _check_unique_names(entries: list[ToolEntry]) -> list[ToolEntry]:
     names = [entry.name for entry in entries if isinstance(entry, HttpTool)]
     names += [entry.tool_name for entry in entries if isinstance(entry, FunctionEntry)]
     for name, count in Counter(names).items():
@@ -189,7 +208,7 @@ def _named_once(entries: list[ToolEntry]) -> list[ToolEntry]:
 
 
 ToolEntries = Annotated[
-    list[Annotated[ToolEntry, BeforeValidator(_entry)]],
+    list[Annotated[ToolEntry, BeforeValidator(_read_entry)]],
     BeforeValidator(not_one_table),
-    AfterValidator(_named_once),
+    AfterValidator(_check_unique_names),
 ]

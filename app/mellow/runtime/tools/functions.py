@@ -1,4 +1,4 @@
-"""Python functions as tools."""
+"""Makes tools of Python functions."""
 
 import asyncio
 import contextvars
@@ -46,12 +46,17 @@ def function_tool(
     read_only: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Tool:
-    """The schema comes from the signature and the docstring. Raises UsageError if it cannot."""
-    inner = function.func if isinstance(function, partial) else function
+    """Makes a tool of a Python function. Raises UsageError if it cannot.
+
+    The tool's schema comes from the function's signature and docstring.
+    """
+    inner = function
+    if isinstance(function, partial):
+        inner = function.func
     own_name = getattr(inner, "__name__", type(inner).__name__)
     try:
         parameters = tuple(inspect.signature(function, eval_str=True).parameters.values())
-        summary, model, schema = _described(parameters, inspect.getdoc(inner) or "")
+        summary, model, schema = _arguments_model(parameters, inspect.getdoc(inner) or "")
     except Exception as error:
         raise UsageError(
             f"{own_name} cannot be a tool: {one_line(str(error).partition('. ')[0])}. "
@@ -72,15 +77,14 @@ class _FunctionTool:
     timeout: float
 
     def action(self, arguments: Json) -> str:
-        self._bound(arguments)
+        self._bind(arguments)
         return f"Run the Python function {getattr(self.function, '__name__', self.spec.name)}"
 
     async def call(self, arguments: Json, site: CallSite) -> str:
-        bound = self._bound(arguments)
+        bound = self._bind(arguments)
         try:
             async with asyncio.timeout(self.timeout) as limit:
-                value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
-                value = await value if inspect.isawaitable(value) else value
+                value = await call_user_function(bound)
             return value if isinstance(value, str) else _as_json(value)
         except (BadCall, ToolFailed, MissingSecret):
             raise
@@ -96,17 +100,17 @@ class _FunctionTool:
                 raise timed_out(self.timeout) from None
             raise ToolFailed(f"{type(error).__name__}: {error}".removesuffix(": ")) from error
 
-    def _bound(self, arguments: Json) -> Callable[[], Any]:
-        """The function gets the types that it names: a date, an enum or a model, not their JSON."""
+    def _bind(self, arguments: Json) -> Callable[[], Any]:
+        """Binds the arguments to the function, converted to the types that it declares."""
         try:
             values = self.model.model_validate(arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
-            raise BadCall(" ".join(f"The argument {fault}" for fault in faults)) from None
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+            raise BadCall(" ".join(f"The argument {problem}" for problem in problems)) from None
         positional = []
         named = dict(values.model_extra or {})
-        for parameter in filter(_is_single, self.parameters):
-            value = getattr(values, _field(parameter))
+        for parameter in filter(_is_named, self.parameters):
+            value = getattr(values, _field_name(parameter))
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 positional.append(value)
             else:
@@ -115,21 +119,24 @@ class _FunctionTool:
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """A title repeats the name, and the model pays for it in each request."""
+    """Leaves titles out of a schema: they repeat the names, and cost tokens in each request."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
     def emit_warning(self, kind: object, detail: str) -> None:
-        """A default that JSON cannot carry is just left out."""
+        """Stays silent when a default that JSON cannot carry is left out."""
 
 
-def _described(
+def _arguments_model(
     parameters: tuple[inspect.Parameter, ...], docstring: str
 ) -> tuple[str, type[BaseModel], Json]:
-    single = list(filter(_is_single, parameters))
-    summary, descriptions = read_docstring(docstring, [p.name for p in single])
-    fields: dict[str, Any] = {_field(p): _typed(p, descriptions.get(p.name)) for p in single}
+    """Returns the tool's description, a model that validates its arguments, and their schema."""
+    named_parameters = list(filter(_is_named, parameters))
+    summary, descriptions = read_docstring(docstring, [p.name for p in named_parameters])
+    fields: dict[str, Any] = {
+        _field_name(p): _field_definition(p, descriptions.get(p.name)) for p in named_parameters
+    }
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     config = ConfigDict(extra="allow" if takes_any else "forbid")
     model = create_model("Arguments", __config__=config, **fields)
@@ -169,19 +176,20 @@ def _unwrap_lines(text: str) -> str:
     return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
 
 
-def _typed(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
+def _field_definition(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
     kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-    notes: Json = {"description": description} if description else {}
+    options: Json = {"description": description} if description else {}
     default = ... if parameter.default is parameter.empty else parameter.default
-    return Annotated[kind, Field(alias=parameter.name, **notes)], default
+    return Annotated[kind, Field(alias=parameter.name, **options)], default
 
 
-def _field(parameter: inspect.Parameter) -> str:
-    """pydantic keeps names such as `json` and `_id` for itself."""
+def _field_name(parameter: inspect.Parameter) -> str:
+    """A parameter's name in the model. pydantic reserves names such as `json` and `_id`."""
     return f"argument_{parameter.name}"
 
 
-def _is_single(parameter: inspect.Parameter) -> bool:
+def _is_named(parameter: inspect.Parameter) -> bool:
+    """Whether the parameter is neither `*args` nor `**kwargs`."""
     return parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
 
 
@@ -189,8 +197,22 @@ def _as_json(value: Any) -> str:
     return jsontext.dumps(to_jsonable_python(value, fallback=str))
 
 
+async def call_user_function(function: Callable[[], Any]) -> Any:
+    """Calls a function that may be async. A plain one runs in a thread."""
+    if inspect.iscoroutinefunction(function):
+        value = function()
+    else:
+        value = await in_thread(function)
+    if inspect.isawaitable(value):
+        return await value
+    return value
+
+
 async def in_thread(function: Callable[[], Any]) -> Any:
-    """Not the loop's pool: a function that never returns would keep Mellow from exiting."""
+    """Runs a function in a daemon thread, and returns its result.
+
+    In the event loop's own pool, a function that never returns would keep Mellow from exiting.
+    """
     outcome: Future[Any] = Future()
 
     def work() -> None:

@@ -61,19 +61,21 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class HttpAction:
+    """A tool that makes one HTTP request for each call."""
+
     spec: ToolSpec
     approval: Policy
     is_read_only: bool
     endpoint: Endpoint
     timeout: float
-    """Seconds of silence."""
+    """Seconds that the server may stay silent."""
     masker: Masker
 
     def action(self, arguments: Json) -> str:
         values = self._values(arguments)
-        self._headers(values)
-        sent = "".join(f", sending {upload.path}" for upload in self._uploads(values))
-        return f"{self.endpoint.method} {self._url(values)}{sent}"
+        self._headers(values)  # Raises BadCall for a bad header, before anyone is asked.
+        uploads = "".join(f", sending {upload.path}" for upload in self._uploads(values))
+        return f"{self.endpoint.method} {self._url(values)}{uploads}"
 
     async def call(self, arguments: Json, site: CallSite) -> str:
         if self.endpoint.files or self.endpoint.folders:
@@ -85,28 +87,32 @@ class HttpAction:
         return result_of(sent.entry, sent.body)
 
     def request(self, arguments: Json) -> Request:
+        """Builds the request for a call. Raises BadCall."""
         values = self._values(arguments)
-        headers, body = [USER_AGENT], b""
-        if content := self._body(values):
-            headers.append(("Content-Type", content[0]))
-            body = content[1]
+        content_type, body = self._body(values) or (None, b"")
+        headers = [USER_AGENT]
+        if content_type:
+            headers.append(("Content-Type", content_type))
         headers += self._headers(values)
-        if content and self.endpoint.media_type == MULTIPART:
-            headers.append(("Content-Type", content[0]))  # Only this one names the boundary.
+        if content_type and self.endpoint.media_type == MULTIPART:
+            # It overrides the entry's own Content-Type, which would not name the boundary.
+            headers.append(("Content-Type", content_type))
         last_of_each_name = {name.lower(): (name, value) for name, value in headers}
         url = self._url(values)
         return Request(self.endpoint.method, url, list(last_of_each_name.values()), body)
 
     def _values(self, arguments: Json) -> Json:
+        """The arguments with their defaults added, and file names turned into uploads."""
         refuse_unknown(self.spec, arguments)
         defaults = self.endpoint.defaults
         given = {n: v for n, v in arguments.items() if v is not None or n not in defaults}
         values = defaults | given
         for name, folder in self.endpoint.folders.items():
-            if isinstance(named := values.get(name), list):
-                values[name] = [picked_from(folder, one) for one in named]
-            elif named is not None:
-                values[name] = picked_from(folder, named)
+            file_names = values.get(name)
+            if isinstance(file_names, list):
+                values[name] = [picked_from(folder, file_name) for file_name in file_names]
+            elif file_names is not None:
+                values[name] = picked_from(folder, file_names)
         for upload in self._uploads(values):
             upload.check()
         return values
@@ -115,55 +121,76 @@ class HttpAction:
         picked = [one for name in self.endpoint.folders for one in each(values.get(name))]
         return [*self.endpoint.files.values(), *picked]
 
-    def _placed(self, values: Json, within: str) -> list[tuple[str, Place, Any]]:
-        placed = ((name, self.endpoint.places[name], value) for name, value in values.items())
-        return [one for one in placed if one[1].within == within]
+    def _arguments_in(self, values: Json, location: str) -> list[tuple[str, Place, Any]]:
+        """The name, place and value of each argument that goes in one part of the request."""
+        places = self.endpoint.places
+        return [
+            (name, places[name], value)
+            for name, value in values.items()
+            if places[name].within == location
+        ]
 
     def _url(self, values: Json) -> str:
         def segment(found: re.Match[str]) -> str:
             return in_path(found[1], self.endpoint.places[found[1]], values[found[1]])
 
         # Variables come first, so that no argument can name one.
-        path, _, fixed = with_variables(self.endpoint.url, self.masker, escaped).partition("?")
-        fixed = PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), fixed)
-        taken = {unquote(pair.partition("=")[0]) for pair in fixed.split("&")}
-        query = [fixed] if fixed else []
-        for argument, place, value in self._placed(values, "query"):
+        path, _, fixed_query = with_variables(self.endpoint.url, self.masker, escaped).partition(
+            "?"
+        )
+        fixed_query = PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), fixed_query)
+        taken = {unquote(pair.partition("=")[0]) for pair in fixed_query.split("&")}
+        query = [fixed_query] if fixed_query else []
+        for argument, place, value in self._arguments_in(values, "query"):
             added = pairs(place, value)
-            if isinstance(value, dict) and any(
-                unquote(p.partition("=")[0]) in taken for p in added
-            ):
+            added_names = {unquote(pair.partition("=")[0]) for pair in added}
+            if isinstance(value, dict) and added_names & taken:
                 raise BadCall(f"{argument} has a key that the tool sets itself. Leave it out.")
             query += added
-        return PLACEHOLDER.sub(segment, path) + (f"?{'&'.join(query)}" if query else "")
+        url = PLACEHOLDER.sub(segment, path)
+        if query:
+            url += "?" + "&".join(query)
+        return url
 
     def _headers(self, values: Json) -> list[tuple[str, str]]:
         headers = [
             (place.name, in_header(argument, place, value))
-            for argument, place, value in self._placed(values, "header")
+            for argument, place, value in self._arguments_in(values, "header")
             if value is not None
         ]
-        cookies = [p for _, place, v in self._placed(values, "cookie") for p in pairs(place, v)]
+        cookies = []
+        for _, place, value in self._arguments_in(values, "cookie"):
+            cookies += pairs(place, value)
         for name, template in self.endpoint.headers.items():
             text = with_variables(template, self.masker)
             if name.lower() == "cookie":
                 cookies.insert(0, text)
             else:
                 headers.append((name, text))
-        return [*headers, ("Cookie", "; ".join(cookies))] if cookies else headers
+        if cookies:
+            headers.append(("Cookie", "; ".join(cookies)))
+        return headers
 
     def _body(self, values: Json) -> tuple[str, bytes] | None:
-        endpoint, fields = self.endpoint, self._placed(values, "field")
-        whole = self._placed(values, "body")
+        """The Content-Type and the body, or None if the request has no body."""
+        endpoint = self.endpoint
+        fields = self._arguments_in(values, "field")
+        whole = self._arguments_in(values, "body")
         if not endpoint.media_type or not (fields or whole or endpoint.needs_body):
             return None
-        content = whole[0][2] if whole else {p.name: v for _, p, v in fields} | endpoint.files
+        if whole:
+            _, _, content = whole[0]
+        else:
+            content = {place.name: value for _, place, value in fields} | endpoint.files
         places = endpoint.encodings | {place.name: place for _, place, _ in fields}
         return body_of(endpoint.media_type, content, places)
 
 
 def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:
-    """Arguments that the URL does not name go in the body if there is one, or else in the query."""
+    """Makes the tool for an HTTP entry.
+
+    Arguments that the URL does not name go in the body if there is one, or else in the query.
+    """
     paths = {name: beside(folder, path) for name, path in entry.files.items()}
     folders = {n: path for n, path in paths.items() if entry.files[n][-1] == "/" or path.is_dir()}
     files = {name: Upload(path) for name, path in paths.items() if name not in folders}
@@ -172,36 +199,45 @@ def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:
     required = [name for name in parameters if name not in defaults]
     places = {name: Place("field" if entry.body_kind else "query", name) for name in parameters}
     places |= {name: Place("path", name) for name in PLACEHOLDER.findall(entry.url)}
-    media_type = entry.body_kind and _MEDIA_TYPES[entry.body_kind]
     schema = {"type": "object", "properties": parameters, "required": required}
+    endpoint = Endpoint(
+        method=entry.method,
+        url=entry.url,
+        headers=entry.headers,
+        places=places,
+        media_type=_MEDIA_TYPES.get(entry.body_kind or ""),
+        defaults=defaults,
+        folders=folders,
+        files=files,
+    )
+    approval, is_read_only = terms_for(entry.method, entry.approval, entry.read_only)
     return HttpAction(
-        ToolSpec(entry.name, entry.description, schema),
-        *terms_for(entry.method, entry.approval, entry.read_only),
-        Endpoint(
-            entry.method,
-            entry.url,
-            entry.headers,
-            places,
-            media_type,
-            True,
-            defaults,
-            folders,
-            files,
-        ),
-        entry.timeout,
-        masker,
+        spec=ToolSpec(entry.name, entry.description, schema),
+        approval=approval,
+        is_read_only=is_read_only,
+        endpoint=endpoint,
+        timeout=entry.timeout,
+        masker=masker,
     )
 
 
 def terms_for(method: str, approval: Policy | None, read_only: bool | None) -> tuple[Policy, bool]:
-    """Unless the agent's file says otherwise, only a GET runs unasked and may be repeated."""
+    """Returns an HTTP tool's approval policy, and whether it is read-only.
+
+    Unless the agent's file says otherwise, only a GET runs without approval and may be repeated.
+    """
     is_get = method == "GET"
-    return approval or ("auto" if is_get else "ask"), is_get if read_only is None else read_only
+    if approval is None:
+        approval = "auto" if is_get else "ask"
+    if read_only is None:
+        read_only = is_get
+    return approval, read_only
 
 
 def result_of(entry: Entry, body: bytes) -> str:
-    """What the model is told of a response. Raises ToolFailed."""
-    record, response = entry.record, entry.content.response
+    """The text that the model gets for a response. Raises ToolFailed if the request failed."""
+    record = entry.record
+    response = entry.content.response
     text = as_text(body)
     if is_binary(body):
         text = f"[{format_size(len(body))} of binary data]"

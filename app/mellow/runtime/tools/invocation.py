@@ -1,4 +1,4 @@
-"""One tool call, from the model's words to its result."""
+"""Takes one tool call through validation, guards, approval and execution, and records it."""
 
 import asyncio
 import time
@@ -31,113 +31,134 @@ from mellow.runtime.tools.results import (
 )
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed
 
-MOST_AT_ONCE = 16
+MAX_CONCURRENT_CALLS = 16
 INTERRUPTED = "Interrupted: the run was stopped during this call. It may have taken effect."
 NEVER_RUN = "Never run: the run ended before this call."
 
 
 @dataclass(frozen=True, slots=True)
 class Shared:
-    """What the calls of one run have in common."""
+    """What the tool calls of one run have in common."""
 
     run: Run
     tools: Mapping[str, Tool]
-    """By the name that the model sees, as are the offers."""
-    offers: Mapping[str, ToolDefinition]
+    """Keyed, like `definitions`, by the name that the model sees."""
+    definitions: Mapping[str, ToolDefinition]
     permissions: Permissions
     side_effects: SideEffects = field(default_factory=SideEffects)
-    room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
+    concurrency_limit: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+    )
 
-    def remember(self, call: ToolCall, told: ToolResult) -> None:
-        """For a call that was made before this run, which is a fork."""
+    def remember(self, call: ToolCall, tool_result: ToolResult) -> None:
+        """Notes the side effect of a call that was made before this run was forked."""
         tool = self.tools.get(call.name)
-        if tool and not tool.is_read_only and not told.is_error:
-            arguments = self.offers[call.name].own_arguments(call.parsed_arguments() or {})
-            self.side_effects.add(call.name, arguments, Result("ok", told.text))
+        if tool and not tool.is_read_only and not tool_result.is_error:
+            arguments = self.definitions[call.name].own_arguments(call.parsed_arguments() or {})
+            self.side_effects.add(call.name, arguments, Result("ok", tool_result.text))
 
 
 class Invocation:
-    def __init__(self, shared: Shared, call: ToolCall) -> None:
+    """One tool call that the model asked for."""
+
+    def __init__(self, state: Shared, call: ToolCall) -> None:
         self.executed: ExecutedTool | None = None
-        self._shared, self._call = shared, call
-        self._run, self._masker = shared.run, shared.run.capture.masker
+        self._state = state
+        self._call = call
+        self._run = state.run
+        self._masker = state.run.capture.masker
         self._arguments: Json = {}
-        self._asked: Json = {}
+        self._unedited_arguments: Json = {}
         """The arguments before the user's edit."""
-        self._told: ToolResult | None = None
-        self._has_begun = self._is_repeat = False
+        self._tool_result: ToolResult | None = None
+        self._has_started = False
+        self._is_repeat = False
         self._seconds = 0.0
 
     @property
-    def told(self) -> ToolResult:
-        """There is a result at every moment, since the run may be cancelled at any."""
-        reason = INTERRUPTED if self._has_begun else NEVER_RUN
-        return self._told or ToolResult(self._call.id, reason, self._call.name, is_error=True)
+    def tool_result(self) -> ToolResult:
+        """The result for the model. There always is one, since the run may be cancelled."""
+        reason = INTERRUPTED if self._has_started else NEVER_RUN
+        return self._tool_result or ToolResult(
+            self._call.id, reason, self._call.name, is_error=True
+        )
 
     async def perform(self, context: Context) -> None:
+        """Makes the call, and records it as a step under `context`."""
         call = self._call
         step = await self._run.capture.step(context, "tool", str(call), call.arguments, call.name)
         site = CallSite(self._run, step.context, call.id or "")
         try:
-            self._run.report(lambda: self._announcement(step))
+            self._run.report(lambda: self._called_event(step))
             result = await self._attempt(site, step)
             if not self._is_repeat:
-                result = await self._reviewed(result, step)
+                result = await self._run_post_call_hooks(result, step)
         except BaseException as error:
-            self._finish(step, Result(ending_of(error)[0], self.told.text))
+            outcome, _ = ending_of(error)
+            self._finish(step, Result(outcome, self.tool_result.text))
             raise
         self._finish(step, result)
 
     async def _attempt(self, site: CallSite, step: Step) -> Result:
-        """Whatever goes wrong becomes a result, so that the model can respond to it."""
+        """Tries the call. A failure becomes a result, so that the model can respond to it."""
         try:
-            tool, written = self._understood()
-            self._arguments = self._asked = await self._guarded(tool, written, step)
-            if self._shared.side_effects.is_spent(self._call.name):
-                return self._instead_of_repeating(step)
-            offer = self._shared.offers[self._call.name]
-            self._arguments = await self._shared.permissions.approved(
-                tool, offer, self._asked, site
+            tool, model_arguments = self._parse_call()
+            self._arguments = await self._run_pre_call_hooks(tool, model_arguments, step)
+            self._unedited_arguments = self._arguments
+            if self._state.side_effects.ran_in_earlier_attempt(self._call.name):
+                return self._earlier_result(step)
+            definition = self._state.definitions[self._call.name]
+            self._arguments = await self._state.permissions.approved(
+                tool, definition, self._unedited_arguments, site
             )
             result = await self._execute(tool, site)
         except BadCall as error:
-            self._has_begun = False
+            self._has_started = False
             return Result("failed", str(error))
         except (Denied, Blocked) as error:
             return Result("denied", str(error))
-        return result._replace(note=self._note_of_change(written))
+        return result._replace(note=self._note_of_change(model_arguments))
 
-    def _understood(self) -> tuple[Tool, Json]:
-        call, tools = self._call, self._shared.tools
-        if (tool := tools.get(call.name)) is None:
+    def _parse_call(self) -> tuple[Tool, Json]:
+        """Returns the tool and its validated arguments. Raises BadCall."""
+        call = self._call
+        tools = self._state.tools
+        tool = tools.get(call.name)
+        if tool is None:
             raise BadCall(f"There is no tool {call.name}. Tools: {', '.join(tools) or 'none'}.")
-        if (given := call.parsed_arguments()) is None:
+        given = call.parsed_arguments()
+        if given is None:
             raise BadCall(f"The arguments are not a whole JSON object: {call.arguments}")
-        self._arguments = self._shared.offers[call.name].own_arguments(given)
+        self._arguments = self._state.definitions[call.name].own_arguments(given)
         return tool, checked_arguments(tool.spec, self._arguments)
 
-    async def _guarded(self, tool: Tool, arguments: Json, step: Step) -> Json:
-        """Before the user is asked, so that what is approved is what runs."""
+    async def _run_pre_call_hooks(self, tool: Tool, arguments: Json, step: Step) -> Json:
+        """Returns the arguments as the guards left them.
+
+        Guards run before the user is asked, so that what is approved is what runs.
+        """
         payload = await fire(
             self._run.capture,
             ToolPreCall,
-            lambda: ToolPreCall(**self._about(step), arguments=deepcopy(arguments)),
+            lambda: ToolPreCall(**self._hook_fields(step), arguments=deepcopy(arguments)),
         )
         if payload is None:
             return arguments
         try:
-            left = jsontext.dumps(dict(payload.arguments))
-            is_same = left == jsontext.dumps(arguments)
-            return arguments if is_same else checked_arguments(tool.spec, jsontext.loads(left))
+            guarded = jsontext.dumps(dict(payload.arguments))
+            if guarded == jsontext.dumps(arguments):
+                return arguments
+            return checked_arguments(tool.spec, jsontext.loads(guarded))
         except (BadCall, TypeError, ValueError) as error:
             problem = self._masker.text(str(error))
             raise Denied(f"Blocked: a guard left arguments that do not fit. {problem}") from None
 
-    def _instead_of_repeating(self, step: Step) -> Result:
+    def _earlier_result(self, step: Step) -> Result:
+        """The result of the same call in an earlier attempt. Raises Denied if there is none."""
         step.record = step.record._replace(
             summary=one_line(f"not run again: {step.record.summary}")
         )
-        if earlier := self._shared.side_effects.earlier(self._call.name, self._asked):
+        if earlier := self._state.side_effects.earlier(self._call.name, self._unedited_arguments):
             self._is_repeat = True
             return earlier
         raise Denied(
@@ -146,8 +167,9 @@ class Invocation:
         )
 
     async def _execute(self, tool: Tool, site: CallSite) -> Result:
-        async with self._shared.room:
-            self._has_begun, began = True, time.perf_counter_ns()
+        async with self._state.concurrency_limit:
+            self._has_started = True
+            started = time.perf_counter_ns()
             try:
                 return Result("ok", await tool.call(self._arguments, site))
             except ToolFailed as error:
@@ -157,27 +179,35 @@ class Invocation:
             except Exception as error:
                 return Result("failed", ending_of(error)[1])
             finally:
-                self._seconds = (time.perf_counter_ns() - began) / 10**9
+                self._seconds = (time.perf_counter_ns() - started) / 10**9
 
-    def _note_of_change(self, written: Json) -> str:
-        if self._arguments is written or canonical(self._arguments) == canonical(written):
+    def _note_of_change(self, model_arguments: Json) -> str:
+        """The line that tells the model that its arguments were changed, or "" if they weren't."""
+        if self._arguments is model_arguments or canonical(self._arguments) == canonical(
+            model_arguments
+        ):
             return ""
-        who = "A guard" if self._arguments is self._asked else "The user"
+        who = "A guard" if self._arguments is self._unedited_arguments else "The user"
         # A secret that was added is for the tool, and not for the model.
-        shown, hidden = {}, []
+        shown = {}
+        hidden = []
         for name, value in self._arguments.items():
             real = jsontext.dumps({name: value})
-            masked = with_secrets_of(jsontext.dumps(written), self._masker.text(real), self._masker)
+            masked = with_secrets_of(
+                jsontext.dumps(model_arguments), self._masker.text(real), self._masker
+            )
             if all(token in real for token in TOKEN.findall(masked)):
                 shown[name] = value
             else:
                 hidden.append(name)
         return note_of_change(who, jsontext.dumps(shown), hidden)
 
-    async def _reviewed(self, result: Result, step: Step) -> Result:
+    async def _run_post_call_hooks(self, result: Result, step: Step) -> Result:
+        """Returns the result as the guards left it."""
+
         def payload() -> ToolPostCall:
             return ToolPostCall(
-                **self._about(step),
+                **self._hook_fields(step),
                 arguments=deepcopy(self._arguments),
                 result=result.text,
                 success=result.outcome == "ok",
@@ -185,20 +215,26 @@ class Invocation:
             )
 
         try:
-            left = await fire(self._run.capture, ToolPostCall, payload)
+            guarded = await fire(self._run.capture, ToolPostCall, payload)
         except Blocked as error:
-            fact = "The call was made, but its result is withheld. " if self._has_begun else ""
-            return result._replace(outcome="denied", text=f"{fact}{error}")
-        return result._replace(text=str(left.result)) if left else result
+            text = str(error)
+            if self._has_started:
+                text = f"The call was made, but its result is withheld. {text}"
+            return result._replace(outcome="denied", text=text)
+        if guarded is None:
+            return result
+        return result._replace(text=str(guarded.result))
 
     def _finish(self, step: Step, result: Result) -> None:
-        call, is_ok = self._call, result.outcome == "ok"
+        """Records the result, notes any side effect, and reports to the run's listener."""
+        call = self._call
+        is_ok = result.outcome == "ok"
         text = within_limit(result.note + result.text, self._masker)
-        self._told = ToolResult(call.id, text, call.name, is_error=not is_ok)
+        self._tool_result = ToolResult(call.id, text, call.name, is_error=not is_ok)
         step.finish(result.outcome, text)
-        if self._has_begun and not self._shared.tools[call.name].is_read_only:
-            for arguments in (self._asked, self._arguments):
-                self._shared.side_effects.add(call.name, arguments, result)
+        if self._has_started and not self._state.tools[call.name].is_read_only:
+            for arguments in (self._unedited_arguments, self._arguments):
+                self._state.side_effects.add(call.name, arguments, result)
         shown = text.partition("\n")[2] if result.note else text
         executed = ExecutedTool(
             tool_name=step.record.tool or "",
@@ -208,14 +244,15 @@ class Invocation:
             # An error often quotes the tool's own credentials.
             error=None if is_ok else self._masker.text(shown),
         )
-        self.executed = None if self._is_repeat else executed
+        if not self._is_repeat:
+            self.executed = executed
         self._run.report(
             lambda: ToolReturned(
                 record_id=step.record.id, tool_call_id=call.id or "", **dict(executed)
             )
         )
 
-    def _announcement(self, step: Step) -> ToolCalled:
+    def _called_event(self, step: Step) -> ToolCalled:
         is_empty = self._call.parsed_arguments() == {}
         return ToolCalled(
             record_id=step.record.id,
@@ -224,8 +261,8 @@ class Invocation:
             args={} if is_empty else as_value(well_formed(self._call.arguments)),
         )
 
-    def _about(self, step: Step) -> Json:
-        tool = self._shared.tools.get(self._call.name)
+    def _hook_fields(self, step: Step) -> Json:
+        tool = self._state.tools.get(self._call.name)
         return {
             "record_id": step.record.id,
             "trace_id": step.record.trace_id,

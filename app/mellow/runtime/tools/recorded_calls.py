@@ -1,4 +1,4 @@
-"""A call of a fork that is not made, because its result is known."""
+"""Tool calls in a fork that are not made, because their results are already known."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,35 +13,40 @@ from mellow.runtime.tools.results import Result
 
 
 class Settled(NamedTuple):
+    """A tool call's result that a fork takes from the recording, or from the user."""
+
     result: Result
     steps: Sequence[Reused]
-    """Those that gave the result."""
+    """The recorded steps that produced the result."""
     instead_of: str | None = None
     """Set if the user gave the result: the id of the record whose result it replaces."""
 
 
 class SettledInvocation(Invocation):
-    def __init__(self, shared: Shared, call: ToolCall, settled: Settled) -> None:
-        super().__init__(shared, call)
-        self._settled = settled
+    """A tool call that returns a known result, and does not run the tool."""
+
+    def __init__(self, state: Shared, call: ToolCall, known: Settled) -> None:
+        super().__init__(state, call)
+        self._known = known
         self._arguments = call.parsed_arguments() or {}
-        if not settled.instead_of:
-            outcome, text, _ = settled.result
-            self._told = ToolResult(call.id, text, call.name, is_error=outcome != "ok")
+        if not known.instead_of:
+            outcome, text, _ = known.result
+            self._tool_result = ToolResult(call.id, text, call.name, is_error=outcome != "ok")
 
     async def perform(self, context: Context) -> None:
-        if self._settled.instead_of:
-            await self._take_given(replace(context, replay_of=self._settled.instead_of))
+        if self._known.instead_of:
+            await self._use_edited_result(replace(context, replay_of=self._known.instead_of))
         else:
-            await show_reused(self._run.capture, context, self._settled.steps)
-        self._shared.remember(self._call, self.told)
+            await show_reused(self._run.capture, context, self._known.steps)
+        self._state.remember(self._call, self.tool_result)
 
-    async def _take_given(self, context: Context) -> None:
-        """Guards review it as any result. It is a span, since no tool ran."""
-        call, capture = self._call, self._run.capture
+    async def _use_edited_result(self, context: Context) -> None:
+        """Records the user's result as a span, since no tool ran. Guards still review it."""
+        call = self._call
+        capture = self._run.capture
         step = await capture.step(context, "span", f"{GIVEN}{call}", call.arguments, call.name)
         with finished_on_error(step):
-            self._run.report(lambda: self._announcement(step))
-            await show_reused(capture, step.context, self._settled.steps)
-            self._finish(step, await self._reviewed(self._settled.result, step))
+            self._run.report(lambda: self._called_event(step))
+            await show_reused(capture, step.context, self._known.steps)
+            self._finish(step, await self._run_post_call_hooks(self._known.result, step))
         self.executed = None

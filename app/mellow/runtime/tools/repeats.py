@@ -14,6 +14,8 @@ from mellow.runtime.tools.tool import BadCall, CallSite
 
 
 class EarlierCall(NamedTuple):
+    """A tool call that was made before this fork."""
+
     tool: str
     arguments: Json | None
     """Masked. None if the log does not hold them."""
@@ -28,37 +30,48 @@ class Repeats:
     typed: ToolCall | None
     """A call whose arguments the user wrote, and so wants made."""
 
-    def warning(self, spec: ToolSpec, offer: ToolDefinition, masked: Json) -> str | None:
-        """Why a call may be a repeat. Earlier calls are recorded as the model wrote them."""
-        name = offer.spec.name
-        wanted, typed, warning = canonical(masked), self.typed, None
-        is_typed = (
-            typed
-            and typed.name == name
-            and _as_run(spec, offer, typed.parsed_arguments()) == wanted
-        )
-        for _, arguments, is_reused in (call for call in self.calls if call.tool == name):
-            if arguments is None:
+    def warning(
+        self, spec: ToolSpec, definition: ToolDefinition, masked_arguments: Json
+    ) -> str | None:
+        """Why a call may repeat an earlier one, or None if it does not."""
+        name = definition.spec.name
+        normalized = canonical(masked_arguments)
+        is_typed = False
+        if self.typed and self.typed.name == name:
+            is_typed = _normalize(spec, definition, self.typed.parsed_arguments()) == normalized
+        warning = None
+        for call in self.calls:
+            if call.tool != name:
+                continue
+            if call.arguments is None:
                 warning = "it may have run before this fork"
-            elif (earlier := _as_run(spec, offer, arguments)) == wanted:
+                continue
+            earlier = _normalize(spec, definition, call.arguments)
+            if earlier == normalized:
                 return "it ran before this fork, with the same arguments"
-            # A mail that the model words anew is still a second mail.
-            elif earlier and not is_reused and not is_typed:
+            # An email that the model words differently is still a second email.
+            if earlier and not call.is_reused and not is_typed:
                 warning = "it ran before this fork, with other arguments"
         return warning
 
 
-def _as_run(spec: ToolSpec, offer: ToolDefinition, arguments: Json | None) -> str | None:
-    """None if they do not fit the tool, so that the call was never made."""
+def _normalize(spec: ToolSpec, definition: ToolDefinition, arguments: Json | None) -> str | None:
+    """The arguments that the model wrote, as the tool got them, in canonical JSON.
+
+    None if they do not fit the tool, which means that the call was never made.
+    """
     try:
-        return canonical(checked_arguments(spec, offer.own_arguments(arguments or {})))
+        return canonical(checked_arguments(spec, definition.own_arguments(arguments or {})))
     except BadCall:
         return None
 
 
 @dataclass(frozen=True, slots=True)
 class AbsentTool:
-    """The model is still shown it, so that its prompt is the one that was recorded."""
+    """A stand-in for a recorded tool that the agent no longer has. Calling it fails.
+
+    The model is still shown it, so that its prompt is the one that was recorded.
+    """
 
     spec: ToolSpec
     approval: Policy = "auto"

@@ -1,4 +1,4 @@
-"""What the model is told about a call, and what a retry remembers of it."""
+"""A tool call's result as the model gets it, and the results that a retry must not redo."""
 
 import json
 import re
@@ -17,6 +17,8 @@ _NOTE = re.compile(r"\[[\w ]+ changed the arguments\. The call ran with: (\{.*\}
 
 
 class Result(NamedTuple):
+    """How a tool call ended, and its output or error."""
+
     outcome: Outcome
     text: str
     note: str = ""
@@ -24,20 +26,25 @@ class Result(NamedTuple):
 
 
 def note_of_change(who: str, arguments: str, hidden: Sequence[str] = ()) -> str:
-    """`hidden` names the arguments that the model is not shown, since a secret was put in them."""
+    """The line that tells the model who changed its arguments, and to what.
+
+    `hidden` names the arguments that the model is not shown, since a secret was put in them.
+    """
     rest = f", and a secret value for {one_line(', '.join(hidden))}" if hidden else ""
     return f"[{who} changed the arguments. The call ran with: {arguments}{rest}]\n"
 
 
 def arguments_noted(text: str) -> str | None:
-    """Those that a call ran with, if its result says that they were changed."""
+    """The arguments in a result's note of change, as JSON, or None if it has no such note."""
     found = _NOTE.match(text)
     return found[1] if found else None
 
 
 def within_limit(text: str, masker: Masker) -> str:
+    """Truncates a result that is too long for the model, and says so at its end."""
     text = well_formed(text)
-    if len(data := text.encode()) <= LONGEST_RESULT:
+    data = text.encode()
+    if len(data) <= LONGEST_RESULT:
         return text
     # Half a secret would not be recognised, and so not be masked.
     finds = masker.find(data[: LONGEST_RESULT + _LONGEST_SECRET])
@@ -47,6 +54,7 @@ def within_limit(text: str, masker: Masker) -> str:
 
 
 def canonical(arguments: Json) -> str:
+    """The arguments as JSON with sorted keys, for comparing calls."""
     return json.dumps(arguments, sort_keys=True)
 
 
@@ -54,18 +62,18 @@ class SideEffects:
     """The calls of one run that may have changed something."""
 
     def __init__(self) -> None:
-        self._made: dict[str, dict[str, Result]] = {}
-        self._spent: set[str] = set()
+        self._results: dict[str, dict[str, Result]] = {}
+        self._ran_before_retry: set[str] = set()
 
     def add(self, tool: str, arguments: Json, result: Result) -> None:
-        self._made.setdefault(tool, {})[canonical(arguments)] = result
+        self._results.setdefault(tool, {})[canonical(arguments)] = result
 
     def begin_retry(self) -> None:
-        self._spent.update(self._made)
+        self._ran_before_retry.update(self._results)
 
-    def is_spent(self, tool: str) -> bool:
-        """Whether it ran in an earlier attempt."""
-        return tool in self._spent
+    def ran_in_earlier_attempt(self, tool: str) -> bool:
+        return tool in self._ran_before_retry
 
     def earlier(self, tool: str, arguments: Json) -> Result | None:
-        return self._made[tool].get(canonical(arguments))
+        """The result of the tool's call with the same arguments, if there was one."""
+        return self._results[tool].get(canonical(arguments))

@@ -1,4 +1,4 @@
-"""What every kind of tool offers to the toolbox."""
+"""The interface that every kind of tool implements, and the errors that a call can raise."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -23,13 +23,17 @@ class ToolFailed(Exception):
 
 @dataclass(frozen=True, slots=True)
 class CallSite:
+    """Where a tool is being called from: the run, and the call's place in its trace."""
+
     run: Run
     context: Context
-    """Under the record of the tool call."""
+    """Records made with it are children of the tool call's record."""
     call_id: str
 
     def made_request(self, entry: Entry) -> None:
-        record, response = entry.record, entry.content.response
+        """Reports a request that the tool made to the run's listener."""
+        record = entry.record
+        response = entry.content.response
         self.run.report(
             lambda: RequestMade(
                 record_id=record.id,
@@ -43,6 +47,8 @@ class CallSite:
 
 
 class Tool(Protocol):
+    """Something that a model can call: an HTTP request, a Python function or an MCP tool."""
+
     @property
     def spec(self) -> ToolSpec: ...
 
@@ -57,7 +63,7 @@ class Tool(Protocol):
         """What the call would do, for whoever approves it. Raises BadCall if it cannot be made."""
 
     async def call(self, arguments: Json, site: CallSite) -> str:
-        """The arguments fit the schema. Returns the result, or raises ToolFailed."""
+        """Runs the tool with validated arguments. Returns the result, or raises ToolFailed."""
 
 
 def timed_out(seconds: float) -> ToolFailed:

@@ -1,4 +1,4 @@
-"""The tools of one run."""
+"""Loads the tools of one run, and runs the calls that the model asks for."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
@@ -28,42 +28,48 @@ _T = TypeVar("_T")
 
 
 class Toolbox:
-    def __init__(self, shared: Shared) -> None:
-        self.tools = list(shared.tools.values())
-        self.specs = [offer.spec for offer in shared.offers.values()]
-        """As the model sees them."""
-        self.settled: dict[str | None, Settled] = {}
-        """By id, those of the next calls that are not to be made."""
-        self._shared = shared
+    """The tools of one run."""
+
+    def __init__(self, state: Shared) -> None:
+        self.tools = list(state.tools.values())
+        self.specs = [definition.spec for definition in state.definitions.values()]
+        """The tools as the model sees them."""
+        self.known_results: dict[str | None, Settled] = {}
+        """By call id, the results that a fork already has. Those calls are not made."""
+        self._state = state
 
     async def run_all(
         self, context: Context, calls: Sequence[ToolCall], results: list[ToolResult]
     ) -> None:
-        """Adds one result for each call, even when cancelled: providers refuse a call with none."""
+        """Runs the calls concurrently, and appends their results to `results`.
+
+        Each gets a result even if the run is cancelled, since providers refuse a call with none.
+        """
         invocations = [self._invocation(call) for call in calls]
         try:
-            await _together(invocation.perform(context) for invocation in invocations)
+            await _gather(invocation.perform(context) for invocation in invocations)
         finally:
-            results += [invocation.told for invocation in invocations]
+            results += [invocation.tool_result for invocation in invocations]
             executed = (invocation.executed for invocation in invocations)
-            self._shared.run.executed_tools.extend(filter(None, executed))
+            self._state.run.executed_tools.extend(filter(None, executed))
 
     def may_have_effects(self, calls: Sequence[ToolCall]) -> bool:
-        tools = self._shared.tools
+        tools = self._state.tools
         return any(call.name in tools and not tools[call.name].is_read_only for call in calls)
 
     def begin_retry(self) -> None:
         """From now on, a tool that has run is not run again unless it is read-only."""
-        self._shared.side_effects.begin_retry()
+        self._state.side_effects.begin_retry()
 
     def remember(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> None:
+        """Notes the side effects of calls that were made before this run was forked."""
         for call, result in zip(calls, results, strict=False):
-            self._shared.remember(call, result)
+            self._state.remember(call, result)
 
     def _invocation(self, call: ToolCall) -> Invocation:
-        if settled := self.settled.pop(call.id, None):
-            return SettledInvocation(self._shared, call, settled)
-        return Invocation(self._shared, call)
+        if known := self.known_results.pop(call.id, None):
+            return SettledInvocation(self._state, call, known)
+        return Invocation(self._state, call)
 
 
 async def open_toolbox(
@@ -76,39 +82,48 @@ async def open_toolbox(
     repeats: Repeats | None = None,
     for_gemini: bool = False,
 ) -> Toolbox:
-    """A fork gives the tools and the calls that were `recorded`. Raises MellowError."""
+    """Loads the agent's tools and the `extra` ones. Raises MellowError.
+
+    A fork also passes the tools that were `recorded`, and the calls that it could repeat.
+    """
     entries = run.agent.file.tools
     launches = [_launch(run, entry) for entry in entries if isinstance(entry, McpEntry)]
-    await connections.keep_for(run.agent.path, launches)
-    groups = await _together(_tools_of(run, context, connections, entry) for entry in entries)
+    await connections.close_unused(run.agent.path, launches)
+    groups = await _gather(_load_tools(run, context, connections, entry) for entry in entries)
     tools: dict[str, Tool] = {}
     for tool in [*(tool for group in groups for tool in group), *extra]:
-        if (name := tool.spec.name) in tools:
+        name = tool.spec.name
+        if name in tools:
             raise UsageError(
                 f"{run.agent.title} has two tools named {name}. "
                 'Rename one, or give an openapi or mcp entry a prefix, such as prefix = "shop_".'
             )
         tools[name] = tool
     offered = offers_for([tool.spec for tool in tools.values()], for_gemini=for_gemini)
-    offers = {offer.spec.name: offer for offer in offered}
-    tools = dict(zip(offers, tools.values(), strict=True))
+    definitions = {definition.spec.name: definition for definition in offered}
+    tools = dict(zip(definitions, tools.values(), strict=True))
     for spec in recorded:
         if spec.name not in tools:
             tools[spec.name] = AbsentTool(spec)
-            offers[spec.name] = ToolDefinition(spec)
-    sources = {t.spec.name: one for one, group in zip(entries, groups, strict=True) for t in group}
-    return Toolbox(Shared(run, tools, offers, Permissions(run, sources, repeats)))
+            definitions[spec.name] = ToolDefinition(spec)
+    entry_of_tool = {}
+    for entry, group in zip(entries, groups, strict=True):
+        for tool in group:
+            entry_of_tool[tool.spec.name] = entry
+    permissions = Permissions(run, entry_of_tool, repeats)
+    return Toolbox(Shared(run, tools, definitions, permissions))
 
 
-async def _tools_of(
+async def _load_tools(
     run: Run, context: Context, connections: McpPool, entry: ToolEntry
 ) -> Sequence[Tool]:
-    folder, masker = _folder(run), run.capture.masker
+    folder = _folder(run)
+    masker = run.capture.masker
     if isinstance(entry, HttpTool):
         return [http_action(entry, folder, masker)]
     # Importing and parsing can take seconds, in which the screen would stand still.
     if isinstance(entry, FunctionEntry):
-        return [await asyncio.to_thread(_function, entry, run.agent.path)]
+        return [await asyncio.to_thread(_load_function, entry, run.agent.path)]
     if isinstance(entry, OpenApiEntry):
         return await asyncio.to_thread(openapi_tools, entry, folder, masker)
     await asyncio.to_thread(import_module, "mellow.runtime.tools.mcp.tools")
@@ -117,8 +132,8 @@ async def _tools_of(
     return await mcp_tools(entry, _launch(run, entry), connections, run.capture, context)
 
 
-def _function(entry: FunctionEntry, near: Path | None) -> Tool:
-    if not callable(function := load_object(entry.function, near)):
+def _load_function(entry: FunctionEntry, agent_path: Path | None) -> Tool:
+    if not callable(function := load_object(entry.function, agent_path)):
         raise UsageError(f"{entry.function} is not a function. Name one.")
     return function_tool(
         function,
@@ -139,11 +154,16 @@ def _launch(run: Run, entry: McpEntry) -> Launch:
 
 def _folder(run: Run) -> Path:
     """Where relative paths start. It is never the current directory."""
-    return run.agent.path.parent if run.agent.path else run.home.config_folder
+    if run.agent.path:
+        return run.agent.path.parent
+    return run.home.config_folder
 
 
-async def _together(jobs: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
-    """If one fails, the others are cancelled and waited for, and its error is raised as it is."""
+async def _gather(jobs: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+    """Runs the jobs concurrently, and returns their results in order.
+
+    If one fails, the others are cancelled and waited for, and its error is raised unwrapped.
+    """
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]

@@ -1,4 +1,4 @@
-"""`${NAME}` in a tool's settings."""
+"""Expands `${NAME}` in a tool's settings from the environment."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,10 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def with_variables(template: str, masker: Masker, escape: Callable[[str], str] = str) -> str:
-    """Only for text from the agent's own file. Each value is masked from then on."""
+    """Fills in each `${NAME}`, and masks its value from then on. Raises BadCall if one is unset.
+
+    Use it only on text from the agent's own file, never on what a model wrote.
+    """
 
     def value(found: re.Match[str]) -> str:
         if secret := masker.read_variable(found[1]):

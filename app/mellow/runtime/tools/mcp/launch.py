@@ -1,4 +1,4 @@
-"""How to reach a server: an entry's settings with their variables filled in."""
+"""How to start or reach an MCP server: an entry's settings with their variables filled in."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from mellow.runtime.tools.variables import with_variables
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Entries with equal launches share a connection."""
+    """The URL or command of an MCP server. Entries with equal launches share a connection."""
 
     target: str | tuple[str, ...] = field(repr=False)
     """A URL, or a command."""
@@ -23,6 +23,7 @@ class Launch:
 
     @classmethod
     def of(cls, entry: McpEntry, folder: Path, masker: Masker) -> Self:
+        """Builds it from an entry, and has the secrets in it masked from now on."""
         given = entry.headers | entry.env
         settings = tuple((name, with_variables(text, masker)) for name, text in given.items())
         pin_secrets(settings, masker)

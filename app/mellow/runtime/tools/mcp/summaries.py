@@ -1,4 +1,4 @@
-"""How an MCP request reads in the log, whether Mellow made it or only saw it pass."""
+"""Summaries of MCP requests and results for the log, for both the runtime and the MCP proxy."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,19 +14,21 @@ _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
 def request_summary(request: Json) -> str:
+    """The request's method and what it names, such as `tools/call get_stock`."""
     params = mapping(request.get("params"))
     subject = string(params.get("name")) or string(params.get("uri"))
     return f"{request['method']} {subject}".rstrip()
 
 
 def finish_with_result(step: Step, result: Any, ended_us: int | None = None) -> Entry:
+    """Finishes a request's step with the server's result."""
     fields = mapping(result)
     outcome: Outcome = "failed" if fields.get("isError") is True else "ok"
     return step.finish(outcome, jsontext.dumps(result), gist=_gist(fields), ended_us=ended_us)
 
 
 def _gist(result: Json) -> str | None:
-    """None leaves it to the result's own text."""
+    """A short description of a result, or None to use the result's own text."""
     if result.get("resultType") == "input_required":
         return "the server needs more input"
     if text := _text_in(result):
@@ -40,7 +42,7 @@ def _gist(result: Json) -> str | None:
 
 
 def _text_in(part: Any) -> str:
-    """Results, prompts' messages and embedded resources all wrap the same blocks."""
+    """The text in a result, a prompt's message or a resource. All wrap the same blocks."""
     if isinstance(part, list):
         return "\n".join(filter(None, map(_text_in, part)))
     block = mapping(part)
@@ -52,4 +54,5 @@ def _text_in(part: Any) -> str:
 
 
 def _names(items: Iterable[Any]) -> list[str]:
-    return [name for item in items if (name := string(mapping(item).get("name")))]
+    names = (string(mapping(item).get("name")) for item in items)
+    return [name for name in names if name]

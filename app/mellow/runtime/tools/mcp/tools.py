@@ -1,4 +1,4 @@
-"""A server's tools, with a record of each request that is made to it."""
+"""Makes tools of what an MCP server lists, and records each request that is made to it."""
 
 import json
 import shlex
@@ -30,6 +30,8 @@ from mellow.runtime.tools.tool import CallSite, ToolFailed
 
 @dataclass(frozen=True, slots=True)
 class McpTool:
+    """One tool of an MCP server."""
+
     spec: ToolSpec
     approval: Policy
     is_read_only: bool
@@ -49,7 +51,7 @@ class McpTool:
             "params": {"name": self.own_name, "arguments": arguments},
         }
         summary = request_summary(request)
-        step = await _step(site.run.capture, site.context, self.entry, summary, request)
+        step = await _start_step(site.run.capture, site.context, self.entry, summary, request)
         with finished_on_error(step):
             try:
                 result = await self.connection.call_tool(
@@ -68,6 +70,7 @@ class McpTool:
 async def mcp_tools(
     entry: McpEntry, launch: Launch, connections: McpPool, capture: Capture, context: Context
 ) -> list[McpTool]:
+    """Connects to an entry's server, and returns the tools that it selects. Raises MellowError."""
     settings = {name: capture.masker.token(value) for name, value in launch.settings}
     server = entry.mcp
     if isinstance(server, str):
@@ -76,10 +79,12 @@ async def mcp_tools(
         title = masked_command(server, capture.masker)
         server = shlex.split(title)
     request = {"method": "tools/list", "server": server, "settings": settings}
-    step = await _step(capture, context, entry, f"tools/list {title}", request)
+    step = await _start_step(capture, context, entry, f"tools/list {title}", request)
     with finished_on_error(step):
         try:
-            connection, listed = await _listed(connections, launch, capture.masker, entry.timeout)
+            connection, listed = await _connect_and_list(
+                connections, launch, capture.masker, entry.timeout
+            )
         except ToolFailed as error:
             step.finish("failed", str(error))
             raise MellowError(f"The MCP server {title} cannot be used. {error}") from None
@@ -88,27 +93,32 @@ async def mcp_tools(
         choices = choose(entry, [tool.name for tool in listed])
     except UsageError as error:
         raise UsageError(f"The MCP server {title} {error}") from None
-    # A server's hints about its own tools are its own word, so they decide nothing.
-    return [
-        McpTool(
-            ToolSpec(choice.name, tool.description or "", tool.input_schema),
-            choice.approval or "ask",
-            choice.is_read_only,
-            tool.name,
-            entry,
-            title,
-            connection,
+    # A server's hints about its tools, such as readOnlyHint, are not trusted.
+    tools = []
+    for choice in choices:
+        tool = listed[choice.position]
+        tools.append(
+            McpTool(
+                spec=ToolSpec(choice.name, tool.description or "", tool.input_schema),
+                approval=choice.approval or "ask",
+                is_read_only=choice.is_read_only,
+                own_name=tool.name,
+                entry=entry,
+                title=title,
+                connection=connection,
+            )
         )
-        for choice in choices
-        for tool in [listed[choice.position]]
-    ]
+    return tools
 
 
-async def _listed(
+async def _connect_and_list(
     connections: McpPool, launch: Launch, masker: Masker, timeout: float
 ) -> tuple[McpConnection, list[types.Tool]]:
-    """Listing on each run picks up new tools, and finds out that a kept server is gone or stuck."""
-    connection = connections.to(launch, masker)
+    """Returns a working connection and its tools, and reconnects if the old one is dead.
+
+    Listing on each run also picks up new tools.
+    """
+    connection = connections.connect(launch, masker)
     if connection.has_started:
         try:
             return connection, await connection.list_tools(timeout)
@@ -116,11 +126,11 @@ async def _listed(
             if connection.requests_in_flight and not connection.has_ended:
                 raise  # It is only busy with another run's call.
             await connection.close()
-        connection = connections.to(launch, masker)
+        connection = connections.connect(launch, masker)
     return connection, await connection.list_tools(timeout)
 
 
-async def _step(
+async def _start_step(
     capture: Capture, context: Context, entry: McpEntry, summary: str, request: Json
 ) -> Step:
     step = await capture.step(context, "mcp", summary, jsontext.dumps(request))
@@ -136,12 +146,13 @@ def _text_of(result: types.CallToolResult) -> str:
     """The result's text, and its structured content unless the text already says the same."""
     texts = [_block_text(block) for block in result.content]
     structured = result.structured_content
-    if structured is not None and not _is_told(structured, texts):
+    if structured is not None and not _is_in_texts(structured, texts):
         texts.append(jsontext.dumps(structured))
     return "\n".join(texts)
 
 
-def _is_told(structured: Any, texts: list[str]) -> bool:
+def _is_in_texts(structured: Any, texts: list[str]) -> bool:
+    """Whether the text blocks already hold the structured content."""
     values = [structured]
     # The SDKs wrap a value that is no object, and give each item of a list a text of its own.
     if isinstance(structured, dict) and list(structured) == ["result"]:

@@ -13,14 +13,17 @@ from mellow.base.jsontext import Json
 from mellow.base.units import format_size
 
 LARGEST_DOCUMENT = 32 * 2**20
-_LONGEST_CHAIN = 32
+_MAX_REF_CHAIN = 32
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """A parsed OpenAPI document."""
+
     root: Json
 
     def target(self, reference: str) -> Any:
+        """The value that a `$ref` points to. Raises UsageError."""
         if not reference.startswith("#/"):
             raise UsageError(
                 f"has a $ref to {reference}, and Mellow follows only those that start with #/. "
@@ -36,23 +39,27 @@ class Document:
         return value
 
     def resolved(self, value: Any) -> Json:
-        """The object that this is or refers to. Keys beside a $ref win."""
+        """Follows `$ref`s to an object. Keys beside a `$ref` override the target's."""
         found = dict(jsontext.mapping(value))
-        for _ in range(_LONGEST_CHAIN):
-            if not isinstance(reference := found.pop("$ref", None), str):
+        for _ in range(_MAX_REF_CHAIN):
+            reference = found.pop("$ref", None)
+            if not isinstance(reference, str):
                 return found
             found = jsontext.mapping(self.target(reference)) | found
         raise UsageError(f"has a $ref to {reference} that leads only to other $refs. Fix it.")
 
 
 def read_document(path: Path) -> Document:
-    """Raises UsageError with a message that goes on from the file's name."""
+    """Reads a document, which is cached until the file changes.
+
+    Raises UsageError with a message that follows the file's name.
+    """
     return _read(path, file_version(path))
 
 
 @lru_cache(maxsize=8)
 def _read(path: Path, _version: tuple[int, ...]) -> Document:
-    root = jsontext.mapping(_parsed(_text(path)))
+    root = jsontext.mapping(_parse(_read_text(path)))
     if "swagger" in root:
         raise UsageError("is Swagger 2. Convert it to OpenAPI 3.")
     if not str(root.get("openapi")).startswith("3."):
@@ -60,7 +67,7 @@ def _read(path: Path, _version: tuple[int, ...]) -> Document:
     return Document(root)
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         if not path.is_file():
             raise UsageError("is not a file. A relative path starts at the agent's folder.")
@@ -73,7 +80,7 @@ def _text(path: Path) -> str:
         raise UsageError("is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _parsed(text: str) -> Any:
+def _parse(text: str) -> Any:
     from mellow.runtime.tools.openapi.yaml_text import read_yaml
 
     is_json = text.lstrip().startswith("{")

@@ -1,4 +1,4 @@
-"""Makes a tool of each operation that an entry chooses."""
+"""Makes a tool of each OpenAPI operation that an entry selects."""
 
 import re
 from collections.abc import Iterator
@@ -29,13 +29,13 @@ class _Operation(NamedTuple):
     method: str
     path: str
     fields: Json
-    shared: Json
+    path_fields: Json
     """The path's own fields, which hold for each of its operations."""
 
     @property
     def name(self) -> str:
-        made_up = "_".join([self.method.lower(), *re.findall(r"\w+", self.path)])
-        return jsontext.string(self.fields.get("operationId")) or made_up
+        default = "_".join([self.method.lower(), *re.findall(r"\w+", self.path)])
+        return jsontext.string(self.fields.get("operationId")) or default
 
     @property
     def description(self) -> str:
@@ -47,20 +47,33 @@ class _Operation(NamedTuple):
 
 
 def openapi_tools(entry: OpenApiEntry, folder: Path, masker: Masker) -> list[HttpAction]:
+    """The tools of an `openapi` entry. Raises UsageError."""
     path = beside(folder, entry.openapi)
     uploads = beside(folder, entry.files) if entry.files else None
     try:
         document = read_document(path)
-        if not (operations := list(_operations(document))):
+        operations = list(_operations(document))
+        if not operations:
             raise UsageError("has no operations under `paths`.")
-        tally, tools = count(), []
+        schema_counter = count()
+        tools = []
         for choice in choose(entry, [operation.name for operation in operations]):
             operation = operations[choice.position]
-            signature = Signature(document, tally, may_pick_files=uploads is not None)
+            signature = Signature(document, schema_counter, may_pick_files=uploads is not None)
             endpoint = _endpoint(entry, document, operation, signature, uploads)
             spec = ToolSpec(choice.name, operation.description, signature.schema())
-            terms = terms_for(operation.method, choice.approval, choice.is_read_only or None)
-            tools.append(HttpAction(spec, *terms, endpoint, entry.timeout, masker))
+            approval, is_read_only = terms_for(
+                operation.method, choice.approval, choice.is_read_only or None
+            )
+            tool = HttpAction(
+                spec=spec,
+                approval=approval,
+                is_read_only=is_read_only,
+                endpoint=endpoint,
+                timeout=entry.timeout,
+                masker=masker,
+            )
+            tools.append(tool)
         return tools
     except UsageError as error:
         raise UsageError(f"{path} {error}") from None
@@ -69,10 +82,10 @@ def openapi_tools(entry: OpenApiEntry, folder: Path, masker: Masker) -> list[Htt
 def _operations(document: Document) -> Iterator[_Operation]:
     for path, item in jsontext.mapping(document.root.get("paths")).items():
         if not path.startswith("x-"):
-            shared = document.resolved(item)
-            for key, fields in shared.items():
+            path_fields = document.resolved(item)
+            for key, fields in path_fields.items():
                 if key.upper() in _METHODS:
-                    yield _Operation(key.upper(), path, jsontext.mapping(fields), shared)
+                    yield _Operation(key.upper(), path, jsontext.mapping(fields), path_fields)
 
 
 def _endpoint(
@@ -82,6 +95,7 @@ def _endpoint(
     signature: Signature,
     uploads: Path | None,
 ) -> Endpoint:
+    """Adds the operation's parameters and body to `signature`, and returns its endpoint."""
     server, _, query = (entry.server or _server(document, operation)).partition("?")
     body = document.resolved(operation.fields.get("requestBody"))
     already_set = [("header", name.lower()) for name in entry.headers]
@@ -93,11 +107,11 @@ def _endpoint(
         signature.add_body(body)
     places = signature.places
     return Endpoint(
-        operation.method,
-        url,
-        entry.headers,
-        places,
-        signature.media_type,
+        method=operation.method,
+        url=url,
+        headers=entry.headers,
+        places=places,
+        media_type=signature.media_type,
         needs_body=body.get("required") is True,
         folders={name: uploads for name, place in places.items() if place.is_file and uploads},
         encodings=signature.encodings,
@@ -105,21 +119,32 @@ def _endpoint(
 
 
 def _parameters(document: Document, operation: _Operation) -> list[Json]:
-    lists = (jsontext.sequence(f.get("parameters")) for f in (operation.shared, operation.fields))
-    parameters = (document.resolved(one) for some in lists for one in some)
-    return list({f"{one.get('in')} {one.get('name')}": one for one in parameters}.values())
+    """The path's parameters and the operation's own, which override them."""
+    parameters = {}
+    for fields in (operation.path_fields, operation.fields):
+        for item in jsontext.sequence(fields.get("parameters")):
+            parameter = document.resolved(item)
+            parameters[f"{parameter.get('in')} {parameter.get('name')}"] = parameter
+    return list(parameters.values())
 
 
 def _path(path: str, query: str, signature: Signature) -> str:
-    """Whatever the document says, this cannot go on from the host, or name a variable."""
+    """The path and query of a tool's URL, with the tool's argument names as placeholders.
+
+    Whatever the document says, the result cannot extend the host's name, or name a `${VARIABLE}`.
+    """
     path = path.partition("#")[0].removeprefix("/")
     path = _TEMPLATE.sub(lambda found: f"{{{signature.argument_for(found[1])}}}", path)
-    mark = "&" if "?" in path else "?"
-    return "/" + path.replace("${", "%24{") + (mark + query if query else "")
+    path = "/" + path.replace("${", "%24{")
+    if not query:
+        return path
+    separator = "&" if "?" in path else "?"
+    return path + separator + query
 
 
 def _server(document: Document, operation: _Operation) -> str:
-    levels = (operation.fields, operation.shared, document.root)
+    """The first server URL that applies to the operation, with its variables' defaults."""
+    levels = (operation.fields, operation.path_fields, document.root)
     servers = (one for level in levels for one in jsontext.sequence(level.get("servers")))
     server = jsontext.mapping(next(servers, None))
     variables = jsontext.mapping(server.get("variables"))

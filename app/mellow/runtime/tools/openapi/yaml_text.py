@@ -1,4 +1,4 @@
-"""YAML as OpenAPI means it: version 1.2, holding only what JSON can."""
+"""Reads YAML as OpenAPI specifies it: version 1.2, holding only what JSON can."""
 
 import json
 import re
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-_MOST_REPEATED = 2_000_000
-_DEEPEST = 100
+_MAX_REPEATED = 2_000_000
+_MAX_DEPTH = 100
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -23,7 +23,7 @@ else:
 
 
 class _Loader(_SafeLoader):
-    """By the library's own rules, which are YAML 1.1's, the country `NO` would be false."""
+    """Reads scalars by YAML 1.2's rules. By PyYAML's own, the country `NO` would be false."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         None: [(f"tag:yaml.org,2002:{k}", re.compile(rf"(?:{v})\Z")) for k, v in _SCALARS.items()]
@@ -31,7 +31,7 @@ class _Loader(_SafeLoader):
 
 
 def read_yaml(text: str) -> Any:
-    """Raises ValueError."""
+    """Parses YAML into JSON values. Raises ValueError."""
     try:
         _check_size(text)
         # Keys such as 200 become text.
@@ -44,9 +44,12 @@ def read_yaml(text: str) -> Any:
 
 
 def _check_size(text: str) -> None:
-    """Adds up what the aliases would expand to, before anything is built."""
+    """Raises ValueError if the text is nested too deep, or its aliases expand too far.
+
+    It counts the parser's events, so that nothing is built.
+    """
     sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
+    open_collections: list[tuple[str | None, int]] = []
     total = repeated = 0
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.AliasEvent):
@@ -56,12 +59,12 @@ def _check_size(text: str) -> None:
             sizes[event.anchor] = 1 + len(event.value) // 8
             total += sizes[event.anchor]
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
+            open_collections.append((event.anchor, total))
             total += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
+            anchor, before = open_collections.pop()
             sizes[anchor] = total - before
-        if repeated > _MOST_REPEATED:
-            raise ValueError(f"its aliases repeat over {_MOST_REPEATED:,} values")
-        if len(opened) > _DEEPEST:
-            raise ValueError(f"it is nested over {_DEEPEST} deep")
+        if repeated > _MAX_REPEATED:
+            raise ValueError(f"its aliases repeat over {_MAX_REPEATED:,} values")
+        if len(open_collections) > _MAX_DEPTH:
+            raise ValueError(f"it is nested over {_MAX_DEPTH} deep")
