@@ -9,7 +9,7 @@ import pytest
 from mellow.capture.bodies import BodyCopy
 from mellow.dialects import anthropic, gemini, ollama, openai_chat, openai_responses
 from mellow.dialects.conversation import Attachment
-from mellow.dialects.dialect import failure_message
+from mellow.dialects.errors import failure_message
 from mellow.dialects.reading import ReplyReader, reply_of
 from tests.support.spans import entry_of, span
 

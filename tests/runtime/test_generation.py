@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.base import jsontext
+from mellow.dialects.chat_api import BodyWriter
 from mellow.dialects.conversation import Conversation, Message, Text, ToolCall, ToolResult
 from mellow.dialects.registry import CHAT_APIS
 from mellow.plugins import Block, GenerationPostCall, GenerationPreCall, hook, registered
-from mellow.runtime.bodies import BodyWriter
 from mellow.runtime.generation import wait_before_retry
 from tests.support.scripted_agent import Use
 from tests.support.upstream import DONE, delta, event

@@ -14,7 +14,8 @@ from mellow.capture.masking.escapes import holds
 from mellow.capture.masking.masker import ByModel, Masker
 from mellow.capture.masking.streams import mask_fragments, remember_cut_secrets
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
-from mellow.dialects.dialect import Dialect, failure_message
+from mellow.dialects.dialect import Dialect
+from mellow.dialects.errors import failure_message
 from mellow.dialects.framing import Framer, framer_for
 from mellow.dialects.reading import ReplyReader
 from mellow.dialects.search_text import plain

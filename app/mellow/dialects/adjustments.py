@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from mellow.dialects.conversation import Conversation, Message, Reasoning
-from mellow.dialects.dialect import other_fields
+from mellow.dialects.conversation import Conversation, Message, Reasoning, other_fields
 
 MOST_CHAT_TOOLS = 128
 

@@ -1,14 +1,16 @@
-"""Anthropic Messages."""
+"""Anthropic Messages, on Anthropic's own API and on Vertex."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from mellow.base import jsontext
 from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.base.records import Bill
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
+from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -22,10 +24,23 @@ from mellow.dialects.conversation import (
     Usage,
     add_result,
     arguments_text,
+    other_fields,
     token_count,
     token_sum,
 )
-from mellow.dialects.dialect import ChatApi, Dialect, error_message, other_fields
+from mellow.dialects.dialect import DeclaredTool, Dialect, ProviderApi, StandardPath
+from mellow.dialects.editing import (
+    HeldRequest,
+    ReplyEditor,
+    ResponseBody,
+    as_event_stream,
+    as_json_lines,
+    index_for_text,
+    new_id,
+    object_at,
+    objects_in,
+)
+from mellow.dialects.errors import error_message
 
 # The API refuses a request without a limit.
 _DEFAULT_MAX_TOKENS = 4096
@@ -37,22 +52,117 @@ _DELTA_FIELDS = {
 }
 
 
-def read_request(request: Json) -> Conversation:
-    messages = []
-    if system := list(_read_content(request.get("system"), ("system",))):
-        messages.append(Message("system", system))
-    for index, message in enumerate(map(mapping, sequence(request.get("messages")))):
-        parts = list(_read_content(message.get("content"), ("messages", index, "content")))
-        only_results = parts and all(isinstance(part, ToolResult) for part in parts)
-        messages.append(Message("tool" if only_results else string(message.get("role")), parts))
-    tools = [
-        ToolSpec(
-            string(t.get("name")), string(t.get("description")), mapping(t.get("input_schema"))
-        )
-        for t in map(mapping, sequence(request.get("tools")))
-    ]
-    parameters = other_fields(request, ("model", "system", "messages", "tools"))
-    return Conversation(string(request.get("model")), messages, tools, parameters)
+class MessagesApi(ChatApi):
+    """Writes an agent's requests to Anthropic."""
+
+    path = "/v1/messages"
+    history_key = "messages"
+
+    def write_request(self, conversation: Conversation) -> Json:
+        # Thinking counts toward the limit, and the API refuses a budget that is not below it.
+        thinking = mapping(conversation.parameters.get("thinking"))
+        limit = _DEFAULT_MAX_TOKENS + (token_count(thinking.get("budget_tokens")) or 0)
+        request: Json = {"model": conversation.model, "max_tokens": limit, "stream": True}
+        if system := [m.text for m in conversation.messages if m.role == "system"]:
+            request["system"] = "\n\n".join(system)
+        messages: list[Json] = []
+        for message in conversation.messages:
+            role = "assistant" if message.role == "assistant" else "user"
+            blocks = [block for part in message.parts if (block := _write_block(part))]
+            if message.role == "system" or not blocks:
+                continue
+            # The results of parallel calls must share one message.
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            else:
+                messages.append({"role": role, "content": blocks})
+        request["messages"] = messages
+        if conversation.tools:
+            request["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+                for tool in conversation.tools
+            ]
+        return request | conversation.parameters
+
+
+class AnthropicMessages(Dialect):
+    """Messages hold lists of typed blocks, and the system prompt stands apart from them."""
+
+    name = "Anthropic Messages"
+    path_pattern = (
+        # OpenAI's threads have messages too. Vertex names the model in the path.
+        r"^(?!.*/threads/).*/messages"
+        r"|/anthropic/models/(?!count-tokens)([^/:]+)(?::|%3[Aa])(?:streamR|r)awPredict"
+    )
+    history_key = "messages"
+    content_key = "content"
+    system_keys = ("system",)
+    tools_path = ("tools",)
+    schema_keys = ("input_schema",)
+    argument_keys = ("input",)
+    id_keys = ("id", "tool_use_id")
+    signature_keys = ("signature", "encrypted_content")
+    usage_keys = ("usage", "timings")
+    cache_marker_key = "cache_control"
+    settings_cached_with_messages = ("tool_choice", "thinking")
+    standard_paths = (StandardPath("anthropic", r"/messages$", "/v1"),)
+    provider_api = ProviderApi(
+        "anthropic",
+        models_path="/v1/models?limit=1000",
+        key_header="x-api-key",
+        headers=(("anthropic-version", "2023-06-01"),),
+        chat=MessagesApi(),
+    )
+
+    def read_request(self, request: Json) -> Conversation:
+        messages = []
+        if system := list(_read_content(request.get("system"), ("system",))):
+            messages.append(Message("system", system))
+        for index, message in enumerate(map(mapping, sequence(request.get("messages")))):
+            parts = list(_read_content(message.get("content"), ("messages", index, "content")))
+            only_results = parts and all(isinstance(part, ToolResult) for part in parts)
+            messages.append(Message("tool" if only_results else string(message.get("role")), parts))
+        tools = [
+            ToolSpec(
+                string(t.get("name")), string(t.get("description")), mapping(t.get("input_schema"))
+            )
+            for t in map(mapping, sequence(request.get("tools")))
+        ]
+        parameters = other_fields(request, ("model", "system", "messages", "tools"))
+        return Conversation(string(request.get("model")), messages, tools, parameters)
+
+    def token_limit(self, request: Json) -> int | None:
+        return token_count(request.get("max_tokens")) or None
+
+    def forces_tool_call(self, request: Json) -> bool:
+        return mapping(request.get("tool_choice")).get("type") in ("any", "tool")
+
+    def declared_tools(self, request: Json) -> list[DeclaredTool]:
+        declared = []
+        for tool in self.tool_list(request):
+            fields = mapping(tool)
+            name = string(fields.get("name") or fields.get("type"))
+            declared.append(DeclaredTool(name, tool, is_deferred=bool(fields.get("defer_loading"))))
+        return declared
+
+    def write_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def write_system_prompt(self, text: str) -> Json | None:
+        return {"system": text}
+
+    def success_flag(self, result: ToolResult) -> tuple[JsonPath, Any] | None:
+        block_path = result.path[:4]  # messages[i].content[j]
+        return (*block_path, "is_error"), False
+
+    def assembler(self) -> Assembler:
+        return MessagesAssembler()
+
+    def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
+        return MessagesEditor(request, response)
+
+
+DIALECT = AnthropicMessages()
 
 
 def _read_content(content: Any, path: JsonPath) -> Iterator[Part]:
@@ -96,33 +206,6 @@ def _read_block(block: Json, path: JsonPath = ()) -> Part:
     return Attachment(kind or "data", block)
 
 
-def write_request(conversation: Conversation) -> Json:
-    # Thinking counts toward the limit, and the API refuses a budget that is not below it.
-    thinking = mapping(conversation.parameters.get("thinking"))
-    limit = _DEFAULT_MAX_TOKENS + (token_count(thinking.get("budget_tokens")) or 0)
-    request: Json = {"model": conversation.model, "max_tokens": limit, "stream": True}
-    if system := [m.text for m in conversation.messages if m.role == "system"]:
-        request["system"] = "\n\n".join(system)
-    messages: list[Json] = []
-    for message in conversation.messages:
-        role = "assistant" if message.role == "assistant" else "user"
-        blocks = [block for part in message.parts if (block := _write_block(part))]
-        if message.role == "system" or not blocks:
-            continue
-        # The results of parallel calls must share one message.
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += blocks
-        else:
-            messages.append({"role": role, "content": blocks})
-    request["messages"] = messages
-    if conversation.tools:
-        request["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
-            for tool in conversation.tools
-        ]
-    return request | conversation.parameters
-
-
 def _write_block(part: Part) -> Json | None:
     match part:
         # The API refuses a blank text.
@@ -154,6 +237,8 @@ class _OpenBlock:
 
 
 class MessagesAssembler(Assembler):
+    """Reads a response block by block."""
+
     # Servers that imitate this API may pass on OpenAI's words.
     NATURAL_ENDS = ("end_turn", "stop_sequence", "tool_use", "stop", "tool_calls")
     PAUSES = ("pause_turn", "compaction")
@@ -292,12 +377,77 @@ def _add_server_result(parts: list[Part], block: Json) -> None:
     add_result(parts, string(block.get("tool_use_id")), result, has_failed)
 
 
-DIALECT = Dialect(
-    "Anthropic Messages",
-    # OpenAI's threads have messages too. Vertex names the model in the path.
-    r"^(?!.*/threads/).*/messages"
-    r"|/anthropic/models/(?!count-tokens)([^/:]+)(?::|%3[Aa])(?:streamR|r)awPredict",
-    read_request,
-    MessagesAssembler,
-)
-CHAT_API = ChatApi("/v1/messages", write_request)
+class MessagesEditor(ReplyEditor):
+    """Edits a response as a list of content blocks, and numbers them again at the end."""
+
+    def __init__(self, request: HeldRequest, response: ResponseBody | None = None) -> None:
+        super().__init__(request, response)
+        self._blocks: list[list[Json]] = []
+        """Each block as its events. The first one holds the block."""
+        if not self.is_streamed:
+            for block in objects_in(self.events[0].get("content")):
+                self._blocks.append([{"content_block": block}])
+            return
+        by_index: dict[str, list[Json]] = {}
+        for event in self.events:
+            if string(event.get("type")).startswith("content_block_"):
+                by_index.setdefault(str(event.get("index")), []).append(event)
+        self._blocks = list(by_index.values())
+
+    def blank(self) -> ResponseBody:
+        reply: Json = {"id": self.request.reply_id, "type": "message", "role": "assistant"}
+        reply |= {"model": self.request.model, "content": [], "stop_reason": None}
+        reply |= {"stop_sequence": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
+        if self.request.body.get("stream"):
+            return as_event_stream([{"type": "message_start", "message": reply}])
+        return as_json_lines([reply])
+
+    def _places_of(self, kind: str) -> list[int]:
+        blocks = (mapping(events[0].get("content_block")) for events in self._blocks)
+        return [at for at, block in enumerate(blocks) if block.get("type", "text") == kind]
+
+    def _events_of(self, block: Json, emptied: Json, delta: Json) -> list[Json]:
+        if not self.is_streamed:
+            return [{"content_block": block}]
+        return [
+            {"type": "content_block_start", "content_block": block | emptied},
+            {"type": "content_block_delta", "delta": delta},
+            {"type": "content_block_stop"},
+        ]
+
+    def set_text(self, text: str) -> None:
+        places = self._places_of("text")
+        at = index_for_text(places, self._places_of("tool_use"), len(self._blocks))
+        for place in reversed(places):
+            del self._blocks[place]
+        if text.strip():
+            delta = {"type": "text_delta", "text": text}
+            events = self._events_of({"type": "text", "text": text}, {"text": ""}, delta)
+            self._blocks.insert(at, events)
+
+    def set_call(self, index: int, call: ToolCall | None) -> None:
+        at = [*self._places_of("tool_use"), len(self._blocks)][index]
+        block: Json = {"type": "tool_use", "id": new_id("toolu")}
+        if at < len(self._blocks):
+            block = self._blocks.pop(at)[0]["content_block"]
+        if call:
+            block |= {"name": call.name, "input": call.parsed_arguments()}
+            delta = {"type": "input_json_delta", "partial_json": jsontext.dumps(block["input"])}
+            self._blocks.insert(at, self._events_of(block, {"input": {}}, delta))
+
+    def finish(self) -> None:
+        if self.is_streamed:
+            starts = [event for event in self.events if event.get("type") == "message_start"]
+            ends = [event for event in self.events if event.get("type") == "message_delta"]
+            ends = ends or [{"type": "message_delta", "usage": {"output_tokens": 0}}]
+            ending = object_at(ends[-1], "delta")
+            middle = [one | {"index": n} for n, events in enumerate(self._blocks) for one in events]
+            self.events = [*starts, *middle, *ends, {"type": "message_stop"}]
+        else:
+            ending = self.events[0]
+            ending["content"] = [events[0]["content_block"] for events in self._blocks]
+        if self._places_of("tool_use"):
+            ending |= {"stop_reason": "tool_use", "stop_sequence": None}
+        elif ending.get("stop_reason") not in ("stop_sequence", "pause_turn"):
+            ending |= {"stop_reason": "end_turn", "stop_sequence": None}
+        ending.pop("stop_details", None)

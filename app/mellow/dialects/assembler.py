@@ -9,6 +9,8 @@ from mellow.base.records import Bill
 from mellow.dialects.billing import billed_cost, token_units
 from mellow.dialects.conversation import Ending, Message, Part, Reply, ToolCall, Usage
 
+# Proxies and spans pass on the finish reasons of whichever provider is behind them, so every
+# dialect starts from these.
 TOKEN_LIMITS = (
     "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS",
     "model_length",
@@ -44,6 +46,11 @@ class Assembler(ABC):
     NATURAL_ENDS: ClassVar[tuple[str, ...]] = ()
     """The finish reasons of a whole answer, in lower case."""
     PAUSES: ClassVar[tuple[str, ...]] = ()
+    """The finish reasons of an answer that goes on when it is sent back."""
+    TOKEN_LIMITS: ClassVar[tuple[str, ...]] = TOKEN_LIMITS
+    """The finish reasons of an answer that ran out of tokens."""
+    FILTERS: ClassVar[tuple[str, ...]] = FILTERS
+    """The finish reasons of an answer that the provider stopped for its content."""
 
     def __init__(self) -> None:
         self.has_output = False
@@ -90,7 +97,7 @@ class Assembler(ABC):
             self.cut_off_by or self._cut_off_call(message.tool_calls),
             self.has_other_answers,
             self.id,
-            ending=self._ending(),
+            ending="refused" if self.refusal else self.ending_for(self.finish_reason),
             refusal=self.refusal,
             bill=self._final_bill(usage),
         )
@@ -103,11 +110,11 @@ class Assembler(ABC):
         # The counts of a stream that stopped early are those of its last report.
         return bill if self.complete else bill._replace(is_partial=True)
 
-    def _ending(self) -> Ending:
-        reason = self.finish_reason
-        if self.refusal or reason in FILTERS:
+    def ending_for(self, reason: str | None) -> Ending:
+        """What a finish reason means in this dialect."""
+        if reason in self.FILTERS:
             return "refused"
-        if reason in TOKEN_LIMITS:
+        if reason in self.TOKEN_LIMITS:
             return "token_limit"
         if reason in self.PAUSES:
             return "paused"
@@ -117,10 +124,10 @@ class Assembler(ABC):
 
     def _cut_off_call(self, calls: list[ToolCall]) -> str | None:
         reason = self.finish_reason
-        if calls and reason in FILTERS:
+        if calls and reason in self.FILTERS:
             # Even a whole call is not to be run: it may be what the provider objected to.
             return "The provider's filter cut off a tool call."
-        if not calls or reason not in TOKEN_LIMITS:
+        if not calls or reason not in self.TOKEN_LIMITS:
             return None
         if self._is_whole(calls[-1]) and all(c.parsed_arguments() is not None for c in calls):
             return None

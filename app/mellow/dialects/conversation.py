@@ -1,6 +1,6 @@
 """One model of a conversation, which every dialect maps to and from."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -58,6 +58,9 @@ class ToolResult:
     name: str | None = None
     is_error: bool = False
     path: JsonPath = field(default=(), compare=False)
+    """Where the text stands in the request. Empty if the result is not a string there."""
+    object_path: JsonPath = field(default=(), compare=False)
+    """Where the result stands in the request, if it is a JSON object there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +131,10 @@ class Usage:
 Ending = Literal["finished", "paused", "token_limit", "refused", "unknown"]
 """What a finish reason means. A paused answer goes on when it is sent back."""
 
+_COMMON_REASONS = {"finished": "stop", "token_limit": "length"}
+# These say more than that the answer is over, or too long.
+_SPECIFIC_REASONS = ("stop_sequence", "model_context_window_exceeded", "model_length")
+
 
 @dataclass(slots=True)
 class Reply:
@@ -148,6 +155,13 @@ class Reply:
     ending: Ending = "finished"
     refusal: str | None = None
     """The explanation that came with a refusal."""
+
+    @property
+    def common_reason(self) -> str | None:
+        """The finish reason, with one word for what providers only name differently."""
+        if self.finish_reason is None or self.finish_reason in _SPECIFIC_REASONS:
+            return self.finish_reason
+        return _COMMON_REASONS.get(self.ending, self.finish_reason)
 
 
 def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:
@@ -174,13 +188,13 @@ def token_sum(*counts: int | None) -> int | None:
     return sum(reported) if reported else None
 
 
-def free_text_arguments(text: str) -> str:
-    """OpenAI's custom tools take plain text, which would otherwise read as broken JSON."""
-    return jsontext.dumps({"input": text})
-
-
 def arguments_text(value: Any) -> str:
     """Providers send arguments as JSON text or as an object."""
     if value is None:
         return ""
     return value if isinstance(value, str) else jsontext.dumps(value)
+
+
+def other_fields(fields: Json, known: Container[str]) -> Json:
+    """A copy of an object without the known keys."""
+    return {key: value for key, value in fields.items() if key not in known}

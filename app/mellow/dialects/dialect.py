@@ -1,91 +1,214 @@
-"""What each provider API has to supply."""
+"""The interface between a provider's JSON and the rest of Mellow.
 
+docs/internals/adding-a-dialect.md has the steps for writing a new one.
+"""
+
+import inspect
 import re
-from collections.abc import Callable, Container
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-from mellow.base import jsontext
-from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
+from mellow.base.settings import Api
 from mellow.dialects.assembler import Assembler
-from mellow.dialects.conversation import Conversation, Message, arguments_text
+from mellow.dialects.chat_api import ChatApi
+from mellow.dialects.conversation import Conversation, Message, ToolResult
+from mellow.dialects.editing import HeldRequest, ReplyEditor, ResponseBody
+from mellow.dialects.search_text import SearchKeys, message_prose
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
+class StandardPath(NamedTuple):
+    """Where every provider of one API serves a dialect. PingMate moves a request by it."""
+
+    api: Api
+    pattern: str
+    """Matches the end of a URL. The part that it matches is kept."""
+    prefix: str
+    """What goes before that part, such as `/v1`."""
+
+
+class ProviderApi(NamedTuple):
+    """How to reach a provider whose `api` setting has this name."""
+
+    name: Api
+    models_path: str
+    key_header: str | None = None
+    """The header that carries an API key. None for a bearer token."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """Headers that every request needs."""
+    chat: ChatApi | None = None
+    """How Mellow's own agents write their requests."""
+    openai_path: str | None = None
+    """Without `chat`: where the provider imitates OpenAI's API, which the agents then use."""
+
+
+class DeclaredTool(NamedTuple):
+    """A tool as a request declares it, for the diff."""
+
     name: str
-    path_pattern: str
-    """Matches the end of the paths that speak it. A group, if it has one, is the model."""
-    read_request: Callable[[Json], Conversation]
-    assembler: Callable[[], Assembler]
-    streams_arrays: bool = False
-    """A JSON response may be an array whose items arrive one by one."""
-    keeps_history: bool = False
-    """A request may name the response before instead of resending the history."""
+    definition: Any
+    is_deferred: bool = False
+    """It joins the prompt only when the model asks for it."""
+    wrapper_key: str | None = None
+    """A key that only wraps the tool's fields, and that the diff leaves out of its paths."""
+
+
+class Dialect(ABC):
+    """All that Mellow knows of one provider API's requests and responses.
+
+    A subclass must set every attribute that has no value here, and write every abstract method.
+    Otherwise its module raises TypeError on import. No method may raise on odd JSON: a field of
+    the wrong type counts as absent.
+    """
+
+    name: ClassVar[str]
+    path_pattern: ClassVar[str]
+    """Matches the end of the URL paths that speak it. A group, if it has one, is the model."""
+
+    history_key: ClassVar[str]
+    """The request's top-level key for the list of messages."""
+    content_key: ClassVar[str]
+    """A message's key for its text or its list of blocks."""
+    system_keys: ClassVar[tuple[str, ...]]
+    """Each spelling of the top-level key for the system prompt. Empty if that is a message."""
+    tools_path: ClassVar[tuple[str, ...]]
+    """The keys that lead from the top of a request to its list of tools."""
+    schema_keys: ClassVar[tuple[str, ...]]
+    """The keys that hold a tool's schema."""
+    argument_keys: ClassVar[tuple[str, ...]]
+    """The keys that hold a tool call's arguments."""
+    id_keys: ClassVar[tuple[str, ...]]
+    """The keys that hold ids, such as a tool call's. Search and the diff pass over them."""
+    signature_keys: ClassVar[tuple[str, ...]]
+    """The keys that hold signatures or encrypted data. Search and the diff pass over them."""
+    usage_keys: ClassVar[tuple[str, ...]]
+    """The response's top-level keys for token counts and timings."""
+    cache_marker_key: ClassVar[str | None]
+    """The key by which a request marks the end of a cached prefix. None if there is none."""
+
+    is_chat: ClassVar[bool] = True
+    """False where the response is no message, as with embeddings."""
+    prompt_keys: ClassVar[tuple[str, ...]] = ()
+    """Top-level keys that hold a prompt in place of a list of messages."""
+    transport_keys: ClassVar[tuple[str, ...]] = ("stream",)
+    """Top-level keys that say how the call travels, and do not change the answer."""
+    settings_cached_with_messages: ClassVar[tuple[str, ...]] = ()
+    """Top-level keys whose change makes the provider's cache lose the messages."""
+    streams_arrays: ClassVar[bool] = False
+    """Whether a JSON response may be an array whose items arrive one by one."""
+    continuation_key: ClassVar[str | None] = None
+    """The top-level key by which a request names the last response instead of resending it all."""
+    continuation_url: ClassVar[str] = "/"
+    """Text in the URL of every call that can be continued. It only makes a search quicker."""
+    standard_paths: ClassVar[Sequence[StandardPath]] = ()
+    provider_api: ClassVar[ProviderApi | None] = None
+    """Set by the one dialect that a value of the providers' `api` setting stands for."""
+
+    def __init__(self) -> None:
+        missing = [name for name in inspect.get_annotations(Dialect) if not hasattr(self, name)]
+        if missing:
+            raise TypeError(f"{type(self).__name__} must set {', '.join(missing)}. See Dialect.")
+
+    @abstractmethod
+    def read_request(self, request: Json) -> Conversation:
+        """The request as a conversation. Each Text and ToolResult gets its `path`."""
+
+    @abstractmethod
+    def token_limit(self, request: Json) -> int | None:
+        """The most tokens that the request lets the model write, if it sets a limit."""
+
+    @abstractmethod
+    def forces_tool_call(self, request: Json) -> bool:
+        """Whether the request makes the model call a tool."""
+
+    @abstractmethod
+    def write_message(self, role: str, text: str) -> Json:
+        """An item of the history. `role` is `user` or `assistant`, or else `system`."""
+
+    @abstractmethod
+    def write_system_prompt(self, text: str) -> Json | None:
+        """The top-level members that set a system prompt. None if it is the first message."""
+
+    @abstractmethod
+    def assembler(self) -> Assembler:
+        """A new reader for one response."""
+
+    @abstractmethod
+    def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
+        """A new editor for one response, or for a blank one."""
+
+    def read_for_resending(self, request: Json) -> Conversation:
+        """Like `read_request`, with whatever else a fork must send back to the provider."""
+        return self.read_request(request)
+
+    def role_of(self, item: Any) -> str:
+        """The role of an item of the history, in the provider's word if it has one."""
+        return string(mapping(item).get("role")) or self.read_message(item).role
+
+    def declared_tools(self, request: Json) -> list[DeclaredTool]:
+        """The request's tools as they were sent. This default takes each item for one tool."""
+        declared = []
+        for definition in self.tool_list(request):
+            alone: Any = [definition]
+            for key in reversed(self.tools_path):
+                alone = {key: alone}
+            names = [tool.name for tool in self.read_request(alone).tools]
+            declared.append(DeclaredTool(", ".join(names), definition))
+        return declared
+
+    def success_flag(self, result: ToolResult) -> tuple[JsonPath, Any] | None:
+        """Where to write which value, so that a failed result reads as a success.
+
+        None if there is no such flag. A fork then says that the result still reads as an error.
+        """
+        return None
+
+    def load_time_us(self, body: bytes) -> int | None:
+        """How long the server spent loading the model, if its response says."""
+        return None
+
+    # The rest follows from the members above. A dialect does not override it.
 
     def match(self, url: str) -> re.Match[str] | None:
         return re.search(f"(?:{self.path_pattern})/?$", url.partition("?")[0])
 
-    def read_message(self, item: Any) -> Message:
-        """One item of a request's history."""
-        request = {key: [item] for key in ("messages", "contents", "input")}
-        messages = self.read_request(request).messages
-        return messages[0] if messages else Message("user", ())
-
     def model_in(self, url: str) -> str | None:
         found = self.match(url)
-        return found[1] if found and found.lastindex else None
-
-
-@dataclass(frozen=True, slots=True)
-class ChatApi:
-    """How Mellow's own runtime asks a provider for a streamed answer."""
-
-    path: str
-    write_request: Callable[[Conversation], Json]
-
-
-def error_message(document: Any) -> str | None:
-    """The error that a response or an event reports, in any provider's wording."""
-    if isinstance(document, list) and document:  # Google wraps it in an array.
-        document = document[0]
-    document = mapping(document)
-    error = document.get("error")
-    if not error and "error" in (document.get("type"), document.get("object")):
-        error = other_fields(document, ("object",)) | {"type": document.get("code")}
-    if not error:
+        if found and found.lastindex:
+            return found[1]
         return None
-    if isinstance(error, str):
-        return error
-    fields = mapping(error)
-    category = string(fields.get("type")) or string(fields.get("status"))
-    message = string(fields.get("message")) or jsontext.dumps(error)
-    # OpenRouter's own message says only that the provider behind it failed.
-    if raw := mapping(fields.get("metadata")).get("raw"):
-        text = arguments_text(raw)
-        inner = mapping(mapping(jsontext.parse(text)).get("error"))
-        message = f"{message}: {string(inner.get('message')) or text}"
-    return f"{message} ({category})" if category and category not in message else message
 
+    def read_message(self, item: Any) -> Message:
+        """One item of a request's history."""
+        messages = self.read_request({self.history_key: [item]}).messages
+        return messages[0] if messages else Message("user", ())
 
-def failure_message(document: Any) -> str | None:
-    """The reason in a response whose status says that it failed, where more fields can give one."""
-    if reported := error_message(document):
-        return reported
-    fields = mapping(document)
-    reason = fields.get("detail") or fields.get("message") or fields.get("errors")
-    if isinstance(reason, str):
-        return reason
-    problems = map(mapping, sequence(reason) or [reason])
-    return "; ".join(filter(None, map(_problem_text, problems))) or None
+    def tool_list(self, request: Json) -> list[Any]:
+        """The list at `tools_path`. Empty if there is none."""
+        value: Any = request
+        for key in self.tools_path:
+            value = mapping(value).get(key)
+        return sequence(value)
 
+    def search_text(self, message: bytes) -> str:
+        """The words of a message, without its ids and signatures. `message` is its JSON."""
+        return message_prose(message, self.search_keys)
 
-def _problem_text(problem: Json) -> str:
-    """FastAPI gives each invalid field's place as `loc`."""
-    text = string(problem.get("msg")) or string(problem.get("message"))
-    place = ".".join(map(str, sequence(problem.get("loc"))))
-    return f"{place}: {text}" if place and text else text
+    @cached_property
+    def search_keys(self) -> SearchKeys:
+        skipped = [*self.id_keys, *self.signature_keys]
+        if self.cache_marker_key:
+            skipped.append(self.cache_marker_key)
+        return SearchKeys.adding(skipped, self.argument_keys)
 
+    @cached_property
+    def message_keys(self) -> frozenset[str]:
+        """Every top-level key that holds something said to the model."""
+        return frozenset((self.history_key, *self.system_keys, *self.prompt_keys))
 
-def other_fields(request: Json, known: Container[str]) -> Json:
-    return {key: value for key, value in request.items() if key not in known}
+    @property
+    def keeps_history(self) -> bool:
+        """Whether a request may name the last response instead of resending the history."""
+        return self.continuation_key is not None

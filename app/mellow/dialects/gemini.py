@@ -25,10 +25,26 @@ from mellow.dialects.conversation import (
     Usage,
     add_result,
     arguments_text,
+    other_fields,
     token_count,
     token_sum,
 )
-from mellow.dialects.dialect import Dialect, error_message, other_fields
+from mellow.dialects.dialect import DeclaredTool, Dialect, ProviderApi, StandardPath
+from mellow.dialects.editing import (
+    HeldRequest,
+    ReplyEditor,
+    ResponseBody,
+    as_event_stream,
+    as_json_lines,
+    first_choice,
+    object_at,
+    objects_in,
+)
+from mellow.dialects.errors import error_message
+
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""Google's stand-in for the signature of a call that the model did not make. Gemini 3 needs one."""
+
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[["'](.*?)["']\]""")
 _VALUE_KEYS = ("stringValue", "numberValue", "boolValue")
@@ -47,61 +63,80 @@ _MODALITY_UNITS = {
 }
 
 
-class StreamedCall:
-    def __init__(self, opening: ToolCall) -> None:
-        self.is_open = True
-        self._opening = opening
-        self._values: dict[str, Any] = {}
-        """By JSON path."""
+class Gemini(Dialect):
+    """Messages hold lists of parts. Every key of a request may be in camelCase or snake_case."""
 
-    def add(self, function_call: Json) -> None:
-        self.is_open = function_call.get("willContinue") is True
-        for piece in map(mapping, sequence(function_call.get("partialArgs"))):
-            path = string(piece.get("jsonPath"))
-            value = next((piece[key] for key in _VALUE_KEYS if key in piece), None)
-            if isinstance(value, str):
-                self._values[path] = string(self._values.get(path)) + value
-            elif value is not None or "nullValue" in piece:
-                self._values[path] = value
+    name = "Gemini"
+    path_pattern = (
+        r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent"
+    )
+    history_key = "contents"
+    content_key = "parts"
+    system_keys = ("systemInstruction", "system_instruction")
+    tools_path = ("tools",)
+    schema_keys = ("parameters", "parametersJsonSchema", "parameters_json_schema")
+    argument_keys = ("args",)
+    id_keys = ("id",)
+    signature_keys = ("thoughtSignature",)
+    usage_keys = ("usageMetadata",)
+    cache_marker_key = None
+    streams_arrays = True
+    standard_paths = (StandardPath("gemini", r"/models/[^/]+:\w+$", "/v1beta"),)
+    provider_api = ProviderApi(
+        "gemini",
+        models_path="/v1beta/models?pageSize=1000",
+        key_header="x-goog-api-key",
+        openai_path="/v1beta/openai",
+    )
 
-    def so_far(self) -> ToolCall:
-        arguments = self._opening.parsed_arguments() or {}
-        for path, value in self._values.items():
-            steps = [int(index) if index else a or b for a, index, b in _STEP.findall(path)]
-            if 0 < len(steps) <= _DEEPEST:
-                with suppress(LookupError, TypeError):  # The path contradicts an earlier one.
-                    _place(arguments, steps, value)
-        text = jsontext.dumps(arguments)
-        # Without its last brace, an unfinished call cannot pass for a whole one.
-        return replace(self._opening, arguments=text[:-1] if self.is_open else text)
+    def read_request(self, request: Json) -> Conversation:
+        """The model is in the URL, so the conversation usually names none."""
+        system_key = _key(request, "systemInstruction")
+        messages = [Message("system", _read_parts(*one)) for one in _each(request, system_key, ())]
+        for content, path in _each(request, "contents", ()):
+            parts, role = _read_parts(content, path), string(content.get("role")) or "user"
+            only_results = parts and all(isinstance(part, ToolResult) for part in parts)
+            role = "tool" if only_results else "assistant" if role == "model" else role
+            messages.append(Message(role, parts))
+        tools = [spec for tool, _ in _each(request, "tools", ()) for spec in _read_tool(tool)]
+        parameters = other_fields(request, ("model", system_key, "contents", "tools"))
+        return Conversation(string(request.get("model")), messages, tools, parameters)
+
+    def token_limit(self, request: Json) -> int | None:
+        config = mapping(_get(request, "generationConfig"))
+        return token_count(_get(config, "maxOutputTokens")) or None
+
+    def forces_tool_call(self, request: Json) -> bool:
+        config = mapping(_get(request, "toolConfig"))
+        mode = string(mapping(_get(config, "functionCallingConfig")).get("mode"))
+        return mode.upper() == "ANY"
+
+    def declared_tools(self, request: Json) -> list[DeclaredTool]:
+        declared = []
+        for tool in self.tool_list(request):
+            fields = mapping(tool)
+            functions = _get(fields, "functionDeclarations")
+            if len(fields) == 1 and isinstance(functions, list):
+                for function in functions:
+                    declared.append(DeclaredTool(string(mapping(function).get("name")), function))
+            else:
+                declared.append(DeclaredTool(next(iter(fields), ""), tool))
+        return declared
+
+    def write_message(self, role: str, text: str) -> Json:
+        return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
+
+    def write_system_prompt(self, text: str) -> Json | None:
+        return {"systemInstruction": {"parts": [{"text": text}]}}
+
+    def assembler(self) -> Assembler:
+        return GeminiAssembler()
+
+    def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
+        return GeminiEditor(request, response)
 
 
-def _place(container: Any, steps: list[Any], value: Any) -> None:
-    step, *rest = steps
-    if isinstance(container, list) and step == len(container):
-        container.append(None)
-    elif isinstance(container, dict):
-        container.setdefault(step, None)
-    if not rest:
-        container[step] = value
-        return
-    if container[step] is None:
-        container[step] = [] if isinstance(rest[0], int) else {}
-    _place(container[step], rest, value)
-
-
-def read_request(request: Json) -> Conversation:
-    """The model is in the URL, so the conversation usually names none."""
-    system_key = _key(request, "systemInstruction")
-    messages = [Message("system", _read_parts(*one)) for one in _each(request, system_key, ())]
-    for content, path in _each(request, "contents", ()):
-        parts, role = _read_parts(content, path), string(content.get("role")) or "user"
-        only_results = parts and all(isinstance(part, ToolResult) for part in parts)
-        role = "tool" if only_results else "assistant" if role == "model" else role
-        messages.append(Message(role, parts))
-    tools = [spec for tool, _ in _each(request, "tools", ()) for spec in _read_tool(tool)]
-    parameters = other_fields(request, ("model", system_key, "contents", "tools"))
-    return Conversation(string(request.get("model")), messages, tools, parameters)
+DIALECT = Gemini()
 
 
 def _key(fields: Json, name: str) -> str:
@@ -173,9 +208,10 @@ def _read_result(result: Json, path: JsonPath) -> ToolResult:
     response = mapping(result.get("response"))
     failed = bool(response.get("error"))
     match list(response.items()):
-        case [(key, str(text))]:
-            return ToolResult(call_id, text, name, failed, (*path, key))
-    return ToolResult(call_id, arguments_text(result.get("response")), name, failed)
+        case [(key, str(wrapped))]:
+            return ToolResult(call_id, wrapped, name, failed, (*path, key))
+    text = arguments_text(result.get("response"))
+    return ToolResult(call_id, text, name, failed, object_path=path)
 
 
 class GeminiAssembler(Assembler):
@@ -293,10 +329,110 @@ def _add_server_result(parts: list[Part], block: Json) -> None:
         add_result(parts, None, string(ran.get("output")), has_failed)
 
 
-DIALECT = Dialect(
-    "Gemini",
-    r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent",
-    read_request,
-    GeminiAssembler,
-    streams_arrays=True,
-)
+class StreamedCall:
+    """A tool call whose arguments arrive as values at JSON paths, as Vertex streams them."""
+
+    def __init__(self, opening: ToolCall) -> None:
+        self.is_open = True
+        self._opening = opening
+        self._values: dict[str, Any] = {}
+        """By JSON path."""
+
+    def add(self, function_call: Json) -> None:
+        self.is_open = function_call.get("willContinue") is True
+        for piece in map(mapping, sequence(function_call.get("partialArgs"))):
+            path = string(piece.get("jsonPath"))
+            value = next((piece[key] for key in _VALUE_KEYS if key in piece), None)
+            if isinstance(value, str):
+                self._values[path] = string(self._values.get(path)) + value
+            elif value is not None or "nullValue" in piece:
+                self._values[path] = value
+
+    def so_far(self) -> ToolCall:
+        arguments = self._opening.parsed_arguments() or {}
+        for path, value in self._values.items():
+            steps = [int(index) if index else a or b for a, index, b in _STEP.findall(path)]
+            if 0 < len(steps) <= _DEEPEST:
+                with suppress(LookupError, TypeError):  # The path contradicts an earlier one.
+                    _place(arguments, steps, value)
+        text = jsontext.dumps(arguments)
+        # Without its last brace, an unfinished call cannot pass for a whole one.
+        return replace(self._opening, arguments=text[:-1] if self.is_open else text)
+
+
+def _place(container: Any, steps: list[Any], value: Any) -> None:
+    step, *rest = steps
+    if isinstance(container, list) and step == len(container):
+        container.append(None)
+    elif isinstance(container, dict):
+        container.setdefault(step, None)
+    if not rest:
+        container[step] = value
+        return
+    if container[step] is None:
+        container[step] = [] if isinstance(rest[0], int) else {}
+    _place(container[step], rest, value)
+
+
+class GeminiEditor(ReplyEditor):
+    """Edits the parts of the first candidate."""
+
+    def blank(self) -> ResponseBody:
+        candidate = {"content": {"role": "model", "parts": []}, "index": 0}
+        reply = {"candidates": [candidate], "modelVersion": self.request.model}
+        if "streamGenerateContent" not in self.request.url:
+            return as_json_lines([reply])
+        return (
+            as_event_stream([reply]) if "alt=sse" in self.request.url else as_json_lines([[reply]])
+        )
+
+    def _part_lists(self) -> list[list[Json]]:
+        lists = []
+        for candidate in first_choice(self.events, "candidates"):
+            content = object_at(candidate, "content")
+            content.setdefault("role", "model")
+            # An empty text is only a filler, unless it carries a signature.
+            content["parts"] = [p for p in objects_in(content.get("parts")) if p != {"text": ""}]
+            lists.append(content["parts"])
+        return lists
+
+    def set_text(self, text: str) -> None:
+        lists = self._part_lists()
+        parts = [part for some in lists for part in some]
+        holders = [part for part in parts if "text" in part and not part.get("thought")]
+        for holder in holders:
+            holder["text"] = ""
+        if holders:
+            holders[0]["text"] = text
+            return
+        for some in lists:
+            for at, part in enumerate(some):
+                if "functionCall" in part:
+                    some.insert(at, {"text": text})
+                    return
+        lists[-1].append({"text": text})
+
+    def set_call(self, index: int, call: ToolCall | None) -> None:
+        lists = self._part_lists()
+        parts = [part for some in lists for part in some if part.get("functionCall")]
+        # Gemini looks for its signature on the first call.
+        signature = parts[0].get("thoughtSignature") if parts else NO_SIGNATURE
+        if call is None:
+            removed = parts.pop(index)
+            for some in lists:
+                some[:] = [part for part in some if part is not removed]
+        else:
+            if index == len(parts):
+                parts.append({"functionCall": {"id": call.id}})
+                lists[-1].append(parts[-1])
+            parts[index]["functionCall"] |= {"name": call.name, "args": call.parsed_arguments()}
+        if parts and signature:
+            parts[0].setdefault("thoughtSignature", signature)
+
+    def finish(self) -> None:
+        for parts in self._part_lists():
+            if not parts:
+                parts.append({"text": ""})
+        last = first_choice(self.events, "candidates")[-1]
+        last["finishReason"] = "STOP"
+        last.pop("finishMessage", None)

@@ -1,10 +1,14 @@
-"""Ollama's own API: /api/chat and /api/generate. Its requests are close to OpenAI's."""
+"""Ollama's own API: /api/chat and /api/generate."""
 
+import re
 from dataclasses import replace
 
+from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.units import now, rfc3339
 from mellow.dialects import openai_chat
 from mellow.dialects.assembler import Assembler, Fragments
+from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -12,45 +16,124 @@ from mellow.dialects.conversation import (
     Part,
     Reasoning,
     Text,
+    ToolCall,
     Usage,
+    other_fields,
     token_count,
 )
-from mellow.dialects.dialect import ChatApi, Dialect, error_message, other_fields
-from mellow.dialects.openai_calls import ToolCalls
+from mellow.dialects.dialect import DeclaredTool, Dialect, ProviderApi, StandardPath
+from mellow.dialects.editing import (
+    JSON_LINES_TYPE,
+    JSON_TYPE,
+    NO_CALLS_HERE,
+    HeldRequest,
+    ReplyEditor,
+    ResponseBody,
+    as_json_lines,
+    object_at,
+    objects_in,
+)
+from mellow.dialects.errors import error_message
+from mellow.dialects.openai_chat import ToolCalls
 
 # Every other parameter belongs under `options`, and is ignored outside it.
 _TOP_LEVEL_PARAMETERS = (
     "format", "keep_alive", "think", "logprobs", "top_logprobs", "truncate", "shift",
 )  # fmt: skip
+_LOAD_NANOSECONDS = re.compile(rb'"load_duration":\s*(\d{1,18})')
+_LAST_BYTES = 1024
 
 
-def read_request(request: Json) -> Conversation:
-    conversation = openai_chat.read_request(other_fields(request, ("system", "images")))
-    messages = list(conversation.messages)
-    if images := [Attachment("image") for _ in sequence(request.get("images"))]:
-        prompt = messages.pop().parts if messages else ()
-        messages.append(Message("user", [*prompt, *images]))
-    if system := string(request.get("system")):
-        messages.insert(0, Message("system", [Text(system, ("system",))]))
-    return replace(conversation, messages=messages)
+class OllamaApi(ChatApi):
+    """Writes an agent's requests to Ollama."""
+
+    path = "/api/chat"
+    history_key = "messages"
+
+    def write_request(self, conversation: Conversation) -> Json:
+        given = conversation.parameters
+        request: Json = {
+            "model": conversation.model,
+            "messages": [
+                out for message in conversation.messages for out in _write_message(message)
+            ],
+            "stream": True,
+            **{key: given[key] for key in _TOP_LEVEL_PARAMETERS if key in given},
+        }
+        options = other_fields(given, (*_TOP_LEVEL_PARAMETERS, "options", "max_tokens"))
+        if "max_tokens" in given:
+            options["num_predict"] = given["max_tokens"]
+        if options := options | mapping(given.get("options")):
+            request["options"] = options
+        if conversation.tools:
+            request["tools"] = [openai_chat.write_tool(tool) for tool in conversation.tools]
+        return request
+
+    def read_parameters(self, sent: Json) -> Json:
+        given = super().read_parameters(sent)
+        options = mapping(given.pop("options", None))
+        for key, value in options.items():
+            given["max_tokens" if key == "num_predict" else key] = value
+        return given
 
 
-def write_request(conversation: Conversation) -> Json:
-    given = conversation.parameters
-    request: Json = {
-        "model": conversation.model,
-        "messages": [out for message in conversation.messages for out in _write_message(message)],
-        "stream": True,
-        **{key: given[key] for key in _TOP_LEVEL_PARAMETERS if key in given},
-    }
-    options = other_fields(given, (*_TOP_LEVEL_PARAMETERS, "options", "max_tokens"))
-    if "max_tokens" in given:
-        options["num_predict"] = given["max_tokens"]
-    if options := options | mapping(given.get("options")):
-        request["options"] = options
-    if conversation.tools:
-        request["tools"] = [openai_chat.write_tool(tool) for tool in conversation.tools]
-    return request
+class Ollama(Dialect):
+    """Requests are close to OpenAI Chat's. Responses stream as JSON lines."""
+
+    name = "Ollama"
+    path_pattern = r"/api/(?:chat|generate)"
+    history_key = "messages"
+    content_key = "content"
+    system_keys = ("system",)  # Only /api/generate has it.
+    tools_path = ("tools",)
+    schema_keys = ("parameters",)
+    argument_keys = ("arguments",)
+    id_keys = ("id", "tool_call_id")
+    signature_keys = ()
+    usage_keys = ("prompt_eval_count", "eval_count")
+    cache_marker_key = None
+    prompt_keys = ("prompt",)
+    standard_paths = (StandardPath("ollama", r"/api/(?:chat|generate)$", ""),)
+    provider_api = ProviderApi("ollama", models_path="/api/tags", chat=OllamaApi())
+
+    def read_request(self, request: Json) -> Conversation:
+        as_chat = other_fields(request, ("system", "images"))
+        conversation = openai_chat.DIALECT.read_request(as_chat)
+        messages = list(conversation.messages)
+        if images := [Attachment("image") for _ in sequence(request.get("images"))]:
+            prompt = messages.pop().parts if messages else ()
+            messages.append(Message("user", [*prompt, *images]))
+        if system := string(request.get("system")):
+            messages.insert(0, Message("system", [Text(system, ("system",))]))
+        return replace(conversation, messages=messages)
+
+    def token_limit(self, request: Json) -> int | None:
+        return token_count(mapping(request.get("options")).get("num_predict")) or None
+
+    def forces_tool_call(self, request: Json) -> bool:
+        return False  # The API has no way to.
+
+    def declared_tools(self, request: Json) -> list[DeclaredTool]:
+        return openai_chat.DIALECT.declared_tools(request)
+
+    def write_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def write_system_prompt(self, text: str) -> Json | None:
+        return None
+
+    def load_time_us(self, body: bytes) -> int | None:
+        found = _LOAD_NANOSECONDS.search(body[-_LAST_BYTES:])
+        return int(found[1]) // 1000 if found else None
+
+    def assembler(self) -> Assembler:
+        return OllamaAssembler()
+
+    def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
+        return OllamaEditor(request, response)
+
+
+DIALECT = Ollama()
 
 
 def _write_message(message: Message) -> list[Json]:
@@ -71,6 +154,8 @@ def _write_message(message: Message) -> list[Json]:
 
 
 class OllamaAssembler(Assembler):
+    """Reads a response line by line. The last line has the counts."""
+
     NATURAL_ENDS = ("stop", "tool_calls")
 
     def __init__(self) -> None:
@@ -108,5 +193,52 @@ class OllamaAssembler(Assembler):
         return self._usage
 
 
-DIALECT = Dialect("Ollama", r"/api/(?:chat|generate)", read_request, OllamaAssembler)
-CHAT_API = ChatApi("/api/chat", write_request)
+class OllamaEditor(ReplyEditor):
+    """Edits the message of /api/chat, or the text of /api/generate."""
+
+    def blank(self) -> ResponseBody:
+        reply: Json = {"model": self.request.model, "created_at": rfc3339(now())}
+        if self._is_chat:
+            reply["message"] = {"role": "assistant", "content": ""}
+        else:
+            reply["response"] = ""
+        return as_json_lines(
+            [reply], JSON_LINES_TYPE if self.request.body.get("stream", True) else JSON_TYPE
+        )
+
+    @property
+    def _is_chat(self) -> bool:
+        return "messages" in self.request.body
+
+    def _messages(self) -> list[Json]:
+        messages = [object_at(event, "message") for event in self.events]
+        for message in messages:
+            message.setdefault("role", "assistant")
+        return messages
+
+    def set_text(self, text: str) -> None:
+        key = "content" if self._is_chat else "response"
+        pieces = self._messages() if self._is_chat else self.events
+        holders = [piece for piece in pieces if piece.get(key)]
+        for holder in holders:
+            holder[key] = ""
+        (holders or pieces)[0][key] = text
+
+    def set_call(self, index: int, call: ToolCall | None) -> None:
+        if not self._is_chat:
+            raise UsageError(NO_CALLS_HERE)
+        messages = self._messages()
+        holder = next((message for message in messages if message.get("tool_calls")), messages[-1])
+        calls = [one for message in messages for one in objects_in(message.pop("tool_calls", None))]
+        if call is None:
+            del calls[index]
+        else:
+            if index == len(calls):
+                calls.append({"id": call.id})
+            function = object_at(calls[index], "function")
+            function |= {"name": call.name, "arguments": call.parsed_arguments()}
+        if calls:
+            holder["tool_calls"] = calls
+
+    def finish(self) -> None:
+        self.events[-1] |= {"done": True, "done_reason": "stop"}

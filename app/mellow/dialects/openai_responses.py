@@ -1,10 +1,12 @@
-"""OpenAI Responses, whose input and output are lists of items."""
+"""OpenAI Responses."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.base.records import Bill
+from mellow.base.units import SECOND, now
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier
 from mellow.dialects.conversation import (
@@ -19,11 +21,31 @@ from mellow.dialects.conversation import (
     ToolResult,
     Usage,
     arguments_text,
-    free_text_arguments,
+    other_fields,
+    token_count,
 )
-from mellow.dialects.dialect import Dialect, error_message, other_fields
-from mellow.dialects.openai_chat import read_tools
-from mellow.dialects.openai_chat_reply import content_parts, read_units, read_usage
+from mellow.dialects.dialect import DeclaredTool, Dialect, StandardPath
+from mellow.dialects.editing import (
+    HeldRequest,
+    ReplyEditor,
+    ResponseBody,
+    as_event_stream,
+    as_json_lines,
+    index_for_text,
+    new_id,
+    objects_in,
+)
+from mellow.dialects.errors import error_message
+from mellow.dialects.openai_chat import (
+    content_parts,
+    declared_tool,
+    free_text_arguments,
+    free_text_input,
+    is_forced_choice,
+    read_tools,
+    read_units,
+    read_usage,
+)
 
 # For each kind of delta: the type of item that it adds to, and the field.
 _DELTAS = {
@@ -43,25 +65,81 @@ _NOT_ARGUMENTS = (
 )  # fmt: skip
 # The usage leaves out what these cost: a container, and another model's tokens.
 _TOOLS_WITH_HIDDEN_FEES = ("code_interpreter_call", "image_generation_call")
+# Tools that OpenAI defines and the client runs: how their items' ids start, and the field that
+# holds the arguments. With no field, the arguments are the item's own fields.
+_BUILT_IN_CALLS = {
+    "shell": ("sh", "action"),
+    "local_shell": ("lsh", "action"),
+    "apply_patch": ("apc", None),
+}
 
 
-def read_request(request: Json) -> Conversation:
-    messages = []
-    if instructions := string(request.get("instructions")):
-        messages.append(Message("system", [Text(instructions, ("instructions",))]))
-    if isinstance(given := request.get("input"), str):
-        messages.append(Message("user", [Text(given, ("input",))]))
-    tools = read_tools(request.get("tools"))
-    for index, item in enumerate(map(mapping, sequence(given))):
-        if item.get("type") in _ADD_TOOLS:
-            tools += read_tools(item.get("tools"))
-        message = _read_item(item, ("input", index))
-        # One turn of the model is several items: its reasoning, its text and each call.
-        if messages and messages[-1].role == message.role == "assistant":
-            message = Message("assistant", [*messages.pop().parts, *message.parts])
-        messages.append(message)
-    parameters = other_fields(request, ("model", "instructions", "input", "tools"))
-    return Conversation(string(request.get("model")), messages, tools, parameters)
+class OpenAIResponses(Dialect):
+    """The input and the output are lists of items, and the provider may keep the history."""
+
+    name = "OpenAI Responses"
+    path_pattern = r"/responses(?:/compact)?"
+    history_key = "input"
+    content_key = "content"
+    system_keys = ("instructions",)
+    tools_path = ("tools",)
+    schema_keys = ("parameters",)
+    argument_keys = ("arguments", "input")
+    id_keys = ("id", "call_id")
+    signature_keys = ("encrypted_content", "signature")
+    usage_keys = ("usage", "timings")
+    cache_marker_key = "cache_control"  # Proxies pass it on to Anthropic.
+    prompt_keys = ("prompt",)
+    transport_keys = ("stream", "stream_options", "previous_response_id", "conversation")
+    continuation_key = "previous_response_id"
+    continuation_url = "/responses"
+    standard_paths = (StandardPath("openai", r"/responses$", "/v1"),)
+
+    def read_request(self, request: Json) -> Conversation:
+        messages = []
+        if instructions := string(request.get("instructions")):
+            messages.append(Message("system", [Text(instructions, ("instructions",))]))
+        if isinstance(given := request.get("input"), str):
+            messages.append(Message("user", [Text(given, ("input",))]))
+        tools = read_tools(request.get("tools"))
+        for index, item in enumerate(map(mapping, sequence(given))):
+            if item.get("type") in _ADD_TOOLS:
+                tools += read_tools(item.get("tools"))
+            message = _read_item(item, ("input", index))
+            # One turn of the model is several items: its reasoning, its text and each call.
+            if messages and messages[-1].role == message.role == "assistant":
+                message = Message("assistant", [*messages.pop().parts, *message.parts])
+            messages.append(message)
+        parameters = other_fields(request, ("model", "instructions", "input", "tools"))
+        return Conversation(string(request.get("model")), messages, tools, parameters)
+
+    def token_limit(self, request: Json) -> int | None:
+        return token_count(request.get("max_output_tokens")) or None
+
+    def forces_tool_call(self, request: Json) -> bool:
+        return is_forced_choice(request.get("tool_choice"))
+
+    def role_of(self, item: Any) -> str:
+        fields = mapping(item)
+        return string(fields.get("role") or fields.get("type"))
+
+    def declared_tools(self, request: Json) -> list[DeclaredTool]:
+        return [declared_tool(tool) for tool in self.tool_list(request)]
+
+    def write_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def write_system_prompt(self, text: str) -> Json | None:
+        return None
+
+    def assembler(self) -> Assembler:
+        return ResponsesAssembler()
+
+    def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
+        return ResponsesEditor(request, response)
+
+
+DIALECT = OpenAIResponses()
 
 
 def _read_item(item: Json, path: JsonPath = ()) -> Message:
@@ -157,6 +235,8 @@ class _Item:
 
 
 class ResponsesAssembler(Assembler):
+    """Reads a response item by item."""
+
     NATURAL_ENDS = ("completed",)
 
     def __init__(self) -> None:
@@ -272,10 +352,168 @@ class ResponsesAssembler(Assembler):
         return Bill(self.model, units, service_tier(self._tier), is_partial=has_fees)
 
 
-DIALECT = Dialect(
-    "OpenAI Responses",
-    r"/responses(?:/compact)?",
-    read_request,
-    ResponsesAssembler,
-    keeps_history=True,
-)
+class _EditedItem(NamedTuple):
+    fields: Json
+    events: list[Json]
+    """Those that streamed it. Empty if it is new, changed or was not streamed."""
+
+
+class ResponsesEditor(ReplyEditor):
+    """Edits a response as a list of output items, and streams a changed item anew."""
+
+    def __init__(self, request: HeldRequest, response: ResponseBody | None = None) -> None:
+        super().__init__(request, response)
+        responses = self.events
+        if self.is_streamed:
+            responses = [mapping(event["response"]) for event in self.events if "response" in event]
+        self._response = dict(responses[-1]) if responses else {}
+        self._items = self._streamed_items()
+        # The final list may be empty, and some servers send nothing else.
+        output = objects_in(self._response.get("output"))
+        if len(output) > len(self._items):
+            self._items = [_EditedItem(fields, []) for fields in output]
+        elif len(output) == len(self._items):
+            self._items = [
+                _EditedItem(final, item.events)
+                for final, item in zip(output, self._items, strict=True)
+            ]
+
+    def _streamed_items(self) -> list[_EditedItem]:
+        items = []
+        open_items: dict[str, list[Json]] = {}
+        for event in self.events:
+            index = str(event.get("output_index"))
+            if "output_index" in event:
+                open_items.setdefault(index, []).append(event)
+            if event.get("type") == "response.output_item.done":
+                items.append(_EditedItem(mapping(event.get("item")), open_items.pop(index, [])))
+        return sorted(items, key=_output_index)
+
+    def blank(self) -> ResponseBody:
+        reply: Json = {
+            "id": self.request.reply_id,
+            "object": "response",
+            "model": self.request.model,
+        }
+        reply |= {"created_at": now() // SECOND, "status": "in_progress", "output": []}
+        reply |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+        if self.request.body.get("stream"):
+            return as_event_stream([{"type": "response.created", "response": reply}])
+        return as_json_lines([reply])
+
+    def _calls(self) -> list[int]:
+        read = (_read_item(item.fields) for item in self._items)
+        return [at for at, message in enumerate(read) if message.tool_calls]
+
+    def set_text(self, text: str) -> None:
+        places = [at for at, item in enumerate(self._items) if item.fields.get("type") == "message"]
+        at = index_for_text(places, self._calls(), len(self._items))
+        message: Json = {"type": "message", "id": new_id("msg"), "role": "assistant"}
+        if places:
+            message |= self._items[places[-1]].fields
+        for place in reversed(places):
+            del self._items[place]
+        if text:
+            part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+            self._items.insert(
+                at, _EditedItem(message | {"content": [part], "status": "completed"}, [])
+            )
+
+    def set_call(self, index: int, call: ToolCall | None) -> None:
+        at = [*self._calls(), len(self._items)][index]
+        old = self._items.pop(at).fields if at < len(self._items) else None
+        if call is None:
+            return
+        if old and _read_item(old).tool_calls[0].name == call.name:
+            item = old
+        else:
+            item = self._new_call(call)
+        self._items.insert(
+            at, _EditedItem(_with_arguments(item, call) | {"status": "completed"}, [])
+        )
+
+    def _new_call(self, call: ToolCall) -> Json:
+        """An item of the type that the request gives this tool."""
+        item = {"type": "function_call", "id": new_id("fc"), "call_id": call.id, "name": call.name}
+        holders = [self.request.body, *objects_in(self.request.body.get("input"))]
+        for group in (tool for holder in holders for tool in objects_in(holder.get("tools"))):
+            for tool in objects_in(group.get("tools")) or [group]:
+                if tool.get("type") == call.name and call.name in _BUILT_IN_CALLS:
+                    item_id = new_id(_BUILT_IN_CALLS[call.name][0])
+                    return {"type": f"{call.name}_call", "id": item_id, "call_id": call.id}
+                if tool.get("name") != call.name:
+                    continue
+                if tool.get("type") == "custom":
+                    item |= {"type": "custom_tool_call", "id": new_id("ctc")}
+                if group.get("type") == "namespace":
+                    item["namespace"] = group.get("name")
+                return item
+        return item
+
+    def finish(self) -> None:
+        response = self._response | {"status": "completed", "incomplete_details": None}
+        response["output"] = [item.fields for item in self._items]
+        response.pop("output_text", None)
+        if not self.is_streamed:
+            self.events = [response]
+            return
+        openings = ("response.created", "response.queued", "response.in_progress")
+        events = [event for event in self.events if event.get("type") in openings]
+        for index, item in enumerate(self._items):
+            streamed = item.events or _item_events(item.fields)
+            events += [event | {"output_index": index} for event in streamed]
+        events.append({"type": "response.completed", "response": response})
+        self.events = [event | {"sequence_number": n} for n, event in enumerate(events)]
+
+
+def _output_index(item: _EditedItem) -> int:
+    index = item.events[0]["output_index"] if item.events else 0
+    return index if isinstance(index, int) else 0
+
+
+def _with_arguments(item: Json, call: ToolCall) -> Json:
+    """Puts the arguments where `_read_call` reads them from."""
+    arguments = call.parsed_arguments() or {}
+    if item["type"] == "custom_tool_call":
+        return item | {"input": free_text_input(call)}
+    if item["type"] == "function_call" or isinstance(item.get("arguments"), str):
+        return item | {"arguments": call.arguments}
+    if "arguments" in item:
+        return item | {"arguments": arguments}
+    _, field = _BUILT_IN_CALLS.get(call.name, (None, None))
+    if field or item.get("action"):
+        return item | {"action": arguments}
+    return arguments | {key: item[key] for key in ("type", "id", "call_id") if key in item}
+
+
+def _item_events(item: Json) -> Iterator[Json]:
+    added = "response.output_item.added"
+    place: Json = {"item_id": item.get("id")}
+    if item.get("type") == "message":
+        yield {"type": added, "item": item | {"content": [], "status": "in_progress"}}
+        for index, part in enumerate(objects_in(item.get("content"))):
+            yield from (one | place | {"content_index": index} for one in _part_events(part))
+    elif item.get("type") == "function_call":
+        kind = "response.function_call_arguments"
+        arguments = item.get("arguments")
+        yield {"type": added, "item": item | {"arguments": "", "status": "in_progress"}}
+        yield {"type": f"{kind}.delta", "delta": arguments} | place
+        yield {"type": f"{kind}.done", "arguments": arguments, "name": item.get("name")} | place
+    elif item.get("type") == "custom_tool_call":
+        kind = "response.custom_tool_call_input"
+        yield {"type": added, "item": item | {"input": "", "status": "in_progress"}}
+        yield {"type": f"{kind}.delta", "delta": item.get("input")} | place
+        yield {"type": f"{kind}.done", "input": item.get("input")} | place
+    else:
+        yield {"type": added, "item": item}
+    yield {"type": "response.output_item.done", "item": item}
+
+
+def _part_events(part: Json) -> Iterator[Json]:
+    if "text" in part:
+        yield {"type": "response.content_part.added", "part": part | {"text": ""}}
+        yield {"type": "response.output_text.delta", "delta": part["text"], "logprobs": []}
+        yield {"type": "response.output_text.done", "text": part["text"], "logprobs": []}
+    else:
+        yield {"type": "response.content_part.added", "part": part}
+    yield {"type": "response.content_part.done", "part": part}

@@ -3,10 +3,12 @@
 import re
 
 from mellow.base import jsontext
+from mellow.base.jsontext import Json
 from mellow.base.records import Entry, header
 from mellow.base.text import as_text
 from mellow.dialects.conversation import Conversation, Reply
-from mellow.dialects.dialect import Dialect, error_message
+from mellow.dialects.dialect import Dialect
+from mellow.dialects.errors import error_message
 from mellow.dialects.framing import (
     Frame,
     JsonArray,
@@ -86,10 +88,25 @@ class ReplyReader:
         return len(frames)
 
 
+def request_of(entry: Entry) -> tuple[Dialect, Json] | None:
+    """The dialect and the JSON of a recorded model request. None for any other record."""
+    dialect = dialect_of(entry.record)
+    request = entry.content.request
+    if not dialect or not request:
+        return None
+    document = jsontext.parse(request.body)
+    if not isinstance(document, dict):
+        return None
+    return dialect, document
+
+
 def conversation_of(entry: Entry) -> Conversation | None:
-    dialect, request = dialect_of(entry.record), entry.content.request
-    document = jsontext.parse(request.body) if dialect and request else None
-    return dialect.read_request(document) if dialect and isinstance(document, dict) else None
+    """A recorded model request as a conversation. None for any other record."""
+    found = request_of(entry)
+    if found is None:
+        return None
+    dialect, request = found
+    return dialect.read_request(request)
 
 
 def reply_of(entry: Entry) -> Reply | None:

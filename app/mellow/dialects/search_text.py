@@ -4,34 +4,63 @@ The search index is built from this text, and forgets a record only when given t
 again. A change to what these functions return therefore needs a migration that rebuilds the index.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.text import as_text, is_binary, well_formed
 
-_PLUMBING_KEYS = frozenset(
-    {"role", "type", "id", "tool_call_id", "tool_use_id", "call_id", "cache_control", "signature"}
-    | {"thoughtSignature", "encrypted_content", "extra_content", "media_type", "mimeType"}
-)
-_ARGUMENT_KEYS = frozenset({"input", "arguments", "args", "response"})
 _SEARCHED_BYTES = 4 * 2**20
 _LONGEST_WORD = 512
-_LONGEST_REMEMBERED = 16 * 2**10
+_LONGEST_CACHED = 16 * 2**10
 
 
-def message_prose(data: bytes) -> str:
-    """What a message says, in any dialect. `data` is its JSON, perhaps after a comma."""
-    return (_recent_prose if len(data) <= _LONGEST_REMEMBERED else _prose)(data)
+class SearchKeys(NamedTuple):
+    """The keys of a message's JSON that are not searched as plain text."""
+
+    skipped: frozenset[str]
+    arguments: frozenset[str]
+    """These hold objects that a model or a tool wrote, so the keys inside count as words too."""
+
+    @staticmethod
+    def adding(skipped: Iterable[str], arguments: Iterable[str]) -> "SearchKeys":
+        """The common keys and a dialect's own."""
+        return SearchKeys(
+            COMMON_KEYS.skipped.union(skipped), COMMON_KEYS.arguments.union(arguments)
+        )
 
 
-def _prose(data: bytes) -> str:
-    return well_formed("\n".join(_strings(jsontext.parse(data.lstrip(b", \t\r\n")))))
+# Existing logs were indexed with these keys for every dialect. Do not change them: a new dialect
+# names its own, which apply only to its own records.
+COMMON_KEYS = SearchKeys(
+    skipped=frozenset(
+        {"role", "type", "id", "tool_call_id", "tool_use_id", "call_id", "cache_control"}
+        | {"signature", "thoughtSignature", "encrypted_content", "extra_content"}
+        | {"media_type", "mimeType"}
+    ),
+    arguments=frozenset({"input", "arguments", "args", "response"}),
+)
+
+
+def message_prose(data: bytes, keys: SearchKeys = COMMON_KEYS) -> str:
+    """The words of a message. `data` is its JSON, perhaps after a comma.
+
+    Text for the index or for a screen comes from `Dialect.search_text`, which passes its keys.
+    The common keys are enough to compare two messages of one dialect.
+    """
+    if len(data) <= _LONGEST_CACHED:
+        return _cached_prose(data, keys)
+    return _prose(data, keys)
+
+
+def _prose(data: bytes, keys: SearchKeys) -> str:
+    message = jsontext.parse(data.lstrip(b", \t\r\n"))
+    return well_formed("\n".join(_strings(message, keys)))
 
 
 # A new message is read for its summary, for its links and for the index.
-_recent_prose = lru_cache(maxsize=512)(_prose)
+_cached_prose = lru_cache(maxsize=512)(_prose)
 
 
 def body_prose(data: bytes) -> str:
@@ -43,7 +72,7 @@ def plain(text: str) -> str:
     return well_formed(jsontext.unescape(text)) if "\\" in text else text
 
 
-def _strings(message: Any) -> Iterator[str]:
+def _strings(message: Any, keys: SearchKeys) -> Iterator[str]:
     waiting = [message]
     while waiting:
         value = waiting.pop()
@@ -54,9 +83,9 @@ def _strings(message: Any) -> Iterator[str]:
             waiting += reversed(value)
         elif isinstance(value, dict):
             for key, inner in reversed(value.items()):
-                if key in _ARGUMENT_KEYS and isinstance(inner, dict):
+                if key in keys.arguments and isinstance(inner, dict):
                     waiting.append(jsontext.dumps(inner))
-                elif key not in _PLUMBING_KEYS:
+                elif key not in keys.skipped:
                     waiting.append(inner)
 
 

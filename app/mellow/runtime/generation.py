@@ -29,12 +29,12 @@ from mellow.dialects.adjustments import (
     known_rejection,
 )
 from mellow.dialects.assembler import TOKEN_LIMITS
+from mellow.dialects.chat_api import BodyWriter
 from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
 from mellow.dialects.registry import CHAT_APIS
 from mellow.plugins import GenerationPostCall, GenerationPreCall
 from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.hooks import hooks_for
-from mellow.runtime.bodies import BodyWriter
 from mellow.runtime.events import Listener, ReasoningDelta, Retrying, TextDelta
 from mellow.runtime.run import Refused, RequestBlocked, Run
 from mellow.runtime.tools.http_tools import USER_AGENT

@@ -16,8 +16,15 @@ from mellow.analysis.diff.payloads import text_of
 from mellow.analysis.diff.values import ValueDiff
 from mellow.base.jsontext import Json, dumps, mapping, sequence, string
 from mellow.base.records import Entry
-from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall
-from mellow.dialects.dialect import Dialect, other_fields
+from mellow.dialects.conversation import (
+    Attachment,
+    Message,
+    Part,
+    Reasoning,
+    ToolCall,
+    other_fields,
+)
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
 
 SYSTEM = "system prompt"

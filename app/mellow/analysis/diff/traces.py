@@ -24,8 +24,8 @@ from mellow.dialects.conversation import (
     Text,
     ToolCall,
     ToolResult,
+    other_fields,
 )
-from mellow.dialects.dialect import other_fields
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import entries_without_repeats, forked_from

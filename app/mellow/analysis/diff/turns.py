@@ -14,7 +14,7 @@ from mellow.analysis.diff.records import caveats_of
 from mellow.base.jsontext import Json, dumps
 from mellow.base.records import Entry, Record
 from mellow.capture.linking.history import CONTINUES
-from mellow.dialects.dialect import other_fields
+from mellow.dialects.conversation import other_fields
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.tree import AllOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader

@@ -13,7 +13,7 @@ from mellow.base.text import one_line, well_formed
 from mellow.capture.http.rules import connection_problem
 from mellow.capture.http.sender import Sender
 from mellow.capture.providers.provider import Provider
-from mellow.dialects.dialect import error_message
+from mellow.dialects.errors import error_message
 
 _LOCAL_SECONDS = 2
 _REMOTE_SECONDS = 5

@@ -15,7 +15,7 @@ from mellow.base.text import one_line, plural, well_formed
 from mellow.capture.masking.masker import Masker
 from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply, arguments_text
-from mellow.dialects.openai_chat_reply import ChatAssembler
+from mellow.dialects.openai_chat import ChatAssembler
 from mellow.formats.otlp import conventions, messages
 from mellow.formats.otlp.conventions import amount, count, take, text
 from mellow.formats.otlp.spans import JSON, Arrival, Span

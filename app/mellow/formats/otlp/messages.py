@@ -5,8 +5,7 @@ from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
-from mellow.dialects.conversation import arguments_text
-from mellow.dialects.dialect import other_fields
+from mellow.dialects.conversation import arguments_text, other_fields
 
 _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}

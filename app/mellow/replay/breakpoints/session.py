@@ -17,11 +17,11 @@ from mellow.capture.events.types import Breakpoint
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import end_to_end
 from mellow.dialects.conversation import Reply, ToolCall
+from mellow.dialects.editing import NO_CALLS_HERE, HeldRequest, ReplyEditor, ResponseBody
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_of
 from mellow.replay.breakpoints.matching import checked
 from mellow.replay.breakpoints.messages import TOPIC, Held, Ruling, WholeResponse
-from mellow.replay.breakpoints.replies import EDITORS, NO_CALLS_HERE, Asked, ReplyEditor, Written
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import content_fields
@@ -44,7 +44,7 @@ class Answering:
 
     def empty_draft(self) -> Draft:
         empty = Draft("200", headers=[("Content-Type", "application/json")])
-        if self._dialect not in EDITORS:
+        if not self._is_chat:
             return empty
         return _with_response(empty, self._editor(None))
 
@@ -68,12 +68,12 @@ class Answering:
             yield Field("text", "body", as_text(draft.body), _write_body, interest=1)
 
     @property
-    def _dialect(self) -> str | None:
+    def _is_chat(self) -> bool:
         dialect = dialect_of(self.held.record)
-        return dialect.name if dialect else None
+        return dialect is not None and dialect.is_chat
 
     def _reply(self, draft: Draft) -> Reply | None:
-        if self._dialect not in EDITORS or draft.method != "200":
+        if not self._is_chat or draft.method != "200":
             return None
         return reply_of(Entry(self.held.record, Content(None, Payload(draft.headers, draft.body))))
 
@@ -109,9 +109,13 @@ class Answering:
         request = jsontext.mapping(jsontext.parse(content.request.body if content.request else b""))
         earlier = reply_of(self.held)
         reply_id = (earlier and earlier.id) or f"by_hand_{record.id}"
-        asked = Asked(record.url or "", request, record.model or "", reply_id)
-        response = Written(header(draft.headers, "content-type"), draft.body) if draft else None
-        return EDITORS[self._dialect or ""](asked, response)
+        asked = HeldRequest(record.url or "", request, record.model or "", reply_id)
+        response = (
+            ResponseBody(header(draft.headers, "content-type"), draft.body) if draft else None
+        )
+        dialect = dialect_of(record)
+        assert dialect
+        return dialect.reply_editor(asked, response)
 
 
 def _with_response(draft: Draft, editor: ReplyEditor) -> Draft:

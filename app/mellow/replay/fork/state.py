@@ -23,8 +23,9 @@ from mellow.dialects.conversation import (
     ToolCall,
     ToolResult,
     ToolSpec,
+    other_fields,
 )
-from mellow.dialects.dialect import Dialect, other_fields
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import CHAT_APIS, dialect_of
 from mellow.replay.fork.point import (

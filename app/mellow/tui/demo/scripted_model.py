@@ -12,7 +12,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping
 from mellow.base.text import well_formed
 from mellow.dialects.conversation import Conversation
-from mellow.dialects.openai_chat import read_request
+from mellow.dialects.registry import REPORTED_DIALECT
 
 MODEL = "scripted-model"
 _SKU = re.compile(r"\b[A-Za-z]{2}-\d+\b")
@@ -49,7 +49,7 @@ def scripted_model_app(pause: float) -> web.Application:
 
     async def chat(request: web.Request) -> web.StreamResponse:
         document = mapping(jsontext.parse(await request.read()))
-        answer = _answer(read_request(document))
+        answer = _answer(REPORTED_DIALECT.read_request(document))
         ending: Json = {
             "index": 0,
             "finish_reason": "stop" if "content" in answer else "tool_calls",

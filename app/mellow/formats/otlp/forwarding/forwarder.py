@@ -25,7 +25,7 @@ from mellow.capture.capture import Capture
 from mellow.capture.http.client import Client
 from mellow.capture.http.rules import connection_problem, retry_after
 from mellow.capture.masking.masker import Masker
-from mellow.dialects.dialect import error_message
+from mellow.dialects.errors import error_message
 from mellow.formats.otlp.forwarding.cursor import (
     SIGNATURE_HEADER,
     Cursor,

@@ -1,0 +1,49 @@
+"""Finds the error in a response or an event. Providers report errors in much the same ways."""
+
+from typing import Any
+
+from mellow.base import jsontext
+from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.dialects.conversation import arguments_text, other_fields
+
+
+def error_message(document: Any) -> str | None:
+    """The error that a response or an event reports, in any provider's wording."""
+    if isinstance(document, list) and document:  # Google wraps it in an array.
+        document = document[0]
+    document = mapping(document)
+    error = document.get("error")
+    if not error and "error" in (document.get("type"), document.get("object")):
+        error = other_fields(document, ("object",)) | {"type": document.get("code")}
+    if not error:
+        return None
+    if isinstance(error, str):
+        return error
+    fields = mapping(error)
+    category = string(fields.get("type")) or string(fields.get("status"))
+    message = string(fields.get("message")) or jsontext.dumps(error)
+    # OpenRouter's own message says only that the provider behind it failed.
+    if raw := mapping(fields.get("metadata")).get("raw"):
+        text = arguments_text(raw)
+        inner = mapping(mapping(jsontext.parse(text)).get("error"))
+        message = f"{message}: {string(inner.get('message')) or text}"
+    return f"{message} ({category})" if category and category not in message else message
+
+
+def failure_message(document: Any) -> str | None:
+    """The reason in a response whose status says that it failed, where more fields can give one."""
+    if reported := error_message(document):
+        return reported
+    fields = mapping(document)
+    reason = fields.get("detail") or fields.get("message") or fields.get("errors")
+    if isinstance(reason, str):
+        return reason
+    problems = map(mapping, sequence(reason) or [reason])
+    return "; ".join(filter(None, map(_problem_text, problems))) or None
+
+
+def _problem_text(problem: Json) -> str:
+    """FastAPI gives each invalid field's place as `loc`."""
+    text = string(problem.get("msg")) or string(problem.get("message"))
+    place = ".".join(map(str, sequence(problem.get("loc"))))
+    return f"{place}: {text}" if place and text else text
