@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mellow import __version__
@@ -24,7 +24,6 @@ from mellow.formats.otlp.forwarding.scheduler import ForwardScheduler
 from mellow.replay.breakpoints.hook import detour_to_breakpoints
 from mellow.store.database import prepare
 from mellow.store.read.reader import LogReader
-from mellow.store.retention import clock
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.recorder import Recorder
 from mellow.store.write.writer import LogWriter
@@ -54,8 +53,7 @@ class Core:
         # Imported late: the dashboard's first frame should not wait for it.
         from mellow.runtime.runtime import Runtime
 
-        doubt = partial(clock.doubt, self.home.log_file)
-        return Runtime(self.home, self.settings, self.sender, self.catalogue, doubt)
+        return Runtime(self.home, self.settings, self.sender, self.catalogue)
 
     async def prune(self, *, progress: Progress | None = None) -> int:
         """Applies retention now. Returns how many records were deleted."""

@@ -17,7 +17,7 @@ from mellow.core import open_core
 from mellow.formats.export import Selection, export
 from mellow.store.errors import DiskFull
 from mellow.store.migrations import VERSION
-from mellow.store.retention import clock, schedule
+from mellow.store.retention import schedule
 from mellow.store.schema import SPAN
 from mellow.store.write import recovery
 from mellow.store.write.markers import Markers
@@ -96,11 +96,9 @@ async def remake(home):
         await _begin_late_in_the_chain(core)
         write_settings(home, '[log]\nretention = "forever"')
         await core.recorder.record(*_varied())
-        await core.recorder.writer.write(lambda db: clock.note(db, 0))
         await export(core, Selection(), SAMPLES / "export.jsonl")
         await export(core, Selection(FILTER), SAMPLES / "export-no-content.jsonl", content=False)
         await _leave_things_undone(core)
-    sql(home, "UPDATE sightings SET boot = 'a start of a machine'")
     sql(home, "VACUUM")
     with tarfile.open(SAMPLES / "log.tar.xz", "w:xz") as archive:
         for name in ("activity.db", "activity.head", "spool"):

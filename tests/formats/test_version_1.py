@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from mellow.base import clock
 from mellow.base.errors import UsageError
 from mellow.base.home import Home
 from mellow.base.records import FIELDS_SINCE_VERSION_2, Record
+from mellow.base.units import DAY, now
 from mellow.core import open_core
 from mellow.formats.export import Selection, export
 from mellow.formats.importing import import_file
@@ -64,6 +66,14 @@ async def test_an_upgraded_log_has_the_tables_of_a_new_one(old, tmp_path):
 
     assert sql(new, "PRAGMA user_version") == sql(old, "PRAGMA user_version") == [(2,)]
     assert schema(new) == schema(old)
+
+
+async def test_a_jump_of_the_clock_is_remembered_through_the_upgrade(old):
+    jumped = f"clock_us = {now()}, doubted_us = {400 * DAY}"
+    sql(old, f"UPDATE sightings SET {jumped}, doubted_until_us = lived_us + {20 * DAY}")
+    await prepare(old.log_file)
+
+    assert clock.expiry_cutoff(30 * DAY, clock.recent_jumps(old.data_folder)) <= now() - 430 * DAY
 
 
 def test_several_processes_may_upgrade_the_log_at_once(old):

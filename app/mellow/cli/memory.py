@@ -25,11 +25,10 @@ def _memory() -> "Memory":
     from mellow.base.settings import SettingsFile
     from mellow.capture.masking.masker import Masker
     from mellow.runtime.memory.memory import Memory
-    from mellow.store.retention import clock
 
     home = Home.find()
     settings = SettingsFile(home.settings_file)
-    return Memory(home, settings, Masker.for_home(home), lambda: clock.doubt(home.log_file))
+    return Memory(home, settings, Masker.for_home(home))
 
 
 @app.command("list", cls=Command)

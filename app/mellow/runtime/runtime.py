@@ -28,7 +28,6 @@ from mellow.runtime.channels import deliver
 from mellow.runtime.events import EventRecorder, Listener, RunResult, RunStarted
 from mellow.runtime.generation import Generator
 from mellow.runtime.loop import Opening, SaveProgress, ToolLoop
-from mellow.runtime.memory.files import Doubt
 from mellow.runtime.memory.memory import Memory
 from mellow.runtime.memory.notes import note_tools
 from mellow.runtime.memory.thread import Thread
@@ -153,9 +152,9 @@ class AgentTurn:
 
 class Runtime:
     def __init__(
-        self, home: Home, settings: SettingsFile, sender: Sender, catalogue: Catalogue, doubt: Doubt
+        self, home: Home, settings: SettingsFile, sender: Sender, catalogue: Catalogue
     ) -> None:
-        self.memory = Memory(home, settings, sender.capture.masker, doubt)
+        self.memory = Memory(home, settings, sender.capture.masker)
         self._home, self._settings = home, settings
         self._sender, self._catalogue = sender, catalogue
         self._connections = McpPool()

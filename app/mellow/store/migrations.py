@@ -4,9 +4,29 @@ A new log starts with the tables of version 1 and takes the same steps, so there
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
+from mellow.base import clock
+from mellow.base.units import DAY
 from mellow.store.masks import note_stored_masks
 from mellow.store.sql import Db, one_value
+
+
+def _move_clock_readings(db: Db) -> None:
+    """Saves the last clock reading of a version 1 log to the clock file, with any recent jump."""
+    folder = Path(one_value(db, "SELECT file FROM pragma_database_list")).parent
+    last = db.execute(
+        "SELECT clock_us, boot, uptime_us, doubted_us, doubted_until_us - lived_us "
+        "FROM sightings ORDER BY rowid DESC LIMIT 1"
+    ).fetchall()
+    recorded_us = one_value(db, "SELECT recorded_us FROM chain")
+    if last:
+        [(clock_us, boot_id, uptime_us, ahead_us, remaining_us)] = last
+        jump = clock.Jump(ahead_us, age_us=0, is_certain=remaining_us > DAY)
+        clock.save(folder, clock.Reading(clock_us, boot_id, uptime_us, [jump]))
+    elif recorded_us:
+        clock.save(folder, clock.Reading(recorded_us))
+
 
 MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
     2: [
@@ -14,9 +34,13 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",
         note_stored_masks,
-        # At most one row: records up to here still have the costs of version 1 (repricing.py).
+        # At most one row: records up to here still have the costs of version 1 (recovery.py).
         "CREATE TABLE repricing (through_seq INTEGER NOT NULL)",
         "INSERT INTO repricing SELECT head_seq FROM chain WHERE head_seq > anchor_seq",
+        _move_clock_readings,
+        "DROP TABLE sightings",
+        # Records up to through_seq existed at clock_us, though they are dated later (policy.py).
+        "CREATE TABLE future_dated (through_seq INTEGER PRIMARY KEY, clock_us INTEGER NOT NULL)",
     ],
 }
 """For each version, the statements and functions that make it out of the version before."""

@@ -1,11 +1,13 @@
 import pytest
 
+from mellow.base import clock
 from mellow.base.units import DAY, HOUR, now
 from mellow.capture.events.types import Notice
 from mellow.core import open_core
 from mellow.formats.verify import verify_log
-from mellow.store.retention import clock, schedule
+from mellow.store.retention import schedule
 from tests.support.logfiles import sql, written
+from tests.support.settings import write_settings
 from tests.support.traffic import record_http
 from tests.support.waiting import eventually
 
@@ -13,7 +15,7 @@ from tests.support.waiting import eventually
 class Machine:
     def __init__(self, monkeypatch):
         self.clock, self.boot, self.uptime = now(), 1, 0
-        for module in ("store.retention.clock", "store.write.writer", "runtime.memory.files"):
+        for module in ("base.clock", "store.write.writer", "store.retention.policy"):
             monkeypatch.setattr(f"mellow.{module}.now", lambda: self.clock)
         monkeypatch.setattr(clock, "uptime", lambda: (str(self.boot), self.uptime))
 
@@ -99,14 +101,35 @@ async def test_a_user_who_asks_is_believed_at_once(machine, core):
     assert await core.prune() == 1
 
 
-@pytest.mark.parametrize("jump", [3650 * DAY, -3650 * DAY])
-async def test_a_clock_that_was_wrong_for_a_while_changes_no_records_time(machine, core, jump):
+async def test_memory_gets_its_own_retention_after_a_jump(machine, core):
+    write_settings(core.home, '[log]\nretention = "2d"')
+    core.runtime.memory.notes.save("shop", "Open on Mondays")
+    machine.clock += 400 * DAY
+    await record(core)
+    machine.run_for(3 * DAY)
+    await record(core)
+
+    assert await core.runtime.memory.notes.recall("shop", "Mondays", None)
+
+
+@pytest.mark.parametrize(
+    ("jump", "expected"),
+    [
+        (3650 * DAY, [[1, 2, 3], [2, 3], [3], []]),
+        # Putting this clock right is a jump forward, which holds retention back for 30 days.
+        (-3650 * DAY, [[1, 2, 3], [1, 2, 3], [3], []]),
+    ],
+)
+async def test_a_clock_that_was_wrong_for_a_while_deletes_nothing_early(
+    machine, core, jump, expected
+):
     await record(core)
     machine.run_for(10 * DAY)
     machine.clock += jump
     await record(core)
     machine.run_for(HOUR)
     machine.clock -= jump
+    await left(core)
     machine.run_for(10 * DAY)
     await record(core)
 
@@ -114,5 +137,24 @@ async def test_a_clock_that_was_wrong_for_a_while_changes_no_records_time(machin
     for _ in range(4):
         kept.append(await left(core))
         machine.run_for(10 * DAY + HOUR)
-    assert kept == [[1, 2, 3], [2, 3], [3], []]
+    assert kept == expected
     assert (await verify_log(core.log)).ok
+
+
+async def test_records_expire_under_a_clock_that_stays_set_back(machine, core):
+    await record(core)
+    machine.clock -= 3650 * DAY
+    await record(core)
+
+    machine.run_for(29 * DAY)
+    assert await left(core) == [1, 2]
+    machine.run_for(2 * DAY)
+    assert await left(core) == []
+
+
+async def test_a_damaged_clock_file_is_replaced(machine, core):
+    (core.home.data_folder / "clock.json").write_text("[1, 2")
+    await record(core)
+    machine.clock += 400 * DAY
+
+    assert await left(core) == [1]

@@ -1,16 +1,14 @@
 """Where memory's files lie, and when they expire. A file's time of change is its last use."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from mellow.base.clock import expiry_cutoff, recent_jumps
 from mellow.base.home import Home
 from mellow.base.settings import SettingsFile
-from mellow.base.units import DAY, now
-
-Doubt = Callable[[], int]
-"""How far ahead the clock may be, in microseconds."""
+from mellow.base.units import DAY
 
 
 def file_name(text: str) -> str:
@@ -19,8 +17,8 @@ def file_name(text: str) -> str:
 
 
 class MemoryFolder:
-    def __init__(self, home: Home, settings: SettingsFile, name: str, doubt: Doubt) -> None:
-        self._doubt = doubt
+    def __init__(self, home: Home, settings: SettingsFile, name: str) -> None:
+        self._data_folder = home.data_folder
         self._path = home.data_folder / "memory" / name
         self._settings = settings
 
@@ -46,12 +44,14 @@ class MemoryFolder:
 
     def _oldest_kept(self) -> float:
         days = self._settings.current().memory.retention
-        return now() - days * DAY if days else 0
+        if not days:
+            return 0
+        return expiry_cutoff(int(days * DAY), recent_jumps(self._data_folder))
 
     def _last_use(self, path: Path, oldest: float) -> int | None:
         with suppress(FileNotFoundError, NotADirectoryError):
             used = path.stat().st_mtime_ns // 1000
-            if used >= oldest or used >= oldest - self._doubt():
+            if used >= oldest:
                 return used
             path.unlink()
         return None

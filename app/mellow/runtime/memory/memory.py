@@ -15,7 +15,7 @@ from mellow.base.text import one_line
 from mellow.base.units import HOUR, now
 from mellow.capture.masking.masker import TOKEN, Masker
 from mellow.runtime.events import RunEvent, RunResult
-from mellow.runtime.memory.files import Doubt, MemoryFolder, file_name
+from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.notes import Notes
 from mellow.runtime.memory.stored import events_in
 from mellow.runtime.memory.thread import (
@@ -39,9 +39,9 @@ class ThreadSummary(NamedTuple):
 
 
 class Memory:
-    def __init__(self, home: Home, settings: SettingsFile, masker: Masker, doubt: Doubt) -> None:
-        self._threads = MemoryFolder(home, settings, "threads", doubt)
-        self._notes = MemoryFolder(home, settings, "notes", doubt)
+    def __init__(self, home: Home, settings: SettingsFile, masker: Masker) -> None:
+        self._threads = MemoryFolder(home, settings, "threads")
+        self._notes = MemoryFolder(home, settings, "notes")
         self.notes = Notes(self._notes, masker)
         self._masker = masker
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

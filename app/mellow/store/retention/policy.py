@@ -1,22 +1,25 @@
-"""The retention policy: how long records are kept, and which of them have expired.
+"""The log's policy: how long records are kept, with what content, and which have expired.
 
-config.toml says what the user wants. Whichever process first sees it differ records the change.
+config.toml says what the user wants. The first process to see it change records the change.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from mellow.base.clock import Jump, expiry_cutoff
 from mellow.base.errors import UsageError
 from mellow.base.records import Entry, Record
 from mellow.base.settings import LogSettings, Settings
 from mellow.base.tomlfile import read_toml
-from mellow.base.units import DAY
-from mellow.store.retention import clock
+from mellow.base.units import DAY, now
 from mellow.store.sql import Db, one_value
 from mellow.store.write.writer import LogWriter, system_entry
 
 
 class Policy(NamedTuple):
+    """How long records are kept (None is forever), and whether with their content."""
+
     retention_days: float | None
     content: str
 
@@ -26,13 +29,16 @@ class Policy(NamedTuple):
 
     @property
     def retention(self) -> str:
+        """The retention as it is written in config.toml."""
         return "forever" if self.retention_days is None else f"{self.retention_days:g}d"
 
-    def kept(self, entry: Entry) -> Entry:
+    def apply_to(self, entry: Entry) -> Entry:
+        """Returns the entry with no more content than the policy allows."""
         return entry.without_content() if self.content == "metadata" else entry
 
 
 def policy_in_force(db: Db) -> Policy:
+    """Returns the policy that the log last recorded, or else the default."""
     found = db.execute("SELECT retention_days, content FROM policy").fetchall()
     return Policy(*found[0]) if found else Policy.of(LogSettings())
 
@@ -40,67 +46,103 @@ def policy_in_force(db: Db) -> Policy:
 async def adopt_policy(
     writer: LogWriter, settings_file: Path, patience: float
 ) -> tuple[Policy, list[Record]]:
-    """Returns the policy now in force, and the record of its change if this call made one."""
+    """Puts the policy of config.toml in force.
+
+    Returns the policy now in force, and the record of its change if this call made one.
+    """
 
     def adopt(db: Db) -> tuple[Policy, list[Record]]:
         # Read under the lock, so that a process with older settings cannot undo a newer change.
-        old, new = policy_in_force(db), wanted(settings_file)
+        old = policy_in_force(db)
+        new = configured_policy(settings_file)
         if new is None or new == old:
             return old, []
         db.execute("DELETE FROM policy")
         db.execute("INSERT INTO policy VALUES (?, ?)", new)
-        return new, writer.add(db, [_change(old, new)])
+        return new, writer.add(db, [_change_entry(old, new)])
 
-    old, new = await writer.run(lambda db: (policy_in_force(db), wanted(settings_file)), patience)
-    return (old, []) if new in (None, old) else await writer.write(adopt, patience)
+    def read_both(db: Db) -> tuple[Policy, Policy | None]:
+        return policy_in_force(db), configured_policy(settings_file)
+
+    old, new = await writer.run(read_both, patience)
+    if new is None or new == old:
+        return old, []
+    return await writer.write(adopt, patience)
 
 
-def wanted(settings_file: Path) -> Policy | None:
-    """None if the file is missing, empty or broken, as it is for a moment while an editor saves.
+def configured_policy(settings_file: Path) -> Policy | None:
+    """Returns the policy in config.toml, or None if the file is missing, empty or broken.
 
-    Taking that for the defaults would delete all but the last 30 days.
+    It is so for a moment while an editor saves. Taking that for the defaults would delete all but
+    the last 30 days.
     """
     try:
         settings = read_toml(settings_file, Settings)
     except UsageError:
         return None
-    return Policy.of(settings.log) if settings.model_fields_set else None
+    if not settings.model_fields_set:
+        return None
+    return Policy.of(settings.log)
 
 
-def _change(old: Policy, new: Policy) -> Entry:
-    pairs = {"retention": (old.retention, new.retention), "content": (old.content, new.content)}
-    changes = ", ".join(f"{name} {was} → {now}" for name, (was, now) in pairs.items() if was != now)
-    return system_entry(
-        "policy", f"Policy changed: {changes}", old=old._asdict(), new=new._asdict()
-    )
+def _change_entry(old: Policy, new: Policy) -> Entry:
+    changes = []
+    if old.retention != new.retention:
+        changes.append(f"retention {old.retention} → {new.retention}")
+    if old.content != new.content:
+        changes.append(f"content {old.content} → {new.content}")
+    summary = f"Policy changed: {', '.join(changes)}"
+    return system_entry("policy", summary, old=old._asdict(), new=new._asdict())
 
 
-def expired(db: Db, retention_days: float | None, *, unattended: bool = False) -> range:
-    """The places of the records that are past this retention and not yet being pruned.
+def expired(db: Db, retention_days: float | None, jumps: Sequence[Jump] = ()) -> range:
+    """Returns the seqs of the records that are past this retention and not yet being pruned.
 
-    Only a user who asks for it gets a pruning by a clock that has jumped forward.
+    The given jumps of the clock do not count towards a record's age.
     """
-    [(low, head)] = db.execute(
-        "SELECT coalesce((SELECT through_seq FROM pruning), anchor_seq), head_seq FROM chain"
-    )
     if retention_days is None:
         return range(0)
-    retention = int(retention_days * DAY)
-    sighting = clock.sight(db, retention)
-    cutoff = sighting.clock_us - retention - (sighting.doubted_us if unattended else 0)
-    first, low, high = low + 1, max(low, clock.surely_older(db, sighting, retention)), head
-    # Times of recording never decrease, so no index is needed to find the last one that is due.
+    [(pruned_through, head)] = db.execute(
+        "SELECT coalesce((SELECT through_seq FROM pruning), anchor_seq), head_seq FROM chain"
+    )
+    cutoff = expiry_cutoff(int(retention_days * DAY), jumps)
+    low = max(pruned_through, _last_expired_of_future_dated(db, cutoff))
+    high = head
+    # `recorded_us` never decreases, so a binary search by seq finds the last expired record.
     while low < high:
         middle = (low + high + 1) // 2
         sql = "SELECT recorded_us < ? FROM records WHERE seq >= ? ORDER BY seq LIMIT 1"
-        low, high = (middle, high) if one_value(db, sql, cutoff, middle) else (low, middle - 1)
-    return range(first, low + 1)
+        if one_value(db, sql, cutoff, middle):
+            low = middle
+        else:
+            high = middle - 1
+    return range(pruned_through + 1, low + 1)
 
 
-def has_work(db: Db, *, unattended: bool) -> bool:
-    due = expired(db, policy_in_force(db).retention_days, unattended=unattended)
-    return bool(due) or is_unfinished(db)
+def has_future_dates(db: Db) -> bool:
+    """Whether the clock was set back to before the newest record's `recorded_us`."""
+    return bool(one_value(db, "SELECT recorded_us FROM chain") > now())
+
+
+def note_future_dated(db: Db) -> None:
+    """Notes that all records exist by now, so that they need not wait for their date to expire."""
+    db.execute("DELETE FROM future_dated WHERE through_seq <= (SELECT anchor_seq FROM chain)")
+    db.execute("INSERT OR IGNORE INTO future_dated SELECT head_seq, ? FROM chain", [now()])
+
+
+def _last_expired_of_future_dated(db: Db, cutoff: int) -> int:
+    if not has_future_dates(db):
+        return 0
+    return (
+        one_value(db, "SELECT max(through_seq) FROM future_dated WHERE clock_us < ?", cutoff) or 0
+    )
+
+
+def has_work(db: Db, jumps: Sequence[Jump]) -> bool:
+    """Whether records have expired, or an earlier pruning is unfinished."""
+    return bool(expired(db, policy_in_force(db).retention_days, jumps)) or is_unfinished(db)
 
 
 def is_unfinished(db: Db) -> bool:
+    """Whether a pruning has been recorded and not completed."""
     return bool(one_value(db, "SELECT count(*) FROM pruning"))

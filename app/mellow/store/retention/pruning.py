@@ -9,12 +9,13 @@ the work, so records are never missing from the start without the chain saying w
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from mellow.base.clock import Jump
 from mellow.base.records import Entry, Record
 from mellow.base.text import plural
 from mellow.store import disk_space
@@ -102,12 +103,12 @@ class Pruning:
         self._scanned_to = 0
         self._is_cramped = False
 
-    async def prune(self, *, unattended: bool) -> int:
+    async def prune(self, jumps: Sequence[Jump], *, unattended: bool) -> int:
         """Applies the retention in force. Returns how many records were due."""
         if not await self._writer.run(lambda db: has_room_to_vacuum(self._writer.path, db)):
             # Zeroing freed pages would copy each into the journal. They are cut off the file.
             await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = FAST").fetchall())
-        count = await self._begin(partial(self._announce_pruning, unattended))
+        count = await self._begin(partial(self._announce_pruning, jumps))
         await self._finish(gives_way=unattended)
         return count
 
@@ -126,9 +127,9 @@ class Pruning:
             self.records.clear()
             raise
 
-    def _announce_pruning(self, unattended: bool, db: Db) -> int:
+    def _announce_pruning(self, jumps: Sequence[Jump], db: Db) -> int:
         policy = policy_in_force(db)
-        if due := expired(db, policy.retention_days, unattended=unattended):
+        if due := expired(db, policy.retention_days, jumps):
             summary = f"Pruned {plural(len(due), 'record')} older than {policy.retention}"
             entry = system_entry("prune", summary, records=len(due), through_seq=due[-1])
             self.records += self._writer.add(db, [entry])

@@ -33,7 +33,7 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
     """For entries that were put by. The policy may be stricter now than it was then."""
     policy = policy_in_force(db)
     run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
-    kept = [entry if entry.record.kind == "system" else policy.kept(entry) for entry in entries]
+    kept = [entry if entry.record.kind == "system" else policy.apply_to(entry) for entry in entries]
     return add_unseen_of(writer, digested(kept), db)
 
 

@@ -175,7 +175,7 @@ class Recorder:
             # The price list takes a sixth of a second to load, which must not stall a stream.
             priced = (with_cost(entry, prices) for entry in entries)
             entries = await asyncio.to_thread(list, priced)
-        return list(map((await self.retention.policy()).kept, entries))
+        return list(map((await self.retention.policy()).apply_to, entries))
 
     async def _write_all(self, finished: Subscription[Finished]) -> None:
         with finished:
