@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.capture.request import RequestSplitter
+from mellow.dialects.anthropic import DIALECT
 
 VALUES = st.recursive(
     st.none() | st.integers(0, 20) | st.text('a"\\]},é', max_size=4) | st.just("x" * 300),
@@ -25,9 +26,11 @@ def test_a_cut_is_lossless_whatever_was_cut_before(requests):
     cutter = RequestSplitter()
     for request, indent in requests * 2:
         body = json.dumps(request, indent=indent, ensure_ascii=False).encode()
-        cut = cutter.cut(body)
+        cut = cutter.cut(body, DIALECT)
         assert joined(cut) == body
-        assert [s.raw for s in cut.slices] == [s.raw for s in RequestSplitter().cut(body).slices]
+        assert [s.raw for s in cut.slices] == [
+            s.raw for s in RequestSplitter().cut(body, DIALECT).slices
+        ]
         model = request.get("model")
         assert cut.model == (model if model and isinstance(model, str) else None)
 
@@ -35,22 +38,24 @@ def test_a_cut_is_lossless_whatever_was_cut_before(requests):
 @given(REQUESTS, st.data())
 def test_damaged_json_is_cut_losslessly_or_not_at_all(request, data):
     cutter, body = RequestSplitter(), json.dumps(request).encode()
-    cutter.cut(body)
+    cutter.cut(body, DIALECT)
     start, end = (data.draw(st.integers(0, len(body))) for _ in range(2))
     damaged = body[:start] + data.draw(st.binary(max_size=2)) + body[end:]
-    cut = cutter.cut(damaged)
+    cut = cutter.cut(damaged, DIALECT)
     assert cut is None or joined(cut) == damaged
 
 
 def test_resent_messages_are_the_same_slices():
     cutter, history = RequestSplitter(), [{"content": str(n)} for n in range(4)]
-    first, second = (cutter.cut(json.dumps({"messages": history[:n]}).encode()) for n in (3, 4))
+    first, second = (
+        cutter.cut(json.dumps({"messages": history[:n]}).encode(), DIALECT) for n in (3, 4)
+    )
     assert second.slices[:4] == first.slices[:4]
     assert second.newest.raw == b', {"content": "3"}'
 
 
 def test_a_flood_of_tiny_messages_is_not_cut_to_the_end():
     body = json.dumps({"model": "m", "messages": [{}] * 100_000}).encode()
-    cut = RequestSplitter().cut(body)
+    cut = RequestSplitter().cut(body, DIALECT)
     assert (joined(cut), cut.model) == (body, "m")
     assert len(cut.slices) < 30_000

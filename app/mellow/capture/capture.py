@@ -36,7 +36,7 @@ class Capture:
         with suppress(Exception):
             dialect = dialect_for(request.method, request.url)
             # Paths that Mellow cannot read as a conversation may still name a model to route by.
-            cut = self._cutter.cut(body) if body else None
+            cut = self._cutter.cut(body, dialect) if body else None
             model = (cut and cut.model) or (dialect.model_in(request.url) if dialect else None)
             return RequestCopy(body, copy.gap, dialect, cut, model)
         return RequestCopy(body, copy.gap)

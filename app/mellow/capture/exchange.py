@@ -34,7 +34,6 @@ from mellow.capture.masking.streams import mask_so_far
 from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
-from mellow.dialects.search_text import message_prose
 
 OnText = Callable[[str, str], None]
 """Is told a model's text and reasoning so far, unmasked."""
@@ -79,6 +78,7 @@ class Exchange:
         began: int | None = None,
     ) -> None:
         self._bus, self._masker = bus, masker
+        self._dialect = copy.dialect
         self._response = ResponseCopy(copy.dialect, is_from_provider=provider is not None)
         self._first_token: int | None = None
         self._event_times: list[int] = []
@@ -222,9 +222,9 @@ class Exchange:
         )
 
     def _opening(self) -> str:
-        if self._request.model and self._request.newest:
+        if self._dialect and self._request.model and self._request.newest:
             with suppress(Exception):
-                asked = message_prose(self._request.newest.data)
+                asked = self._dialect.search_text(self._request.newest.data)
                 return one_line(f"{self._request.model} ← {asked}")
         return one_line(self._title)
 

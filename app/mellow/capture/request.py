@@ -15,9 +15,8 @@ from mellow.base.text import one_line
 from mellow.capture.masking.escapes import holds
 from mellow.capture.masking.masker import Masker
 from mellow.dialects.dialect import Dialect
+from mellow.dialects.registry import REPORTED_DIALECT
 
-_INSTRUCTING_KEYS = frozenset({"system", "instructions", "systemInstruction"})
-_MESSAGE_KEYS = _INSTRUCTING_KEYS | {"messages", "input", "contents", "prompt"}
 _WORTH_OWN_SLICE = 256
 _MEMORY_LIMIT = 16 * 2**20
 _SLICE_OVERHEAD = 400
@@ -49,17 +48,20 @@ class RequestSplitter:
         self._known: dict[tuple[bytes, bool], Slice] = {}
         self._memory = 0
 
-    def cut(self, body: bytes) -> SplitRequest | None:
-        """None if the body is not a JSON object."""
+    def cut(self, body: bytes, dialect: Dialect | None) -> SplitRequest | None:
+        """Splits a body at its messages. None if it is not a JSON object.
+
+        A body in no known dialect is split like a chat, so that its history is still read once.
+        """
         if self._memory > _MEMORY_LIMIT:
             self._known.clear()
             self._memory = 0
         try:
-            return self._cut(body)
+            return self._cut(body, dialect or REPORTED_DIALECT)
         except ValueError:
             return None
 
-    def _cut(self, body: bytes) -> SplitRequest | None:
+    def _cut(self, body: bytes, dialect: Dialect) -> SplitRequest | None:
         scanner, cut = jsontext.Scanner(body), SplitRequest()
         at = scanner.skip_space(len(codecs.BOM_UTF8) * body.startswith(codecs.BOM_UTF8))
         if not body.startswith(b"{", at):
@@ -69,7 +71,7 @@ class RequestSplitter:
             if len(cut.slices) >= _MOST_CUTS or (member := scanner.next_child(at)) is None:
                 break
             key, start = scanner.member(member)
-            is_message = key in _MESSAGE_KEYS
+            is_message = key in dialect.message_keys
             first = (
                 scanner.next_child(start) if is_message and body.startswith(b"[", start) else None
             )
@@ -77,7 +79,7 @@ class RequestSplitter:
                 cut.slices.append(self._slice(body[taken:first], is_message=False))
                 first_index = len(cut.slices)
                 taken = self._cut_messages(body, scanner, first, cut.slices)
-                if key not in _INSTRUCTING_KEYS:
+                if key not in dialect.system_keys:
                     cut.newest = cut.slices[-1]
                     cut.history = range(first_index, len(cut.slices))
                 at = scanner.skip_space(taken) + 1
@@ -91,7 +93,7 @@ class RequestSplitter:
                 cut.slices.append(self._slice(body[taken:start], is_message=False))
                 cut.slices.append(self._slice(body[start:at], is_message))
                 taken = at
-                if key in ("prompt", "input"):
+                if is_message and key not in dialect.system_keys:
                     cut.newest = cut.slices[-1]
         cut.slices.append(self._slice(body[taken:], is_message=False))
         return cut

@@ -11,7 +11,8 @@ from functools import lru_cache
 from operator import attrgetter
 
 from mellow.base.records import Entry, Record
-from mellow.dialects.search_text import body_prose, message_prose
+from mellow.dialects.registry import REPORTED_DIALECT, dialect_of
+from mellow.dialects.search_text import body_prose
 from mellow.store.filters.tree import Words
 
 TAG_MARK = "\U0010fffd"
@@ -65,7 +66,8 @@ def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
     record, content = entry
     if record.withheld:
         return tags_of(record)
-    texts = [*map(message_prose, added_messages), content.output, record.error]
+    dialect = dialect_of(record) or REPORTED_DIALECT
+    texts = [*map(dialect.search_text, added_messages), content.output, record.error]
     if record.kind != "model":
         sides = (content.request, content.response)
         texts += [record.summary, *(body_prose(side.body) for side in sides if side)]

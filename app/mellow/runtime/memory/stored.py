@@ -145,7 +145,9 @@ def events_in(turn: Json) -> list[RunEvent | RunResult]:
 
 
 def _stored_part(part: Part, masker: Masker, by_model: ByModel) -> list[Any]:
-    fields = deepcopy({name: getattr(part, name) for name in part.__slots__ if name != "path"})
+    # A part's place in a request is not kept.
+    names = [name for name in part.__slots__ if name not in ("path", "object_path")]
+    fields = deepcopy({name: getattr(part, name) for name in names})
     places = []
     for path, text in list(_texts(fields)):
         _holder(fields, path)[path[-1]], masks = mask(text, masker, by_model)
