@@ -47,12 +47,12 @@ CONSTANTS = {
     "A file that a tool uploads": "mellow.runtime.tools.encoding:LARGEST_UPLOAD",
     "Pauses in one answer": "mellow.runtime.generation:MOST_PAUSES",
     "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MOST_CHAT_TOOLS",
-    "Tools from one entry": "mellow.runtime.tools.selection:MOST_TOOLS",
-    "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MOST_PAGES",
+    "Tools from one entry": "mellow.runtime.tools.selection:MAX_TOOLS",
+    "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MAX_PAGES",
     "An OpenAPI document": "mellow.runtime.tools.openapi.document:LARGEST_DOCUMENT",
-    "Its nesting, in YAML": "mellow.runtime.tools.openapi.yaml_text:_DEEPEST",
-    "The values that its aliases repeat": "mellow.runtime.tools.openapi.yaml_text:_MOST_REPEATED",
-    "The schemas in its tools": "mellow.runtime.tools.openapi.signature:MOST_SCHEMAS",
+    "Its nesting, in YAML": "mellow.runtime.tools.openapi.yaml_text:_MAX_DEPTH",
+    "The values that its aliases repeat": "mellow.runtime.tools.openapi.yaml_text:_MAX_REPEATED",
+    "The schemas in its tools": "mellow.runtime.tools.openapi.signature:MAX_SCHEMAS",
 }
 
 
