@@ -180,6 +180,14 @@ class Dialect(ABC):
             return found[1]
         return None
 
+    def standard_path_of(self, address: str) -> tuple[Api, str] | None:
+        """The API that a URL without a query belongs to, and its path at any such provider."""
+        for api, pattern, prefix in self.standard_paths:
+            found = re.search(pattern, address)
+            if found:
+                return api, prefix + found[0]
+        return None
+
     def read_message(self, item: Any) -> Message:
         """One item of a request's history."""
         messages = self.read_request({self.history_key: [item]}).messages

@@ -6,17 +6,10 @@ from urllib.parse import urlsplit
 
 from mellow.base.addresses import Origin, origin_of
 from mellow.base.settings import Api
+from mellow.dialects.registry import PROVIDER_APIS
 
 ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 """Anthropic's SDK sends this variable as a bearer token, and not as an API key."""
-
-_KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-_MODEL_LISTS = {
-    "openai": "/v1/models",
-    "anthropic": "/v1/models?limit=1000",
-    "ollama": "/api/tags",
-    "gemini": "/v1beta/models?pageSize=1000",
-}
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class Provider:
 
     @property
     def models_url(self) -> str:
-        return self.url_for(_MODEL_LISTS[self.api])
+        return self.url_for(PROVIDER_APIS[self.api].models_path)
 
     def url_for(self, target: str) -> str:
         """Where a standard path such as /v1/messages or /api/chat lies on this server.
@@ -44,13 +37,14 @@ class Provider:
         return self.base_url.removesuffix("/v1").removesuffix("/v1beta") + target
 
     def for_chat(self) -> "Provider":
-        """Mellow's own runtime reaches Gemini through its OpenAI-compatible endpoint."""
-        if self.api != "gemini":
+        """The provider as Mellow's agents reach it, which may be through OpenAI's API."""
+        openai_path = PROVIDER_APIS[self.api].openai_path
+        if openai_path is None:
             return self
-        return replace(self, api="openai", base_url=self.url_for("/v1beta/openai"))
+        return replace(self, api="openai", base_url=self.url_for(openai_path))
 
     def key_header(self, key: str) -> tuple[str, str]:
-        name = _KEY_HEADERS.get(self.api)
+        name = PROVIDER_APIS[self.api].key_header
         if name and self.key_variable != ANTHROPIC_TOKEN:
             return name, key
         return "Authorization", f"Bearer {key}"
@@ -58,9 +52,7 @@ class Provider:
     def own_headers(self, key: str | None) -> list[tuple[str, str]]:
         """For a request that Mellow makes itself."""
         headers = [self.key_header(key)] if key else []
-        if self.api == "anthropic":
-            headers.append(("anthropic-version", "2023-06-01"))
-        return headers
+        return [*headers, *PROVIDER_APIS[self.api].headers]
 
     @cached_property
     def _has_own_prefix(self) -> bool:

@@ -1,6 +1,5 @@
 """All the fields of a draft, in the order shown: method, URL, headers, provider and the rest."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +11,7 @@ from mellow.base.text import split_lines
 from mellow.base.units import SECOND, parse_duration
 from mellow.capture.masking.names import is_secret_header
 from mellow.capture.providers.provider import Provider
+from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.draft import Draft, parse_header
 from mellow.replay.pingmate.fields.body import body_additions, body_fields
 from mellow.replay.pingmate.fields.field import Addition, Field
@@ -20,12 +20,6 @@ from mellow.replay.pingmate.variables import environment_reference
 
 _AUTH_HELP = "Bearer TOKEN, or Basic user:password. {{$processEnv NAME}} reads a variable."
 
-_STANDARD_PATHS = {
-    "ollama": (r"/api/(?:chat|generate|embed|embeddings)$", ""),
-    "gemini": (r"/models/[^/]+:\w+$", "/v1beta"),
-    "anthropic": (r"/messages$", "/v1"),
-    "openai": (r"/(?:chat/completions|completions|responses|embeddings)$", "/v1"),
-}
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "host")
 
 
@@ -106,24 +100,27 @@ def _write_check(draft: Draft, text: str) -> Draft:
 
 
 def provider_field(draft: Draft, providers: Sequence[Provider]) -> Iterator[Field]:
+    """A choice among the providers that could take this call, if there is another one."""
     address = draft.url.partition("?")[0]
-    for api, (pattern, prefix) in _STANDARD_PATHS.items():
-        if found := re.search(pattern, address):
-            path = prefix + found[0]
-            able = {
-                p.name: p.for_chat() if api == "openai" else p for p in providers if _speaks(p, api)
-            }
-            current = next((name for name, p in able.items() if p.url_for(path) == address), "")
-            if able.keys() - {current}:
-                write = partial(_send_to, able, path)
-                yield Field("provider", "provider", current, write, choices=list(able))
-            return
+    dialect = dialect_for(draft.method, draft.url)
+    located = dialect.standard_path_of(address) if dialect else None
+    if located is None:
+        return
+    api, path = located
+    able = {}
+    for provider in providers:
+        if _speaks(provider, api):
+            able[provider.name] = provider.for_chat() if api == "openai" else provider
+    current = next((name for name, one in able.items() if one.url_for(path) == address), "")
+    if able.keys() - {current}:
+        write = partial(_send_to, able, path)
+        yield Field("provider", "provider", current, write, choices=list(able))
 
 
 def _speaks(provider: Provider, api: str) -> bool:
     # Local servers answer in several dialects, whichever one they are listed under.
     is_polyglot = provider.origin.is_local and api in ("openai", "anthropic")
-    return provider.api == api or is_polyglot or (provider.api, api) == ("gemini", "openai")
+    return is_polyglot or api in (provider.api, provider.for_chat().api)
 
 
 def _send_to(providers: dict[str, Provider], path: str, draft: Draft, name: str) -> Draft:

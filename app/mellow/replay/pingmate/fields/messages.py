@@ -8,94 +8,108 @@ from functools import partial
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsonedit import insert_item, parse_path, remove_value
-from mellow.base.jsontext import Json, JsonPath
+from mellow.base.jsontext import JsonPath
 from mellow.base.text import as_text
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.field import Addition, Field
 
-_HISTORY_KEYS = ("messages", "contents", "input")
-_NOT_PARAMETERS = (*_HISTORY_KEYS, "model")
-
 
 def model_fields(draft: Draft, conversation: Conversation) -> Iterator[Field]:
+    """The model, then the parameters, then the texts in the order of the conversation."""
+    dialect = _dialect_of(draft)
     if conversation.model:
         yield Field("model", "model", conversation.model, partial(_write_text, ("model",)))
-    texts: defaultdict[JsonPath, list[Field]] = defaultdict(list)
-    for message in conversation.messages:
-        for part in message.parts:
-            if isinstance(part, Text | ToolResult) and part.path:
-                label = "tool" if isinstance(part, ToolResult) else message.role
-                texts[_holder(part.path)].append(_text_field(label, part, message))
-    members, history = _outline(draft.body)
+    texts = _text_fields(dialect, conversation)
+    members, history = _outline(dialect, draft.body)
     for name, raw in members.items():
-        if name not in _NOT_PARAMETERS and (name,) not in texts:
+        if name not in ("model", dialect.history_key) and (name,) not in texts:
             yield _parameter_field(name, raw)
     for holder, fields in texts.items():
         if len(holder) == 1:
             yield from fields
-    for index, (path, raw) in enumerate(history.items()):
-        fields = [field for field in texts[path] if field.text or not _calls_tools(raw)]
-        if not fields or _calls_tools(raw):
-            role = jsontext.string(jsontext.mapping(jsontext.parse(raw)).get("role")) or "item"
-            whole = _json_field(f"json {path}", f"{role} →", path, raw)
-            fields.append(replace(whole, summary=_calls_in(draft, path, raw)))
-        yield from (replace(field, message_index=index) for field in fields)
+    for index, raw in enumerate(history):
+        path = (dialect.history_key, index)
+        for field in _message_fields(dialect, path, raw, texts[path]):
+            yield replace(field, message_index=index)
 
 
 def model_additions(draft: Draft, conversation: Conversation, at: Field) -> Iterator[Addition]:
-    """A message goes after the one that is selected, or else at the end."""
-    members, history = _outline(draft.body)
-    if key := next((k for k in _HISTORY_KEYS if members.get(k, b"").startswith(b"[")), None):
+    """What can be added to a model call. A message goes after the selected one, or at the end."""
+    dialect = _dialect_of(draft)
+    members, history = _outline(dialect, draft.body)
+    if dialect.is_chat and members.get(dialect.history_key, b"").startswith(b"["):
         index = len(history) if at.message_index is None else at.message_index + 1
         for role in ("user", "assistant"):
-            yield Addition(f"Message: {role}", None, partial(_add_message, key, index, role))
+            yield Addition(f"Message: {role}", None, partial(_add_message, dialect, index, role))
         if all(message.role != "system" for message in conversation.messages):
-            yield Addition("System prompt", None, partial(_add_system_prompt, key))
+            yield Addition("System prompt", None, partial(_add_system_prompt, dialect))
     yield Addition("Model parameter", "name=value, such as temperature=0", _add_parameter)
 
 
-def _holder(path: JsonPath) -> JsonPath:
-    """The message, or the top-level member, in which a text stands."""
-    return path[:2] if path[0] in _HISTORY_KEYS else path[:1]
+def _dialect_of(draft: Draft) -> Dialect:
+    dialect = dialect_for(draft.method, draft.url)
+    assert dialect, "A draft that reads as a conversation has a dialect."
+    return dialect
 
 
-def _outline(body: bytes) -> tuple[dict[str, bytes], dict[JsonPath, bytes]]:
-    """The top-level members and the items of the history, as they are spelled."""
+def _outline(dialect: Dialect, body: bytes) -> tuple[dict[str, bytes], list[bytes]]:
+    """The JSON text of each top-level member, and of each item of the history."""
     scanner = jsontext.Scanner(body)
     members: dict[str, bytes] = {}
-    history: dict[JsonPath, bytes] = {}
+    history: list[bytes] = []
     for name, start, end in scanner.children(scanner.skip_space(0)):
         members[str(name)] = body[start:end]
-        if name in _HISTORY_KEYS and body.startswith(b"[", start):
-            history |= {(name, i): body[first:last] for i, first, last in scanner.children(start)}
+        if name == dialect.history_key and body.startswith(b"[", start):
+            history = [body[first:last] for _, first, last in scanner.children(start)]
     return members, history
 
 
-def _calls_tools(message: bytes) -> bool:
-    return any(mark in message for mark in (b'"function"', b'"tool_use"', b'"functionCall"'))
+def _text_fields(
+    dialect: Dialect, conversation: Conversation
+) -> defaultdict[JsonPath, list[Field]]:
+    """A field for each editable text, by the path of the message or member that holds it."""
+    fields: defaultdict[JsonPath, list[Field]] = defaultdict(list)
+    for message in conversation.messages:
+        for part in message.parts:
+            if isinstance(part, Text | ToolResult) and part.path:
+                depth = 2 if part.path[0] == dialect.history_key else 1
+                holder = part.path[:depth]
+                fields[holder].append(_text_field(part, message, holder))
+    return fields
 
 
-def _calls_in(draft: Draft, path: JsonPath, message: bytes) -> str:
-    dialect = dialect_for(draft.method, draft.url)
-    alone = (
-        dialect.read_request({str(path[0]): [jsontext.parse(message)]}).messages if dialect else ()
-    )
-    return ", ".join(str(call) for one in alone for call in one.tool_calls)
+def _message_fields(
+    dialect: Dialect, path: JsonPath, raw: bytes, texts: list[Field]
+) -> list[Field]:
+    """A message's texts. One with tool calls, or with no text, is also offered whole, as JSON."""
+    item = jsontext.parse(raw)
+    calls = dialect.read_message(item).tool_calls
+    if texts and not calls:
+        return texts
+    whole = _json_field(f"json {path}", f"{dialect.role_of(item) or 'item'} →", path, raw)
+    whole = replace(whole, summary=", ".join(map(str, calls)))
+    return [*(field for field in texts if field.text), whole]
 
 
-def _text_field(label: str, part: Text | ToolResult, message: Message) -> Field:
-    holder = _holder(part.path)
-    # One block among several is dropped alone, and a message's last takes the message with it.
-    depth = next(
-        (n for n in range(len(holder), len(part.path)) if isinstance(part.path[n], int)), 0
-    )
-    dropped = part.path[: depth + 1] if depth and len(message.parts) > 1 else holder
-    write, remove = partial(_write_text, part.path), partial(_remove, dropped)
+def _text_field(part: Text | ToolResult, message: Message, holder: JsonPath) -> Field:
+    label = "tool" if isinstance(part, ToolResult) else message.role
+    write = partial(_write_text, part.path)
+    remove = partial(_remove, _removed_with(part, message, holder))
     return Field(
         f"text {part.path}", label, part.text, write, remove, is_multiline=True, interest=4
     )
+
+
+def _removed_with(part: Text | ToolResult, message: Message, holder: JsonPath) -> JsonPath:
+    """What removing a text takes out: its block, or the whole message if it has no other."""
+    if len(message.parts) > 1:
+        for depth in range(len(holder), len(part.path)):
+            if isinstance(part.path[depth], int):
+                return part.path[: depth + 1]
+    return holder
 
 
 def _parameter_field(name: str, raw: bytes) -> Field:
@@ -124,19 +138,18 @@ def _remove(path: JsonPath, draft: Draft) -> Draft:
     return replace(draft, body=remove_value(draft.body, path))
 
 
-def _add_message(key: str, index: int, role: str, draft: Draft, text: str) -> Draft:
-    message: Json = {"role": role, "content": text}
-    if key == "contents":
-        message = {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
-    return replace(draft, body=insert_item(draft.body, (key,), index, jsontext.dumps(message)))
+def _add_message(dialect: Dialect, index: int, role: str, draft: Draft, text: str) -> Draft:
+    message = jsontext.dumps(dialect.write_message(role, text))
+    return replace(draft, body=insert_item(draft.body, (dialect.history_key,), index, message))
 
 
-def _add_system_prompt(key: str, draft: Draft, text: str) -> Draft:
-    if key == "contents":
-        return draft.with_json(("systemInstruction",), jsontext.dumps({"parts": [{"text": text}]}))
-    if draft.url.partition("?")[0].endswith("/messages"):
-        return draft.with_text(("system",), text)
-    return _add_message(key, 0, "system", draft, text)
+def _add_system_prompt(dialect: Dialect, draft: Draft, text: str) -> Draft:
+    members = dialect.write_system_prompt(text)
+    if members is None:
+        return _add_message(dialect, 0, "system", draft, text)
+    for key, value in members.items():
+        draft = draft.with_json((key,), jsontext.dumps(value))
+    return draft
 
 
 def _add_parameter(draft: Draft, text: str) -> Draft:
