@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from mellow.base.jsontext import Json
 from mellow.dialects.conversation import Conversation, Message, Reasoning, other_fields
 
 MOST_CHAT_TOOLS = 128
 
-_HOSTS_WITH_TOOL_LIMIT = ("api.openai.com", ".openai.azure.com", "api.groq.com")
+_OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com")
+_HOSTS_WITH_TOOL_LIMIT = (*_OPENAI_HOSTS, "api.groq.com")
 _TOOLS_WITH_REASONING = re.compile(r"tools with reasoning_effort are not supported", re.I)
 _UNKNOWN_FIELD = r"unsupported|extra_forbidden|not permitted|unrecognized|unknown (?:name|field)"
 
@@ -84,6 +86,16 @@ _ADJUSTMENTS = (
 
 def adjustments_for_host(host: str) -> list[Adjustment]:
     return [adjustment for adjustment in _ADJUSTMENTS if host in adjustment.hosts]
+
+
+def token_limit_for_host(host: str, limit: int) -> Json:
+    """The parameter that limits an answer's length.
+
+    OpenAI's newer models refuse the old name, and other servers ignore the new one.
+    """
+    if host.endswith(_OPENAI_HOSTS):
+        return {"max_completion_tokens": limit}
+    return {"max_tokens": limit}
 
 
 def adjusted(conversation: Conversation, adjustments: Iterable[Adjustment]) -> Conversation:

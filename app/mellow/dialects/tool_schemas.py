@@ -20,6 +20,7 @@ NAME_SCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
 
 _DEFINITIONS = ("$defs", "definitions")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_TYPE_IN_CAPITALS = re.compile(f'"type":"(?:{"|".join(_TYPES).upper()})"')
 _REFUSED_AT_THE_ROOT = (
     "$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else",
 )  # fmt: skip
@@ -49,6 +50,12 @@ def portable_schema(schema: Json) -> Json:
 def gemini_schema(portable: Json) -> Json:
     """Gemini takes a subset of OpenAPI 3.0's schemas, and rejects any other keyword."""
     return {"properties": {}} | _GeminiWriter(portable).written(portable, ())
+
+
+def with_lowercase_types(schema: Json) -> Json:
+    """A recorded schema as JSON Schema. Gemini's clients write its types in capitals."""
+    text = _TYPE_IN_CAPITALS.sub(lambda found: found[0].lower(), jsontext.dumps(schema))
+    return mapping(jsontext.loads(text))
 
 
 def rewrite_bounds(schema: Json) -> None:

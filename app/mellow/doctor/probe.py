@@ -10,10 +10,14 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.http.sender import Sent
 from mellow.capture.providers.provider import Provider
-from mellow.dialects.adjustments import adjusted, adjustment_after, adjustments_for_host
-from mellow.dialects.assembler import TOKEN_LIMITS
+from mellow.dialects.adjustments import (
+    adjusted,
+    adjustment_after,
+    adjustments_for_host,
+    token_limit_for_host,
+)
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
-from mellow.dialects.registry import CHAT_APIS
+from mellow.dialects.registry import CHAT_APIS, hit_token_limit
 from mellow.doctor.check import Check
 from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.runtime.tools.http_tools import USER_AGENT
@@ -137,9 +141,7 @@ class _Probe:
     ) -> Sent:
         """Sends it as an agent would, with the adjustments that the server asks for."""
         host = self.provider.origin.host
-        # OpenAI's newer models refuse the old name, and other servers ignore the new one.
-        is_openai = host.endswith(("api.openai.com", ".openai.azure.com"))
-        limit = {"max_completion_tokens" if is_openai else "max_tokens": MOST_TOKENS}
+        limit = token_limit_for_host(host, MOST_TOKENS)
         conversation = Conversation(self.model, messages, tools, limit)
         conversation = adjusted(conversation, adjustments_for_host(host))
         while True:
@@ -152,10 +154,8 @@ class _Probe:
     async def _post(self, conversation: Conversation, stream: bool) -> Sent:
         provider = self.provider.for_chat()
         api = CHAT_APIS[provider.api]
-        body = api.write_request(conversation)
-        if not stream:
-            body["stream"] = False
-            body.pop("stream_options", None)
+        write = api.write_request if stream else api.write_unstreamed_request
+        body = write(conversation)
         headers = [USER_AGENT, ("Content-Type", "application/json")]
         headers += provider.own_headers(self.visit.key_of(provider))
         request = Request(
@@ -170,7 +170,7 @@ def _fault(stage: str, sent: Sent) -> Check | None:
     record, reply = sent.entry.record, sent.reply
     if record.status is None:
         return Check(stage, "failed", record.error or "", "Look at the provider's reach, above.")
-    is_at_limit = record.finish_reason in TOKEN_LIMITS
+    is_at_limit = hit_token_limit(record)
     if record.error and not is_at_limit:
         advice = _FIXES.get(record.status, "Look at the provider's log, or try another --model.")
         what = "The answer broke off" if record.status < 300 else "It refused"

@@ -11,7 +11,7 @@ from mellow.base.home import file_version
 from mellow.base.text import one_line
 from mellow.base.tomlfile import ANY_CASE, Table, read_toml
 from mellow.dialects.conversation import Message
-from mellow.dialects.openai_chat import read_messages
+from mellow.dialects.registry import REPORTED_DIALECT
 from mellow.runtime.channels import Channel
 from mellow.runtime.fields import JsonTable, ModelName, Parameters, is_model_name, not_one_table
 from mellow.runtime.requirements import STRATEGY_SPELLING, Requirement, Strategy
@@ -31,7 +31,7 @@ class Example(Table):
 
     @property
     def message(self) -> Message:
-        return read_messages([dict(self)])[0]
+        return REPORTED_DIALECT.read_message(dict(self))
 
     @model_validator(mode="after")
     def _check_calls(self) -> Self:

@@ -28,10 +28,9 @@ from mellow.dialects.adjustments import (
     advice_after,
     known_rejection,
 )
-from mellow.dialects.assembler import TOKEN_LIMITS
 from mellow.dialects.chat_api import BodyWriter
 from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
-from mellow.dialects.registry import CHAT_APIS
+from mellow.dialects.registry import CHAT_APIS, hit_token_limit
 from mellow.plugins import GenerationPostCall, GenerationPreCall
 from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.hooks import hooks_for
@@ -132,7 +131,7 @@ async def after_call(capture: Capture, model: str, sent: Sent, problem: str | No
 def problem_with(sent: Sent) -> str | None:
     """Why the reply cannot be used, if it cannot."""
     record, reply = sent.entry.record, sent.reply
-    advice = f" {_RAISE_LIMIT}" if record.finish_reason in TOKEN_LIMITS else ""
+    advice = f" {_RAISE_LIMIT}" if hit_token_limit(record) else ""
     if reply and reply.ending == "refused":
         return _refusal(reply)
     if record.error:
@@ -315,7 +314,7 @@ class Generator:
             message = await after_call(self._run.capture, asking.conversation.model, sent, problem)
             if problem is None:
                 if asking.judging is None:
-                    self.was_cut_short = sent.entry.record.finish_reason in TOKEN_LIMITS
+                    self.was_cut_short = hit_token_limit(sent.entry.record)
                 deltas.finish(message.text, message.reasoning)
                 return message, sent
             if sent.reply and sent.reply.ending == "refused":

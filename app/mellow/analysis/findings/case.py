@@ -11,7 +11,7 @@ from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, follow
 from mellow.base.records import Record
 from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
 from mellow.capture.linking.tool_steps import end_of
-from mellow.dialects.assembler import TOKEN_LIMITS
+from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 
 _MOST_OFFERS = 24
@@ -82,7 +82,7 @@ def _in_question(turns: Sequence[ModelTurn]) -> list[Record]:
     for turn in turns:
         for use in turn.uses:
             firsts.setdefault((use.call.name, use.is_answered), turn.record)
-        if turn.record.finish_reason in TOKEN_LIMITS:
+        if hit_token_limit(turn.record):
             firsts.setdefault("cut off", turn.record)
         if turn.written_call:
             firsts.setdefault("written call", turn.record)

@@ -13,7 +13,9 @@ from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
 from mellow.capture.linking.history import Tail, chat_dialect, read_tail
 from mellow.dialects.conversation import Reply
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
+from mellow.dialects.registry import dialect_of
 from mellow.dialects.search_text import message_prose
 from mellow.formats.otlp.entries import without_span
 from mellow.store.read.chain_reader import DAMAGE
@@ -23,9 +25,7 @@ from mellow.store.read.steps import Excerpt, PackedPiece, excerpts_of, packed_pi
 LONGEST_TEXT = 256 * 1024
 KINDS_WITH_INPUT = ("tool", "validation", "sampling")
 
-_BEFORE_INSTRUCTIONS = re.compile(rb'"(?:system|instructions|systemInstruction)"\s*:\s*\[?\s*$')
-_LOAD_NANOSECONDS = re.compile(rb'"load_duration":\s*(\d{1,18})')
-_LAST_BYTES = 1024
+_KEY_AT_THE_END = re.compile(rb'"(\w+)"\s*:\s*\[?\s*$')
 
 _BATCH = 64
 _LAST_PIECES = 256
@@ -78,13 +78,13 @@ def facts_of(entry: Entry, ids: Sequence[int], last_pieces: Sequence[Piece]) -> 
         given = as_text(content.request.body[:LONGEST_TEXT]) if content.request else ""
         facts = replace(facts, given=given, result=result and result[:LONGEST_TEXT])
         return replace(facts, complaints=complaints_in(record, response, result or ""))
-    load = _LOAD_NANOSECONDS.search(response.body[-_LAST_BYTES:])
+    dialect = dialect_of(record)
     return replace(
         facts,
         complaints=complaints_in(record, response, as_text(response.body)),
         reply=reply_of(entry) if chat_dialect(record) else None,
         sent=_sent(entry, ids, last_pieces),
-        load_us=int(load[1]) // 1000 if load else None,
+        load_us=dialect.load_time_us(response.body) if dialect else None,
     )
 
 
@@ -99,8 +99,11 @@ def _result_of(entry: Entry) -> str | None:
 
 
 def _sent(entry: Entry, ids: Sequence[int], pieces: Sequence[Piece]) -> RequestFacts | None:
-    dialect, end = chat_dialect(entry.record), _end_of_messages(pieces)
-    if not dialect or not end:
+    dialect = chat_dialect(entry.record)
+    if not dialect:
+        return None
+    end = _end_of_messages(dialect, pieces)
+    if not end:
         return None
     tail, unread = read_tail(dialect, pieces[:end]), len(ids) - len(pieces)
     start, length = len(tail.before), unread + end
@@ -110,7 +113,7 @@ def _sent(entry: Entry, ids: Sequence[int], pieces: Sequence[Piece]) -> RequestF
     )
 
 
-def _end_of_messages(pieces: Sequence[Piece]) -> int:
+def _end_of_messages(dialect: Dialect, pieces: Sequence[Piece]) -> int:
     """A system prompt is stored as messages too, and some clients put it after the others."""
     end = len(pieces)
     while end and not pieces[end - 1].is_message:
@@ -118,8 +121,9 @@ def _end_of_messages(pieces: Sequence[Piece]) -> int:
     start = end
     while start and pieces[start - 1].is_message:
         start -= 1
-    if start and _BEFORE_INSTRUCTIONS.search(pieces[start - 1].data[-64:]):
-        return _end_of_messages(pieces[:start])
+    key = _KEY_AT_THE_END.search(pieces[start - 1].data[-64:]) if start else None
+    if key and key[1].decode() in dialect.system_keys:
+        return _end_of_messages(dialect, pieces[:start])
     return end
 
 

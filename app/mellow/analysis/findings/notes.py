@@ -9,7 +9,7 @@ from mellow.analysis.findings.finding import grouped, subject
 from mellow.analysis.findings.rules.answers import is_only_a_sample
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural
-from mellow.dialects.assembler import TOKEN_LIMITS
+from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import long_running
 
@@ -68,7 +68,7 @@ def _open_ends(case: Case) -> Iterator[str]:
             f"#{seq} asked for {one_line(waiting[0].call.name, 40)}, and no result has come back. "
             "If the program has ended, it did not run the tool or did not send the result."
         )
-    if last.record.finish_reason in TOKEN_LIMITS and is_only_a_sample(case, last):
+    if hit_token_limit(last.record) and is_only_a_sample(case, last):
         yield f"#{seq} stopped at the small token limit that its request set."
 
 

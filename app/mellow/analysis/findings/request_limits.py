@@ -2,19 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mellow.base.errors import MellowError
-from mellow.base.jsontext import Json, mapping
 from mellow.base.records import Entry, Record
-from mellow.dialects.conversation import ToolSpec, token_count
-from mellow.dialects.reading import conversation_of
+from mellow.dialects.conversation import ToolSpec
+from mellow.dialects.reading import request_of
 from mellow.store.read.reader import LogReader
-
-_LIMITS = (
-    "max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict",
-)  # fmt: skip
-_FREE_CHOICES = (None, "auto", "none", "AUTO", "NONE", "allowed_tools")
 
 
 class RequestLimits(NamedTuple):
@@ -38,16 +32,9 @@ async def whole_entry(log: LogReader, record: Record) -> Entry | None:
 
 
 def _offer_in(entry: Entry) -> RequestLimits | None:
-    if (conversation := conversation_of(entry)) is None:
+    found = request_of(entry)
+    if found is None:
         return None
-    given = conversation.parameters
-    settings = given | mapping(given.get("options")) | mapping(given.get("generationConfig"))
-    limit = next(filter(None, (token_count(settings.get(key)) for key in _LIMITS)), None)
-    tools = {tool.name: tool for tool in conversation.tools}
-    return RequestLimits(tools, _tool_choice(given) not in _FREE_CHOICES, limit)
-
-
-def _tool_choice(parameters: Json) -> Any:
-    gemini = mapping(mapping(parameters.get("toolConfig")).get("functionCallingConfig"))
-    choice = parameters.get("tool_choice", gemini.get("mode"))
-    return choice.get("type") if isinstance(choice, dict) else choice
+    dialect, request = found
+    tools = {tool.name: tool for tool in dialect.read_request(request).tools}
+    return RequestLimits(tools, dialect.forces_tool_call(request), dialect.token_limit(request))

@@ -1,7 +1,6 @@
 """Whether a tool's arguments fitted the schema that the model was offered."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from mellow.base.text import as_text, one_line
 from mellow.capture.masking.masker import TOKEN
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.dialects.reading import conversation_of, reply_of
+from mellow.dialects.tool_schemas import with_lowercase_types
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.results import canonical
 from mellow.runtime.tools.tool import BadCall
@@ -22,7 +22,6 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.scoring import StoredCall, stored_calls, tool_listings
 
 _MOST_REMEMBERED = 64
-_GEMINI_TYPE = re.compile(r'"type": ?"(?:OBJECT|STRING|NUMBER|INTEGER|BOOLEAN|ARRAY|NULL)"')
 
 _OF_OTHERS = (*TRAFFIC_SOURCES, "otlp", "mcp-proxy")
 """In a tool of Mellow's own runtime, only valid arguments get as far as a success."""
@@ -76,9 +75,7 @@ async def entry_at(log: LogReader, seq: int | None) -> Entry | None:
 
 
 def _in_json_schema(spec: ToolSpec) -> ToolSpec:
-    """Gemini writes types in capitals."""
-    text = _GEMINI_TYPE.sub(lambda found: found[0].lower(), jsontext.dumps(spec.schema))
-    return ToolSpec(spec.name, "", jsontext.loads(text))
+    return ToolSpec(spec.name, "", with_lowercase_types(spec.schema))
 
 
 class _Checked(NamedTuple):

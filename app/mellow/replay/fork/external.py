@@ -13,13 +13,14 @@ from mellow.analysis.traces.timeline import SECOND_VERSIONS
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsonedit import read_value
-from mellow.base.jsontext import JsonPath, mapping, sequence
+from mellow.base.jsontext import JsonPath
 from mellow.base.records import Entry, Mask, Record
 from mellow.base.text import is_binary
 from mellow.capture.linking.tool_steps import end_of, paired, tool_step_id
 from mellow.capture.masking.masker import TOKEN
 from mellow.dialects.conversation import ToolResult
 from mellow.dialects.reading import conversation_of, reply_of
+from mellow.dialects.registry import dialect_for
 from mellow.replay.fork.point import answered, name, response_text, whole
 from mellow.replay.pingmate.draft import Draft
 from mellow.store.read.reader import LogReader
@@ -118,13 +119,21 @@ async def next_call_with(log: LogReader, request: Record, replay: Record) -> Nex
             f"the new result is not known. Edit it by hand in {name(call.record)}."
         )
     [(result, (text, how))] = fixes
-    draft = _with_result(draft, result, text, has_failed=replay.outcome != "ok")
+    draft = _with_result(draft, result, text)
+    notes = [how] if how else []
+    if result.is_error and replay.outcome == "ok":
+        marked = _marked_as_success(draft, result)
+        if marked:
+            draft = marked
+        else:
+            notes.append("The new result stands where the error did, so it still reads as one.")
     known = {mask.token for mask in draft.masks if mask.place == "body"}
     # Listed, they are put back when the draft is sent, like the request's own.
     added = [Mask(token, "body", None) for token in TOKEN.findall(text) if token not in known]
     draft = replace(draft, masks=[*draft.masks, *added])
-    notes = [how, "The new result holds a secret, which goes to the model." if added else None]
-    return NextCall(draft.keeping_literal(text), list(filter(None, notes)))
+    if added:
+        notes.append("The new result holds a secret, which goes to the model.")
+    return NextCall(draft.keeping_literal(text), notes)
 
 
 async def _results_sent(log: LogReader, request: Record) -> tuple[Entry, list[ToolResult]]:
@@ -153,33 +162,34 @@ async def _results_sent(log: LogReader, request: Record) -> tuple[Entry, list[To
 
 
 def _last_results(call: Entry) -> list[ToolResult]:
-    """Those since the model last spoke, each with its place in the request."""
-    conversation, objects = conversation_of(call), _gemini_responses(call)
+    """The tool results in a request that follow the model's last tool calls."""
+    conversation = conversation_of(call)
+    if conversation is None:
+        return []
     results: list[ToolResult] = []
-    for message in conversation.messages if conversation else ():
+    for message in conversation.messages:
         if message.tool_calls:
             results = []
-        for result in message.tool_results:
-            place = next(objects, ())
-            results.append(replace(result, path=result.path or place))
+        results += message.tool_results
     return results
 
 
-def _gemini_responses(call: Entry) -> Iterator[JsonPath]:
-    """Gemini takes an object where the others take text."""
-    request: Any = jsontext.parse(call.content.request.body) if call.content.request else None
-    for i, content in enumerate(sequence(mapping(request).get("contents"))):
-        for j, part in enumerate(sequence(mapping(content).get("parts"))):
-            for key in mapping(part).keys() & {"functionResponse", "function_response"}:
-                yield "contents", i, "parts", j, key, "response"
-
-
-def _with_result(draft: Draft, result: ToolResult, text: str, *, has_failed: bool) -> Draft:
-    was = read_value(draft.body, result.path) if result.path else None
+def _with_result(draft: Draft, result: ToolResult, text: str) -> Draft:
+    """The draft with `text` in place of a tool's result."""
+    path = result.path or result.object_path
+    was = read_value(draft.body, path) if path else None
     if was is None or (was.startswith(b"{") and not isinstance(jsontext.parse(text), dict)):
         raise UsageError("The new response does not fit where the program put the old one.")
-    write = Draft.with_json if was.startswith(b"{") else Draft.with_text
-    draft = write(draft, result.path, text)
-    if result.is_error and not has_failed and result.path[0] == "messages":
-        return draft.with_json((*result.path[:4], "is_error"), "false")
-    return draft
+    if was.startswith(b"{"):
+        return draft.with_json(path, text)
+    return draft.with_text(path, text)
+
+
+def _marked_as_success(draft: Draft, result: ToolResult) -> Draft | None:
+    """The draft without the error flag on a result. None if its dialect has no such flag."""
+    dialect = dialect_for(draft.method, draft.url)
+    flag = dialect.success_flag(result) if dialect else None
+    if flag is None:
+        return None
+    path, value = flag
+    return draft.with_json(path, jsontext.dumps(value))

@@ -7,15 +7,13 @@ from typing import NamedTuple, Self
 
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
-from mellow.base.jsontext import Json, mapping, sequence
+from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Record
 from mellow.base.text import one_line
 from mellow.capture.http.sender import Sent
 from mellow.core import Core
-from mellow.dialects import openai_chat
 from mellow.dialects.conversation import (
     Attachment,
-    Conversation,
     Message,
     Part,
     Reasoning,
@@ -27,7 +25,7 @@ from mellow.dialects.conversation import (
 )
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
-from mellow.dialects.registry import CHAT_APIS, dialect_of
+from mellow.dialects.registry import dialect_of
 from mellow.replay.fork.point import (
     Branch,
     Changes,
@@ -75,8 +73,8 @@ class RecordedPrompt:
         dialect, request = dialect_of(call.record), jsontext.parse(request_text(call))
         if not dialect or not isinstance(request, dict):
             raise UsageError(f"The log holds no request for {name(call.record)} to go on from.")
-        read = dialect.read_request(request)
-        messages = _named(list(_apart(_with_reasoning(dialect, request, read.messages))))
+        read = dialect.read_for_resending(request)
+        messages = _named(list(_apart(read.messages)))
         instructions = messages.pop(0).text if messages and messages[0].role == "system" else ""
         at, asked, feedback = _question_in(messages, message)
         since = [*([user_message(feedback)] if feedback else []), *messages[at + 1 :]]
@@ -120,22 +118,7 @@ def _question_in(messages: Sequence[Message], message: str) -> tuple[int, str, s
     raise UsageError("The request holds no message of the user's, so no run can go on from it.")
 
 
-def _with_reasoning(
-    dialect: Dialect, request: Json, messages: Sequence[Message]
-) -> Iterator[Message]:
-    """Servers of OpenAI's API want reasoning back under their own keys, which reading drops."""
-    if dialect is not openai_chat.DIALECT:
-        yield from messages
-        return
-    for message, sent in zip(messages, sequence(request.get("messages")), strict=False):
-        extra = other_fields(mapping(sent), ("role", "content", "tool_calls"))
-        if message.role == "assistant" and extra:
-            others = [part for part in message.parts if not isinstance(part, Reasoning)]
-            message = Message(message.role, [Reasoning(message.reasoning, extra), *others])
-        yield message
-
-
-def _apart(messages: Iterator[Message]) -> Iterator[Message]:
+def _apart(messages: Sequence[Message]) -> Iterator[Message]:
     """Anthropic's requests join neighbours that are on the user's side."""
     for message in messages:
         if message.role != "user" or len(message.parts) < 2:
@@ -161,17 +144,10 @@ def _named(messages: list[Message]) -> list[Message]:
 
 
 def _as_in_a_file(dialect: Dialect, sent: Json) -> Json:
-    """Without what the runtime adds for one API, so that they also suit a model of another."""
-    api = next((api for api in CHAT_APIS.values() if dialect.match(api.path)), None)
-    kept = dict(sent)
-    for key, value in sent.items():
-        without = Conversation("", (), (), other_fields(sent, (key,)))
-        if api and (key, value) in api.write_request(without).items():
-            del kept[key]
-    if api is CHAT_APIS["ollama"]:
-        options = mapping(kept.pop("options", None))
-        kept |= {"max_tokens" if k == "num_predict" else k: v for k, v in options.items()}
-    return other_fields(kept, ("stream",))
+    """A request's parameters without those that the runtime adds for this one API."""
+    if dialect.provider_api and dialect.provider_api.chat:
+        return dialect.provider_api.chat.read_parameters(sent)
+    return other_fields(sent, dialect.transport_keys)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,18 +15,18 @@ from mellow.analysis.findings.finding import (
 )
 from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.text import one_line
-from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS
+from mellow.dialects.conversation import Attachment, ToolCall
+from mellow.dialects.registry import ending_of, hit_token_limit
 
 _DELIBERATE_LIMIT = 64
 """Whoever allows no more tokens than this wants only the start of an answer."""
-_NATURAL_ENDS = ("stop", "end_turn")
 _PLACEHOLDER = re.compile(r"(?<!\S)\$?\{(\{ ?)?[a-z][a-z_]{2,30}(?(1) ?\})\}(?![\w/])")
 _STRINGIFIED = re.compile(r"\[object Object\]|<[\w. ]+ object at 0x[0-9a-f]+>")
 _ABOUT_TEMPLATES = re.compile(r"[`=;]|format|template|placeholder|string|code|error", re.IGNORECASE)
 
 
 def cut_off_answers(case: Case) -> Iterator[Finding]:
-    turns = [turn for turn in _usable(case) if turn.record.finish_reason in TOKEN_LIMITS]
+    turns = [turn for turn in _usable(case) if hit_token_limit(turn.record)]
     if not turns or is_only_a_sample(case, turns[0]):
         return
     turn, offer = turns[0], case.offer(turns[0])
@@ -74,7 +74,7 @@ def missing_answers(case: Case) -> Iterator[Finding]:
 
 def _silence(turn: ModelTurn) -> tuple[str, str, str] | None:
     record, reply, said = turn.record, turn.facts.reply, turn.said
-    if record.finish_reason in FILTERS or (reply and reply.ending == "refused"):
+    if ending_of(record) == "refused" or (reply and reply.ending == "refused"):
         return "refusal", "refused, or its answer was filtered", "Reword the prompt."
     # A span may simply have left the answer out.
     if reply is None or record.source == "otlp" or said.tool_calls or said.text.strip():
@@ -84,7 +84,9 @@ def _silence(turn: ModelTurn) -> tuple[str, str, str] | None:
     if reply.ending == "unknown":
         return "empty-answer", "gave an empty answer", "Look its finish reason up at the provider."
     has_hidden_output = (record.output_tokens or 0) > 3 and not said.reasoning
-    if record.finish_reason in _NATURAL_ENDS and not has_hidden_output:
+    has_other_output = any(isinstance(part, ToolCall | Attachment) for part in said.parts)
+    is_finished = record.finish_reason is not None and reply.ending == "finished"
+    if is_finished and not has_hidden_output and not has_other_output:
         return "empty-answer", "gave an empty answer", "Check the prompt's end and any stop words."
     return None
 
