@@ -86,7 +86,8 @@ def _silence(turn: ModelTurn) -> tuple[str, str, str] | None:
     has_hidden_output = (record.output_tokens or 0) > 3 and not said.reasoning
     has_other_output = any(isinstance(part, ToolCall | Attachment) for part in said.parts)
     is_finished = record.finish_reason is not None and reply.ending == "finished"
-    if is_finished and not has_hidden_output and not has_other_output:
+    was_asked_something = turn.facts.sent is not None
+    if is_finished and was_asked_something and not has_hidden_output and not has_other_output:
         return "empty-answer", "gave an empty answer", "Check the prompt's end and any stop words."
     return None
 
