@@ -18,13 +18,15 @@ class Bar(Painted):
         self, left: Line = (), *, fill: str = " ", id: str | None = None, classes: str = ""
     ) -> None:
         super().__init__(id=id, classes=classes)
-        self.left, self._fill = left, fill
+        self.left = left
+        self._fill = fill
         self.right: Line = ()
 
     def show(self, left: Line, right: Line = ()) -> None:
         """When both do not fit, the left end gives way, down to half the width."""
         if (left, right) != (self.left, self.right):
-            self.left, self.right = left, right
+            self.left = left
+            self.right = right
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
@@ -50,7 +52,9 @@ class PageBar(Bar):
         self._wanted_right: Line = ()
 
     def show_pages(self, pages: Sequence[str], current: str, right: Line = ()) -> None:
-        self._pages, self._current, self._wanted_right = pages, current, right
+        self._pages = pages
+        self._current = current
+        self._wanted_right = right
         tabs = [self._tab(page) for page in pages]
         room = self.size.width - width_of(self.lead) - 2
         hidden = 0

@@ -42,7 +42,8 @@ class Dialog(ModalScreen[None], Generic[T]):
 
     def __init__(self, title: str, lines: Sequence[Line] = ()) -> None:
         super().__init__()
-        self.heading, self._lines = title, lines
+        self.heading = title
+        self._lines = lines
         self.hints = self.HINTS
         self._is_answered = False
         self.answered: Callable[[T | None], None] = lambda answer: None

@@ -37,7 +37,8 @@ class ItemViewer(Viewer):
         self.show(lines)
 
     def pause(self) -> None:
-        self._cursor, self.is_following = self.cursor or 0, False
+        self._cursor = self.cursor or 0
+        self.is_following = False
         self.post_message(self.Scrolled())
 
     def action_step(self, direction: int) -> None:
@@ -45,7 +46,8 @@ class ItemViewer(Viewer):
         if (cursor := self.cursor) is None:
             self.action_move(direction)
             return
-        rows, edge = self.rows_on_screen, -1 if direction > 0 else 0
+        rows = self.rows_on_screen
+        edge = -1 if direction > 0 else 0
         beyond = self.moved(rows[edge], direction)
         target = cursor + direction
         if beyond != rows[edge] and self._item_at(beyond.line) == cursor:
@@ -59,7 +61,8 @@ class ItemViewer(Viewer):
     def on_viewer_scrolled(self) -> None:
         # A page or the wheel may have left the cursor behind.
         if rows := self.rows_on_screen:
-            first, last = self._item_at(rows[0].line), self._item_at(rows[-1].line)
+            first = self._item_at(rows[0].line)
+            last = self._item_at(rows[-1].line)
             self._cursor = max(first, min(self._cursor, last))
             self.refresh()
 
@@ -91,4 +94,5 @@ class ItemViewer(Viewer):
 
     def _select(self, item: int, top: Place) -> None:
         self.go_to(top)
-        self._cursor, self.is_following = item, False
+        self._cursor = item
+        self.is_following = False

@@ -36,7 +36,8 @@ class Painted(Widget):
 
     def paint(self, line: Line, over: Style | None = None) -> Strip:
         """One row of the widget's full width."""
-        tones, base = self.palette.tones, self.rich_style + over
+        tones = self.palette.tones
+        base = self.rich_style + over
         width = self.size.width
         segments = [Segment(text, base + tones[tone]) for text, tone in clipped(line, width)]
         return Strip(segments).extend_cell_length(width, base)

@@ -89,8 +89,10 @@ class Table(Painted, can_focus=True):
         self, keys: Sequence[str], cells: Callable[[int], Sequence[Span]], cursor: str | None = None
     ) -> None:
         """Unless `cursor` names a row, the cursor stays on its row, and that row in its place."""
-        wanted, height_above = cursor or self.cursor_key, self.cursor - self._top
-        self.keys, self._cells = keys, cells
+        wanted = cursor or self.cursor_key
+        height_above = self.cursor - self._top
+        self.keys = keys
+        self._cells = cells
         self.cursor = keys.index(wanted) if wanted in keys else min(self.cursor, len(keys) - 1)
         if cursor and self.cursor >= self._page:
             height_above = max(height_above, self._page // 2)
@@ -165,7 +167,8 @@ class Table(Painted, can_focus=True):
         if not self.columns:
             return cells
         pairs = zip(self.columns, cells, strict=True)
-        room, spare = self.size.width, self.flexible_width
+        room = self.size.width
+        spare = self.flexible_width
         shown = [(column, cell) for column, cell in pairs if column.needs <= room]
         line: list[Span] = []
         for column, cell in shown:

@@ -54,7 +54,8 @@ class Viewer(Painted, can_focus=True):
         self._match: Place | None = None
 
     def show(self, lines: Sequence[Line], *, at_end: bool = False) -> None:
-        self._top, self._match = Place(0, 0), None
+        self._top = Place(0, 0)
+        self._match = None
         self.is_following = at_end or self._follows
         self.update(lines)
 
@@ -105,7 +106,8 @@ class Viewer(Painted, can_focus=True):
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         height = 0
         for line in self.lines[:_TALLEST]:
-            wrapped, offset = Wrapped(line, width - 1 - self.GUTTER), 0
+            wrapped = Wrapped(line, width - 1 - self.GUTTER)
+            offset = 0
             height += 1
             while (offset := wrapped.row_end(offset)) < len(wrapped.text) and height < _TALLEST:
                 height += 1
@@ -115,7 +117,8 @@ class Viewer(Painted, can_focus=True):
         rows = self.rows_on_screen
         if y >= len(rows):
             return self.paint(())
-        line, offset = self._line(rows[y].line), rows[y].offset
+        line = self._line(rows[y].line)
+        offset = rows[y].offset
         row = self.paint_row(rows[y], line.row(offset, self._marks(line, offset)))
         if y not in self._thumb(rows):
             return row
@@ -133,7 +136,8 @@ class Viewer(Painted, can_focus=True):
         return [found.span() for found in near]
 
     def _thumb(self, rows: list[Place]) -> range:
-        at_top, at_end = rows[0] == (0, 0), self._next(rows[-1]) is None
+        at_top = rows[0] == (0, 0)
+        at_end = self._next(rows[-1]) is None
         if at_top and at_end:
             return range(0)
         height = len(rows)
@@ -158,7 +162,9 @@ class Viewer(Painted, can_focus=True):
     @property
     def rows_on_screen(self) -> list[Place]:
         if self.size != self._wrapped_for:
-            self._wrapped, self._wrapped_for, self._rows = {}, self.size, None
+            self._wrapped = {}
+            self._wrapped_for = self.size
+            self._rows = None
         if self._rows is None:
             last = self._last_top()
             self._top = last if self.is_following else min(self._top, last)
@@ -198,14 +204,16 @@ class Viewer(Painted, can_focus=True):
             if len(self._wrapped) > _CACHED_LINES:
                 self._wrapped.clear()
             # The last column is the scroll thumb's.
-            line, width = self.lines[index], (self.size.width or 80) - 1 - self.GUTTER
+            line = self.lines[index]
+            width = (self.size.width or 80) - 1 - self.GUTTER
             self._wrapped[index] = Wrapped(line if self._wraps else clipped(line, width), width)
         return self._wrapped[index]
 
     async def _search(
         self, sought: re.Pattern[str], after: Place | None, backwards: bool
     ) -> Place | None:
-        lines, step = self.lines, -1 if backwards else 1
+        lines = self.lines
+        step = -1 if backwards else 1
         first = min((after or self._top).line, len(lines) - 1)
         order = chain(
             range(first, -1 if backwards else len(lines), step), range(len(lines))[::step]
@@ -216,7 +224,8 @@ class Viewer(Painted, can_focus=True):
                 if lines is not self.lines:
                     return None
             text = visible(plain_text(lines[index]))
-            start, end = 0, len(text)
+            start = 0
+            end = len(text)
             if after and not count:
                 start, end = (0, after.offset) if backwards else (after.offset + 1, end)
             if found := sought.search(text, start, end):

@@ -43,14 +43,16 @@ class Wrapped:
         spans: list[Span] = [(" " * self._indent, "plain")] if start else []
         at = start
         for first, last in marks:
-            first, last = max(first, at), min(last, end)
+            first = max(first, at)
+            last = min(last, end)
             if first < last:
                 spans += [*self._between(at, first), (self.text[first:last], "selected")]
                 at = last
         return [*spans, *self._between(at, end)]
 
     def _between(self, start: int, end: int) -> list[Span]:
-        spans, at = [], 0
+        spans = []
+        at = 0
         for text, tone in self._spans:
             if at < end and at + len(text) > start:
                 spans.append((text[max(0, start - at) : end - at], tone))

@@ -60,7 +60,8 @@ def new(
     from mellow.runtime.agents import agent_paths
     from mellow.runtime.fields import is_model_name
 
-    home, name = Home.find(), re.sub(r"(?i)\.toml\Z", "", name)
+    home = Home.find()
+    name = re.sub(r"(?i)\.toml\Z", "", name)
     if not re.fullmatch(r"\w[\w.-]{0,59}", name):
         raise UsageError("An agent's name is up to 60 letters, digits, - and _, such as shop.")
     for taken in agent_paths(home.agents_folder):

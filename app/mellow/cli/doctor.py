@@ -63,7 +63,8 @@ class _Printer:
     """Prints each check as soon as all those before it are known."""
 
     def __init__(self, examination: "CheckRunner", redact: bool) -> None:
-        self._examination, self._redact = examination, redact
+        self._examination = examination
+        self._redact = redact
         self._width = (
             min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 80
         )

@@ -89,7 +89,8 @@ async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
     from mellow.cli.ask import approver_for, end_with
     from mellow.cli.narration import Narrator
 
-    narrator, known = Narrator(core.capture.masker, streams=False), len(fork.notes)
+    narrator = Narrator(core.capture.masker, streams=False)
+    known = len(fork.notes)
     tell(fork.summary)
     _tell_notes(fork.notes)
     with core.bus.subscribe(Notice) as notices:

@@ -41,7 +41,8 @@ async def _forward() -> "Json":
                 '[forward]\nendpoint = "http://127.0.0.1:4318"'
             )
         warnings: list[str] = []
-        before, problem = await _standing(core), None
+        before = await _standing(core)
+        problem = None
         forwarder = await core.forwarding.forwarder()
         forwarder.warn = warnings.append
         try:
@@ -74,7 +75,8 @@ async def _standing(core: "Core") -> "Json":
 def _lines(report: "Json") -> list[str]:
     from mellow.base.units import SECOND, format_duration
 
-    total, age = report["total"], format_duration(round(report["behind_seconds"] * SECOND))
+    total = report["total"]
+    age = format_duration(round(report["behind_seconds"] * SECOND))
     behind = f"Behind by {plural(report['waiting'], 'record')} and {age}."
     return [
         f"Sent {plural(report['sent'], 'record')} to {report['endpoint']}. "

@@ -108,7 +108,8 @@ def _narrowed_to(word: str) -> typer.Typer:
     if not named:
         return app
     narrow = copy(app)
-    narrow.registered_commands, narrow.registered_groups = named, []
+    narrow.registered_commands = named
+    narrow.registered_groups = []
     return narrow
 
 

@@ -38,7 +38,8 @@ def list_memory(
 ) -> None:
     """List the threads and then the notes, each with the latest first."""
     memory = _memory()
-    threads, notes = memory.threads(agent), memory.notes.all(agent)
+    threads = memory.threads(agent)
+    notes = memory.notes.all(agent)
     if as_json:
         print_json(*(_as_json("thread", one) for one in threads))
         print_json(*(_as_json("note", one) for one in notes))

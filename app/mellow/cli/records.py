@@ -118,7 +118,8 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
     if as_json:
         print_json(entry_json(entry))
         return
-    record, detail = entry.record, Detail(entry)
+    record = entry.record
+    detail = Detail(entry)
     title: Line = [(f"{cells.name(record)} {record.kind}  ", "strong"), *cells.verdict(record)]
     print_lines([title, *detail.facts(), BLANK])
     if detail.conversation and detail.reply and detail.reply.message.parts:

@@ -34,7 +34,8 @@ def run(
     from mellow.ingest.run.launch import run_program
     from mellow.ingest.run.program import has_the_keyboard
 
-    home, recording = Home.find(), None
+    home = Home.find()
+    recording = None
     if replay is not None:
         import asyncio
 

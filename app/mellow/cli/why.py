@@ -80,7 +80,8 @@ async def _print_diagnosis(
     from mellow.views.findings import verdict_lines
 
     logged = [record for record in records if record.seq]
-    findings, notes = await findings_among(log, logged), await notes_on(log, records)
+    findings = await findings_among(log, logged)
+    notes = await notes_on(log, records)
     if as_json:
         found = [finding.as_json() for finding in findings]
         print_json({"trace_id": records[0].trace_id, "findings": found, "notes": notes})

@@ -77,7 +77,8 @@ class MellowApp(App[Leaving], inherit_bindings=False):
     def __init__(self, subject: DashboardSource, link: ServerLink | None = None) -> None:
         """Without a link there is no server, as when a file is open."""
         super().__init__()
-        self.subject, self.link = subject, link
+        self.subject = subject
+        self.link = link
         self.gate = KeyGate(self, self._say_that_keys_wait)
         self.insights = Insights(subject, self.gate)
         self.live_log = LiveLog(subject, self.gate) if subject.core else None

@@ -80,7 +80,10 @@ class Approvals:
         self, app: App[Any], gate: KeyGate, cancel_run: Callable[[], None] | None = None
     ) -> None:
         """Esc calls `cancel_run` if there is one, and otherwise denies the call."""
-        self._app, self._ask, self._gate, self._cancel_run = app, Ask(app), gate, cancel_run
+        self._app = app
+        self._ask = Ask(app)
+        self._gate = gate
+        self._cancel_run = cancel_run
         self._one_at_a_time = asyncio.Lock()
         self._last_edit = ""
 

@@ -67,7 +67,9 @@ class HoldDialog(Dialog[tuple[str, Field]]):
 
 class BreakpointController:
     def __init__(self, pane: Pane, on_change: Callable[[], None]) -> None:
-        self._pane, self._ask, self._on_change = pane, pane.ask, on_change
+        self._pane = pane
+        self._ask = pane.ask
+        self._on_change = on_change
         self._desk = BreakpointSession(pane.subject.live.bridge)
         pane.beside(self._desk.attend)
         pane.beside(self._announce)
@@ -131,7 +133,8 @@ class BreakpointController:
             self._desk.remove(chosen)
             self._pane.say(f"No longer holding {chosen}.")
             return
-        typed, advice = table_filter, _HELP
+        typed = table_filter
+        advice = _HELP
         while True:
             typed = await self._ask.text("A breakpoint: hold what?", advice, typed)
             side = await self._ask.pick("Hold", _SIDES)
@@ -166,7 +169,8 @@ class BreakpointController:
         hold.answer(await self._ask.long_text("Answer by hand", advice))
 
     async def _edit(self, hold: Hold, field: Field) -> None:
-        text, advice = field.text, paragraph(field.help, "muted") if field.help else ()
+        text = field.text
+        advice = paragraph(field.help, "muted") if field.help else ()
         while True:
             if field.choices:
                 text = await self._ask.pick(field.label, [Option(c, c) for c in field.choices])

@@ -20,7 +20,8 @@ _ROOM_FOR_THE_NAME = 100
 
 def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> Iterator[Span]:
     """The most important first."""
-    core, server = subject.core, link and link.server
+    core = subject.core
+    server = link and link.server
     waiting, lost = core.recorder.fallback.backlog if core else (0, 0)
     if lost:
         yield f"✗ {lost:,} not logged", "bad"
@@ -48,11 +49,13 @@ def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> I
 class Tabs(PageBar):
     def __init__(self, subject: DashboardSource, link: ServerLink | None) -> None:
         super().__init__(id="tabs")
-        self._subject, self._link = subject, link
+        self._subject = subject
+        self._link = link
 
     def show_state(self, current: str, holds: Line) -> None:
         """As much of the state as fits. Only its most important part may displace names."""
-        width, names = self.app.size.width, {tab: f"{n} {tab}" for n, tab in enumerate(TABS, 1)}
+        width = self.app.size.width
+        names = {tab: f"{n} {tab}" for n, tab in enumerate(TABS, 1)}
         self.lead = [(" mellow ", "strong")] if width >= _ROOM_FOR_THE_NAME else []
         tabs = [names[tab] for tab in (TABS if self._subject.core else _TABS_OF_A_FILE)]
         shown: list[Span] = []

@@ -38,7 +38,8 @@ class Zoom:
             node.remove_class("-zoomed")
         for node in self._hidden:
             node.remove_class("-zoomed-away").styles.clear_rule("visibility")
-        self._grown, self._hidden = [], []
+        self._grown = []
+        self._hidden = []
 
 
 class Dashboard(Screen[None]):

@@ -34,7 +34,8 @@ class DetailPane(Pane):
         self.viewer = Viewer()
         self.record: Record | None = None
         self.page = "Overview"
-        self._title, self._page_bar = Bar(id="title"), PageBar(fill="─", lead=[("─", "faint")])
+        self._title = Bar(id="title")
+        self._page_bar = PageBar(fill="─", lead=[("─", "faint")])
         self._detail: Detail | None = None
         self._comparison: Extra | None = None
         self._is_unfolded = False
@@ -54,7 +55,8 @@ class DetailPane(Pane):
         is_same = self.record is not None and self.record.id == record.id
         if is_same and record.outcome and self.record == record:
             return
-        self.record, self._detail = record, None
+        self.record = record
+        self._detail = None
         self._comparison = self._comparison if is_same else None
         self._title.show(
             [(f"{cells.name(record)} ", "muted"), (record.summary, "strong")],
@@ -70,7 +72,8 @@ class DetailPane(Pane):
         self.viewer.show(Joined(facts, [BLANK], live_lines(streamed)), at_end=True)
 
     def show_comparison(self, page: Extra) -> None:
-        self._comparison, self.page = page, _COMPARISON
+        self._comparison = page
+        self.page = _COMPARISON
         self._render_page()
 
     def turn_page(self, step: int) -> None:
@@ -98,7 +101,8 @@ class DetailPane(Pane):
 
     def _pages(self, detail: Detail) -> dict[str, Callable[[], Sequence[Line]]]:
         record, content = detail.entry
-        unfolded, comparison = self._is_unfolded, self._comparison
+        unfolded = self._is_unfolded
+        comparison = self._comparison
         width = None if unfolded else max(40, self.viewer.size.width - 1)
         pages = {
             "Overview": detail.overview,

@@ -85,7 +85,8 @@ class LiveLog(Pane):
 
     @attempted
     async def action_reveal(self) -> None:
-        cursor, core = self.viewer.cursor, self.subject.live
+        cursor = self.viewer.cursor
+        core = self.subject.live
         if cursor is None or not (record_id := self._shown[cursor].record_id):
             raise UsageError("This line belongs to no record.")
         running = (record for record in core.bridge.in_flight() if record.id == record_id)
@@ -103,7 +104,8 @@ class LiveLog(Pane):
 
     @attempted
     async def action_categories(self) -> None:
-        everything, hidden = set(_CATEGORIES), self._hidden
+        everything = set(_CATEGORIES)
+        hidden = self._hidden
         options = [Option(set[Category](), "Show all")]
         options += [
             Option(hidden ^ {c}, c, tag="show" if c in hidden else "hide") for c in _CATEGORIES
@@ -123,7 +125,8 @@ class LiveLog(Pane):
             async for batch in self._events.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
                 new = [entry for event in batch.events for entry in log_entries(event)]
                 if any(map(_is_clearing, batch.events)):
-                    self._entries, self.viewer.is_following = [], True
+                    self._entries = []
+                    self.viewer.is_following = True
                 if batch.skipped:
                     skipped = f"{plural(batch.skipped, 'event')} skipped here; the log has them all"
                     new.append(system_entry("…", "warning", skipped))
@@ -144,7 +147,8 @@ class LiveLog(Pane):
         return not sought or any(sought in plain_text(line).lower() for line in entry.lines)
 
     def _show(self) -> None:
-        self._shown, self._unseen = list(filter(self._passes, self._entries)), 0
+        self._shown = list(filter(self._passes, self._entries))
+        self._unseen = 0
         self.viewer.is_following = True
         if self._shown:
             self.viewer.show_items([entry.lines for entry in self._shown])

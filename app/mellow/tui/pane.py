@@ -109,7 +109,8 @@ class Pane(Vertical, inherit_bindings=False):
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__()
-        self.subject, self.gate = subject, gate
+        self.subject = subject
+        self.gate = gate
 
     @property
     def ask(self) -> Ask:

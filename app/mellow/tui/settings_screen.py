@@ -37,7 +37,8 @@ async def show_settings(pane: Pane) -> None:
 
 def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
     settings = core.settings.current()
-    log, content = "Activity Log", settings.log.content
+    log = "Activity Log"
+    content = settings.log.content
     kept = "bodies and headers are kept" if content == "full" else "new records hold no content"
     discover = "on: Ollama, llama.cpp, LM Studio, key variables" if settings.discover else "off"
     return [

@@ -34,7 +34,8 @@ class WhyDialog(Dialog[tuple[str, Finding]]):
             "Why" if len(findings) == 1 else f"Why: {len(findings)} findings, the likeliest first"
         )
         blocks = [finding_lines(one, number, width) for number, one in enumerate(findings, 1)]
-        self._findings, self._viewer = findings, ItemViewer()
+        self._findings = findings
+        self._viewer = ItemViewer()
         self._viewer.is_following = False
         self._viewer.show_items(
             [[*lines, BLANK] for lines in blocks[:-1]] + [[*blocks[-1], *note_lines(notes, width)]]
@@ -48,9 +49,11 @@ class WhyDialog(Dialog[tuple[str, Finding]]):
 
 
 async def explain(pane: Pane, records: Sequence[Record]) -> None:
-    log, width = pane.subject.log, _text_width(pane)
+    log = pane.subject.log
+    width = _text_width(pane)
     logged = [record for record in records if record.seq]
-    findings, notes = await findings_among(log, logged), await notes_on(log, records)
+    findings = await findings_among(log, logged)
+    notes = await notes_on(log, records)
     if pane.subject.core is None:
         notes = [
             *notes,

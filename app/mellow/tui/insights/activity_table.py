@@ -56,13 +56,15 @@ class Window:
         condition: Filter = EVERYTHING,
         order: Order = BY_TIME,
     ) -> None:
-        self.condition, self.order = condition, order
+        self.condition = condition
+        self.order = order
         self.has_start = self.has_end = False
         """Whether the first and the last matching record are among the rows."""
         self.arrivals = 0
         """How many matching records have come since the rows were loaded."""
         self.rows: list[Record] = []
-        self._log, self._in_flight = log, in_flight
+        self._log = log
+        self._in_flight = in_flight
         self._seen_in_flight: set[str] = set()
         self._stored: list[Record] = []
         self._anchor_seq = self._seen_seq = 0
@@ -70,25 +72,30 @@ class Window:
     async def load(self, *, around: Record | None = None, at_end: bool = False) -> None:
         """The rows at the start, at the end, or on both sides of a record."""
         live = self._in_flight()
-        self._anchor_seq, self._seen_seq = await self._log.anchor_seq(), await self._log.head_seq()
+        self._anchor_seq = await self._log.anchor_seq()
+        self._seen_seq = await self._log.head_seq()
         if around:
             before = await self._page(backwards=True, beyond=around)
             after = await self._page(backwards=False, beyond=before[-1] if before else None)
             self._stored = before + after
-            self.has_start, self.has_end = len(before) < PAGE, len(after) < PAGE
+            self.has_start = len(before) < PAGE
+            self.has_end = len(after) < PAGE
         else:
             self._stored = await self._page(backwards=at_end, beyond=None)
             is_all = len(self._stored) < PAGE
-            self.has_start, self.has_end = is_all or not at_end, is_all or at_end
+            self.has_start = is_all or not at_end
+            self.has_end = is_all or at_end
         await self._merge(live)
 
     async def extend(self, *, backwards: bool) -> None:
         edge = self._stored[0 if backwards else -1] if self._stored else None
         more = await self._page(backwards=backwards, beyond=edge)
         if backwards:
-            self._stored, self.has_start = more + self._stored, len(more) < PAGE
+            self._stored = more + self._stored
+            self.has_start = len(more) < PAGE
         else:
-            self._stored, self.has_end = self._stored + more, len(more) < PAGE
+            self._stored = self._stored + more
+            self.has_end = len(more) < PAGE
         self._trim(keep_end=not backwards)
         await self._merge(self._in_flight())
 
@@ -102,7 +109,8 @@ class Window:
     async def catch_up(self, *, following: bool) -> None:
         # Asked first: whatever has left this list is by then in the log, so no row flickers.
         live = self._in_flight()
-        seen, head = self._seen_seq, await self._log.head_seq()
+        seen = self._seen_seq
+        head = await self._log.head_seq()
         if head - seen > _MOST_ROWS and following:
             await self.load(at_end=True)
             return
@@ -131,9 +139,11 @@ class Window:
     def _trim(self, *, keep_end: bool) -> None:
         if len(self._stored) > _MOST_ROWS:
             if keep_end:
-                self._stored, self.has_start = self._stored[-_MOST_ROWS:], False
+                self._stored = self._stored[-_MOST_ROWS:]
+                self.has_start = False
             else:
-                self._stored, self.has_end = self._stored[:_MOST_ROWS], False
+                self._stored = self._stored[:_MOST_ROWS]
+                self.has_end = False
 
     async def _merge(self, live: list[Record]) -> None:
         if self.order != BY_TIME:
@@ -202,7 +212,8 @@ class ActivityTable(Pane):
     ) -> None:
         """By default the newest rows, or the first under any other order than time."""
         old = self.window
-        condition, order = old.condition if condition is None else condition, order or old.order
+        condition = old.condition if condition is None else condition
+        order = order or old.order
         window = self.window = Window(self.subject.log, self.subject.in_flight, condition, order)
         to_end = order == BY_TIME if at_end is None else at_end
         self.is_following = order == BY_TIME and to_end and not around
@@ -272,7 +283,8 @@ class ActivityTable(Pane):
         marks = module.FindingMarks(self.subject.log)
         while await self._rows_changed.wait():
             self._rows_changed.clear()
-            at, reach = self.table.cursor, self.app.size.height
+            at = self.table.cursor
+            reach = self.app.size.height
             with suppress(MellowError):  # A record may be pruned as it is read.
                 found = await marks.among(self.rows[max(0, at - reach) : at + reach])
                 if found != self._with_findings:

@@ -91,7 +91,8 @@ class FilterBar(Pane):
         yield self._list
 
     def start_typing(self) -> None:
-        self.input.can_focus, self._steps_back = True, 0
+        self.input.can_focus = True
+        self._steps_back = 0
         with self.input.prevent(Input.Changed):
             self.input.put(self.text and f"{self.text} ")
         self.give_focus(self.input)

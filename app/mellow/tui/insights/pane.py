@@ -24,7 +24,8 @@ from mellow.tui.pane import TALL, DashboardSource, EditRequest, Pane, ShowTrace,
 from mellow.tui.request_options import request_behind
 from mellow_widgets.dialogs import Option
 
-_WIDE, _VERY_WIDE = 130, 200
+_WIDE = 130
+_VERY_WIDE = 200
 _LARGEST_FIRST = ("duration", "tokens", "cost", "status")
 _NEEDS_A_ROW = (
     "trace",
@@ -84,7 +85,8 @@ class Insights(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self.filter_bar.input.has_focus or self.is_out_of_reach(action):
             return False
-        is_open, has_rows = self._is_open, bool(self.activity.rows)
+        is_open = self._is_open
+        has_rows = bool(self.activity.rows)
         conditions = {
             "open": has_rows and not is_open,
             "why": has_rows or self.subject.core is not None,
@@ -179,7 +181,8 @@ class Insights(Pane):
     async def action_diff(self) -> None:
         from mellow.tui.insights.commands import comparison_page
 
-        record, marked = self._finished_row(), list(self.activity.marks.values())
+        record = self._finished_row()
+        marked = list(self.activity.marks.values())
         page = await comparison_page(self.subject.log, record, marked)
         self.action_open()
         self.detail.show_comparison(page)
@@ -189,7 +192,8 @@ class Insights(Pane):
         from mellow.replay.pingmate.draft import Draft
         from mellow.tui.copying import copy_out
 
-        entry, draft = await self.subject.log.entry(self._finished_row()), None
+        entry = await self.subject.log.entry(self._finished_row())
+        draft = None
         # A file is as foreign as an import, whatever source its records claim.
         trusted = entry.record if self.subject.core else entry.record._replace(source="import")
         with suppress(UsageError):
@@ -292,9 +296,11 @@ class Insights(Pane):
         return record
 
     def _arrange(self) -> None:
-        activity, record = self.activity, self.activity.current
+        activity = self.activity
+        record = self.activity.current
         had_focus = self.has_focus_within and not self.filter_bar.has_focus_within
-        was_empty, (width, height) = self.empty.display, self.app.size
+        was_empty = self.empty.display
+        (width, height) = self.app.size
         # A table needs its width more than its height, so the detail goes below it if it can.
         is_beside = width >= (_VERY_WIDE if height >= TALL else _WIDE)
         shows_both = is_beside or height >= TALL
@@ -319,7 +325,8 @@ class Insights(Pane):
                 self.enter()
 
     def _mode(self) -> Line:
-        activity, window = self.activity, self.activity.window
+        activity = self.activity
+        window = self.activity.window
         words = [f"● {len(activity.marks)} marked"] if activity.marks else []
         if window.order != BY_TIME:
             words.append(_order_name(window.order))

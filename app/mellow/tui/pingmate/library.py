@@ -32,7 +32,8 @@ _FROM_HISTORY = 200
 
 
 async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> Choice:
-    log, folder = pane.subject.log, pane.subject.home.requests_folder
+    log = pane.subject.log
+    folder = pane.subject.home.requests_folder
     saved, problems = await asyncio.to_thread(saved_requests, folder)
     if problems:
         pane.say("\n".join(problems), "bad")
@@ -68,13 +69,16 @@ async def save(pane: Pane, draft: Draft) -> Draft:
     help_text = f"A name, for a file in {folder}. Or a path that ends in .http."
     typed = (await pane.ask.text("Save the request", help_text, draft.name or "")).strip()
     if draft.file and typed == (draft.name or ""):
-        name, path = draft.name, draft.file
+        name = draft.name
+        path = draft.file
     elif typed.lower().endswith(".http"):
-        name, path = Path(typed).stem, typed_path(typed).absolute()
+        name = Path(typed).stem
+        path = typed_path(typed).absolute()
         if not path.parent.is_dir():
             raise UsageError(f"There is no folder {path.parent}.")
     elif file_name := re.sub(r"[^\w-]+", "-", typed).strip("-"):
-        name, path = typed, folder / f"{file_name}.http"
+        name = typed
+        path = folder / f"{file_name}.http"
         make_private_folder(folder)
     else:
         raise UsageError("A name needs at least one letter or digit.")

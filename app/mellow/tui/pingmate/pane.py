@@ -245,7 +245,8 @@ class PingMate(Pane):
 
     @attempted
     async def action_copy(self, to_file: bool = False) -> None:
-        draft, entry = await self._ready_draft(), self.results.result or self.results.original
+        draft = await self._ready_draft()
+        entry = self.results.result or self.results.original
         if not draft.url:
             raise UsageError("Give the request a URL first.")
         entry = entry and self._sending.as_received(entry)

@@ -74,7 +74,8 @@ class RequestEditor(Pane):
         """Fields that differ from those of `base` are marked."""
         self._close_editor()
         self._earlier = []
-        self.draft, self.fields = draft, fields_of(draft, self.providers)
+        self.draft = draft
+        self.fields = fields_of(draft, self.providers)
         base_fields = self.fields if base is draft else fields_of(base, self.providers)
         self._untouched = {field.value for field in base_fields}
         self._list(likeliest_edit(self.fields).key)
@@ -109,13 +110,15 @@ class RequestEditor(Pane):
         self._editing = field
         self.editor.enter_submits = not field.is_multiline
         self.editor.load(field.text if text is None else text)
-        self.editor.display, self._preview.display = True, False
+        self.editor.display = True
+        self._preview.display = False
         self._show_field()
         self.give_focus(self.editor)
 
     def finish_editing(self) -> None:
         """Raises UsageError, and goes on editing, if the text does not fit the field."""
-        field, unfinished = self._editing, self.unfinished
+        field = self._editing
+        unfinished = self.unfinished
         if field and unfinished:
             self.write(field, unfinished[1])
         self.abandon_editing()
@@ -139,7 +142,8 @@ class RequestEditor(Pane):
 
     def _adopt(self, draft: Draft) -> None:
         before = [field.value for field in self.fields]
-        self.draft, self.fields = draft, fields_of(draft, self.providers)
+        self.draft = draft
+        self.fields = fields_of(draft, self.providers)
         added = None
         if len(self.fields) > len(before) and not self._editing:
             new = (f for f in reversed(self.fields) if f.value not in before)
@@ -149,7 +153,8 @@ class RequestEditor(Pane):
 
     def _close_editor(self) -> None:
         self._editing = None
-        self.editor.display, self._preview.display = False, True
+        self.editor.display = False
+        self._preview.display = True
 
     def _list(self, cursor: str | None = None) -> None:
         fields = self.fields

@@ -51,10 +51,13 @@ class Results(Pane):
         self.samples: Samples | None = None
         self.watched: Samples | None = None
         self.page = "Compare"
-        self.viewer, self.left, self.right = Viewer(), Viewer(), Viewer()
+        self.viewer = Viewer()
+        self.left = Viewer()
+        self.right = Viewer()
         self.history_table = Table(_HISTORY_COLUMNS, has_header=False)
         self._page_bar = PageBar(fill="─", lead=[("─", "faint")])
-        self._left_title, self._right_title = Bar(), Bar()
+        self._left_title = Bar()
+        self._right_title = Bar()
         self._left_side = Vertical(self._left_title, self.left, classes="side", id="old")
         self._sides = Horizontal(
             self._left_side, Vertical(self._right_title, self.right, classes="side")
@@ -69,7 +72,9 @@ class Results(Pane):
         yield from (self._page_bar, self._sides, self._diff_title, self.viewer, self.history_table)
 
     def reset(self, original: Entry | None, history: list[Record], watched: Samples | None) -> None:
-        self.original, self.history, self.watched = original, history, watched
+        self.original = original
+        self.history = history
+        self.watched = watched
         self.result = self.samples = self._comparison = self._in_flight = None
         self.show_page("Compare")
 
@@ -77,7 +82,9 @@ class Results(Pane):
         # A request with no original is compared with its own last send.
         if self.result and not (self.original and self.original.record.id == record.replay_of):
             self.original = self.result if not record.parent_id else self.original
-        self.result, self._comparison, self._in_flight = None, None, record
+        self.result = None
+        self._comparison = None
+        self._in_flight = record
         self._streamed = None
         self.show_page(self.page if self.page in ("Compare", "Samples") else "Compare")
 
@@ -120,7 +127,9 @@ class Results(Pane):
         self._arrange()
 
     def _take(self, entry: Entry) -> None:
-        self.result, self._comparison, self._in_flight = entry, None, None
+        self.result = entry
+        self._comparison = None
+        self._in_flight = None
         self.show_page()
 
     def _pages(self) -> dict[str, Callable[[], Sequence[Line]]]:
@@ -182,7 +191,9 @@ class Results(Pane):
 
     async def _fill(self, page: Callable[[], Sequence[Line]]) -> None:
         release_keys()
-        original, result, history = self.original, self.result, self.history
+        original = self.original
+        result = self.result
+        history = self.history
         self.history_table.show([r.id for r in history], lambda i: _history_cells(history[i]))
         if self.page == "Compare":
             # This side first, or it would say "Not sent yet" for as long as the other takes.

@@ -31,7 +31,8 @@ class SendController:
     def __init__(self, pane: Pane, results: Results) -> None:
         self.watches: dict[str, Watch] = {}
         """By the draft's key. They go on while other requests are edited."""
-        self._pane, self._results = pane, results
+        self._pane = pane
+        self._results = results
         self._task: asyncio.Task[object] | None = None
         self._core = pane.subject.live
         self._replayer = Replayer(self._core.sender, pane.ask, self._core.log.find)

@@ -34,7 +34,10 @@ class Workbench:
         """The draft as it was recorded or saved."""
         self.key = draft_key(self.base)
         self._kept_as = self.key
-        self._pane, self._editor, self._results, self._sending = pane, editor, results, sending
+        self._pane = pane
+        self._editor = editor
+        self._results = results
+        self._sending = sending
         self._log = pane.subject.log
         self._drafts = Drafts(pane.subject.home, pane.subject.live.capture.masker)
         self._keeping: Timer | None = None
@@ -62,7 +65,8 @@ class Workbench:
         self.keep_now()
         self._sending.cancel()
         self._is_untouched = False
-        self.base, self.key = base, key or draft_key(base)
+        self.base = base
+        self.key = key or draft_key(base)
         self._kept_as = self.key
         self._drafts.set_aside(self.key)
         kept = self._drafts.resume(self.key) if resume else None
@@ -103,7 +107,8 @@ class Workbench:
 
     async def resume_last_draft(self) -> None:
         """Only as the first thing that PingMate shows."""
-        was_untouched, self._is_untouched = self._is_untouched, False
+        was_untouched = self._is_untouched
+        self._is_untouched = False
         if was_untouched and (kept := await asyncio.to_thread(self._drafts.latest)):
             await self._open_kept(kept)
             self._pane.say("This is the draft that you last edited. n starts a new request.")
@@ -113,7 +118,8 @@ class Workbench:
         self._drafts.discard(self._kept_as)
         if self.key in (watches := self._sending.watches):
             watches[draft_key(saved)] = watches.pop(self.key)
-        self.base, self.key = saved, draft_key(saved)
+        self.base = saved
+        self.key = draft_key(saved)
         self._kept_as = self.key
         self._drafts.resume(self.key)
         self._editor.load(saved, saved)
@@ -123,7 +129,8 @@ class Workbench:
         """Pruned content must not stay on screen, or come back as a draft."""
         with self._pane.subject.live.bus.subscribe(Recorded, limit=1) as changes:
             async for _ in changes.batches(TICK_SECONDS):
-                anchor, original = await self._log.anchor_seq(), self._editor.draft.original
+                anchor = await self._log.anchor_seq()
+                original = self._editor.draft.original
                 if original and (original.seq or 0) <= anchor:
                     self._sending.cancel()
                     self._editor.load(self.base, self.base)
@@ -139,10 +146,12 @@ class Workbench:
             return
         self._keeping.stop()
         self._keeping = None
-        draft, unfinished = self._editor.draft, self._editor.unfinished
+        draft = self._editor.draft
+        unfinished = self._editor.unfinished
         if unfinished:
             with suppress(UsageError):
-                draft, unfinished = self._editor.field.write(draft, unfinished[1]), None
+                draft = self._editor.field.write(draft, unfinished[1])
+                unfinished = None
         # Half a URL, header or curl command may hold a secret that nothing marks as one.
         if unfinished and unfinished[0] in ("url", "auth", "headers"):
             unfinished = None
@@ -155,7 +164,9 @@ class Workbench:
             self._pane.say(f"The draft could not be kept on disk: {error.strerror}.", "bad")
 
     async def _open_kept(self, kept: KeptDraft) -> None:
-        draft, original, base = kept.draft, None, Draft()
+        draft = kept.draft
+        original = None
+        base = Draft()
         with suppress(UsageError):  # Its file or its record may be gone.
             if draft.file:
                 base = next((d for d in read_http_file(draft.file) if d.name == draft.name), base)

@@ -88,7 +88,8 @@ class Sandbox(Pane):
             self.attempt(self._begin, "choosing")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        is_typing, is_answering = self.box.has_focus, self._answering is not None
+        is_typing = self.box.has_focus
+        is_answering = self._answering is not None
         conditions = {
             "cancel": is_answering,
             "leave_box": is_typing and not is_answering,
@@ -115,7 +116,8 @@ class Sandbox(Pane):
             self._drawing = self._drawing or self.set_timer(TICK_SECONDS / 2, self._draw)
 
         release_keys()
-        self._answering, self.viewer.is_following = asyncio.current_task(), True
+        self._answering = asyncio.current_task()
+        self.viewer.is_following = True
         self._show_who()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)

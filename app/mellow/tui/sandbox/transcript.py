@@ -47,7 +47,9 @@ class Transcript:
             self._show_last_words()
         match event:
             case events.RunStarted():
-                self._trace_id, self._said, self._heading = event.trace_id, {}, []
+                self._trace_id = event.trace_id
+                self._said = {}
+                self._heading = []
                 you: Line = [("you", "key")]
                 self._append(event, [BLANK, you, *paragraph(event.message, indent=_INDENT)])
                 self._heading = [BLANK, [(event.agent, "accent")]]

@@ -45,7 +45,8 @@ class Scores(Pane):
         self.filter_bar = FilterBar(subject, gate)
         self.sheet = Sheet().add_class("zoomable")
         self.board: Board | None = None
-        self._pages, self._none = PageBar(), Viewer(id="none")
+        self._pages = PageBar()
+        self._none = Viewer(id="none")
         self._page = "Tools"
         self._scorer = Scorer(subject.log, EVERYTHING)
         self._is_stale = asyncio.Event()
@@ -71,7 +72,8 @@ class Scores(Pane):
 
     def on_filter_bar_done(self, event: FilterBar.Done) -> None:
         if event.condition is not None:
-            self.board, self._scorer = None, Scorer(self.subject.log, event.condition)
+            self.board = None
+            self._scorer = Scorer(self.subject.log, event.condition)
         if self.display:
             self.enter()
 
@@ -131,8 +133,10 @@ class Scores(Pane):
     def _show(self) -> None:
         self.sheet.show(self.board or Board([], []), of_tools=self._page == "Tools")
         self._pages.show_pages(list(_PAGES), self._page, self._totals())
-        had_rows, has_rows = self.sheet.display, bool(self.sheet.scores)
-        self.sheet.display, self._none.display = has_rows, not has_rows
+        had_rows = self.sheet.display
+        has_rows = bool(self.sheet.scores)
+        self.sheet.display = has_rows
+        self._none.display = not has_rows
         self._none.update(self._why_empty() if self.board else note("Scoring…"))
         focused = self.screen.focused
         is_astray = focused is None or (
@@ -146,12 +150,14 @@ class Scores(Pane):
         self.give_focus(self.sheet.table if self.sheet.display else self._none)
 
     def _totals(self) -> Line:
-        scores, noun = self.sheet.scores, self._page[:-1].lower()
+        scores = self.sheet.scores
+        noun = self._page[:-1].lower()
         calls = plural(sum(score.calls for score in scores), "call")
         return [(f"{plural(len(scores), noun)} · {calls}", "muted")] if scores else []
 
     def _why_empty(self) -> list[Line]:
-        noun, text = self._page[:-1].lower(), self.filter_bar.text
+        noun = self._page[:-1].lower()
+        text = self.filter_bar.text
         if text:
             missing: Line = [(f"No {noun} call matches this filter.", "strong")]
             return [missing, BLANK, welcome.step("/", "change it")]

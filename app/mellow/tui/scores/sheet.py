@@ -26,7 +26,8 @@ class _Detail(Viewer):
         self.draw()
 
     def draw(self) -> None:
-        width, height = self.size.width - 1, self.size.height
+        width = self.size.width - 1
+        height = self.size.height
         if isinstance(self.score, ToolScore) and height:
             self.update(tool_lines(self.score, width, height))
         elif isinstance(self.score, ModelScore) and height:
@@ -40,8 +41,10 @@ class Sheet(Vertical):
         super().__init__()
         self.table = Table((), has_header=False)
         self.detail = _Detail(wraps=False)
-        self._titles, self._rule = Bar(id="titles"), Bar(fill="─")
-        self._board, self._of_tools = Board([], []), True
+        self._titles = Bar(id="titles")
+        self._rule = Bar(fill="─")
+        self._board = Board([], [])
+        self._of_tools = True
 
     def compose(self) -> ComposeResult:
         yield from (self._titles, self.table, self._rule, self.detail)
@@ -56,8 +59,10 @@ class Sheet(Vertical):
 
     def show(self, board: Board, *, of_tools: bool) -> None:
         is_turned = of_tools != self._of_tools
-        self._board, self._of_tools = board, of_tools
-        width, names = self.size.width - _MARGINS, [score.name for score in self.scores]
+        self._board = board
+        self._of_tools = of_tools
+        width = self.size.width - _MARGINS
+        names = [score.name for score in self.scores]
         titles, *rows = (
             tool_table(board.tools, width) if of_tools else model_table(board.models, width)
         )

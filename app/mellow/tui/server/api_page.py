@@ -77,7 +77,8 @@ class ApiPage(Page):
         # Never the port in the settings, which may be a stranger's.
         if not (url := self._url):
             raise UsageError("Your server is not running. A starts it.")
-        core, route = self.subject.live, ROUTES[self.table.cursor]
+        core = self.subject.live
+        route = ROUTES[self.table.cursor]
         agents, _ = load_agents(core.home.agents_folder)
         listings = await core.catalogue.listings() if route.method == "POST" else ()
         example = example_of(route, listings, *[agent.title for agent in agents[:1]])

@@ -67,7 +67,8 @@ class DoctorPage(Page):
 
     def examine(self, wishes: CheckOptions | None = None) -> None:
         examination = self.examination = CheckRunner(self.subject.home, wishes)
-        self._has_moved, self._started_us = False, now()
+        self._has_moved = False
+        self._started_us = now()
         self.viewer.show([], at_end=examination.wishes.probe)
         self.beside(partial(examination.run, self._show), "examining")
 

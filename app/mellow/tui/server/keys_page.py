@@ -66,7 +66,8 @@ class KeysPage(Page):
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
-        self.table, self._legend = Table(_COLUMNS), Viewer()
+        self.table = Table(_COLUMNS)
+        self._legend = Viewer()
         self._ring = KeyRing(subject.home)
         self.wallet = KeyCache(self._ring, subject.live.capture.masker)
 
@@ -118,11 +119,14 @@ class KeysPage(Page):
 
     def _show(self, cursor: str | None = None) -> None:
         try:
-            keys, above = self._ring.all(), _NO_KEYS
+            keys = self._ring.all()
+            above = _NO_KEYS
         except UsageError as error:
-            keys, above = [], [[(str(error), "bad")], BLANK]
+            keys = []
+            above = [[(str(error), "bad")], BLANK]
         self.table.show([key.name for key in keys], lambda row: _cells(keys[row]), cursor)
-        self.table.display, self._legend.can_focus = bool(keys), not keys
+        self.table.display = bool(keys)
+        self._legend.can_focus = not keys
         self._legend.show([*(() if keys else above), [("Scopes", "heading")], *_SCOPE_LINES])
         self.give_focus(self.table if keys else self._legend)
         self.post_message(self.Changed())

@@ -35,7 +35,8 @@ class Page(Pane):
 
 class KeyCache:
     def __init__(self, ring: KeyRing, masker: Masker) -> None:
-        self._ring, self._masker = ring, masker
+        self._ring = ring
+        self._masker = masker
         self._secrets = list(filter(None, [masker.read_variable(_VARIABLE)]))
 
     def create(self, name: str, scopes: Sequence[str], expires_us: int | None) -> str:

@@ -22,7 +22,8 @@ class Server(Pane):
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
-        self.doctor, self.keys = DoctorPage(subject, gate), KeysPage(subject, gate)
+        self.doctor = DoctorPage(subject, gate)
+        self.keys = KeysPage(subject, gate)
         self.api = ApiPage(subject, gate, self.keys.wallet)
         self.page: Page = self.doctor
         self._pages: dict[str, Page] = {"Doctor": self.doctor, "Keys": self.keys, "API": self.api}

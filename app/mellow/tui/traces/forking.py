@@ -25,7 +25,8 @@ async def choose_fork(pane: Pane, record: Record) -> Fork:
         if names:
             model = await pane.ask.pick("Continue with", [Option(name, name) for name in names])
             return await fork_at(core, record, {"model": model}, asker=pane.ask)
-    text, advice = chosen.text, note("Enter continues the run from here, as a new trace.")
+    text = chosen.text
+    advice = note("Enter continues the run from here, as a new trace.")
     while True:
         text = await pane.ask.long_text(chosen.label, advice, text)
         try:

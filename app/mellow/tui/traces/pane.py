@@ -77,7 +77,8 @@ class Traces(Pane):
         self.attempt(self._keep_fresh, "refreshing")
 
     async def open_trace(self, trace_id: str, at: str | None = None) -> None:
-        self._trace_id, self._level = trace_id, "tree"
+        self._trace_id = trace_id
+        self._level = "tree"
         await self._load_trace(at)
 
     async def run_fork(self, fork: "Fork") -> None:
@@ -92,7 +93,8 @@ class Traces(Pane):
 
         if self._forking:
             raise UsageError("A fork is still running. Esc cancels it.")
-        has_begun, self._forking = asyncio.Event(), asyncio.current_task()
+        has_begun = asyncio.Event()
+        self._forking = asyncio.current_task()
         release_keys()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
@@ -233,12 +235,15 @@ class Traces(Pane):
         self.give_focus(self._none if self._none.display else shown[level])
 
     def _arrange(self) -> None:
-        level, is_tall, is_empty = self._level, self.app.size.height >= TALL, not self._trace_id
+        level = self._level
+        is_tall = self.app.size.height >= TALL
+        is_empty = not self._trace_id
         self.set_class(is_tall, "-tall")
         self._none.display = is_empty
         self.list.display = not is_empty and (level == "list" or (is_tall and level == "tree"))
         self.waterfall.display = not is_empty and (level == "tree" or (is_tall and level != "diff"))
-        self.detail.display, self._diff.display = level == "detail", level == "diff"
+        self.detail.display = level == "detail"
+        self._diff.display = level == "diff"
         self.refresh_bindings()
 
     async def _listen(self) -> None:
