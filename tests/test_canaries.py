@@ -24,8 +24,8 @@ from mellow.ingest.server.keys import KeyRing
 from mellow.ingest.server.service import serving
 from mellow.runtime.workspaces import remote_agents
 from mellow.tui.app import MellowApp
-from mellow.tui.chrome import TABS
 from mellow.tui.pane import DashboardSource
+from mellow.tui.tabs import TABS_BY_NAME
 from tests.support.driver import Driver
 from tests.support.leaks import everything_in
 from tests.support.settings import write_settings
@@ -183,7 +183,7 @@ async def on_the_screens(core):
     async with app.run_test(size=(200, 50)) as pilot:
         user, screens = Driver(pilot), []
         for tab in ("Insights", "Traces", "Scores"):
-            await user.press(str(TABS.index(tab) + 1))
+            await user.press(TABS_BY_NAME[tab].key)
             await user.until(lambda tab=tab: type(app.pane).__name__ == tab)
             await user.sees("[/a]")
             screens.append(user.screen)

@@ -272,7 +272,7 @@ async def test_recorded_text_is_never_markup_or_terminal_codes(core, dashboard, 
 async def test_a_flood_of_events_is_skipped_in_the_live_log_but_not_in_the_table(
     core, dashboard, monkeypatch
 ):
-    monkeypatch.setattr("mellow.tui.live_log._EVENTS_A_TICK", 50)
+    monkeypatch.setattr("mellow.tui.live_log._MAX_EVENTS_PER_TICK", 50)
     async with dashboard((160, 48)) as user:
         await asyncio.gather(*(record_chat(core) for _ in range(1500)))
 

@@ -1,4 +1,4 @@
-"""One line, with text at each end."""
+"""One-line bars: a plain one with text at each end, and one that lists pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from mellow_widgets.painting import Painted, clipped, width_of
 
 
 class Bar(Painted):
+    """One line with text at each end, and `fill` repeated between them."""
+
     DEFAULT_CSS = "Bar { height: 1; }"
 
     def __init__(
@@ -23,7 +25,7 @@ class Bar(Painted):
         self.right: Line = ()
 
     def show(self, left: Line, right: Line = ()) -> None:
-        """When both do not fit, the left end gives way, down to half the width."""
+        """Sets both ends. If both do not fit, the left is clipped, down to half the width."""
         if (left, right) != (self.left, self.right):
             self.left = left
             self.right = right
@@ -32,16 +34,19 @@ class Bar(Painted):
     def render_line(self, y: int) -> Strip:
         width = self.size.width
         right = clipped(self.right, max(width // 2, width - width_of(self.left) - 1))
-        left = clipped(self.left, width - width_of(right) - bool(right))
+        separator_width = 1 if right else 0
+        left = clipped(self.left, width - width_of(right) - separator_width)
         gap = width - width_of(left) - width_of(right)
         return self.paint([*left, (self._fill * gap, "faint"), *right])
 
 
 class PageBar(Bar):
-    """Names a pane's pages. When they do not all fit, those around the current one show."""
+    """A bar of clickable page names. If not all fit, it scrolls to the current one."""
 
     @dataclass
     class Chosen(Message):
+        """The user clicked a page's name."""
+
         page: str
 
     def __init__(self, *, fill: str = " ", lead: Line = (), id: str | None = None) -> None:
@@ -49,26 +54,27 @@ class PageBar(Bar):
         self.lead = lead
         self._pages: Sequence[str] = ()
         self._current = ""
-        self._wanted_right: Line = ()
+        self._requested_right: Line = ()
 
     def show_pages(self, pages: Sequence[str], current: str, right: Line = ()) -> None:
+        """Lists the pages and highlights `current`. `right` is left out if it does not fit."""
         self._pages = pages
         self._current = current
-        self._wanted_right = right
+        self._requested_right = right
         tabs = [self._tab(page) for page in pages]
         room = self.size.width - width_of(self.lead) - 2
         hidden = 0
-        while self.size.width and current in pages and hidden < pages.index(current):
-            if width_of(tabs[hidden : pages.index(current) + 1]) <= room:
-                break
-            hidden += 1
+        if self.size.width and current in pages:
+            index = pages.index(current)
+            while hidden < index and width_of(tabs[hidden : index + 1]) > room:
+                hidden += 1
         more: Line = [("‹", "muted")] if hidden else []
         fits_both = width_of([*self.lead, *tabs, *right]) < self.size.width
         self.show([*self.lead, *more, *tabs[hidden:]], right if fits_both else ())
 
     def on_resize(self) -> None:
         if self._pages:
-            self.show_pages(self._pages, self._current, self._wanted_right)
+            self.show_pages(self._pages, self._current, self._requested_right)
 
     def on_click(self, event: events.Click) -> None:
         for index, (text, _) in enumerate(self.left):

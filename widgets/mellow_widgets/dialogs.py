@@ -1,4 +1,4 @@
-"""Modal questions. Each closes with Esc, and then answers None."""
+"""Modal dialogs. Esc closes any of them with the answer None."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -20,13 +20,20 @@ T = TypeVar("T")
 
 WIDEST = 92
 _WIDEST_LABEL = 44
+_NEVER_SHOWN = 10_000  # As a column's `min_table_width`.
 
 
 def key_hints(*hints: tuple[str, str]) -> list[Span]:
+    """Formats (key, description) pairs for a line of hints."""
     return [span for key, text in hints for span in ((key, "accent"), (f" {text}  ", "muted"))]
 
 
 class Dialog(ModalScreen[None], Generic[T]):
+    """The base of all dialogs: a title, a body and a line of key hints.
+
+    The answer is passed to `answer_callback`, exactly once.
+    """
+
     DEFAULT_CSS = """
     Dialog { align: center middle; background: $background 70%; }
     Dialog > Vertical {
@@ -46,7 +53,7 @@ class Dialog(ModalScreen[None], Generic[T]):
         self._lines = lines
         self.hints = self.HINTS
         self._is_answered = False
-        self.answered: Callable[[T | None], None] = lambda answer: None
+        self.answer_callback: Callable[[T | None], None] = lambda answer: None
 
     def compose(self) -> ComposeResult:
         with Vertical() as frame:
@@ -56,16 +63,17 @@ class Dialog(ModalScreen[None], Generic[T]):
             yield Bar(key_hints(*self.hints), classes="hints")
 
     def compose_body(self) -> ComposeResult:
+        """The widgets between the title and the hints. By default they show `lines`."""
         if self._lines:
             viewer = Viewer()
             viewer.lines = self._lines
             yield viewer
 
     def action_answer(self, answer: T | None) -> None:
-        """A dialog that is called off while another covers it closes once it is uncovered."""
+        """Gives the answer and closes. If another dialog covers it, it closes once uncovered."""
         if not self._is_answered:
             self._is_answered = True
-            self.answered(answer)
+            self.answer_callback(answer)
             self.on_screen_resume()
 
     def on_screen_resume(self) -> None:
@@ -74,12 +82,14 @@ class Dialog(ModalScreen[None], Generic[T]):
 
 
 class Reader(Dialog[None]):
+    """A dialog that only shows text."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q", "answer(None)", show=False)]
     HINTS = (("↑↓", "scroll"), ("esc", "close"))
 
 
 class Confirm(Dialog[bool]):
-    """Enter is not a yes, since it may be left over from what the user was typing."""
+    """A yes-or-no question. Enter is not a yes, as it may be left over from earlier typing."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "answer(True)", show=False),
@@ -94,7 +104,7 @@ class Choice(Dialog[str]):
     def __init__(
         self, title: str, lines: Sequence[Line], answers: Mapping[str, str], escape: str
     ) -> None:
-        """`answers` are by key, and `escape` says what closing the dialog means."""
+        """`answers` maps each key to its answer, and `escape` is the hint for Esc."""
         super().__init__(title, lines)
         self.hints = (*answers.items(), ("esc", escape))
         self._answers = answers
@@ -106,6 +116,8 @@ class Choice(Dialog[str]):
 
 
 class Prompt(Dialog[str]):
+    """Asks for one line of text."""
+
     AUTO_FOCUS = "LineInput"
     HINTS = (("enter", "ok"), ("esc", "cancel"))
 
@@ -125,6 +137,8 @@ class Prompt(Dialog[str]):
 
 
 class Option(NamedTuple, Generic[T]):
+    """One row of a `Picker`."""
+
     value: T
     label: str
     detail: str = ""
@@ -133,7 +147,7 @@ class Option(NamedTuple, Generic[T]):
 
 
 class Picker(Dialog[Option[T]]):
-    """Typing narrows the options to those that hold every word."""
+    """A searchable list of options. Typing keeps those that contain every word."""
 
     DEFAULT_CSS = "Picker Table { margin-top: 1; max-height: 60vh; }"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -147,48 +161,41 @@ class Picker(Dialog[Option[T]]):
     def __init__(self, title: str, options: Sequence[Option[T]], query: str = "") -> None:
         super().__init__(title)
         self._options = options
-        tags = max((len(option.tag) for option in options), default=0)
-        labels = max((len(option.label) for option in options), default=0)
-        has_details = any(option.detail for option in options)
-        columns = [
-            Column("", tags + 1, needs=0 if tags else 10_000),
-            Column("", min(labels, _WIDEST_LABEL) + 1 if has_details else 0),
-            Column("", needs=0 if has_details else 10_000),
-        ]
         self.input = LineInput(query, placeholder="Type to search")
-        self._table = Table(columns, has_header=False)
+        self._table = Table(_picker_columns(options), has_header=False)
         self._table.can_focus = False
-        self._none = Bar([("Nothing matches. Delete some of what you typed.", "muted")])
+        self._no_match = Bar([("Nothing matches. Delete some of what you typed.", "muted")])
         self._table.styles.height = max(1, len(options))
-        self._narrow(query)
+        self._filter(query)
 
     def compose_body(self) -> ComposeResult:
         yield self.input
-        yield self._none
+        yield self._no_match
         yield self._table
 
     def action_move(self, rows: int) -> None:
         self._table.action_move(rows)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self._narrow(event.value)
+        self._filter(event.value)
 
     def on_input_submitted(self) -> None:
-        self._narrow(self.input.value)
+        self._filter(self.input.value)
         self.on_table_chosen()
 
     def on_table_chosen(self) -> None:
-        if key := self._table.cursor_key:
+        key = self._table.cursor_key
+        if key:
             self.action_answer(self._options[int(key)])
 
-    def _narrow(self, query: str) -> None:
+    def _filter(self, query: str) -> None:
         words = query.lower().split()
         found = [
             index
             for index, option in enumerate(self._options)
             if all(word in " ".join(option[1:]).lower() for word in words)
         ]
-        self._none.display = not found
+        self._no_match.display = not found
         # A match in the label itself comes first.
         found.sort(key=lambda index: query.lower() not in self._options[index].label.lower())
 
@@ -196,5 +203,17 @@ class Picker(Dialog[Option[T]]):
             _, label, detail, tag = self._options[found[row]]
             return (tag, "accent"), (label, "plain"), (detail, "muted")
 
-        if (keys := list(map(str, found))) != self._table.keys:
-            self._table.show(keys, cells, keys[0] if keys else None)
+        keys = [str(index) for index in found]
+        if keys != self._table.keys:
+            self._table.show(keys, cells, cursor=next(iter(keys), None))
+
+
+def _picker_columns(options: Sequence[Option[T]]) -> list[Column]:
+    """The tag, label and detail columns. One that no option fills is hidden."""
+    hidden = Column("", min_table_width=_NEVER_SHOWN)
+    tag_width = max((len(option.tag) for option in options), default=0)
+    tag = Column("", tag_width + 1) if tag_width else hidden
+    if not any(option.detail for option in options):
+        return [tag, Column(""), hidden]
+    label_width = min(max(len(option.label) for option in options), _WIDEST_LABEL)
+    return [tag, Column("", label_width + 1), Column("")]

@@ -10,11 +10,13 @@ from textual.widgets import TextArea
 
 # A terminal would act on these, or TextArea would turn them into line breaks.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PICTURES = 0x2400
+_CONTROL_PICTURES = 0x2400
 _PRIVATE_USE = 0xF0000
 
 
 class Editor(TextArea):
+    """A text area that shows control characters as stand-ins, and restores them in `value`."""
+
     DEFAULT_CSS = """
     Editor, Editor:focus { border: none; padding: 0; background: transparent; }
     Editor { scrollbar-size-vertical: 1; }
@@ -22,10 +24,12 @@ class Editor(TextArea):
 
     @dataclass
     class Submitted(Message):
+        """The user pressed Enter, in an editor where Enter submits."""
+
         editor: "Editor"
 
     def __init__(self, *, enter_submits: bool = False, placeholder: str = "") -> None:
-        """Where Enter submits, Ctrl+J starts a new line."""
+        """With `enter_submits`, Enter posts `Submitted` and Ctrl+J starts a new line."""
         super().__init__(highlight_cursor_line=False, placeholder=placeholder)
         self.enter_submits = enter_submits
         # A blinking cursor would keep an idle SSH link busy.
@@ -34,16 +38,21 @@ class Editor(TextArea):
 
     @property
     def value(self) -> str:
-        return self.text.translate(self._originals) if self._originals else self.text
+        """The text, with the original characters in place of their stand-ins."""
+        if not self._originals:
+            return self.text
+        return self.text.translate(self._originals)
 
     def load(self, text: str) -> None:
-        """Each unsafe character shows as a stand-in that the text does not otherwise hold."""
+        """Replaces the text. Each unsafe character gets a stand-in that is not in the text."""
         spare = (code for code in count(_PRIVATE_USE) if chr(code) not in text)
         self._originals = {}
         for character in set(_UNSAFE.findall(text)):
-            picture = _PICTURES + ord(character)
-            has_picture = character < " " and chr(picture) not in text
-            self._originals[picture if has_picture else next(spare)] = character
+            picture = _CONTROL_PICTURES + ord(character)
+            if character < " " and chr(picture) not in text:
+                self._originals[picture] = character
+            else:
+                self._originals[next(spare)] = character
         stand_ins = {ord(character): code for code, character in self._originals.items()}
         with self.prevent(TextArea.Changed):
             self.load_text(text.translate(stand_ins) if stand_ins else text)

@@ -12,38 +12,46 @@ from mellow_widgets.viewer import Place, Viewer
 
 
 class ItemViewer(Viewer):
-    """While it follows, the cursor rides the last item."""
+    """A viewer with a cursor on one item. While it follows, that is the last item."""
 
     GUTTER = 1
 
     def __init__(self, *, wraps: bool = True) -> None:
         super().__init__(wraps=wraps, follows=True)
         self._starts = [0]
+        """The first line of each item, and then the number of lines."""
         self._cursor = 0
 
     @property
     def cursor(self) -> int | None:
+        """The index of the selected item, or None if there are no items."""
         last = len(self._starts) - 2
-        return None if last < 0 else last if self.is_following else min(self._cursor, last)
+        if last < 0:
+            return None
+        if self.is_following:
+            return last
+        return min(self._cursor, last)
 
     def show_items(self, items: Sequence[Sequence[Line]]) -> None:
-        """Keeps the place."""
+        """Replaces the items, and keeps the scroll position."""
         self._starts = [0, *accumulate(map(len, items))]
         self.update(list(chain.from_iterable(items)))
 
     def show_message(self, lines: Sequence[Line]) -> None:
-        """Instead of items."""
+        """Shows plain lines in place of the items."""
         self._starts = [0]
         self.show(lines)
 
     def pause(self) -> None:
+        """Stops following, and leaves the cursor where it is."""
         self._cursor = self.cursor or 0
         self.is_following = False
         self.post_message(self.Scrolled())
 
     def action_step(self, direction: int) -> None:
-        """To the next item, after any of this one that is still out of sight."""
-        if (cursor := self.cursor) is None:
+        """Moves to the next item, or scrolls if more of this one is off screen."""
+        cursor = self.cursor
+        if cursor is None:
             self.action_move(direction)
             return
         rows = self.rows_on_screen
@@ -55,12 +63,15 @@ class ItemViewer(Viewer):
         elif target >= len(self._starts) - 1:
             self.action_bottom()
         elif target >= 0:
-            is_in_sight = any(self._item_at(row.line) == target for row in rows)
-            self._select(target, rows[0] if is_in_sight else self.moved(rows[0], direction))
+            top = rows[0]
+            if not any(self._item_at(row.line) == target for row in rows):
+                top = self.moved(top, direction)
+            self._select(target, top)
 
     def on_viewer_scrolled(self) -> None:
         # A page or the wheel may have left the cursor behind.
-        if rows := self.rows_on_screen:
+        rows = self.rows_on_screen
+        if rows:
             first = self._item_at(rows[0].line)
             last = self._item_at(rows[-1].line)
             self._cursor = max(first, min(self._cursor, last))
@@ -71,7 +82,8 @@ class ItemViewer(Viewer):
         super().action_page(direction)
 
     def on_click(self, event: events.Click) -> None:
-        if event.y < len(rows := self.rows_on_screen):
+        rows = self.rows_on_screen
+        if event.y < len(rows):
             self._select(self._item_at(rows[event.y].line), rows[0])
 
     def on_focus(self) -> None:

@@ -4,6 +4,8 @@ from textual.widgets import Input
 
 
 class LineInput(Input):
+    """Textual's `Input`, one row high, with no border and no blinking cursor."""
+
     DEFAULT_CSS = """
     LineInput, LineInput:focus {
         height: 1; width: 1fr; border: none; padding: 0;
@@ -24,5 +26,6 @@ class LineInput(Input):
         self.cursor_blink = False
 
     def put(self, text: str, cursor: int | None = None) -> None:
+        """Replaces the text. The cursor goes to the end unless a position is given."""
         self.value = text
         self.cursor_position = len(text) if cursor is None else cursor

@@ -1,4 +1,4 @@
-"""Turns toned text into terminal cells. Recorded text only ever passes here as plain characters."""
+"""Turns (text, tone) spans into terminal cells. Text is never read as markup."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from mellow.base.text import Line, Span, Tone, visible
 
 
 class Palette(NamedTuple):
+    """A theme's styles: one for each tone, and the cursor row's with and without focus."""
+
     tones: dict[Tone, Style]
     cursor: Style
     idle_cursor: Style
@@ -35,7 +37,7 @@ class Painted(Widget):
         return _palettes[name]
 
     def paint(self, line: Line, over: Style | None = None) -> Strip:
-        """One row of the widget's full width."""
+        """Renders a line at the widget's full width, with `over` laid on its base style."""
         tones = self.palette.tones
         base = self.rich_style + over
         width = self.size.width
@@ -49,16 +51,19 @@ def clipped(line: Line, width: int) -> list[Span]:
     # No character is wider than a tab, and few in a row have no width at all.
     shown = [(visible(text[: width * 4 + 1]), tone) for text, tone in line if text]
     overflows = sum(cell_len(text) for text, _ in shown) > width
-    room = width - overflows
+    room = width - 1 if overflows else width
     for text, tone in shown:
-        if (size := cell_len(text)) > room:
-            return [*spans, (set_cell_size(text, max(0, room)) + "…" * (width > 0), tone)]
+        size = cell_len(text)
+        if size > room:
+            ellipsis = "…" if width > 0 else ""
+            return [*spans, (set_cell_size(text, max(0, room)) + ellipsis, tone)]
         spans.append((text, tone))
         room -= size
     return spans
 
 
 def width_of(line: Line) -> int:
+    """The line's width in terminal cells."""
     return sum(cell_len(visible(text)) for text, _ in line)
 
 
@@ -68,27 +73,30 @@ def _palette_of(theme: Theme) -> Palette:
 
     def shade(name: str, strength: float = 1) -> Color:
         colour = Color.parse(variables[name])
-        return colour if strength == 1 else background.blend(colour, strength)
+        if strength == 1:
+            return colour
+        return background.blend(colour, strength)
 
-    def ink(name: str, strength: float = 1) -> Style:
+    def text_style(name: str, strength: float = 1) -> Style:
         return Style(color=shade(name, strength).rich_color)
 
     tones: dict[Tone, Style] = {
         "plain": Style(),
         "strong": Style(bold=True),
         "emphasis": Style(italic=True),
-        "heading": ink("text-primary") + Style(bold=True),
-        "muted": ink("foreground", 0.62),
-        "faint": ink("foreground", 0.22),
-        "accent": ink("text-primary"),
-        "key": ink("text-secondary"),
-        "literal": ink("text-accent"),
-        "good": ink("text-success"),
-        "warning": ink("text-warning"),
-        "bad": ink("text-error"),
-        "added": ink("text-success") + Style(bold=True),
-        "removed": ink("text-error") + Style(strike=True),
-        "selected": ink("text-primary") + Style(bold=True, reverse=True),
+        "heading": text_style("text-primary") + Style(bold=True),
+        "muted": text_style("foreground", 0.62),
+        "faint": text_style("foreground", 0.22),
+        "accent": text_style("text-primary"),
+        "key": text_style("text-secondary"),
+        "literal": text_style("text-accent"),
+        "good": text_style("text-success"),
+        "warning": text_style("text-warning"),
+        "bad": text_style("text-error"),
+        "added": text_style("text-success") + Style(bold=True),
+        "removed": text_style("text-error") + Style(strike=True),
+        "selected": text_style("text-primary") + Style(bold=True, reverse=True),
     }
-    cursors = (Style(bgcolor=shade("primary", strength).rich_color) for strength in (0.28, 0.12))
-    return Palette(tones, *cursors)
+    cursor = Style(bgcolor=shade("primary", 0.28).rich_color)
+    idle_cursor = Style(bgcolor=shade("primary", 0.12).rich_color)
+    return Palette(tones, cursor, idle_cursor)

@@ -1,4 +1,4 @@
-"""Asks for text of several lines. Apart from the other dialogs, since TextArea loads slowly."""
+"""The multi-line text dialog. It has its own module because TextArea is slow to import."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from mellow_widgets.editor import Editor
 
 
 class PasteDialog(Dialog[str]):
+    """Asks for text of several lines."""
+
     DEFAULT_CSS = """
     PasteDialog Editor, PasteDialog Editor:focus {
         height: 10; margin-top: 1; background: $background;

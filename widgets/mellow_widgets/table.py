@@ -13,24 +13,30 @@ from mellow.base.text import Line, Span
 from mellow_widgets.painting import Painted, clipped, width_of
 
 _GUTTER = 2
-_ROOMY = 140
+_WIDE_TABLE = 140
 
 
 class Column(NamedTuple):
+    """A table column's title and layout."""
+
     title: str
     width: int = 0
     """With 0 it takes the room that the others leave."""
-    needs: int = 0
+    min_table_width: int = 0
     """The column is left out of a table narrower than this."""
     is_numeric: bool = False
-    roomy_width: int = 0
+    wide_width: int = 0
     """Its width in a wide table, if it could use more."""
 
     def width_in(self, table_width: int) -> int:
-        return self.roomy_width if self.roomy_width and table_width >= _ROOMY else self.width
+        if self.wide_width and table_width >= _WIDE_TABLE:
+            return self.wide_width
+        return self.width
 
 
 class Table(Painted, can_focus=True):
+    """A table whose rows are identified by keys, and whose cells come from a callback."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),
@@ -65,7 +71,7 @@ class Table(Painted, can_focus=True):
     def __init__(
         self, columns: Sequence[Column], *, has_header: bool = True, id: str | None = None
     ) -> None:
-        """With no columns, each row is a line that its source has laid out."""
+        """With no columns, the callback returns each row as a finished line."""
         super().__init__(id=id)
         self.columns = columns
         self.keys: Sequence[str] = ()
@@ -81,39 +87,51 @@ class Table(Painted, can_focus=True):
 
     @property
     def flexible_width(self) -> int:
+        """The width that is left for the column with no fixed width."""
         room = self.size.width
-        taken = sum(column.width_in(room) + 1 for column in self.columns if column.needs <= room)
+        taken = sum(
+            column.width_in(room) + 1 for column in self.columns if column.min_table_width <= room
+        )
         return max(0, room - _GUTTER - taken)
 
     def show(
         self, keys: Sequence[str], cells: Callable[[int], Sequence[Span]], cursor: str | None = None
     ) -> None:
-        """Unless `cursor` names a row, the cursor stays on its row, and that row in its place."""
+        """Replaces the rows. `cells` gives the cells of the row at an index.
+
+        The cursor moves to the key `cursor`, if given. Otherwise it stays on its row, and that row
+        stays at the same height on screen.
+        """
         wanted = cursor or self.cursor_key
         height_above = self.cursor - self._top
         self.keys = keys
         self._cells = cells
-        self.cursor = keys.index(wanted) if wanted in keys else min(self.cursor, len(keys) - 1)
-        if cursor and self.cursor >= self._page:
-            height_above = max(height_above, self._page // 2)
+        if wanted in keys:
+            self.cursor = keys.index(wanted)
+        else:
+            self.cursor = min(self.cursor, len(keys) - 1)
+        if cursor and self.cursor >= self._page_size:
+            height_above = max(height_above, self._page_size // 2)
         self._top = self.cursor - height_above
-        self._place(self.cursor)
+        self._set_cursor(self.cursor)
 
     def action_move(self, rows: int) -> None:
-        self._place(self.cursor + rows)
+        self._set_cursor(self.cursor + rows)
         self.post_message(self.Moved(self))
 
     def action_page(self, direction: int) -> None:
-        self._top += direction * self._page
-        self.action_move(direction * self._page)
+        self._top += direction * self._page_size
+        self.action_move(direction * self._page_size)
 
     def action_jump(self, to_end: bool) -> None:
-        self._place(len(self.keys) if to_end else 0)
+        self._set_cursor(len(self.keys) if to_end else 0)
         self.post_message(self.Moved(self, to_end))
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        index = self._top + offset.y - self._header_rows if offset else -1
+        if offset is None:
+            return
+        index = self._top + offset.y - self._header_rows
         if index == self.cursor and self.keys:
             self.post_message(self.Chosen(self))
         elif self._top <= index < len(self.keys):
@@ -135,46 +153,49 @@ class Table(Painted, can_focus=True):
         self._keep_cursor_in_view()
         if y < self._header_rows:
             titles: list[Span] = [(column.title, "muted") for column in self.columns]
-            return self.paint([(" " * _GUTTER, "plain"), *self._laid_out(titles)])
+            return self.paint([(" " * _GUTTER, "plain"), *self._lay_out(titles)])
         index = self._top + y - self._header_rows
         if index >= len(self.keys):
             return self.paint(())
         is_cursor = index == self.cursor
-        gutter: Line = [
-            ("▸" if is_cursor else " ", "accent"),
-            ("●" if self.keys[index] in self.marked else " ", "warning"),
-        ]
-        is_active = self.has_focus or not self.can_focus
-        highlight = self.palette.cursor if is_active else self.palette.idle_cursor
-        line = [*gutter, *self._laid_out(self._cells(index))]
-        return self.paint(line, highlight if is_cursor else None)
+        pointer = "▸" if is_cursor else " "
+        mark = "●" if self.keys[index] in self.marked else " "
+        line: Line = [(pointer, "accent"), (mark, "warning"), *self._lay_out(self._cells(index))]
+        if not is_cursor:
+            return self.paint(line)
+        if self.has_focus or not self.can_focus:
+            return self.paint(line, self.palette.cursor)
+        return self.paint(line, self.palette.idle_cursor)
 
     @property
-    def _page(self) -> int:
+    def _page_size(self) -> int:
         return max(1, self.size.height - self._header_rows)
 
-    def _place(self, cursor: int) -> None:
+    def _set_cursor(self, cursor: int) -> None:
         self.cursor = max(0, min(cursor, len(self.keys) - 1))
         self._keep_cursor_in_view()
         self.refresh()
 
     def _keep_cursor_in_view(self) -> None:
         if self.size.height:  # A hidden table has no height, and must not lose its place.
-            top = min(max(self._top, self.cursor - self._page + 1), self.cursor)
-            self._top = max(0, min(top, len(self.keys) - self._page))
+            top = min(max(self._top, self.cursor - self._page_size + 1), self.cursor)
+            self._top = max(0, min(top, len(self.keys) - self._page_size))
 
-    def _laid_out(self, cells: Sequence[Span]) -> Line:
+    def _lay_out(self, cells: Sequence[Span]) -> Line:
         if not self.columns:
             return cells
         pairs = zip(self.columns, cells, strict=True)
         room = self.size.width
         spare = self.flexible_width
-        shown = [(column, cell) for column, cell in pairs if column.needs <= room]
+        shown = [(column, cell) for column, cell in pairs if column.min_table_width <= room]
         line: list[Span] = []
         for column, cell in shown:
             width = column.width_in(room) or spare
             text = clipped([cell], width)
             padding: Span = (" " * (width - width_of(text)), "plain")
-            line += [padding, *text] if column.is_numeric else [*text, padding]
+            if column.is_numeric:
+                line += [padding, *text]
+            else:
+                line += [*text, padding]
             line.append((" ", "plain"))
         return line

@@ -18,15 +18,19 @@ from mellow_widgets.wrapping import Wrapped
 
 _CACHED_LINES = 512
 _LINES_BETWEEN_PAUSES = 1000
-_TALLEST = 200
+_MAX_AUTO_HEIGHT = 200
 
 
 class Place(NamedTuple):
+    """A position in the document: a line's index, and a character offset in that line."""
+
     line: int
     offset: int
 
 
 class Viewer(Painted, can_focus=True):
+    """A scrollable, searchable view of lines."""
+
     GUTTER: ClassVar[int] = 0
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "step(-1)", show=False),
@@ -50,17 +54,18 @@ class Viewer(Painted, can_focus=True):
         self._wrapped: dict[int, Wrapped] = {}
         self._wrapped_for = Size(0, 0)
         self._rows: list[Place] | None = None
-        self._sought: re.Pattern[str] | None = None
+        self._pattern: re.Pattern[str] | None = None
         self._match: Place | None = None
 
     def show(self, lines: Sequence[Line], *, at_end: bool = False) -> None:
+        """Shows a new document, from its start or from its end."""
         self._top = Place(0, 0)
         self._match = None
         self.is_following = at_end or self._follows
         self.update(lines)
 
     def update(self, lines: Sequence[Line]) -> None:
-        """Keeps the place."""
+        """Replaces the lines, and keeps the scroll position."""
         self.lines = lines
         self._wrapped.clear()
         self._repaint(layout=self.styles.is_auto_height)
@@ -70,11 +75,16 @@ class Viewer(Painted, can_focus=True):
         self.update(self.lines)
 
     async def find(self, text: str, *, backwards: bool = False) -> bool:
-        """Scrolls to the next match, going round at the end."""
-        sought = re.compile(re.escape(visible(text)), re.IGNORECASE) if text else None
-        start = self._match if self._match and sought == self._sought else None
-        self._sought = sought
-        self._match = sought and await self._search(sought, start, backwards)
+        """Scrolls to the next match, wrapping around at the end. Returns whether there is one."""
+        if not text:
+            self._pattern = None
+            self._match = None
+            self._repaint()
+            return False
+        pattern = re.compile(re.escape(visible(text)), re.IGNORECASE)
+        previous_match = self._match if pattern == self._pattern else None
+        self._pattern = pattern
+        self._match = await self._search(pattern, previous_match, backwards)
         if self._match:
             row = Place(self._match.line, self._line(self._match.line).row_at(self._match.offset))
             self.go_to(self.moved(row, -(self.size.height // 3)))
@@ -85,7 +95,8 @@ class Viewer(Painted, can_focus=True):
         self.action_move(direction)
 
     def action_move(self, rows: int) -> None:
-        if shown := self.rows_on_screen:
+        shown = self.rows_on_screen
+        if shown:
             self.go_to(self.moved(shown[0], rows))
 
     def action_page(self, direction: int) -> None:
@@ -105,11 +116,13 @@ class Viewer(Painted, can_focus=True):
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         height = 0
-        for line in self.lines[:_TALLEST]:
+        for line in self.lines[:_MAX_AUTO_HEIGHT]:
             wrapped = Wrapped(line, width - 1 - self.GUTTER)
             offset = 0
             height += 1
-            while (offset := wrapped.row_end(offset)) < len(wrapped.text) and height < _TALLEST:
+            while (offset := wrapped.row_end(offset)) < len(
+                wrapped.text
+            ) and height < _MAX_AUTO_HEIGHT:
                 height += 1
         return height
 
@@ -119,37 +132,45 @@ class Viewer(Painted, can_focus=True):
             return self.paint(())
         line = self._line(rows[y].line)
         offset = rows[y].offset
-        row = self.paint_row(rows[y], line.row(offset, self._marks(line, offset)))
+        row = self.paint_row(rows[y], line.row(offset, self._matches_near(line, offset)))
         if y not in self._thumb(rows):
             return row
         thumb = self.paint([("▐", "accent" if self.has_focus else "faint")])
         return Strip.join([row.crop(0, self.size.width - 1), thumb.crop(0, 1)])
 
     def paint_row(self, place: Place, row: Line) -> Strip:
+        """Renders one row. A subclass can draw in the gutter here."""
         return self.paint(row)
 
-    def _marks(self, line: Wrapped, offset: int) -> list[tuple[int, int]]:
-        if not self._sought:
+    def _matches_near(self, line: Wrapped, offset: int) -> list[tuple[int, int]]:
+        """The ranges of the search's matches around the row that starts at `offset`."""
+        if not self._pattern:
             return []
-        margin = len(self._sought.pattern)
-        near = self._sought.finditer(line.text, offset - margin, offset + self.size.width + margin)
+        margin = len(self._pattern.pattern)
+        near = self._pattern.finditer(line.text, offset - margin, offset + self.size.width + margin)
         return [found.span() for found in near]
 
     def _thumb(self, rows: list[Place]) -> range:
+        """The screen rows of the scroll bar's thumb. Empty if the whole document fits."""
         at_top = rows[0] == (0, 0)
         at_end = self._next(rows[-1]) is None
         if at_top and at_end:
             return range(0)
         height = len(rows)
-        first, last = (
-            (place.line + place.offset / max(1, len(self._line(place.line).text))) / len(self.lines)
-            for place in (rows[0], rows[-1])
-        )
+        first = self._fraction_before(rows[0])
+        last = self._fraction_before(rows[-1])
         size = min(max(1, round((last - first) * height)), max(1, height - 1))
-        start = height - size if at_end else min(int(first * height), height - size)
+        start = height - size
+        if not at_end:
+            start = min(int(first * height), start)
         return range(start, start + size)
 
+    def _fraction_before(self, place: Place) -> float:
+        length = max(1, len(self._line(place.line).text))
+        return (place.line + place.offset / length) / len(self.lines)
+
     def go_to(self, top: Place) -> None:
+        """Scrolls so that `top` is the first row, or as near to that as the end allows."""
         self._top = min(top, self._last_top())
         self.is_following = self._follows and self._top == self._last_top()
         self._repaint()
@@ -161,6 +182,7 @@ class Viewer(Painted, can_focus=True):
 
     @property
     def rows_on_screen(self) -> list[Place]:
+        """Where each visible row starts."""
         if self.size != self._wrapped_for:
             self._wrapped = {}
             self._wrapped_for = self.size
@@ -178,18 +200,24 @@ class Viewer(Painted, can_focus=True):
         return self._rows
 
     def _last_top(self) -> Place:
+        """The first row on screen when the view is scrolled to the end."""
         return self.moved(Place(len(self.lines), 0), -max(1, self.size.height))
 
     def moved(self, place: Place, rows: int) -> Place:
+        """The place that many rows below, or above if negative. It stops at either end."""
+        step = self._next if rows > 0 else self._previous
         for _ in range(abs(rows)):
-            place = (self._next if rows > 0 else self._previous)(place) or place
+            place = step(place) or place
         return place
 
     def _next(self, place: Place) -> Place | None:
         line = self._line(place.line)
-        if (end := line.row_end(place.offset)) < len(line.text):
+        end = line.row_end(place.offset)
+        if end < len(line.text):
             return Place(place.line, end)
-        return Place(place.line + 1, 0) if place.line + 1 < len(self.lines) else None
+        if place.line + 1 < len(self.lines):
+            return Place(place.line + 1, 0)
+        return None
 
     def _previous(self, place: Place) -> Place | None:
         if place.offset:
@@ -203,22 +231,27 @@ class Viewer(Painted, can_focus=True):
         if index not in self._wrapped:
             if len(self._wrapped) > _CACHED_LINES:
                 self._wrapped.clear()
-            # The last column is the scroll thumb's.
             line = self.lines[index]
+            # The last column is the scroll bar's.
             width = (self.size.width or 80) - 1 - self.GUTTER
-            self._wrapped[index] = Wrapped(line if self._wraps else clipped(line, width), width)
+            if not self._wraps:
+                line = clipped(line, width)
+            self._wrapped[index] = Wrapped(line, width)
         return self._wrapped[index]
 
     async def _search(
-        self, sought: re.Pattern[str], after: Place | None, backwards: bool
+        self, pattern: re.Pattern[str], after: Place | None, backwards: bool
     ) -> Place | None:
+        """Finds the next match, pausing for other tasks. Gives up if the lines are replaced."""
         lines = self.lines
-        step = -1 if backwards else 1
+        if not lines:
+            return None
         first = min((after or self._top).line, len(lines) - 1)
-        order = chain(
-            range(first, -1 if backwards else len(lines), step), range(len(lines))[::step]
-        )
-        for count, index in enumerate(order if lines else ()):
+        if backwards:
+            order = chain(range(first, -1, -1), reversed(range(len(lines))))
+        else:
+            order = chain(range(first, len(lines)), range(len(lines)))
+        for count, index in enumerate(order):
             if count % _LINES_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
                 if lines is not self.lines:
@@ -226,10 +259,14 @@ class Viewer(Painted, can_focus=True):
             text = visible(plain_text(lines[index]))
             start = 0
             end = len(text)
-            if after and not count:
-                start, end = (0, after.offset) if backwards else (after.offset + 1, end)
-            if found := sought.search(text, start, end):
+            if after and count == 0:
                 if backwards:
-                    *_, found = sought.finditer(text, start, end)
+                    end = after.offset
+                else:
+                    start = after.offset + 1
+            found = pattern.search(text, start, end)
+            if found:
+                if backwards:
+                    *_, found = pattern.finditer(text, start, end)
                 return Place(index, found.start())
         return None

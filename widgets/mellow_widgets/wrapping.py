@@ -9,7 +9,7 @@ _BLOCK = 16_384
 
 
 class Wrapped:
-    """A row is named by the offset of its first character."""
+    """One line, wrapped on demand. A row is identified by the offset of its first character."""
 
     def __init__(self, line: Line, width: int) -> None:
         self._spans = [(visible(text), tone) for text, tone in line]
@@ -18,7 +18,10 @@ class Wrapped:
         self._indent = min(self._hanging_indent(), self._width // 2)
 
     def row_end(self, start: int) -> int:
-        room = self._width - (self._indent if start else 0)
+        """The offset at which the row after this one starts."""
+        room = self._width
+        if start:
+            room -= self._indent
         limit = min(len(self.text), start + room, (start // _BLOCK + 1) * _BLOCK)
         end = limit
         if not self.text[start:end].isascii():
@@ -27,10 +30,12 @@ class Wrapped:
         if end == len(self.text) or end % _BLOCK == 0:
             return end
         space = self.text.rfind(" ", start + room // 2, end + 1)
-        return space + 1 if space > 0 else end
+        if space > 0:
+            return space + 1
+        return end
 
     def row_at(self, offset: int) -> int:
-        """The row that holds this character."""
+        """The start of the row that holds the character at `offset`."""
         offset = max(0, min(offset, len(self.text) - 1))
         start = offset - offset % _BLOCK
         while (end := self.row_end(start)) <= offset and end > start:
@@ -38,7 +43,7 @@ class Wrapped:
         return start
 
     def row(self, start: int, marks: list[tuple[int, int]]) -> Line:
-        """`marks` are ranges of the line to highlight."""
+        """The spans of one row. `marks` are ranges of the line to highlight."""
         end = start + len(self.text[start : self.row_end(start)].rstrip(" ") or " ")
         spans: list[Span] = [(" " * self._indent, "plain")] if start else []
         at = start
@@ -60,7 +65,9 @@ class Wrapped:
         return spans
 
     def _hanging_indent(self) -> int:
-        """Later rows line up under the text: after a padded label, or after the indentation."""
+        """The indent of later rows: the width of a leading label, or else the line's own."""
         first = self._spans[0][0][:40] if self._spans else ""
         is_label = len(self._spans) > 1 and len(first) <= 14 and first.endswith(" ")
-        return cell_len(first) if is_label else len(first) - len(first.lstrip(" "))
+        if is_label:
+            return cell_len(first)
+        return len(first) - len(first.lstrip(" "))

@@ -4,17 +4,27 @@ from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
 
+from mellow.tui import tabs
+
+EVERYWHERE = "Everywhere"
+"""The scope of the actions that work in every tab."""
+LIVE_LOG = "Live log"
+
 
 class Action(NamedTuple):
+    """Something that the user can do, with its default keys."""
+
     name: str
-    """What follows `action_` in the method that carries it out."""
+    """The Textual action: its method's name without `action_`, and any arguments."""
     keys: str
+    """Separated by spaces."""
     title: str
     hint: str = ""
-    """Its word in the bottom line, if it is common enough to stand there."""
+    """Its label in the line of key hints. Empty for an action that is not shown there."""
 
     @property
     def key_names(self) -> list[str]:
+        """The keys as the screen shows them."""
         return [_KEY_NAMES.get(key, key) for key in self.keys.split()]
 
 
@@ -30,7 +40,7 @@ _PAGES = (
 )
 
 CATALOGUE: dict[str, tuple[Action, ...]] = {
-    "Insights": (
+    tabs.INSIGHTS.name: (
         Action("open", "enter", "Open the record", "open"),
         Action("close", "escape", "Close the record", "back"),
         Action("clear_filter", "escape", "Clear the filter", "clear"),
@@ -63,7 +73,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("verify", "v", "Verify the log's chain", "verify"),
         Action("import_file", "I", "Import a HAR file or an export"),
     ),
-    "Traces": (
+    tabs.TRACES.name: (
         Action("open", "enter", "Open the trace, or the step", "open"),
         Action("cancel", "escape", "Cancel the fork that is running", "cancel"),
         Action("back", "escape", "Back to the trace, or to the list", "back"),
@@ -86,7 +96,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("mark('unmarked')", "=", "Take the mark off the tool call"),
         Action("report", "R", "Write a report that another developer can reproduce"),
     ),
-    "PingMate": (
+    tabs.PINGMATE.name: (
         Action("edit", "enter e", "Edit the field", "edit"),
         Action("finish_field", "escape", "Leave the field", "done"),
         Action("cancel", "escape", "Cancel the send", "cancel"),
@@ -109,7 +119,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("unfold", "u", "Unfold or fold ids and dates in the diff"),
         Action("reveal", "i", "Show the result's record in Insights"),
     ),
-    "Sandbox": (
+    tabs.SANDBOX.name: (
         Action("write", "enter", "Write a message", "write"),
         Action("cancel", "escape", "Cancel the answer", "cancel"),
         Action("leave_box", "escape", "Leave the message box", "leave"),
@@ -122,14 +132,14 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("new_thread", "n", "Start a new conversation", "new"),
         Action("resume", "o ctrl+t", "Resume an earlier conversation", "resume"),
     ),
-    "Scores": (
+    tabs.SCORES.name: (
         Action("open", "enter", "Show the row's calls in Insights", "calls"),
         Action("filter", "/", "Score only what a filter matches", "filter"),
         Action("clear_filter", "escape", "Clear the filter", "clear"),
         *_PAGES,
         Action("judge", "J", "Have a model judge the choice of tools", "judge"),
     ),
-    "Server": (
+    tabs.SERVER.name: (
         Action("open", "enter e", "Open the route in PingMate", "open"),
         Action("check", "r", "Run the checks again", "check"),
         Action("probe", "P", "Probe a model: a small request, streaming, then tools", "probe"),
@@ -138,20 +148,15 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("revoke", "x", "Revoke the key", "revoke"),
         *_PAGES,
     ),
-    "Live log": (
+    LIVE_LOG: (
         Action("reveal", "enter", "Show the line's record in Insights", "record"),
         Action("search", "/", "Search the live log", "search"),
         Action("pause", "space", "Pause the live log, or resume it", "pause"),
         Action("toggle_detail", "d", "Show or hide the live log's debug lines", "debug"),
         Action("categories", "c", "Choose the live log's categories", "categories"),
     ),
-    "Everywhere": (
-        Action("show('Insights')", "1", "Go to Insights"),
-        Action("show('Traces')", "2", "Go to Traces"),
-        Action("show('PingMate')", "3", "Go to PingMate"),
-        Action("show('Sandbox')", "4", "Go to the Sandbox"),
-        Action("show('Scores')", "5", "Go to Scores"),
-        Action("show('Server')", "6", "Go to Server: doctor, keys and the API"),
+    EVERYWHERE: (
+        *(Action(f"show('{tab.name}')", tab.key, tab.action_title) for tab in tabs.TABS),
         Action("breakpoints(False)", "B", "Set or remove breakpoints"),
         Action("breakpoints(True)", "b f4", "Open a held request or response"),
         Action("zoom", "z", "Zoom the focused pane, or zoom out"),
@@ -165,6 +170,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("quit", "q ctrl+q", "Quit"),
     ),
 }
+"""The actions of each scope: a tab, the live log, or everywhere."""
 
 MOVING = (
     ("↑ ↓  k j", "Move, or scroll"),
@@ -175,17 +181,19 @@ MOVING = (
 
 
 def binding_id(scope: str, key: str) -> str:
+    """The id by which the user's keymap moves a binding."""
     return f"{scope}.{key}"
 
 
 def bindings(scope: str) -> list[BindingType]:
+    """The Textual bindings for a scope's actions, one for each key."""
     return [
         Binding(
             key,
             action.name,
-            action.hint,
-            bool(action.hint),
-            name,
+            description=action.hint,
+            show=bool(action.hint),
+            key_display=name,
             priority=key == "ctrl+q",
             id=binding_id(scope, key),
         )

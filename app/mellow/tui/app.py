@@ -1,9 +1,9 @@
-"""Wires the panes together. The work is theirs."""
+"""The Textual app: it switches tabs, routes messages between panes, starts up and quits."""
 
 import asyncio
 import traceback
 from contextlib import suppress
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, ClassVar, Literal, cast
 
 from rich.console import RenderableType
@@ -27,8 +27,9 @@ from mellow.capture.events.types import (
     Started,
 )
 from mellow.capture.masking.masker import fit_to_print
-from mellow.tui.actions import bindings
-from mellow.tui.chrome import TABS, Hints, Tabs
+from mellow.tui import tabs
+from mellow.tui.actions import EVERYWHERE, bindings
+from mellow.tui.chrome import Hints, TabBar
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.insights.pane import Insights
 from mellow.tui.keygate import KeyGate, release_keys
@@ -61,56 +62,71 @@ if TYPE_CHECKING:
     from mellow.tui.sandbox.pane import Sandbox
     from mellow.tui.traces.pane import Traces
 
-Leaving = Literal["quit", "demo", "hangup"]
+ExitReason = Literal["quit", "demo", "hangup"]
 
 DEMO_QUESTION = "How many ab-100 are in stock?"
 _LAST_KEYS_SECONDS = 5
 
 
-class MellowApp(App[Leaving], inherit_bindings=False):
+class MellowApp(App[ExitReason], inherit_bindings=False):
+    """The dashboard."""
+
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        *bindings("Everywhere"),
+        *bindings(EVERYWHERE),
         Binding("ctrl+c", "quit", show=False),
     ]
 
     def __init__(self, subject: DashboardSource, link: ServerLink | None = None) -> None:
-        """Without a link there is no server, as when a file is open."""
+        """`link` is None where there is no server, as when a file is open."""
         super().__init__()
         self.subject = subject
         self.link = link
-        self.gate = KeyGate(self, self._say_that_keys_wait)
+        self.gate = KeyGate(self, self._warn_of_stall)
         self.insights = Insights(subject, self.gate)
         self.live_log = LiveLog(subject, self.gate) if subject.core else None
         self.pane: Pane = self.insights
         self.message = Viewer(id="message")
         self.message.display = self.message.can_focus = False
-        self._panes: dict[str, Pane] = {"Insights": self.insights}
-        self._tabs = Tabs(subject, link)
+        self._panes: dict[tabs.Tab, Pane] = {tabs.INSIGHTS: self.insights}
+        self._tab_bar = TabBar(subject, link)
         self._body = Container(self.insights, id="panes")
         self._dashboard = Dashboard()
         self._breakpoints: BreakpointController | None = None
-        self._wants_log: bool | None = None
+        self._live_log_choice: bool | None = None
+        """Whether the user showed or hid the live log. None leaves it to the screen's height."""
         self._has_crashed = False
         settings = subject.core.settings.current() if subject.core else Settings()
-        self._own_keys = Keymap(settings.keys, subject.home.settings_file)
+        self._user_keymap = Keymap(settings.keys, subject.home.settings_file)
         self.register_theme(MELLOW)
-        self.theme = settings.theme if settings.theme in usable_themes(self) else MELLOW.name
+        if settings.theme in usable_themes(self):
+            self.theme = settings.theme
+        else:
+            self.theme = MELLOW.name
 
     @property
     def exit_status(self) -> int:
-        """Of an app that has ended. It is 0 only if the app was told to end, and nothing failed."""
-        return 1 if self._has_crashed or self.return_value is None else 0
+        """The exit status once the app has ended: 0 if it was asked to end and did not crash."""
+        if self._has_crashed or self.return_value is None:
+            return 1
+        return 0
 
     @property
-    def _active(self) -> Pane:
-        return self.live_log if self.live_log and self.live_log.has_focus_within else self.pane
+    def _current_tab(self) -> tabs.Tab:
+        return tabs.TABS_BY_NAME[self.pane.SCOPE]
+
+    @property
+    def _active_pane(self) -> Pane:
+        """The pane whose actions the keys reach."""
+        if self.live_log and self.live_log.has_focus_within:
+            return self.live_log
+        return self.pane
 
     def get_default_screen(self) -> Screen[None]:
         return self._dashboard
 
     def compose(self) -> ComposeResult:
-        yield self._tabs
+        yield self._tab_bar
         yield self._body
         if self.live_log:
             yield self.live_log
@@ -123,13 +139,13 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         asyncio.get_running_loop().set_task_factory(None)
 
     def on_mount(self) -> None:
-        self.set_keymap(self._own_keys.by_binding)
+        self.set_keymap(self._user_keymap.by_binding)
         self.insights.enter()
-        self._place_log()
+        self._layout_live_log()
         self._show_state()
         if self.link:
             self.insights.beside(self._follow_state)
-            # Starting a process takes a core, which the first frame needs.
+            # Starting the server process competes for the CPU, so the first frame goes first.
             self.call_after_refresh(self.insights.attempt, self._start_up)
 
     async def on_event(self, event: events.Event) -> None:
@@ -144,58 +160,59 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self.message.show(paragraph(event.text, event.tone))
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self._place_log)
+        self.call_after_refresh(self._layout_live_log)
         self.call_after_refresh(self._show_state)
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
-        self.action_show(TABS[int(event.page[0]) - 1])
+        key = event.page.partition(" ")[0]
+        self.action_show(tabs.TABS_BY_KEY[key].name)
 
     def on_edit_request(self, event: EditRequest) -> None:
         async def edit() -> None:
-            pingmate = cast("PingMate", await self._load("PingMate"))
+            pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
             await pingmate.bench.open_record(event.record, resume=not event.send_at_once)
-            self._bring_forward(pingmate)
+            self._switch_to(pingmate)
             pingmate.begin(send_at_once=event.send_at_once)
 
         self.pane.attempt(edit)
 
     def on_edit_draft(self, event: EditDraft) -> None:
         async def edit() -> None:
-            pingmate = cast("PingMate", await self._load("PingMate"))
+            pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
             await pingmate.bench.open(event.draft, resume=False)
-            self._bring_forward(pingmate)
+            self._switch_to(pingmate)
 
         self.pane.attempt(edit)
 
     def on_run_fork(self, event: RunFork) -> None:
         async def run() -> None:
-            traces = cast("Traces", await self._load("Traces"))
-            self._bring_forward(traces)
+            traces = cast("Traces", await self._load_pane(tabs.TRACES))
+            self._switch_to(traces)
             traces.attempt(lambda: traces.run_fork(event.fork))
 
         self.pane.attempt(run)
 
     def on_show_filter(self, event: ShowFilter) -> None:
-        self._bring_forward(self.insights)
+        self._switch_to(self.insights)
         self.insights.filter_bar.apply(event.text)
 
     def on_reveal(self, event: Reveal) -> None:
-        self._bring_forward(self.insights)
+        self._switch_to(self.insights)
         self.insights.reveal(event.record)
 
     def on_show_trace(self, event: ShowTrace) -> None:
         async def show() -> None:
             if not event.record.trace_id:
                 raise UsageError("This record is part of no trace.")
-            traces = cast("Traces", await self._load("Traces"))
+            traces = cast("Traces", await self._load_pane(tabs.TRACES))
             await traces.open_trace(event.record.trace_id, event.record.id)
-            self._bring_forward(traces)
+            self._switch_to(traces)
 
         self.pane.attempt(show)
 
-    def action_show(self, tab: str) -> None:
+    def action_show(self, tab_name: str) -> None:
         async def show() -> None:
-            self._bring_forward(await self._load(tab))
+            self._switch_to(await self._load_pane(tabs.TABS_BY_NAME[tab_name]))
 
         self.pane.attempt(show)
 
@@ -203,8 +220,8 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self._dashboard.zoom.toggle(self.focused)
 
     def action_toggle_log(self) -> None:
-        self._wants_log = not (self.live_log and self.live_log.display)
-        self._place_log()
+        self._live_log_choice = not (self.live_log and self.live_log.display)
+        self._layout_live_log()
 
     def action_visit_log(self) -> None:
         if self.live_log and not self.live_log.has_focus_within:
@@ -232,15 +249,14 @@ class MellowApp(App[Leaving], inherit_bindings=False):
     def action_help(self) -> None:
         from mellow.tui.keymap import help_lines
 
-        self.pane.attempt(
-            lambda: self.pane.ask.read("Keys", help_lines(self._active.SCOPE, self._own_keys))
-        )
+        lines = help_lines(self._active_pane.SCOPE, self._user_keymap)
+        self.pane.attempt(lambda: self.pane.ask.read("Keys", lines))
 
     def action_palette(self) -> None:
         options = [
             Option((owner, action.name), action.title, tag=action.key_names[0])
-            for owner, scope in ((self._active, self._active.SCOPE), (self, "Everywhere"))
-            for action in self._own_keys.actions(scope)
+            for owner, scope in ((self._active_pane, self._active_pane.SCOPE), (self, EVERYWHERE))
+            for action in self._user_keymap.actions(scope)
         ]
 
         async def choose() -> None:
@@ -254,20 +270,23 @@ class MellowApp(App[Leaving], inherit_bindings=False):
             self.insights.attempt(self._start_server)
 
     def action_demo(self) -> None:
-        self.pane.attempt(self._play_demo if self.subject.is_demo else lambda: self._leave("demo"))
+        if self.subject.is_demo:
+            self.pane.attempt(self._play_demo)
+        else:
+            self.pane.attempt(lambda: self._confirm_exit("demo"))
 
     async def action_quit(self) -> None:
-        self.pane.attempt(lambda: self._leave("quit"))
+        self.pane.attempt(lambda: self._confirm_exit("quit"))
 
     def hang_up(self) -> None:
-        """Ends the app once the keys that were typed last have reached their draft."""
+        """Exits because the terminal is gone, once the last keys typed have been handled."""
 
         async def leave() -> None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.gate.until_idle(), _LAST_KEYS_SECONDS)
             self.exit("hangup")
 
-        # Behind the keys that are still in the app's queue.
+        # `call_later` puts this behind the keys that are still in the app's queue.
         self.call_later(lambda: self.insights.beside(leave))
 
     def panic(self, *renderables: RenderableType) -> None:
@@ -280,61 +299,71 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         report = "".join(traceback.format_exception(error)) if error else "Mellow has failed."
         super().panic(Text(fit_to_print(report)))
 
-    async def _leave(self, how: Leaving) -> None:
-        if how == "demo" and await self.subject.log.head_seq():
+    async def _confirm_exit(self, reason: ExitReason) -> None:
+        """Exits, after asking about whatever that would interrupt."""
+        if reason == "demo" and await self.subject.log.head_seq():
             await self.pane.ask.go_ahead("Play the demo?", "Your log is set aside until it ends.")
-        if not self._held_ids() and (warning := self._warning_of_cut_calls()):
+        warning = self._in_flight_warning()
+        if warning and not self._held_ids():
             await self.pane.ask.go_ahead("Quit?", warning)
         # A call may have been held while those questions were open.
         if self._breakpoints and self._held_ids():
-            await self._breakpoints.settle_before_quitting(self._warning_of_cut_calls())
-        self.exit(how)
+            await self._breakpoints.settle_before_quitting(self._in_flight_warning())
+        self.exit(reason)
 
     def _held_ids(self) -> set[str]:
-        return self._breakpoints.held_ids if self._breakpoints else set()
+        if self._breakpoints is None:
+            return set()
+        return self._breakpoints.held_ids
 
-    def _warning_of_cut_calls(self) -> str:
+    def _in_flight_warning(self) -> str:
+        """Says how many calls quitting would end, apart from held ones. Empty if none."""
         if self.link is None or self.subject.is_demo:
             return ""
         held = self._held_ids()
-        cut = [call for call in self.link.calls_that_quitting_would_cut if call.id not in held]
-        if not cut:
+        ended = [call for call in self.link.calls_that_quitting_would_cut if call.id not in held]
+        if not ended:
             return ""
-        return f"This ends {plural(len(cut), 'other call' if held else 'call')} in flight."
+        noun = "other call" if held else "call"
+        return f"This ends {plural(len(ended), noun)} in flight."
 
-    async def _load(self, tab: str) -> Pane:
-        """A tab is imported and built when it is first shown."""
+    async def _load_pane(self, tab: tabs.Tab) -> Pane:
+        """The tab's pane, which is imported and mounted on first use."""
         if tab not in self._panes:
-            pane_class = getattr(import_module(f"mellow.tui.{tab.lower()}.pane"), tab)
-            pane = self._panes[tab] = pane_class(self.subject, self.gate)
+            pane_class: type[Pane] = resolve_name(tab.pane)
+            pane = pane_class(self.subject, self.gate)
+            self._panes[tab] = pane
             pane.display = False
             await self._body.mount(pane)
         return self._panes[tab]
 
-    def _bring_forward(self, pane: Pane) -> None:
+    def _switch_to(self, pane: Pane) -> None:
         self._dashboard.zoom.out()
         self.pane = pane
         for other in self._panes.values():
             other.display = other is pane
         pane.enter()
-        self._place_log()
+        self._layout_live_log()
         self._show_state()
 
-    def _place_log(self) -> None:
-        if self.live_log:
-            # On a short screen the other tabs need every line.
-            is_tall = self.size.height >= TALL
-            fits = is_tall or self.pane.SCOPE in ("Insights", "Traces", "Sandbox")
-            self.live_log.set_class(is_tall, "-tall")
-            self.live_log.display = fits if self._wants_log is None else self._wants_log
-            if not self.live_log.display and self.live_log.has_focus_within:
-                self.pane.enter()
+    def _layout_live_log(self) -> None:
+        if not self.live_log:
+            return
+        is_tall = self.size.height >= TALL
+        self.live_log.set_class(is_tall, "-tall")
+        if self._live_log_choice is None:
+            self.live_log.display = is_tall or self._current_tab.has_room_for_live_log
+        else:
+            self.live_log.display = self._live_log_choice
+        if not self.live_log.display and self.live_log.has_focus_within:
+            self.pane.enter()
 
-    def _say_that_keys_wait(self) -> None:
+    def _warn_of_stall(self) -> None:
         self.pane.say("Still working. Your keys wait until that is done; Ctrl+C quits.", "warning")
 
     def _show_state(self) -> None:
-        self._tabs.show_state(self.pane.SCOPE, self._breakpoints.state if self._breakpoints else ())
+        breakpoint_state = self._breakpoints.state if self._breakpoints else ()
+        self._tab_bar.show_state(self._current_tab, breakpoint_state)
 
     async def _follow_state(self) -> None:
         kinds = (Started, Recorded, Abandoned, PeerJoined, PeerLeft, Notice, BacklogChanged)
@@ -344,7 +373,8 @@ class MellowApp(App[Leaving], inherit_bindings=False):
 
     async def _start_up(self) -> None:
         release_keys()
-        if warning := self.subject.live.warning:
+        warning = self.subject.live.warning
+        if warning:
             self.subject.live.capture.notice(warning, "warning")
         if self.subject.is_demo:
             self.insights.attempt(self._play_demo)
@@ -363,6 +393,7 @@ class MellowApp(App[Leaving], inherit_bindings=False):
         self._show_state()
 
     async def answer_other_processes(self) -> None:
+        """Shows the approval requests of the user's other Mellow processes."""
         from mellow.runtime.approval import answer_questions
         from mellow.tui.approvals import Approvals
 
@@ -370,7 +401,8 @@ class MellowApp(App[Leaving], inherit_bindings=False):
 
     async def _play_demo(self) -> None:
         release_keys()
-        await cast("Sandbox", await self._load("Sandbox")).converse(DEMO_QUESTION)
+        sandbox = cast("Sandbox", await self._load_pane(tabs.SANDBOX))
+        await sandbox.converse(DEMO_QUESTION)
         self.insights.say(
             "The scripted model says there are none, yet the shop has 42.\n"
             "w says why. Then e edits that request, r sends it, and f continues the run."

@@ -1,6 +1,7 @@
-"""Puts a tool call to the user, whether it comes from the Sandbox or from another process.
+"""Asks the user to approve a tool call, for the Sandbox, a fork or another process.
 
-The question comes unbidden, so a letter that was meant for something else must never answer it.
+The dialog can open while the user is typing, so a key that was meant for something else must never
+answer it.
 """
 
 import asyncio
@@ -37,7 +38,7 @@ _KEYS: dict[str, tuple[_Choice, str]] = {
 
 
 class ApprovalDialog(Dialog[_Choice]):
-    """A key counts only if it stands alone, with a moment of quiet before it and after it."""
+    """The approval question. A key counts only with a pause in typing before it and after it."""
 
     def __init__(self, question: Question, escape: str, gate: KeyGate) -> None:
         action: Line = [(question.action, "literal")]
@@ -46,18 +47,22 @@ class ApprovalDialog(Dialog[_Choice]):
         self._hints = key_hints(*((key, hint) for key, (_, hint) in _KEYS.items()), ("esc", escape))
         self._gate = gate
         self._is_armed = False
-        self._quiet: Timer | None = None
+        self._quiet_timer: Timer | None = None
 
     def on_mount(self) -> None:
         self._wait_for_quiet(None)
 
     def on_key(self, event: events.Key) -> None:
-        if event.is_printable or event.key in ("enter", "backspace"):
-            self._wait_for_quiet(
-                _KEYS[event.key][0] if self._is_armed and event.key in _KEYS else None
-            )
+        if not event.is_printable and event.key not in ("enter", "backspace"):
+            return
+        choice = None
+        if self._is_armed and event.key in _KEYS:
+            choice, _ = _KEYS[event.key]
+        self._wait_for_quiet(choice)
 
     def _wait_for_quiet(self, choice: _Choice | None) -> None:
+        """Restarts the timer. If no key comes before it fires, `choice` is the answer."""
+
         def arm() -> None:
             if not self._gate.is_idle:  # The machine is slow, and the user has not paused.
                 self._wait_for_quiet(choice)
@@ -70,12 +75,14 @@ class ApprovalDialog(Dialog[_Choice]):
         hints = self.query_one(".hints", Bar)
         hints.show([("…", "muted")])
         self._is_armed = False
-        if self._quiet:
-            self._quiet.stop()
-        self._quiet = self.set_timer(QUIET_SECONDS, arm)
+        if self._quiet_timer:
+            self._quiet_timer.stop()
+        self._quiet_timer = self.set_timer(QUIET_SECONDS, arm)
 
 
 class Approvals:
+    """The dashboard's `Approver`: it asks about one tool call at a time."""
+
     def __init__(
         self, app: App[Any], gate: KeyGate, cancel_run: Callable[[], None] | None = None
     ) -> None:
@@ -91,14 +98,14 @@ class Approvals:
         async with self._one_at_a_time:
             await self._gate.pause_in_typing()
             # As a worker, since a question from the bridge arrives outside the app's context.
-            asking = self._app.run_worker(self._answer(question), group="approvals")
+            worker = self._app.run_worker(self._answer(question), group="approvals")
             try:
-                return await asking.wait()
+                return await worker.wait()
             except WorkerCancelled:
                 return None
             finally:
-                if not asking.is_finished:
-                    asking.cancel()
+                if not worker.is_finished:
+                    worker.cancel()
                     withdrawn = f"The question about {question.tool} was withdrawn."
                     self._app.post_message(Say(withdrawn, "warning"))
 
@@ -107,10 +114,12 @@ class Approvals:
             choice: _Choice | None = "edit" if question.problem else None
             while True:
                 with suppress(PromptCancelled):
-                    return await self._act_on(choice or await self._choice(question), question)
+                    return await self._act_on(
+                        choice or await self._ask_for_choice(question), question
+                    )
                 choice = None
 
-    async def _choice(self, question: Question) -> _Choice:
+    async def _ask_for_choice(self, question: Question) -> _Choice:
         escape = "cancel the run" if self._cancel_run else "deny"
         try:
             return await self._ask.dialog(ApprovalDialog(question, escape, self._gate))
@@ -121,20 +130,23 @@ class Approvals:
 
     async def _act_on(self, choice: _Choice, question: Question) -> Answer:
         if choice == "edit":
-            return Answer("once", await self._edited(question))
+            return Answer("once", await self._edit_arguments(question))
         if choice == "always":
-            lasting = f"This is written into {question.agent}'s file. It will never ask again."
-            await self._ask.go_ahead(f"Always allow {question.tool}?", lasting)
+            warning = f"This is written into {question.agent}'s file. It will never ask again."
+            await self._ask.go_ahead(f"Always allow {question.tool}?", warning)
         return Answer(choice)
 
-    async def _edited(self, question: Question) -> str:
+    async def _edit_arguments(self, question: Question) -> str:
+        """Has the user edit the call's arguments until they are a JSON object."""
         problem = question.problem
         text = self._last_edit if problem else question.arguments
         while True:
-            advice = (
-                paragraph(problem, "bad") if problem else note("Enter runs the call with these.")
-            )
-            text = self._last_edit = await self._ask.long_text("Arguments", advice, text)
+            if problem:
+                advice = paragraph(problem, "bad")
+            else:
+                advice = note("Enter runs the call with these.")
+            text = await self._ask.long_text("Arguments", advice, text)
+            self._last_edit = text
             if isinstance(jsontext.parse(text), dict):
                 return text
             problem = "This is not a JSON object."

@@ -29,21 +29,26 @@ _SIDES = [
     Option[Side]("response", "Responses", "before the program sees them"),
 ]
 _FAILURE_AT_QUIT = "400"  # Clients would retry a 429 or a 5xx, and no breakpoint would stop that.
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 class HoldDialog(Dialog[tuple[str, Field]]):
+    """Lists the fields of a held call. Its answer is the chosen action and the selected field."""
+
     DEFAULT_CSS = "HoldDialog Table { margin-top: 1; max-height: 60vh; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, f"choose('{verb}')", show=False)
-        for key, verb in (_KEYS | {"e": "edit"}).items()
+        Binding(key, f"choose('{action}')", show=False)
+        for key, action in (_KEYS | {"e": "edit"}).items()
     ]
     HINTS = (*_KEYS.items(), ("esc", "keep holding"))
 
-    def __init__(self, hold: Hold, at: str | None) -> None:
-        is_by_hand = hold.is_answer and hold.held.response is None
-        super().__init__(f"Your answer to the {hold}" if is_by_hand else f"Held {hold}")
-        self._fields = fields = hold.fields()
+    def __init__(self, hold: Hold, cursor_key: str | None) -> None:
+        if hold.is_answer and hold.held.response is None:
+            super().__init__(f"Your answer to the {hold}")
+        else:
+            super().__init__(f"Held {hold}")
+        fields = hold.fields()
+        self._fields = fields
         unedited = {field.value for field in hold.fields(unedited=True)}
 
         def cells(index: int) -> list[Span]:
@@ -53,43 +58,53 @@ class HoldDialog(Dialog[tuple[str, Field]]):
         self._table = Table([Column("", 12), Column("")], has_header=False)
         self._table.styles.height = len(fields)
         self._table.marked = {field.key for field in fields if field.value not in unedited}
-        self._table.show([field.key for field in fields], cells, at or likeliest_edit(fields).key)
+        self._table.show(
+            [field.key for field in fields], cells, cursor_key or likeliest_edit(fields).key
+        )
 
     def compose_body(self) -> ComposeResult:
         yield self._table
 
-    def action_choose(self, verb: str) -> None:
-        self.action_answer((verb, self._fields[self._table.cursor]))
+    def action_choose(self, action: str) -> None:
+        self.action_answer((action, self._fields[self._table.cursor]))
 
     def on_table_chosen(self) -> None:
         self.action_choose("edit")
 
 
 class BreakpointController:
+    """Connects the dashboard's dialogs to its `BreakpointSession`."""
+
     def __init__(self, pane: Pane, on_change: Callable[[], None]) -> None:
         self._pane = pane
         self._ask = pane.ask
         self._on_change = on_change
-        self._desk = BreakpointSession(pane.subject.live.bridge)
-        pane.beside(self._desk.attend)
+        self._session = BreakpointSession(pane.subject.live.bridge)
+        pane.beside(self._session.attend)
         pane.beside(self._announce)
 
     @property
     def state(self) -> Line:
-        if waiting := self._desk.waiting:
+        """The text for the tab bar: how many calls are held, or else how many breakpoints."""
+        waiting = self._session.waiting
+        if waiting:
             return [(f"‖ {len(waiting)} held (b)", "warning")]
-        count = len(self._desk.breakpoints)
-        return [(plural(count, "breakpoint"), "accent")] if count else []
+        if self._session.breakpoints:
+            return [(plural(len(self._session.breakpoints), "breakpoint"), "accent")]
+        return []
 
     @property
     def held_ids(self) -> set[str]:
-        """The records of the calls that are held."""
-        return {hold.held.record.id for hold in self._desk.waiting}
+        """The record ids of the calls that are held."""
+        return {hold.held.record.id for hold in self._session.waiting}
 
     async def settle_before_quitting(self, warning: str) -> None:
-        """Asks what becomes of the held calls, and sees it done. Raises CalledOff to stay."""
-        waiting = self._desk.waiting
-        lines = [f"‖ {hold}" for hold in waiting[:_MOST_LISTED]]
+        """Asks whether to send or fail the held calls, and waits for them to end.
+
+        Raises PromptCancelled if the user chooses to stay.
+        """
+        waiting = self._session.waiting
+        lines = [f"‖ {hold}" for hold in waiting[:_MAX_LISTED]]
         lines += [
             "",
             "Send passes each on, with your edits, and waits for it to end.",
@@ -101,66 +116,74 @@ class BreakpointController:
         dialog = Choice(title, paragraph("\n".join(lines)), {"s": "send", "f": "fail"}, "stay")
         choice = await self._ask.dialog(dialog)
         ids = self.held_ids
-        for hold in self._desk.waiting:
+        for hold in self._session.waiting:
             if choice == "send":
                 hold.release()
             else:
                 hold.fail(_FAILURE_AT_QUIT)
-        # Or a response to what was just sent could be held in its turn.
-        for breakpoint in self._desk.breakpoints:
-            self._desk.remove(breakpoint)
+        # Otherwise the response to a request that was just released could be held too.
+        for breakpoint in self._session.breakpoints:
+            self._session.remove(breakpoint)
         await with_progress(
             self._ask, "Quitting once the held calls have ended", lambda _: self._until_ended(ids)
         )
 
     async def _until_ended(self, ids: set[str]) -> None:
-        while self._desk.holds or any(one.id in ids for one in self._pane.subject.in_flight()):
+        while self._session.holds or any(item.id in ids for item in self._pane.subject.in_flight()):
             await asyncio.sleep(TICK_SECONDS)
 
     async def show(self, held_first: bool, table_filter: str) -> None:
-        if not (held_first and (waiting := self._desk.waiting)):
+        """Opens a held call if `held_first` and there is one, or else the breakpoint list."""
+        waiting = self._session.waiting
+        if not held_first or not waiting:
             await self._manage(table_filter)
             return
-        options = [Option(hold, str(hold)) for hold in waiting]
-        hold = await self._ask.pick("Held", options) if len(waiting) > 1 else waiting[0]
-        await self._work_on(hold)
+        hold = waiting[0]
+        if len(waiting) > 1:
+            hold = await self._ask.pick("Held", [Option(held, str(held)) for held in waiting])
+        await self._edit_hold(hold)
         self._pane.say(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
 
     async def _manage(self, table_filter: str) -> None:
+        """Removes a breakpoint or adds one. A new one starts from the table's filter."""
         options = [Option[Breakpoint | None](None, "Add a breakpoint")]
-        options += [Option(one, f"Stop holding {one}") for one in self._desk.breakpoints]
-        if options[1:] and (chosen := await self._ask.pick("Breakpoints", options)):
-            self._desk.remove(chosen)
-            self._pane.say(f"No longer holding {chosen}.")
-            return
+        options += [Option(item, f"Stop holding {item}") for item in self._session.breakpoints]
+        if self._session.breakpoints:
+            chosen = await self._ask.pick("Breakpoints", options)
+            if chosen:
+                self._session.remove(chosen)
+                self._pane.say(f"No longer holding {chosen}.")
+                return
         typed = table_filter
         advice = _HELP
         while True:
             typed = await self._ask.text("A breakpoint: hold what?", advice, typed)
             side = await self._ask.pick("Hold", _SIDES)
             try:
-                self._desk.add(breakpoint := Breakpoint(side, typed.strip()))
+                breakpoint = Breakpoint(side, typed.strip())
+                self._session.add(breakpoint)
             except UsageError as error:
                 advice = str(error)
             else:
                 self._pane.say(f"Holding {breakpoint}, until you quit or remove it with B.")
                 return
 
-    async def _work_on(self, hold: Hold) -> None:
-        at = None
+    async def _edit_hold(self, hold: Hold) -> None:
+        """Shows the held call again after each action, until it is released or failed."""
+        cursor_key = None
         while not hold.ruling.done():
-            verb, field = await self._ask.dialog(HoldDialog(hold, at))
+            action, field = await self._ask.dialog(HoldDialog(hold, cursor_key))
             with suppress(PromptCancelled):
-                if verb == "release":
+                if action == "release":
                     hold.release()
-                elif verb == "fail":
+                elif action == "fail":
                     options = [Option(name, name, what) for name, what in FAILURES.items()]
                     hold.fail(await self._ask.pick("Fail it with", options))
-                elif verb == "answer":
+                elif action == "answer":
                     await self._answer(hold)
                 else:
                     await self._edit(hold, field)
-            at = field.key if verb != "answer" else None
+            cursor_key = field.key if action != "answer" else None
 
     async def _answer(self, hold: Hold) -> None:
         advice = note(
@@ -177,15 +200,19 @@ class BreakpointController:
             else:
                 text = await self._ask.long_text(field.label, advice, text)
             try:
-                return hold.write(field, text) if text != field.text else None
+                if text != field.text:
+                    hold.write(field, text)
+                return
             except UsageError as error:
                 advice = paragraph(str(error), "bad")
 
     async def _announce(self) -> None:
+        """Tells the user of each newly held call, and keeps the tab bar up to date."""
         known: list[Hold] = []
         while True:
-            await self._desk.changed()
-            if new := [hold for hold in self._desk.waiting if hold not in known]:
+            await self._session.changed()
+            new = [hold for hold in self._session.waiting if hold not in known]
+            if new:
                 self._pane.say(f"b, or f4 while typing, opens the held {new[-1]}", "warning")
-            known = self._desk.waiting
+            known = self._session.waiting
             self._on_change()

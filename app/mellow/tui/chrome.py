@@ -1,4 +1,4 @@
-"""The lines around the panes: tabs and state above, messages and key hints below."""
+"""The lines around the panes: the tab bar above, and the key hints below."""
 
 from collections.abc import Iterator
 
@@ -9,25 +9,27 @@ from mellow.base.addresses import origin_of
 from mellow.base.text import Line, Span
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
+from mellow.tui.tabs import TABS, Tab
 from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.dialogs import key_hints
 from mellow_widgets.painting import width_of
 
-TABS = ("Insights", "Traces", "PingMate", "Sandbox", "Scores", "Server")
-_TABS_OF_A_FILE = ("Insights", "Traces", "Scores")
-_ROOM_FOR_THE_NAME = 100
+_MIN_WIDTH_FOR_LOGO = 100
 
 
-def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> Iterator[Span]:
-    """The most important first."""
+def _indicators(
+    subject: DashboardSource, link: ServerLink | None, breakpoint_state: Line
+) -> Iterator[Span]:
+    """The status indicators for the right of the tab bar, the most important first."""
     core = subject.core
-    server = link and link.server
-    waiting, lost = core.recorder.fallback.backlog if core else (0, 0)
-    if lost:
-        yield f"✗ {lost:,} not logged", "bad"
-    if waiting:
-        yield f"{waiting:,} spooled", "warning"
-    yield from holds
+    server = link.server if link else None
+    if core:
+        spooled, lost = core.recorder.fallback.backlog
+        if lost:
+            yield f"✗ {lost:,} not logged", "bad"
+        if spooled:
+            yield f"{spooled:,} spooled", "warning"
+    yield from breakpoint_state
     if link and not server and not link.is_starting:
         yield "no server (A)", "bad"
     if subject.label:
@@ -38,7 +40,8 @@ def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> I
         yield "metadata only", "warning"
     if subject.watches:
         yield f"{len(subject.watches)} watched", "accent"
-    if running := len(core.bridge.in_flight()):
+    running = len(core.bridge.in_flight())
+    if running:
         yield f"{running} running", "accent"
     if server and server.url:
         yield f"● :{origin_of(server.url).port}", "good"
@@ -46,34 +49,45 @@ def _states(subject: DashboardSource, link: ServerLink | None, holds: Line) -> I
         yield "○ starting", "muted"
 
 
-class Tabs(PageBar):
+class TabBar(PageBar):
+    """The top line: the tabs on the left, and status indicators on the right."""
+
     def __init__(self, subject: DashboardSource, link: ServerLink | None) -> None:
         super().__init__(id="tabs")
         self._subject = subject
         self._link = link
 
-    def show_state(self, current: str, holds: Line) -> None:
-        """As much of the state as fits. Only its most important part may displace names."""
+    def show_state(self, current: Tab, breakpoint_state: Line) -> None:
+        """Shows the tabs, and as many indicators as fit.
+
+        To make room for the first indicator, the other tabs shrink to their keys.
+        """
         width = self.app.size.width
-        names = {tab: f"{n} {tab}" for n, tab in enumerate(TABS, 1)}
-        self.lead = [(" mellow ", "strong")] if width >= _ROOM_FOR_THE_NAME else []
-        tabs = [names[tab] for tab in (TABS if self._subject.core else _TABS_OF_A_FILE)]
+        self.lead = [(" mellow ", "strong")] if width >= _MIN_WIDTH_FOR_LOGO else []
+        tabs = [tab for tab in TABS if self._subject.core or tab.works_read_only]
+        labels = [_label(tab) for tab in tabs]
         shown: list[Span] = []
 
-        def fits(state: Span) -> bool:
-            return width_of([*self.lead, *shown, state]) + sum(len(tab) + 2 for tab in tabs) < width
+        def fits(indicator: Span) -> bool:
+            labels_width = sum(len(label) + 2 for label in labels)
+            return width_of([*self.lead, *shown, indicator]) + labels_width < width
 
-        for text, tone in _states(self._subject, self._link, holds):
-            state: Span = (f"{' ' * bool(shown)}{text} ", tone)
-            if not shown and not fits(state):
-                tabs = [tab if tab == names[current] else tab[0] for tab in tabs]
-            if fits(state):
-                shown.append(state)
-        self.show_pages(tabs, names[current], shown)
+        for text, tone in _indicators(self._subject, self._link, breakpoint_state):
+            gap = " " if shown else ""
+            indicator: Span = (f"{gap}{text} ", tone)
+            if not shown and not fits(indicator):
+                labels = [_label(tab) if tab == current else tab.key for tab in tabs]
+            if fits(indicator):
+                shown.append(indicator)
+        self.show_pages(labels, _label(current), shown)
+
+
+def _label(tab: Tab) -> str:
+    return f"{tab.key} {tab.name}"
 
 
 class Hints(Bar):
-    """The keys that matter now. They are read from the bindings, so they are never stale."""
+    """The bottom line: hints for the keys that work now, read from the active bindings."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self._update())
@@ -83,13 +97,13 @@ class Hints(Bar):
 
     def _update(self) -> None:
         active = self.screen.active_bindings
-        firsts: dict[str, ActiveBinding] = {}
+        first_keys: dict[str, ActiveBinding] = {}
         for key in active.values():
             if key.binding.show and key.binding.description:
-                firsts.setdefault(key.binding.action, key)
+                first_keys.setdefault(key.binding.action, key)
         right = key_hints(("?" if "question_mark" in active else "f1", "help"))
         line: list[Span] = [(" ", "plain")]
-        for key in firsts.values():
+        for key in first_keys.values():
             hint = key_hints((self.app.get_key_display(key.binding), key.binding.description))
             if width_of([*line, *hint, *right]) < self.size.width:
                 line += hint

@@ -9,11 +9,14 @@ from textual.app import App
 
 from mellow.doctor.clipboard import copying_command
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
 async def copy(app: App[Any], text: str) -> bool:
-    """Whether the copy is known to have worked. A terminal never says if it took OSC 52."""
+    """Copies the text, and returns whether that is known to have worked.
+
+    It tries OSC 52, tmux and the system's clipboard command. Only the last can confirm.
+    """
     app.copy_to_clipboard(text)
     if app.is_headless:
         return False
@@ -25,14 +28,14 @@ async def copy(app: App[Any], text: str) -> bool:
 
 
 def _pipe(command: tuple[str, ...], text: str) -> bool:
-    quiet = subprocess.DEVNULL
+    """Runs the command with the text as its input, and returns whether it succeeded."""
     try:
         subprocess.run(
             command,
             input=text.encode(),
-            stdout=quiet,
-            stderr=quiet,
-            timeout=_PATIENCE_SECONDS,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):

@@ -22,9 +22,11 @@ from mellow.tui.pane import Pane
 from mellow_widgets.dialogs import Option
 
 
-class _Form(NamedTuple):
+class _Format(NamedTuple):
+    """One way to write a request or a record out."""
+
     file_name: str
-    make: Callable[[], str | bytes]
+    render: Callable[[], str | bytes]
 
 
 async def copy_out(
@@ -35,20 +37,26 @@ async def copy_out(
     to_file: bool,
     environment: Mapping[str, str] | None = None,
 ) -> None:
+    """Asks which form of the request or record the user wants, then copies or saves it."""
     core = pane.subject.core
     masker = core.capture.masker if core else Masker.for_home(pane.subject.home)
-    options = _request_forms(draft, masker, environment or {}) if draft else []
-    options += _record_forms(entry) if entry else []
-    form = await pane.ask.pick("Save to a file" if to_file else "Copy", options)
-    made = form.make()
-    data = well_formed(made).encode() if isinstance(made, str) else made
-    await hand_over(pane, data, form.file_name, to_file=to_file)
+    options: list[Option[_Format]] = []
+    if draft:
+        options += _request_formats(draft, masker, environment or {})
+    if entry:
+        options += _record_formats(entry)
+    chosen = await pane.ask.pick("Save to a file" if to_file else "Copy", options)
+    data = chosen.render()
+    if isinstance(data, str):
+        data = well_formed(data).encode()
+    await hand_over(pane, data, chosen.file_name, to_file=to_file)
 
 
 async def hand_over(pane: Pane, data: bytes, file_name: str, *, to_file: bool) -> None:
     """Puts the data on the clipboard, or in a file that the user names."""
     size = format_size(len(data))
-    if masks := TOKEN.findall(as_text(data)):
+    masks = TOKEN.findall(as_text(data))
+    if masks:
         size += f", with {plural(len(masks), 'mask')} in place of secrets,"
     if to_file:
         path, replace = await pane.ask.new_file("Save as", file_name, pane.subject.home)
@@ -69,9 +77,9 @@ def _save(target: Path, data: bytes, replace: bool) -> None:
         file.buffer.write(data)
 
 
-def _request_forms(
+def _request_formats(
     draft: Draft, masker: Masker, environment: Mapping[str, str]
-) -> list[Option[_Form]]:
+) -> list[Option[_Format]]:
     writers = (
         ("curl", "request.sh", as_curl),
         ("Python httpx", "request.py", as_python),
@@ -79,24 +87,27 @@ def _request_forms(
     )
     return [
         Option(
-            _Form(name, partial(write, draft, masker, environment)), label, "secrets as variables"
+            _Format(name, partial(write, draft, masker, environment)), label, "secrets as variables"
         )
         for label, name, write in writers
     ]
 
 
-def _record_forms(entry: Entry) -> list[Option[_Form]]:
+def _record_formats(entry: Entry) -> list[Option[_Format]]:
     record, content = entry
     options = []
-    if (reply := reply_of(entry)) and (text := reply.message.text):
-        options.append(Option(_Form("answer.txt", lambda: text), "Answer text"))
+    reply = reply_of(entry)
+    text = reply.message.text if reply else ""
+    if text:
+        options.append(Option(_Format("answer.txt", lambda: text), "Answer text"))
     for name, side in (("request", content.request), ("response", content.response)):
         if side and side.body:
-            form = _Form(f"{name}.body", partial(bytes, side.body))
-            options.append(Option(form, f"{name.title()} body", format_size(len(side.body))))
-    as_json = _Form("record.json", lambda: jsontext.dumps(entry_json(entry), indent=2))
+            body = _Format(f"{name}.body", partial(bytes, side.body))
+            options.append(Option(body, f"{name.title()} body", format_size(len(side.body))))
+    as_json = _Format("record.json", lambda: jsontext.dumps(entry_json(entry), indent=2))
     options.append(Option(as_json, "Record as JSON"))
-    options.append(Option(_Form("id.txt", lambda: record.id), "Record id", record.id))
-    if trace_id := record.trace_id:
-        options.append(Option(_Form("trace.txt", lambda: trace_id), "Trace id", trace_id))
+    options.append(Option(_Format("id.txt", lambda: record.id), "Record id", record.id))
+    trace_id = record.trace_id
+    if trace_id:
+        options.append(Option(_Format("trace.txt", lambda: trace_id), "Trace id", trace_id))
     return options

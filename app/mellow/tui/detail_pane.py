@@ -1,4 +1,4 @@
-"""One record, a page at a time."""
+"""The detail of one record, which Insights and Traces both show."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,12 +18,14 @@ from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.viewer import Viewer
 
 Extra = Callable[[bool], Sequence[Line]]
-"""A page that is not the record's own, such as a diff. It is told whether to unfold."""
+"""Renders a page that is not the record's own, such as a diff. Its argument is `unfolded`."""
 
 _COMPARISON = "Diff"
 
 
 class DetailPane(Pane):
+    """Shows one record as pages: Overview, Request, Response and so on."""
+
     DEFAULT_CSS = """
     DetailPane > Viewer { height: 1fr; padding-left: 1; }
     DetailPane > #title { padding: 0 1; }
@@ -39,11 +41,11 @@ class DetailPane(Pane):
         self._detail: Detail | None = None
         self._comparison: Extra | None = None
         self._is_unfolded = False
-        self._sought = ""
+        self._search_text = ""
 
     @property
     def has_pages(self) -> bool:
-        """A call in flight has only its overview."""
+        """Whether there are pages to turn. A call in flight has only its overview."""
         return self.record is not None and self.record.outcome is not None
 
     def compose(self) -> ComposeResult:
@@ -52,12 +54,14 @@ class DetailPane(Pane):
         yield self.viewer
 
     def show(self, record: Record, streamed: Streamed | None) -> None:
+        """Shows the record. `streamed` is its text so far, if it is still in flight."""
         is_same = self.record is not None and self.record.id == record.id
         if is_same and record.outcome and self.record == record:
             return
         self.record = record
         self._detail = None
-        self._comparison = self._comparison if is_same else None
+        if not is_same:
+            self._comparison = None
         self._title.show(
             [(f"{cells.name(record)} ", "muted"), (record.summary, "strong")],
             [("  ", "plain"), *cells.verdict(record)],
@@ -88,11 +92,12 @@ class DetailPane(Pane):
         self._render_page()
 
     async def find(self, *, again: bool, backwards: bool = False) -> None:
-        if not again or not self._sought:
-            self._sought = await self.ask.text("Search this page", value=self._sought)
+        """Searches the current page. It asks for the text, unless `again` can reuse the last."""
+        if not again or not self._search_text:
+            self._search_text = await self.ask.text("Search this page", value=self._search_text)
         release_keys()
-        if not await self.viewer.find(self._sought, backwards=backwards) and self._sought:
-            self.say(f"This page does not hold {self._sought!r}.", "warning")
+        if not await self.viewer.find(self._search_text, backwards=backwards) and self._search_text:
+            self.say(f"This page does not hold {self._search_text!r}.", "warning")
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
         event.stop()
@@ -100,33 +105,38 @@ class DetailPane(Pane):
         self._render_page()
 
     def _pages(self, detail: Detail) -> dict[str, Callable[[], Sequence[Line]]]:
+        """The pages that this record has, in order, each with the function that renders it."""
         record, content = detail.entry
         unfolded = self._is_unfolded
         comparison = self._comparison
         width = None if unfolded else max(40, self.viewer.size.width - 1)
-        pages = {
-            "Overview": detail.overview,
-            "Conversation": (lambda: detail.messages(width)) if record.kind == "model" else None,
-            "Request": detail.request,
-            "Response": detail.response,
-            "Headers": detail.headers if record.method else None,
-            "Events": detail.events if content.response and is_stream(content.response) else None,
-            "Raw": detail.raw,
-            _COMPARISON: (lambda: comparison(unfolded)) if comparison else None,
-        }
-        return {name: page for name, page in pages.items() if page}
+        pages: dict[str, Callable[[], Sequence[Line]]] = {"Overview": detail.overview}
+        if record.kind == "model":
+            pages["Conversation"] = lambda: detail.messages(width)
+        pages["Request"] = detail.request
+        pages["Response"] = detail.response
+        if record.method:
+            pages["Headers"] = detail.headers
+        if content.response and is_stream(content.response):
+            pages["Events"] = detail.events
+        pages["Raw"] = detail.raw
+        if comparison:
+            pages[_COMPARISON] = lambda: comparison(unfolded)
+        return pages
 
     def _render_page(self) -> None:
         async def render(record: Record) -> None:
             # Moving through the table must not wait for bodies, but keys meant for this pane must.
             if not self.has_focus_within:
                 release_keys()
-            detail = self._detail = self._detail or Detail(await self.subject.log.entry(record))
+            detail = self._detail or Detail(await self.subject.log.entry(record))
+            self._detail = detail
             pages = self._pages(detail)
             page = self.page if self.page in pages else "Overview"
             self._page_bar.show_pages(list(pages), page)
             self._title.display = page != _COMPARISON  # It names its own two records.
             self.viewer.show(await asyncio.to_thread(pages[page]), at_end=page == "Conversation")
 
-        if (record := self.record) and record.outcome:
+        record = self.record
+        if record and record.outcome:
             self.attempt(lambda: render(record), "page")

@@ -22,7 +22,7 @@ from textual.worker import Worker
 _STALL_SECONDS = 2
 _QUIT_KEYS = ("ctrl+c", "ctrl+q")
 _TYPING_PAUSE_SECONDS = 0.7
-_CLOSING_CHECK_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 # Alt+B and Alt+F stay as they are: they move by words.
 _ALT_LETTER = re.compile(r"alt\+(?![bf]$)(shift\+)?([a-z0-9])")
 
@@ -46,12 +46,15 @@ current_hold: ContextVar[KeyHold] = ContextVar("current_hold")
 
 
 def release_keys() -> None:
-    """For an action that is about to wait for something slow."""
-    if hold := current_hold.get(None):
+    """Lets waiting keys through. An action calls this before it waits for something slow."""
+    hold = current_hold.get(None)
+    if hold:
         hold.release()
 
 
 class KeyGate:
+    """Queues keys and pastes, and delivers each once the one before has been handled."""
+
     def __init__(self, app: App[Any], on_stall: Callable[[], None]) -> None:
         """`on_stall` is called when a key is slow to take effect and others wait behind it."""
         self._on_stall = on_stall
@@ -72,6 +75,7 @@ class KeyGate:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
+        """Holds keys back until the block ends, or until it calls `release_keys`."""
         hold = KeyHold()
         current_hold.set(hold)
         self._holds.add(hold)
@@ -82,26 +86,27 @@ class KeyGate:
             self._holds.discard(hold)
 
     def admits(self, event: _Input) -> bool:
-        """If not, the event is posted to the app again when its turn comes."""
+        """Whether the app may handle the event now. If not, it is posted again in its turn."""
         if event is self._admitted:
             return True
         if self._is_stalled and isinstance(event, events.Key) and event.key in _QUIT_KEYS:
             self._stop_waiting()
         elif self._is_stalled:
             self._on_stall()
-        self._waiting += _untangled(event)
-        is_typing = isinstance(event, events.Key) and event.key != "enter"
-        self._typing_until = time.monotonic() + _TYPING_PAUSE_SECONDS * is_typing
+        self._waiting += _split_alt_key(event)
+        self._typing_until = time.monotonic()
+        if isinstance(event, events.Key) and event.key != "enter":
+            self._typing_until += _TYPING_PAUSE_SECONDS
         if self.is_idle:
             self._delivering = self._app.run_worker(self._deliver(), group="keys")
         return False
 
     async def until_idle(self) -> None:
         while not self.is_idle:
-            await asyncio.sleep(_CLOSING_CHECK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def pause_in_typing(self) -> None:
-        """Keys that wait their turn count as typing."""
+        """Waits until the user has stopped typing, and no key is still queued."""
         await self.until_idle()
         while (wait := self._typing_until - time.monotonic()) > 0:
             await asyncio.sleep(wait)
@@ -120,7 +125,11 @@ class KeyGate:
 
     @contextmanager
     def _watching_for_a_stall(self) -> Iterator[None]:
-        """The wait has no limit, or on a busy machine text for an editor would run as commands."""
+        """Reports a stall if the block takes long.
+
+        It never cuts the wait short: on a busy machine, text that was meant for an editor would
+        then run as commands.
+        """
         stall = asyncio.get_running_loop().call_later(_STALL_SECONDS, self._note_stall)
         try:
             yield
@@ -142,34 +151,40 @@ class KeyGate:
     async def _settle(self) -> None:
         # Once for the key to bubble up, and once for the messages that its action sent.
         for _ in range(2):
-            await self._follow_messages()
+            await self._drain_focus_chain()
         await self._wait_for_holds()
 
     async def _wait_for_holds(self) -> None:
         while holding := [hold for hold in self._holds if not hold.released.is_set()]:
             await holding[0].released.wait()
-            await self._follow_messages()
+            await self._drain_focus_chain()
 
-    async def _follow_messages(self) -> None:
-        await _catch_up(self._app)
+    async def _drain_focus_chain(self) -> None:
+        """Waits for the app, the focused widget and its ancestors to handle their messages."""
+        await _drain_messages(self._app)
         if self._app.screen_stack:
             for node in (self._app.focused or self._app.screen).ancestors_with_self:
-                await _catch_up(node)
+                await _drain_messages(node)
 
 
-async def _catch_up(node: MessagePump) -> None:
+async def _drain_messages(node: MessagePump) -> None:
     """Returns once the node has handled all that was sent to it so far, or has closed."""
     reached = asyncio.Event()
     if node.call_later(reached.set):
         while node.is_running and not reached.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(_CLOSING_CHECK_SECONDS):
+                async with asyncio.timeout(_POLL_SECONDS):
                     await reached.wait()
 
 
-def _untangled(event: _Input) -> list[_Input]:
-    """Esc and a quick letter or digit reach a terminal program as Alt and that key."""
-    if isinstance(event, events.Key) and (alt := _ALT_LETTER.fullmatch(event.key)):
-        letter = alt[2].upper() if alt[1] else alt[2]
-        return [events.Key("escape", None), events.Key(letter, letter)]
-    return [event]
+def _split_alt_key(event: _Input) -> list[_Input]:
+    """Splits Alt+key into Esc and the key, since a terminal sends the two alike."""
+    if not isinstance(event, events.Key):
+        return [event]
+    alt = _ALT_LETTER.fullmatch(event.key)
+    if not alt:
+        return [event]
+    shift, letter = alt.groups()
+    if shift:
+        letter = letter.upper()
+    return [events.Key("escape", None), events.Key(letter, letter)]

@@ -16,7 +16,10 @@ from mellow.tui.terminal import TerminalDriver, discard_output, guard_output
 
 
 async def launch(*, demo: bool) -> int:
-    """Returns the exit status."""
+    """Runs the dashboard on the user's log, or on the demo, and returns the exit status.
+
+    The user can go from their log to the demo, and comes back when it ends.
+    """
     if demo:
         return (await _run_demo()).exit_status
     while True:
@@ -31,6 +34,7 @@ async def launch(*, demo: bool) -> int:
 async def launch_on_file(
     path: Path, showing_progress: AbstractContextManager[Progress | None]
 ) -> int:
+    """Runs the dashboard read-only on an export, and returns the exit status."""
     from mellow.formats.importing import load_for_viewing
     from mellow.store.opening import open_for_reading
 
@@ -38,11 +42,12 @@ async def launch_on_file(
         home = Home.at(Path(folder))
         with showing_progress as progress:
             verdict = await load_for_viewing(path, home, progress=progress)
-        label = f"{path.name} · read-only{'' if verdict.ok else ' · ✗ does not verify'}"
+        label = f"{path.name} · read-only"
+        if not verdict.ok:
+            label += " · ✗ does not verify"
         async with open_for_reading(home) as log:
-            app = MellowApp(
-                DashboardSource(home, log, None, label, file_verdict="\n".join(verdict.lines()))
-            )
+            file_verdict = "\n".join(verdict.lines())
+            app = MellowApp(DashboardSource(home, log, None, label, file_verdict=file_verdict))
             await _run(app)
     return app.exit_status
 
@@ -58,11 +63,11 @@ async def _run_live(home: Home, *, is_demo: bool = False) -> MellowApp:
     async with open_core(home, "dashboard", watches=True) as core:
         label = "scripted demo" if is_demo else ""
         link = ServerLink(core)
-        app = MellowApp(DashboardSource(home, core.log, core, label, is_demo), link)
+        app = MellowApp(DashboardSource(home, core.log, core, label=label, is_demo=is_demo), link)
         try:
             await _run(app)
         finally:
-            # After a dropped link or a crash, the user's agents go on being recorded.
+            # After a hang-up or a crash the server stays, so the user's agents are still recorded.
             if is_demo or app.return_value in ("quit", "demo"):
                 await link.stop_child()
     return app

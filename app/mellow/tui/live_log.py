@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from mellow.base.errors import UsageError
-from mellow.base.text import plain_text, plural
+from mellow.base.text import Tone, plain_text, plural
 from mellow.capture.events.types import (
     Event,
     Explained,
@@ -17,7 +17,7 @@ from mellow.capture.events.types import (
     Recorded,
     Started,
 )
-from mellow.tui.actions import bindings
+from mellow.tui.actions import LIVE_LOG, bindings
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import (
     FLOODED_TICK_SECONDS,
@@ -33,13 +33,15 @@ from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Option
 from mellow_widgets.item_viewer import ItemViewer
 
-_KEPT_ENTRIES = 2000
-_EVENTS_A_TICK = 2500
+_MAX_ENTRIES = 2000
+_MAX_EVENTS_PER_TICK = 2500
 _CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 
 class LiveLog(Pane):
-    SCOPE = "Live log"
+    """The pane under the tabs. It follows the bus, and can be paused, searched and filtered."""
+
+    SCOPE = LIVE_LOG
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     LiveLog { height: 4; }
@@ -58,9 +60,9 @@ class LiveLog(Pane):
         self._unseen = 0
         self._shows_detail = False
         self._hidden: set[Category] = set()
-        self._sought = ""
+        self._search_text = ""
         kinds = (Started, Recorded, Explained, Notice, PeerJoined, PeerLeft)
-        self._events = subject.live.bus.subscribe(*kinds, limit=_EVENTS_A_TICK)
+        self._events = subject.live.bus.subscribe(*kinds, limit=_MAX_EVENTS_PER_TICK)
 
     def compose(self) -> ComposeResult:
         yield self._title
@@ -87,7 +89,8 @@ class LiveLog(Pane):
     async def action_reveal(self) -> None:
         cursor = self.viewer.cursor
         core = self.subject.live
-        if cursor is None or not (record_id := self._shown[cursor].record_id):
+        record_id = None if cursor is None else self._shown[cursor].record_id
+        if not record_id:
             raise UsageError("This line belongs to no record.")
         running = (record for record in core.bridge.in_flight() if record.id == record_id)
         self.post_message(Reveal(next(running, None) or await core.log.find(record_id)))
@@ -107,47 +110,49 @@ class LiveLog(Pane):
         everything = set(_CATEGORIES)
         hidden = self._hidden
         options = [Option(set[Category](), "Show all")]
-        options += [
-            Option(hidden ^ {c}, c, tag="show" if c in hidden else "hide") for c in _CATEGORIES
-        ]
-        options += [Option(everything - {c}, c, tag="only") for c in _CATEGORIES]
+        for category in _CATEGORIES:
+            toggle = "show" if category in hidden else "hide"
+            options.append(Option(hidden ^ {category}, category, tag=toggle))
+        for category in _CATEGORIES:
+            options.append(Option(everything - {category}, category, tag="only"))
         self._hidden = await self.ask.pick("Categories", options)
         self._show()
 
     @attempted
     async def action_search(self) -> None:
-        typed = await self.ask.text("Search the live log", "Empty shows all again.", self._sought)
-        self._sought = typed.strip()
+        typed = await self.ask.text(
+            "Search the live log", "Empty shows all again.", self._search_text
+        )
+        self._search_text = typed.strip()
         self._show()
 
     async def _listen(self) -> None:
         with self._events:
             async for batch in self._events.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
                 new = [entry for event in batch.events for entry in log_entries(event)]
-                if any(map(_is_clearing, batch.events)):
+                if any(map(_clears_the_log, batch.events)):
                     self._entries = []
                     self.viewer.is_following = True
                 if batch.skipped:
                     skipped = f"{plural(batch.skipped, 'event')} skipped here; the log has them all"
                     new.append(system_entry("…", "warning", skipped))
-                self._entries = sorted(self._entries + new, key=attrgetter("moment"))[
-                    -_KEPT_ENTRIES:
-                ]
-                arrivals = sum(map(self._passes, new))
+                entries = sorted(self._entries + new, key=attrgetter("moment"))
+                self._entries = entries[-_MAX_ENTRIES:]
+                arrivals = sum(map(self._is_shown, new))
                 if arrivals and self.viewer.is_following:
                     self._show()
                 elif arrivals:
                     self._unseen += arrivals
                     self._show_title()
 
-    def _passes(self, entry: LogEntry) -> bool:
+    def _is_shown(self, entry: LogEntry) -> bool:
         if entry.category in self._hidden or (entry.is_detail and not self._shows_detail):
             return False
-        sought = self._sought.lower()
-        return not sought or any(sought in plain_text(line).lower() for line in entry.lines)
+        wanted = self._search_text.lower()
+        return not wanted or any(wanted in plain_text(line).lower() for line in entry.lines)
 
     def _show(self) -> None:
-        self._shown = list(filter(self._passes, self._entries))
+        self._shown = list(filter(self._is_shown, self._entries))
         self._unseen = 0
         self.viewer.is_following = True
         if self._shown:
@@ -161,22 +166,28 @@ class LiveLog(Pane):
         self._show_title()
 
     def _show_title(self) -> None:
-        is_following = self.viewer.is_following
-        state = [
-            self._sought and f"/{self._sought}",
-            f"{len(self._hidden)} hidden" * bool(self._hidden),
-            "debug" * self._shows_detail,
-            "following" if is_following else f"paused · {self._unseen:,} new · G resumes",
-        ]
+        state = []
+        if self._search_text:
+            state.append(f"/{self._search_text}")
+        if self._hidden:
+            state.append(f"{len(self._hidden)} hidden")
+        if self._shows_detail:
+            state.append("debug")
+        state_tone: Tone
+        if self.viewer.is_following:
+            state.append("following")
+            state_tone = "muted"
+        else:
+            state.append(f"paused · {self._unseen:,} new · G resumes")
+            state_tone = "warning"
+        title_tone: Tone = "selected" if self.viewer.has_focus else "muted"
         self._title.show(
-            [("─", "faint"), (" live log ", "selected" if self.viewer.has_focus else "muted")],
-            [
-                (f" {' · '.join(filter(None, state))} ", "muted" if is_following else "warning"),
-                ("─", "faint"),
-            ],
+            [("─", "faint"), (" live log ", title_tone)],
+            [(f" {' · '.join(state)} ", state_tone), ("─", "faint")],
         )
 
 
-def _is_clearing(event: Event) -> bool:
-    records = event.records if isinstance(event, Recorded) else ()
-    return any((record.kind, record.tool) == ("system", "clear") for record in records)
+def _clears_the_log(event: Event) -> bool:
+    if not isinstance(event, Recorded):
+        return False
+    return any(record.kind == "system" and record.tool == "clear" for record in event.records)

@@ -1,4 +1,4 @@
-"""What the dashboard's panes have in common."""
+"""The base class of the dashboard's panes, and the messages that panes send to the app."""
 
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
@@ -31,32 +31,37 @@ W = TypeVar("W", bound="Pane")
 
 READ_ONLY = "This file is open read-only. `mellow import` adds it to your log."
 TALL = 36
-"""From this many lines on, the screen has room for panes above one another."""
+"""The screen height from which there is room for panes above one another."""
 TICK_SECONDS = 0.1
 """Live updates are painted in batches, this far apart."""
 FLOODED_TICK_SECONDS = 0.5
-"""Rows that fly past cannot be read, and each painting makes keys and the SSH link wait."""
+"""The gap while events flood in: nobody can read that fast, and each paint delays keys."""
 
 
 @dataclass(frozen=True, slots=True)
 class DashboardSource:
-    """What the dashboard was opened on."""
+    """What the dashboard was opened on: the user's live log, the demo, or a file."""
 
     home: Home
     log: LogReader
     core: Core | None
-    """None for a file that is only being looked at."""
+    """None for a file, which is read-only."""
     label: str = ""
+    """Shown in the tab bar, for the demo or a file."""
     is_demo: bool = False
     file_verdict: str = ""
+    """The result of verifying the file."""
     watches: list[str] = field(default_factory=list)
     """The requests that are being sent on an interval."""
 
     def in_flight(self) -> list[Record]:
-        return self.core.bridge.in_flight() if self.core else []
+        if self.core is None:
+            return []
+        return self.core.bridge.in_flight()
 
     @property
     def live(self) -> Core:
+        """The core. Raises UsageError for a file, which has none."""
         if self.core is None:
             raise UsageError(READ_ONLY)
         return self.core
@@ -64,7 +69,7 @@ class DashboardSource:
 
 @dataclass
 class Say(Message):
-    """Shows a few words above the key hints, until the next key."""
+    """Shows a status message above the key hints, until the next key."""
 
     text: str
     tone: Tone = "plain"
@@ -72,40 +77,54 @@ class Say(Message):
 
 @dataclass
 class EditRequest(Message):
+    """Opens a recorded request in PingMate."""
+
     record: Record
     send_at_once: bool = False
 
 
 @dataclass
 class EditDraft(Message):
+    """Opens a draft in PingMate."""
+
     draft: "Draft"
 
 
 @dataclass
 class RunFork(Message):
+    """Runs a fork in Traces."""
+
     fork: "Fork"
 
 
 @dataclass
 class ShowFilter(Message):
+    """Goes to Insights and applies a filter."""
+
     text: str
 
 
 @dataclass
 class Reveal(Message):
+    """Goes to a record in Insights."""
+
     record: Record
 
 
 @dataclass
 class ShowTrace(Message):
+    """Opens a record's trace in Traces, with the cursor on that record."""
+
     record: Record
 
 
 class Pane(Vertical, inherit_bindings=False):
+    """A part of the dashboard, with the means to run actions, ask questions and show status."""
+
     SCOPE: ClassVar[str] = ""
-    """Its part of the action catalogue."""
+    """Its key in the action catalogue. Empty for a pane that has no actions of its own."""
     NEEDS_THE_LOG: ClassVar[tuple[str, ...]] = ()
-    """The actions that a file, which is only looked at, does not have."""
+    """The actions that are not available on a read-only file."""
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__()
@@ -117,18 +136,20 @@ class Pane(Vertical, inherit_bindings=False):
         return Ask(self.app)
 
     def enter(self) -> None:
-        """Called when its tab comes to the front."""
+        """Takes the focus. Called when the pane's tab comes to the front."""
 
     def is_out_of_reach(self, action: str) -> bool:
         return self.subject.core is None and action in self.NEEDS_THE_LOG
 
     def on_key(self, event: events.Key) -> None:
-        if self.subject.core is None and not isinstance(self.screen.focused, Input):
-            actions = (
-                a for a in CATALOGUE.get(self.SCOPE, ()) if event.character in a.keys.split()
-            )
-            if any(self.is_out_of_reach(action.name.partition("(")[0]) for action in actions):
+        """Explains why a key does nothing, if that is because the file is read-only."""
+        if self.subject.core is not None or isinstance(self.screen.focused, Input):
+            return
+        for action in CATALOGUE.get(self.SCOPE, ()):
+            name = action.name.partition("(")[0]
+            if event.character in action.keys.split() and self.is_out_of_reach(name):
                 self.say(READ_ONLY, "bad")
+                return
 
     def say(self, text: str, tone: Tone = "plain") -> None:
         self.app.post_message(Say(text, tone))
@@ -142,9 +163,10 @@ class Pane(Vertical, inherit_bindings=False):
         self.screen.set_focus(widget, scroll_visible=False)
 
     def attempt(self, work: Callable[[], Awaitable[object]], group: str = "") -> None:
-        """Runs an action beside the interface. Keys wait until it ends, asks, or releases them.
+        """Runs a user's action in a worker, and shows its error, if any, as a status.
 
-        A new attempt in a named group cancels the one before.
+        Keys wait until it ends, opens a dialog or calls `release_keys`. A new action in a named
+        group cancels the one before.
         """
 
         async def guarded() -> None:
@@ -161,17 +183,24 @@ class Pane(Vertical, inherit_bindings=False):
         self.beside(guarded, group)
 
     def beside(self, work: Callable[[], Coroutine[Any, Any, None]], group: str = "") -> None:
-        """The work ends with the pane. It is passed uncalled, since it may never get to start."""
+        """Runs background work in a worker that ends with the pane.
+
+        `work` is a function and not a coroutine, because the worker may never start.
+        """
         self.run_worker(cast("Any", work), group=group or "any", exclusive=bool(group))
 
     def is_busy_with(self, group: str) -> bool:
-        return any(w.node is self and w.group == group and not w.is_finished for w in self.workers)
+        """Whether a worker of this pane is running in the group."""
+        return any(
+            worker.node is self and worker.group == group and not worker.is_finished
+            for worker in self.workers
+        )
 
 
 def attempted(
     action: Callable[Concatenate[W, P], Coroutine[Any, Any, None]],
 ) -> Callable[Concatenate[W, P], None]:
-    """For a pane's action that may ask questions, take time or fail."""
+    """Decorates an async action so that it runs through `Pane.start_action`."""
 
     @wraps(action)
     def start(pane: W, /, *args: P.args, **kwargs: P.kwargs) -> None:

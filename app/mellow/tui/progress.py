@@ -1,4 +1,4 @@
-"""Long work behind a dialog that shows how far it is. Esc cancels the work."""
+"""Runs long work behind a progress dialog. Esc cancels the work."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,6 +18,8 @@ _BAR_WIDTH = 40
 
 
 class ProgressDialog(Dialog[None]):
+    """A progress bar."""
+
     DEFAULT_CSS = "ProgressDialog #progress { margin-top: 1; }"
     HINTS = (("esc", "cancel"),)
 
@@ -36,6 +38,7 @@ class ProgressDialog(Dialog[None]):
 
 
 async def with_progress(ask: Ask, title: str, work: Callable[[Progress], Awaitable[T]]) -> T:
+    """Runs `work`, and shows the dialog if it is slow. Esc raises PromptCancelled."""
     dialog = ProgressDialog(title)
     working = asyncio.ensure_future(work(dialog.advance))
     tasks: list[asyncio.Future[T] | asyncio.Future[None]] = [working]

@@ -27,22 +27,25 @@ class PromptCancelled(Exception):
 
 
 class Ask:
+    """Opens dialogs and awaits their answers. Closing a dialog raises PromptCancelled."""
+
     def __init__(self, app: App[Any]) -> None:
         self._app = app
 
     async def dialog(self, dialog: Dialog[T]) -> T:
+        """Shows a dialog and returns its answer. Keys flow while it is open."""
         answered: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         hold = current_hold.get(None)
         if hold and hold.released.is_set():
             hold = None  # The action is a slow one, and keys must not wait for the rest of it.
 
-        def take(answer: T | None) -> None:
+        def on_answer(answer: T | None) -> None:
             if not answered.done():
                 answered.set_result(answer)
                 if hold:
                     hold.renew()
 
-        dialog.answered = take
+        dialog.answer_callback = on_answer
         try:
             await self._app.push_screen(dialog)
             if hold:
@@ -56,19 +59,23 @@ class Ask:
         return answer
 
     async def yes_or_no(self, title: str, text: str) -> bool:
+        """Asks a yes-or-no question. Esc counts as no."""
         try:
             return await self.dialog(Confirm(title, paragraph(text)))
         except PromptCancelled:
             return False
 
     async def go_ahead(self, title: str, text: str) -> None:
+        """Asks a yes-or-no question, and raises PromptCancelled unless the answer is yes."""
         if not await self.yes_or_no(title, text):
             raise PromptCancelled
 
     async def text(self, title: str, help: str = "", value: str = "") -> str:
-        return await self.dialog(Prompt(title, paragraph(help, "muted") if help else (), value))
+        lines = paragraph(help, "muted") if help else ()
+        return await self.dialog(Prompt(title, lines, value))
 
     async def long_text(self, title: str, lines: Sequence[Line] = (), value: str = "") -> str:
+        """Asks for several lines. Very long text is edited in $EDITOR instead."""
         from mellow_widgets.paste_dialog import PasteDialog
 
         if len(value) > LONGEST_INLINE:
@@ -76,6 +83,7 @@ class Ask:
         return await self.dialog(PasteDialog(title, lines, value))
 
     async def in_editor(self, text: str) -> str:
+        """Suspends the dashboard while the user edits the text in $EDITOR."""
         from mellow.replay.pingmate.external_editor import edit_outside
 
         try:
@@ -89,12 +97,13 @@ class Ask:
             raise UsageError("This terminal cannot be handed to an editor.") from None
 
     async def path(self, title: str, help: str = "", value: str = "") -> Path:
-        if not (typed := (await self.text(title, help, value)).strip()):
+        typed = (await self.text(title, help, value)).strip()
+        if not typed:
             raise PromptCancelled
         return typed_path(typed)
 
     async def new_file(self, title: str, name: str, home: Home) -> tuple[Path, bool]:
-        """A file to write, and whether the user agreed to replace one that is there."""
+        """Asks for a file to write. Returns it, and whether the user agreed to replace it."""
         path = await self.path(title, value=name)
         checked_destination(path, home, replace=True)
         exists = path.exists()
@@ -106,11 +115,14 @@ class Ask:
         return (await self.dialog(Picker(title, options, query))).value
 
     async def read(self, title: str, lines: Sequence[Line]) -> None:
+        """Shows text until the user closes it, which raises PromptCancelled."""
         await self.dialog(Reader(title, lines))
 
     async def secret(self, question: str) -> str:
+        """Asks for a secret that is needed to send a request. Part of the `Asker` protocol."""
         text = paragraph(f"{question}\nType it, or leave it empty to send without it.")
         return await self.dialog(Prompt("A secret is needed", text, is_secret=True))
 
     async def confirm(self, question: str) -> None:
+        """Asks before a secret goes to another server. Part of the `Asker` protocol."""
         await self.go_ahead("Send a secret to another server?", question)

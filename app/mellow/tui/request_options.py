@@ -1,4 +1,4 @@
-"""Recorded requests, as the screens offer them for editing."""
+"""Finds the recorded request behind a record, and lists requests in pickers."""
 
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def request_option(value: T, record: Record, tag: str = "") -> Option[T]:
+    """A picker's row for a recorded request."""
     about = f"{cells.clock(record)[0]}  {plain_text(cells.verdict(record))}  {record.host}"
     return Option(value, cells.summary(record)[0], about, tag)
 
@@ -24,8 +25,9 @@ async def request_behind(log: LogReader, record: Record) -> Record:
         raise UsageError("This is still in flight. Its content is here once it has ended.")
     step = record
     while not step.method and step.trace_id:
-        under = f"trace:{quote(step.trace_id)} parent:{quote(step.id)} -kind:approval"
-        if not (children := await log.page(parse_filter(under), limit=1, backwards=False)):
+        query = f"trace:{quote(step.trace_id)} parent:{quote(step.id)} -kind:approval"
+        children = await log.page(parse_filter(query), limit=1, backwards=False)
+        if not children:
             return record
         step = children[0]
     return step

@@ -7,6 +7,8 @@ from mellow.ingest.server.control import ChildServer, find_server
 
 
 class ServerLink:
+    """Finds the running server or starts one, and stops only one that it started."""
+
     def __init__(self, core: Core) -> None:
         self.is_starting = True
         self._core = core
@@ -18,13 +20,14 @@ class ServerLink:
 
     @property
     def calls_that_quitting_would_cut(self) -> list[Record]:
+        """The calls in flight in this process, and in a server that would stop with it."""
         own = _outermost(self._core.bus.in_flight)
         if self._stops_child and self.server:
             return own + _outermost(self._core.bridge.peers[self.server])
         return own
 
     async def ensure_running(self) -> None:
-        """Raises MellowError with the server's own words if it cannot start."""
+        """Starts a server if none runs. Raises MellowError with its message if it fails."""
         self.is_starting = True
         try:
             if await find_server(self._core.home) is None:
@@ -39,11 +42,11 @@ class ServerLink:
 
     @property
     def _stops_child(self) -> bool:
-        """Not while another dashboard relies on it."""
+        """Whether quitting stops the child server: not while another dashboard uses it."""
         is_shared = any(peer.role == "dashboard" for peer in self._core.bridge.peers)
         return self._child is not None and self._child.is_running and not is_shared
 
 
 def _outermost(in_flight: dict[str, Record]) -> list[Record]:
-    """A run with a tool and its request under way is one call."""
+    """The records whose parent is not in flight, so that a run and its steps count as one."""
     return [record for record in in_flight.values() if record.parent_id not in in_flight]

@@ -16,15 +16,17 @@ from mellow.tui.theme import usable_themes
 from mellow_widgets.dialogs import Option
 
 _Change = Callable[[Pane, Core], Awaitable[str]]
+"""Changes one setting, and returns the status message to show."""
 
-_SEPARATE = (
+_LOG_WARNING = (
     "This cannot be undone. It covers the activity log alone: agent memory, saved requests and "
     "exported files are separate, and stay."
 )
-_ONLY_MEMORY = "This cannot be undone. The activity log is separate, and keeps its records."
+_MEMORY_WARNING = "This cannot be undone. The activity log is separate, and keeps its records."
 
 
 async def show_settings(pane: Pane) -> None:
+    """Lets the user change one setting. Cancelling a change goes back to the list."""
     core = pane.subject.live
     while True:
         change = await pane.ask.pick("Settings", _options(pane, core))
@@ -43,30 +45,37 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
     discover = "on: Ollama, llama.cpp, LM Studio, key variables" if settings.discover else "off"
     return [
         Option(
-            _retention, "Retention", f"{_days(settings.log.retention)}: how long records stay", log
-        ),
-        Option(_content_policy, "Content policy", f"{content}: {kept}", log),
-        Option(_prune, "Prune now", "delete the records that are past retention", log),
-        Option(_clear, "Clear", "delete every record", log),
-        Option(
-            _memory_retention,
+            _change_retention,
             "Retention",
-            f"{_days(settings.memory.retention)}: threads and notes",
+            f"{_format_days(settings.log.retention)}: how long records stay",
+            log,
+        ),
+        Option(_change_content_policy, "Content policy", f"{content}: {kept}", log),
+        Option(_prune, "Prune now", "delete the records that are past retention", log),
+        Option(_clear_log, "Clear", "delete every record", log),
+        Option(
+            _change_memory_retention,
+            "Retention",
+            f"{_format_days(settings.memory.retention)}: threads and notes",
             "Memory",
         ),
         Option(_clear_memory, "Clear", "delete every thread and note", "Memory"),
-        Option(_port, "Port", str(settings.server.port), "Server"),
-        Option(_discovery, "Discovery", discover, "Providers"),
-        Option(_theme, "Theme", pane.app.theme, "Appearance"),
+        Option(_change_port, "Port", str(settings.server.port), "Server"),
+        Option(_toggle_discovery, "Discovery", discover, "Providers"),
+        Option(_change_theme, "Theme", pane.app.theme, "Appearance"),
     ]
 
 
-def _days(retention: float | None) -> str:
-    return "forever" if retention is None else f"{retention:g} day{'s' * (retention != 1)}"
+def _format_days(retention: float | None) -> str:
+    if retention is None:
+        return "forever"
+    if retention == 1:
+        return "1 day"
+    return f"{retention:g} days"
 
 
 async def _ask_for_days(pane: Pane, before: float | None) -> float | None:
-    typed = await pane.ask.text("Retention", "A number of days, or forever.", _days(before))
+    typed = await pane.ask.text("Retention", "A number of days, or forever.", _format_days(before))
     try:
         return LogSettings.model_validate({"retention": typed}).retention
     except ValidationError:
@@ -74,23 +83,25 @@ async def _ask_for_days(pane: Pane, before: float | None) -> float | None:
 
 
 def _write_retention(core: Core, table: str, days: float | None) -> None:
-    change_setting(
-        core.settings.path, (table, "retention"), "forever" if days is None else f"{days:g}d"
-    )
+    value = "forever" if days is None else f"{days:g}d"
+    change_setting(core.settings.path, (table, "retention"), value)
 
 
-async def _retention(pane: Pane, core: Core) -> str:
+async def _change_retention(pane: Pane, core: Core) -> str:
     days = await _ask_for_days(pane, core.settings.current().log.retention)
-    if doomed := await core.recorder.retention.would_delete(days):
-        await pane.ask.go_ahead(f"Delete {plural(doomed, 'older record')} now?", _SEPARATE)
+    expired = await core.recorder.retention.would_delete(days)
+    if expired:
+        await pane.ask.go_ahead(f"Delete {plural(expired, 'older record')} now?", _LOG_WARNING)
     _write_retention(core, "log", days)
     await with_progress(
         pane.ask, "Applying retention", lambda step: core.recorder.apply_policy(progress=step)
     )
-    return "Records are kept forever." if days is None else f"Records are kept for {_days(days)}."
+    if days is None:
+        return "Records are kept forever."
+    return f"Records are kept for {_format_days(days)}."
 
 
-async def _content_policy(pane: Pane, core: Core) -> str:
+async def _change_content_policy(pane: Pane, core: Core) -> str:
     options = [
         Option("full", "full", "keep bodies, headers and summaries, with secrets masked"),
         Option("metadata", "metadata", "keep times, models, statuses and tokens, and no content"),
@@ -107,54 +118,55 @@ async def _content_policy(pane: Pane, core: Core) -> str:
 
 
 async def _prune(pane: Pane, core: Core) -> str:
-    if (days := core.settings.current().log.retention) is None:
+    days = core.settings.current().log.retention
+    if days is None:
         return "Retention is forever, so there is nothing to prune."
-    await pane.ask.go_ahead(f"Delete records older than {_days(days)}?", _SEPARATE)
+    await pane.ask.go_ahead(f"Delete records older than {_format_days(days)}?", _LOG_WARNING)
     deleted = await with_progress(pane.ask, "Pruning", lambda step: core.prune(progress=step))
     return f"Deleted {plural(deleted, 'record')}. {core.recorder.retention.warning or ''}".rstrip()
 
 
-async def _clear(pane: Pane, core: Core) -> str:
-    await pane.ask.go_ahead(f"Delete all {plural(await core.log.count(), 'record')}?", _SEPARATE)
+async def _clear_log(pane: Pane, core: Core) -> str:
+    await pane.ask.go_ahead(f"Delete all {plural(await core.log.count(), 'record')}?", _LOG_WARNING)
     deleted = await with_progress(pane.ask, "Clearing", lambda step: core.clear(progress=step))
     return f"Deleted {plural(deleted, 'record')}."
 
 
-async def _memory_retention(pane: Pane, core: Core) -> str:
+async def _change_memory_retention(pane: Pane, core: Core) -> str:
     before = core.settings.current().memory.retention
     days = await _ask_for_days(pane, before)
     if days is not None and (before is None or days < before):
-        await pane.ask.go_ahead(f"Forget what is unused for {_days(days)}?", _ONLY_MEMORY)
+        await pane.ask.go_ahead(f"Forget what is unused for {_format_days(days)}?", _MEMORY_WARNING)
     _write_retention(core, "memory", days)
-    return f"Threads and notes are kept: {_days(days)}."
+    return f"Threads and notes are kept: {_format_days(days)}."
 
 
 async def _clear_memory(pane: Pane, core: Core) -> str:
-    await pane.ask.go_ahead("Delete every thread and note?", _ONLY_MEMORY)
+    await pane.ask.go_ahead("Delete every thread and note?", _MEMORY_WARNING)
     core.runtime.memory.clear()
     return "Agent memory is empty."
 
 
-async def _port(pane: Pane, core: Core) -> str:
+async def _change_port(pane: Pane, core: Core) -> str:
     port = str(core.settings.current().server.port)
     typed = (await pane.ask.text("Port", "Where the gateway listens.", port)).strip()
-    change_setting(
-        core.settings.path, ("server", "port"), int(typed) if typed.isdecimal() else typed
-    )
+    value = int(typed) if typed.isdecimal() else typed
+    change_setting(core.settings.path, ("server", "port"), value)
     return f"The server will use port {typed} when it next starts."
 
 
-async def _discovery(pane: Pane, core: Core) -> str:
+async def _toggle_discovery(pane: Pane, core: Core) -> str:
     discover = not core.settings.current().discover
     change_setting(core.settings.path, ("discover",), discover)
     return f"Discovery is {'on' if discover else 'off'}."
 
 
-async def _theme(pane: Pane, core: Core) -> str:
+async def _change_theme(pane: Pane, core: Core) -> str:
     themes = usable_themes(pane.app)
     options = [
         Option(name, name, "dark" if themes[name].dark else "light") for name in sorted(themes)
     ]
-    pane.app.theme = theme = await pane.ask.pick("Theme", options)
+    theme = await pane.ask.pick("Theme", options)
+    pane.app.theme = theme
     change_setting(core.settings.path, ("theme",), theme)
     return f"The theme is {theme}."

@@ -1,4 +1,4 @@
-"""Reads and writes the terminal, and outlasts what a real one does: bad bytes and hanging up."""
+"""Terminal input and output that survive invalid bytes and a hang-up."""
 
 import codecs
 import io
@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.1
 _READ_SIZE = 4096
-# The old form, in which the button and the place are three raw bytes. Textual has no use for it.
+# The old mouse protocol sends the button and position as raw bytes, which Textual cannot read.
 _X10_MOUSE_REPORT = re.compile(rb"\x1b\[M...", re.DOTALL)
 _BEFORE_ESCAPE = re.compile("(?=\x1b)")
 
 
 class TerminalDriver(LinuxDriver):
-    """Textual's own input loop spins at the end of input, and dies of input it cannot parse."""
+    """Textual's driver with another input loop.
+
+    Textual's own spins at the end of input, and crashes on input that it cannot parse.
+    """
 
     def run_input_thread(self) -> None:
         parser = XTermParser()
@@ -61,7 +64,7 @@ class TerminalDriver(LinuxDriver):
 
 
 class _Output(io.FileIO):
-    """Ignores a failed write, as when a link has dropped and its signal has yet to come.
+    """An output file that ignores a failed write, as between a hang-up and its SIGHUP.
 
     The error would end Textual's writing thread, and the app would then wait for it for ever.
     """
@@ -75,13 +78,13 @@ class _Output(io.FileIO):
 
 
 def guard_output() -> None:
-    """Replaces the stream that Textual paints to."""
+    """Replaces the stream that Textual paints to with one that ignores failed writes."""
     stream = io.TextIOWrapper(_Output(2, "w", closefd=False), "utf-8", errors="replace")
     sys.__stderr__ = stream  # type: ignore[misc]
 
 
 def discard_output() -> None:
-    """For a terminal that is gone, where a write would fail or block."""
+    """Sends output to the null device, since writing to a lost terminal would fail or block."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (1, 2):
         os.dup2(nowhere, stream)

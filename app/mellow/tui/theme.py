@@ -21,5 +21,5 @@ MELLOW = Theme(
 
 
 def usable_themes(app: App[Any]) -> dict[str, Theme]:
-    """The ANSI themes do not say what their colours are, so no shade can be mixed from them."""
+    """All themes but the ANSI ones, which have no RGB colours to mix shades from."""
     return {name: theme for name, theme in app.available_themes.items() if "ansi" not in name}

@@ -1,10 +1,11 @@
-"""What an empty pane says: what to do next."""
+"""The texts of empty panes, which say what to do next."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from mellow.base.text import Line, plural
 from mellow.capture.providers.listing import Listing
+from mellow.tui import tabs
 from mellow.tui.pane import DashboardSource
 from mellow.views.lines import BLANK
 
@@ -15,11 +16,12 @@ _HOW_TO_RECORD: list[Line] = [
 
 
 def step(key: str, text: str) -> Line:
+    """One suggestion: a key, and what it does."""
     return [(f"  {key:<4}", "accent"), (text, "plain")]
 
 
 def first_steps(subject: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
-    """For an empty log. `listings` is None while the providers are still being asked."""
+    """The text for an empty log. `listings` is None while providers are still being asked."""
     if subject.core is None:
         return [[("This file holds no records.", "strong")]]
     title: Line = [("Nothing is recorded yet.", "strong")]
@@ -34,31 +36,31 @@ def first_steps(subject: DashboardSource, listings: Sequence[Listing] | None) ->
         BLANK,
         *_HOW_TO_RECORD,
         BLANK,
-        step("4", "chat with a model in the Sandbox"),
-        step("3", "write a request in PingMate"),
+        step(tabs.SANDBOX.key, "chat with a model in the Sandbox"),
+        step(tabs.PINGMATE.key, "write a request in PingMate"),
         step("D", "play the demo: a scripted model, no key, no network"),
         step("w", "why a request that you made is not here"),
     ]
 
 
 def how_to_connect(subject: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
+    """The text for when no model was found."""
     settings = subject.live.settings
-    by_discovery: list[Line] = [
-        step("·", "Start Ollama, llama.cpp or LM Studio. Mellow finds them by itself."),
-        step("·", "Or set OPENAI_API_KEY or ANTHROPIC_API_KEY, and start Mellow again."),
-    ]
+    if settings.current().discover:
+        discovery = [
+            step("·", "Start Ollama, llama.cpp or LM Studio. Mellow finds them by itself."),
+            step("·", "Or set OPENAI_API_KEY or ANTHROPIC_API_KEY, and start Mellow again."),
+        ]
+    else:
+        discovery = [step(",", "Turn on Discovery in the settings, to find Ollama and the like.")]
     return [
         [("No model was found.", "strong")],
         *map(_provider_line, listings),
         BLANK,
         step("D", "Play the demo: a scripted model, no key, no network."),
         BLANK,
-        *(
-            by_discovery
-            if settings.current().discover
-            else [step(",", "Turn on Discovery in the settings, to find Ollama and the like.")]
-        ),
-        step("·", f"Name any server in {_from_home(settings.path)}:"),
+        *discovery,
+        step("·", f"Name any server in {_with_tilde(settings.path)}:"),
         [("        [providers.mine]", "literal")],
         [('        base_url = "http://127.0.0.1:8000/v1"', "literal")],
     ]
@@ -73,10 +75,11 @@ def no_traces() -> list[Line]:
     ]
 
 
-def invitation(partner: str) -> list[Line]:
+def invitation(target_name: str) -> list[Line]:
+    """The text for an empty Sandbox conversation."""
     return [
         BLANK,
-        [(f"Say something to {partner}.", "strong")],
+        [(f"Say something to {target_name}.", "strong")],
         [("Each call and tool is recorded, and shows in Insights and the live log.", "muted")],
         BLANK,
         [("ctrl+o", "accent"), (" chooses another model or agent. ", "muted")],
@@ -104,5 +107,7 @@ def _provider_line(listing: Listing) -> Line:
     return [("  ●   ", "good"), (name, "plain"), (found, "muted")]
 
 
-def _from_home(path: Path) -> Path:
-    return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
+def _with_tilde(path: Path) -> Path:
+    if path.is_relative_to(Path.home()):
+        return "~" / path.relative_to(Path.home())
+    return path

@@ -1,4 +1,4 @@
-"""`w`: the findings for a trace, each a key away from its records."""
+"""The Why dialog: a trace's findings, with keys that lead to their records."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -24,22 +24,25 @@ _MARGINS = 10
 
 
 class WhyDialog(Dialog[tuple[str, Finding]]):
+    """Lists findings. Its answer is the key that was pressed and the selected finding."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, f"choose('{key}')", show=False) for key in _KEYS
     ]
     HINTS = (("↑↓", "move"), *_KEYS.items(), ("esc", "close"))
 
     def __init__(self, findings: Sequence[Finding], notes: Sequence[str], width: int) -> None:
-        super().__init__(
-            "Why" if len(findings) == 1 else f"Why: {len(findings)} findings, the likeliest first"
-        )
-        blocks = [finding_lines(one, number, width) for number, one in enumerate(findings, 1)]
+        title = "Why"
+        if len(findings) != 1:
+            title = f"Why: {len(findings)} findings, the likeliest first"
+        super().__init__(title)
+        blocks = [finding_lines(item, number, width) for number, item in enumerate(findings, 1)]
         self._findings = findings
         self._viewer = ItemViewer()
         self._viewer.is_following = False
-        self._viewer.show_items(
-            [[*lines, BLANK] for lines in blocks[:-1]] + [[*blocks[-1], *note_lines(notes, width)]]
-        )
+        items = [[*lines, BLANK] for lines in blocks[:-1]]
+        items.append([*blocks[-1], *note_lines(notes, width)])
+        self._viewer.show_items(items)
 
     def compose_body(self) -> ComposeResult:
         yield self._viewer
@@ -49,6 +52,7 @@ class WhyDialog(Dialog[tuple[str, Finding]]):
 
 
 async def explain(pane: Pane, records: Sequence[Record]) -> None:
+    """Shows the findings for a trace's records, and goes to the one that the user picks."""
     log = pane.subject.log
     width = _text_width(pane)
     logged = [record for record in records if record.seq]
@@ -65,15 +69,18 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
     key, finding = await pane.ask.dialog(WhyDialog(findings, notes, width))
     record = finding.records[0]
     if key == "o":
-        options = [Option(one, one.summary, tag=cells.name(one)) for one in finding.records]
+        options = [Option(item, item.summary, tag=cells.name(item)) for item in finding.records]
         record = await pane.ask.pick(finding.title, options)
     if key == "e":
         pane.post_message(EditRequest(await request_behind(pane.subject.log, record)))
+    elif record.trace_id:
+        pane.post_message(ShowTrace(record))
     else:
-        pane.post_message(ShowTrace(record) if record.trace_id else Reveal(record))
+        pane.post_message(Reveal(record))
 
 
 async def explain_absence(pane: Pane, filter_text: str) -> None:
+    """Shows the likely reasons why the table is empty."""
     reasons = await why_no_records(pane.subject.home, filter_text)
     await pane.ask.read("Why", absence_lines(reasons, _text_width(pane)))
 

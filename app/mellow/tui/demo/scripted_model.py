@@ -1,4 +1,4 @@
-"""Not a model: a few fixed rules behind OpenAI's API, so that the demo needs no key."""
+"""The demo's scripted model: a few fixed rules behind OpenAI's API, so no key is needed."""
 
 import asyncio
 import os
@@ -20,14 +20,18 @@ _ABOUT = "I am a script, not a model. Ask the shop agent how many ab-100 or AB-1
 
 
 def _answer(conversation: Conversation) -> Json:
-    last = conversation.messages[-1] if conversation.messages else None
-    if last and last.tool_results:
+    """The reply: a tool call for a SKU, the stock from a tool's result, or a fixed text."""
+    if not conversation.messages:
+        return {"content": _ABOUT}
+    last = conversation.messages[-1]
+    if last.tool_results:
         result = mapping(jsontext.parse(last.tool_results[-1].text))
         if "units" not in result:
             return {"content": "I could not look that up."}
         units = result["units"] or "no"
         return {"content": f"There are {units} units of {result.get('sku')} in stock."}
-    if last and conversation.tools and (sku := _SKU.search(last.text)):
+    sku = _SKU.search(last.text)
+    if sku and conversation.tools:
         function = {
             "name": conversation.tools[0].name,
             "arguments": jsontext.dumps({"sku": sku[0]}),
@@ -45,27 +49,27 @@ def _deltas(answer: Json) -> Iterator[Json]:
 
 
 def scripted_model_app(pause: float) -> web.Application:
-    """`pause` is the time between two words, so that there is a stream to watch."""
+    """The scripted model's server. It waits `pause` seconds between streamed words."""
 
     async def chat(request: web.Request) -> web.StreamResponse:
         document = mapping(jsontext.parse(await request.read()))
         answer = _answer(REPORTED_DIALECT.read_request(document))
-        ending: Json = {
+        finish: Json = {
             "index": 0,
             "finish_reason": "stop" if "content" in answer else "tool_calls",
         }
-        about = {"id": "scripted", "model": MODEL, "created": 0, "object": "chat.completion"}
+        envelope = {"id": "scripted", "model": MODEL, "created": 0, "object": "chat.completion"}
         if not document.get("stream"):
-            choice = ending | {"message": {"role": "assistant", "content": None} | answer}
-            return web.json_response(about | {"choices": [choice]})
+            choice = finish | {"message": {"role": "assistant", "content": None} | answer}
+            return web.json_response(envelope | {"choices": [choice]})
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         choices: list[Json] = [
-            {"index": 0, "delta": {"role": "assistant"} | d} for d in _deltas(answer)
+            {"index": 0, "delta": {"role": "assistant"} | delta} for delta in _deltas(answer)
         ]
-        for choice in [*choices, ending | {"delta": {}}]:
+        for choice in [*choices, finish | {"delta": {}}]:
             await asyncio.sleep(pause)
-            event = about | {"object": "chat.completion.chunk", "choices": [choice]}
+            event = envelope | {"object": "chat.completion.chunk", "choices": [choice]}
             await response.write(b"data: %s\n\n" % orjson.dumps(event))
         await response.write(b"data: [DONE]\n\n")
         return response

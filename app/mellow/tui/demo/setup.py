@@ -1,4 +1,4 @@
-"""Sets the demo up in a temporary home, with a shop API that has a trap."""
+"""Sets the demo up in a temporary home, with a shop API for its agent to call."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -36,6 +36,7 @@ parameters.sku = {{ type = "string" }}
 
 
 async def stock(request: web.Request) -> web.Response:
+    """The shop's one route. The demo's bug: a SKU in lower case gets 0 units and a warning."""
     sku = request.query.get("sku", "")
     warning = {} if sku in _STOCK else {"X-Warning": "unknown sku, defaulted to 0"}
     return web.json_response({"sku": sku, "units": _STOCK.get(sku, 0)}, headers=warning)
@@ -49,6 +50,7 @@ def shop_app() -> web.Application:
 
 @asynccontextmanager
 async def demo_home(pause: float = 0.08) -> AsyncIterator[Home]:
+    """Starts the shop and the scripted model, and gives a home that is set up to use them."""
     async with (
         _on_loopback(shop_app()) as shop_url,
         _on_loopback(scripted_model_app(pause)) as model_url,

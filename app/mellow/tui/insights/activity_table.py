@@ -23,21 +23,21 @@ from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, DashboardSource,
 from mellow.views import cells
 from mellow_widgets.table import Column, Table
 
-PAGE = 100
-_MOST_ROWS = 6 * PAGE
+PAGE_SIZE = 100
+_MAX_ROWS = 6 * PAGE_SIZE
 
 _COLUMNS = (
     (Column("time", 8), cells.clock),
-    (Column("kind", 6, roomy_width=10), cells.kind),
-    (Column("source", 8, needs=88), cells.source),
-    (Column("where", 6, needs=60), cells.locality),
-    (Column("destination", 16, needs=128), cells.destination),
+    (Column("kind", 6, wide_width=10), cells.kind),
+    (Column("source", 8, min_table_width=88), cells.source),
+    (Column("where", 6, min_table_width=60), cells.locality),
+    (Column("destination", 16, min_table_width=128), cells.destination),
     (Column("summary"), cells.summary),
     (Column("", 1), lambda _: cells.FINDING),
     (Column("status", 9), cells.status),
-    (Column("took", 7, needs=48, is_numeric=True), cells.duration),
-    (Column("tokens", 10, needs=96, is_numeric=True), cells.tokens),
-    (Column("cost", 8, needs=112, is_numeric=True), cells.cost),
+    (Column("took", 7, min_table_width=48, is_numeric=True), cells.duration),
+    (Column("tokens", 10, min_table_width=96, is_numeric=True), cells.tokens),
+    (Column("cost", 8, min_table_width=112, is_numeric=True), cells.cost),
 )
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SPIN_SECONDS = 0.25
@@ -47,7 +47,10 @@ _STREAM_TAIL = 2000
 
 
 class Window:
-    """Call one method at a time. A new filter or order takes a new window."""
+    """The part of the log that the table holds in memory, with the calls in flight merged in.
+
+    Call one method at a time. A new filter or order needs a new window.
+    """
 
     def __init__(
         self,
@@ -70,32 +73,36 @@ class Window:
         self._anchor_seq = self._seen_seq = 0
 
     async def load(self, *, around: Record | None = None, at_end: bool = False) -> None:
-        """The rows at the start, at the end, or on both sides of a record."""
-        live = self._in_flight()
+        """Loads a page at the start or the end, or a page on each side of a record."""
+        in_flight = self._in_flight()
         self._anchor_seq = await self._log.anchor_seq()
         self._seen_seq = await self._log.head_seq()
         if around:
             before = await self._page(backwards=True, beyond=around)
-            after = await self._page(backwards=False, beyond=before[-1] if before else None)
+            last_before = before[-1] if before else None
+            after = await self._page(backwards=False, beyond=last_before)
             self._stored = before + after
-            self.has_start = len(before) < PAGE
-            self.has_end = len(after) < PAGE
+            self.has_start = len(before) < PAGE_SIZE
+            self.has_end = len(after) < PAGE_SIZE
         else:
             self._stored = await self._page(backwards=at_end, beyond=None)
-            is_all = len(self._stored) < PAGE
+            is_all = len(self._stored) < PAGE_SIZE
             self.has_start = is_all or not at_end
             self.has_end = is_all or at_end
-        await self._merge(live)
+        await self._merge(in_flight)
 
     async def extend(self, *, backwards: bool) -> None:
-        edge = self._stored[0 if backwards else -1] if self._stored else None
+        """Loads one more page at one end, and drops rows at the other if there are too many."""
+        edge = None
+        if self._stored:
+            edge = self._stored[0] if backwards else self._stored[-1]
         more = await self._page(backwards=backwards, beyond=edge)
         if backwards:
             self._stored = more + self._stored
-            self.has_start = len(more) < PAGE
+            self.has_start = len(more) < PAGE_SIZE
         else:
             self._stored = self._stored + more
-            self.has_end = len(more) < PAGE
+            self.has_end = len(more) < PAGE_SIZE
         self._trim(keep_end=not backwards)
         await self._merge(self._in_flight())
 
@@ -104,21 +111,23 @@ class Window:
         self._seen_in_flight = {record.id for record in self.rows if record.outcome is None}
 
     async def was_pruned(self) -> bool:
+        """Whether records were deleted from the log since the rows were loaded."""
         return await self._log.anchor_seq() != self._anchor_seq
 
     async def catch_up(self, *, following: bool) -> None:
-        # Asked first: whatever has left this list is by then in the log, so no row flickers.
-        live = self._in_flight()
+        """Adds the records that were appended to the log since the last call."""
+        # Read this first: a call that has left the list is in the log by then, so no row flickers.
+        in_flight = self._in_flight()
         seen = self._seen_seq
         head = await self._log.head_seq()
-        if head - seen > _MOST_ROWS and following:
+        if head - seen > _MAX_ROWS and following:
             await self.load(at_end=True)
             return
-        for after in range(seen, head, _MOST_ROWS):
-            up_to = min(head, after + _MOST_ROWS)
+        for after in range(seen, head, _MAX_ROWS):
+            up_to = min(head, after + _MAX_ROWS)
             self._add(await self._log.appended(self.condition, after=after, up_to=up_to), following)
             self._seen_seq = up_to
-        await self._merge(live)
+        await self._merge(in_flight)
 
     def _add(self, new: list[Record], following: bool) -> None:
         self.arrivals += sum(record.id not in self._seen_in_flight for record in new)
@@ -126,48 +135,56 @@ class Window:
         if self.order != BY_TIME or not new:
             return
         known = {record.id for record in self._stored}
-        fitting = [record for record in new if record.id not in known and self._covers(record)]
-        self._stored = sorted(self._stored + fitting, key=_time)
+        added = [record for record in new if record.id not in known and self._covers(record)]
+        self._stored = sorted(self._stored + added, key=_time_key)
         self._trim(keep_end=following)
 
     def _covers(self, record: Record) -> bool:
+        """Whether the record's time falls inside the window."""
         if not self._stored:
             return True
-        is_after_start = self.has_start or _time(record) > _time(self._stored[0])
-        return is_after_start and (self.has_end or _time(record) < _time(self._stored[-1]))
+        is_after_start = self.has_start or _time_key(record) > _time_key(self._stored[0])
+        return is_after_start and (self.has_end or _time_key(record) < _time_key(self._stored[-1]))
 
     def _trim(self, *, keep_end: bool) -> None:
-        if len(self._stored) > _MOST_ROWS:
+        if len(self._stored) > _MAX_ROWS:
             if keep_end:
-                self._stored = self._stored[-_MOST_ROWS:]
+                self._stored = self._stored[-_MAX_ROWS:]
                 self.has_start = False
             else:
-                self._stored = self._stored[:_MOST_ROWS]
+                self._stored = self._stored[:_MAX_ROWS]
                 self.has_end = False
 
-    async def _merge(self, live: list[Record]) -> None:
+    async def _merge(self, in_flight: list[Record]) -> None:
+        """Sets `rows` to the stored records and the matching calls in flight."""
         if self.order != BY_TIME:
             self.rows = self._stored
             return
         known = {record.id for record in self._stored}
-        live = [record for record in live if record.id not in known and self._covers(record)]
-        self.rows = sorted(self._stored + await self._log.matching(self.condition, live), key=_time)
+        in_flight = [
+            record for record in in_flight if record.id not in known and self._covers(record)
+        ]
+        self.rows = sorted(
+            self._stored + await self._log.matching(self.condition, in_flight), key=_time_key
+        )
 
     async def _page(self, *, backwards: bool, beyond: Record | None) -> list[Record]:
         return await self._log.page(
-            self.condition, limit=PAGE, backwards=backwards, beyond=beyond, order=self.order
+            self.condition, limit=PAGE_SIZE, backwards=backwards, beyond=beyond, order=self.order
         )
 
 
-def _time(record: Record) -> tuple[int, int]:
+def _time_key(record: Record) -> tuple[int, int]:
     return record.started_us, record.seq or 0
 
 
 class ActivityTable(Pane):
+    """The table of Insights. It loads pages as the cursor moves, and adds new records live."""
+
     DEFAULT_CSS = "ActivityTable Table { height: 1fr; }"
 
     class Changed(Message):
-        """The rows, the cursor or the text of an activity in flight."""
+        """The rows, the cursor or the text of a call in flight changed."""
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
@@ -177,12 +194,12 @@ class ActivityTable(Pane):
         self.marks: dict[str, Record] = {}
         self.streamed: dict[str, Streamed] = {}
         self.is_following = True
-        """The cursor rides the newest row until the user moves it."""
+        """The cursor stays on the newest row until the user moves it."""
         self.is_loading = True
         self.is_searching = False
         """The rows are taking long enough to load that the user should be told."""
         self.table.marked = self.marks
-        self._needs_attention = asyncio.Event()
+        self._needs_update = asyncio.Event()
         self._with_findings: set[str] = set()
         self._rows_changed = asyncio.Event()
 
@@ -195,7 +212,8 @@ class ActivityTable(Pane):
 
     def on_mount(self) -> None:
         self._spinner = self.set_interval(_SPIN_SECONDS, self.table.refresh, pause=True)
-        if core := self.subject.core:
+        core = self.subject.core
+        if core:
             self.run_worker(
                 self._listen(core.bus.subscribe(Started, Streamed, Recorded, Abandoned))
             )
@@ -210,24 +228,33 @@ class ActivityTable(Pane):
         around: Record | None = None,
         at_end: bool | None = None,
     ) -> None:
-        """By default the newest rows, or the first under any other order than time."""
+        """Reloads the rows. A filter or order that is not given stays as it is.
+
+        By default it goes to the newest rows, or to the first if the order is not by time.
+        """
         old = self.window
-        condition = old.condition if condition is None else condition
+        if condition is None:
+            condition = old.condition
         order = order or old.order
-        window = self.window = Window(self.subject.log, self.subject.in_flight, condition, order)
         to_end = order == BY_TIME if at_end is None else at_end
+        window = Window(self.subject.log, self.subject.in_flight, condition, order)
+        self.window = window
         self.is_following = order == BY_TIME and to_end and not around
         self.is_loading = True
-        self.attempt(lambda: self._keep_filled(window, around, to_end), "rows")
+        self.attempt(lambda: self._maintain_window(window, around, to_end), "rows")
 
     def go_to(self, record: Record) -> bool:
-        """Whether the record is among the rows."""
-        if record.id in self.table.keys:
-            self.table.action_move(self.table.keys.index(record.id) - self.table.cursor)
-        return record.id in self.table.keys
+        """Moves the cursor to the record. Returns False if it is not among the loaded rows."""
+        if record.id not in self.table.keys:
+            return False
+        self.table.action_move(self.table.keys.index(record.id) - self.table.cursor)
+        return True
 
     def toggle_mark(self) -> None:
-        if (record := self.current) and not self.marks.pop(record.id, None):
+        record = self.current
+        if record and record.id in self.marks:
+            del self.marks[record.id]
+        elif record:
             self.marks[record.id] = record
         self.table.action_move(1)
 
@@ -240,7 +267,7 @@ class ActivityTable(Pane):
     def on_table_moved(self, event: Table.Moved) -> None:
         if event.jumped_to_end is None:
             self.stop_following()
-            self._needs_attention.set()
+            self._needs_update.set()
             self.post_message(self.Changed())
         else:
             self.load(at_end=event.jumped_to_end)
@@ -248,11 +275,13 @@ class ActivityTable(Pane):
     async def _listen(self, events: Subscription[Event]) -> None:
         with events:
             async for batch in events.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
-                self.streamed |= {e.id: e for e in batch.events if isinstance(e, Streamed)}
-                self._needs_attention.set()
+                self.streamed |= {
+                    event.id: event for event in batch.events if isinstance(event, Streamed)
+                }
+                self._needs_update.set()
 
-    async def _keep_filled(self, window: Window, around: Record | None, at_end: bool) -> None:
-        """The one task that changes the window, until another filter or order replaces it."""
+    async def _maintain_window(self, window: Window, around: Record | None, at_end: bool) -> None:
+        """Loads the window and keeps it up to date. No other task changes it."""
         slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._show_searching)
         try:
             await window.load(around=around, at_end=at_end)
@@ -260,28 +289,30 @@ class ActivityTable(Pane):
             slow.cancel()
             if window is self.window:
                 self.is_loading = self.is_searching = False
-                self._show(_landing(window, around, at_end))
+                self._show(_initial_row(window, around, at_end))
         release_keys()
         while True:
-            await self._needs_attention.wait()
-            self._needs_attention.clear()
+            await self._needs_update.wait()
+            self._needs_update.clear()
             if await window.was_pruned():
                 self.marks.clear()
                 self.load(around=None if self.is_following else self.current)
                 return
-            if self.table.cursor < PAGE // 2 and not window.has_start:
+            if self.table.cursor < PAGE_SIZE // 2 and not window.has_start:
                 await window.extend(backwards=True)
-            elif len(self.rows) - self.table.cursor < PAGE // 2 and not window.has_end:
+            elif len(self.rows) - self.table.cursor < PAGE_SIZE // 2 and not window.has_end:
                 await window.extend(backwards=False)
             await window.catch_up(following=self.is_following)
             self._show()
 
     async def _mark_findings(self) -> None:
+        """Keeps the marks up to date that show which rows near the cursor have findings."""
         await self._rows_changed.wait()
         # The rules are slow to import, and the first keys should not wait for them.
         module = await asyncio.to_thread(import_module, "mellow.analysis.findings.diagnosis")
         marks = module.FindingMarks(self.subject.log)
-        while await self._rows_changed.wait():
+        while True:
+            await self._rows_changed.wait()
             self._rows_changed.clear()
             at = self.table.cursor
             reach = self.app.size.height
@@ -293,24 +324,28 @@ class ActivityTable(Pane):
             await asyncio.sleep(_MARK_SECONDS)
 
     def _show_searching(self) -> None:
-        """The old rows must go: a key could otherwise act on one that the filter excludes."""
+        """Clears the old rows during a slow load, or a key could act on an excluded one."""
         self.is_searching = True
         self._show()
         release_keys()
 
     def _show(self, cursor: Record | None = None) -> None:
-        rows = self.rows = self.window.rows
+        rows = self.window.rows
+        self.rows = rows
         if self.is_following and rows:
             # Not simply the bottom row, which may be a span from a clock that runs fast.
             cursor = max(reversed(rows), key=Recency(now(), now()).rank)
-        self.table.show([r.id for r in rows], lambda i: self._cells(rows[i]), cursor and cursor.id)
-        running = {record.id for record in self.subject.in_flight()} | {
-            r.id for r in rows if not r.outcome
-        }
+        cursor_key = cursor.id if cursor else None
+        self.table.show([row.id for row in rows], lambda i: self._cells(rows[i]), cursor_key)
+        running_rows = {row.id for row in rows if not row.outcome}
+        running = running_rows | {record.id for record in self.subject.in_flight()}
         self.streamed = {key: text for key, text in self.streamed.items() if key in running}
         if rows:
             self._rows_changed.set()
-        (self._spinner.resume if any(not r.outcome for r in rows) else self._spinner.pause)()
+        if running_rows:
+            self._spinner.resume()
+        else:
+            self._spinner.pause()
         self.post_message(self.Changed())
 
     def _cells(self, record: Record) -> list[Span]:
@@ -322,21 +357,28 @@ class ActivityTable(Pane):
             frame = _SPINNER[int(elapsed / SECOND / _SPIN_SECONDS) % len(_SPINNER)]
             shown["status"] = (f"{frame} running", "accent")
             shown["took"] = (f"{elapsed // SECOND} s", "muted")
-            if (live := self.streamed.get(record.id)) and (text := live.text or live.reasoning):
-                room = max(8, self.table.flexible_width - len(record.model or "") - 3)
-                tail = one_line(text[-_STREAM_TAIL:], _STREAM_TAIL + 1)
-                shown["summary"] = (
-                    f"{record.model}: {'…' * (len(tail) > room)}{tail[-room:]}",
-                    "plain",
-                )
+            streamed = self.streamed.get(record.id)
+            if streamed and (streamed.text or streamed.reasoning):
+                shown["summary"] = self._streaming_summary(record, streamed)
         return list(shown.values())
 
+    def _streaming_summary(self, record: Record, streamed: Streamed) -> Span:
+        """The model's name, and as much of the end of its text as fits."""
+        text = streamed.text or streamed.reasoning
+        room = max(8, self.table.flexible_width - len(record.model or "") - 3)
+        tail = one_line(text[-_STREAM_TAIL:], _STREAM_TAIL + 1)
+        if len(tail) > room:
+            tail = f"…{tail[-room:]}"
+        return f"{record.model}: {tail}", "plain"
 
-def _landing(window: Window, around: Record | None, at_end: bool) -> Record | None:
-    """The row for the cursor: the record itself, or else the first that starts after it."""
+
+def _initial_row(window: Window, around: Record | None, at_end: bool) -> Record | None:
+    """The row for the cursor after a load: `around`, the first row after it, or one end."""
     rows = window.rows
+    if not rows:
+        return None
     if around:
         same = (row for row in rows if row.id == around.id)
         later = (row for row in rows if row.started_us >= around.started_us)
-        return next(same, None) or next(later, rows[-1] if rows else None)
-    return rows[-1 if at_end else 0] if rows else None
+        return next(same, None) or next(later, rows[-1])
+    return rows[-1] if at_end else rows[0]

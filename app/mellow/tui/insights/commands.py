@@ -37,6 +37,7 @@ _FORMATS: list[Option[tuple[_Format, bool]]] = [
 
 
 async def verify(pane: Pane) -> None:
+    """Verifies the log's chain and shows the result. A file was verified as it was opened."""
     if pane.subject.core is None:
         await pane.ask.read("This file", paragraph(pane.subject.file_verdict))
         return
@@ -44,9 +45,9 @@ async def verify(pane: Pane) -> None:
         Option(False, "The log", "check every record against the chain"),
         Option(True, "The log, against an export…", "also catches a chain that was rebuilt"),
     ]
-    against = (
-        await pane.ask.path("Earlier export") if await pane.ask.pick("Verify", options) else None
-    )
+    against = None
+    if await pane.ask.pick("Verify", options):
+        against = await pane.ask.path("Earlier export")
     verdict = await with_progress(
         pane.ask,
         "Verifying",
@@ -57,11 +58,16 @@ async def verify(pane: Pane) -> None:
 
 
 async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) -> None:
+    """Exports the marked rows, or else all that the filter matches, after a preview."""
     core = pane.subject.live
     # A row may have been marked while it was in flight, and had no seq yet.
     seqs = [record.seq or (await core.log.find(record.id)).seq or 0 for record in marked]
-    selection = Selection(seqs=frozenset(seqs)) if marked else Selection(filter_text)
-    what = plural(len(marked), "marked row") if marked else filter_text or "the whole log"
+    if marked:
+        selection = Selection(seqs=frozenset(seqs))
+        what = plural(len(marked), "marked row")
+    else:
+        selection = Selection(filter_text)
+        what = filter_text or "the whole log"
     file_format, content = await pane.ask.pick(f"Export {what}", _FORMATS)
     name = f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.{file_format}"
     path, replace = await pane.ask.new_file("Export to", name, core.home)
@@ -98,22 +104,29 @@ async def import_rows(pane: Pane) -> None:
 
 
 async def comparison_page(log: LogReader, current: Record, marked: Sequence[Record]) -> Extra:
-    """Two marked rows; a marked row and this one; a replay and its original; or two turns."""
+    """The diff page for the current row.
+
+    It compares the first of these that applies: two marked rows, a marked row and this one, a
+    replay and its original, or this model call and the turn before.
+    """
     others = [record for record in marked if record.id != current.id]
     if len(marked) > 2:
         raise UsageError("Mark just two rows to compare them. M unmarks all.")
     if others:
         pair = marked if len(marked) == 2 else [others[0], current]
-        first, second = [await log.find(r.id) for r in sorted(pair, key=lambda r: r.started_us)]
-        return await _between(await log.entry(first), await log.entry(second))
+        older, newer = sorted(pair, key=lambda record: record.started_us)
+        first = await log.find(older.id)
+        second = await log.find(newer.id)
+        return await _diff_page(await log.entry(first), await log.entry(second))
     entry = await log.entry(current)
     if current.replay_of and not current.method:
         raise UsageError("This is part of a fork. t opens its trace, and there d compares it.")
     if current.replay_of:
-        return await _between(await log.entry(await log.find(current.replay_of)), entry)
+        return await _diff_page(await log.entry(await log.find(current.replay_of)), entry)
     if current.kind != "model":
         raise UsageError("Mark another row with space, then press d to compare the two.")
-    if (before := await previous_turn(log, entry)) is None:
+    before = await previous_turn(log, entry)
+    if before is None:
         raise UsageError(
             "No earlier turn of this conversation is in the log. Mark a row to compare."
         )
@@ -121,7 +134,7 @@ async def comparison_page(log: LogReader, current: Record, marked: Sequence[Reco
     return lambda _: turn_lines(change)
 
 
-async def _between(before: Entry, after: Entry) -> Extra:
+async def _diff_page(before: Entry, after: Entry) -> Extra:
     comparison = await asyncio.to_thread(compare, before, after)
     names = f"{cells.name(before.record)} → {cells.name(after.record)}   "
     heading: Line = [(names, "strong"), *diff_headline(comparison)]

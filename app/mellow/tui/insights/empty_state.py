@@ -15,6 +15,8 @@ _LOOK_AGAIN_SECONDS = 3
 
 
 class EmptyState(Pane):
+    """Says why there are no rows. For an empty log it also looks for models to suggest."""
+
     DEFAULT_CSS = "EmptyState Viewer { height: 1fr; padding: 1 0 0 3; }"
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
@@ -42,14 +44,14 @@ class EmptyState(Pane):
 
     async def _look_for_models(self) -> None:
         release_keys()
-        # Asking loads httpx, which must not hold up the first frame.
+        # Listing models imports httpx, which must not hold up the first frame.
         await asyncio.to_thread(import_module, "httpx")
         while True:
             listings = await self.subject.live.catalogue.listings(max_age=1)
             if listings != self._listings:
                 self._listings = listings
                 self.viewer.show(welcome.first_steps(self.subject, listings))
-            # A hosted provider that has said no is not asked every few seconds.
-            if any(one.models or not one.provider.origin.is_local for one in listings):
+            # Poll only local servers: a hosted provider is not asked every few seconds.
+            if any(listing.models or not listing.provider.origin.is_local for listing in listings):
                 return
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)

@@ -24,32 +24,39 @@ from mellow_widgets.line_input import LineInput
 from mellow_widgets.painting import width_of
 from mellow_widgets.table import Column, Table
 
-_KEPT = 100
+_MAX_HISTORY = 100
 
 _PROMPT = " / "
-_MOST_OFFERS = 7
+_MAX_SUGGESTIONS = 7
 
 
 class FilterHistory:
+    """The filters that the user has applied, kept in a file."""
+
     def __init__(self, subject: DashboardSource) -> None:
         self._core = subject.core
         self._file = subject.home.data_folder / "filter-history"
 
     def recent(self) -> list[str]:
-        """The newest first."""
+        """The saved history, the newest first."""
         with suppress(FileNotFoundError):
             return list(filter(None, as_text(self._file.read_bytes()).split("\n")))
         return []
 
     def add(self, text: str) -> None:
-        # People search for a key to see whether it leaked.
-        if text and not (self._core and self._core.capture.masker.text(text) != text):
-            kept = list(dict.fromkeys([text, *self.recent()]))[:_KEPT]
-            with suppress(OSError):  # A full disk must not stop a search.
-                write_private(self._file, "\n".join(kept).encode())
+        if not text:
+            return
+        # People search for a key to see whether it leaked. Such a filter is not saved.
+        if self._core and self._core.capture.masker.text(text) != text:
+            return
+        kept = list(dict.fromkeys([text, *self.recent()]))[:_MAX_HISTORY]
+        with suppress(OSError):  # A full disk must not stop a search.
+            write_private(self._file, "\n".join(kept).encode())
 
 
 class FilterBar(Pane):
+    """The filter's input line, with its list of completions and its error marker."""
+
     DEFAULT_CSS = """
     FilterBar { height: auto; }
     FilterBar > Horizontal { height: 1; }
@@ -68,6 +75,8 @@ class FilterBar(Pane):
 
     @dataclass
     class Done(Message):
+        """The user applied a filter, or left the bar."""
+
         condition: Filter | None
         """None if the user changed their mind."""
 
@@ -82,7 +91,7 @@ class FilterBar(Pane):
         self._problem = Bar()
         self._list = Table([Column("", 26), Column("")], has_header=False)
         self._list.can_focus = self._list.display = self._problem.display = False
-        self._offers: list[Completion] = []
+        self._suggestions: list[Completion] = []
         self._steps_back = 0
 
     def compose(self) -> ComposeResult:
@@ -94,22 +103,24 @@ class FilterBar(Pane):
         self.input.can_focus = True
         self._steps_back = 0
         with self.input.prevent(Input.Changed):
-            self.input.put(self.text and f"{self.text} ")
+            self.input.put(f"{self.text} " if self.text else "")
         self.give_focus(self.input)
 
     def apply(self, text: str) -> None:
-        """Raises FilterError."""
+        """Puts the filter in force and posts `Done`. Raises FilterError if it is invalid."""
         condition = parse_filter(text)
         self.put(text.strip())
         self.history.add(self.text)
         self._finish(condition)
 
     def put(self, text: str) -> None:
+        """Sets the text without applying it."""
         self.text = text
         with self.input.prevent(Input.Changed):
             self.input.put(visible(text), cursor=0)
 
     def show_mode(self, line: Line) -> None:
+        """Shows the table's state, such as "following", at the right of the bar."""
         self._mode.styles.width = width_of(line)
         self._mode.show(line)
 
@@ -117,11 +128,11 @@ class FilterBar(Pane):
         try:
             self.apply(self.input.value)
         except FilterError as error:
-            self._offer([])
+            self._suggest([])
             self.input.selection = Selection(error.start, min(error.end, len(self.input.value)))
-            self._problem.show(
-                [(" " * (len(_PROMPT) + error.start) + "^" * (error.end - error.start), "bad")]
-            )
+            indent = " " * (len(_PROMPT) + error.start)
+            carets = "^" * (error.end - error.start)
+            self._problem.show([(indent + carets, "bad")])
             self._problem.display = len(self.input.value) < self.input.size.width
             self.say(error.problem, "bad")
 
@@ -129,17 +140,19 @@ class FilterBar(Pane):
         self._finish(None)
 
     def action_complete(self) -> None:
-        async def take() -> None:
-            chosen = self._list.cursor if self._offers else 0
-            if offers := (await self._completions())[chosen:]:
-                start, end, text, _ = offers[0]
+        async def insert() -> None:
+            chosen = self._list.cursor if self._suggestions else 0
+            completions = await self._completions()
+            if chosen < len(completions):
+                start, end, text, _ = completions[chosen]
                 value = self.input.value
                 self.input.put(value[:start] + visible(text) + value[end:], start + len(text))
 
-        self.attempt(take, "completion")
+        self.attempt(insert, "completion")
 
     def action_browse(self, direction: int) -> None:
-        if self._offers:
+        """Moves through the completions if they are open, or else through the history."""
+        if self._suggestions:
             self._list.action_move(direction)
             return
         texts = [self.text, *(text for text in self.history.recent() if text != self.text)]
@@ -148,12 +161,15 @@ class FilterBar(Pane):
             self.input.put(texts[self._steps_back])
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        async def offer() -> None:
+        async def suggest() -> None:
             release_keys()
-            self._offer(await self._completions() if event.value[-1:].strip() else [])
+            if event.value[-1:].strip():
+                self._suggest(await self._completions())
+            else:
+                self._suggest([])
 
         self._problem.display = False
-        self.attempt(offer, "completion")
+        self.attempt(suggest, "completion")
 
     def on_click(self, event: events.Click) -> None:
         if not self.input.can_focus:
@@ -173,24 +189,23 @@ class FilterBar(Pane):
     async def _completions(self) -> list[Completion]:
         return await complete(self.input.value, self.input.cursor_position, self.subject.log.values)
 
-    def _offer(self, offers: list[Completion]) -> None:
+    def _suggest(self, suggestions: list[Completion]) -> None:
         def cells(row: int) -> list[Span]:
-            is_repeat = row > 0 and offers[row].help == offers[row - 1].help
-            return [(offers[row].text, "plain"), ("" if is_repeat else offers[row].help, "muted")]
+            is_repeat = row > 0 and suggestions[row].help == suggestions[row - 1].help
+            return [
+                (suggestions[row].text, "plain"),
+                ("" if is_repeat else suggestions[row].help, "muted"),
+            ]
 
-        self._offers = offers
-        keys = [offer.text for offer in offers]
-        self._list.display = bool(offers)
-        self._list.styles.height = min(len(offers), _MOST_OFFERS)
-        self._list.show(
-            keys,
-            cells,
-            next(iter(keys), None),
-        )
+        self._suggestions = suggestions
+        keys = [suggestion.text for suggestion in suggestions]
+        self._list.display = bool(suggestions)
+        self._list.styles.height = min(len(suggestions), _MAX_SUGGESTIONS)
+        self._list.show(keys, cells, cursor=next(iter(keys), None))
 
     def _finish(self, condition: Filter | None) -> None:
         self.workers.cancel_group(self, "completion")
-        self._offer([])
+        self._suggest([])
         self._problem.display = self.input.can_focus = False
         self.put(self.text)
         self.post_message(self.Done(condition))

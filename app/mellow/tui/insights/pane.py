@@ -1,4 +1,4 @@
-"""Arranges the filter bar, the table and the detail, and hands each action to its part."""
+"""The Insights tab's pane."""
 
 from contextlib import suppress
 from typing import ClassVar
@@ -13,6 +13,7 @@ from mellow.base.text import Line
 from mellow.store.filters.times import parse_period
 from mellow.store.filters.tree import EVERYTHING
 from mellow.store.schema import BY_TIME, SORT_EXPRESSIONS, Order
+from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.insights.activity_table import ActivityTable
@@ -27,6 +28,9 @@ from mellow_widgets.dialogs import Option
 _WIDE = 130
 _VERY_WIDE = 200
 _LARGEST_FIRST = ("duration", "tokens", "cost", "status")
+_TIME_DIRECTIONS = ("oldest first", "newest first")
+_NUMBER_DIRECTIONS = ("smallest first", "largest first")
+_TEXT_DIRECTIONS = ("A to Z", "Z to A")
 _NEEDS_A_ROW = (
     "trace",
     "export",
@@ -42,7 +46,9 @@ _NEEDS_A_ROW = (
 
 
 class Insights(Pane):
-    SCOPE = "Insights"
+    """Lays out the filter bar, the table and the detail, and passes each action to its part."""
+
+    SCOPE = tabs.INSIGHTS.name
     NEEDS_THE_LOG = ("edit", "replay", "export", "import_file")
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
@@ -73,8 +79,12 @@ class Insights(Pane):
         self.totals.count(EVERYTHING)
 
     def enter(self) -> None:
-        shown = self.detail.viewer if self._is_open else self.activity.table
-        self.give_focus(self.empty.viewer if self.empty.display else shown)
+        if self.empty.display:
+            self.give_focus(self.empty.viewer)
+        elif self._is_open:
+            self.give_focus(self.detail.viewer)
+        else:
+            self.give_focus(self.activity.table)
 
     def reveal(self, record: Record) -> None:
         """Goes to a record, and clears the filter so that it cannot hide the record."""
@@ -155,11 +165,8 @@ class Insights(Pane):
 
     @attempted
     async def action_replay(self) -> None:
-        self.post_message(
-            EditRequest(
-                await request_behind(self.subject.log, self._finished_row()), send_at_once=True
-            )
-        )
+        record = await request_behind(self.subject.log, self._finished_row())
+        self.post_message(EditRequest(record, send_at_once=True))
 
     @attempted
     async def action_trace(self) -> None:
@@ -170,12 +177,15 @@ class Insights(Pane):
         from mellow.analysis.findings.diagnosis import company_of
         from mellow.tui.why import explain, explain_absence
 
-        if record := self.activity.current:
-            running = (one for one in self.subject.in_flight() if one.trace_id == record.trace_id)
-            logged = await company_of(self.subject.log, record)
-            await explain(self, [*logged, *(running if record.trace_id else ())] or [record])
-        else:
+        record = self.activity.current
+        if record is None:
             await explain_absence(self, self.filter_bar.text)
+            return
+        records = list(await company_of(self.subject.log, record))
+        if record.trace_id:
+            in_flight = self.subject.in_flight()
+            records += [other for other in in_flight if other.trace_id == record.trace_id]
+        await explain(self, records or [record])
 
     @attempted
     async def action_diff(self) -> None:
@@ -194,10 +204,12 @@ class Insights(Pane):
 
         entry = await self.subject.log.entry(self._finished_row())
         draft = None
-        # A file is as foreign as an import, whatever source its records claim.
-        trusted = entry.record if self.subject.core else entry.record._replace(source="import")
+        record = entry.record
+        if self.subject.core is None:
+            # A file is trusted no more than an import, whatever source its records claim.
+            record = record._replace(source="import")
         with suppress(UsageError):
-            draft = Draft.of(entry._replace(record=trusted))
+            draft = Draft.of(entry._replace(record=record))
         await copy_out(self, draft, entry, to_file=to_file)
 
     def action_copy_to_file(self) -> None:
@@ -258,6 +270,7 @@ class Insights(Pane):
             moment, _ = parse_period(typed)
         except ValueError as error:
             raise UsageError(str(error)) from None
+        # Only the time of this stand-in is used.
         self.activity.load(order=BY_TIME, around=Record("", moment, "system", "system", ""))
 
     def action_mark(self) -> None:
@@ -286,25 +299,29 @@ class Insights(Pane):
         await import_rows(self)
 
     def _row(self) -> Record:
-        if (record := self.activity.current) is None:
+        record = self.activity.current
+        if record is None:
             raise UsageError("There is no row to act on.")
         return record
 
     def _finished_row(self) -> Record:
-        if (record := self._row()).outcome is None:
+        record = self._row()
+        if record.outcome is None:
             raise UsageError("This is still in flight. Its content is here once it has ended.")
         return record
 
     def _arrange(self) -> None:
+        """Shows, hides and places the parts, for the screen's size and the current row."""
         activity = self.activity
         record = self.activity.current
         had_focus = self.has_focus_within and not self.filter_bar.has_focus_within
         was_empty = self.empty.display
-        (width, height) = self.app.size
+        width, height = self.app.size
         # A table needs its width more than its height, so the detail goes below it if it can.
         is_beside = width >= (_VERY_WIDE if height >= TALL else _WIDE)
         shows_both = is_beside or height >= TALL
-        self.set_class(is_beside, "-beside").set_class(shows_both and not is_beside, "-stacked")
+        self.set_class(is_beside, "-beside")
+        self.set_class(shows_both and not is_beside, "-stacked")
         if record:
             self.empty.hide()
         elif activity.is_searching or not activity.is_loading:
@@ -325,20 +342,26 @@ class Insights(Pane):
                 self.enter()
 
     def _mode(self) -> Line:
+        """The table's state, for the filter bar: marks, order, and following or new rows."""
         activity = self.activity
         window = self.activity.window
-        words = [f"● {len(activity.marks)} marked"] if activity.marks else []
+        words = []
+        if activity.marks:
+            words.append(f"● {len(activity.marks)} marked")
         if window.order != BY_TIME:
             words.append(_order_name(window.order))
-        if activity.is_following:
-            words += ["following"] if self.subject.core else []
-        elif window.arrivals:
+        if activity.is_following and self.subject.core:
+            words.append("following")
+        elif not activity.is_following and window.arrivals:
             words.append(f"{window.arrivals:,} new, f follows")
         return [(f" {' · '.join(words)} ", "accent")]
 
 
 def _order_name(order: Order) -> str:
-    ends = ("oldest", "newest") if order.by == "time" else ("smallest", "largest")
-    if order.by != "time" and order.by not in _LARGEST_FIRST:
-        return f"{order.by}, {'Z to A' if order.descending else 'A to Z'}"
-    return f"{order.by}, {ends[order.descending]} first"
+    if order.by == "time":
+        ascending, descending = _TIME_DIRECTIONS
+    elif order.by in _LARGEST_FIRST:
+        ascending, descending = _NUMBER_DIRECTIONS
+    else:
+        ascending, descending = _TEXT_DIRECTIONS
+    return f"{order.by}, {descending if order.descending else ascending}"

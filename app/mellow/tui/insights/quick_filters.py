@@ -25,19 +25,32 @@ _CELL_KEYS = (
 
 
 def toggle_errors(text: str) -> str:
-    return with_term(text, "outcome", None if term_for(text, "outcome") == _ERRORS else _ERRORS)
+    """Adds the term that shows only errors, or removes it."""
+    if term_for(text, "outcome") == _ERRORS:
+        return with_term(text, "outcome", None)
+    return with_term(text, "outcome", _ERRORS)
 
 
 async def choose_value(ask: Ask, text: str, key: str) -> str:
-    labels = _RANGES if key == "since" else {choice: choice for choice in KEYS_BY_NAME[key].choices}
-    options: list[Option[str | None]] = [Option(f"{key}:{v}", label) for v, label in labels.items()]
-    everything = Option[str | None](None, "All time" if key == "since" else f"Any {key}")
-    title = "Time range" if key == "since" else key.title()
-    return with_term(text, key, await ask.pick(title, [everything, *options]))
+    """Asks for a value of one filter key, and sets that key's term."""
+    if key == "since":
+        title = "Time range"
+        any_label = "All time"
+        labels = _RANGES
+    else:
+        title = key.title()
+        any_label = f"Any {key}"
+        labels = {choice: choice for choice in KEYS_BY_NAME[key].choices}
+    options = [Option[str | None](None, any_label)]
+    options += [Option(f"{key}:{value}", label) for value, label in labels.items()]
+    return with_term(text, key, await ask.pick(title, options))
 
 
 async def choose_cell(ask: Ask, text: str, record: Record) -> str:
-    fields = record._asdict() | {"tool": record.tool and record.tool.split(",")[0]}
+    """Asks for one of the record's fields, and adds a term that keeps or excludes its value."""
+    fields = record._asdict()
+    if record.tool:
+        fields["tool"] = record.tool.split(",")[0]
     keys = {KEYS_BY_NAME[name].name: str(fields[name]) for name in _CELL_KEYS if fields[name]}
     options = [
         Option((key, f"{sign}{key}:{quote(value)}"), f"{key}: {value}", tag=tag)
@@ -45,12 +58,18 @@ async def choose_cell(ask: Ask, text: str, record: Record) -> str:
         for key, value in keys.items()
     ]
     key, term = await ask.pick("Filter by a cell", options)
-    # Leaving one more value out keeps those that are left out already.
-    earlier = term_for(text, key) if term.startswith("-") else None
-    return with_term(text, key, f"{earlier} {term}" if earlier and earlier[0] == "-" else term)
+    # Excluding one more value keeps those that are excluded already.
+    earlier = term_for(text, key)
+    if term.startswith("-") and earlier and earlier.startswith("-"):
+        term = f"{earlier} {term}"
+    return with_term(text, key, term)
 
 
 async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
+    """Offers the saved and recent filters, and to save or forget the current one.
+
+    Saving and forgetting leave the filter as it is, so they end with PromptCancelled.
+    """
     core = pane.subject.core
     saved = core.settings.current().filters if core else {}
     options = [Option(("use", value), name, value, "saved") for name, value in saved.items()]
@@ -61,13 +80,15 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
     if not options:
         pane.say("No filters yet. Type one with /, then save it here.")
         raise PromptCancelled
-    step, value = await pane.ask.pick("Filters", options)
-    if step == "use":
+    action, value = await pane.ask.pick("Filters", options)
+    if action == "use":
         return value
-    name = value if step == "forget" else (await pane.ask.text("Name for the filter", text)).strip()
-    if name:
-        change_setting(
-            pane.subject.live.settings.path, ("filters", name), text if step == "save" else None
-        )
-        pane.say(f"{'Saved' if step == 'save' else 'Forgot'} the filter {name}.", "good")
+    if action == "save":
+        name = (await pane.ask.text("Name for the filter", text)).strip()
+        if name:
+            change_setting(pane.subject.live.settings.path, ("filters", name), text)
+            pane.say(f"Saved the filter {name}.", "good")
+    elif value:
+        change_setting(pane.subject.live.settings.path, ("filters", value), None)
+        pane.say(f"Forgot the filter {value}.", "good")
     raise PromptCancelled

@@ -17,6 +17,8 @@ _QUICK_SECONDS = 0.2
 
 
 class TotalsBar(Pane):
+    """The line of totals above the table. It is recounted as records arrive."""
+
     DEFAULT_CSS = "TotalsBar { height: 1; padding: 0 1; }"
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
@@ -24,35 +26,38 @@ class TotalsBar(Pane):
         self.totals: Statistics | None = None
         self._bar = Bar()
         # Kept, so that clearing a filter does not count the whole log again.
-        self._whole = TotalsCounter(subject.log, EVERYTHING)
+        self._unfiltered = TotalsCounter(subject.log, EVERYTHING)
 
     def compose(self) -> ComposeResult:
         yield self._bar
 
     def count(self, condition: Filter) -> None:
+        """Starts counting the records that match, in place of any earlier filter."""
         self.totals = None
-        tally = (
-            self._whole if condition == EVERYTHING else TotalsCounter(self.subject.log, condition)
-        )
-        self.attempt(lambda: self._keep_counting(tally), "counting")
+        if condition == EVERYTHING:
+            counter = self._unfiltered
+        else:
+            counter = TotalsCounter(self.subject.log, condition)
+        self.attempt(lambda: self._keep_counting(counter), "counting")
 
     def on_resize(self) -> None:
         self._show()
 
-    async def _keep_counting(self, tally: TotalsCounter) -> None:
+    async def _keep_counting(self, counter: TotalsCounter) -> None:
         release_keys()
-        if (core := self.subject.core) is None:
-            await self._refresh_totals(tally)
+        core = self.subject.core
+        if core is None:
+            await self._refresh_totals(counter)
             return
         with core.bus.subscribe(Recorded, limit=1) as changes:
-            await self._refresh_totals(tally)
+            await self._refresh_totals(counter)
             async for _ in changes.batches(_REFRESH_SECONDS):
-                await self._refresh_totals(tally)
+                await self._refresh_totals(counter)
 
-    async def _refresh_totals(self, tally: TotalsCounter) -> None:
+    async def _refresh_totals(self, counter: TotalsCounter) -> None:
         slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._show)
         try:
-            self.totals = await tally.refresh()
+            self.totals = await counter.refresh()
         finally:
             slow.cancel()
         self._show()

@@ -27,35 +27,46 @@ from mellow_widgets.dialogs import Option
 
 Choice = Record | Draft | KeptDraft
 
-_FROM_TRACE = 50
-_FROM_HISTORY = 200
+_MAX_TRACE_REQUESTS = 50
+_MAX_HISTORY_REQUESTS = 200
 
 
 async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> Choice:
+    """Offers the current trace's requests, drafts, saved requests and recent history."""
     log = pane.subject.log
     folder = pane.subject.home.requests_folder
     saved, problems = await asyncio.to_thread(saved_requests, folder)
     if problems:
         pane.say("\n".join(problems), "bad")
-    trace_id = current.original and current.original.trace_id
+    trace_id = current.original.trace_id if current.original else None
     if not trace_id:
         last_run = await log.page(parse_filter("source:sandbox since:1d"), limit=1)
         trace_id = last_run[0].trace_id if last_run else None
-    of_trace = parse_filter(f"trace:{quote(trace_id or '')} -method:null") if trace_id else None
-    trace = await log.page(of_trace, limit=_FROM_TRACE) if of_trace else []
-    history = await log.page(parse_filter("-method:null -kind:api"), limit=_FROM_HISTORY)
-    options: list[Option[Choice | None]] = [request_option(r, r, "trace") for r in reversed(trace)]
+    trace: list[Record] = []
+    if trace_id:
+        in_trace = parse_filter(f"trace:{quote(trace_id)} -method:null")
+        trace = await log.page(in_trace, limit=_MAX_TRACE_REQUESTS)
+    history = await log.page(parse_filter("-method:null -kind:api"), limit=_MAX_HISTORY_REQUESTS)
+    options: list[Option[Choice | None]] = [
+        request_option(record, record, "trace") for record in reversed(trace)
+    ]
     options += [
         _draft_option(kept, kept.draft, "draft") for kept in await asyncio.to_thread(drafts.all)
     ]
     options += [_draft_option(draft, draft, "saved") for draft in saved]
     options.append(Option(None, "Open a .http file…", tag="file"))
-    options += [request_option(r, r, "history") for r in reversed(history) if r not in trace]
+    options += [
+        request_option(record, record, "history")
+        for record in reversed(history)
+        if record not in trace
+    ]
     return await pane.ask.pick("Pick a request", options) or await _from_file(pane)
 
 
 async def from_curl(pane: Pane, text: str) -> Draft:
-    if files := files_named(text):
+    """Reads a curl command. It asks before reading any file that the command would upload."""
+    files = files_named(text)
+    if files:
         listed = "\n".join(f"  {path}" for path in files)
         await pane.ask.go_ahead("Read these files?", f"The command would send:\n{listed}")
     pasted = read_curl(text, read_upload)
@@ -65,9 +76,11 @@ async def from_curl(pane: Pane, text: str) -> Draft:
 
 
 async def save(pane: Pane, draft: Draft) -> Draft:
+    """Asks for a name or a path, saves the draft in a .http file, and returns it as saved."""
     folder = pane.subject.home.requests_folder
     help_text = f"A name, for a file in {folder}. Or a path that ends in .http."
     typed = (await pane.ask.text("Save the request", help_text, draft.name or "")).strip()
+    file_name = re.sub(r"[^\w-]+", "-", typed).strip("-")
     if draft.file and typed == (draft.name or ""):
         name = draft.name
         path = draft.file
@@ -76,7 +89,7 @@ async def save(pane: Pane, draft: Draft) -> Draft:
         path = typed_path(typed).absolute()
         if not path.parent.is_dir():
             raise UsageError(f"There is no folder {path.parent}.")
-    elif file_name := re.sub(r"[^\w-]+", "-", typed).strip("-"):
+    elif file_name:
         name = typed
         path = folder / f"{file_name}.http"
         make_private_folder(folder)
@@ -89,24 +102,25 @@ async def save(pane: Pane, draft: Draft) -> Draft:
     written = next(known for known in read_http_file(path) if known.name == saved.name)
     needed = filter(None, map(environment_variable, written.references().values()))
     unset = ", ".join(dict.fromkeys(name for name in needed if name not in os.environ))
-    pane.say(
-        f"Saved to {path}"
-        + (f"\nIt holds no secret. To send it later, set {unset}." * bool(unset)),
-        "good",
-    )
+    message = f"Saved to {path}"
+    if unset:
+        message += f"\nIt holds no secret. To send it later, set {unset}."
+    pane.say(message, "good")
     return saved
 
 
 def variables(pane: Pane, draft: Draft, environment: str | None) -> dict[str, str]:
+    """The values that the chosen environment gives to the draft's {{variables}}."""
     folder = _folder(pane, draft)
     # The chosen environment may belong to the folder of an earlier request.
-    return environment_named(
-        folder, environment if environment in read_environments(folder) else None
-    )
+    if environment not in read_environments(folder):
+        environment = None
+    return environment_named(folder, environment)
 
 
 async def pick_environment(pane: Pane, draft: Draft) -> str | None:
-    if not (known := read_environments(_folder(pane, draft))):
+    known = read_environments(_folder(pane, draft))
+    if not known:
         raise UsageError(
             f"No environments yet. Put them in {_folder(pane, draft)}/http-client.env.json, "
             'like {"dev": {"host": "http://127.0.0.1:8000"}}.'
@@ -116,7 +130,10 @@ async def pick_environment(pane: Pane, draft: Draft) -> str | None:
 
 
 def _folder(pane: Pane, draft: Draft) -> Path:
-    return draft.file.parent if draft.file else pane.subject.home.requests_folder
+    """The folder whose environment files apply to the draft."""
+    if draft.file:
+        return draft.file.parent
+    return pane.subject.home.requests_folder
 
 
 async def _from_file(pane: Pane) -> Draft:
@@ -125,11 +142,16 @@ async def _from_file(pane: Pane) -> Draft:
     if len(drafts) == 1:
         return drafts[0]
     return await pane.ask.pick(
-        path.name, [Option(d, d.name or d.url, f"{d.method} {d.url}") for d in drafts]
+        path.name,
+        [Option(draft, draft.name or draft.url, f"{draft.method} {draft.url}") for draft in drafts],
     )
 
 
 def _draft_option(choice: Choice, draft: Draft, tag: str) -> Option[Choice | None]:
     request = f"{draft.method} {draft.url}"
-    label = draft.name or (draft.original and draft.original.summary)
-    return Option(choice, label or request, request if label else "", tag)
+    label = draft.name
+    if not label and draft.original:
+        label = draft.original.summary
+    if label:
+        return Option(choice, label, request, tag)
+    return Option(choice, request, tag=tag)

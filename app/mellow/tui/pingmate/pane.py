@@ -1,4 +1,4 @@
-"""Holds the current draft, and hands each action to the editor, the sender or the library."""
+"""The PingMate tab's pane."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -15,6 +15,7 @@ from mellow.base.text import Line, Span, well_formed
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.listing import additions_to
 from mellow.replay.pingmate.formats.curl_command import is_curl
+from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.copying import copy_out
 from mellow.tui.keygate import KeyGate, release_keys
@@ -29,11 +30,13 @@ from mellow.views.lines import note
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Option
 
-_WHILE_TYPING = ("finish_field", "send")
+_ACTIONS_WHILE_TYPING = ("finish_field", "send")
 
 
 class PingMate(Pane):
-    SCOPE = "PingMate"
+    """Lays out the editor and the results, and passes each action to the part that does it."""
+
+    SCOPE = tabs.PINGMATE.name
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     PingMate > #request { padding: 0 1; }
@@ -75,6 +78,7 @@ class PingMate(Pane):
         self.attempt(self.bench.resume_last_draft)
 
     def begin(self, *, send_at_once: bool) -> None:
+        """Sends the request that was just opened, or starts editing its likeliest field."""
         if send_at_once:
             self.action_send()
         elif not self.editor.editor.display and len(self.editor.field.text) <= LONGEST_INLINE:
@@ -82,10 +86,12 @@ class PingMate(Pane):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if self.editor.editor.has_focus:
-            return action in _WHILE_TYPING
+            return action in _ACTIONS_WHILE_TYPING
         if action == "go_on":
             return bool(self.results.result and self.results.result.record.replay_of)
-        return self._sending.is_sending if action == "cancel" else action != "finish_field"
+        if action == "cancel":
+            return self._sending.is_sending
+        return action != "finish_field"
 
     def on_request_editor_changed(self) -> None:
         self._show_title()
@@ -95,7 +101,7 @@ class PingMate(Pane):
         self.attempt(self._finish_editing)
 
     def on_descendant_blur(self, event: events.DescendantBlur) -> None:
-        # The focus went elsewhere by Tab or the mouse. Text that does not fit yet stays.
+        # The focus went elsewhere by Tab or the mouse. Invalid text stays in the editor.
         if event.widget is self.editor.editor and self.screen.focused is not event.widget:
             with suppress(UsageError):
                 self.editor.finish_editing()
@@ -144,17 +150,20 @@ class PingMate(Pane):
     async def action_go_on(self) -> None:
         from mellow.replay.fork.from_replay import NextCall, continue_from
 
-        if (result := self.results.result) is None:
+        result = self.results.result
+        if result is None:
             raise UsageError("Send the request first, with r.")
         await self._core.recorder.settled(result.record)
         replay = await self._core.log.find(result.record.id)
-        onward = await continue_from(self._core, replay, self.ask)
-        if not isinstance(onward, NextCall):
-            self.post_message(RunFork(onward))
+        continuation = await continue_from(self._core, replay, self.ask)
+        if not isinstance(continuation, NextCall):
+            self.post_message(RunFork(continuation))
             return
-        await self.bench.open_edited(onward.draft)
+        await self.bench.open_edited(continuation.draft)
         self.say(
-            "\n".join(["This is the agent's next model call, with your result.", *onward.notes])
+            "\n".join(
+                ["This is the agent's next model call, with your result.", *continuation.notes]
+            )
         )
         self.action_send()
 
@@ -162,10 +171,13 @@ class PingMate(Pane):
         self._send(self._sending.repeat)
 
     def action_watch(self) -> None:
-        async def watch() -> None:
-            await self._sending.watch(key, await self._ready_draft(), self._variables())
+        key = self.bench.key
 
-        if (running := self._sending.watches.get(key := self.bench.key)) and running.task:
+        async def watch() -> None:
+            await self._sending.watch(key, await self._finished_draft(), self._variables())
+
+        running = self._sending.watches.get(key)
+        if running and running.task:
             running.task.cancel()
             self.say("Stopped watching.")
         else:
@@ -173,9 +185,13 @@ class PingMate(Pane):
 
     @attempted
     async def action_add(self) -> None:
-        additions = additions_to(await self._ready_draft(), self.editor.field)
-        addition = await self.ask.pick("Add", [Option(one, one.title) for one in additions])
-        answer = await self.ask.text(addition.title, addition.question) if addition.question else ""
+        additions = additions_to(await self._finished_draft(), self.editor.field)
+        addition = await self.ask.pick(
+            "Add", [Option(addition, addition.title) for addition in additions]
+        )
+        answer = ""
+        if addition.question:
+            answer = await self.ask.text(addition.title, addition.question)
         self.editor.change(lambda draft: addition.add(draft, answer))
         if not self.editor.field.text and not self.editor.field.summary:
             self.editor.start_editing()
@@ -183,7 +199,8 @@ class PingMate(Pane):
     @attempted
     async def action_drop(self) -> None:
         await self._finish_editing()
-        if (remove := self.editor.field.remove) is None:
+        remove = self.editor.field.remove
+        if remove is None:
             raise UsageError(f"The {self.editor.field.label} can be changed, but not dropped.")
         self.editor.change(remove)
         self.say("Dropped. U brings it back.")
@@ -233,7 +250,7 @@ class PingMate(Pane):
 
     @attempted
     async def action_save(self) -> None:
-        await self._ready_draft()
+        await self._finished_draft()
         await self.bench.save()
         self._show_title()
 
@@ -245,11 +262,12 @@ class PingMate(Pane):
 
     @attempted
     async def action_copy(self, to_file: bool = False) -> None:
-        draft = await self._ready_draft()
+        draft = await self._finished_draft()
         entry = self.results.result or self.results.original
         if not draft.url:
             raise UsageError("Give the request a URL first.")
-        entry = entry and self._sending.as_received(entry)
+        if entry:
+            entry = self._sending.as_received(entry)
         await copy_out(self, draft, entry, to_file=to_file, environment=self._variables())
 
     def action_copy_to_file(self) -> None:
@@ -262,19 +280,21 @@ class PingMate(Pane):
         self.results.toggle_fold()
 
     def action_reveal(self) -> None:
-        if entry := self.results.result or self.results.original:
+        entry = self.results.result or self.results.original
+        if entry:
             self.post_message(Reveal(entry.record))
 
-    def _send(self, how: Callable[[Draft, Mapping[str, str]], Awaitable[None]]) -> None:
+    def _send(self, send_draft: Callable[[Draft, Mapping[str, str]], Awaitable[None]]) -> None:
         async def send() -> None:
-            await how(await self._ready_draft(), self._variables())
+            await send_draft(await self._finished_draft(), self._variables())
 
         if self._sending.is_sending:
             self.say("The last send is still running. Esc cancels it.", "warning")
         else:
             self.attempt(send)
 
-    async def _ready_draft(self) -> Draft:
+    async def _finished_draft(self) -> Draft:
+        """The draft, with the text that is being typed written into it."""
         await self._finish_editing()
         return self.editor.draft
 
@@ -294,10 +314,9 @@ class PingMate(Pane):
 
     def _show_title(self) -> None:
         draft = self.editor.draft
-        invitation: Span = ("enter types a URL · c pastes curl · p picks a request", "muted")
+        url: Span = ("enter types a URL · c pastes curl · p picks a request", "muted")
+        if draft.url:
+            url = (draft.url, "strong")
         environment: Span = (f"  {self.environment} · " if self.environment else "  ", "literal")
-        request: Line = [
-            (f"{draft.method} ", "accent"),
-            (draft.url, "strong") if draft.url else invitation,
-        ]
+        request: Line = [(f"{draft.method} ", "accent"), url]
         self._title.show(request, [environment, *self.bench.standing])

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from mellow.base.errors import UsageError
-from mellow.base.text import Line, Span, one_line
+from mellow.base.text import Span, one_line
 from mellow.base.units import format_size
 from mellow.capture.providers.provider import Provider
 from mellow.replay.pingmate.draft import Draft
@@ -29,6 +29,8 @@ _UNDO_STEPS = 50
 
 
 class RequestEditor(Pane):
+    """Edits a draft one field at a time, with undo."""
+
     DEFAULT_CSS: ClassVar[str] = """
     RequestEditor { layout: horizontal; }
     RequestEditor > Table { width: 3fr; height: 1fr; }
@@ -52,18 +54,19 @@ class RequestEditor(Pane):
         self._preview.can_focus = False
         self._caption = Bar()
         self._editing: Field | None = None
-        self._earlier: list[Draft] = []
-        self._untouched: set[tuple[str, ...]] = set()
+        self._undo_stack: list[Draft] = []
+        self._original_values: set[tuple[str, ...]] = set()
 
     @property
     def field(self) -> Field:
+        """The field that is being edited, or else the one under the cursor."""
         return self._editing or self.fields[self.table.cursor]
 
     @property
     def unfinished(self) -> tuple[str, str] | None:
         """The key of the field that is being edited and its text so far, if that has changed."""
-        if self._editing and (text := self.editor.value) != self._editing.text:
-            return self._editing.key, text
+        if self._editing and self.editor.value != self._editing.text:
+            return self._editing.key, self.editor.value
         return None
 
     def compose(self) -> ComposeResult:
@@ -71,39 +74,44 @@ class RequestEditor(Pane):
         yield Vertical(self._caption, self._preview, self.editor, id="field")
 
     def load(self, draft: Draft, base: Draft) -> None:
-        """Fields that differ from those of `base` are marked."""
+        """Opens a draft. Fields that differ from those of `base` are marked."""
         self._close_editor()
-        self._earlier = []
+        self._undo_stack = []
         self.draft = draft
         self.fields = fields_of(draft, self.providers)
         base_fields = self.fields if base is draft else fields_of(base, self.providers)
-        self._untouched = {field.value for field in base_fields}
-        self._list(likeliest_edit(self.fields).key)
+        self._original_values = {field.value for field in base_fields}
+        self._show_rows(likeliest_edit(self.fields).key)
 
     def offer_providers(self, providers: Sequence[Provider]) -> None:
+        """Updates the choices of the provider field."""
         if providers != self.providers:
             self.providers = providers
             self.fields = fields_of(self.draft, providers)
-            self._untouched |= {f.value for f in self.fields if f.key == "provider"}
-            self._list()
+            self._original_values |= {
+                field.value for field in self.fields if field.key == "provider"
+            }
+            self._show_rows()
 
     def change(self, edit: Callable[[Draft], Draft]) -> None:
-        """The cursor goes to a field that the change adds."""
-        if (changed := edit(self.draft)) != self.draft:
-            self._earlier = [*self._earlier[-_UNDO_STEPS:], self.draft]
-            self._adopt(changed)
+        """Applies an edit that can be undone. The cursor goes to a field that it adds."""
+        changed = edit(self.draft)
+        if changed != self.draft:
+            self._undo_stack = [*self._undo_stack[-_UNDO_STEPS:], self.draft]
+            self._set_draft(changed)
 
     def write(self, field: Field, text: str) -> None:
         self.change(lambda draft: field.write(draft, text))
 
     def undo(self) -> None:
-        if not self._earlier:
+        if not self._undo_stack:
             raise UsageError("There is nothing to undo.")
-        self._adopt(self._earlier.pop())
+        self._set_draft(self._undo_stack.pop())
 
     def start_editing(self, key: str | None = None, text: str | None = None) -> None:
+        """Opens the editor on the field `key` or the current one, with `text` if given."""
         if key in self.table.keys:
-            self._list(key)
+            self._show_rows(key)
         field = self.field
         if len(field.text) > LONGEST_INLINE:
             raise UsageError(f"This is {format_size(len(field.text))}. E opens it in your $EDITOR.")
@@ -116,7 +124,7 @@ class RequestEditor(Pane):
         self.give_focus(self.editor)
 
     def finish_editing(self) -> None:
-        """Raises UsageError, and goes on editing, if the text does not fit the field."""
+        """Writes the text to its field. If it is invalid, raises UsageError and stays open."""
         field = self._editing
         unfinished = self.unfinished
         if field and unfinished:
@@ -133,22 +141,22 @@ class RequestEditor(Pane):
 
     def on_table_moved(self) -> None:
         if self._editing:
-            self._list(self._editing.key)
+            self._show_rows(self._editing.key)
             self.say("The text of this field does not fit yet. Enter goes back to it.", "warning")
         self._show_field()
 
     def on_text_area_changed(self, event: TextArea.Changed) -> None:
         self.post_message(self.Changed())
 
-    def _adopt(self, draft: Draft) -> None:
+    def _set_draft(self, draft: Draft) -> None:
         before = [field.value for field in self.fields]
         self.draft = draft
         self.fields = fields_of(draft, self.providers)
         added = None
         if len(self.fields) > len(before) and not self._editing:
-            new = (f for f in reversed(self.fields) if f.value not in before)
-            added = next((f.key for f in new if f.remove), None)
-        self._list(added)
+            new = (field for field in reversed(self.fields) if field.value not in before)
+            added = next((field.key for field in new if field.remove), None)
+        self._show_rows(added)
         self.post_message(self.Changed())
 
     def _close_editor(self) -> None:
@@ -156,7 +164,7 @@ class RequestEditor(Pane):
         self.editor.display = False
         self._preview.display = True
 
-    def _list(self, cursor: str | None = None) -> None:
+    def _show_rows(self, cursor: str | None = None) -> None:
         fields = self.fields
 
         def cells(index: int) -> list[Span]:
@@ -167,18 +175,25 @@ class RequestEditor(Pane):
                 (one_line(field.summary or field.text), "plain"),
             ]
 
-        self.table.marked = {f.key for f in fields if f.value not in self._untouched}
+        self.table.marked = {
+            field.key for field in fields if field.value not in self._original_values
+        }
         self.table.show([field.key for field in fields], cells, cursor)
         self._show_field()
 
     def _show_field(self) -> None:
         field = self.field
         problem = json_problem(self.draft) if field.key == "body" else None
-        help_text = " · ".join(field.choices) or (field.help if field.text or self._editing else "")
-        caption: Line = [(f"{field.label}  ", "strong"), (help_text, "muted")]
-        self._caption.show(
-            [("✗ ", "bad"), (problem.partition(": ")[2], "bad")] if problem else caption
-        )
-        is_json = field.key == "body" and len(field.text) <= LONGEST_INLINE
-        shown = json_or_text(field.text) if is_json else paragraph(field.text)
-        self._preview.show(shown if field.text else paragraph(field.help, "muted"))
+        help_text = " · ".join(field.choices)
+        if not help_text and (field.text or self._editing):
+            help_text = field.help
+        if problem:
+            self._caption.show([("✗ ", "bad"), (problem.partition(": ")[2], "bad")])
+        else:
+            self._caption.show([(f"{field.label}  ", "strong"), (help_text, "muted")])
+        if not field.text:
+            self._preview.show(paragraph(field.help, "muted"))
+        elif field.key == "body" and len(field.text) <= LONGEST_INLINE:
+            self._preview.show(json_or_text(field.text))
+        else:
+            self._preview.show(paragraph(field.text))

@@ -1,4 +1,4 @@
-"""What came back: beside the original, as a diff, and over time."""
+"""PingMate's results: the response beside the original, their diff, and earlier sends."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -33,6 +33,8 @@ _HISTORY_COLUMNS = (
 
 
 class Results(Pane):
+    """Shows the outcome of a send as pages: Compare, Response, Headers, Timing and so on."""
+
     DEFAULT_CSS = """
     Results > Viewer, Results > Table { height: 1fr; }
     Results Viewer, Results .side > Bar { padding-left: 1; }
@@ -72,6 +74,7 @@ class Results(Pane):
         yield from (self._page_bar, self._sides, self._diff_title, self.viewer, self.history_table)
 
     def reset(self, original: Entry | None, history: list[Record], watched: Samples | None) -> None:
+        """Starts afresh, for another request."""
         self.original = original
         self.history = history
         self.watched = watched
@@ -79,9 +82,11 @@ class Results(Pane):
         self.show_page("Compare")
 
     def start(self, record: Record) -> None:
+        """Shows that a send has begun."""
         # A request with no original is compared with its own last send.
-        if self.result and not (self.original and self.original.record.id == record.replay_of):
-            self.original = self.result if not record.parent_id else self.original
+        replays_original = self.original and self.original.record.id == record.replay_of
+        if self.result and not replays_original and not record.parent_id:
+            self.original = self.result
         self.result = None
         self._comparison = None
         self._in_flight = record
@@ -97,7 +102,7 @@ class Results(Pane):
         """Shows the entry if it is the one in flight."""
         if self._in_flight and self._in_flight.id == entry.record.id and self.is_attached:
             self.history = [entry.record, *self.history]
-            self._take(entry)
+            self._set_result(entry)
 
     def turn_page(self, step: int) -> None:
         pages = list(self._pages())
@@ -108,15 +113,19 @@ class Results(Pane):
         self.show_page("Compare")
 
     def show_page(self, page: str | None = None) -> None:
+        """Shows a page. Without one, or if it does not exist, it redraws the current page."""
         pages = self._pages()
-        self.page = page if page in pages else self.page if self.page in pages else "Compare"
+        if page in pages:
+            self.page = page
+        elif self.page not in pages:
+            self.page = "Compare"
         self._arrange()
         self.attempt(lambda: self._fill(pages[self.page]), "page")
 
     async def open_history_row(self) -> None:
         record = self.history[self.history_table.cursor]
         await self.subject.live.recorder.settled(record)
-        self._take(await self.subject.log.entry(await self.subject.log.find(record.id)))
+        self._set_result(await self.subject.log.entry(await self.subject.log.find(record.id)))
         self.show_page("Compare")
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
@@ -126,38 +135,44 @@ class Results(Pane):
     def on_descendant_focus(self) -> None:
         self._arrange()
 
-    def _take(self, entry: Entry) -> None:
+    def _set_result(self, entry: Entry) -> None:
         self.result = entry
         self._comparison = None
         self._in_flight = None
         self.show_page()
 
     def _pages(self) -> dict[str, Callable[[], Sequence[Line]]]:
+        """The pages that there are now, in order, each with the function that renders it."""
         shown = self.result or self.original
-        entries = [("original", self.original), ("this send", self.result)]
-        pages = {
-            "Compare": self._diff,
-            "Response": shown and Detail(shown).response,
-            "Headers": shown and Detail(shown).headers,
-            "Timing": shown and (lambda: timing_lines([(n, e) for n, e in entries if e])),
-            "History": list if self.history else None,
-            "Samples": self._samples if self.samples else None,
-            "Watch": self._watch if self.watched else None,
-        }
-        return {name: page for name, page in pages.items() if page}
+        named = [("original", self.original), ("this send", self.result)]
+        entries = [(name, entry) for name, entry in named if entry]
+        pages: dict[str, Callable[[], Sequence[Line]]] = {"Compare": self._diff}
+        if shown:
+            pages["Response"] = Detail(shown).response
+            pages["Headers"] = Detail(shown).headers
+            pages["Timing"] = lambda: timing_lines(entries)
+        if self.history:
+            pages["History"] = lambda: ()  # It is a table, and has no lines.
+        if self.samples:
+            pages["Samples"] = self._samples
+        if self.watched:
+            pages["Watch"] = self._watch
+        return pages
 
     def _diff(self) -> Sequence[Line]:
-        return diff_lines(self._comparison, unfolded=self._is_unfolded) if self._comparison else ()
+        if not self._comparison:
+            return ()
+        return diff_lines(self._comparison, unfolded=self._is_unfolded)
 
     def _samples(self) -> Sequence[Line]:
-        return samples_lines(self.samples) if self.samples else ()
+        if not self.samples:
+            return ()
+        return samples_lines(self.samples)
 
     def _watch(self) -> Sequence[Line]:
-        return (
-            Joined([[uptime(self.watched)], BLANK], samples_lines(self.watched))
-            if self.watched
-            else ()
-        )
+        if not self.watched:
+            return ()
+        return Joined([[uptime(self.watched)], BLANK], samples_lines(self.watched))
 
     def _arrange(self) -> None:
         is_comparing = self.page == "Compare"
@@ -181,10 +196,10 @@ class Results(Pane):
         )
         focused = self.screen.focused
         if had_focus and focused and not all(node.display for node in focused.ancestors_with_self):
-            self.give_focus(self.first_stop)
+            self.give_focus(self._focus_target)
 
     @property
-    def first_stop(self) -> Viewer | Table:
+    def _focus_target(self) -> Viewer | Table:
         if self.history_table.display:
             return self.history_table
         return self.viewer if self.viewer.display else self.right
@@ -194,27 +209,28 @@ class Results(Pane):
         original = self.original
         result = self.result
         history = self.history
-        self.history_table.show([r.id for r in history], lambda i: _history_cells(history[i]))
+        self.history_table.show(
+            [record.id for record in history], lambda i: _history_cells(history[i])
+        )
         if self.page == "Compare":
             # This side first, or it would say "Not sent yet" for as long as the other takes.
             await self._fill_side(self._right_title, self.right, "this send", result)
-            await self._fill_side(
-                self._left_title,
-                self.left,
-                "original" if self._is_replay else "last send",
-                original,
-            )
+            name = "original" if self._is_replay else "last send"
+            await self._fill_side(self._left_title, self.left, name, original)
         if original and result and not self._comparison:
             self._comparison = await asyncio.to_thread(compare, original, result)
             self._arrange()
-        # Samples change on this thread, so they are read on it.
-        is_live = self.page in ("Samples", "Watch")
-        self.viewer.show(page() if is_live else await asyncio.to_thread(page))
+        if self.page in ("Samples", "Watch"):
+            # Samples change on this thread, so they are read on it.
+            self.viewer.show(page())
+        else:
+            self.viewer.show(await asyncio.to_thread(page))
 
     @property
     def _is_replay(self) -> bool:
+        """Whether `original` is a recorded request, and not one of this draft's own sends."""
         return self.original is not None and all(
-            r.id != self.original.record.id for r in self.history
+            record.id != self.original.record.id for record in self.history
         )
 
     async def _fill_side(self, title: Bar, viewer: Viewer, name: str, entry: Entry | None) -> None:

@@ -17,17 +17,21 @@ from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate.results import Results
 
 _SHORTEST_INTERVAL = SECOND
-_EVENTS_A_TICK = 20_000
+_MAX_EVENTS_PER_TICK = 20_000
 
 
 @dataclass(frozen=True, slots=True)
 class Watch:
+    """A request that is being sent on an interval."""
+
     name: str
     samples: Samples
     task: asyncio.Task[object] | None
 
 
 class SendController:
+    """Runs PingMate's sends and watches, and can cancel them."""
+
     def __init__(self, pane: Pane, results: Results) -> None:
         self.watches: dict[str, Watch] = {}
         """By the draft's key. They go on while other requests are edited."""
@@ -37,7 +41,7 @@ class SendController:
         self._core = pane.subject.live
         self._replayer = Replayer(self._core.sender, pane.ask, self._core.log.find)
         self._events = self._core.bus.subscribe(
-            Streamed, limit=_EVENTS_A_TICK, local_only=True, gets_withheld_text=True
+            Streamed, limit=_MAX_EVENTS_PER_TICK, local_only=True, gets_withheld_text=True
         )
 
     @property
@@ -53,6 +57,7 @@ class SendController:
         self._task = None
 
     async def listen(self) -> None:
+        """Passes streamed text to the results pane."""
         with self._events:
             async for batch in self._events.batches(TICK_SECONDS / 2):
                 for event in batch.events:
@@ -60,17 +65,23 @@ class SendController:
 
     async def send(self, draft: Draft, environment: Mapping[str, str], times: int = 1) -> None:
         results = self._results
-        is_again = times > 1 or draft.original is not None or bool(results.history)
-        how_often = f"{times} times" if times > 1 else "again"
-        ready = await self._prepare(draft, environment, how_often if is_again else None)
-        samples = results.samples = Samples() if times > 1 else None
+        how_often = None
+        if times > 1:
+            how_often = f"{times} times"
+        elif draft.original is not None or results.history:
+            how_often = "again"
+        ready = await self._prepare(draft, environment, how_often)
+        samples = Samples() if times > 1 else None
+        results.samples = samples
         results.page = "Samples" if samples else "Compare"
         self._task = asyncio.current_task()
         self._pane.bring_into_view(results)
         self._pane.refresh_bindings()
         release_keys()
         # A cancelled send returns nothing, so its record is taken from the bus.
-        with self._core.bus.subscribe(Finished, limit=_EVENTS_A_TICK, local_only=True) as endings:
+        with self._core.bus.subscribe(
+            Finished, limit=_MAX_EVENTS_PER_TICK, local_only=True
+        ) as endings:
             try:
                 async for entry in repeats.repeat(self._replayer, ready, times, results.start):
                     endings.take()
@@ -82,18 +93,19 @@ class SendController:
                     results.finish(ending.entry)
                 raise
             finally:
-                self._task = None if self._task is asyncio.current_task() else self._task
+                if self._task is asyncio.current_task():
+                    self._task = None
                 self._pane.call_later(self._pane.refresh_bindings)
 
     async def repeat(self, draft: Draft, environment: Mapping[str, str]) -> None:
-        typed = (
-            await self._pane.ask.text("Send how many times?", "One after another.", "5")
-        ).strip()
+        typed = await self._pane.ask.text("Send how many times?", "One after another.", "5")
+        typed = typed.strip()
         if not typed.isdecimal() or not 1 <= int(typed) <= MOST_REPEATS:
             raise UsageError(f"Give a number from 1 to {MOST_REPEATS:,}.")
         await self.send(draft, environment, int(typed))
 
     async def watch(self, key: str, draft: Draft, environment: Mapping[str, str]) -> None:
+        """Asks for an interval, and sends the draft on it until this task is cancelled."""
         help_text = "Each check is a record. It goes on until you press W again, or quit."
         typed = (await self._pane.ask.text("Watch: how often?", help_text, "30s")).strip()
         try:
@@ -123,17 +135,26 @@ class SendController:
             self._core.capture.notice(f"Stopped watching {watch.name}.")
 
     def _report(self, watch: Watch) -> None:
-        *earlier, last = (record.outcome == "ok" for record in list(watch.samples.recent)[-2:])
-        if last != (earlier[0] if earlier else True):
-            error = self._core.capture.quoted(watch.samples.recent[-1].error or "")
-            state = "is up again" if last else f"is down: {error}"
-            self._core.capture.notice(f"{watch.name} {state}", "info" if last else "error")
+        """Posts a notice if the watched request went down or came back, and redraws."""
+        recent = watch.samples.recent
+        is_up = recent[-1].outcome == "ok"
+        was_up = len(recent) < 2 or recent[-2].outcome == "ok"
+        if is_up and not was_up:
+            self._core.capture.notice(f"{watch.name} is up again", "info")
+        elif was_up and not is_up:
+            error = self._core.capture.quoted(recent[-1].error or "")
+            self._core.capture.notice(f"{watch.name} is down: {error}", "error")
         if self._results.watched is watch.samples and self._results.page == "Watch":
             self._results.show_page()
 
     async def _prepare(
         self, draft: Draft, environment: Mapping[str, str], how_often: str | None
     ) -> Ready:
+        """Resolves the draft's variables and secrets.
+
+        `how_often` is given for a request that is not sent for the first and only time. If such a
+        request may have side effects, the user must confirm.
+        """
         if not draft.url:
             raise UsageError("Give the request a URL first.")
         ready = await self._replayer.prepare(draft, environment)

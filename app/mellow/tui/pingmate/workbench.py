@@ -22,34 +22,39 @@ from mellow.tui.pingmate.results import Results
 from mellow.tui.pingmate.sending import SendController
 from mellow.views import cells
 
-_KEEP_AFTER_SECONDS = 0.5
-_HISTORY = 200
+_AUTOSAVE_SECONDS = 0.5
+_MAX_HISTORY = 200
 
 
 class Workbench:
+    """Opens drafts in the editor, and autosaves the open one."""
+
     def __init__(
         self, pane: Pane, editor: RequestEditor, results: Results, sending: SendController
     ) -> None:
         self.base = editor.draft
         """The draft as it was recorded or saved."""
         self.key = draft_key(self.base)
-        self._kept_as = self.key
+        self._autosave_key = self.key
         self._pane = pane
         self._editor = editor
         self._results = results
         self._sending = sending
         self._log = pane.subject.log
         self._drafts = Drafts(pane.subject.home, pane.subject.live.capture.masker)
-        self._keeping: Timer | None = None
-        self._is_untouched = True
+        self._autosave_timer: Timer | None = None
+        self._is_first_use = True
 
     @property
     def standing(self) -> Line:
+        """Where the draft came from and whether it was edited, for the title line."""
         draft = self._editor.draft
-        source = draft.name or (draft.original and cells.name(draft.original))
-        if source and (draft != self.base or self._editor.unfinished):
-            return [(f"edited from {source}", "warning")]
-        return [(source or "new request", "muted")]
+        origin = draft.name
+        if not origin and draft.original:
+            origin = cells.name(draft.original)
+        if origin and (draft != self.base or self._editor.unfinished):
+            return [(f"edited from {origin}", "warning")]
+        return [(origin or "new request", "muted")]
 
     async def open(
         self,
@@ -59,18 +64,19 @@ class Workbench:
         key: str | None = None,
         resume: bool = True,
     ) -> None:
-        """With `resume`, edits that were made to this request earlier come back."""
+        """Opens a request. With `resume`, the edits that were autosaved for it come back."""
         if self._sending.is_sending:
             await self._pane.ask.go_ahead("Cancel the send?", "The last one is still running.")
         self.keep_now()
         self._sending.cancel()
-        self._is_untouched = False
+        self._is_first_use = False
         self.base = base
         self.key = key or draft_key(base)
-        self._kept_as = self.key
+        self._autosave_key = self.key
         self._drafts.set_aside(self.key)
         kept = self._drafts.resume(self.key) if resume else None
-        self._editor.load(replace(kept.draft, variables=base.variables) if kept else base, base)
+        draft = replace(kept.draft, variables=base.variables) if kept else base
+        self._editor.load(draft, base)
         watch = self._sending.watches.get(self.key)
         self._results.reset(original, await self._history(base), watch.samples if watch else None)
         if kept and kept.unfinished:
@@ -83,7 +89,7 @@ class Workbench:
         await self.open(Draft.of(entry), entry, resume=resume)
 
     async def open_edited(self, draft: Draft) -> None:
-        """A recorded request that was changed elsewhere. Its changes show as edits."""
+        """Opens a recorded request that was changed elsewhere. The changes show as edits."""
         if draft.original:
             await self.open_record(draft.original, resume=False)
         self._editor.change(lambda _: draft)
@@ -106,27 +112,31 @@ class Workbench:
             await self.open(choice)
 
     async def resume_last_draft(self) -> None:
-        """Only as the first thing that PingMate shows."""
-        was_untouched = self._is_untouched
-        self._is_untouched = False
-        if was_untouched and (kept := await asyncio.to_thread(self._drafts.latest)):
+        """Opens the draft that was edited last, if PingMate has shown nothing else yet."""
+        was_first_use = self._is_first_use
+        self._is_first_use = False
+        if not was_first_use:
+            return
+        kept = await asyncio.to_thread(self._drafts.latest)
+        if kept:
             await self._open_kept(kept)
             self._pane.say("This is the draft that you last edited. n starts a new request.")
 
     async def save(self) -> None:
         saved = await library.save(self._pane, self._editor.draft)
-        self._drafts.discard(self._kept_as)
-        if self.key in (watches := self._sending.watches):
+        self._drafts.discard(self._autosave_key)
+        watches = self._sending.watches
+        if self.key in watches:
             watches[draft_key(saved)] = watches.pop(self.key)
         self.base = saved
         self.key = draft_key(saved)
-        self._kept_as = self.key
+        self._autosave_key = self.key
         self._drafts.resume(self.key)
         self._editor.load(saved, saved)
         self.keep_soon()
 
     async def close_deleted_records(self) -> None:
-        """Pruned content must not stay on screen, or come back as a draft."""
+        """Closes the draft when its record is pruned, so that no deleted content stays."""
         with self._pane.subject.live.bus.subscribe(Recorded, limit=1) as changes:
             async for _ in changes.batches(TICK_SECONDS):
                 anchor = await self._log.anchor_seq()
@@ -134,18 +144,22 @@ class Workbench:
                 if original and (original.seq or 0) <= anchor:
                     self._sending.cancel()
                     self._editor.load(self.base, self.base)
-                    self._drafts.discard(self._kept_as)
+                    self._drafts.discard(self._autosave_key)
                     await self.open(Draft())
 
     def keep_soon(self) -> None:
-        self._keeping = self._keeping or self._pane.set_timer(_KEEP_AFTER_SECONDS, self.keep_now)
+        if self._autosave_timer is None:
+            self._autosave_timer = self._pane.set_timer(_AUTOSAVE_SECONDS, self.keep_now)
 
     def keep_now(self) -> None:
-        """Only after a change, so that a plain replay leaves an earlier draft as it is."""
-        if self._keeping is None:
+        """Writes the draft to disk, if an autosave is pending.
+
+        A plain replay schedules none, so it leaves an earlier draft as it is.
+        """
+        if self._autosave_timer is None:
             return
-        self._keeping.stop()
-        self._keeping = None
+        self._autosave_timer.stop()
+        self._autosave_timer = None
         draft = self._editor.draft
         unfinished = self._editor.unfinished
         if unfinished:
@@ -157,9 +171,11 @@ class Workbench:
             unfinished = None
         try:
             if draft == self.base and not unfinished:
-                self._drafts.discard(self._kept_as)
+                self._drafts.discard(self._autosave_key)
             else:
-                self._kept_as = self._drafts.keep(KeptDraft(self._kept_as, draft, unfinished))
+                self._autosave_key = self._drafts.keep(
+                    KeptDraft(self._autosave_key, draft, unfinished)
+                )
         except OSError as error:
             self._pane.say(f"The draft could not be kept on disk: {error.strerror}.", "bad")
 
@@ -169,7 +185,10 @@ class Workbench:
         base = Draft()
         with suppress(UsageError):  # Its file or its record may be gone.
             if draft.file:
-                base = next((d for d in read_http_file(draft.file) if d.name == draft.name), base)
+                base = next(
+                    (saved for saved in read_http_file(draft.file) if saved.name == draft.name),
+                    base,
+                )
             elif draft.original:
                 original = await self._log.entry(draft.original)
                 base = Draft.of(original)
@@ -178,13 +197,13 @@ class Workbench:
     async def _history(self, draft: Draft) -> list[Record]:
         """Earlier sends of this request, the newest first."""
         if draft.original:
-            sends = f"source:pingmate replay_of:{quote(draft.original.id)}"
+            query = f"source:pingmate replay_of:{quote(draft.original.id)}"
         elif draft.file:
             # Variables may stand for any part of the URL, so they match anything.
             pattern = ".*".join(map(re.escape, REFERENCE.split(draft.url)[::2]))
-            sends = f"source:pingmate method:{quote(draft.method)} url~{quote(f'^{pattern}$')}"
+            query = f"source:pingmate method:{quote(draft.method)} url~{quote(f'^{pattern}$')}"
         else:
             return []
         with suppress(UsageError):  # A very long URL makes no filter.
-            return (await self._log.page(parse_filter(sends), limit=_HISTORY))[::-1]
+            return (await self._log.page(parse_filter(query), limit=_MAX_HISTORY))[::-1]
         return []

@@ -1,4 +1,4 @@
-"""Whom the Sandbox can talk to: agents, bare models, and the agents of other workspaces."""
+"""What the Sandbox can chat with: agents, bare models, and agents in other workspaces."""
 
 import asyncio
 from contextlib import suppress
@@ -19,16 +19,21 @@ Partner = Agent | RemoteAgent
 
 
 async def first_partner(core: Core) -> tuple[Partner | None, list[str]]:
-    """The user's first agent, found without asking any server, or else the first of the rest."""
+    """The default target, and any problems met on the way.
+
+    It is the user's first agent, which needs no server to be asked, or else the first option.
+    """
     agents, problems = core.runtime.agents()
     if agents:
         return agents[0], problems
     options, problems = await partner_options(core)
-    return options[0].value if options else None, problems
+    if not options:
+        return None, problems
+    return options[0].value, problems
 
 
 async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]:
-    """With what is wrong with those that cannot be offered."""
+    """Every target as a picker's option, and the problems of those that failed to load."""
     agents, problems = core.runtime.agents()
     await asyncio.to_thread(import_module, "httpx")
     listings, (remote, remote_problems) = await asyncio.gather(
@@ -36,8 +41,8 @@ async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]
     )
     options = [Option[Partner](agent, agent.title, about(agent), "agent") for agent in agents]
     options += [Option(agent, agent.title, about(agent), "workspace") for agent in remote]
-    # Local models first: the first option is used unasked, and should cost nothing.
-    for listing in sorted(listings, key=lambda one: not one.provider.origin.is_local):
+    # Local models first: the first option is the default, and should cost nothing.
+    for listing in sorted(listings, key=lambda listing: not listing.provider.origin.is_local):
         where = "local" if listing.provider.origin.is_local else "↗cloud"
         for model in sorted(listing.models, key=lambda model: "embed" in model):
             name = f"{listing.provider.name}/{model}"
@@ -46,7 +51,7 @@ async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]
 
 
 async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, Partner]]:
-    """Those whose agent is at hand. One that a script made up in code is not."""
+    """The stored threads whose agent can be loaded. One that a script defined cannot."""
     threads = await asyncio.to_thread(core.runtime.memory.threads)
     partners: dict[str, Partner] = {}
     if any("@" in thread.agent for thread in threads):
@@ -59,13 +64,15 @@ async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, Partner]]:
 
 
 def as_it_is_now(core: Core, partner: Partner) -> Partner:
-    """Its file may have been edited. If that broke it, the run will say so."""
-    with suppress(UsageError):
-        return core.runtime.agent(partner.title) if isinstance(partner, Agent) else partner
+    """Reads an agent's file again. If an edit broke it, the run will report that."""
+    if isinstance(partner, Agent):
+        with suppress(UsageError):
+            return core.runtime.agent(partner.title)
     return partner
 
 
 def about(partner: Partner) -> str:
+    """A short description: an agent's model, tools and requirements, or its workspace."""
     if isinstance(partner, RemoteAgent):
         return f"runs in {partner.workspace.name}, and asks for approvals there"
     if partner.name is None:
@@ -84,6 +91,7 @@ async def talk(
     approver: Approver,
     asker: Asker,
 ) -> RunResult:
+    """Runs one turn with the target, here or in its workspace."""
     if isinstance(partner, RemoteAgent):
         return await core.runtime.run_remote(
             partner, text, source="sandbox", thread_id=thread_id, listener=listener

@@ -21,7 +21,7 @@ from mellow.runtime.events import (
     TextDelta,
     masked_event,
 )
-from mellow.tui import welcome
+from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.approvals import Approvals
 from mellow.tui.keygate import KeyGate, release_keys
@@ -45,11 +45,13 @@ from mellow_widgets.dialogs import Option
 from mellow_widgets.editor import Editor
 from mellow_widgets.item_viewer import ItemViewer
 
-_ON_A_MESSAGE = ("edit", "reveal", "trace", "new_thread", "copy", "copy_to_file")
+_MESSAGE_ACTIONS = ("edit", "reveal", "trace", "new_thread", "copy", "copy_to_file")
 
 
 class Sandbox(Pane):
-    SCOPE = "Sandbox"
+    """The Sandbox tab's pane. Each message starts a run of the chosen agent or model."""
+
+    SCOPE = tabs.SANDBOX.name
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     Sandbox > #who { padding: 0 1; }
@@ -71,13 +73,13 @@ class Sandbox(Pane):
         self.partner: Partner | None = None
         self.thread_id: str | None = None
         self._core = subject.live
-        self._who = Bar(id="who")
-        self._answering: asyncio.Task[object] | None = None
-        self._drawing: Timer | None = None
+        self._title = Bar(id="who")
+        self._run_task: asyncio.Task[object] | None = None
+        self._draw_timer: Timer | None = None
         self._stored_answers: set[str] = set()
 
     def compose(self) -> ComposeResult:
-        yield self._who
+        yield self._title
         yield self.viewer
         yield Horizontal(Bar([(" › ", "accent")], id="prompt"), self.box)
 
@@ -85,27 +87,27 @@ class Sandbox(Pane):
         # Back from one of its records, the cursor is still on the message that led there.
         self.give_focus(self.box if self.partner and self.viewer.is_following else self.viewer)
         if self.partner is None:
-            self.attempt(self._begin, "choosing")
+            self.attempt(self._choose_default_target, "choosing")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_typing = self.box.has_focus
-        is_answering = self._answering is not None
+        is_answering = self._run_task is not None
         conditions = {
             "cancel": is_answering,
             "leave_box": is_typing and not is_answering,
             "write": not is_typing,
         }
-        return conditions.get(action, action not in _ON_A_MESSAGE or bool(self.transcript.items))
+        return conditions.get(action, action not in _MESSAGE_ACTIONS or bool(self.transcript.items))
 
     async def converse(self, text: str) -> None:
-        """Says something to the current partner, or to the first there is."""
-        partner = self.partner = chat_targets.as_it_is_now(
-            self._core, self.partner or await self._first_partner()
-        )
+        """Sends a message to the current target, or the default one, and shows the run."""
+        partner = self.partner or await self._first_partner()
+        partner = chat_targets.as_it_is_now(self._core, partner)
+        self.partner = partner
         started: list[RunStarted] = []
 
         def listen(event: RunEvent | RunResult) -> None:
-            # The transcript keeps what the model says exact, for copying, and masks it itself.
+            # The transcript masks the model's text itself, and keeps it exact for copying.
             if isinstance(event, TextDelta | ReasoningDelta | RunResult):
                 self.transcript.add(event)
             else:
@@ -113,19 +115,25 @@ class Sandbox(Pane):
             if isinstance(event, RunStarted):
                 started.append(event)
                 self.thread_id = event.thread_id
-            self._drawing = self._drawing or self.set_timer(TICK_SECONDS / 2, self._draw)
+            if self._draw_timer is None:
+                self._draw_timer = self.set_timer(TICK_SECONDS / 2, self._draw)
 
         release_keys()
-        self._answering = asyncio.current_task()
+        self._run_task = asyncio.current_task()
         self.viewer.is_following = True
-        self._show_who()
+        self._show_title()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
-            listen(
-                await chat_targets.talk(
-                    self._core, partner, text, self.thread_id, listen, approver, self.ask
-                )
+            result = await chat_targets.talk(
+                self._core,
+                partner,
+                text,
+                thread_id=self.thread_id,
+                listener=listen,
+                approver=approver,
+                asker=self.ask,
             )
+            listen(result)
         except asyncio.CancelledError:
             for run in started:
                 listen(RunResult.cancelled(run))
@@ -133,44 +141,46 @@ class Sandbox(Pane):
         finally:
             if not started and not self.box.value:
                 self.box.load(text)  # It was never sent.
-            self._answering = None
-            self._show_who()
+            self._run_task = None
+            self._show_title()
 
     def on_editor_submitted(self) -> None:
-        if self._answering:
+        if self._run_task:
             self.say("Wait for the answer, or cancel it with Esc.", "warning")
-        elif text := self.box.value.strip():
+            return
+        text = self.box.value.strip()
+        if text:
             self.attempt(lambda: self._send(text))
 
     def action_write(self) -> None:
         self.give_focus(self.box)
 
     def action_cancel(self) -> None:
-        if self._answering:
-            self._answering.cancel()
+        if self._run_task:
+            self._run_task.cancel()
 
     def action_leave_box(self) -> None:
         self.give_focus(self.viewer)
 
     @attempted
     async def action_choose(self) -> None:
-        await self._end_answer()
+        await self._confirm_cancel_run()
         options, problems = await chat_targets.partner_options(self._core)
         if problems:
             self.say("\n".join(problems), "bad")
         if not options:
             raise UsageError("No model was found. Start one, then try again.")
-        self._start(await self.ask.pick("Agent or model", options))
+        self._start_thread(await self.ask.pick("Agent or model", options))
 
     @attempted
     async def action_new_thread(self) -> None:
-        await self._end_answer()
+        await self._confirm_cancel_run()
         if self.partner:
-            self._start(self.partner)
+            self._start_thread(self.partner)
 
     @attempted
     async def action_resume(self) -> None:
-        await self._end_answer()
+        await self._confirm_cancel_run()
         options = [
             Option(
                 (thread, partner),
@@ -183,7 +193,7 @@ class Sandbox(Pane):
         if not options:
             raise UsageError("There are no earlier conversations.")
         thread, partner = await self.ask.pick("Resume a conversation", options)
-        self._start(partner)
+        self._start_thread(partner)
         self.thread_id = thread.id
         for event in await asyncio.to_thread(self._core.runtime.memory.history, thread.id):
             self.transcript.add(event)
@@ -204,30 +214,33 @@ class Sandbox(Pane):
 
     @attempted
     async def action_copy(self, to_file: bool = False) -> None:
-        """The answer under the cursor, or else the nearest one before it."""
+        """Copies the answer under the cursor, or else the nearest one before it."""
         from mellow.tui.copying import hand_over
 
         items = self.transcript.items[: (self.viewer.cursor or 0) + 1]
         text = next((item.answer for item in reversed(items) if item.answer), None)
         if text is None:
             raise UsageError("There is no answer here. Move down to one.")
-        # A resumed conversation was read from its file.
-        restorer = Restorer(self._core.capture.masker)
         secrets = {}
-        for token in TOKEN.findall(text) if text in self._stored_answers else ():
-            secrets[token] = await restorer.secret(token, "this answer", "ask the model again")
+        if text in self._stored_answers:
+            # A resumed conversation was read from its file, where secrets are masked.
+            restorer = Restorer(self._core.capture.masker)
+            for token in TOKEN.findall(text):
+                secrets[token] = await restorer.secret(token, "this answer", "ask the model again")
         data = put_back(text, secrets).encode()
         await hand_over(self, data, "answer.txt", to_file=to_file)
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
 
-    async def _end_answer(self) -> None:
-        if self._answering:
+    async def _confirm_cancel_run(self) -> None:
+        """If a run is under way, asks to cancel it and waits for it to end."""
+        if self._run_task:
             await self.ask.go_ahead("Cancel the answer?", "It is still coming.")
-        if answering := self._answering:
-            answering.cancel()
-            await asyncio.wait([answering])
+        task = self._run_task  # It may have ended while the question was open.
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
 
     async def _record(self) -> Record:
         item = self.transcript.items[self.viewer.cursor or 0]
@@ -241,12 +254,12 @@ class Sandbox(Pane):
             ) from None
 
     async def _send(self, text: str) -> None:
-        # The text stays in the box until there is someone to say it to.
+        # The text stays in the box until there is a target to send it to.
         self.partner = self.partner or await self._first_partner()
         self.box.load("")
         await self.converse(text)
 
-    async def _begin(self) -> None:
+    async def _choose_default_target(self) -> None:
         self.viewer.show_message([BLANK, [("Looking for models…", "muted")]])
         try:
             await self._first_partner()
@@ -260,27 +273,28 @@ class Sandbox(Pane):
             self.say("\n".join(problems), "bad")
         if partner is None:
             raise UsageError("No model was found, so nothing was sent.")
-        return self.partner or self._start(partner)
+        return self.partner or self._start_thread(partner)
 
-    def _start(self, partner: Partner) -> Partner:
+    def _start_thread(self, partner: Partner) -> Partner:
         self.partner = partner
         self.thread_id = None
         self.transcript = Transcript(self._core.capture.masker)
-        self._show_who()
+        self._show_title()
         self.viewer.show_message(welcome.invitation(partner.title))
         if self.has_focus_within:
             self.give_focus(self.box)
         return partner
 
     def _draw(self) -> None:
-        self._drawing = None
-        if items := self.transcript.items:
+        self._draw_timer = None
+        items = self.transcript.items
+        if items:
             self.viewer.show_items([item.lines for item in items])
 
-    def _show_who(self) -> None:
+    def _show_title(self) -> None:
         if self.partner:
-            state: Line = [("answering", "accent")] if self._answering else ()
-            self._who.show(
+            state: Line = [("answering", "accent")] if self._run_task else ()
+            self._title.show(
                 [
                     (self.partner.title, "strong"),
                     (f"  {chat_targets.about(self.partner)}", "muted"),

@@ -32,41 +32,47 @@ class Item:
 
 
 class Transcript:
-    """What a model says is masked on the screen, and exact when it is copied."""
+    """The items of a conversation. A model's text is masked on screen, and exact if copied."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._unfinished: set[tuple[str, str]] = set()
+        """The keys of the texts whose last word is still held back."""
         self.items: list[Item] = []
         self._trace_id = ""
         self._heading: list[Line] = []
-        self._said: dict[tuple[str, str], tuple[Item, str]] = {}
+        self._texts: dict[tuple[str, str], tuple[Item, str]] = {}
+        """Each streamed text so far, with its item, by record id and event type."""
 
     def add(self, event: RunEvent | RunResult) -> None:
         if not isinstance(event, events.TextDelta | events.ReasoningDelta):
-            self._show_last_words()
+            self._flush_streamed_text()
         match event:
             case events.RunStarted():
                 self._trace_id = event.trace_id
-                self._said = {}
+                self._texts = {}
                 self._heading = []
                 you: Line = [("you", "key")]
                 self._append(event, [BLANK, you, *paragraph(event.message, indent=_INDENT)])
                 self._heading = [BLANK, [(event.agent, "accent")]]
             case events.TextDelta() | events.ReasoningDelta():
-                self._say_more(event)
+                self._add_delta(event)
             case events.ToolCalled():
                 call = ToolCall(None, event.tool_name, arguments_text(event.args))
                 self._append(
-                    event, [_marked("→", one_line(str(call), 1000), "literal")], event.tool_call_id
+                    event,
+                    [_symbol_line("→", one_line(str(call), 1000), "literal")],
+                    event.tool_call_id,
                 )
             case events.RequestMade() | events.ApprovalDecided() | events.ToolReturned():
                 self._add_under_call(event)
             case events.Retrying():
-                void = [
-                    self._said.pop(key)[0] for key in list(self._said) if key[0] == event.record_id
+                discarded = [
+                    self._texts.pop(key)[0]
+                    for key in list(self._texts)
+                    if key[0] == event.record_id
                 ]
-                self.items = [item for item in self.items if item not in void]
+                self.items = [item for item in self.items if item not in discarded]
                 self._append(event, _step_lines(event))
             case RunResult():
                 self._finish(event)
@@ -82,31 +88,34 @@ class Transcript:
         self.items.append(Item(event.record_id, self._trace_id, list(lines), call_id))
         return self.items[-1]
 
-    def _say_more(self, event: events.TextDelta | events.ReasoningDelta) -> None:
+    def _add_delta(self, event: events.TextDelta | events.ReasoningDelta) -> None:
         key = event.record_id, event.type
-        item, text = self._said.get(key) or (self._append(event, ()), "")
+        item, text = self._texts.get(key) or (self._append(event, ()), "")
         text = event.text if event.replaces else text + event.text
-        self._said[key] = item, text
+        self._texts[key] = item, text
         if isinstance(event, events.TextDelta):
             item.answer = text
         self._unfinished.add(key)
-        item.lines = _said_lines(event.type, mask_so_far(self._masker, text, by_model=True))
+        item.lines = _text_lines(event.type, mask_so_far(self._masker, text, by_model=True))
 
-    def _show_last_words(self) -> None:
-        """While text arrives, its last word is held back, as it may be half a secret."""
+    def _flush_streamed_text(self) -> None:
+        """Shows the streamed texts whole.
+
+        While text arrives its last word is held back, because that may be half a secret.
+        """
         for key in self._unfinished:
-            item, text = self._said[key]
-            item.lines = _said_lines(key[1], self._masker.text(text, by_model=True))
+            item, text = self._texts[key]
+            item.lines = _text_lines(key[1], self._masker.text(text, by_model=True))
         self._unfinished.clear()
 
     def _add_under_call(
         self, event: events.RequestMade | events.ApprovalDecided | events.ToolReturned
     ) -> None:
-        """Parallel calls report in any order, yet each reads as one piece."""
+        """Puts the event after the others of its tool call, as parallel calls interleave."""
         same_call = (
-            n
-            for n in reversed(range(len(self.items)))
-            if self.items[n].call_id == event.tool_call_id
+            index
+            for index in reversed(range(len(self.items)))
+            if self.items[index].call_id == event.tool_call_id
         )
         item = Item(event.record_id, self._trace_id, _call_lines(event), event.tool_call_id)
         self.items.insert(next(same_call, len(self.items) - 1) + 1, item)
@@ -117,11 +126,10 @@ class Transcript:
                 self._append(result, [[(f"{_INDENT}(no answer)", "muted")]])
             return
         tone: Tone = "warning" if result.outcome == "cancelled" else "bad"
-        lines = [_marked("✗", result.error or result.outcome, tone)]
-        last_said = [text for (_, kind), (_, text) in self._said.items() if kind == "text-delta"][
-            -1:
-        ]
-        if result.text and last_said != [result.text]:
+        lines = [_symbol_line("✗", result.error or result.outcome, tone)]
+        answers = [text for (_, kind), (_, text) in self._texts.items() if kind == "text-delta"]
+        is_already_shown = bool(answers) and answers[-1] == result.text
+        if result.text and not is_already_shown:
             lines += [
                 [(f"{_INDENT}The best attempt:", "muted")],
                 *markdown_lines(self._masker.text(result.text, by_model=True), _INDENT),
@@ -129,15 +137,16 @@ class Transcript:
         self._append(result, lines)
 
 
-def _said_lines(event_type: str, text: str) -> list[Line]:
+def _text_lines(event_type: str, text: str) -> list[Line]:
     if event_type == "text-delta":
         return markdown_lines(text, _INDENT)
     return list(paragraph(f"(thinking) {text.strip()}", "muted", _INDENT))
 
 
-def _marked(
+def _symbol_line(
     mark: str, text: str, tone: Tone, depth: int = 1, mark_tone: Tone | None = None
 ) -> Line:
+    """An indented line that starts with a symbol."""
     return [(f"{_INDENT * depth}{mark} ", mark_tone or tone), (one_line(text, 2000), tone)]
 
 
@@ -147,27 +156,27 @@ def _call_lines(
     if isinstance(event, events.RequestMade):
         tone: Tone = "good" if event.outcome == "ok" else "bad"
         request = [
-            *_marked("·", event.summary.partition(" → ")[0], "muted", 2),
+            *_symbol_line("·", event.summary.partition(" → ")[0], "muted", 2),
             (f"  {event.status or event.outcome}", tone),
         ]
-        return [request, *(_marked("⚠", warning, "warning", 2) for warning in event.warnings)]
+        return [request, *(_symbol_line("⚠", warning, "warning", 2) for warning in event.warnings)]
     if isinstance(event, events.ApprovalDecided):
         if event.decision == "deny":
-            return [_marked("⊘", "not approved", "muted", 2, "bad")]
+            return [_symbol_line("⊘", "not approved", "muted", 2, "bad")]
         edited = "" if event.args is None else f" as {jsontext.dumps(event.args)}"
-        return [_marked("✓", _DECISIONS[event.decision] + edited, "muted", 2, "good")]
+        return [_symbol_line("✓", _DECISIONS[event.decision] + edited, "muted", 2, "good")]
     took = f"  {format_duration(event.execution_time * MILLISECOND)}"
     if event.success:
         result = one_line(arguments_text(event.result), _LONGEST_RESULT)
-        return [[*_marked("←", result, "muted", mark_tone="literal"), (took, "muted")]]
-    return [_marked("✗", one_line(event.error or "failed", _LONGEST_RESULT), "bad")]
+        return [[*_symbol_line("←", result, "muted", mark_tone="literal"), (took, "muted")]]
+    return [_symbol_line("✗", one_line(event.error or "failed", _LONGEST_RESULT), "bad")]
 
 
 def _step_lines(event: RunEvent) -> list[Line]:
     match event:
         case events.Retrying():
             return [
-                _marked(
+                _symbol_line(
                     "↻", f"Trying again in {event.wait_seconds:.1f} s: {event.reason}", "warning"
                 )
             ]
@@ -179,18 +188,21 @@ def _step_lines(event: RunEvent) -> list[Line]:
             lines: list[Line] = [[(title, "good" if event.passed else "warning")]]
             for result in event.results:
                 if result.passed:
-                    lines.append(_marked("✓", result.requirement, "muted", 2, "good"))
+                    lines.append(_symbol_line("✓", result.requirement, "muted", 2, "good"))
                 else:
                     lines.append(
                         [
-                            *_marked("✗", result.requirement, "bad", 2),
+                            *_symbol_line("✗", result.requirement, "bad", 2),
                             (f"  {one_line(result.reason, 400)}", "muted"),
                         ]
                     )
             return lines
         case events.Repairing():
-            return [BLANK, _marked("↻", f"attempt {event.attempt}, by {event.strategy}", "accent")]
+            return [
+                BLANK,
+                _symbol_line("↻", f"attempt {event.attempt}, by {event.strategy}", "accent"),
+            ]
         case events.Delivered():
             tone: Tone = "good" if event.acknowledged else "bad"
-            return [_marked("↗", f"{event.channel}: {event.detail}", tone)]
-    return [_marked("·", event.type, "muted")]
+            return [_symbol_line("↗", f"{event.channel}: {event.detail}", tone)]
+    return [_symbol_line("·", event.type, "muted")]

@@ -9,29 +9,38 @@ from mellow.tui.progress import with_progress
 from mellow.tui.prompts import Ask
 from mellow_widgets.dialogs import Option
 
-_CALLS_AT_A_TIME = 50
+_MAX_CALLS = 50
 
 
 async def judge_with_consent(ask: Ask, core: Core, scorer: Scorer) -> str:
-    if not (calls := await calls_to_judge(core, scorer, _CALLS_AT_A_TIME)):
+    """Asks for a judge and for consent, runs it, and returns the summary to show."""
+    calls = await calls_to_judge(core, scorer, _MAX_CALLS)
+    if not calls:
         return NOTHING_TO_JUDGE
-    judge, where = await ask.pick("Which model is to judge?", await _judges(core))
+    judge, where = await ask.pick("Which model is to judge?", await _judge_options(core))
     await ask.go_ahead(
         f"Send {plural(len(calls), 'call')} to {judge}?",
         f"For each, it is sent the tools on offer and the recorded messages before the call, "
         f"with secrets masked. {where}\nIts verdicts are shown as model-labelled.",
     )
-    judging = with_progress(ask, "Judging", lambda tell: judge_calls(core, calls, judge, tell))
+    judging = with_progress(
+        ask, "Judging", lambda progress: judge_calls(core, calls, judge, progress)
+    )
     return str(await judging)
 
 
-async def _judges(core: Core) -> list[Option[tuple[str, str]]]:
+async def _judge_options(core: Core) -> list[Option[tuple[str, str]]]:
+    """An option for each model, local ones first. Its value is (name, where the data goes)."""
     listings = await core.catalogue.listings(max_age=5)
     options = []
-    for listing in sorted(listings, key=lambda one: not one.provider.origin.is_local):
+    for listing in sorted(listings, key=lambda listing: not listing.provider.origin.is_local):
         origin = listing.provider.origin
-        tag = "local" if origin.is_local else "↗cloud"
-        where = f"They go to {origin.authority}" + ("." if origin.is_local else ", and may cost.")
+        if origin.is_local:
+            tag = "local"
+            where = f"They go to {origin.authority}."
+        else:
+            tag = "↗cloud"
+            where = f"They go to {origin.authority}, and may cost."
         for model in sorted(listing.models, key=lambda model: "embed" in model):
             name = f"{listing.provider.name}/{model}"
             options.append(Option((name, where), name, tag=tag))

@@ -1,4 +1,4 @@
-"""Keeps the scores of tools and models fresh while the tab is in front."""
+"""The Scores tab's pane."""
 
 import asyncio
 from typing import ClassVar
@@ -14,7 +14,7 @@ from mellow.capture.events.types import Recorded
 from mellow.store.filters.completion import with_term
 from mellow.store.filters.parser import quote
 from mellow.store.filters.tree import EVERYTHING
-from mellow.tui import welcome
+from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.keygate import KeyGate, current_hold, release_keys
@@ -33,7 +33,9 @@ _QUICK_SECONDS = 0.2
 
 
 class Scores(Pane):
-    SCOPE = "Scores"
+    """Shows the scores of tools or of models, and recounts them while the tab is in front."""
+
+    SCOPE = tabs.SCORES.name
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     Scores > PageBar { padding: 0 1; }
@@ -45,14 +47,14 @@ class Scores(Pane):
         self.filter_bar = FilterBar(subject, gate)
         self.sheet = Sheet().add_class("zoomable")
         self.board: Board | None = None
-        self._pages = PageBar()
-        self._none = Viewer(id="none")
+        self._page_bar = PageBar()
+        self._empty_text = Viewer(id="none")
         self._page = "Tools"
         self._scorer = Scorer(subject.log, EVERYTHING)
         self._is_stale = asyncio.Event()
 
     def compose(self) -> ComposeResult:
-        yield from (self.filter_bar, self._pages, self.sheet, self._none)
+        yield from (self.filter_bar, self._page_bar, self.sheet, self._empty_text)
 
     def on_mount(self) -> None:
         self.beside(self._listen)
@@ -60,7 +62,7 @@ class Scores(Pane):
     def enter(self) -> None:
         self._show()
         self._focus()
-        self.attempt(self._keep_fresh, "scoring")
+        self.attempt(self._refresh_while_shown, "scoring")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         conditions = {
@@ -97,7 +99,8 @@ class Scores(Pane):
 
     @attempted
     async def action_open(self) -> None:
-        if score := self.sheet.score:
+        score = self.sheet.score
+        if score:
             text = self.filter_bar.text
             for key, value in _terms_for(score).items():
                 text = with_term(text, key, f"{key}:{value}")
@@ -110,14 +113,17 @@ class Scores(Pane):
         self.say(await judge_with_consent(self.ask, self.subject.live, self._scorer))
 
     async def _listen(self) -> None:
-        if core := self.subject.core:
-            with core.bus.subscribe(Recorded, limit=1) as changes:
-                async for _ in changes.batches(_REFRESH_SECONDS):
-                    self._is_stale.set()
+        core = self.subject.core
+        if core is None:
+            return
+        with core.bus.subscribe(Recorded, limit=1) as changes:
+            async for _ in changes.batches(_REFRESH_SECONDS):
+                self._is_stale.set()
 
-    async def _keep_fresh(self) -> None:
-        # Keys typed ahead are meant for the rows, but do not wait for a long count.
-        if hold := current_hold.get(None):
+    async def _refresh_while_shown(self) -> None:
+        # Keys typed ahead are meant for the rows, so they wait for them, but only briefly.
+        hold = current_hold.get(None)
+        if hold:
             asyncio.get_running_loop().call_later(_QUICK_SECONDS, hold.release)
         while self.display:
             self._is_stale.clear()
@@ -128,52 +134,58 @@ class Scores(Pane):
 
     def _show_progress(self, done: int, total: int) -> None:
         if self.board is None:
-            self._none.update(note(f"Scoring… {done / total:.0%} of {total:,} records"))
+            self._empty_text.update(note(f"Scoring… {done / total:.0%} of {total:,} records"))
 
     def _show(self) -> None:
         self.sheet.show(self.board or Board([], []), of_tools=self._page == "Tools")
-        self._pages.show_pages(list(_PAGES), self._page, self._totals())
+        self._page_bar.show_pages(list(_PAGES), self._page, self._totals())
         had_rows = self.sheet.display
         has_rows = bool(self.sheet.scores)
         self.sheet.display = has_rows
-        self._none.display = not has_rows
-        self._none.update(self._why_empty() if self.board else note("Scoring…"))
+        self._empty_text.display = not has_rows
+        self._empty_text.update(self._empty_lines() if self.board else note("Scoring…"))
         focused = self.screen.focused
-        is_astray = focused is None or (
+        may_take_focus = focused is None or (
             self.has_focus_within and focused is not self.filter_bar.input
         )
-        if had_rows != has_rows and self.display and is_astray:
+        if had_rows != has_rows and self.display and may_take_focus:
             self._focus()
         self.refresh_bindings()
 
     def _focus(self) -> None:
-        self.give_focus(self.sheet.table if self.sheet.display else self._none)
+        self.give_focus(self.sheet.table if self.sheet.display else self._empty_text)
 
     def _totals(self) -> Line:
         scores = self.sheet.scores
+        if not scores:
+            return []
         noun = self._page[:-1].lower()
         calls = plural(sum(score.calls for score in scores), "call")
-        return [(f"{plural(len(scores), noun)} · {calls}", "muted")] if scores else []
+        return [(f"{plural(len(scores), noun)} · {calls}", "muted")]
 
-    def _why_empty(self) -> list[Line]:
+    def _empty_lines(self) -> list[Line]:
         noun = self._page[:-1].lower()
         text = self.filter_bar.text
         if text:
             missing: Line = [(f"No {noun} call matches this filter.", "strong")]
             return [missing, BLANK, welcome.step("/", "change it")]
-        steps = [
+        steps: list[Line] = [
             BLANK,
             [("Record your agent with ", "plain"), ("mellow run -- python agent.py", "literal")],
-            welcome.step("4", "or chat with an agent in the Sandbox"),
+            welcome.step(tabs.SANDBOX.key, "or chat with an agent in the Sandbox"),
             welcome.step("D", "or play the demo"),
         ]
         title: Line = [(f"No {noun} has been called yet.", "strong")]
-        if self.board and any(self.board):
-            steps = [BLANK, welcome.step("→", f"see the {'models' if noun == 'tool' else 'tools'}")]
-        return [title, *note(_PAGES[self._page]), *(steps if self.subject.core else ())]
+        if self.subject.core is None:
+            steps = []
+        elif self.board and any(self.board):
+            other_page = "models" if noun == "tool" else "tools"
+            steps = [BLANK, welcome.step("→", f"see the {other_page}")]
+        return [title, *note(_PAGES[self._page]), *steps]
 
 
 def _terms_for(score: ToolScore | ModelScore) -> dict[str, str]:
+    """The filter terms that select the calls behind a score."""
     if isinstance(score, ToolScore):
         return {"kind": "tool,mcp", "tool": quote(score.name)}
     provider = quote(score.provider) if score.provider else "null"

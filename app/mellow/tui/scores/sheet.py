@@ -13,11 +13,11 @@ from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
 _MARGINS = 3
-_FEWEST_ROWS = 3
+_MIN_ROWS = 3
 
 
 class _Detail(Viewer):
-    """Draws for the size that it has."""
+    """One score in full, redrawn to fit whenever its size changes."""
 
     DEFAULT_CSS = "_Detail { height: 1fr; padding-left: 2; }"
     score: ToolScore | ModelScore | None = None
@@ -35,6 +35,8 @@ class _Detail(Viewer):
 
 
 class Sheet(Vertical):
+    """The table of scores, above the detail of the selected one."""
+
     DEFAULT_CSS = "Sheet { height: 1fr; } Sheet > #titles { padding-left: 2; }"
 
     def __init__(self) -> None:
@@ -58,17 +60,18 @@ class Sheet(Vertical):
         return self.scores[self.table.cursor] if self.scores else None
 
     def show(self, board: Board, *, of_tools: bool) -> None:
-        is_turned = of_tools != self._of_tools
+        page_changed = of_tools != self._of_tools
         self._board = board
         self._of_tools = of_tools
         width = self.size.width - _MARGINS
         names = [score.name for score in self.scores]
-        titles, *rows = (
-            tool_table(board.tools, width) if of_tools else model_table(board.models, width)
-        )
+        if of_tools:
+            titles, *rows = tool_table(board.tools, width)
+        else:
+            titles, *rows = model_table(board.models, width)
         self._titles.show(titles)
-        self.table.styles.height = min(len(rows), max(_FEWEST_ROWS, self.size.height // 4))
-        self.table.show(names, rows.__getitem__, names[0] if is_turned and names else None)
+        self.table.styles.height = min(len(rows), max(_MIN_ROWS, self.size.height // 4))
+        self.table.show(names, rows.__getitem__, names[0] if page_changed and names else None)
         self._show_row()
 
     def on_resize(self) -> None:
@@ -79,7 +82,8 @@ class Sheet(Vertical):
         self.detail.action_top()
 
     def _show_row(self) -> None:
-        if score := self.score:
+        score = self.score
+        if score:
             place = f" {self.table.cursor + 1} of {len(self.scores)} "
             title = f" {score.name} "
             self._rule.show([("─", "faint"), (title, "strong")], [(place, "muted"), ("─", "faint")])

@@ -25,12 +25,14 @@ _WIDE = 130
 _COLUMNS = (
     Column("", 4),
     Column("route", 22),
-    Column("key", 11, needs=50),
-    Column("does", needs=50),
+    Column("key", 11, min_table_width=50),
+    Column("does", min_table_width=50),
 )
 
 
 class ApiPage(Page):
+    """Lists the server's routes, with the reference for the selected one."""
+
     DEFAULT_CSS = """
     ApiPage { layout: horizontal; }
     ApiPage > Table { width: 30; height: 1fr; }
@@ -48,9 +50,10 @@ class ApiPage(Page):
 
     @property
     def standing(self) -> Line:
-        return (
-            [(url, "muted")] if (url := self._url) else [("the server is not running", "warning")]
-        )
+        url = self._url
+        if url:
+            return [(url, "muted")]
+        return [("the server is not running", "warning")]
 
     @property
     def actions(self) -> Collection[str]:
@@ -74,18 +77,24 @@ class ApiPage(Page):
         self.viewer.show(_reference().lines(route.method, route.path, example_of(route).body))
 
     async def open_in_pingmate(self) -> None:
-        # Never the port in the settings, which may be a stranger's.
-        if not (url := self._url):
+        # Never use the port in the settings: another program may be listening on it.
+        url = self._url
+        if not url:
             raise UsageError("Your server is not running. A starts it.")
         core = self.subject.live
         route = ROUTES[self.table.cursor]
         agents, _ = load_agents(core.home.agents_folder)
         listings = await core.catalogue.listings() if route.method == "POST" else ()
         example = example_of(route, listings, *[agent.title for agent in agents[:1]])
-        body = jsontext.dumps(example.body, indent=2).encode() if example.body else b""
-        headers = [("Content-Type", "application/json")] if body else []
-        if example.scope and (key := await self._wallet.key_for(example.scope, self.ask)):
-            headers.append(("Authorization", f"Bearer {key}"))
+        body = b""
+        headers = []
+        if example.body:
+            body = jsontext.dumps(example.body, indent=2).encode()
+            headers.append(("Content-Type", "application/json"))
+        if example.scope:
+            key = await self._wallet.key_for(example.scope, self.ask)
+            if key:
+                headers.append(("Authorization", f"Bearer {key}"))
         draft = Draft(route.method, url + example.target, headers, body)
         # A model's name comes from its provider, and must not be taken for a {{variable}}.
         draft = draft.keeping_literal(body.decode()).masked(core.capture.masker)
@@ -94,7 +103,7 @@ class ApiPage(Page):
     @property
     def _url(self) -> str | None:
         return next(
-            (one.url for one in self.subject.live.bridge.peers if one.role == "server"), None
+            (peer.url for peer in self.subject.live.bridge.peers if peer.role == "server"), None
         )
 
 

@@ -29,13 +29,15 @@ _START_TOOLS = Option(
 
 
 class DoctorPage(Page):
+    """Runs the doctor's checks, and shows each result as it arrives."""
+
     DEFAULT_CSS = "DoctorPage > Viewer { height: 1fr; padding-left: 1; }"
 
     def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
         super().__init__(subject, gate)
         self.viewer = Viewer()
         self.examination: CheckRunner | None = None
-        self._has_moved = False
+        self._has_scrolled = False
         self._started_us = 0
 
     @property
@@ -63,31 +65,31 @@ class DoctorPage(Page):
         self._show()
 
     def on_viewer_scrolled(self) -> None:
-        self._has_moved = True
+        self._has_scrolled = True
 
-    def examine(self, wishes: CheckOptions | None = None) -> None:
-        examination = self.examination = CheckRunner(self.subject.home, wishes)
-        self._has_moved = False
+    def examine(self, options: CheckOptions | None = None) -> None:
+        examination = CheckRunner(self.subject.home, options)
+        self.examination = examination
+        self._has_scrolled = False
         self._started_us = now()
         self.viewer.show([], at_end=examination.wishes.probe)
         self.beside(partial(examination.run, self._show), "examining")
 
     async def probe(self) -> None:
-        options = [
-            Option(
-                CheckOptions(probe=True, model=name),
-                name,
-                "" if listing.provider.origin.is_local else "may cost a little",
-                "local" if listing.provider.origin.is_local else "cloud",
-            )
-            for listing in await self.subject.live.catalogue.listings(max_age=5)
-            for model in listing.chat_models
-            for name in [f"{listing.provider.name}/{model}"]
-        ]
+        """Asks for a model to probe, or whether to start the tools, and runs the checks again."""
+        options = []
+        for listing in await self.subject.live.catalogue.listings(max_age=5):
+            for model in listing.chat_models:
+                name = f"{listing.provider.name}/{model}"
+                probe = CheckOptions(probe=True, model=name)
+                if listing.provider.origin.is_local:
+                    options.append(Option(probe, name, tag="local"))
+                else:
+                    options.append(Option(probe, name, "may cost a little", tag="cloud"))
         options.sort(key=lambda option: option.tag != "local")
         title = f"Probe a model with up to 4 requests of {MOST_TOKENS} tokens, or start the tools"
-        wishes = await self.ask.pick(title, [*options, _START_TOOLS])
-        self.examine(wishes)
+        chosen = await self.ask.pick(title, [*options, _START_TOOLS])
+        self.examine(chosen)
 
     async def copy(self) -> None:
         if not self.examination or not self.examination.is_done:
@@ -101,14 +103,16 @@ class DoctorPage(Page):
             )
 
     def _show(self) -> None:
-        if examination := self.examination:
-            # The viewer has a column of padding, and one for its thumb.
+        examination = self.examination
+        if examination:
+            # The viewer has a column of padding, and one for its scroll bar.
             self.viewer.update(doctor_lines(examination.sections(), self.size.width - 2))
-            if examination.is_done and not self._has_moved and not examination.wishes.probe:
+            if examination.is_done and not self._has_scrolled and not examination.wishes.probe:
                 self._bring_failure_into_view()
             self.post_message(self.Changed())
 
     def _bring_failure_into_view(self) -> None:
         rows = (row for row, line in enumerate(self.viewer.lines) if "  ✗ " in plain_text(line))
-        if (row := next(rows, 0)) > self.viewer.size.height - 4:
+        row = next(rows, 0)
+        if row > self.viewer.size.height - 4:
             self.viewer.go_to(Place(max(0, row - 4), 0))

@@ -22,7 +22,7 @@ from mellow_widgets.viewer import Viewer
 T = TypeVar("T")
 
 _COLUMNS = (
-    Column("name", 18, roomy_width=32),
+    Column("name", 18, wide_width=32),
     Column("scopes"),
     Column("created", 17),
     Column("expires", 18),
@@ -38,7 +38,7 @@ _NO_KEYS: list[Line] = [
 
 
 class NewKey(Dialog[None]):
-    """Enter does not close it, since that may be left over from the last question."""
+    """Shows a new key once. Enter does not close it, as that may be left over from before."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "copy", show=False)]
     HINTS = (("y", "copy"), ("esc", "close for good"))
@@ -46,19 +46,23 @@ class NewKey(Dialog[None]):
     def __init__(self, name: str, secret: str) -> None:
         self._secret = secret
         once = "Keep it now. Only its hash is stored, so it cannot be shown again."
-        super().__init__(f"The key {name}", self._with([(once, "warning")]))
+        super().__init__(f"The key {name}", self._lines_with([(once, "warning")]))
 
     async def action_copy(self) -> None:
-        said: Line = [("Copied.", "good")]
+        remark: Line = [("Copied.", "good")]
         if not await clipboard.copy(self.app, self._secret):
-            said = [("Sent to your terminal's clipboard. Paste it before you close this.", "plain")]
-        self.query_one(Viewer).show(self._with(said))
+            remark = [
+                ("Sent to your terminal's clipboard. Paste it before you close this.", "plain")
+            ]
+        self.query_one(Viewer).show(self._lines_with(remark))
 
-    def _with(self, remark: Line) -> list[Line]:
+    def _lines_with(self, remark: Line) -> list[Line]:
         return [[(self._secret, "literal")], BLANK, remark]
 
 
 class KeysPage(Page):
+    """The table of access keys, above a legend of the scopes."""
+
     DEFAULT_CSS = """
     KeysPage > Table { height: 1fr; }
     KeysPage > Viewer { height: auto; padding: 1 0 0 2; }
@@ -77,7 +81,9 @@ class KeysPage(Page):
 
     @property
     def actions(self) -> Collection[str]:
-        return ("new_key", "revoke") if self.table.keys else ("new_key",)
+        if self.table.keys:
+            return ("new_key", "revoke")
+        return ("new_key",)
 
     def compose(self) -> ComposeResult:
         yield from (self.table, self._legend)
@@ -86,20 +92,21 @@ class KeysPage(Page):
         self._show()
 
     async def create(self) -> None:
-        name = await self._asked(
+        name = await self._ask_until_valid(
             "Name the key", note("It says who or what uses the key."), "", self._ring.unused_name
         )
-        scopes = await self._asked(
+        scopes = await self._ask_until_valid(
             "Its scopes, with spaces between them", _SCOPE_LINES, "models", read_scopes
         )
         help = note("After a time such as 12h or 30d, on a date, or never.")
-        expires = await self._asked("When does it expire?", help, "never", read_expiry)
+        expires = await self._ask_until_valid("When does it expire?", help, "never", read_expiry)
         secret = self.wallet.create(name, scopes, expires)
         self._show(name)
         await self.ask.dialog(NewKey(name, secret))
 
     async def revoke(self) -> None:
-        if name := self.table.cursor_key:
+        name = self.table.cursor_key
+        if name:
             await self.ask.go_ahead(f"Revoke {name}?", "Whatever uses it is refused from now on.")
             try:
                 self._ring.revoke(name)
@@ -107,8 +114,10 @@ class KeysPage(Page):
                 self._show()
             self.say(f"Revoked the key {name}.", "good")
 
-    async def _asked(self, title: str, help: list[Line], typed: str, read: Callable[[str], T]) -> T:
-        """Until the answer is good, so that a slip loses no earlier answer."""
+    async def _ask_until_valid(
+        self, title: str, help: list[Line], typed: str, read: Callable[[str], T]
+    ) -> T:
+        """Asks again until `read` accepts the text, so that a typo loses no earlier answer."""
         lines = help
         while True:
             typed = await self.ask.dialog(Prompt(title, lines, typed))
@@ -120,15 +129,20 @@ class KeysPage(Page):
     def _show(self, cursor: str | None = None) -> None:
         try:
             keys = self._ring.all()
-            above = _NO_KEYS
+            empty_text = _NO_KEYS
         except UsageError as error:
             keys = []
-            above = [[(str(error), "bad")], BLANK]
+            empty_text = [[(str(error), "bad")], BLANK]
         self.table.show([key.name for key in keys], lambda row: _cells(keys[row]), cursor)
         self.table.display = bool(keys)
         self._legend.can_focus = not keys
-        self._legend.show([*(() if keys else above), [("Scopes", "heading")], *_SCOPE_LINES])
-        self.give_focus(self.table if keys else self._legend)
+        legend: list[Line] = [[("Scopes", "heading")], *_SCOPE_LINES]
+        if keys:
+            self._legend.show(legend)
+            self.give_focus(self.table)
+        else:
+            self._legend.show([*empty_text, *legend])
+            self.give_focus(self._legend)
         self.post_message(self.Changed())
 
 

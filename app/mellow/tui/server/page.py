@@ -1,4 +1,4 @@
-"""What the pages of the Server tab share, including the keys that they know in full."""
+"""The base class of the Server tab's pages, and the cache of access keys that they share."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -18,10 +18,12 @@ _VARIABLE = "MELLOW_KEY"
 
 
 class Page(Pane):
+    """One page of the Server tab."""
+
     DEFAULT_CSS = "Page { height: 1fr; }"
 
     class Changed(Message):
-        """Its standing or its actions may have."""
+        """The page's status line or its actions may have changed."""
 
     @property
     def standing(self) -> Line:
@@ -30,22 +32,29 @@ class Page(Pane):
 
     @property
     def actions(self) -> Collection[str]:
+        """The names of the actions that the page has now."""
         raise NotImplementedError
 
 
 class KeyCache:
+    """The access keys that this dashboard knows in full. The key ring stores only hashes."""
+
     def __init__(self, ring: KeyRing, masker: Masker) -> None:
         self._ring = ring
         self._masker = masker
-        self._secrets = list(filter(None, [masker.read_variable(_VARIABLE)]))
+        self._secrets: list[str] = []
+        from_environment = masker.read_variable(_VARIABLE)
+        if from_environment:
+            self._secrets.append(from_environment)
 
     def create(self, name: str, scopes: Sequence[str], expires_us: int | None) -> str:
-        return self._keep(self._ring.create(name, scopes, expires_us))
+        return self._remember(self._ring.create(name, scopes, expires_us))
 
     async def key_for(self, scope: str, ask: Ask) -> str | None:
-        """None if the user would see the refusal."""
-        if secret := next((one for one in self._secrets if self._allows(one, scope)), None):
-            return secret
+        """A key with this scope. If none is known it asks, and None means "go without"."""
+        for known in self._secrets:
+            if self._allows(known, scope):
+                return known
         options = [
             Option("create", "Create one", "with this scope alone, for an hour"),
             Option("paste", "Paste one", f"or set {_VARIABLE} before you start Mellow"),
@@ -59,14 +68,14 @@ class KeyCache:
         secret = (await ask.dialog(Prompt("Paste the key", is_secret=True))).strip()
         if not self._allows(secret, scope):
             raise UsageError(f"That key is unknown, has expired, or lacks the scope {scope}.")
-        return self._keep(secret)
+        return self._remember(secret)
 
     def _allows(self, secret: str, scope: str) -> bool:
         key = self._ring.find(secret)
         return key is not None and not key.has_expired and key.allows(scope)
 
-    def _keep(self, secret: str) -> str:
+    def _remember(self, secret: str) -> str:
         self._secrets.append(secret)
-        # A draft holds only the key's mask, which a send turns back into what the masker knows.
+        # A draft holds only the key's mask. The masker must know the key to restore it on sending.
         self._masker.known.pin(secret)
         return secret

@@ -1,10 +1,11 @@
-"""Turns between the tab's pages, and passes each action to its page."""
+"""The Server tab's pane."""
 
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
+from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import TALL, DashboardSource, Pane, attempted
@@ -16,7 +17,9 @@ from mellow_widgets.bar import PageBar
 
 
 class Server(Pane):
-    SCOPE = "Server"
+    """Switches between the Doctor, Keys and API pages, and passes each action to its page."""
+
+    SCOPE = tabs.SERVER.name
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = "Server.-tall > PageBar { margin: 1 0; }"
 

@@ -11,17 +11,23 @@ from mellow_widgets.dialogs import Option
 
 
 async def choose_fork(pane: Pane, record: Record) -> Fork:
+    """Asks what to change at this step, and returns the fork, ready to run."""
     core = pane.subject.live
     options = [
-        Option[Changeable | None](one, one.label, one_line(one.text))
-        for one in await changeable_at(core, record)
+        Option[Changeable | None](part, part.label, one_line(part.text))
+        for part in await changeable_at(core, record)
     ]
     options.append(Option(None, "Nothing", "take this step again"))
-    if (chosen := await pane.ask.pick("Fork here, and change", options)) is None:
+    chosen = await pane.ask.pick("Fork here, and change", options)
+    if chosen is None:
         return await fork_at(core, record, {}, asker=pane.ask)
     if chosen.subject == "model":
         listings = await core.catalogue.listings()
-        names = [f"{one.provider.name}/{model}" for one in listings for model in one.chat_models]
+        names = [
+            f"{listing.provider.name}/{model}"
+            for listing in listings
+            for model in listing.chat_models
+        ]
         if names:
             model = await pane.ask.pick("Continue with", [Option(name, name) for name in names])
             return await fork_at(core, record, {"model": model}, asker=pane.ask)

@@ -1,4 +1,4 @@
-"""Leads from the list of traces to one waterfall, and from a step to its detail."""
+"""The Traces tab's pane."""
 
 import asyncio
 from contextlib import suppress
@@ -13,7 +13,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import one_line
 from mellow.capture.events.types import Abandoned, Recorded, Started
-from mellow.tui import welcome
+from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.keygate import KeyGate, release_keys
@@ -31,19 +31,21 @@ if TYPE_CHECKING:
 Level = Literal["list", "tree", "detail", "diff"]
 
 _REFRESH_SECONDS = 0.25
-_ANSWER_SHOWN = 140
-_ON_A_TRACE = ("open", "look_up", "why", "diff", "report")
-_ON_A_STEP = ("back", "edit", "reveal", "fork", "mark")
+_MAX_ANSWER_LENGTH = 140
+_TRACE_ACTIONS = ("open", "look_up", "why", "diff", "report")
+_STEP_ACTIONS = ("back", "edit", "reveal", "fork", "mark")
 _ACTIONS: dict[Level, tuple[str, ...]] = {
-    "list": _ON_A_TRACE,
-    "tree": (*_ON_A_TRACE, *_ON_A_STEP, "fold", "fold_all", "next_trouble"),
-    "detail": (*_ON_A_STEP, "why", "turn_page", "find"),
+    "list": _TRACE_ACTIONS,
+    "tree": (*_TRACE_ACTIONS, *_STEP_ACTIONS, "fold", "fold_all", "next_trouble"),
+    "detail": (*_STEP_ACTIONS, "why", "turn_page", "find"),
     "diff": ("back", "fold_all"),
 }
 
 
 class Traces(Pane):
-    SCOPE = "Traces"
+    """Leads from the list of traces to one waterfall, and from there to a step or a diff."""
+
+    SCOPE = tabs.TRACES.name
     NEEDS_THE_LOG = ("edit", "fork", "mark", "report")
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
@@ -57,63 +59,65 @@ class Traces(Pane):
         self.list = TraceList().add_class("zoomable")
         self.waterfall = Waterfall(subject, gate).add_class("zoomable")
         self.detail = DetailPane(subject, gate).add_class("zoomable")
-        self._none = Viewer(id="none")
-        self._none.lines = welcome.no_traces()
+        self._empty_text = Viewer(id="none")
+        self._empty_text.lines = welcome.no_traces()
         self._level: Level = "list"
         self._trace_id: str | None = None
         self._is_stale = asyncio.Event()
         self._diff = TraceDiff().add_class("zoomable")
-        self._forking: asyncio.Task[object] | None = None
+        self._fork_task: asyncio.Task[object] | None = None
 
     def compose(self) -> ComposeResult:
-        yield from (self.list, self.waterfall, self.detail, self._diff, self._none)
+        yield from (self.list, self.waterfall, self.detail, self._diff, self._empty_text)
 
     def on_mount(self) -> None:
         self._arrange()
         self.beside(self._listen)
 
     def enter(self) -> None:
-        self._go(self._level)
-        self.attempt(self._keep_fresh, "refreshing")
+        self._go_to_level(self._level)
+        self.attempt(self._refresh_while_shown, "refreshing")
 
     async def open_trace(self, trace_id: str, at: str | None = None) -> None:
+        """Opens a trace's waterfall, with the cursor on the record whose id is `at`."""
         self._trace_id = trace_id
         self._level = "tree"
         await self._load_trace(at)
 
     async def run_fork(self, fork: "Fork") -> None:
+        """Runs a fork, shows its trace as it grows, and reports how it ended."""
         from mellow.tui.approvals import Approvals
 
-        def watch(_: object) -> None:
-            if not has_begun.is_set():
-                has_begun.set()
+        def show_on_first_event(_: object) -> None:
+            if not has_started.is_set():
+                has_started.set()
                 self._trace_id = fork.trace_id
-                self._go("tree")
+                self._go_to_level("tree")
                 self._is_stale.set()
 
-        if self._forking:
+        if self._fork_task:
             raise UsageError("A fork is still running. Esc cancels it.")
-        has_begun = asyncio.Event()
-        self._forking = asyncio.current_task()
+        has_started = asyncio.Event()
+        self._fork_task = asyncio.current_task()
         release_keys()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
-            result = (await fork.run("sandbox", approver, watch)).result
+            result = (await fork.run("sandbox", approver, show_on_first_event)).result
         finally:
-            self._forking = None
+            self._fork_task = None
             self.call_later(self.refresh_bindings)
-        ending = result.error or f"The new answer: {one_line(result.text, _ANSWER_SHOWN)}"
-        told = [*fork.notes, ending, "d compares this run with the original."]
-        self.say("\n".join(told), "bad" if result.error else "good")
+        ending = result.error or f"The new answer: {one_line(result.text, _MAX_ANSWER_LENGTH)}"
+        lines = [*fork.notes, ending, "d compares this run with the original."]
+        self.say("\n".join(lines), "bad" if result.error else "good")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
-            return self._forking is not None
+            return self._fork_task is not None
         if self.is_out_of_reach(action):
             return False
-        return action in _ACTIONS[self._level] and (
-            action == "look_up" or self._trace_id is not None
-        )
+        if action not in _ACTIONS[self._level]:
+            return False
+        return action == "look_up" or self._trace_id is not None
 
     def on_resize(self) -> None:
         self._arrange()
@@ -136,13 +140,13 @@ class Traces(Pane):
     async def action_open(self) -> None:
         if self._level == "list" and self._trace_id:
             await self.open_trace(self._trace_id)
-            self._go("tree")
+            self._go_to_level("tree")
         else:
             self.detail.show(self._record(), None)
-            self._go("detail")
+            self._go_to_level("detail")
 
     def action_back(self) -> None:
-        self._go("list" if self._level == "tree" else "tree")
+        self._go_to_level("list" if self._level == "tree" else "tree")
 
     @attempted
     async def action_look_up(self) -> None:
@@ -150,7 +154,7 @@ class Traces(Pane):
             "Look up a trace", "Its id, the start of that, or a record's id."
         )
         await self.open_trace(await find_trace(self.subject.log, typed))
-        self._go("tree")
+        self._go_to_level("tree")
 
     def action_fold(self, folded: bool | None) -> None:
         self.waterfall.fold(folded)
@@ -194,14 +198,14 @@ class Traces(Pane):
         await self.run_fork(await choose_fork(self, self._record()))
 
     def action_cancel(self) -> None:
-        if self._forking:
-            self._forking.cancel()
+        if self._fork_task:
+            self._fork_task.cancel()
 
     @attempted
     async def action_diff(self) -> None:
         await self._diff.compare(self, (await self._trace()).summary.trace_id)
         await self._load_trace()
-        self._go("diff")
+        self._go_to_level("diff")
 
     @attempted
     async def action_mark(self, mark: "Mark") -> None:
@@ -219,11 +223,12 @@ class Traces(Pane):
         return await load_trace(self.subject.log, self._trace_id or "", self.subject.in_flight())
 
     def _record(self) -> Record:
-        if (step := self.waterfall.step) is None:
+        step = self.waterfall.step
+        if step is None:
             raise UsageError("This trace has no steps in the log.")
         return step.opens
 
-    def _go(self, level: Level) -> None:
+    def _go_to_level(self, level: Level) -> None:
         self._level = level
         self._arrange()
         shown = {
@@ -232,14 +237,14 @@ class Traces(Pane):
             "detail": self.detail.viewer,
             "diff": self._diff,
         }
-        self.give_focus(self._none if self._none.display else shown[level])
+        self.give_focus(self._empty_text if self._empty_text.display else shown[level])
 
     def _arrange(self) -> None:
         level = self._level
         is_tall = self.app.size.height >= TALL
         is_empty = not self._trace_id
         self.set_class(is_tall, "-tall")
-        self._none.display = is_empty
+        self._empty_text.display = is_empty
         self.list.display = not is_empty and (level == "list" or (is_tall and level == "tree"))
         self.waterfall.display = not is_empty and (level == "tree" or (is_tall and level != "diff"))
         self.detail.display = level == "detail"
@@ -247,36 +252,43 @@ class Traces(Pane):
         self.refresh_bindings()
 
     async def _listen(self) -> None:
-        if core := self.subject.core:
-            with core.bus.subscribe(Started, Recorded, Abandoned, limit=1) as changes:
-                async for _ in changes.batches(_REFRESH_SECONDS):
-                    self._is_stale.set()
+        core = self.subject.core
+        if core is None:
+            return
+        with core.bus.subscribe(Started, Recorded, Abandoned, limit=1) as changes:
+            async for _ in changes.batches(_REFRESH_SECONDS):
+                self._is_stale.set()
 
-    async def _keep_fresh(self) -> None:
-        """For as long as the tab is in front."""
+    async def _refresh_while_shown(self) -> None:
+        """Reloads the list and the open trace on each change, while the tab is in front."""
         while self.display:
             self._is_stale.clear()
             traces = await recent_traces(self.subject.log, in_flight=self.subject.in_flight())
             was_empty = not self._trace_id
-            if self._level == "list" and all(t.trace_id != self._trace_id for t in traces):
+            if self._level == "list" and all(trace.trace_id != self._trace_id for trace in traces):
                 self._trace_id = traces[0].trace_id if traces else None
-            self.list.show_traces(
-                traces, self._trace_id if self._trace_id != self.list.cursor_key else None
-            )
-            if was_empty != (not self._trace_id) and self.display:
-                self._go(self._level)
+            cursor = self._trace_id if self._trace_id != self.list.cursor_key else None
+            self.list.show_traces(traces, cursor)
+            is_empty = not self._trace_id
+            if was_empty != is_empty and self.display:
+                self._go_to_level(self._level)
             if self.waterfall.display or self._level == "detail":
                 await self._load_trace()
             release_keys()
-            # A step in flight grows longer though nothing happens.
+            # The bar of a step in flight grows even when no event comes.
+            timeout = 1 if any(trace.is_running for trace in traces) else None
             with suppress(TimeoutError):
-                async with asyncio.timeout(1 if any(t.is_running for t in traces) else None):
+                async with asyncio.timeout(timeout):
                     await self._is_stale.wait()
 
     async def _load_trace(self, at: str | None = None) -> None:
-        if trace_id := self._trace_id:
-            trace = await self._trace()
-            if trace_id == self._trace_id:
-                self.waterfall.show(trace, at)
-                if self._level == "detail" and (step := self.waterfall.step):
-                    self.detail.show(step.opens, None)
+        trace_id = self._trace_id
+        if not trace_id:
+            return
+        trace = await self._trace()
+        if trace_id != self._trace_id:  # The user moved on while it loaded.
+            return
+        self.waterfall.show(trace, at)
+        step = self.waterfall.step
+        if self._level == "detail" and step:
+            self.detail.show(step.opens, None)

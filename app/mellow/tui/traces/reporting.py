@@ -1,4 +1,4 @@
-"""Asks what only the user knows, and writes a trace's report."""
+"""Asks what should have happened and where to write, then writes a trace's report."""
 
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import Pane
@@ -21,6 +21,6 @@ async def ask_for_report(pane: Pane, trace_id: str) -> None:
     )
     pane.say("Writing the report…")
     release_keys()
-    told = ReporterNotes(expected.strip() or None)
-    await write_report(core, trace_id, path, told, content=content, replace=replace)
+    notes = ReporterNotes(expected.strip() or None)
+    await write_report(core, trace_id, path, notes, content=content, replace=replace)
     pane.say(f"Wrote {path.absolute()}. Read it before you share it.", "good")

@@ -16,18 +16,20 @@ from mellow_widgets.viewer import Viewer
 
 _COLUMNS = (
     Column("time", 8),
-    Column("source", 9, needs=100),
-    Column("trace", 8, needs=120),
+    Column("source", 9, min_table_width=100),
+    Column("trace", 8, min_table_width=120),
     Column("run"),
     Column("state", 10),
     Column("steps", 5, is_numeric=True),
     Column("took", 7, is_numeric=True),
     Column("tokens", 6, is_numeric=True),
-    Column("cost", 8, needs=100, is_numeric=True),
+    Column("cost", 8, min_table_width=100, is_numeric=True),
 )
 
 
 class TraceList(Table):
+    """The table of recent traces."""
+
     def __init__(self) -> None:
         super().__init__(_COLUMNS)
 
@@ -36,6 +38,13 @@ class TraceList(Table):
 
 
 def _cells(trace: TraceSummary) -> list[Span]:
+    duration = tokens = cost = cells.UNKNOWN
+    if trace.duration_us is not None:
+        duration = (format_duration(trace.duration_us), "plain")
+    if trace.tokens is not None:
+        tokens = (trace_cells.tokens(trace), "muted")
+    if trace.cost is not None:
+        cost = (trace_cells.cost(trace), "muted")
     return [
         cells.moment(trace.started_us),
         (trace.source, "muted"),
@@ -43,15 +52,15 @@ def _cells(trace: TraceSummary) -> list[Span]:
         trace_cells.title(trace),
         trace_cells.state(trace),
         (format_count(trace.steps), "muted"),
-        cells.UNKNOWN
-        if trace.duration_us is None
-        else (format_duration(trace.duration_us), "plain"),
-        cells.UNKNOWN if trace.tokens is None else (trace_cells.tokens(trace), "muted"),
-        cells.UNKNOWN if trace.cost is None else (trace_cells.cost(trace), "muted"),
+        duration,
+        tokens,
+        cost,
     ]
 
 
 class TraceDiff(Viewer):
+    """Two traces, compared step by step."""
+
     DEFAULT_CSS = "TraceDiff { height: 1fr; padding-left: 1; }"
 
     def __init__(self) -> None:
@@ -60,7 +69,7 @@ class TraceDiff(Viewer):
         self._is_unfolded = False
 
     async def compare(self, pane: Pane, trace_id: str) -> None:
-        self._comparison = await _comparison_with(pane, trace_id)
+        self._comparison = await _choose_comparison(pane, trace_id)
         self.show(())
         self.on_resize()
 
@@ -74,14 +83,17 @@ class TraceDiff(Viewer):
             self.update(trace_diff_lines(self._comparison, width, unfolded=self._is_unfolded))
 
 
-async def _comparison_with(pane: Pane, trace_id: str) -> TraceComparison:
-    """A fork is compared with its origin. For any other trace, the user picks the second."""
+async def _choose_comparison(pane: Pane, trace_id: str) -> TraceComparison:
+    """Compares a fork with its origin, or any other trace with one that the user picks."""
     log = pane.subject.log
-    if (other := await forked_from(log, trace_id)) is None:
+    other = await forked_from(log, trace_id)
+    if other is None:
         options = [
-            Option(one.trace_id, one.title, one.trace_id[:8], cells.moment(one.started_us)[0])
-            for one in await recent_traces(log)
-            if one.trace_id != trace_id
+            Option(
+                trace.trace_id, trace.title, trace.trace_id[:8], cells.moment(trace.started_us)[0]
+            )
+            for trace in await recent_traces(log)
+            if trace.trace_id != trace_id
         ]
         if not options:
             raise UsageError("There is no other trace to compare this one with.")

@@ -12,10 +12,12 @@ from mellow.views.waterfall import step_lines, trace_heading
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
-_TROUBLE = ("failed", "truncated", "denied", "interrupted")
+_BAD_OUTCOMES = ("failed", "truncated", "denied", "interrupted")
 
 
 class Waterfall(Pane):
+    """A trace's heading, above a table with a row for each step and each warning."""
+
     DEFAULT_CSS = """
     Waterfall > Viewer { height: auto; padding-left: 1; }
     Waterfall > Table { height: 1fr; }
@@ -29,7 +31,7 @@ class Waterfall(Pane):
         self._heading.can_focus = False
         self._folded: set[str] = set()
         self._rows: list[tuple[TraceStep, int]] = []
-        """Each with which of its step's lines it is."""
+        """Each row's step, and which of that step's lines the row shows."""
 
     @property
     def step(self) -> TraceStep | None:
@@ -40,16 +42,20 @@ class Waterfall(Pane):
         yield self.table
 
     def show(self, trace: Trace, at: str | None = None) -> None:
-        """`at` is a record's id. In a trace that has only grown, the cursor and folds stay."""
+        """Shows a trace, with the cursor on the record whose id is `at`.
+
+        If it is the same trace as before and `at` is not given, the cursor and the folds stay.
+        """
         if not self.trace or self.trace.summary.trace_id != trace.summary.trace_id or at:
             self._folded = set()
             at = at or next((step.record.id for step in trace.steps), None)
         self.trace = trace
-        self._list(at)
+        self._show_rows(at)
 
     def fold(self, folded: bool | None = None) -> None:
-        """None toggles. Folding what has nothing to fold goes to its parent."""
-        if (step := self.step) is None:
+        """Folds or unfolds the step; None toggles. Folding a closed step goes to its parent."""
+        step = self.step
+        if step is None:
             return
         step_id = step.record.id
         is_open = step.has_children and step_id not in self._folded
@@ -57,53 +63,61 @@ class Waterfall(Pane):
             self._folded.add(step_id)
         elif folded:
             above = reversed(self._rows[: self.table.cursor])
-            step_id = next((s for s, _ in above if s.depth < step.depth), step).record.id
+            step_id = next(
+                (other for other, _ in above if other.depth < step.depth), step
+            ).record.id
         else:
             self._folded.discard(step_id)
-        self._list(step_id)
+        self._show_rows(step_id)
 
     def fold_all(self) -> None:
-        """Down to the first level that has several steps. Pressed again, it unfolds all."""
+        """Folds every step but a lone root. If any is folded, it unfolds them all instead."""
         steps = self.trace.steps if self.trace else ()
         depth = 1 if sum(step.depth == 0 for step in steps) == 1 else 0
-        parents = {s.record.id for s in steps if s.has_children and s.depth >= depth}
+        parents = {step.record.id for step in steps if step.has_children and step.depth >= depth}
         self._folded = set() if self._folded else parents
-        self._list()
+        self._show_rows()
 
     def go_to_trouble(self) -> bool:
-        """To the next step that failed or was warned of. Returns whether there is one."""
+        """Goes to the next step that failed or has a warning. Returns whether there is one."""
         steps = list(self.trace.steps) if self.trace else []
         after = steps.index(self.step) + 1 if self.step else 0
         for step in (*steps[after:], *steps[:after]):
-            if step.record.outcome in _TROUBLE or step.warnings:
+            if step.record.outcome in _BAD_OUTCOMES or step.warnings:
                 self._folded = set()
-                self._list(step.record.id)
+                self._show_rows(step.record.id)
                 return True
         return False
 
     def on_resize(self) -> None:
-        self._list()
+        self._show_rows()
 
-    def _list(self, cursor: str | None = None) -> None:
-        if (trace := self.trace) is None:
+    def _show_rows(self, cursor: str | None = None) -> None:
+        trace = self.trace
+        if trace is None:
             return
-        rows = self._rows = list(_unfolded(trace.steps, self._folded))
+        rows = list(_visible_rows(trace.steps, self._folded))
+        self._rows = rows
         folded = frozenset(self._folded)
 
         def line(index: int) -> Line:
-            step, which = rows[index]
+            step, line_number = rows[index]
             width = self.table.flexible_width - 1
             lines = step_lines(trace, step, width, is_folded=step.record.id in folded)
-            return lines[which] if which < len(lines) else ()
+            return lines[line_number] if line_number < len(lines) else ()
 
         self._heading.show(trace_heading(trace, (self.size.width or self.app.size.width) - 2))
-        keys = [f"{step.record.id} {which}" if which else step.record.id for step, which in rows]
+        keys = [
+            f"{step.record.id} {line_number}" if line_number else step.record.id
+            for step, line_number in rows
+        ]
         self.table.show(keys, line, cursor)
 
 
-def _unfolded(steps: Sequence[TraceStep], folded: set[str]) -> Iterator[tuple[TraceStep, int]]:
+def _visible_rows(steps: Sequence[TraceStep], folded: set[str]) -> Iterator[tuple[TraceStep, int]]:
+    """The rows of the steps that no fold hides: one for the step, and one for each warning."""
     hidden_below: int | None = None
     for step in steps:
         if hidden_below is None or step.depth <= hidden_below:
             hidden_below = step.depth if step.record.id in folded else None
-            yield from ((step, which) for which in range(1 + len(step.warnings)))
+            yield from ((step, line_number) for line_number in range(1 + len(step.warnings)))
