@@ -10,8 +10,8 @@ SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
     "A body, once decompressed": "mellow.capture.bodies:BODY_LIMIT",
     "Encodings on one body": "mellow.capture.bodies:_MOST_ENCODINGS",
-    "A request's line, or one of its headers": "mellow.ingest.server.heads:LONGEST_HEADER",
-    "Headers in one request": "mellow.ingest.server.heads:MOST_HEADERS",
+    "A request's line, or one of its headers": "mellow.ingest.server.requests:LONGEST_HEADER",
+    "Headers in one request": "mellow.ingest.server.requests:MOST_HEADERS",
     "All the headers of a response": "mellow.capture.http.response_parser:LONGEST_HEAD",
     "Nesting of JSON": "mellow.base.jsontext:_DEEPEST",
     "Connecting to a server": "mellow.capture.http.policy:CONNECT_SECONDS",

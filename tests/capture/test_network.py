@@ -24,7 +24,7 @@ from mellow.doctor.redaction import Redactor
 from mellow.formats.otlp.forwarding.forwarder import Collector
 from mellow.ingest.run.endpoint import CertificateAuthority
 from mellow.ingest.server.service import serving
-from mellow.ingest.server.tunnel import End, splice
+from mellow.ingest.server.tunnel import StreamPair, splice
 from mellow.runtime.channels import Webhook
 from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
@@ -126,10 +126,12 @@ async def act_as_proxy(call):
     if call.method != "CONNECT":
         await answer_anything(call)
         return
-    far = End(*await asyncio.open_connection("127.0.0.1", int(call.target.rpartition(":")[2])))
+    far = StreamPair(
+        *await asyncio.open_connection("127.0.0.1", int(call.target.rpartition(":")[2]))
+    )
     call.writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
     try:
-        await splice(End(call.reader, call.writer), far)
+        await splice(StreamPair(call.reader, call.writer), far)
     finally:
         far.writer.close()
         call.writer.close()

@@ -13,7 +13,7 @@ import httpx
 from mellow.base.records import new_trace_id
 from mellow.base.text import plain_text
 from mellow.capture.context import Context
-from mellow.ingest.run.endpoint import ProxyEndpoint, open_entrance
+from mellow.ingest.run.endpoint import ProxyEndpoint, open_endpoint
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.session import intercepting
 from mellow.views.run_report import replay_lines
@@ -24,26 +24,26 @@ from tests.support.wire import connection
 @dataclass
 class Run:
     core: object
-    entrance: ProxyEndpoint
+    endpoint: ProxyEndpoint
     trace_id: str
     playback: object
     client: httpx.AsyncClient
 
     @property
     def authorization(self):
-        secret = base64.b64encode(self.entrance.credentials.encode()).decode()
+        secret = base64.b64encode(self.endpoint.credentials.encode()).decode()
         return f"Proxy-Authorization: Basic {secret}"
 
     @asynccontextmanager
     async def tunnel(self, port, host="127.0.0.1"):
-        async with connection(self.entrance.url) as client:
+        async with connection(self.endpoint.url) as client:
             client.send("CONNECT", f"{host}:{port}", self.authorization)
             assert (await client.head()).status == 200
             yield client
 
     async def program(self, *command, **variables):
         """Returns what it printed."""
-        environment = self.entrance.environment(os.environ | variables)
+        environment = self.endpoint.environment(os.environ | variables)
         process = await asyncio.create_subprocess_exec(
             *map(str, command), env=environment, stdout=PIPE, stderr=PIPE
         )
@@ -61,9 +61,9 @@ def told(run):
     return "\n".join(map(plain_text, replay_lines(run.playback)))
 
 
-def trusting(entrance):
+def trusting(endpoint):
     """As strict as Python 3.13."""
-    context = ssl.create_default_context(cafile=entrance.authority_file)
+    context = ssl.create_default_context(cafile=endpoint.authority_file)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     return context
 
@@ -71,12 +71,12 @@ def trusting(entrance):
 @asynccontextmanager
 async def running(core, recording=None):
     context = Context("run", new_trace_id(), "a" * 16)
-    with open_entrance(core.home) as entrance:
-        guard = recording and Guard(entrance, recording)
+    with open_endpoint(core.home) as endpoint:
+        guard = recording and Guard(endpoint, recording)
         async with (
-            intercepting(core, entrance, context, recording, guard) as playback,
+            intercepting(core, endpoint, context, recording, guard) as playback,
             httpx.AsyncClient(
-                proxy=entrance.url, verify=trusting(entrance), timeout=PATIENCE, trust_env=False
+                proxy=endpoint.url, verify=trusting(endpoint), timeout=PATIENCE, trust_env=False
             ) as client,
         ):
-            yield Run(core, entrance, context.trace_id, playback, client)
+            yield Run(core, endpoint, context.trace_id, playback, client)

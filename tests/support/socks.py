@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from mellow.ingest.server.tunnel import End, splice
+from mellow.ingest.server.tunnel import StreamPair, splice
 
 
 class Socks:
@@ -34,10 +34,10 @@ class Socks:
             greet = self._version_4 if version == b"\4" else self._version_5
             host, port, reply = await greet(reader, writer)
             self.requests.append(host)
-            far = End(*await asyncio.open_connection("127.0.0.1", int.from_bytes(port)))
+            far = StreamPair(*await asyncio.open_connection("127.0.0.1", int.from_bytes(port)))
             writer.write(reply)
             try:
-                await splice(End(reader, writer), far)
+                await splice(StreamPair(reader, writer), far)
             finally:
                 far.writer.close()
         return writer.close()

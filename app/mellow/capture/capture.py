@@ -22,6 +22,11 @@ class Capture:
         self.taps = Taps(bus)
         self._cutter = RequestSplitter()
 
+    @classmethod
+    def unrecorded(cls, masker: Masker) -> "Capture":
+        """A capture that reads and masks as usual, but whose records go nowhere."""
+        return cls(Bus(), masker)
+
     @property
     def masker(self) -> Masker:
         """It has met the secrets of all that has passed, even where the work was put off."""

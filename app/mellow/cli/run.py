@@ -32,7 +32,7 @@ def run(
     """
     from mellow.base.home import Home
     from mellow.ingest.run.launch import run_program
-    from mellow.ingest.run.program import has_the_keyboard
+    from mellow.ingest.run.program import is_in_foreground
 
     home = Home.find()
     recording = None
@@ -55,7 +55,7 @@ def run(
     for problem in report.problems:
         tell(f"mellow: {problem}")
     tell_lines([closing_line(report)])
-    if report.status == -signal.SIGINT and has_the_keyboard():
+    if report.status == -signal.SIGINT and is_in_foreground():
         # A shell leaves its loop or script only if Ctrl-C was what ended the command.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

@@ -10,7 +10,7 @@ from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_count
 from mellow.capture.masking.masker import TOKEN
 from mellow.ingest.run.offline.playback import Miss, Playback
-from mellow.ingest.run.offline.request_key import tells_requests_apart
+from mellow.ingest.run.offline.request_key import is_compared_header
 from mellow.ingest.run.session import RunSummary
 from mellow.views.cells import dollars
 from mellow.views.diff_changes import change_lines
@@ -115,7 +115,7 @@ def _changes(nearest: Entry, miss: Miss) -> list[Change]:
 def _as_matched(entry: Entry) -> Entry:
     """Without the differences that a replay overlooks."""
     record, request = entry.record, entry.content.request or Payload()
-    headers = [(n, TOKEN.sub(_ANY_MASK, v)) for n, v in request.headers if tells_requests_apart(n)]
+    headers = [(n, TOKEN.sub(_ANY_MASK, v)) for n, v in request.headers if is_compared_header(n)]
     body = TOKEN.sub(_ANY_MASK, request.body.decode("latin-1")).encode("latin-1")
     alike = replace(request, headers=headers, body=body)
     return Entry(record._replace(url=TOKEN.sub(_ANY_MASK, record.url or "")), Content(alike))

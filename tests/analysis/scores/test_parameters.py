@@ -4,7 +4,7 @@ import pytest
 
 from mellow.base.units import now
 from mellow.ingest.mcp_proxy.recording import record_connection
-from mellow.ingest.mcp_proxy.relay import Ending, Line
+from mellow.ingest.mcp_proxy.relay import ConnectionEnd, Line
 from tests.support import chats, spans
 from tests.support.scripted_agent import Use
 from tests.support.traffic import record_http
@@ -82,7 +82,7 @@ async def test_mcp_calls_are_checked_against_the_listing_or_the_answer(core, sco
         for number, pair in enumerate(script):
             for side, message in zip(("client", "server"), pair, strict=True):
                 yield Line(side, json.dumps({"id": number, **message}).encode(), now())
-        yield Ending("client", True, "", now())
+        yield ConnectionEnd("client", True, "", now())
 
     await record_connection(core.capture, ["shop"], now(), seen())
     assert first_tries((await scores())["get_stock"]) == (1, 2)

@@ -9,7 +9,7 @@ from mellow.capture.context import RUN_VARIABLE
 from mellow.ingest.mcp_proxy import relay
 from mellow.ingest.mcp_proxy.calls import NOTES_A_MINUTE
 from mellow.ingest.mcp_proxy.recording import record_connection
-from mellow.ingest.mcp_proxy.relay import Ending, Line, Lines
+from mellow.ingest.mcp_proxy.relay import ConnectionEnd, Line, LineSplitter
 from tests.support.leaks import assert_nowhere
 from tests.support.waiting import logged
 
@@ -41,7 +41,7 @@ def connection(core):
                 is_raw = isinstance(message, bytes | None)
                 data = message if is_raw else json.dumps(message).encode()
                 yield Line(side, data, start + second * 10**6)
-            yield Ending("server", False, "The server exited with status 3.", start + 10**8)
+            yield ConnectionEnd("server", False, "The server exited with status 3.", start + 10**8)
 
         await record_connection(core.capture, command, start, seen())
         return await logged(core)
@@ -182,7 +182,7 @@ async def test_a_secret_from_the_command_line_is_masked_when_echoed(core, connec
 
 def gathered(chunks):
     found = []
-    gatherer = Lines("server", lambda line, size: found.append(line.data))
+    gatherer = LineSplitter("server", lambda line, size: found.append(line.data))
     for chunk in [*filter(None, chunks), b""]:
         gatherer.feed(chunk)
     return found

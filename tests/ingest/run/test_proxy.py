@@ -12,7 +12,7 @@ from mellow.capture.context import Context
 from mellow.dialects.prices import with_cost
 from mellow.ingest.run.endpoint import CertificateAuthority
 from mellow.ingest.server.service import serving
-from mellow.ingest.server.tunnel import End, splice
+from mellow.ingest.server.tunnel import StreamPair, splice
 from tests.support.leaks import assert_nowhere
 from tests.support.proxying import running, trusting
 from tests.support.upstream import DONE, Upstream, delta
@@ -45,20 +45,20 @@ async def test_the_proxys_credentials_go_no_further(run, upstream):
 
     assert upstream.calls[0].header("proxy-authorization") is None
     assert upstream.calls[0].header("host") == "shop.test"
-    await assert_nowhere(run.core, run.entrance.credentials.partition(":")[2])
+    await assert_nowhere(run.core, run.endpoint.credentials.partition(":")[2])
 
 
 async def test_a_user_in_the_url_logs_in(run, upstream):
     url = upstream.url.replace("://", "://me:p%40ss@")
-    await ask(run.entrance.url, "GET", f"{url}/", run.authorization)
+    await ask(run.endpoint.url, "GET", f"{url}/", run.authorization)
 
     assert upstream.calls[0].header("authorization") == "Basic bWU6cEBzcw=="
 
 
 @pytest.mark.parametrize("given", [[], ["Proxy-Authorization: Basic bWVsbG93OsOp\xe9"]])
 async def test_nobody_else_can_use_the_proxy(run, upstream, given):
-    plain = await ask(run.entrance.url, "GET", f"{upstream.url}/", *given)
-    tunnel = await ask(run.entrance.url, "CONNECT", f"127.0.0.1:{upstream.port}", *given)
+    plain = await ask(run.endpoint.url, "GET", f"{upstream.url}/", *given)
+    tunnel = await ask(run.endpoint.url, "CONNECT", f"127.0.0.1:{upstream.port}", *given)
 
     assert (plain.status, tunnel.status) == (407, 407)
     assert not upstream.calls and not await run.entries()
@@ -66,16 +66,16 @@ async def test_nobody_else_can_use_the_proxy(run, upstream, given):
 
 @pytest.mark.parametrize(("method", "target"), [("GET", "/"), ("CONNECT", "127.0.0.1:x")])
 async def test_a_target_that_names_no_server_is_refused(run, method, target):
-    assert (await ask(run.entrance.url, method, target, run.authorization)).status == 400
+    assert (await ask(run.endpoint.url, method, target, run.authorization)).status == 400
 
 
 async def test_no_key_is_left_on_disk_and_nothing_stays_after_the_run(core, secure):
     async with running(core) as run:
         await run.client.get(secure.url)
-        files = [path.read_bytes() for path in run.entrance.folder.iterdir()]
+        files = [path.read_bytes() for path in run.endpoint.folder.iterdir()]
 
     assert len(files) == 2 and not any(b"PRIVATE" in file for file in files)
-    assert not run.entrance.folder.exists()
+    assert not run.endpoint.folder.exists()
 
 
 async def test_a_server_that_the_user_does_not_trust_gets_no_request(run, tmp_path):
@@ -97,7 +97,7 @@ async def test_a_program_that_does_not_trust_the_run_is_told_why(run, secure):
 
 async def test_so_is_one_that_hangs_up_after_the_handshake(run, secure):
     async with run.tunnel(secure.port) as client:
-        await client.writer.start_tls(trusting(run.entrance), server_hostname="127.0.0.1")
+        await client.writer.start_tls(trusting(run.endpoint), server_hostname="127.0.0.1")
 
     [(record, _)] = await logged(run.core)
     assert (record.method, record.outcome) == ("CONNECT", "failed")
@@ -107,7 +107,7 @@ async def test_a_spare_connection_is_no_failure(core, secure):
     async with running(core) as run:
         await run.client.get(secure.url)
         async with run.tunnel(secure.port) as spare:
-            await spare.writer.start_tls(trusting(run.entrance), server_hostname="127.0.0.1")
+            await spare.writer.start_tls(trusting(run.endpoint), server_hostname="127.0.0.1")
 
     assert [record.method for record, _ in await run.entries()] == ["GET"]
 
@@ -162,7 +162,7 @@ async def test_websockets_pass_through(run, users_authority, scheme):
     app.router.add_get("/", echo)
     tls = users_authority.context_for("127.0.0.1") if scheme == "https" else None
     await (server := TestServer(app)).start_server(ssl=tls)
-    way = {"proxy": run.entrance.url, "ssl": trusting(run.entrance)}
+    way = {"proxy": run.endpoint.url, "ssl": trusting(run.endpoint)}
     async with aiohttp.ClientSession() as session:
         socket = await session.ws_connect(server.make_url("/"), **way)
         assert await socket.receive_str() == "first"
@@ -191,7 +191,7 @@ async def test_tls_that_offers_only_http_2_is_passed_on_unread(run, secure):
 
 async def test_a_connect_may_arrive_in_pieces_with_its_request_behind_it(run, upstream):
     connect = f"CONNECT 127.0.0.1:{upstream.port} HTTP/1.1\r\n{run.authorization}\r\n\r"
-    async with connection(run.entrance.url) as client:
+    async with connection(run.endpoint.url) as client:
         for byte in connect.encode():
             client.writer.write(bytes([byte]))
             await asyncio.sleep(0)
@@ -203,7 +203,7 @@ async def test_a_connect_may_arrive_in_pieces_with_its_request_behind_it(run, up
 
 async def test_a_call_still_open_at_the_end_is_recorded_as_cancelled(core, upstream):
     upstream.answer = lambda call: call.closed_by_caller()
-    async with running(core) as run, connection(run.entrance.url) as client:
+    async with running(core) as run, connection(run.endpoint.url) as client:
         client.send("GET", f"{upstream.url}/slow", run.authorization)
         await eventually(lambda: upstream.calls)
 
@@ -235,9 +235,9 @@ async def test_https_goes_through_the_users_proxy_in_a_tunnel(
     ):
 
         async def tunnel(call):
-            far = End(*await asyncio.open_connection("127.0.0.1", shop.port))
+            far = StreamPair(*await asyncio.open_connection("127.0.0.1", shop.port))
             call.writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await splice(End(call.reader, call.writer), far)
+            await splice(StreamPair(call.reader, call.writer), far)
 
         own.answer, shop.answer = tunnel, lambda call: call.reply(b"in stock")
         monkeypatch.setenv("ALL_PROXY", own.url.replace("://", "://me:secret@"))

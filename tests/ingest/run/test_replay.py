@@ -9,7 +9,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Payload
 from mellow.formats.export import Selection, export
 from mellow.ingest.run.offline.recording import load_recording
-from mellow.ingest.run.offline.request_key import likeness
+from mellow.ingest.run.offline.request_key import request_key
 from tests.support.proxying import running, told
 from tests.support.settings import write_settings
 from tests.support.upstream import DONE, delta, event
@@ -29,7 +29,7 @@ async def test_a_stream_comes_back_event_by_event_at_no_cost(
     url = f"http://model.invalid{CHAT}"
     await run.client.post(url, content=chat_body())
 
-    async with replaying() as again, connection(again.entrance.url) as client:
+    async with replaying() as again, connection(again.endpoint.url) as client:
         client.send("POST", url, again.authorization, "Accept: */*", "Host: model.invalid")
         await client.head()
         assert [await client.chunk() for _ in range(5)] == [*events, b""]
@@ -109,10 +109,10 @@ async def test_a_body_that_was_cut_is_refused_with_the_reason(run, upstream, rep
         call.writer.close()
 
     upstream.answer = break_off
-    await ask(run.entrance.url, "GET", f"{upstream.url}/", run.authorization)
+    await ask(run.endpoint.url, "GET", f"{upstream.url}/", run.authorization)
 
     async with replaying() as again:
-        answer = await ask(again.entrance.url, "GET", f"{upstream.url}/", again.authorization)
+        answer = await ask(again.endpoint.url, "GET", f"{upstream.url}/", again.authorization)
 
     assert "its response is not whole: the exchange ended before" in answer.message
 
@@ -142,7 +142,7 @@ async def test_nothing_is_dialled_or_looked_up(run, upstream, replaying, monkeyp
                 with suppress(ConnectionResetError):
                     assert await client.reader.read() == b""
                 assert (await named.answer()).status == 400
-        socket_answer = await ask(again.entrance.url, "GET", f"{upstream.url}/ws", *upgrade)
+        socket_answer = await ask(again.endpoint.url, "GET", f"{upstream.url}/ws", *upgrade)
 
     assert "WebSockets" in socket_answer.message
     assert (attempts, again.playback.refused) == ([], 3)
@@ -258,5 +258,7 @@ async def test_an_export_that_cannot_serve_is_refused(home, run, upstream, expor
 )
 def test_bodies_that_mean_something_else_are_not_alike(one, other):
     form = [("Content-Type", "application/x-www-form-urlencoded")]
-    first, second = (likeness("POST", "http://a/", Payload(form, b.encode())) for b in (one, other))
+    first, second = (
+        request_key("POST", "http://a/", Payload(form, b.encode())) for b in (one, other)
+    )
     assert first != second

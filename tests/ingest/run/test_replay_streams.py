@@ -78,7 +78,7 @@ async def test_a_program_that_waits_for_more_than_was_recorded_is_stopped(
     upstream.answer = begin_only
     async with run.client.stream("POST", upstream.url) as stream:
         await anext(stream.aiter_raw())
-    monkeypatch.setattr(playback, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(playback, "_HANG_UP_SECONDS", 0)
 
     async with replaying() as again:
         with pytest.raises(httpx.RemoteProtocolError):

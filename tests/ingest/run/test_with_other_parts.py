@@ -50,7 +50,7 @@ def asking(core, upstream, monkeypatch):
         async with running(core, recording) as run:
             with monkeypatch.context() as inside:
                 inside.setenv(RUN_VARIABLE, f"00-{run.trace_id}-{'a' * 16}-01")
-                inside.setenv("MELLOW_AUTHORITY", str(run.entrance.authority_file))
+                inside.setenv("MELLOW_AUTHORITY", str(run.endpoint.authority_file))
                 async with open_core(core.home) as inner:
                     inside.setattr(inner.sender, "client_for", lambda *_: _through(run))
                     yield ScriptedAgent(inner, upstream, "openai"), run

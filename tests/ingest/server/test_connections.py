@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.capture.http.response_parser import NotHttp, ResponseParser, chunk_of
-from mellow.ingest.server.heads import spelled
+from mellow.capture.http.rules import encode_head
 from tests.support.settings import write_settings
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, ask, chat_body, connection
@@ -31,7 +31,7 @@ async def test_one_connection_carries_call_after_call(gateway, upstream):
 
 
 async def test_an_idle_connection_is_closed(gateway, upstream, monkeypatch):
-    monkeypatch.setattr("mellow.ingest.server.upstream.pool._IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("mellow.ingest.server.upstream._IDLE_SECONDS", 0.01)
     await ask(gateway)
     await eventually(upstream.calls[0].writer.is_closing)
     assert (await ask(gateway)).status == 200
@@ -162,7 +162,7 @@ def test_a_server_may_speak_first_in_a_tunnel(headers):
 @pytest.mark.parametrize("value", ["a\r\nX-Other: b", "a\nb", "a\rb", "a\0"])
 def test_a_header_cannot_become_two(value):
     with pytest.raises(NotHttp):
-        spelled("GET / HTTP/1.1", [("X-A", value)])
+        encode_head("GET / HTTP/1.1", [("X-A", value)])
 
 
 @given(
@@ -172,7 +172,7 @@ def test_a_header_cannot_become_two(value):
 )
 def test_an_answer_reads_the_same_wherever_it_is_cut(headers, chunks, cuts):
     headers = [*headers, ("Transfer-Encoding", "chunked")]
-    said = b"HTTP/1.1 100 Continue\r\n\r\n" + spelled("HTTP/1.1 200 Very well", headers)
+    said = b"HTTP/1.1 100 Continue\r\n\r\n" + encode_head("HTTP/1.1 200 Very well", headers)
     said += b"".join(map(chunk_of, [*chunks, b""]))
     answer = ResponseParser("GET")
     for start, end in pairwise([0, *sorted(cuts), len(said) + 200]):

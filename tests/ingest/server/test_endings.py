@@ -253,7 +253,7 @@ async def test_a_fault_in_recording_neither_fails_the_call_nor_leaks(
 
 
 async def test_a_fault_in_relaying_still_leaves_one_record(server, gateway, monkeypatch):
-    monkeypatch.setattr("mellow.ingest.server.relay.ask", broken)
+    monkeypatch.setattr("mellow.ingest.server.relay.send_request", broken)
     assert (await ask(gateway, "POST", CHAT, "X-Api-Key: CANARY123456")).status == 502
     [entry] = await assert_nowhere(server, "CANARY123456")
     assert entry.record.outcome == "failed"

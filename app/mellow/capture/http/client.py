@@ -16,7 +16,8 @@ import httpx
 
 from mellow.base.addresses import Origin, origin_of
 from mellow.capture.http import policy
-from mellow.capture.http.response_parser import Dropped, NotHttp, ResponseParser, chunk_of
+from mellow.capture.http.connection import Connection
+from mellow.capture.http.response_parser import Dropped, ResponseParser, chunk_of
 
 _KEPT_CONNECTIONS = 20
 _IDLE_SECONDS = 5
@@ -133,47 +134,56 @@ class _Backend(httpcore.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: object = None,
     ) -> "_Stream":
-        stream = _Stream()
+        connection = Connection()
         tunnel = self._origin.scheme == "https"
-        await policy.connect(self._origin, self._proxy, stream, tunnel=tunnel, timeout=timeout)
-        return stream
+        await policy.connect(self._origin, self._proxy, connection, tunnel=tunnel, timeout=timeout)
+        return _Stream(connection)
 
 
-class _Stream(asyncio.Protocol, httpcore.AsyncNetworkStream):
-    """One connection. httpcore's parser is strict, so it is handed each response in tidy form."""
+class _Stream(httpcore.AsyncNetworkStream):
+    """A `Connection` as httpcore wants it.
 
-    _transport: asyncio.Transport
+    httpcore's parser is strict, so it reads each response rewritten as a bare status line and
+    a chunked body. The real headers are in `get_extra_info("headers")`.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._response: ResponseParser | None = None
-        self._has_head = False
         self._is_idle = True
-        self._error: Exception | None = None
-        self._tidied = asyncio.StreamReader()
-        self._has_room = asyncio.Event()
-        self._has_room.set()
+        self._is_head_read = False
+        self._is_reusable = True
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        if self._is_idle and buffer:
-            self._response = ResponseParser(buffer.partition(b" ")[0].decode())
+        if not buffer:
+            return
+        if self._is_idle:
+            method = buffer.partition(b" ")[0].decode()
+            self._response = self._connection.expect_response(method)
             self._is_idle = False
-            self._has_head = False
+            self._is_head_read = False
         # After a close, `read` gives the server's early response, or else the error.
-        if buffer and not self._transport.is_closing():
-            self._transport.write(buffer)
+        if self._connection.is_open:
+            self._connection.write(buffer)
             async with asyncio.timeout(timeout):
-                await self._has_room.wait()
+                await self._connection.drain()
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        """All that has arrived. To httpcore, `max_bytes` is only a buffer size."""
+        response = self._response
+        if response is None or self._is_idle:
+            raise Dropped
         async with asyncio.timeout(timeout):
-            data = await self._tidied.read(max_bytes)
-        if not data:
-            raise self._error or Dropped()
-        self._is_idle = self._response is not None and self._response.is_over
+            while not self._has_unread(response):
+                await self._connection.wait_for_data()
+        data = self._rewrite(response)
+        if response.is_over:
+            self._is_idle = True
+            self._is_reusable = self._connection.end_request()
         return data
 
     async def aclose(self) -> None:
-        self._transport.abort()
+        self._connection.hang_up()
 
     async def start_tls(
         self,
@@ -181,68 +191,38 @@ class _Stream(asyncio.Protocol, httpcore.AsyncNetworkStream):
         server_hostname: str | None = None,
         timeout: float | None = None,
     ) -> Self:
+        connection = self._connection
         async with asyncio.timeout(timeout):
             secure = await policy.start_tls(
-                self._transport, self, server_hostname or "", ssl_context
+                connection.transport, connection, server_hostname or "", ssl_context
             )
-        self._tidied = asyncio.StreamReader()
-        self.connection_made(secure)
+        connection.connection_made(secure)
         return self
 
     def get_extra_info(self, info: str) -> Any:
         if info == "is_readable":  # Which to httpcore means that it cannot be reused.
-            is_spoilt = self._response is not None and not self._response.keeps_alive
-            return is_spoilt or not policy.is_quiet(self._transport)
+            return not (self._is_reusable and policy.is_quiet(self._connection.transport))
         if info == "headers" and self._response:
             return self._response.headers
         return None
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._tidied.set_transport(transport)
+    def _has_unread(self, response: ResponseParser) -> bool:
+        if not self._is_head_read:
+            return bool(response.status)
+        return response.is_over or any(response.body)
 
-    def data_received(self, data: bytes) -> None:
-        response = self._response
-        if self._error:
-            return
-        if response is None or response.is_over:
-            self._transport.abort()
-            return
-        try:
-            response.feed(data)
-        except NotHttp as error:
-            self._error = error
-            self._transport.abort()
-        self._pass_on(response)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        response = self._response
-        if response and not (response.is_over or error or self._error):
-            response.feed_eof()
-            self._pass_on(response)
-        self._error = self._error or Dropped()
-        self._tidied.feed_eof()
-        self._has_room.set()
-
-    def pause_writing(self) -> None:
-        self._has_room.clear()
-
-    def resume_writing(self) -> None:
-        self._has_room.set()
-
-    def _pass_on(self, response: ResponseParser) -> None:
-        if not response.status:
-            return
-        tidy = b""
-        if not self._has_head:
-            self._has_head = True
-            tidy = b"HTTP/1.1 %d\r\n" % response.status
-            if response.is_over and not response.body:
-                self._tidied.feed_data(tidy + b"Content-Length: 0\r\n\r\n")
-                return
-            tidy += b"Transfer-Encoding: chunked\r\n\r\n"
-        if body := response.take():
-            tidy += chunk_of(body)
+    def _rewrite(self, response: ResponseParser) -> bytes:
+        """Take the unread part of the response, in the form that httpcore reads."""
+        data = b""
+        body = response.take()
+        if not self._is_head_read:
+            self._is_head_read = True
+            data = b"HTTP/1.1 %d\r\n" % response.status
+            if response.is_over and not body:
+                return data + b"Content-Length: 0\r\n\r\n"
+            data += b"Transfer-Encoding: chunked\r\n\r\n"
+        if body:
+            data += chunk_of(body)
         if response.is_over:
-            tidy += chunk_of(b"")
-        self._tidied.feed_data(tidy)
+            data += chunk_of(b"")
+        return data

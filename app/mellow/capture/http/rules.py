@@ -34,6 +34,14 @@ def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
     return [(key.decode("latin-1"), text.decode("utf-8", "surrogateescape")) for key, text in raw]
 
 
+def encode_head(first_line: str, headers: Headers) -> bytes:
+    """The head of an HTTP/1 message. Raises NotHttp if it holds a line break or a NUL."""
+    head = "\r\n".join([first_line, *map(": ".join, headers), "", ""])
+    if not head.count("\n") == head.count("\r") == len(headers) + 2 or "\0" in head:
+        raise NotHttp
+    return head.encode("utf-8", "surrogateescape")
+
+
 def end_to_end(headers: Headers, *also_drop: str) -> list[tuple[str, str]]:
     """Without the headers that belong to one connection."""
     dropped = _dropped(header(headers, "connection"), *also_drop)

@@ -14,39 +14,44 @@ from typing import Literal, NamedTuple
 from mellow.base.units import now
 
 Side = Literal["client", "server"]
-Tap = Callable[[bytes], None]
-"""Is given each chunk before the other side can answer it, and then `b""`."""
+ChunkObserver = Callable[[bytes], None]
+"""Called with each chunk before the other side gets it, and with `b""` at the end."""
 
 AFTER_END_OF_INPUT_SECONDS = 3.0
 # Clients kill two seconds after they signal, and the log must be written by then.
 AFTER_SIGNAL_SECONDS = 1.0
 
-_STDIN, _STDOUT = 0, 1
+_STDIN = 0
+_STDOUT = 1
 _CHUNK_BYTES = 2**18
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-# Its input ends only if the proxy is killed, and that would have killed an unproxied server.
+# Kills the server's group if the proxy is killed, as a server without a proxy would have been.
+# It learns of that when its input ends.
 _WATCHDOG = ("/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"')
 
 LINE_LIMIT = 64 * 2**20
 
 
 class StdioRelay:
-    """Starts the server when it is made, in a process group of its own."""
+    """Copies standard input to an MCP server, and the server's output back.
+
+    It starts the server when it is made, in a process group of its own.
+    """
 
     def __init__(self, command: Sequence[str]) -> None:
         self.ended_by: Side = "server"
         self.signals_sent: set[int] = set()
-        self._news: SimpleQueue[signal.Signals | Literal["left", "exited"]] = SimpleQueue()
+        self._events: SimpleQueue[signal.Signals | Literal["client_left", "exited"]] = SimpleQueue()
         for number in _ENDING_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda got, _: self._news.put(signal.Signals(got)))
-        its_input, self._to_server = os.pipe()
-        self._from_server, its_output = os.pipe()
+                signal.signal(number, lambda got, _: self._events.put(signal.Signals(got)))
+        server_stdin, self._to_server = os.pipe()
+        self._from_server, server_stdout = os.pipe()
         self._server = subprocess.Popen(
-            command, stdin=its_input, stdout=its_output, start_new_session=True
+            command, stdin=server_stdin, stdout=server_stdout, start_new_session=True
         )
-        os.close(its_input)
-        os.close(its_output)
+        os.close(server_stdin)
+        os.close(server_stdout)
         self._watchdog = subprocess.Popen(
             [*_WATCHDOG, str(self._server.pid)],
             stdin=subprocess.PIPE,
@@ -54,74 +59,86 @@ class StdioRelay:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._group_gone, self._tell_group_gone = os.pipe()
+        self._group_gone_reader, self._group_gone_writer = os.pipe()
         self._is_signalled = False
 
-    def run(self, from_client: Tap, from_server: Tap) -> int:
-        """Returns the server's status, which is negative if a signal ended it."""
+    def run(self, from_client: ChunkObserver, from_server: ChunkObserver) -> int:
+        """Relay until the server exits. Returns its status, negative if a signal ended it."""
         _spawn(lambda: self._pass_input(from_client))
         output = _spawn(lambda: self._pass_output(from_server))
         _spawn(self._await_exit)
         self._supervise()
-        self._end_group()
-        os.close(self._tell_group_gone)
+        self._kill_group()
+        os.close(self._group_gone_writer)
         # The client may be slow to read the last answer. One that signals is not reading.
         output.join(AFTER_SIGNAL_SECONDS)
         while output.is_alive() and not self._is_signalled:
             with suppress(Empty):
-                self._is_signalled = isinstance(self._news.get(timeout=0.05), signal.Signals)
+                event = self._events.get(timeout=0.05)
+                self._is_signalled = isinstance(event, signal.Signals)
         return self._server.returncode
 
     def _await_exit(self) -> None:
         self._server.wait()
-        self._news.put("exited")
+        self._events.put("exited")
 
-    def _pass_input(self, tap: Tap) -> None:
+    def _pass_input(self, observe: ChunkObserver) -> None:
         while chunk := _read(_STDIN):
-            tap(chunk)
+            observe(chunk)
             _write(self._to_server, chunk)
-        tap(b"")
-        self._news.put("left")
+        observe(b"")
+        self._events.put("client_left")
         os.close(self._to_server)
 
-    def _pass_output(self, tap: Tap) -> None:
+    def _pass_output(self, observe: ChunkObserver) -> None:
         # A child that left the group may hold the pipe open for ever.
-        watched = [self._from_server, self._group_gone]
+        watched = [self._from_server, self._group_gone_reader]
         while self._from_server in select.select(watched, [], [])[0]:
-            if not (chunk := _read(self._from_server)):
+            chunk = _read(self._from_server)
+            if not chunk:
                 break
-            tap(chunk)
+            observe(chunk)
             if not _write(_STDOUT, chunk):
-                self._news.put("left")
+                self._events.put("client_left")
                 break
-        tap(b"")
+        observe(b"")
         os.close(self._from_server)
         # The client learns now that its calls have failed, not once the log is written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT)
 
     def _supervise(self) -> None:
-        """Until the server exits: after the end of its input comes TERM, and after that KILL."""
+        """Wait for the server to exit, and pass signals on to it.
+
+        If it outlives its client it gets SIGTERM, and if it outlives a signal it gets SIGKILL.
+        """
         deadline: float | None = None
-        is_warned = False
+        was_signalled = False
         while True:
+            timeout = None
+            if deadline is not None:
+                timeout = max(0, deadline - time.monotonic())
             try:
-                wait = None if deadline is None else max(0, deadline - time.monotonic())
-                news = self._news.get(timeout=wait)
-                self._is_signalled |= isinstance(news, signal.Signals)
+                event = self._events.get(timeout=timeout)
+                if isinstance(event, signal.Signals):
+                    self._is_signalled = True
             except Empty:
-                news, deadline = signal.SIGKILL if is_warned else signal.SIGTERM, None
-            if news == "exited":
+                event = signal.SIGKILL if was_signalled else signal.SIGTERM
+                deadline = None
+            if event == "exited":
                 return
             self.ended_by = "client"
-            if news == "left":
-                deadline = deadline or time.monotonic() + AFTER_END_OF_INPUT_SECONDS
+            if event == "client_left":
+                if deadline is None:
+                    deadline = time.monotonic() + AFTER_END_OF_INPUT_SECONDS
                 continue
-            self.signals_sent.add(news)
-            self._signal_group(news)
-            if not is_warned:
-                deadline, is_warned = time.monotonic() + AFTER_SIGNAL_SECONDS, True
+            self.signals_sent.add(event)
+            self._signal_group(event)
+            if not was_signalled:
+                deadline = time.monotonic() + AFTER_SIGNAL_SECONDS
+                was_signalled = True
 
-    def _end_group(self) -> None:
+    def _kill_group(self) -> None:
+        """End any process that the server left behind, and then the watchdog."""
         deadline = time.monotonic() + AFTER_SIGNAL_SECONDS / 2
         self._signal_group(signal.SIGTERM)
         while self._signal_group(0) and time.monotonic() < deadline:
@@ -131,7 +148,7 @@ class StdioRelay:
         self._watchdog.wait()
 
     def _signal_group(self, number: int) -> bool:
-        """Whether anyone is left in it."""
+        """Signal the server's process group. Returns whether any process was left in it."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._server.pid, number)
             return True
@@ -145,17 +162,18 @@ def _spawn(job: Callable[[], None]) -> threading.Thread:
 
 
 def _read(source: int) -> bytes:
+    """The next chunk from a file descriptor, or `b""` at its end or on an error."""
     while True:
         try:
             return os.read(source, _CHUNK_BYTES)
-        except BlockingIOError:  # The client chose how its pipes behave.
+        except BlockingIOError:  # The client may have made its pipes non-blocking.
             select.select([source], [], [])
         except OSError:
             return b""
 
 
 def _write(target: int, data: bytes) -> bool:
-    """Whether the other end still reads."""
+    """Write all of `data`. Returns False if the other end no longer reads."""
     rest = memoryview(data)
     while rest:
         try:
@@ -168,14 +186,16 @@ def _write(target: int, data: bytes) -> bool:
 
 
 class Line(NamedTuple):
+    """One line that the client or the server wrote, and when."""
+
     side: Side
     data: bytes | None
     """None if the line was over the limit."""
     seen_us: int
 
 
-class Ending(NamedTuple):
-    """Follows the last line."""
+class ConnectionEnd(NamedTuple):
+    """Which side ended the connection, and why. It follows the last line."""
 
     by: Side
     is_clean: bool
@@ -183,14 +203,17 @@ class Ending(NamedTuple):
     seen_us: int
 
 
-class Lines:
+class LineSplitter:
+    """Splits one side's chunks into lines, and gives each to `deliver` with its size."""
+
     def __init__(self, side: Side, deliver: Callable[[Line, int], None]) -> None:
-        self._side, self._deliver = side, deliver
+        self._side = side
+        self._deliver = deliver
         self._parts: list[bytes] = []
         self._size = 0
 
     def feed(self, chunk: bytes) -> None:
-        """An empty chunk is the end of the stream."""
+        """Take the next chunk. An empty one is the end of the stream."""
         *whole, rest = (chunk or b"\n").split(b"\n")
         for part in whole:
             self._add(part)
@@ -207,4 +230,5 @@ class Lines:
         data = b"".join(self._parts)
         if self._size:
             self._deliver(Line(self._side, data or None, now()), len(data))
-        self._parts, self._size = [], 0
+        self._parts = []
+        self._size = 0

@@ -1,4 +1,4 @@
-"""Answers the program from the servers that it asked."""
+"""Answers the program's requests from the real servers, and records them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,6 @@ from mellow.base.addresses import Origin, origin_of, target_of
 from mellow.base.records import Record, header
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import connection_problem
 from mellow.capture.parent_run import SELF_RECORDED
@@ -18,39 +17,23 @@ from mellow.capture.request import RequestCopy
 from mellow.capture.tap import Tap
 from mellow.dialects.registry import CHAT_APIS
 from mellow.ingest.server.relay import Relay
-from mellow.ingest.server.tunnel import End, splice
-
-
-def provider_of(call: Record, providers: Sequence[Provider]) -> str | None:
-    """Of several at one address, the one whose API the call speaks."""
-    if call.kind != "model" or not (url := call.url):
-        return None
-    path = target_of(url).partition("?")[0]
-
-    def speaks(provider: Provider) -> bool:
-        return provider.api in CHAT_APIS and path.endswith(CHAT_APIS[provider.api].path)
-
-    found = max((one for one in providers if _serves(one, url)), key=speaks, default=None)
-    return found.name if found else None
-
-
-def _serves(provider: Provider, url: str) -> bool:
-    own, asked = provider.origin, origin_of(url)
-    is_there = own == asked or (own.is_local and asked.is_local and own.port == asked.port)
-    return is_there and target_of(url).startswith(target_of(provider.url_for("/")))
+from mellow.ingest.server.tunnel import StreamPair, splice
 
 
 @dataclass(frozen=True, slots=True)
 class LiveResponder:
+    """Relays each request to the server that it names."""
+
     capture: Capture
     context: Context
     relay: Relay
     providers: Sequence[Provider]
 
     def exchange(self, request: Request, copy: RequestCopy, began: int | None = None) -> Exchange:
-        is_recorded = header(request.headers, SELF_RECORDED)
-        # Nobody listens to a new bus.
-        capture = Capture(Bus(), self.capture.masker) if is_recorded else self.capture
+        """Start a request's record. It goes nowhere if the program, being Mellow, records it."""
+        capture = self.capture
+        if header(request.headers, SELF_RECORDED):
+            capture = Capture.unrecorded(capture.masker)
         exchange = capture.exchange_at_once(self.context, request, copy, began=began)
         provider = provider_of(exchange.record, self.providers)
         exchange.record = exchange.record._replace(provider=provider)
@@ -63,15 +46,16 @@ class LiveResponder:
             self.capture.taps,
             lambda began: self.exchange(request, self.capture.read(request), began),
         )
-        onward = replace(
+        outgoing = replace(
             request, headers=[one for one in request.headers if one[0] != SELF_RECORDED]
         )
-        return await self.relay.forward(incoming, onward, origin, tap)
+        return await self.relay.forward(incoming, outgoing, origin, tap)
 
-    async def carry(self, client: End, tunnel: Origin) -> None:
+    async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
+        """Record that a tunnel was opened, and pass its bytes on unread."""
         exchange = await self.capture.exchange(self.context, connect_request(tunnel))
         try:
-            server = await self.relay.pool.unparsed(tunnel)
+            server = await self.relay.pool.open_tunnel(tunnel)
             exchange.respond(200, ())
             exchange.finish()
         except (OSError, ValueError) as error:
@@ -85,6 +69,31 @@ class LiveResponder:
             server.writer.close()
 
 
+def provider_of(call: Record, providers: Sequence[Provider]) -> str | None:
+    """The name of the provider that a model call went to, if it is a known one.
+
+    Of several at one address, it is the one whose API the call speaks.
+    """
+    url = call.url
+    if call.kind != "model" or not url:
+        return None
+    path = target_of(url).partition("?")[0]
+
+    def speaks(provider: Provider) -> bool:
+        return provider.api in CHAT_APIS and path.endswith(CHAT_APIS[provider.api].path)
+
+    found = max((one for one in providers if _serves(one, url)), key=speaks, default=None)
+    return found.name if found else None
+
+
+def _serves(provider: Provider, url: str) -> bool:
+    """Whether the URL is under the provider's base URL. All names for loopback count as one."""
+    own = provider.origin
+    asked = origin_of(url)
+    is_same_server = own == asked or (own.is_local and asked.is_local and own.port == asked.port)
+    return is_same_server and target_of(url).startswith(target_of(provider.url_for("/")))
+
+
 def connect_request(tunnel: Origin) -> Request:
-    """What stands for a tunnel in the log."""
+    """The request that stands for a tunnel in the log."""
     return Request("CONNECT", f"{tunnel}/")

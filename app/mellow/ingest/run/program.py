@@ -12,18 +12,29 @@ from mellow.base.errors import MellowError
 from mellow.base.units import now
 from mellow.store.locks import suspend
 
-_FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
-_PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
+_FORWARDED_SIGNALS = (
+    *_KEYBOARD_SIGNALS,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 
 
 class CannotStart(MellowError):
+    """The command could not be started. The exit status is the one that a shell would give."""
+
     def __init__(self, name: str, error: OSError) -> None:
         super().__init__(f"Cannot start {name}: {error.strerror}. Check its path, or install it.")
         self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
 
 
 class Program:
-    """Starts when it is made. From then on no signal that can be caught ends Mellow."""
+    """The child process, which starts when this is made.
+
+    From then on, signals are forwarded to it, and none that can be caught ends Mellow.
+    """
 
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str], starter: Executor | None
@@ -34,12 +45,12 @@ class Program:
         self.status: int | None = None
         """Negative if a signal ended it."""
         self._process: subprocess.Popen[bytes] | None = None
-        self._early: list[int] = []
-        self._is_asked_to_stop = False
-        for number in _PASSED_ON:
+        self._early_signals: list[int] = []
+        self._is_asked_to_suspend = False
+        for number in _FORWARDED_SIGNALS:
             # One that is ignored, as under nohup, stays so for the program.
             if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._pass_on)
+                signal.signal(number, self._forward_signal)
 
         def start() -> subprocess.Popen[bytes]:
             # It keeps what the shell opened for it, as in `3<file`. Python's own files close.
@@ -51,38 +62,44 @@ class Program:
             raise CannotStart(command[0], error) from None
         self._pid = process.pid
         self._process = process
-        for early in self._early:
+        for early in self._early_signals:
             self.signal(early)
 
     def signal(self, number: int) -> None:
+        """Send the program a signal, unless it has ended."""
         if self.status is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(self._pid, number)
 
     async def wait(self) -> int:
-        """While the program is suspended Mellow is too, so that the shell gets its prompt back."""
+        """Wait for the program to end, and return its status.
+
+        While the program is suspended Mellow is too, so that the shell gets its prompt back.
+        """
         while True:
-            _, news = await asyncio.to_thread(os.waitpid, self._pid, os.WUNTRACED)
-            if not os.WIFSTOPPED(news):
-                self.status = os.waitstatus_to_exitcode(news)
+            _, wait_status = await asyncio.to_thread(os.waitpid, self._pid, os.WUNTRACED)
+            if not os.WIFSTOPPED(wait_status):
+                self.status = os.waitstatus_to_exitcode(wait_status)
                 assert self._process
                 self._process.returncode = self.status
                 return self.status
-            if self._is_asked_to_stop or os.WSTOPSIG(news) == signal.SIGTSTP:
+            if self._is_asked_to_suspend or os.WSTOPSIG(wait_status) == signal.SIGTSTP:
                 suspend()
-                self._is_asked_to_stop = False
+                self._is_asked_to_suspend = False
                 self.signal(signal.SIGCONT)
 
-    def _pass_on(self, number: int, _: object) -> None:
-        self._is_asked_to_stop |= number == signal.SIGTSTP
+    def _forward_signal(self, number: int, _: object) -> None:
+        if number == signal.SIGTSTP:
+            self._is_asked_to_suspend = True
         if self._process is None:
-            self._early.append(number)
-        # A second Ctrl-C would cut the program's own clean-up short.
-        elif number not in _FROM_KEYS or not has_the_keyboard():
+            self._early_signals.append(number)
+        # The terminal has sent it Ctrl-C already, and a second would cut its clean-up short.
+        elif number not in _KEYBOARD_SIGNALS or not is_in_foreground():
             self.signal(number)
 
 
-def has_the_keyboard() -> bool:
+def is_in_foreground() -> bool:
+    """Whether this process group is the terminal's foreground one, which gets Ctrl-C."""
     with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:  # noqa: PTH123
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -22,76 +22,93 @@ from mellow.ingest.server.acceptor import Acceptor
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.requests import ActiveRequests, web_server
-from mellow.ingest.server.tunnel import End
+from mellow.ingest.server.tunnel import StreamPair
 
 _CONNECT = b"CONNECT "
 _LONGEST_HEAD = 16_384
 _HEAD_SECONDS = 60
 _GRACE_SECONDS = 0.2
-_CHECKING_SECONDS = 2
+_CERTIFICATE_CHECK_SECONDS = 2
 """A client that keeps a connection for longer than this has accepted its certificate."""
 _SILENT_SECONDS = 3
 """After this the client is taken to be waiting for a server that speaks first."""
 _AUTHORIZATION = re.compile(rb"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
 _WANTS_NO_REPLY = b"\r\nMellow-Reply: none\r\n"
 """Node's shim must hand over a socket at once, and cannot take our reply out of it later."""
-_TLS = b"\x16"
+_TLS_HANDSHAKE = b"\x16"
 _ONLY_HTTP_2 = (b"\0\x10\0\x05\0\x03\x02h2", b"\0\x10\0\x0e\0\x0c\x08grpc-exp\x02h2")
 """The ALPN extension as gRPC clients send it."""
 _HTTP = re.compile(rb"[A-Z-]{1,20}(?: /| ?\Z)|OPTIONS \*")
 _CHALLENGE = b'407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm="mellow"'
-_STRANGER = "This proxy serves only the program that `mellow run` started.\n"
+_UNAUTHORIZED = "This proxy serves only the program that `mellow run` started.\n"
 _DISTRUST = (
     "The program hung up on seeing Mellow's certificate. If it has root certificates of its own, "
     "add the file in $MELLOW_AUTHORITY to them."
 )
 
 
+class Responder(Protocol):
+    """What answers the program's requests: the real servers, or a recording of them."""
+
+    async def answer(
+        self, incoming: web.BaseRequest, request: Request, origin: Origin
+    ) -> web.StreamResponse: ...
+
+    async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
+        """Handle a tunnel that holds something other than HTTP/1."""
+
+
+@asynccontextmanager
+async def proxying(
+    endpoint: ProxyEndpoint, capture: Capture, context: Context, relay: Relay, responder: Responder
+) -> AsyncIterator[None]:
+    """Serve the proxy while the context lasts. On leaving, every request has its record."""
+    proxy = _Proxy(endpoint, capture, context, relay, responder)
+    acceptor = ConnectionAcceptor(endpoint, proxy, capture, context)
+    try:
+        yield
+    finally:
+        await acceptor.close()
+        await proxy.close()
+
+
 class ConnectionHandlers(Protocol):
-    """Where a connection goes once it is known what it carries."""
+    """What handles a connection, once the acceptor knows what it carries."""
 
-    def http(self, tunnel: Origin | None) -> Callable[[], asyncio.Protocol]: ...
+    def http_server(self, tunnel: Origin | None) -> Callable[[], asyncio.Protocol]:
+        """The protocol factory for HTTP/1 in a tunnel, or for plain proxy requests (None)."""
 
-    async def opaque(self, client: socket.socket, tunnel: Origin) -> None: ...
+    async def handle_opaque(self, client: socket.socket, tunnel: Origin) -> None:
+        """Handle a tunnel that holds something other than HTTP/1."""
 
-    async def distrusted(self, tunnel: Origin) -> None: ...
+    async def report_distrust(self, tunnel: Origin) -> None:
+        """Record that the program rejected Mellow's certificate for this server."""
 
     def requests_to(self, tunnel: Origin) -> int | None:
-        """How many there have been, or None if the program may want a spare connection there."""
+        """The number of requests to this server so far.
 
-
-class _FirstBytes(asyncio.Protocol):
-    """Hands a connection to its server once the client has sent something."""
-
-    def __init__(self, server: Callable[[], asyncio.Protocol]) -> None:
-        self.has_spoken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._server = server
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport
-
-    def data_received(self, data: bytes) -> None:
-        handler = self._server()
-        self._transport.set_protocol(handler)
-        handler.connection_made(self._transport)
-        handler.data_received(data)
-        if not self.has_spoken.done():
-            self.has_spoken.set_result(True)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self.has_spoken.done():
-            self.has_spoken.set_result(False)
+        None if the program may have reason to open a connection there and not use it.
+        """
 
 
 class ConnectionAcceptor:
-    """Works on bare sockets: starting TLS inside one of aiohttp's handlers leaks the connection."""
+    """Accepts the program's connections, answers CONNECT, and starts TLS.
+
+    It works on bare sockets, since starting TLS inside one of aiohttp's handlers leaks the
+    connection.
+    """
 
     def __init__(
-        self, entrance: ProxyEndpoint, rooms: ConnectionHandlers, capture: Capture, context: Context
+        self,
+        endpoint: ProxyEndpoint,
+        handlers: ConnectionHandlers,
+        capture: Capture,
+        context: Context,
     ) -> None:
-        self._entrance, self._rooms = entrance, rooms
+        self._endpoint = endpoint
+        self._handlers = handlers
         self._loop = asyncio.get_running_loop()
-        self._acceptor = Acceptor(entrance.listener, self._receive, capture, context)
+        self._acceptor = Acceptor(endpoint.listener, self._receive, capture, context)
 
     async def close(self) -> None:
         # The program may have ended over a certificate just now.
@@ -101,81 +118,96 @@ class ConnectionAcceptor:
         # The loop is handed a copy, so that this one can always be closed here.
         with client, suppress(OSError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if not _CONNECT.startswith((await self._peek(client))[: len(_CONNECT)]):
-                await self._hand_over(client, None)
+            first_bytes = await self._peek(client)
+            # Only part of the word may have arrived.
+            if _CONNECT.startswith(first_bytes[: len(_CONNECT)]):
+                tunnel = await self._open_tunnel(client)
+                await self._serve_tunnel(client, tunnel)
             else:
-                await self._enter(client, await self._open_tunnel(client))
+                await self._serve_http(client, None)
 
     async def _open_tunnel(self, client: socket.socket) -> Origin:
+        """Read and answer a CONNECT request, and return the server that it names."""
         head = await self._read_head(client)
-        given = _AUTHORIZATION.search(head)
-        if not given or not self._entrance.admits(given[1]):
-            raise await self._refusal(client, _CHALLENGE)
+        credentials = _AUTHORIZATION.search(head)
+        if not credentials or not self._endpoint.is_authorized(credentials[1]):
+            raise await self._reject(client, _CHALLENGE)
         try:
             tunnel = origin_of(f"https://{head.split()[1].decode('ascii')}")
         except ValueError:
-            raise await self._refusal(client, b"400 Bad Request") from None
+            raise await self._reject(client, b"400 Bad Request") from None
         if _WANTS_NO_REPLY not in head:
             await self._loop.sock_sendall(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
         return tunnel
 
-    async def _refusal(self, client: socket.socket, status: bytes) -> OSError:
+    async def _reject(self, client: socket.socket, status: bytes) -> OSError:
+        """Send an error status, and return the exception that ends the connection."""
         reply = b"HTTP/1.1 %s\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status
         await self._loop.sock_sendall(client, reply)
         return ConnectionAbortedError()
 
-    async def _enter(self, client: socket.socket, tunnel: Origin) -> None:
-        opening = b""
+    async def _serve_tunnel(self, client: socket.socket, tunnel: Origin) -> None:
+        """Tell from its first bytes whether a tunnel holds TLS, HTTP or something else."""
+        first_bytes = b""
+        timeout = None if tunnel.port in (80, 443) else _SILENT_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(None if tunnel.port in (80, 443) else _SILENT_SECONDS):
-                opening = await self._peek(client)
-        if opening.startswith(_TLS) and not any(alpn in opening for alpn in _ONLY_HTTP_2):
+            async with asyncio.timeout(timeout):
+                first_bytes = await self._peek(client)
+        if first_bytes.startswith(_TLS_HANDSHAKE) and not any(
+            alpn in first_bytes for alpn in _ONLY_HTTP_2
+        ):
             try:
                 await self._start_tls(client, tunnel)
             except (OSError, ValueError):
-                await self._rooms.distrusted(tunnel)
-        elif _HTTP.match(opening):
-            await self._hand_over(client, tunnel._replace(scheme="http"))
+                await self._handlers.report_distrust(tunnel)
+        elif _HTTP.match(first_bytes):
+            await self._serve_http(client, tunnel._replace(scheme="http"))
         else:
-            await self._rooms.opaque(client.dup(), tunnel)
+            await self._handlers.handle_opaque(client.dup(), tunnel)
 
     async def _start_tls(self, client: socket.socket, tunnel: Origin) -> None:
-        """Raises if the client turns the certificate down.
+        """Serve HTTPS in a tunnel. Raises if the client rejects the certificate.
 
         wget and Node check it only after the handshake, and then just hang up.
         """
-        context = self._entrance.authority.context_for(tunnel.host)
-        requests = self._rooms.requests_to(tunnel)
-        waiting = _FirstBytes(self._rooms.http(tunnel))
+        context = self._endpoint.authority.context_for(tunnel.host)
+        requests = self._handlers.requests_to(tunnel)
+        waiting = _FirstBytes(self._handlers.http_server(tunnel))
         transport, _ = await self._loop.connect_accepted_socket(
             lambda: waiting, client.dup(), ssl=context
         )
         client.close()
         began = self._loop.time()
         try:
-            has_spoken = await waiting.has_spoken
+            sent_data = await waiting.sent_data
         except asyncio.CancelledError:
             transport.close()
             raise
-        is_spare = requests is None or requests != self._rooms.requests_to(tunnel)
-        if not has_spoken and not is_spare and self._loop.time() - began < _CHECKING_SECONDS:
+        is_spare = requests is None or requests != self._handlers.requests_to(tunnel)
+        if (
+            not sent_data
+            and not is_spare
+            and self._loop.time() - began < _CERTIFICATE_CHECK_SECONDS
+        ):
             raise ConnectionResetError
 
-    async def _hand_over(self, client: socket.socket, tunnel: Origin | None) -> None:
-        await self._loop.connect_accepted_socket(self._rooms.http(tunnel), client.dup())
+    async def _serve_http(self, client: socket.socket, tunnel: Origin | None) -> None:
+        await self._loop.connect_accepted_socket(self._handlers.http_server(tunnel), client.dup())
 
     async def _read_head(self, client: socket.socket) -> bytes:
-        """And not a byte more: what follows belongs to the tunnel."""
+        """Read a request's head and not a byte more: what follows belongs to the tunnel."""
         head = b""
         async with asyncio.timeout(_HEAD_SECONDS):
             while not head.endswith(b"\r\n\r\n"):
                 if len(head) > _LONGEST_HEAD:
                     raise ConnectionAbortedError
-                before, end, _ = (head + await self._peek(client)).partition(b"\r\n\r\n")
+                available = head + await self._peek(client)
+                before, end, _ = available.partition(b"\r\n\r\n")
                 head += client.recv(len(before + end) - len(head))
         return head
 
     async def _peek(self, client: socket.socket) -> bytes:
+        """Wait for bytes from the client, and return them without consuming them."""
         while True:
             with suppress(BlockingIOError):
                 if waiting := client.recv(_LONGEST_HEAD, socket.MSG_PEEK):
@@ -189,84 +221,63 @@ class ConnectionAcceptor:
                 self._loop.remove_reader(client.fileno())
 
 
-class Responder(Protocol):
-    """The servers themselves, or a recording of them."""
-
-    async def answer(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin
-    ) -> web.StreamResponse: ...
-
-    async def carry(self, client: End, tunnel: Origin) -> None:
-        """A tunnel that holds something other than HTTP/1."""
-
-
-@asynccontextmanager
-async def proxying(
-    entrance: ProxyEndpoint, capture: Capture, context: Context, relay: Relay, answerer: Responder
-) -> AsyncIterator[None]:
-    """On leaving, every request has its record."""
-    proxy = _Proxy(entrance, capture, context, relay, answerer)
-    doorway = ConnectionAcceptor(entrance, proxy, capture, context)
-    try:
-        yield
-    finally:
-        await doorway.close()
-        await proxy.close()
-
-
 class _Proxy:
+    """The `ConnectionHandlers` that read requests and pass them to a `Responder`."""
+
     def __init__(
         self,
-        entrance: ProxyEndpoint,
+        endpoint: ProxyEndpoint,
         capture: Capture,
         context: Context,
         relay: Relay,
-        answerer: Responder,
+        responder: Responder,
     ) -> None:
-        self._entrance, self._capture, self._context = entrance, capture, context
-        self._answerer = answerer
-        self._handling = ActiveRequests(capture, relay, context, "http")
+        self._endpoint = endpoint
+        self._capture = capture
+        self._context = context
+        self._responder = responder
+        self._requests = ActiveRequests(capture, relay, context, "http")
         self._servers: dict[Origin | None, web.Server] = {}
         self._abandoned: set[Origin | None] = set()
 
-    def http(self, tunnel: Origin | None) -> web.Server:
+    def http_server(self, tunnel: Origin | None) -> web.Server:
         if tunnel not in self._servers:
             self._servers[tunnel] = web_server(partial(self._handle, tunnel), self._capture)
         return self._servers[tunnel]
 
-    async def opaque(self, client: socket.socket, tunnel: Origin) -> None:
+    async def handle_opaque(self, client: socket.socket, tunnel: Origin) -> None:
         reader, writer = await asyncio.open_connection(sock=client)
         try:
-            await self._answerer.carry(End(reader, writer), tunnel)
+            await self._responder.handle_tunnel(StreamPair(reader, writer), tunnel)
         finally:
             writer.close()
 
-    async def distrusted(self, tunnel: Origin) -> None:
+    async def report_distrust(self, tunnel: Origin) -> None:
         exchange = await self._capture.exchange(self._context, connect_request(tunnel))
         exchange.record = exchange.record._replace(locality="local")
         exchange.finish("broken", _DISTRUST)
 
     def requests_to(self, tunnel: Origin) -> int | None:
-        server = self.http(tunnel)
+        server = self.http_server(tunnel)
         # Node connects again as soon as it has given a request up, and Go dials ahead.
         if tunnel in self._abandoned or server.connections:
             return None
         return server.requests_count
 
     async def close(self) -> None:
-        await self._handling.wind_down(_GRACE_SECONDS)
+        await self._requests.shut_down(_GRACE_SECONDS)
         for server in self._servers.values():
             server.pre_shutdown()
         await asyncio.gather(*(one.shutdown(_GRACE_SECONDS) for one in self._servers.values()))
 
     async def _handle(self, tunnel: Origin | None, incoming: web.BaseRequest) -> web.StreamResponse:
         received = decode_headers(incoming.raw_headers)
-        given = header(received, "proxy-authorization").encode("utf-8", "surrogateescape")
-        if not tunnel and not self._entrance.admits(given):
+        credentials = header(received, "proxy-authorization").encode("utf-8", "surrogateescape")
+        if not tunnel and not self._endpoint.is_authorized(credentials):
             challenge = {"Proxy-Authenticate": 'Basic realm="mellow"'}
-            return web.Response(status=407, headers=challenge, text=_STRANGER)
+            return web.Response(status=407, headers=challenge, text=_UNAUTHORIZED)
         try:
-            return await self._handling.of(self._answer(tunnel, incoming, received))
+            return await self._requests.run(self._answer(tunnel, incoming, received))
         except asyncio.CancelledError:
             self._abandoned.add(tunnel)
             raise
@@ -280,15 +291,43 @@ class _Proxy:
             origin = origin_of(url)
         except ValueError:
             raise Refusal(400, "The proxy takes only whole http and https URLs.") from None
-        request = Request(incoming.method, url, _onward(received, origin))
-        request = await self._handling.with_body(request, incoming)
-        return await self._answerer.answer(incoming, request, origin)
+        request = Request(incoming.method, url, _headers_to_forward(received, origin))
+        request = await self._requests.read_body(request, incoming)
+        return await self._responder.answer(incoming, request, origin)
 
 
-def _onward(received: Headers, origin: Origin) -> Headers:
-    """Host is left to the URL unless it says something else, so that an edited URL still works."""
-    is_implied = header(received, "host").lower() == origin.authority
-    headers = end_to_end(received, "expect", *["host"] * is_implied)
+class _FirstBytes(asyncio.Protocol):
+    """Hands a connection to its server once the client has sent something."""
+
+    def __init__(self, server: Callable[[], asyncio.Protocol]) -> None:
+        self.sent_data: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._server = server
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        handler = self._server()
+        self._transport.set_protocol(handler)
+        handler.connection_made(self._transport)
+        handler.data_received(data)
+        if not self.sent_data.done():
+            self.sent_data.set_result(True)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.sent_data.done():
+            self.sent_data.set_result(False)
+
+
+def _headers_to_forward(received: Headers, origin: Origin) -> Headers:
+    """The request's headers, without those that are meant for the proxy.
+
+    Host is dropped if the URL implies it, so that the request still works once its URL is edited.
+    """
+    if header(received, "host").lower() == origin.authority:
+        headers = end_to_end(received, "expect", "host")
+    else:
+        headers = end_to_end(received, "expect")
     if header(received, "upgrade").lower() == "websocket":
         headers += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
     return headers

@@ -1,4 +1,4 @@
-"""One run as a trace: a record for the program's life, and its requests under it."""
+"""Records one run as a trace: a root record for the program, and its requests under it."""
 
 import signal
 from collections.abc import AsyncIterator, Sequence
@@ -29,16 +29,18 @@ if TYPE_CHECKING:
     from mellow.ingest.run.offline.playback import Playback
     from mellow.ingest.run.offline.recording import Recording
 
-_ASKED_TO_END = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
+_CANCELLED_STATUSES = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
 @dataclass(frozen=True, slots=True)
 class RunSummary:
+    """What `mellow run` reports once the program has ended."""
+
     status: int
-    """The program's. It is negative if a signal ended it."""
+    """The program's exit status. It is negative if a signal ended it."""
     trace_id: str
     calls: Sequence[Record]
-    """With the versions that breakpoints kept, which hold the tokens and the cost."""
+    """Its requests, with the versions that breakpoints kept, which hold the tokens and the cost."""
     warnings: int
     problems: Sequence[str]
     playback: "Playback | None"
@@ -46,8 +48,8 @@ class RunSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class _Root(Context):
-    """The program was told its root record's id before there was a log to make one."""
+class _RootContext(Context):
+    """Gives the root record the id that the program was handed before the log was open."""
 
     root_id: str = field(kw_only=True)
 
@@ -57,44 +59,57 @@ class _Root(Context):
 
 async def record_program(
     home: Home,
-    entrance: ProxyEndpoint,
+    endpoint: ProxyEndpoint,
     program: Program,
     trace_id: str,
     root_id: str,
     recording: "Recording | None",
     guard: "Guard | None",
 ) -> RunSummary:
+    """Proxy and record a program that has been started, until it ends."""
     async with open_core(home) as core:
-        shown = masked_command(list(map(well_formed, program.command)), core.capture.masker)
-        title = REPLAY_TITLE + shown if recording else shown
-        original = recording.root_id if recording else None
-        root = _Root("run", trace_id, replay_of=original, root_id=root_id)
-        life = await core.capture.step(root, "run", title, shown, started_us=program.started_us)
+        command = masked_command(list(map(well_formed, program.command)), core.capture.masker)
+        title = command
+        original = None
+        if recording:
+            title = REPLAY_TITLE + command
+            original = recording.root_id
+        root = _RootContext("run", trace_id, replay_of=original, root_id=root_id)
+        root_step = await core.capture.step(
+            root, "run", title, command, started_us=program.started_us
+        )
         context = Context("run", trace_id, root_id)
-        async with intercepting(core, entrance, context, recording, guard) as playback:
+        async with intercepting(core, endpoint, context, recording, guard) as playback:
             status = await program.wait()
-        _finish(life, status, playback.failure if playback else None)
-        with suppress(LogError):  # It is among the problems.
-            await core.recorder.settled(life.record)
+        _finish(root_step, status, playback.failure if playback else None)
+        with suppress(LogError):  # It is reported below, as the recorder's problem.
+            await core.recorder.settled(root_step.record)
         records = await records_in_trace(core.log, trace_id, 0)
         calls = [record for record in records if record.method and record.source != "otlp"]
         warned = await warnings_of(core.log, calls)
     problems = [problem for problem in (core.warning, core.recorder.problem) if problem]
     problems += [record.error for record in records if record.kind == "system" and record.error]
     return RunSummary(
-        status, trace_id, calls, len(warned), problems, playback, not core.recorder.problem
+        status=status,
+        trace_id=trace_id,
+        calls=calls,
+        warnings=len(warned),
+        problems=problems,
+        playback=playback,
+        is_logged=not core.recorder.problem,
     )
 
 
 @asynccontextmanager
 async def intercepting(
     core: Core,
-    entrance: ProxyEndpoint,
+    endpoint: ProxyEndpoint,
     context: Context,
     recording: "Recording | None",
     guard: "Guard | None",
 ) -> AsyncIterator["Playback | None"]:
-    relay = Relay(core, RunToken(core.home, entrance.folder))
+    """Serve the proxy from the real servers, or from `recording`. Yields the playback, if any."""
+    relay = Relay(core, RunToken(core.home, endpoint.folder))
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
     live = LiveResponder(core.capture, context, relay, providers)
     async with AsyncExitStack() as stack:
@@ -105,14 +120,20 @@ async def intercepting(
 
             playback = Playback(recording, live, guard)
             await stack.enter_async_context(guard.watching(playback.note_escape))
-        async with proxying(entrance, core.capture, context, relay, playback or live):
+        async with proxying(endpoint, core.capture, context, relay, playback or live):
             yield playback
 
 
-def _finish(life: Step, status: int, replay_failure: str | None) -> None:
-    told = f"exit {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
-    outcome: Outcome = "cancelled" if status in _ASKED_TO_END else "failed" if status else "ok"
+def _finish(root_step: Step, status: int, replay_failure: str | None) -> None:
+    """Finish the root record with the way that the program ended."""
     if replay_failure:
-        life.finish("failed", replay_failure, ended_us=now())
-    else:
-        life.finish(outcome, told, gist=told if status else "", ended_us=now())
+        root_step.finish("failed", replay_failure, ended_us=now())
+        return
+    if status == 0:
+        root_step.finish("ok", "exit 0", gist="", ended_us=now())
+        return
+    result = f"exit {status}"
+    if status < 0:
+        result = f"signal {-status} ({signal.strsignal(-status)})"
+    outcome: Outcome = "cancelled" if status in _CANCELLED_STATUSES else "failed"
+    root_step.finish(outcome, result, gist=result, ended_us=now())

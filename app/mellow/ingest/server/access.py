@@ -1,4 +1,7 @@
-"""Who may do what. A dev box has other users, and any web page can aim at loopback."""
+"""Who may call the gateway, and which routes.
+
+Loopback alone proves little: a machine has other users, and any web page can send to it.
+"""
 
 import re
 from collections.abc import Container
@@ -23,25 +26,34 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 _WHOLE_KEY = re.compile(rf"{KEY_PREFIX}[0-9a-f]{{48}}")
 _KEY_PARAMETER = re.compile(r"[?&]key=([^&]*)")
-_GUARDED = re.compile(r"/v1/(?:(agents)(?:/([^/]+))?|activity|events|traces)(?:/|$)")
+_SCOPED_PATH = re.compile(
+    r"/v1/(?:(?P<agents>agents)(?:/(?P<agent>[^/]+))?|activity|events|traces)(?:/|$)"
+)
 _PORT = re.compile(r":\d+$")
 _LOOPBACK_HOST = re.compile(rf"(?:{'|'.join(map(re.escape, _LOOPBACK_NAMES))})(?::\d+)?")
 
 
 @dataclass(slots=True)
 class Caller:
+    """Who sent a request: whether it came from this machine, and its Mellow key, if any."""
+
     is_local: bool
     key: AccessKey | None
 
     def check_route(self, method: str, path: str) -> None:
-        """A key that is sent is held to its scopes, even where none would be needed."""
+        """Raise Refusal unless the caller may use this route."""
         is_intake = (method, path) == INTAKE
-        if (scope := scope_of(path)) and not is_intake:
+        scope = scope_of(path)
+        if scope and not is_intake:
             self.require(scope, path)
-        elif (self.key and path not in (IDENTITY, SCHEMA)) or not (self.key or self.is_local):
+            return
+        # A key that is sent is held to its scopes, even where none would be needed.
+        needs_scope = path not in (IDENTITY, SCHEMA) if self.key else not self.is_local
+        if needs_scope:
             self.require("ingest" if is_intake else "models", "A request from another machine")
 
     def require(self, scope: str, purpose: str) -> None:
+        """Raise Refusal unless the caller's key has `scope`. `purpose` opens the message."""
         create = f"`mellow keys create NAME --scope {shell_word(scope)}`"
         if self.key is None:
             raise Refusal(401, f"{purpose} needs a Mellow key. Make one with {create}.")
@@ -51,13 +63,18 @@ class Caller:
 
 def scope_of(path: str) -> str | None:
     """The scope that one of Mellow's own routes needs, wherever the caller is."""
-    if not (guarded := _GUARDED.match(path)):
+    match = _SCOPED_PATH.match(path)
+    if not match:
         return None
-    return f"agent:{unquote(guarded[2])}" if guarded[2] else guarded[1] or "read"
+    if match["agent"]:
+        return f"agent:{unquote(match['agent'])}"
+    if match["agents"]:
+        return "agents"
+    return "read"
 
 
-def is_plainly_no_browser(headers: "CIMultiDictProxy[str]") -> bool:
-    """True of nearly every request, which then needs no look at the settings."""
+def is_clearly_not_browser(headers: "CIMultiDictProxy[str]") -> bool:
+    """Whether `check_browser_rules` can be skipped, as it can for nearly every request."""
     if "origin" in headers or "sec-fetch-site" in headers:
         return False
     return _LOOPBACK_HOST.fullmatch(", ".join(headers.getall("host", ()))) is not None
@@ -66,16 +83,21 @@ def is_plainly_no_browser(headers: "CIMultiDictProxy[str]") -> bool:
 def check_browser_rules(
     headers: Headers, settings: ServerSettings, address: str, port: int
 ) -> None:
-    """Stops DNS rebinding and cross-site requests. Both are judged against fixed lists."""
-    own = (*_LOOPBACK_NAMES, f"[{address}]" if ":" in address else address, settings.host.lower())
+    """Raise Refusal for DNS rebinding and cross-site requests.
+
+    Host and Origin are checked against the server's own names and the lists in the settings.
+    """
+    if ":" in address:
+        address = f"[{address}]"
+    own_hosts = (*_LOOPBACK_NAMES, address, settings.host.lower())
     host = header(headers, "host").lower()
-    allowed = (*own, *settings.allowed_hosts)
+    allowed = (*own_hosts, *settings.allowed_hosts)
     if host and host not in allowed and _PORT.sub("", host) not in allowed:
         raise Refusal(403, f"The host {host!r} is not allowed. Add it to server.allowed_hosts.")
     origin = header(headers, "origin").lower()
     if origin in settings.allowed_origins:
         return
-    if origin and origin not in [f"http://{name}:{port}" for name in own]:
+    if origin and origin not in [f"http://{name}:{port}" for name in own_hosts]:
         raise Refusal(
             403, f"The origin {origin!r} is not allowed. Add it to server.allowed_origins."
         )
@@ -85,41 +107,48 @@ def check_browser_rules(
 
 
 @dataclass(slots=True)
-class Presented:
-    """A request with Mellow's own keys taken out of it, so that they are never sent on."""
+class StrippedRequest:
+    """A request's head with Mellow's own keys taken out, so that they are never sent on."""
 
     headers: Headers
     target: str
+    path: str
+    """The target without its query."""
     keys: list[str]
+    """The keys that were taken out."""
 
-    @classmethod
-    def of(cls, headers: Headers, target: str) -> "Presented":
-        keys: list[str] = []
-        kept = []
-        for name, value in headers:
-            if found := _keys_in(name, value):
-                keys += found
-            else:
-                kept.append((name, value))
-        path, _, query = target.partition("?")
-        if KEY_PREFIX not in unquote(query):
-            return cls(kept, target, keys)
-        pairs = query.split("&")
-        in_query = {pair: _keys_in(*unquote(pair).partition("=")[::2]) for pair in pairs}
-        if any(in_query.values()):
-            keys += [key for found in in_query.values() for key in found]
-            query = "&".join(pair for pair in pairs if not in_query[pair])
-            target = f"{path}?{query}" if query else path
-        return cls(kept, target, keys)
-
-    def caller(self, ring: KeyRing, *, is_local: bool) -> Caller:
+    def authenticate(self, ring: KeyRing, *, is_local: bool) -> Caller:
+        """The caller. Raises Refusal if any of its keys is unknown or has expired."""
         key = None
         for secret in self.keys:
-            if (key := ring.find(secret)) is None:
+            key = ring.find(secret)
+            if key is None:
                 raise Refusal(401, "This key is unknown or revoked. See `mellow keys list`.")
             if key.has_expired:
                 raise Refusal(401, f"The key {key.name} has expired. Create a new one.")
         return Caller(is_local, key)
+
+
+def strip_mellow_keys(headers: Headers, target: str) -> StrippedRequest:
+    """Remove each header and query parameter that holds a Mellow key."""
+    keys: list[str] = []
+    kept_headers = []
+    for name, value in headers:
+        if found := _mellow_keys_in(name, value):
+            keys += found
+        else:
+            kept_headers.append((name, value))
+    path, _, query = target.partition("?")
+    if KEY_PREFIX in unquote(query):
+        kept_pairs = []
+        for pair in query.split("&"):
+            name, _, value = unquote(pair).partition("=")
+            if found := _mellow_keys_in(name, value):
+                keys += found
+            else:
+                kept_pairs.append(pair)
+        target = _join_target(path, kept_pairs)
+    return StrippedRequest(kept_headers, target, path, keys)
 
 
 def credentials_in(headers: Headers, target: str) -> list[str]:
@@ -138,24 +167,33 @@ def without_credentials(headers: Headers, target: str, keys: Container[str]) -> 
         if name.lower() not in _CREDENTIAL_HEADERS or _without_scheme(value) not in keys
     ]
     path, _, query = target.partition("?")
-    query = "&".join(
+    pairs = [
         pair
         for pair in query.split("&")
         if not (pair.startswith("key=") and unquote(pair.removeprefix("key=")) in keys)
-    )
-    return kept, f"{path}?{query}" if query else path
+    ]
+    return kept, _join_target(path, pairs)
 
 
-def _keys_in(name: str, value: str) -> list[str]:
-    """Where a key belongs, a mistyped one counts too. Anywhere else only a whole key does."""
+def _join_target(path: str, pairs: list[str]) -> str:
+    query = "&".join(pairs)
+    return f"{path}?{query}" if query else path
+
+
+def _mellow_keys_in(name: str, value: str) -> list[str]:
+    """The Mellow keys in one header or query parameter.
+
+    Where a key belongs, a mistyped one counts too. Anywhere else only a whole key does.
+    """
     name = name.lower()
     if name == "x-mellow-key":
         return [_without_scheme(value)]
     if KEY_PREFIX not in value:
         return []
-    is_for_keys = name in _CREDENTIAL_HEADERS or name == "key"
-    if is_for_keys and (given := _without_scheme(value)).startswith(KEY_PREFIX):
-        return [given]
+    if name in _CREDENTIAL_HEADERS or name == "key":
+        credential = _without_scheme(value)
+        if credential.startswith(KEY_PREFIX):
+            return [credential]
     return _WHOLE_KEY.findall(value)
 
 

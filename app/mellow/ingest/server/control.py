@@ -24,13 +24,14 @@ _STOP_SECONDS = 20
 
 
 def listening_host(given: str) -> str:
-    """To the system, an empty host would mean every interface."""
+    """The host to bind. An empty one becomes loopback, and not every interface."""
     return given.strip(" []") or "127.0.0.1"
 
 
 def url_of(host: str, port: int) -> str:
     """Where a program on this machine reaches a server that listens on this address."""
-    return str(Origin("http", {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port))
+    loopback_for_wildcard = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+    return str(Origin("http", loopback_for_wildcard.get(host, host), port))
 
 
 def configured_url(home: Home) -> str:
@@ -39,15 +40,15 @@ def configured_url(home: Home) -> str:
 
 
 def try_port(host: str, port: int) -> None:
-    """Raises OSError if a server could not listen there. Whoever holds the port hears nothing."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
-        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    """Raise OSError if a server could not listen there. Nothing is sent to the port."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         # It does not listen, so that a server which is just starting can still take the port.
-        trial.bind((host, port))
+        probe.bind((host, port))
 
 
 def future_url(home: Home) -> str:
-    """Where a server that is not running yet will be, provided that nothing else is there."""
+    """The URL that the server will have once started. Raises if its port is taken."""
     server = SettingsFile(home.settings_file).current().server
     if not server.port:
         raise MellowError("The server is not running, and its port is chosen as it starts.")
@@ -62,6 +63,7 @@ def future_url(home: Home) -> str:
 
 
 async def find_server(home: Home) -> Hello | None:
+    """The running server's greeting, with its pid and URL, or None if none is running."""
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
             return await ask_who(socket_path(home.run_folder(), SERVER))
@@ -70,7 +72,7 @@ async def find_server(home: Home) -> Hello | None:
 
 
 async def stop_server(home: Home, pid: int) -> None:
-    """Returns once the server has written its last records."""
+    """Stop the server, and wait until it has written its last records."""
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGTERM)
     lock = open_private(home.run_folder() / "server.lock")
@@ -109,10 +111,11 @@ class ChildServer:
         return self._process.poll() is None
 
     async def wait_until_ready(self) -> Hello:
+        """Wait for the server's greeting. Raises with its output if it exits first."""
         while not (hello := await find_server(self._home)):
             if not self.is_running:
-                said = self._output.read_text(errors="replace").strip()
-                raise MellowError(said.removeprefix("mellow: ") or "The server ended at once.")
+                output = self._output.read_text(errors="replace").strip()
+                raise MellowError(output.removeprefix("mellow: ") or "The server ended at once.")
             await asyncio.sleep(_POLL_SECONDS)
         return hello
 

@@ -1,4 +1,4 @@
-"""Access keys. Only their hashes are stored."""
+"""Mellow's access keys and their scopes. Only the keys' hashes are stored."""
 
 import fcntl
 import hashlib
@@ -28,6 +28,8 @@ SCOPES = {
 
 @dataclass(frozen=True, slots=True)
 class AccessKey:
+    """A key as keys.json stores it."""
+
     name: str
     sha256: str
     scopes: list[str]
@@ -39,12 +41,17 @@ class AccessKey:
         return self.expires_us is not None and now() >= self.expires_us
 
     def allows(self, scope: str) -> bool:
-        wider = ("admin", "agents") if scope.startswith("agent:") else ("admin",)
-        return any(held in (scope, *wider) for held in self.scopes)
+        """Whether the key has this scope, or a wider one."""
+        if scope in self.scopes or "admin" in self.scopes:
+            return True
+        return scope.startswith("agent:") and "agents" in self.scopes
 
 
 class KeyRing:
-    """Rereads its file when it changes, so a key that is revoked stops working at once."""
+    """The access keys in keys.json.
+
+    It rereads the file when that changes, so a revoked key stops working at once.
+    """
 
     def __init__(self, home: Home) -> None:
         self._path = home.data_file("keys.json")
@@ -52,7 +59,8 @@ class KeyRing:
         self._keys: list[AccessKey] = []
 
     def all(self) -> list[AccessKey]:
-        if (version := file_version(self._path)) != self._version:
+        version = file_version(self._path)
+        if version != self._version:
             try:
                 stored = orjson.loads(self._path.read_bytes()) if version else []
                 self._keys = [AccessKey(**fields) for fields in stored]
@@ -68,7 +76,7 @@ class KeyRing:
         return next((key for key in self.all() if key.sha256 == digest), None)
 
     def unused_name(self, name: str) -> str:
-        """Raises UsageError unless a new key can have this name."""
+        """Return `name` if a new key can have it, or else raise UsageError."""
         if not re.fullmatch(r"[\w.@-]{1,64}", name):
             raise UsageError("A key's name is up to 64 letters, digits, dots, - and _.")
         if any(known.name == name for known in self.all()):
@@ -76,9 +84,9 @@ class KeyRing:
         return name
 
     def create(self, name: str, scopes: Sequence[str], expires_us: int | None = None) -> str:
-        """Returns the key itself, which cannot be had again."""
+        """Store a new key and return its secret, which cannot be recovered later."""
         secret = KEY_PREFIX + secrets.token_hex(24)
-        key = AccessKey(name, _digest(secret), list(map(_scope, scopes)), now(), expires_us)
+        key = AccessKey(name, _digest(secret), list(map(_parse_scope, scopes)), now(), expires_us)
         with self._editing() as keys:
             self.unused_name(name)
             keys.append(key)
@@ -92,6 +100,7 @@ class KeyRing:
 
     @contextmanager
     def _editing(self) -> Iterator[list[AccessKey]]:
+        """Yield the keys under a file lock, and save the list afterwards."""
         lock = open_private(self._path.with_suffix(".lock"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -102,27 +111,29 @@ class KeyRing:
             os.close(lock)
 
 
-def read_scopes(typed: str) -> list[str]:
-    if not (words := typed.replace(",", " ").split()):
+def read_scopes(text: str) -> list[str]:
+    """Parse scopes that are separated by commas or spaces."""
+    words = text.replace(",", " ").split()
+    if not words:
         raise UsageError("A key needs at least one scope.")
-    return list(dict.fromkeys(map(_scope, words)))
+    return list(dict.fromkeys(map(_parse_scope, words)))
 
 
-def read_expiry(typed: str) -> int | None:
-    """From a duration, a date or `never`."""
+def read_expiry(text: str) -> int | None:
+    """Parse a duration or a date into a time in microseconds. `never` gives None."""
     from mellow.store.filters.times import parse_period
 
-    if typed.strip().lower() == "never":
+    if text.strip().lower() == "never":
         return None
     try:
-        moment = now() + parse_duration(typed)
+        moment = now() + parse_duration(text)
     except ValueError:
         try:
-            _, moment = parse_period(typed)
+            _, moment = parse_period(text)
         except ValueError as error:
             raise UsageError(str(error)) from None
     if moment <= now():
-        raise UsageError(f"{typed} is in the past.")
+        raise UsageError(f"{text} is in the past.")
     return moment
 
 
@@ -131,7 +142,7 @@ def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def _scope(given: str) -> str:
+def _parse_scope(given: str) -> str:
     kind, _, agent = given.strip().partition(":")
     if kind.lower() == "agent" and agent:
         return f"agent:{agent}"

@@ -1,4 +1,4 @@
-"""POST /v1/traces. The call leaves no record of its own, unless it is refused."""
+"""Receives OTLP spans at POST /v1/traces. The call itself is recorded only if it is refused."""
 
 import asyncio
 import gzip
@@ -31,7 +31,7 @@ _TOO_LARGE = f"The batch is over {LARGEST_BATCH // 2**20} MB. Send fewer spans a
 
 
 class _Rejection(Refusal):
-    """Answered as OTLP asks: with a google.rpc.Status, in the request's own encoding."""
+    """A refusal in OTLP's form: a google.rpc.Status, in the request's own encoding."""
 
     def __init__(self, status: int, message: str, media_type: str) -> None:
         super().__init__(status, message)
@@ -46,21 +46,26 @@ class _Rejection(Refusal):
         return web.Response(status=self.status, body=body, content_type=self._media_type)
 
 
-async def take_spans(
-    core: Core, headers: Headers, read_whole: Callable[[], Awaitable[Request]]
+async def receive_spans(
+    core: Core, headers: Headers, read_body: Callable[[], Awaitable[Request]]
 ) -> web.Response:
-    """What the headers alone rule out is refused before the body is read."""
+    """Store a batch of spans, and return OTLP's response.
+
+    The headers are checked first, so that a bad request is refused before its body is read.
+    """
     media_type = header(headers, "content-type").partition(";")[0].strip().lower()
     if media_type not in _READERS:
         raise _Rejection(415, f"Set Content-Type to {PROTOBUF} or {JSON}.", JSON)
     if header(headers, SIGNATURE_HEADER) == signature_of(core.capture.masker):
-        own = "This is the log's own intake. Set forward.endpoint to another collector."
-        raise _Rejection(409, own, media_type)
-    if (encoding := header(headers, "content-encoding").strip().lower()) not in _ENCODINGS:
+        message = "This is the log's own intake. Set forward.endpoint to another collector."
+        raise _Rejection(409, message, media_type)
+    encoding = header(headers, "content-encoding").strip().lower()
+    if encoding not in _ENCODINGS:
         raise _Rejection(415, "Compress with gzip or deflate, or not at all.", media_type)
     if int(header(headers, "content-length") or 0) > LARGEST_BATCH:
         raise _Rejection(413, _TOO_LARGE, media_type)
-    arrivals = await asyncio.to_thread(_read, (await read_whole()).body, encoding, media_type)
+    request = await read_body()
+    arrivals = await asyncio.to_thread(_parse_spans, request.body, encoding, media_type)
     try:
         reader = await store_spans(arrivals, core.capture, core.recorder)
     except MellowError as error:
@@ -68,10 +73,10 @@ async def take_spans(
     return _accepted(reader.rejected, " ".join(reader.notes()), media_type)
 
 
-def _read(body: bytes, encoding: str, media_type: str) -> Iterator[Arrival]:
+def _parse_spans(body: bytes, encoding: str, media_type: str) -> Iterator[Arrival]:
     try:
         if len(body) <= LARGEST_BATCH:
-            body = _inflated(body, encoding)
+            body = _decompress(body, encoding)
         if len(body) > LARGEST_BATCH:
             raise _Rejection(413, _TOO_LARGE, media_type)
         return _READERS[media_type](body)
@@ -81,8 +86,8 @@ def _read(body: bytes, encoding: str, media_type: str) -> Iterator[Arrival]:
         raise _Rejection(400, f"The body cannot be read: {error}.", media_type) from None
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
-    """Stops one byte past the limit."""
+def _decompress(body: bytes, encoding: str) -> bytes:
+    """The decompressed body, cut off one byte past `LARGEST_BATCH`."""
     if encoding == "gzip":
         return gzip.GzipFile(fileobj=io.BytesIO(body)).read(LARGEST_BATCH + 1)
     if encoding == "deflate":
@@ -93,12 +98,17 @@ def _inflated(body: bytes, encoding: str) -> bytes:
     return body
 
 
-def _accepted(rejected: int, why: str, media_type: str) -> web.Response:
+def _accepted(rejected: int, reason: str, media_type: str) -> web.Response:
+    """OTLP's success response. It is a partial success if some spans were rejected."""
     if media_type == JSON:
-        partial = {"rejectedSpans": str(rejected), "errorMessage": why}
-        body = orjson.dumps({"partialSuccess": partial} if rejected else {})
+        document = {}
+        if rejected:
+            document["partialSuccess"] = {"rejectedSpans": str(rejected), "errorMessage": reason}
+        body = orjson.dumps(document)
     else:
-        part = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=why)
-        reply = service.ExportTraceServiceResponse(partial_success=part if rejected else None)
+        reply = service.ExportTraceServiceResponse()
+        if rejected:
+            reply.partial_success.rejected_spans = rejected
+            reply.partial_success.error_message = reason
         body = reply.SerializeToString()
     return web.Response(body=body, content_type=media_type)

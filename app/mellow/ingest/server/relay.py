@@ -11,30 +11,36 @@ from mellow.base.addresses import Origin
 from mellow.base.records import Headers, header
 from mellow.capture.exchange import Request
 from mellow.capture.http import rules
+from mellow.capture.http.connection import Connection
 from mellow.capture.http.response_parser import ResponseParser
 from mellow.capture.http.transport import Response
 from mellow.capture.tap import Tap
 from mellow.core import Core
 from mellow.ingest.server.raw_response import RawResponse
 from mellow.ingest.server.replies import Refusal
-from mellow.ingest.server.run_token import RunToken, note_route
-from mellow.ingest.server.tunnel import splice
-from mellow.ingest.server.upstream.connection import Connection
-from mellow.ingest.server.upstream.pool import Pool, ask
+from mellow.ingest.server.run_token import RunToken, record_route
+from mellow.ingest.server.tunnel import StreamPair, splice
+from mellow.ingest.server.upstream import Pool, send_request
 
 
 class Relay:
-    def __init__(self, core: Core, run_key: RunToken | None = None) -> None:
-        """Only `mellow run` gives a key."""
+    """Forwards requests to their servers, for the gateway and for the proxy of `mellow run`."""
+
+    def __init__(self, core: Core, run_token: RunToken | None = None) -> None:
+        """`run_token` is given only under `mellow run`."""
         self.is_stopping = False
         self.pool = Pool()
-        self._core, self._run_key = core, run_key
+        self._core = core
+        self._run_token = run_token
 
     @property
     def why_cancelled(self) -> str:
+        """The error to record for a call that is cancelled now."""
         if not self.is_stopping:
             return "Cancelled by client."
-        return "The program ended." if self._run_key else "Mellow's server was stopped."
+        if self._run_token:
+            return "The program ended."
+        return "Mellow's server was stopped."
 
     async def forward(
         self,
@@ -42,113 +48,130 @@ class Relay:
         request: Request,
         origin: Origin,
         tap: Tap,
-        added: Headers = (),
+        extra_headers: Headers = (),
     ) -> RawResponse:
-        """`request.body` is as much as has been read; any more is taken from `incoming`.
+        """Send `request` to `origin`, and stream the response to the client and to `tap`.
 
-        The client gets the `added` headers too, and the record does not.
+        `request.body` is as much as has been read; any more is taken from `incoming`. The client
+        gets `extra_headers` too, and the record does not.
         """
         held = None
         try:
-            way = _Way(RawResponse(incoming), tap, added)
+            pump = _ResponsePump(RawResponse(incoming), tap, extra_headers)
             rest = None if incoming.content.at_eof() else incoming.content.iter_any()
-            can_wait = self._core.bridge.breakpoints and not rest and not _is_upgrade(request)
-            if can_wait and (held := self._past_breakpoints(origin, tap, request)):
+            if self._core.bridge.breakpoints and not rest and not _is_upgrade(request):
+                held = self._through_breakpoints(origin, tap, request)
+            if held:
                 async with held as response:
-                    await way.pass_on(response)
+                    await pump.pass_response(response)
             else:
-                connection, answer = await self._ask(origin, tap, request, rest)
+                connection, parsed = await self._send(origin, tap, request, rest)
                 try:
-                    await way.pass_straight(connection, answer, request)
+                    await pump.pass_from_connection(connection, parsed, request)
                 finally:
                     self.pool.release(origin, connection)
             tap.finish()
-            way.outlet.end()
+            pump.downstream.end()
         except Exception as error:
             error.__traceback__ = None  # It is in a cycle that would keep the body in memory.
-            if not way.outlet.is_abandoned:
-                way.break_off(rules.connection_problem(origin, error))
+            if not pump.downstream.is_client_gone:
+                pump.abort(rules.connection_problem(origin, error))
         finally:
             tap.finish("cancelled", self.why_cancelled)
-            if held:  # What the server saw or said is a record too, and both must go in one batch.
+            if held:
+                # A breakpoint also records the unedited version, and both must go in one batch.
                 tap.caught_up()
-        return way.outlet
+        return pump.downstream
 
-    def _past_breakpoints(
+    def _through_breakpoints(
         self, origin: Origin, tap: Tap, request: Request
     ) -> AbstractAsyncContextManager[Response] | None:
+        """The call by way of the breakpoints, or None if it should go straight to the server."""
         exchange = tap.caught_up()
         # What another process records has passed the breakpoints there.
         if exchange.record.id not in self._core.bus.in_flight:
             return None
         return self._core.detour(exchange, request, partial(self._fetch, origin, tap))
 
-    async def _ask(
+    async def _send(
         self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None
     ) -> tuple[Connection, ResponseParser]:
-        for_own_gateway = await self._run_key.headers_for(origin) if self._run_key else ()
-        if for_own_gateway:
-            request = replace(request, headers=[*request.headers, *for_own_gateway])
-        connection, answer = await ask(self.pool, origin, request, rest)
-        if for_own_gateway:
-            note_route(tap.caught_up(), answer.headers)
-        return connection, answer
+        token_headers: Headers = ()
+        if self._run_token:
+            token_headers = await self._run_token.headers_for(origin)
+        if token_headers:
+            request = replace(request, headers=[*request.headers, *token_headers])
+        connection, parsed = await send_request(self.pool, origin, request, rest)
+        if token_headers:
+            record_route(tap.caught_up(), parsed.headers)
+        return connection, parsed
 
     @asynccontextmanager
     async def _fetch(self, origin: Origin, tap: Tap, request: Request) -> AsyncIterator[Response]:
-        connection, answer = await self._ask(origin, tap, request, None)
+        """Send a request that a breakpoint has released."""
+        connection, parsed = await self._send(origin, tap, request, None)
         try:
-            yield _response(connection, answer)
+            yield _as_response(connection, parsed)
         finally:
             self.pool.release(origin, connection)
 
 
-class _Way:
-    """From the server's answer to the client, and to the record."""
+class _ResponsePump:
+    """Copies one response to the client and to the tap that records it."""
 
-    def __init__(self, outlet: RawResponse, tap: Tap, added: Headers) -> None:
-        self.outlet, self._tap, self._added = outlet, tap, added
+    def __init__(self, downstream: RawResponse, tap: Tap, extra_headers: Headers) -> None:
+        self.downstream = downstream
+        self._tap = tap
+        self._extra_headers = extra_headers
 
-    async def pass_straight(
-        self, connection: Connection, answer: ResponseParser, request: Request
+    async def pass_from_connection(
+        self, connection: Connection, parsed: ResponseParser, request: Request
     ) -> None:
-        response = _response(connection, answer)
-        if answer.status == 101 and _is_upgrade(request):
-            self.outlet.begin(answer.status, response.headers, answer.reason)
-            self._tap.respond(answer.status, response.headers)
+        """Copy a response straight from the server. A stream's chunks then wake no task."""
+        response = _as_response(connection, parsed)
+        if parsed.status == 101 and _is_upgrade(request):
+            self.downstream.begin(parsed.status, response.headers, parsed.reason)
+            self._tap.respond(parsed.status, response.headers)
             self._tap.finish()  # A WebSocket's record is its handshake.
-            await splice(self.outlet.unparsed(), connection.unparsed())
+            client = self.downstream.switch_to_raw()
+            server = StreamPair(connection.switch_to_raw(), connection)
+            await splice(client, server)
         else:
-            connection.shortcut = self._pass_chunk
-            await self.pass_on(response, answer.reason, answer.take())
+            connection.on_chunk = self._pass_chunk
+            await self.pass_response(response, parsed.reason, parsed.take())
 
-    async def pass_on(self, response: Response, reason: str = "", arrived: bytes = b"") -> None:
+    async def pass_response(
+        self, response: Response, reason: str = "", first_chunk: bytes = b""
+    ) -> None:
+        """Copy a response. `first_chunk` is the part of the body that came with the head."""
         status, headers, chunks = response
-        self.outlet.begin(status, [*rules.end_to_end(headers), *self._added], reason)
+        self.downstream.begin(status, [*rules.end_to_end(headers), *self._extra_headers], reason)
         self._tap.respond(status, headers)
-        self._pass_chunk(arrived)
+        self._pass_chunk(first_chunk)
         async for chunk in chunks:
             if not self._pass_chunk(chunk):
-                await self.outlet.flushed()
-        has_sure_end = self.outlet.has_length or _is_chunked(headers)
-        if not has_sure_end and self._tap.caught_up().is_mid_answer:
+                await self.downstream.drain()
+        is_framed = self.downstream.has_length or _is_chunked(headers)
+        if not is_framed and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")
 
-    def break_off(self, problem: str) -> None:
+    def abort(self, problem: str) -> None:
+        """Record a broken call, and tell the client: with a 502 if nothing was sent yet."""
         self._tap.finish("broken", problem)
         exchange = self._tap.caught_up()
-        if not self.outlet.has_begun:
+        if not self.downstream.has_begun:
             raise Refusal(502, exchange.finish().record.error or "") from None
-        self.outlet.break_off()  # A clean end would pass part of a response off as all of it.
+        # A clean end would pass part of a response off as all of it.
+        self.downstream.abort()
 
     def _pass_chunk(self, chunk: bytes) -> bool:
-        has_room = self.outlet.send(chunk)
+        keeps_up = self.downstream.send(chunk)
         self._tap.feed(chunk)
-        return has_room
+        return keeps_up
 
 
-def _response(connection: Connection, answer: ResponseParser) -> Response:
-    return Response(answer.status, answer.headers, connection)
+def _as_response(connection: Connection, parsed: ResponseParser) -> Response:
+    return Response(parsed.status, parsed.headers, connection)
 
 
 def _is_upgrade(request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""How the gateway and the proxy of `mellow run` both take requests in."""
+"""Receives HTTP requests, for both the gateway and the proxy of `mellow run`."""
 
 import asyncio
 import logging
@@ -13,19 +13,22 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.request import RequestCopy
-from mellow.ingest.server.heads import LONGEST_HEADER, MOST_HEADERS
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
+LONGEST_HEADER = 64 * 1024
+MOST_HEADERS = 128
+
 _HALF_SENT = RequestCopy(b"", "the request ended before its body did")
 
 
 def web_server(handler: Handler, capture: Capture) -> web.Server:
+    """An aiohttp server that leaves bodies as they are, and logs nothing of a request."""
     # aiohttp would print a traceback that quotes the request, with any secret in it.
     logger = logging.Logger("mellow.ingest.server")
-    logger.addHandler(_Notices(capture))
+    logger.addHandler(_NoticeHandler(capture))
     return web.Server(
         handler,
         handler_cancellation=True,  # A client that leaves must close the upstream.
@@ -39,24 +42,32 @@ def web_server(handler: Handler, capture: Capture) -> web.Server:
 
 
 class ActiveRequests:
-    """The requests under way. One that never arrives whole is recorded under `context`."""
+    """Tracks the requests being handled, and reads their bodies.
+
+    A request whose body never arrives whole is recorded under `context`.
+    """
 
     def __init__(self, capture: Capture, relay: Relay, context: Context, kind: Kind) -> None:
-        self._capture, self._relay, self._context, self._kind = capture, relay, context, kind
+        self._capture = capture
+        self._relay = relay
+        self._context = context
+        self._kind = kind
         self._tasks: set[asyncio.Task[object] | None] = set()
 
-    async def of(self, answering: Awaitable[web.StreamResponse]) -> web.StreamResponse:
-        self._tasks.add(task := asyncio.current_task())
+    async def run(self, handling: Awaitable[web.StreamResponse]) -> web.StreamResponse:
+        """Await one request's handler, and turn a `Refusal` into its response."""
+        task = asyncio.current_task()
+        self._tasks.add(task)
         try:
-            return await answering
+            return await handling
         except Refusal as refusal:
             refusal.__traceback__ = None  # It is in a cycle that would keep the body in memory.
             return refusal.response(self._capture.masker)
         finally:
             self._tasks.discard(task)
 
-    async def wind_down(self, grace: float) -> None:
-        """Returns once every call has its record. Those that outlast the grace are cancelled."""
+    async def shut_down(self, grace: float) -> None:
+        """Give requests `grace` seconds, cancel the rest, and wait until all are recorded."""
         if tasks := [task for task in self._tasks if task]:
             await asyncio.wait(tasks, timeout=grace)
         self._relay.is_stopping = True
@@ -66,13 +77,17 @@ class ActiveRequests:
             await asyncio.wait(tasks)
         self._capture.taps.catch_up()
 
-    async def with_body(self, request: Request, incoming: web.BaseRequest) -> Request:
-        """All of it, or just past what a record keeps. The relay streams any remainder."""
-        # While the recorder is behind, bodies wait in their senders and not in memory.
+    async def read_body(self, request: Request, incoming: web.BaseRequest) -> Request:
+        """The request with its body.
+
+        Reading stops just past the size that a record keeps. The relay streams any remainder.
+        """
+        # While the recorder is behind, bodies wait with their clients and not in our memory.
         await self._capture.bus.room()
         if incoming.headers.get("expect", "").lower() == "100-continue" and incoming.transport:
             incoming.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         try:
             while size <= BODY_LIMIT and not incoming.content.at_eof():
                 chunks.append(await incoming.content.readany())
@@ -88,13 +103,15 @@ class ActiveRequests:
         return Request(request.method, request.url, request.headers, b"".join(chunks))
 
 
-class _Notices(logging.Handler):
+class _NoticeHandler(logging.Handler):
+    """Turns aiohttp's log lines into notices that quote nothing from the request."""
+
     def __init__(self, capture: Capture) -> None:
         super().__init__(logging.WARNING)
         self._capture = capture
 
     def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info and record.exc_info[1]
+        error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, HttpProcessingError | web.RequestPayloadError):
             self._capture.notice("Refused a request that is not valid HTTP.", "warning")
         else:

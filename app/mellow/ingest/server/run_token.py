@@ -1,7 +1,8 @@
-"""A program under `mellow run` may call the user's own gateway. Only the run records that.
+"""Keeps a call from being recorded twice when a program under `mellow run` uses the gateway.
 
-The run sees the program's other requests too, so only it can build the tree. It shows a key that
-names a folder among the user's private files, and the gateway says where it sent the call.
+Only the run records such a call, since it also sees the program's other requests and so can build
+the tree. It sends the gateway a token, which is the name of a folder among the user's private
+files. The gateway then records nothing, and says in a header where it sent the call.
 """
 
 import re
@@ -17,24 +18,31 @@ from mellow.capture.exchange import Exchange
 from mellow.capture.providers.provider import Provider
 from mellow.ingest.server.control import find_server
 
-KEY_HEADER = "x-mellow-run"
+TOKEN_HEADER = "x-mellow-run"
 
 _ROUTE_HEADER = "X-Mellow-Route"
-_KEY = re.compile(r"program-[0-9a-f]{32}")
+_TOKEN = re.compile(r"program-[0-9a-f]{32}")
 _LOCALHOST = ("localhost", "127.0.0.1")
 
 
 def is_recorded_by_run(home: Home, headers: Mapping[str, str]) -> bool:
-    key = headers.get(KEY_HEADER, "")
-    return bool(key and _KEY.fullmatch(key)) and (home.run_folder() / key).is_dir()
+    """Whether the request carries the token of a run that is still going."""
+    token = headers.get(TOKEN_HEADER, "")
+    if not token or not _TOKEN.fullmatch(token):
+        return False
+    return (home.run_folder() / token).is_dir()
 
 
 def route_header(provider: Provider) -> Headers:
+    """The response header in which the gateway tells a run where it sent the call."""
     return [(_ROUTE_HEADER, f"{provider.origin} {provider.name}")]
 
 
-def note_route(exchange: Exchange, headers: Headers) -> None:
-    """The URL stays the gateway's, so that a replay takes the same way."""
+def record_route(exchange: Exchange, headers: Headers) -> None:
+    """Copy the provider and host from the gateway's route header into the record.
+
+    The URL stays the gateway's, so that a replay takes the same way.
+    """
     if route := header(headers, _ROUTE_HEADER.lower()):
         url, _, provider = route.partition(" ")
         origin = origin_of(url)
@@ -46,19 +54,25 @@ def note_route(exchange: Exchange, headers: Headers) -> None:
 
 
 class RunToken:
-    """Is shown to the user's own gateway, and to no other server."""
+    """A run's token. It is sent to the user's own gateway, and to no other server."""
 
     def __init__(self, home: Home, folder: Path) -> None:
-        self._home, self._key = home, folder.name
+        self._home = home
+        self._token = folder.name
         self._socket = socket_path(folder.parent, SERVER)
-        self._version: tuple[int, ...] = ()
-        self._gateway: list[Origin] = []
+        self._socket_version: tuple[int, ...] = ()
+        self._gateway_origins: list[Origin] = []
 
     async def headers_for(self, origin: Origin) -> Headers:
+        """The token as a header if `origin` is the user's gateway, or else no headers."""
         # The server may start, or start again, while the program runs.
-        if (version := file_version(self._socket)) != self._version:
-            self._gateway, self._version = await self._find_gateway(), version
-        return [(KEY_HEADER, self._key)] if origin in self._gateway else ()
+        version = file_version(self._socket)
+        if version != self._socket_version:
+            self._gateway_origins = await self._find_gateway()
+            self._socket_version = version
+        if origin in self._gateway_origins:
+            return [(TOKEN_HEADER, self._token)]
+        return ()
 
     async def _find_gateway(self) -> list[Origin]:
         try:
@@ -68,5 +82,6 @@ class RunToken:
         if not hello or not hello.peer.url:
             return []
         origin = origin_of(hello.peer.url)
-        hosts = _LOCALHOST if origin.host in _LOCALHOST else [origin.host]
-        return [origin._replace(host=host) for host in hosts]
+        if origin.host in _LOCALHOST:
+            return [origin._replace(host=host) for host in _LOCALHOST]
+        return [origin]

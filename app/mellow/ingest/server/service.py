@@ -30,11 +30,15 @@ _BACKLOG = 1024
 async def serving(
     home: Home, host: str | None = None, port: int | None = None
 ) -> AsyncIterator[Core]:
-    """The server's URL is `core.bridge.me.url`. Port 0 takes any free one."""
+    """Run the gateway for as long as the context lasts.
+
+    The server's URL is `core.bridge.me.url`. Port 0 takes any free one.
+    """
     configured = SettingsFile(home.settings_file).current().server
     host = listening_host(host or configured.host)
-    port = configured.port if port is None else port
-    with _as_only_server(home), _listen(host, port) as listener:
+    if port is None:
+        port = configured.port
+    with _server_lock(home), _listen(host, port) as listener:
         port = listener.getsockname()[1]
         url = url_of(host, port)
         async with open_core(home, "server", url=url) as core:
@@ -51,7 +55,7 @@ async def serving(
             finally:
                 await acceptor.close()
                 listener.close()
-                await gateway.wind_down(_GRACE_SECONDS)
+                await gateway.shut_down(_GRACE_SECONDS)
                 await runner.cleanup()
                 relay.pool.close()
 
@@ -62,7 +66,8 @@ async def _serve(server: web.Server, client: socket.socket) -> None:
 
 
 @contextmanager
-def _as_only_server(home: Home) -> Iterator[None]:
+def _server_lock(home: Home) -> Iterator[None]:
+    """Hold the lock that allows one server for each home."""
     lock = open_private(home.run_folder() / "server.lock")
     try:
         if not try_lock(lock):

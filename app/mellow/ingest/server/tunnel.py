@@ -8,6 +8,8 @@ _CHUNK_BYTES = 2**16
 
 
 class Writer(Protocol):
+    """The part of `asyncio.StreamWriter` that `splice` needs."""
+
     def write(self, data: bytes, /) -> None: ...
 
     async def drain(self) -> None: ...
@@ -15,23 +17,25 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
-class End(NamedTuple):
+class StreamPair(NamedTuple):
+    """Both directions of one connection."""
+
     reader: asyncio.StreamReader
     writer: Writer
 
 
-async def splice(one: End, other: End) -> None:
-    """Returns when either side has closed."""
-    ways = [asyncio.create_task(_pass_on(*ends)) for ends in ((one, other), (other, one))]
+async def splice(one: StreamPair, other: StreamPair) -> None:
+    """Copy bytes both ways between two connections, until either closes."""
+    copiers = [asyncio.create_task(_copy(one, other)), asyncio.create_task(_copy(other, one))]
     try:
-        await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(copiers, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for way in ways:
-            way.cancel()
+        for copier in copiers:
+            copier.cancel()
 
 
-async def _pass_on(source: End, target: End) -> None:
-    with suppress(OSError, RuntimeError):  # uvloop's word for a write after the close.
+async def _copy(source: StreamPair, target: StreamPair) -> None:
+    with suppress(OSError, RuntimeError):  # uvloop raises RuntimeError on a closed socket.
         while chunk := await source.reader.read(_CHUNK_BYTES):
             target.writer.write(chunk)
             await target.writer.drain()

@@ -9,7 +9,7 @@ from mellow.base.text import as_text
 from mellow.capture.masking.masker import TOKEN
 from mellow.capture.masking.names import is_secret_header
 from mellow.capture.masking.values import is_placeholder
-from mellow.ingest.run.offline.request_key import tells_requests_apart
+from mellow.ingest.run.offline.request_key import is_compared_header
 
 _PLACE = re.compile(r'"(?:query|form|field|header) ([^"]*)": "[^"]*"')
 _PATH = re.compile(r'"[A-Z-]+ https?://')
@@ -29,7 +29,7 @@ _TOKEN_FIELD = re.compile(
 
 
 class MaskedLine(NamedTuple):
-    """A line of a recorded request's likeness that holds masks."""
+    """A line of a recorded request's key that holds masks."""
 
     number: int
     text: str
@@ -38,7 +38,10 @@ class MaskedLine(NamedTuple):
     is_credential: bool
 
     def may_differ(self, value: str) -> bool:
-        """`key=` holds an API key or a record's key, and only the value shows which."""
+        """Whether the program may send this value in place of the recorded one.
+
+        `key=` holds an API key or a database key, and only the value shows which.
+        """
         if self.is_credential:
             return True
         if not _SOMETIMES_A_CREDENTIAL.fullmatch(self.name):
@@ -47,11 +50,13 @@ class MaskedLine(NamedTuple):
 
 
 def masked_lines(lines: Sequence[str], entry: Entry) -> list[MaskedLine]:
+    """The lines of a request key that hold masks, each judged to be a credential or not."""
     from_variables = {mask.token for mask in entry.content.masks if mask.variable}
     is_grant = any(line.startswith(('"form grant_type"', '"field grant_type"')) for line in lines)
     found = []
     for number, line in enumerate(lines):
-        if not (tokens := TOKEN.findall(line)):
+        tokens = TOKEN.findall(line)
+        if not tokens:
             continue
         place = _PLACE.fullmatch(line)
         name = re.sub("[^a-z]", "", place[1].lower()) if place else ""
@@ -70,7 +75,7 @@ def masked_lines(lines: Sequence[str], entry: Entry) -> list[MaskedLine]:
 def header_masks(payload: Payload) -> Iterator[str]:
     """The masks in the headers that a replay does not compare."""
     for name, value in payload.headers:
-        if not tells_requests_apart(name):
+        if not is_compared_header(name):
             yield from TOKEN.findall(value)
 
 

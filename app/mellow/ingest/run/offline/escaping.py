@@ -5,7 +5,7 @@ import re
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
-Setting = Literal["plain", "quoted", "url"]
+Quoting = Literal["plain", "quoted", "url"]
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._~-]*")
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)("?)', re.S)
@@ -16,10 +16,12 @@ _BREAKS_A_QUOTE = re.compile(r'["\x00-\x1f]')
 _LOOK_BACK = 2048
 
 
-class Spot(NamedTuple):
+class MaskPosition(NamedTuple):
+    """What surrounds a mask, which decides how its secret is escaped."""
+
     depth: int
     """How many JSON strings are around it."""
-    setting: Setting
+    quoting: Quoting
     """What is around it in the text of the innermost one."""
 
 
@@ -28,39 +30,47 @@ def needs_escapes(secret: str) -> bool:
 
 
 def open_string(json_start: str) -> str | None:
-    """The text so far of the string in which this start of a JSON document ends, if it does."""
+    """If this start of a JSON document ends inside a string, that string's text so far."""
     strings = list(_STRING.finditer(json_start))
     if not strings or strings[-1][2]:
         return None
-    return decoded(strings[-1][1])
+    return unescape(strings[-1][1])
 
 
-def decoded(inside_a_string: str) -> str:
+def unescape(inside_a_string: str) -> str:
+    """Undo one level of JSON escapes. Text that is not validly escaped comes back as it is."""
     try:
         return str(json.loads(f'"{inside_a_string}"', strict=False))
     except ValueError:
         return inside_a_string
 
 
-def spot_after(text: str, depth: int = 0) -> Spot:
-    """The spot at the end of this text, which is itself inside `depth` strings."""
-    while _STARTS_AS_JSON.match(text) and (inner := open_string(text)) is not None:
+def position_after(text: str, depth: int = 0) -> MaskPosition:
+    """The position at the end of this text, which is itself inside `depth` strings."""
+    while _STARTS_AS_JSON.match(text):
+        inner = open_string(text)
+        if inner is None:
+            break
         text = inner
         depth += 1
     if _IN_A_URL.search(text[-_LOOK_BACK:]):
-        return Spot(depth, "url")
-    return Spot(depth, "quoted" if _ONE_QUOTE.search(text[-3:]) else "plain")
+        return MaskPosition(depth, "url")
+    if _ONE_QUOTE.search(text[-3:]):
+        return MaskPosition(depth, "quoted")
+    return MaskPosition(depth, "plain")
 
 
-def written_in(setting: Setting, secret: str) -> str:
-    if setting == "url":
+def escape_for(quoting: Quoting, secret: str) -> str:
+    """The secret as it is written in a URL, between quotes or in plain text."""
+    if quoting == "url":
         return quote(secret, safe="")
-    if setting == "quoted" and _BREAKS_A_QUOTE.search(secret):
-        return inside_strings(secret, 1)
+    if quoting == "quoted" and _BREAKS_A_QUOTE.search(secret):
+        return escape_nested(secret, 1)
     return secret
 
 
-def inside_strings(text: str, depth: int) -> str:
+def escape_nested(text: str, depth: int) -> str:
+    """The text as it is written inside `depth` nested JSON strings."""
     for _ in range(depth):
         text = json.dumps(text, ensure_ascii=False)[1:-1]
     return text

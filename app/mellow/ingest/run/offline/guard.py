@@ -27,7 +27,7 @@ from mellow.ingest.run.offline.recording import Recording
 
 _REQUEST_LINE = re.compile(rb"[\r\n]*([A-Z][A-Z-]{2,19}) (\S+) HTTP/\d")
 _LONG_TARGET = re.compile(rb"([A-Z]{3,7}) (/\S*)\Z")
-_COULD_BECOME_ONE = re.compile(rb"[\r\n]*[A-Z-]{0,20}(?: \S*(?: H?T?T?P?/?)?)?")
+_PARTIAL_REQUEST_LINE = re.compile(rb"[\r\n]*[A-Z-]{0,20}(?: \S*(?: H?T?T?P?/?)?)?")
 _HOST = re.compile(rb"\r\nhost: *([\w.:\[\]-]+)", re.IGNORECASE)
 _TLS = b"\x16\x03"
 _TLS_HEAD = 5
@@ -41,7 +41,7 @@ NoteEscape = Callable[[str, str, str], None]
 
 _WEB_PORTS = (80, 443, 8443)
 # SSH, mail, DNS, LDAP, and the usual databases and queues. These are not even led through Mellow.
-_OTHER_PORTS = (
+_NON_HTTP_PORTS = (
     22, 25, 53, 389, 465, 587, 636, 853, 993, 995, 1433, 1521, 3306, 5432, 5671, 5672, 6379, 6380,
     7687, 8883, 9042, 9093, 9440, 11211, 27017,
 )  # fmt: skip
@@ -52,96 +52,82 @@ _UNNAMED_TLS = (
     "It is TLS that does not name its protocol. If it is not HTTP, put its address in any "
     "environment variable, as tls://HOST:PORT."
 )
-_DIAL_SECONDS = 1
-_REST_SECONDS = 0.5
+_CONNECT_SECONDS = 1
+_MORE_BYTES_SECONDS = 0.5
 _GRACE_SECONDS = 2
 _CHUNK_BYTES = 2**16
 
 
 class FirstBytes(NamedTuple):
+    """What a connection's first bytes say about the HTTP request in it."""
+
     method: str
     """CONNECT where the request cannot be read."""
     host: str = ""
     path: str = "/"
     is_tls: bool = False
-    is_sure: bool = True
+    is_surely_http: bool = True
     """False for TLS that does not say what it carries."""
 
 
-def is_too_short(data: bytes) -> bool:
-    if data.startswith(_TLS):
-        return len(data) < _TLS_HEAD + int.from_bytes(data[3:_TLS_HEAD], "big")
-    return _TLS.startswith(data) or _COULD_BECOME_ONE.fullmatch(data) is not None
-
-
-def http_in(data: bytes) -> FirstBytes | None:
-    """None if these bytes start another protocol."""
-    if data.startswith(_TLS):
-        name = _SERVER_NAME.search(data)
-        host = name[2][: name[1][0]].decode() if name else ""
-        return FirstBytes("CONNECT", host, is_tls=True, is_sure=_ALPN.search(data) is not None)
-    if _SOCKS.fullmatch(data):
-        return FirstBytes("CONNECT")
-    if not (line := _REQUEST_LINE.match(data) or _LONG_TARGET.match(data)):
-        return None
-    named = _HOST.search(data)
-    host = named[1].decode() if named else ""
-    if not line[2].startswith(b"/"):  # HTTP/2's preface, or a request to a proxy.
-        return FirstBytes("CONNECT", host)
-    return FirstBytes(line[1].decode(), host, line[2].partition(b"?")[0].decode("latin-1"))
-
-
 class Guard:
-    """Make it before the program starts."""
+    """Keeps a replayed program's HTTP from leaving. Make it before the program starts."""
 
-    def __init__(self, entrance: ProxyEndpoint, recording: Recording) -> None:
+    def __init__(self, endpoint: ProxyEndpoint, recording: Recording) -> None:
         self.unreachable: dict[int, str] = {}
         """By port, the addresses that refused a connection before it showed what it was for."""
         self.unwatched: set[str] = set()
-        self._folder = entrance.folder / "replay"
+        """The names of the programs whose sockets Mellow was not permitted to inspect."""
+        self._folder = endpoint.folder / "replay"
         self._folder.mkdir()
         (self._folder / "offline").touch()
         self._is_live = False
-        self._proxy = entrance.listener.getsockname()
-        self._recorded = {origin_of(take.entry.record.url or "") for take in recording.takes}
+        self._proxy = endpoint.listener.getsockname()
+        self._recorded = {
+            origin_of(exchange.entry.record.url or "") for exchange in recording.exchanges
+        }
         named = (port for value in os.environ.values() for port in _TLS_URL.findall(value))
         self._tls_ports = set(map(int, named))
         self._thread = ThreadPoolExecutor(1)
-        self._listener: int | None = None
+        self._notify_fd: int | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     def starter(self) -> Executor:
-        """The thread that must start the program. Mellow's other threads stay unfiltered."""
-        self._listener = self._thread.submit(seccomp.install).result()
+        """Install the filter on a thread, and return it. The program must be started there.
+
+        Mellow's other threads stay unfiltered.
+        """
+        self._notify_fd = self._thread.submit(seccomp.install).result()
         return self._thread
 
     def close(self) -> None:
         self._thread.shutdown()
-        if self._listener is not None:
-            os.close(self._listener)
+        if self._notify_fd is not None:
+            os.close(self._notify_fd)
 
     def go_live(self) -> None:
+        """Let everything through from now on."""
         if not self._is_live:
             self._is_live = True
             (self._folder / "offline").unlink()
 
-    def is_the_programs_own(self, origin: Origin) -> bool:
+    def is_served_by_program(self, origin: Origin) -> bool:
         """Whether the program serves it, and the recording has no answers in its place."""
         is_served = origin.is_local and (self._folder / f"own-{origin.port}").exists()
         return is_served and origin not in self._recorded
 
     @asynccontextmanager
     async def watching(self, note_escape: NoteEscape) -> AsyncIterator[None]:
-        """On leaving, every escape has been noted."""
+        """Inspect connections while the context lasts. On leaving, every escape is noted."""
         self._note_escape = note_escape
         loop = asyncio.get_running_loop()
-        if self._listener is not None:
-            loop.add_reader(self._listener, self._receive, self._listener)
+        if self._notify_fd is not None:
+            loop.add_reader(self._notify_fd, self._receive, self._notify_fd)
         try:
             yield
         finally:
-            if self._listener is not None:
-                loop.remove_reader(self._listener)
+            if self._notify_fd is not None:
+                loop.remove_reader(self._notify_fd)
             if self._tasks:  # What the program wrote last may still be on its way to a database.
                 await asyncio.wait(self._tasks, timeout=_GRACE_SECONDS)
             for task in self._tasks:
@@ -150,6 +136,7 @@ class Guard:
             self._read_escapes()
 
     def _read_escapes(self) -> None:
+        """Report the requests that the shims stopped."""
         with suppress(FileNotFoundError):
             for line in (self._folder / "escapes").read_text(errors="replace").splitlines():
                 method, _, rest = line.partition(" ")
@@ -163,27 +150,34 @@ class Guard:
             url = "http://unknown/"
         self._note_escape(method, url, remark)
 
-    def _receive(self, listener: int) -> None:
-        if call := seccomp.receive(listener):
-            task = asyncio.create_task(self._decide(listener, call))
+    def _receive(self, notify_fd: int) -> None:
+        if call := seccomp.receive(notify_fd):
+            task = asyncio.create_task(self._decide(notify_fd, call))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _decide(self, listener: int, call: seccomp.Syscall) -> None:
+    async def _decide(self, notify_fd: int, call: seccomp.Syscall) -> None:
+        """Allow a system call, or intercept the connection that it makes."""
         try:
-            watched = self._watched(call)
+            connection = self._connection_to_inspect(call)
         except PermissionError:
             self.unwatched.add(call.program_name)
-            watched = None
+            connection = None
         except (OSError, ValueError, OverflowError):  # The kernel will say what is wrong with it.
-            watched = None
-        if watched:
-            await self._lead_through(listener, call, *watched)
+            connection = None
+        if connection:
+            client, destination, process = connection
+            await self._intercept(notify_fd, call, client, destination, process)
         else:
-            seccomp.let_through(listener, call)
+            seccomp.allow(notify_fd, call)
 
-    def _watched(self, call: seccomp.Syscall) -> tuple[socket.socket, Address, int] | None:
-        """The socket, its goal and its process, if this is a connection that may carry HTTP."""
+    def _connection_to_inspect(
+        self, call: seccomp.Syscall
+    ) -> tuple[socket.socket, Address, int] | None:
+        """The socket, its destination and its process, if the connection may carry HTTP.
+
+        A `listen` is only noted, as a port of the program's own.
+        """
         if self._is_live:
             return None
         if not call.is_connect:
@@ -192,7 +186,7 @@ class Guard:
                     (self._folder / f"own-{server.getsockname()[1]}").touch()
             return None
         address = call.address()
-        if not address or address[1] in _OTHER_PORTS or not call.shares_our_network():
+        if not address or address[1] in _NON_HTTP_PORTS or not call.shares_our_network():
             return None
         is_own = (self._folder / f"own-{address[1]}").exists() or address[1] == self._proxy[1]
         if is_own and _is_local(address[0]):
@@ -204,109 +198,153 @@ class Guard:
         client.close()
         return None
 
-    async def _lead_through(
+    async def _intercept(
         self,
-        listener: int,
+        notify_fd: int,
         call: seccomp.Syscall,
         client: socket.socket,
-        goal: Address,
+        destination: Address,
         process: int,
     ) -> None:
+        """Connect the program to Mellow in its server's place, and relay unless it is HTTP."""
         name = call.program_name
-        is_web = goal[1] in _WEB_PORTS or any(_is_at(one, goal) for one in self._recorded)
+        is_web = destination[1] in _WEB_PORTS or any(
+            _is_at(one, destination) for one in self._recorded
+        )
         with client, socket.socket(client.family) as server:
             server.setblocking(False)
             # A closed port must refuse the program, which may then try its next address.
-            dial = asyncio.create_task(self._dial(server, goal))
+            connecting = asyncio.create_task(self._connect_to_server(server, destination))
             try:
-                if not is_web:
-                    await asyncio.wait([dial], timeout=_DIAL_SECONDS)
-                    if dial.done() and dial.result():
-                        seccomp.finish(listener, call, dial.result())
-                        return
+                if is_web:
+                    connecting.cancel()
                 else:
-                    dial.cancel()
+                    await asyncio.wait([connecting], timeout=_CONNECT_SECONDS)
+                    if connecting.done() and connecting.result():
+                        seccomp.finish(notify_fd, call, connecting.result())
+                        return
                 try:
-                    near, error = await _connect_to_us(client, goal)
+                    local_end, error = await _connect_to_us(client, destination)
                 except OSError as problem:
-                    seccomp.finish(listener, call, problem.errno or errno.ECONNREFUSED)
+                    seccomp.finish(notify_fd, call, problem.errno or errno.ECONNREFUSED)
                     return
                 client.close()
-                seccomp.finish(listener, call, error)
-                with near, suppress(OSError):
-                    opening = await self._relay(near, server, dial, goal, process, is_web=is_web)
-                    if opening:
-                        self._refuse(opening, goal, name)
+                seccomp.finish(notify_fd, call, error)
+                with local_end, suppress(OSError):
+                    request = await self._relay(
+                        local_end, server, connecting, destination, process, is_web=is_web
+                    )
+                    if request:
+                        self._report_stopped(request, destination, name)
             finally:
-                dial.cancel()
+                connecting.cancel()
 
-    async def _dial(self, server: socket.socket, goal: Address) -> int:
-        """Returns an errno, or 0."""
+    async def _connect_to_server(self, server: socket.socket, destination: Address) -> int:
+        """Connect to the real server. Returns an errno, or 0."""
         try:
-            await asyncio.get_running_loop().sock_connect(server, goal)
+            await asyncio.get_running_loop().sock_connect(server, destination)
         except OSError as error:
-            self.unreachable[goal[1]] = Origin("http", *goal).authority
+            self.unreachable[destination[1]] = Origin("http", *destination).authority
             return error.errno or errno.ECONNREFUSED
-        self.unreachable.pop(goal[1], None)
+        self.unreachable.pop(destination[1], None)
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return 0
 
     async def _relay(
         self,
-        near: socket.socket,
+        local_end: socket.socket,
         server: socket.socket,
-        dial: asyncio.Task[int],
-        goal: Address,
+        connecting: asyncio.Task[int],
+        destination: Address,
         process: int,
         *,
         is_web: bool,
     ) -> FirstBytes | None:
         """Passes bytes both ways. If the program's first ones are HTTP, returns them instead."""
 
-        async def pass_back() -> None:
-            if await dial:
-                near.shutdown(socket.SHUT_RDWR)
+        async def copy_back() -> None:
+            error = await connecting
+            if error:
+                local_end.shutdown(socket.SHUT_RDWR)
             else:
-                await _pass_on(server, near)
+                await _copy(server, local_end)
 
         # Some servers speak first.
-        back = None if is_web else asyncio.create_task(pass_back())
+        copying_back = None if is_web else asyncio.create_task(copy_back())
         try:
-            first = await _first_bytes(near)
-            opening = http_in(first)
-            if opening and not self._is_live and self._must_stop(opening, goal, process, is_web):
-                return opening
-            if back is None:
+            first = await _first_bytes(local_end)
+            request = http_in(first)
+            if (
+                request
+                and not self._is_live
+                and self._must_stop(request, destination, process, is_web)
+            ):
+                return request
+            if copying_back is None:
                 if not first:
                     return None
-                dial = asyncio.create_task(self._dial(server, goal))
-                back = asyncio.create_task(pass_back())
-            if not await dial:
+                connecting = asyncio.create_task(self._connect_to_server(server, destination))
+                copying_back = asyncio.create_task(copy_back())
+            error = await connecting
+            if not error:
                 await asyncio.get_running_loop().sock_sendall(server, first)
-                await _pass_on(near, server)
-                await back
+                await _copy(local_end, server)
+                await copying_back
         finally:
-            if back:
-                back.cancel()
-                await asyncio.gather(back, return_exceptions=True)
+            if copying_back:
+                copying_back.cancel()
+                await asyncio.gather(copying_back, return_exceptions=True)
         return None
 
-    def _must_stop(self, opening: FirstBytes, goal: Address, process: int, is_web: bool) -> bool:
-        if opening.is_sure:
+    def _must_stop(
+        self, request: FirstBytes, destination: Address, process: int, is_web: bool
+    ) -> bool:
+        """Whether to stop a connection. TLS of an unknown protocol may be left to a shim."""
+        if request.is_surely_http:
             return True
-        if goal[1] in self._tls_ports:
+        if destination[1] in self._tls_ports:
             return False
         return is_web or not (self._folder / f"shim-{process}").exists()
 
-    def _refuse(self, opening: FirstBytes, goal: Address, program_name: str) -> None:
-        if opening.is_tls:
-            base = str(Origin("https", opening.host or goal[0], goal[1]))
+    def _report_stopped(self, request: FirstBytes, destination: Address, program_name: str) -> None:
+        if request.is_tls:
+            base = str(Origin("https", request.host or destination[0], destination[1]))
         else:
-            base = f"http://{opening.host or Origin('http', *goal).authority}"
+            base = f"http://{request.host or Origin('http', *destination).authority}"
         remark = f"It came from {program_name}."
-        if not opening.is_sure:
+        if not request.is_surely_http:
             remark += f" {_UNNAMED_TLS}"
-        self._report(opening.method, base + opening.path, remark)
+        self._report(request.method, base + request.path, remark)
+
+
+def is_too_short(data: bytes) -> bool:
+    """Whether more bytes are needed to tell which protocol these begin."""
+    if data.startswith(_TLS):
+        return len(data) < _TLS_HEAD + int.from_bytes(data[3:_TLS_HEAD], "big")
+    return _TLS.startswith(data) or _PARTIAL_REQUEST_LINE.fullmatch(data) is not None
+
+
+def http_in(data: bytes) -> FirstBytes | None:
+    """The HTTP request that these bytes begin, or None if they begin another protocol."""
+    if data.startswith(_TLS):
+        name = _SERVER_NAME.search(data)
+        host = ""
+        if name:
+            length = name[1][0]
+            host = name[2][:length].decode()
+        return FirstBytes(
+            "CONNECT", host, is_tls=True, is_surely_http=_ALPN.search(data) is not None
+        )
+    if _SOCKS.fullmatch(data):
+        return FirstBytes("CONNECT")
+    line = _REQUEST_LINE.match(data) or _LONG_TARGET.match(data)
+    if not line:
+        return None
+    named = _HOST.search(data)
+    host = named[1].decode() if named else ""
+    if not line[2].startswith(b"/"):  # HTTP/2's preface, or a request to a proxy.
+        return FirstBytes("CONNECT", host)
+    return FirstBytes(line[1].decode(), host, line[2].partition(b"?")[0].decode("latin-1"))
 
 
 def _is_local(host: str) -> bool:
@@ -314,52 +352,55 @@ def _is_local(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _is_at(origin: Origin, goal: Address) -> bool:
-    is_host = origin.host == goal[0] or (origin.is_local and _is_local(goal[0]))
-    return is_host and origin.port == goal[1]
+def _is_at(origin: Origin, destination: Address) -> bool:
+    is_host = origin.host == destination[0] or (origin.is_local and _is_local(destination[0]))
+    return is_host and origin.port == destination[1]
 
 
 def _is_connected(client: socket.socket) -> bool:
-    """Programs call `connect` again to learn how the first call went."""
+    """Whether a socket is connected. Programs call `connect` again to learn how it went."""
     with suppress(OSError):
         return bool(client.getpeername())
     return False
 
 
-async def _connect_to_us(client: socket.socket, goal: Address) -> tuple[socket.socket, int]:
+async def _connect_to_us(client: socket.socket, destination: Address) -> tuple[socket.socket, int]:
     """Connects the program's socket to Mellow. Returns our end, and the errno for the program."""
-    is_ipv4 = client.family == socket.AF_INET or goal[0].startswith("::ffff:")
+    is_ipv4 = client.family == socket.AF_INET or destination[0].startswith("::ffff:")
     family = socket.AF_INET if is_ipv4 else socket.AF_INET6
     host = "127.0.0.1" if is_ipv4 else "::1"
-    with closing(socket.create_server((host, 0), family=family)) as entry:
-        entry.setblocking(False)
+    with closing(socket.create_server((host, 0), family=family)) as acceptor:
+        acceptor.setblocking(False)
         if client.family != family:
             host = f"::ffff:{host}"
-        error = client.connect_ex((host, entry.getsockname()[1]))
+        error = client.connect_ex((host, acceptor.getsockname()[1]))
         if error not in (0, errno.EINPROGRESS):
             raise OSError(error, os.strerror(error))
         while True:
-            near, peer = await asyncio.get_running_loop().sock_accept(entry)
+            local_end, peer = await asyncio.get_running_loop().sock_accept(acceptor)
             if peer[1] == client.getsockname()[1]:
-                near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return near, error
-            near.close()
+                local_end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return local_end, error
+            local_end.close()
 
 
-async def _first_bytes(near: socket.socket) -> bytes:
+async def _first_bytes(local_end: socket.socket) -> bytes:
+    """Read enough of a connection to tell its protocol, if that much comes soon."""
     loop = asyncio.get_running_loop()
-    data = await loop.sock_recv(near, _CHUNK_BYTES)
+    data = await loop.sock_recv(local_end, _CHUNK_BYTES)
     with suppress(TimeoutError):
         while data and is_too_short(data) and len(data) < _CHUNK_BYTES:
-            more = await asyncio.wait_for(loop.sock_recv(near, _CHUNK_BYTES), _REST_SECONDS)
+            more = await asyncio.wait_for(
+                loop.sock_recv(local_end, _CHUNK_BYTES), _MORE_BYTES_SECONDS
+            )
             if not more:
                 break
             data += more
     return data
 
 
-async def _pass_on(source: socket.socket, target: socket.socket) -> None:
-    """Also passes on the end of one direction, after which the other may go on."""
+async def _copy(source: socket.socket, target: socket.socket) -> None:
+    """Copy bytes until the source ends, then close that direction only."""
     loop = asyncio.get_running_loop()
     with suppress(OSError):
         while chunk := await loop.sock_recv(source, _CHUNK_BYTES):

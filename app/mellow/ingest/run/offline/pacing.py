@@ -16,7 +16,7 @@ from mellow.capture.linking.tool_steps import end_of
 from mellow.dialects.framing import framer_for
 from mellow.ingest.run.offline.recording import RecordedExchange
 
-_PATIENCE_SECONDS = 5
+_EXTRA_WAIT_SECONDS = 5
 
 
 class Cue(NamedTuple):
@@ -30,51 +30,54 @@ class Cue(NamedTuple):
     """How long after the start of the stream it came."""
 
     async def wait(self, began: float) -> None:
-        for take in self.causes:
-            await take.used.wait()
+        """Wait for all the causes, and a limited time for the preceding requests."""
+        for exchange in self.causes:
+            await exchange.used.wait()
         with suppress(TimeoutError):
-            async with asyncio.timeout_at(began + self.seconds + _PATIENCE_SECONDS):
-                for take in self.preceding:
-                    await take.used.wait()
+            async with asyncio.timeout_at(began + self.seconds + _EXTRA_WAIT_SECONDS):
+                for exchange in self.preceding:
+                    await exchange.used.wait()
 
 
 def cues_for(
-    stream: RecordedExchange, events: Sequence[bytes], takes: Sequence[RecordedExchange]
+    stream: RecordedExchange, events: Sequence[bytes], exchanges: Sequence[RecordedExchange]
 ) -> list[Cue]:
-    """One for each event and one for the end. There are none if nothing needs to wait."""
+    """A cue for each of a stream's events and one for its end, or none if nothing waits."""
     record, content = stream.entry
     framer = framer_for(header((content.response or Payload()).headers, "content-type"))
     if not framer or record.kind == "model":
         return []
-    meanwhile = [
-        take
-        for take in takes
-        if take.entry.record.host == record.host
-        and record.started_us < take.entry.record.started_us < end_of(record)
+    concurrent = [
+        exchange
+        for exchange in exchanges
+        if exchange.entry.record.host == record.host
+        and record.started_us < exchange.entry.record.started_us < end_of(record)
     ]
-    if not meanwhile:
+    if not concurrent:
         return []
     frames = [framer.feed(event) for event in events]
-    messages = [[one for frame in some for one in _messages(frame.data)] for some in frames]
-    causes = _causes(stream, messages, meanwhile)
+    messages = []
+    for event_frames in frames:
+        messages.append([message for frame in event_frames for message in _messages(frame.data)])
+    causes = _causes(stream, messages, concurrent)
     times = iter(content.event_times_ms)
     cues = []
-    for number, some in enumerate(frames):
+    for number, event_frames in enumerate(frames):
         moment = record.started_us
-        if some and content.event_times_ms:
-            moment += max(next(times, 0) for _ in some) * MILLISECOND
+        if event_frames and content.event_times_ms:
+            moment += max(next(times, 0) for _ in event_frames) * MILLISECOND
         elif messages[number]:
             # Without times, a notification is taken to belong to the next answer.
             following = next(filter(None, causes[number:]), [stream])
             moment = following[0].entry.record.started_us + 1
-        cues.append(_cue(stream, causes[number], meanwhile, moment))
-    return [*cues, _cue(stream, (), meanwhile, end_of(record))]
+        cues.append(_cue(stream, causes[number], concurrent, moment))
+    return [*cues, _cue(stream, (), concurrent, end_of(record))]
 
 
-def follows_an_event(answer: RecordedExchange, takes: Sequence[RecordedExchange]) -> bool:
-    """Whether a standing stream of the same server delivered something while this was under way."""
+def follows_an_event(answer: RecordedExchange, exchanges: Sequence[RecordedExchange]) -> bool:
+    """Whether a GET stream from the same server sent an event while `answer` was under way."""
     own = answer.entry.record
-    for record, content in (take.entry for take in takes if take is not answer):
+    for record, content in (exchange.entry for exchange in exchanges if exchange is not answer):
         if record.method == "GET" and record.host == own.host:
             moments = (record.started_us + ms * MILLISECOND for ms in content.event_times_ms)
             if any(own.started_us < moment < end_of(own) for moment in moments):
@@ -85,33 +88,36 @@ def follows_an_event(answer: RecordedExchange, takes: Sequence[RecordedExchange]
 def _cue(
     stream: RecordedExchange,
     causes: Sequence[RecordedExchange],
-    meanwhile: Sequence[RecordedExchange],
+    concurrent: Sequence[RecordedExchange],
     moment: int,
 ) -> Cue:
-    preceding = [take for take in meanwhile if take.entry.record.started_us < moment]
+    preceding = [exchange for exchange in concurrent if exchange.entry.record.started_us < moment]
     return Cue(causes, preceding, (moment - stream.entry.record.started_us) / SECOND)
 
 
 def _causes(
-    stream: RecordedExchange, messages: list[list[Json]], meanwhile: list[RecordedExchange]
+    stream: RecordedExchange, messages: list[list[Json]], concurrent: list[RecordedExchange]
 ) -> list[list[RecordedExchange]]:
     """For each event, the JSON-RPC requests that it answers, and the replies that it follows."""
     session = _session_of(stream)
+    # By whether the message is a request, and by its id.
     posted: dict[tuple[bool, str], list[RecordedExchange]] = {}
-    for take in [stream, *meanwhile]:
-        if _session_of(take) == session:
-            for message in _messages((take.entry.content.request or Payload()).body):
-                posted.setdefault(("method" in message, _id_of(message)), []).append(take)
+    for exchange in [stream, *concurrent]:
+        if _session_of(exchange) == session:
+            for message in _messages((exchange.entry.content.request or Payload()).body):
+                posted.setdefault(("method" in message, _id_of(message)), []).append(exchange)
     causes = []
     replies: list[RecordedExchange] = []
     for in_event in messages:
         needed = []
         for message in in_event:
             is_request = "method" in message
-            waiting = posted.get((not is_request, _id_of(message))) if "id" in message else None
-            if waiting and is_request:
+            waiting = posted.get((not is_request, _id_of(message)))
+            if "id" not in message or not waiting:
+                continue
+            if is_request:
                 replies.append(waiting.pop(0))
-            elif waiting:
+            else:
                 needed.append(waiting.pop(0))
                 # A request's own stream carries only questions that its answer depends on.
                 # On a shared stream the times show it, if they were recorded.
@@ -121,11 +127,12 @@ def _causes(
     return causes
 
 
-def _session_of(take: RecordedExchange) -> str:
-    return header((take.entry.content.request or Payload()).headers, "mcp-session-id")
+def _session_of(exchange: RecordedExchange) -> str:
+    return header((exchange.entry.content.request or Payload()).headers, "mcp-session-id")
 
 
 def _messages(data: bytes) -> list[Json]:
+    """The JSON-RPC messages in a body or an event."""
     parsed: Any = jsontext.parse(data)
     batch = parsed if isinstance(parsed, list) else [parsed]
     return [message for message in map(mapping, batch) if "jsonrpc" in message]

@@ -19,7 +19,7 @@ from mellow.capture.masking.masker import TOKEN
 from mellow.capture.masking.names import is_secret_header
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import issued_credentials, masked_lines
-from mellow.ingest.run.offline.request_key import likeness
+from mellow.ingest.run.offline.request_key import request_key
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.store.chain import ChainedRecord
 from mellow.store.opening import open_for_reading
@@ -38,49 +38,18 @@ _BLOCK = 256
 _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
 
 
-class GatewayRoutes:
-    """The gateway need not run, nor have the port that it had."""
-
-    def __init__(self, records: Iterable[Record], *, has_a_run: bool) -> None:
-        # An import loses its source. There, only the gateway's calls have a provider and no run.
-        sources = ("gateway",) if has_a_run else ("gateway", "import")
-        self._addresses = {
-            (record.provider, record.url.partition("?")[0]): None
-            for record in records
-            if record.source in sources and record.provider and record.url
-        }
-
-    def __bool__(self) -> bool:
-        return bool(self._addresses)
-
-    def urls_for(self, url: str) -> list[str]:
-        """The URL itself, and then each recorded one to which the gateway may have sent it."""
-        if not self or not (asked := _ROUTE.match(target_of(url))):
-            return [url]
-        return [url] + [
-            address + asked["query"]
-            for provider, address in self._addresses
-            if asked["provider"] in (None, provider) and address.endswith(asked["path"])
-        ]
-
-
-def likeness_of(entry: Entry, *, sort_keys: bool = True) -> list[str]:
-    request = entry.content.request or Payload()
-    return likeness(entry.record.method or "", entry.record.url or "", request, sort_keys=sort_keys)
-
-
 class RecordedExchange:
     """One recorded exchange, and what a request must be like to get its answer."""
 
-    def __init__(self, entry: Entry, *, is_past_the_cut: bool) -> None:
+    def __init__(self, entry: Entry, *, is_live_step: bool) -> None:
         self.entry = entry
-        self.is_past_the_cut = is_past_the_cut
+        self.is_live_step = is_live_step
         self.used = asyncio.Event()
-        lines = likeness_of(entry)
+        lines = _key_of(entry)
         # A mask does not sort where its secret does.
         self.sorts_keys = not any(map(_MASK_IN_A_KEY.search, lines))
         if not self.sorts_keys:
-            lines = likeness_of(entry, sort_keys=False)
+            lines = _key_of(entry, sort_keys=False)
         self.size = len(lines)
         self.masked = masked_lines(lines, entry)
         self.masked_numbers = frozenset(line.number for line in self.masked)
@@ -92,48 +61,67 @@ class RecordedExchange:
 
 
 class Recording:
+    """The exchanges that a replay answers from, and which of them have been used."""
+
     def __init__(
         self,
         entries: Sequence[Entry],
         root_id: str | None,
-        cut_us: int | None,
+        live_from_us: int | None,
         *,
         is_file: bool,
         is_own: bool,
     ) -> None:
-        """`entries` are in order of start. Those from `cut_us` on are made again, for real.
+        """`entries` are in order of start. Those from `live_from_us` on are made again, for real.
 
         `is_own` says that this home recorded them, and so has the key of their masks.
         """
         self.root_id = root_id
-        self.may_go_live = cut_us is not None
+        self.may_go_live = live_from_us is not None
         self.is_own = is_own
-        self.routes = GatewayRoutes((e.record for e in entries), has_a_run=root_id is not None)
+        self.routes = GatewayRoutes((e.record for e in entries), has_run=root_id is not None)
         self._is_file = is_file
-        self.takes = [
+        self.exchanges = [
             RecordedExchange(
-                entry, is_past_the_cut=cut_us is not None and entry.record.started_us >= cut_us
+                entry,
+                is_live_step=live_from_us is not None and entry.record.started_us >= live_from_us,
             )
             for entry in entries
         ]
-        self.issued = issued_credentials([(take.entry, take.masked) for take in self.takes])
-        self._before_the_cut = [t for t in self.takes if end_of(t.entry.record) <= (cut_us or 0)]
+        self.issued = issued_credentials(
+            [(exchange.entry, exchange.masked) for exchange in self.exchanges]
+        )
+        self._before_live_step = [
+            exchange
+            for exchange in self.exchanges
+            if end_of(exchange.entry.record) <= (live_from_us or 0)
+        ]
         self._by_size: defaultdict[int, list[RecordedExchange]] = defaultdict(list)
-        for take in self.takes:
-            self._by_size[take.size].append(take)
+        for exchange in self.exchanges:
+            self._by_size[exchange.size].append(exchange)
 
     def name(self, record: Record) -> str:
-        """A file's numbers mean other records in this log."""
-        return f"#{record.seq} of the file" if self._is_file else f"#{record.seq}"
+        """How to refer to a record in a message. A file's numbers are not this log's."""
+        if self._is_file:
+            return f"#{record.seq} of the file"
+        return f"#{record.seq}"
 
     @property
     def unused(self) -> list[Record]:
-        return [t.entry.record for t in self.takes if not t.is_used and not t.is_past_the_cut]
+        """The records that were to be replayed, and that the program has not asked for."""
+        return [
+            exchange.entry.record
+            for exchange in self.exchanges
+            if not exchange.is_used and not exchange.is_live_step
+        ]
 
     @property
-    def has_reached_the_cut(self) -> bool:
-        """A request that was still under way at the cut may yet come."""
-        return self.may_go_live and all(take.is_used for take in self._before_the_cut)
+    def has_reached_live_step(self) -> bool:
+        """Whether `--from` was given, and every exchange that ended before it has been used.
+
+        One that was still under way at that step may yet come.
+        """
+        return self.may_go_live and all(exchange.is_used for exchange in self._before_live_step)
 
     def matches(
         self, method: str, url: str, request: Payload, secrets: ReplaySecrets, *, used: bool = False
@@ -142,52 +130,68 @@ class Recording:
 
         @cache
         def lines(sort_keys: bool) -> list[str]:
-            return likeness(method, url, request, sort_keys=sort_keys)
+            return request_key(method, url, request, sort_keys=sort_keys)
 
         @cache
         def digest(sort_keys: bool, left_out: frozenset[int]) -> bytes:
             return _digest(lines(sort_keys), left_out)
 
-        for take in self._by_size[len(lines(True))]:
-            if take.is_used != used or take.digest != digest(take.sorts_keys, take.masked_numbers):
+        for exchange in self._by_size[len(lines(True))]:
+            if exchange.is_used != used or exchange.digest != digest(
+                exchange.sorts_keys, exchange.masked_numbers
+            ):
                 continue
-            if (found := secrets.match(take.masked, lines(take.sorts_keys))) is not None:
-                yield take, found
+            found = secrets.match(exchange.masked, lines(exchange.sorts_keys))
+            if found is not None:
+                yield exchange, found
 
     def texts_so_far(self) -> Iterator[str]:
-        for record, content in (take.entry for take in reversed(self.takes) if take.is_used):
+        """The URLs, headers and bodies of the used exchanges, newest first."""
+        for record, content in (
+            exchange.entry for exchange in reversed(self.exchanges) if exchange.is_used
+        ):
             yield record.url or ""
             for payload in filter(None, (content.request, content.response)):
                 yield " ".join(value for _, value in payload.headers)
                 yield as_text(payload.body).replace("\\n", " ")
 
     def variable_of(self, token: str) -> str | None:
-        masks = (mask for take in self.takes for mask in take.entry.content.masks)
-        return next((m.variable for m in masks if m.token == token and _is_a_key(m)), None)
+        """The environment variable that held the key behind a mask, if that was recorded."""
+        for exchange in self.exchanges:
+            for mask in exchange.entry.content.masks:
+                if mask.token == token and _is_key_variable(mask):
+                    return mask.variable
+        return None
 
     def nearest(self, method: str, url: str, masked: Payload) -> Entry:
-        asked = _as_text(likeness(method, url, masked))
+        """The recorded request that is most like this one: first by its path, last by its text."""
+        asked = _as_text(request_key(method, url, masked))
         path = target_of(url).partition("?")[0]
 
-        def standing(take: RecordedExchange) -> tuple[bool, ...]:
-            record = take.entry.record
+        def rank(exchange: RecordedExchange) -> tuple[bool, ...]:
+            record = exchange.entry.record
             has_path = target_of(record.url or "").partition("?")[0] == path
-            return has_path, not take.is_used, record.method == method
+            return has_path, not exchange.is_used, record.method == method
 
-        best = max(map(standing, self.takes))
-        candidates = [take.entry for take in self.takes if standing(take) == best]
-        return min(candidates, key=lambda entry: _distance(_as_text(likeness_of(entry)), asked))
+        best = max(map(rank, self.exchanges))
+        candidates = [exchange.entry for exchange in self.exchanges if rank(exchange) == best]
+        return min(candidates, key=lambda entry: _distance(_as_text(_key_of(entry)), asked))
 
     def differs_only_in_masks(self, entry: Entry, method: str, url: str, masked: Payload) -> bool:
-        return _as_text(likeness_of(entry)) == _as_text(likeness(method, url, masked))
+        return _as_text(_key_of(entry)) == _as_text(request_key(method, url, masked))
 
     def stand_in_keys(self) -> dict[str, str]:
-        """SDKs refuse to start without a key, though none is spent. Never for a live step."""
+        """Environment variables with dummy API keys, since SDKs refuse to start without one.
+
+        There are none if the replay may go live, where a real key is needed.
+        """
         if self.may_go_live:
             return {}
         keys: dict[str, str] = {}
-        for record, content in (take.entry for take in self.takes):
-            named = {m.variable: m.token for m in content.masks if m.variable and _is_a_key(m)}
+        for record, content in (exchange.entry for exchange in self.exchanges):
+            named = {
+                m.variable: m.token for m in content.masks if m.variable and _is_key_variable(m)
+            }
             keys |= named
             if record.kind == "model" and content.request and not named:
                 sent = (name for name in _USUAL_VARIABLES if header(content.request.headers, name))
@@ -195,8 +199,47 @@ class Recording:
         return keys
 
 
-def _is_a_key(mask: Mask) -> bool:
-    """A file could name any variable, such as one that loads code."""
+class GatewayRoutes:
+    """Maps a URL of the gateway to the providers' URLs that the recording has.
+
+    In a replay the gateway therefore need not run, nor have the port that it had.
+    """
+
+    def __init__(self, records: Iterable[Record], *, has_run: bool) -> None:
+        # An import loses its source. There, only the gateway's calls have a provider and no run.
+        sources = ("gateway",) if has_run else ("gateway", "import")
+        self._addresses = {
+            (record.provider, record.url.partition("?")[0]): None
+            for record in records
+            if record.source in sources and record.provider and record.url
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._addresses)
+
+    def urls_for(self, url: str) -> list[str]:
+        """The URL itself, and then each recorded one to which the gateway may have sent it."""
+        if not self._addresses:
+            return [url]
+        asked = _ROUTE.match(target_of(url))
+        if not asked:
+            return [url]
+        return [url] + [
+            address + asked["query"]
+            for provider, address in self._addresses
+            if asked["provider"] in (None, provider) and address.endswith(asked["path"])
+        ]
+
+
+def _key_of(entry: Entry, *, sort_keys: bool = True) -> list[str]:
+    request = entry.content.request or Payload()
+    return request_key(
+        entry.record.method or "", entry.record.url or "", request, sort_keys=sort_keys
+    )
+
+
+def _is_key_variable(mask: Mask) -> bool:
+    """Whether a mask names a key's variable. A file could name any, even one that loads code."""
     name = mask.variable or ""
     return name.isidentifier() and is_secret_header(name) and bool(TOKEN.fullmatch(mask.token))
 
@@ -207,18 +250,20 @@ def _digest(lines: Sequence[str], left_out: Collection[int]) -> bytes:
 
 
 def _as_text(lines: Sequence[str]) -> str:
+    """A request key as one text, without its masks."""
     return TOKEN.sub("", "\n".join(lines))
 
 
 def _distance(one: str, other: str) -> int:
     """How much lies between the first difference and the last."""
-    shared = _shared_start(one, other)
-    shared += _shared_start(one[shared:][::-1], other[shared:][::-1])
+    shared = _common_prefix_length(one, other)
+    shared += _common_prefix_length(one[shared:][::-1], other[shared:][::-1])
     return len(one) + len(other) - 2 * shared
 
 
-def _shared_start(one: str, other: str) -> int:
-    at, end = 0, min(len(one), len(other))
+def _common_prefix_length(one: str, other: str) -> int:
+    at = 0
+    end = min(len(one), len(other))
     for step in (_BLOCK, 1):
         while at + step <= end and one[at : at + step] == other[at : at + step]:
             at += step
@@ -226,17 +271,20 @@ def _shared_start(one: str, other: str) -> int:
 
 
 async def load_recording(home: Home, source: str, live_from: str | None) -> Recording:
-    """`source` names a trace or a file, and `live_from` one of its steps."""
+    """Load a recording. `source` names a trace or a file, and `live_from` one of its steps."""
     is_file = any(mark in source for mark in "./") or typed_path(source).is_file()
-    entries = _from_file(typed_path(source)) if is_file else await _from_log(home, source)
+    if is_file:
+        entries = _from_file(typed_path(source))
+    else:
+        entries = await _from_log(home, source)
     entries.sort(key=lambda entry: entry.record.started_us)
     records = [entry.record for entry in entries]
-    cut_us = None if live_from is None else _start_of(live_from, records)
+    live_from_us = None if live_from is None else _start_of(live_from, records)
     exchanges = [entry for entry in entries if _is_an_exchange(entry.record)]
     if not exchanges:
         raise UsageError(f"{source} holds no request to answer from. Record with `mellow run`.")
     for record, _ in exchanges:
-        if record.withheld and (cut_us is None or record.started_us < cut_us):
+        if record.withheld and (live_from_us is None or record.started_us < live_from_us):
             raise UsageError(
                 f"The content of #{record.seq} was withheld, so it cannot be replayed. Record with "
                 'log.content = "full", and export without --no-content.'
@@ -244,7 +292,7 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
     root_id = next((record.id for record in records if record.kind == "run"), None)
     first = exchanges[0].record
     is_own = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
-    return Recording(exchanges, root_id, cut_us, is_file=is_file, is_own=is_own)
+    return Recording(exchanges, root_id, live_from_us, is_file=is_file, is_own=is_own)
 
 
 async def _was_recorded_in(home: Home, record: Record) -> bool:
@@ -258,7 +306,10 @@ async def _was_recorded_in(home: Home, record: Record) -> bool:
 
 
 def _is_an_exchange(record: Record) -> bool:
-    """The program never got what an earlier replay refused, or what a breakpoint kept aside."""
+    """Whether a record is a request that the program made, with the response that it got.
+
+    A request that an earlier replay refused is not, nor a version that a breakpoint kept.
+    """
     if record.replay_of and record.replay_of == record.parent_id:
         return False
     has_url = (record.url or "").lower().startswith(("http://", "https://"))
@@ -268,7 +319,13 @@ def _is_an_exchange(record: Record) -> bool:
 async def _from_log(home: Home, reference: str) -> list[Entry]:
     async with open_for_reading(home) as log:
         records = await records_in_trace(log, await find_trace(log, reference), 0)
-        return [await log.entry(one) if one.method else Entry(one, Content()) for one in records]
+        entries = []
+        for record in records:
+            if record.method:
+                entries.append(await log.entry(record))
+            else:
+                entries.append(Entry(record, Content()))
+        return entries
 
 
 def _from_file(path: Path) -> list[Entry]:
@@ -292,6 +349,7 @@ def _entry(item: ChainedRecord) -> Entry:
 
 
 def _start_of(reference: str, records: Sequence[Record]) -> int:
+    """When the step that `--from` names began, in microseconds."""
     wanted = reference.strip().lower().removeprefix("#")
     found = [
         one for one in records if wanted and (one.id.startswith(wanted) or wanted == f"{one.seq}")

@@ -11,7 +11,7 @@ from mellow.base.addresses import origin_of, target_of
 from mellow.base.records import Payload, header
 from mellow.capture.masking.names import is_secret_header
 
-_OF_THE_CLIENT = re.compile(
+_CLIENT_HEADER = re.compile(
     r"user-agent|accept-(encoding|language)|baggage|priority|(.*-)?idempotency-key|x-stainless-.*"
     r"|x-mellow-recorded|sec-.*|x-goog-api-client|amz-sdk-.*|x-amz-content-sha256|x-datadog-.*|x-b3-.*|b3"
     r"|openai-(organization|project)|(.*-)?(session-?id|timestamp|nonce|signature)"
@@ -19,12 +19,7 @@ _OF_THE_CLIENT = re.compile(
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 
 
-def tells_requests_apart(name: str) -> bool:
-    name = name.lower()
-    return not (volatile_header(name) or is_secret_header(name) or _OF_THE_CLIENT.fullmatch(name))
-
-
-def likeness(method: str, url: str, payload: Payload, *, sort_keys: bool = True) -> list[str]:
+def request_key(method: str, url: str, payload: Payload, *, sort_keys: bool = True) -> list[str]:
     """The request, without what may differ between two runs of one program.
 
     Each line holds one value, written as JSON. Those of a parameter, a header or a top-level field
@@ -36,40 +31,48 @@ def likeness(method: str, url: str, payload: Payload, *, sort_keys: bool = True)
     content_type = header(payload.headers, "content-type")
     headers = [(name.lower(), value) for name, value in payload.headers]
     body = payload.body.decode("utf-8", "surrogateescape")
-    if boundary := _BOUNDARY.search(content_type):
+    boundary = _BOUNDARY.search(content_type)
+    if boundary:
         body = body.replace(boundary[1], "boundary")
         headers = [(name, value.replace(boundary[1], "boundary")) for name, value in headers]
     fields = [
         (f"{method} {origin_of(url)}", path),
-        *_form("query", query),
-        *[(f"header {name}", value) for name, value in headers if tells_requests_apart(name)],
-        *_body(body, content_type),
+        *_form_fields("query", query),
+        *[(f"header {name}", value) for name, value in headers if is_compared_header(name)],
+        *_body_fields(body, content_type),
     ]
     if sort_keys:
         # The sort is stable, so the values of one name keep their order.
         fields[1:] = sorted(fields[1:], key=lambda field: field[0])
     encode = json.JSONEncoder(sort_keys=sort_keys, separators=(",\n", ": ")).encode
-    return "\n".join(f"{encode(place)}: {encode(value)}" for place, value in fields).split("\n")
+    text = "\n".join(f"{encode(place)}: {encode(value)}" for place, value in fields)
+    return text.split("\n")
 
 
-def _body(text: str, content_type: str) -> list[tuple[str, Any]]:
+def is_compared_header(name: str) -> bool:
+    """Whether a replay compares this header. Credentials and headers that vary are left out."""
+    name = name.lower()
+    return not (volatile_header(name) or is_secret_header(name) or _CLIENT_HEADER.fullmatch(name))
+
+
+def _body_fields(text: str, content_type: str) -> list[tuple[str, Any]]:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            value = json.loads(text, parse_float=_spelled)
+            value = json.loads(text, parse_float=_exact_float)
             if isinstance(value, dict) and value:
                 return [(f"field {name}", inner) for name, inner in value.items()]
             return [("json", value)]
     if "x-www-form-urlencoded" in content_type.lower():
-        return _form("form", text)
+        return _form_fields("form", text)
     return [("body", text)]
 
 
-def _spelled(number: str) -> float | dict[str, str]:
-    """A float could make two long numbers alike."""
+def _exact_float(number: str) -> float | dict[str, str]:
+    """Parse a JSON float. A long one stays text, since rounding could make two of them equal."""
     return float(number) if len(number) <= 15 else {"\0": number}
 
 
-def _form(place: str, text: str) -> list[tuple[str, Any]]:
+def _form_fields(place: str, text: str) -> list[tuple[str, Any]]:
     fields = []
     for pair in filter(None, text.split("&")):
         name, _, value = pair.partition("=")

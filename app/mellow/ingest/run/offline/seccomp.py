@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 
 class _Machine(NamedTuple):
+    """An architecture's audit code, and its numbers for three system calls."""
+
     audit_arch: int
     seccomp: int
     connect: int
@@ -32,9 +34,14 @@ _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1
 _NEW_LISTENER = 8
 _WAIT_KILLABLE_RECV = 32
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_LOAD = 0x20
+_JUMP_IF_EQUAL = 0x15
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
+_FAIL = 0x00050000
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
 _CONTINUE = 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
@@ -65,7 +72,7 @@ class Syscall(NamedTuple):
         return Path(f"/proc/{self.thread}/ns/net").samefile("/proc/self/ns/net")
 
     def socket(self) -> socket.socket:
-        """Another handle on the program's own socket."""
+        """A duplicate of the program's socket."""
         return socket.socket(fileno=_copy_descriptor(self.process, self.descriptor))
 
     def address(self) -> tuple[str, int] | None:
@@ -82,9 +89,10 @@ class Syscall(NamedTuple):
 
 
 def install() -> int | None:
-    """Filters the calling thread and all that it starts. Returns where their calls arrive.
+    """Filter the calling thread and all that it starts.
 
-    Returns None where the system does not allow it.
+    Returns the file descriptor on which their calls arrive, or None where the system does not allow
+    it.
     """
     if sys.platform != "linux" or not _MACHINE or sys.maxsize < 2**32:
         return None
@@ -94,10 +102,11 @@ def install() -> int | None:
             os.close(_copy_descriptor(os.getpid(), probe.fileno()))
     except OSError:
         return None
+    # A BPF program. Each row is: operation, rows to skip if true, rows to skip if false, operand.
     instructions = [
-        (_LOAD, 0, 0, 4),
+        (_LOAD, 0, 0, 4),  # The architecture.
         (_JUMP_IF_EQUAL, 0, 4, _MACHINE.audit_arch),
-        (_LOAD, 0, 0, 0),
+        (_LOAD, 0, 0, 0),  # The system call's number.
         (_JUMP_IF_EQUAL, 3, 0, _MACHINE.connect),
         (_JUMP_IF_EQUAL, 2, 0, _MACHINE.listen),
         (_JUMP_IF_EQUAL, 2, 0, _IO_URING_SETUP),
@@ -119,27 +128,28 @@ def install() -> int | None:
     return None
 
 
-def receive(listener: int) -> Syscall | None:
-    """None if the caller has gone meanwhile."""
+def receive(notify_fd: int) -> Syscall | None:
+    """The next system call that is waiting, or None if its caller has gone meanwhile."""
     assert _MACHINE
     notification = bytearray(_NOTIFICATION.size)
     try:
-        fcntl.ioctl(listener, _RECEIVE, notification)
+        fcntl.ioctl(notify_fd, _RECEIVE, notification)
     except OSError:
         return None
     call_id, thread, _, number, _, _, descriptor, pointer, *_ = _NOTIFICATION.unpack(notification)
     return Syscall(call_id, thread, number == _MACHINE.connect, descriptor & 0xFFFFFFFF, pointer)
 
 
-def let_through(listener: int, call: Syscall) -> None:
+def allow(notify_fd: int, call: Syscall) -> None:
+    """Let the kernel carry out the call."""
     with suppress(OSError):
-        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call.id, 0, 0, _CONTINUE))
+        fcntl.ioctl(notify_fd, _SEND, _RESPONSE.pack(call.id, 0, 0, _CONTINUE))
 
 
-def finish(listener: int, call: Syscall, error: int) -> None:
-    """Ends the call in the kernel's place, with this errno or 0."""
+def finish(notify_fd: int, call: Syscall, error: int) -> None:
+    """End the call in the kernel's place, with this errno or 0."""
     with suppress(OSError):
-        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call.id, 0, -error, 0))
+        fcntl.ioctl(notify_fd, _SEND, _RESPONSE.pack(call.id, 0, -error, 0))
 
 
 def _add_filter(machine: _Machine, program: int) -> int:

@@ -11,18 +11,18 @@ from mellow.base.text import well_formed
 from mellow.capture.masking.masker import TOKEN, Masker
 from mellow.ingest.run.offline.credentials import MaskedLine
 from mellow.ingest.run.offline.escaping import (
-    Setting,
-    Spot,
-    decoded,
-    inside_strings,
+    MaskPosition,
+    Quoting,
+    escape_for,
+    escape_nested,
     needs_escapes,
     open_string,
-    spot_after,
-    written_in,
+    position_after,
+    unescape,
 )
-from mellow.ingest.run.offline.request_key import tells_requests_apart
+from mellow.ingest.run.offline.request_key import is_compared_header
 
-_DEEPEST = 6
+_MAX_NESTING = 6
 _REST_OF_A_STRING = re.compile(r'(?:[^"\\]++|\\.)*+')
 _LONGEST_SECRET = 32_768
 _WORDS = (re.compile(r"[\w-]{4,}"), re.compile(r"[^\s\"'\\,;&=]{4,}"), re.compile(r"[^\s\"\\]{4,}"))
@@ -38,12 +38,14 @@ class SentValue(NamedTuple):
     is_proved: bool
     """Whether the mask is this value's keyed hash."""
     is_credential: bool
-    setting: Setting = "plain"
+    quoting: Quoting = "plain"
     written: str = ""
-    """The secret as it is spelled in that setting."""
+    """The secret as it was written there, with its escapes."""
 
 
 class ReplaySecrets:
+    """The values behind a recording's masks, as far as this replay has learnt them."""
+
     def __init__(self, masker: Masker, placeholders: set[str], real: set[str], *, is_own: bool):
         """`placeholders` are the masks that the program was given in place of keys.
 
@@ -57,7 +59,7 @@ class ReplaySecrets:
         self._values = {self._token(value): value for value in os.environ.values() if value}
         self._unproved: dict[str, str] = {}
         self._credentials: dict[str, str] = {}
-        self._spellings: dict[tuple[str, Setting], str] = {}
+        self._escaped_forms: dict[tuple[str, Quoting], str] = {}
 
     def match(self, masked: Sequence[MaskedLine], asked: Sequence[str]) -> list[SentValue] | None:
         """The values behind the masks, or None if the asked lines cannot be the recorded ones."""
@@ -66,7 +68,8 @@ class ReplaySecrets:
             text = asked[line.number]
             if not text.startswith(line.text.partition("__masked_")[0]):
                 return None
-            if (in_line := self._match_line(line, text, found)) is not None:
+            in_line = self._match_line(line, text, found)
+            if in_line is not None:
                 found += in_line
             # One mask can cover two secrets that overlap, and is then the hash of neither.
             elif text == line.text or self._masker.text(text) != line.text:
@@ -74,13 +77,14 @@ class ReplaySecrets:
         return found
 
     def learn(self, found: Iterable[SentValue]) -> None:
+        """Remember the values of a request that matched, to put them back into responses."""
         for sent in found:
             if sent.is_credential and not sent.is_proved:
                 self._credentials[sent.token] = sent.secret
                 continue
             self._values[sent.token] = sent.secret
             if sent.written:
-                self._spellings[sent.token, sent.setting] = sent.written
+                self._escaped_forms[sent.token, sent.quoting] = sent.written
             if not sent.is_proved:
                 self._unproved[sent.secret] = sent.token
             if sent.secret != sent.token:
@@ -90,11 +94,16 @@ class ReplaySecrets:
     def in_headers(self, recorded: Headers, asked: Headers) -> Iterator[SentValue]:
         """The credentials in the headers that are not compared."""
         for name, value in recorded:
-            if tells_requests_apart(name) or not (mask := TOKEN.search(value)):
+            if is_compared_header(name):
+                continue
+            mask = TOKEN.search(value)
+            if not mask:
                 continue
             secret = header(asked, name.lower()).removeprefix(value[: mask.start()])
-            if secret := secret.removesuffix(value[mask.end() :]):
-                yield SentValue(mask[0], secret, self._token(secret) == mask[0], is_credential=True)
+            secret = secret.removesuffix(value[mask.end() :])
+            if secret:
+                is_proved = self._token(secret) == mask[0]
+                yield SentValue(mask[0], secret, is_proved, is_credential=True)
 
     def value_of(self, token: str) -> str | None:
         return self._values.get(token) or self._masker.look_up(token)
@@ -104,7 +113,10 @@ class ReplaySecrets:
         return self._credentials.get(token)
 
     def search(self, token: str, texts: Iterable[str]) -> str | None:
-        """A value that was masked only from some point on stands in clear before it."""
+        """Look in `texts` for a word that hashes to this mask.
+
+        A value that was masked only from some point on stands in clear before it.
+        """
         for text in texts:
             for word in {word for pattern in _WORDS for word in pattern.findall(text)}:
                 if self._token(word) == token:
@@ -112,64 +124,87 @@ class ReplaySecrets:
                     return str(word)
         return None
 
-    def spelled(self, token: str, secret: str, spot: Spot) -> str:
-        written = self._spellings.get((token, spot.setting)) or written_in(spot.setting, secret)
-        return inside_strings(written, spot.depth)
+    def escaped(self, token: str, secret: str, position: MaskPosition) -> str:
+        """The secret, escaped for this position: as the program wrote it, if that is known."""
+        written = self._escaped_forms.get((token, position.quoting))
+        if not written:
+            written = escape_for(position.quoting, secret)
+        return escape_nested(written, position.depth)
 
     def _match_line(
         self, line: MaskedLine, asked: str, earlier: list[SentValue]
     ) -> list[SentValue] | None:
+        """The values behind one line's masks, or None if `asked` does not fit the line."""
         masks = list(TOKEN.finditer(line.text))
         parts = TOKEN.split(line.text)
         if not asked.endswith(parts[-1]):
             return None
         # The text after a mask may also occur inside its secret, so each end is tried.
-        ways: dict[int, list[SentValue]] = {len(parts[0]): []}
+        matches_by_end: dict[int, list[SentValue]] = {len(parts[0]): []}
         for mask, following in zip(masks, parts[1:], strict=True):
-            further: dict[int, list[SentValue]] = {}
-            for start, found in ways.items():
-                for end in _ends(asked, start, following):
-                    if sent := self._fit(line, mask, asked[start:end], earlier + found):
-                        further.setdefault(end + len(following), [*found, sent])
-            ways = further
-        return ways.get(len(asked))
+            extended: dict[int, list[SentValue]] = {}
+            for start, found in matches_by_end.items():
+                for end in _possible_ends(asked, start, following):
+                    sent = self._match_value(line, mask, asked[start:end], earlier + found)
+                    if sent:
+                        extended.setdefault(end + len(following), [*found, sent])
+            matches_by_end = extended
+        return matches_by_end.get(len(asked))
 
-    def _fit(
+    def _match_value(
         self, line: MaskedLine, mask: re.Match[str], raw: str, earlier: list[SentValue]
     ) -> SentValue | None:
+        """What `raw` is if it stands in this mask's place, or None if it cannot stand there."""
         token = mask[0]
         if raw == token and token in self.placeholders:
             return SentValue(token, token, is_proved=False, is_credential=True)
         if raw == token and token not in self._real:
             return SentValue(token, token, is_proved=False, is_credential=False)
-        written = decoded(raw)
+        written = unescape(raw)
         before = ""
-        spot = Spot(1, "plain")
-        proved = next((one for one in _readings(written) if self._token(one) == token), None)
+        position = MaskPosition(1, "plain")
+        proved = next((one for one in _possible_values(written) if self._token(one) == token), None)
         if proved is None or needs_escapes(written):
             before = open_string(line.text[: mask.start()]) or ""
-            spot = spot_after(before, 1)
-            for _ in range(spot.depth - 1):
-                written = decoded(written)
+            position = position_after(before, 1)
+            for _ in range(position.depth - 1):
+                written = unescape(written)
         if proved is not None:
-            return SentValue(token, proved, True, line.is_credential, spot.setting, written)
+            return SentValue(
+                token,
+                proved,
+                is_proved=True,
+                is_credential=line.is_credential,
+                quoting=position.quoting,
+                written=written,
+            )
         if not _is_one_value(written, before, line.text[mask.end() :]):
             return None
-        secret = _meaning(written, spot.setting)
+        secret = _secret_in(written, position.quoting)
         if line.may_differ(secret):
             return SentValue(token, secret, is_proved=False, is_credential=True)
         if self.is_own or not secret or raw == token or self._conflicts(token, secret, earlier):
             return None
-        return SentValue(token, secret, False, False, spot.setting, written)
+        return SentValue(
+            token,
+            secret,
+            is_proved=False,
+            is_credential=False,
+            quoting=position.quoting,
+            written=written,
+        )
 
     def _conflicts(self, token: str, secret: str, earlier: list[SentValue]) -> bool:
-        """A mask stands for one value, and a value has one mask."""
-        if (known := self._values.get(token)) and not _are_alike(known, secret):
+        """Whether this pair breaks the rule of one value for a mask, and one mask for a value."""
+        known = self._values.get(token)
+        if known and not _is_same_secret(known, secret):
             return True
         if self._unproved.get(secret, token) != token:
             return True
         for sent in earlier:
-            if not sent.is_credential and (sent.token == token) != _are_alike(sent.secret, secret):
+            if not sent.is_credential and (sent.token == token) != _is_same_secret(
+                sent.secret, secret
+            ):
                 return True
         return False
 
@@ -177,7 +212,7 @@ class ReplaySecrets:
         return self._masker.token(well_formed(secret))
 
 
-def _ends(line: str, start: int, following: str) -> Iterator[int]:
+def _possible_ends(line: str, start: int, following: str) -> Iterator[int]:
     """Where a value that starts here may end. It stays inside its string."""
     rest = _REST_OF_A_STRING.match(line, start, start + _LONGEST_SECRET)
     assert rest
@@ -188,30 +223,36 @@ def _ends(line: str, start: int, following: str) -> Iterator[int]:
         end = line.find(following, end + 1, limit)
 
 
-def _readings(text: str) -> Iterator[str]:
+def _possible_values(text: str) -> Iterator[str]:
     """Each value that the masker may have taken this text for."""
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_NESTING):
         yield text
         if needs_escapes(text):
             yield from (unquote(text), unquote_plus(text), text.replace(" ", "+"))
             yield from (quote(text, safe=""), quote_plus(text))
-        if (inner := decoded(text)) == text:
+        inner = unescape(text)
+        if inner == text:
             return
         text = inner
 
 
-def _are_alike(one: str, other: str) -> bool:
-    return one in _readings(other) or other in _readings(one)
+def _is_same_secret(one: str, other: str) -> bool:
+    return one in _possible_values(other) or other in _possible_values(one)
 
 
-def _meaning(written: str, setting: Setting) -> str:
-    if setting == "url":
+def _secret_in(written: str, quoting: Quoting) -> str:
+    if quoting == "url":
         return unquote(written)
-    return decoded(written) if setting == "quoted" else written
+    if quoting == "quoted":
+        return unescape(written)
+    return written
 
 
 def _is_one_value(written: str, before: str, rest_of_line: str) -> bool:
-    """Without a hash to test, a mask must not swallow text that was added beside its secret."""
+    """Whether the text looks like a single secret.
+
+    Without a hash to test, a mask must not swallow text that was added beside its secret.
+    """
     if _KEY_BLOCK.match(written):
         return written.rstrip().endswith("-----")
     if _KEY_BLOCK.search(before[-80:]):

@@ -1,4 +1,4 @@
-"""Puts the real values back into a recorded answer."""
+"""Puts the real values back into a recorded response."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,31 +10,34 @@ from mellow.capture.masking.masker import TOKEN
 from mellow.capture.masking.values import is_placeholder
 from mellow.ingest.run.offline.credentials import is_issued_in
 from mellow.ingest.run.offline.escaping import (
-    Spot,
-    decoded,
+    MaskPosition,
     needs_escapes,
     open_string,
-    spot_after,
+    position_after,
+    unescape,
 )
 from mellow.ingest.run.offline.secrets import ReplaySecrets
 
 _KEY_AT_THE_END = re.compile(r'"(\w+)"\s*:\s*"(?:[^"\\]++|\\.)*+\Z')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"([\w.]+\.delta)"')
-_IN_FRAGMENTS = ("arguments", "partial_json", "delta", "content", "text")
-_QUOTED = 40
+_STREAMED_FIELDS = ("arguments", "partial_json", "delta", "content", "text")
+_CONTEXT_CHARACTERS = 40
 
 
 class UnknownMask(Exception):
-    """An answer holds a mask whose value is not known."""
+    """A response holds a mask whose value is not known."""
 
     def __init__(self, token: str, place: str, before: str) -> None:
-        lead = one_line(before[-_QUOTED:])
-        super().__init__(f"{token} in {place}, after `{lead}`" if lead else f"{token} in {place}")
+        lead = one_line(before[-_CONTEXT_CHARACTERS:])
+        message = f"{token} in {place}"
+        if lead:
+            message += f", after `{lead}`"
+        super().__init__(message)
         self.token = token
 
 
-class Unmasking:
-    """Of one recorded answer. A stream's events are done one by one, as values become known."""
+class ResponseUnmasker:
+    """Unmasks one recorded response: a stream event by event, as values become known."""
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class Unmasking:
         return [(name, self._header(name, value)) for name, value in self._response.headers]
 
     def event(self, events: Sequence[bytes], number: int) -> bytes:
-        """A body that is no stream is a single event."""
+        """One of the events, unmasked. A body that is not a stream is a single event."""
         if b"__masked_" not in events[number]:
             return events[number]
         text = events[number].decode("utf-8", "surrogateescape")
@@ -62,19 +65,23 @@ class Unmasking:
             secret = self._value(mask, "the body", may_stay=False)
             if not needs_escapes(secret):
                 return secret
-            spot = self._spot(text[: mask.start()], events, number)
-            return self._secrets.spelled(mask[0], secret, spot)
+            position = self._position(text[: mask.start()], events, number)
+            return self._secrets.escaped(mask[0], secret, position)
 
         return TOKEN.sub(put_back, text).encode("utf-8", "surrogateescape")
 
     def _header(self, name: str, value: str) -> str:
         def put_back(mask: re.Match[str]) -> str:
             secret = self._value(mask, f"the {name.lower()} header", may_stay=is_issued_in(name))
-            return self._secrets.spelled(mask[0], secret, spot_after(value[: mask.start()]))
+            return self._secrets.escaped(mask[0], secret, position_after(value[: mask.start()]))
 
         return TOKEN.sub(put_back, value)
 
     def _value(self, mask: re.Match[str], place: str, *, may_stay: bool) -> str:
+        """What to put in a mask's place. Raises UnknownMask if nothing will do.
+
+        With `may_stay`, the program may be given the mask itself.
+        """
         token = mask[0]
         secrets = self._secrets
         is_from_a_model = self._record.kind == "model"
@@ -94,18 +101,19 @@ class Unmasking:
                 return credential
         raise UnknownMask(token, place, mask.string[: mask.start()])
 
-    def _spot(self, before: str, events: Sequence[bytes], number: int) -> Spot:
+    def _position(self, before: str, events: Sequence[bytes], number: int) -> MaskPosition:
+        """The position of a mask that follows `before` in event `number`."""
         if "x-www-form-urlencoded" in header(self._response.headers, "content-type"):
-            return Spot(0, "url")
+            return MaskPosition(0, "url")
         line = before.rpartition("\n")[2].removeprefix("data:")
         is_json = line.lstrip().startswith(("{", "[")) or jsontext.parse(events[number]) is not None
         inner = open_string(line) if is_json else None
         if inner is None:
-            return spot_after(line)
+            return position_after(line)
         key = _KEY_AT_THE_END.search(line)
-        if key and key[1] in _IN_FRAGMENTS:
+        if key and key[1] in _STREAMED_FIELDS:
             inner = _earlier_fragments(key[1], events, number) + inner
-        return spot_after(inner, 1)
+        return position_after(inner, 1)
 
 
 def _earlier_fragments(key: str, events: Sequence[bytes], number: int) -> str:
@@ -116,4 +124,4 @@ def _earlier_fragments(key: str, events: Sequence[bytes], number: int) -> str:
     for text in map(as_text, events[:number]):
         if _EVENT_TYPE.findall(text) == event_type:
             fragments += fragment.findall(text)
-    return "".join(map(decoded, fragments))
+    return "".join(map(unescape, fragments))

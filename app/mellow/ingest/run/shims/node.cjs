@@ -109,7 +109,7 @@ function keepChildrenInTheRun() {
   }
 }
 
-// In a replay, HTTP that does not take the tunnel is stopped. intercept/replay/guard.py says what
+// In a replay, HTTP that does not take the tunnel is stopped. ingest/run/offline/guard.py says what
 // is in the folder.
 function stopEscapes(proxy, folder) {
   const has = (name) => fs.existsSync(path.join(folder, name));

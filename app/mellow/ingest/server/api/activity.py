@@ -16,14 +16,14 @@ from mellow.runtime.events import Wire
 from mellow.store.filters.parser import parse_filter
 from mellow.store.read.traces import long_running
 
-_TIMES = {
+_RENAMED_TIME_FIELDS = {
     "started_us": ("started_at", str),
     "recorded_us": ("recorded_at", str | None),
     "duration_us": ("duration_ms", float | None),
     "first_token_us": ("first_token_ms", float | None),
 }
 _FIELDS: dict[str, Any] = dict(
-    _TIMES.get(name, (name, kind)) for name, kind in Record.__annotations__.items()
+    _RENAMED_TIME_FIELDS.get(name, (name, kind)) for name, kind in Record.__annotations__.items()
 )
 RecordRow: Any = create_model(
     "RecordRow",
@@ -92,13 +92,15 @@ class Trace(Wire):
     records: list[StepRow]
 
 
-def row(record: Record) -> BaseModel:
-    made: BaseModel = RecordRow(**record.as_json())
-    return made
+def record_row(record: Record) -> BaseModel:
+    row: BaseModel = RecordRow(**record.as_json())
+    return row
 
 
 async def activity(call: ApiRequest) -> Activity:
-    query, log = call.query(ActivityQuery), call.core.log
+    """GET /v1/activity: one page of the records that match a filter."""
+    query = call.query(ActivityQuery)
+    log = call.core.log
     try:
         beyond = await log.find(query.before) if query.before else None
         found = await log.page(parse_filter(query.filter), limit=query.limit + 1, beyond=beyond)
@@ -106,24 +108,29 @@ async def activity(call: ApiRequest) -> Activity:
         raise Refusal(400, str(error)) from None
     page = found[-query.limit :]
     older = page[0].id if len(found) > len(page) else None
-    return Activity(records=list(map(row, page)), next=older)
+    return Activity(records=list(map(record_row, page)), next=older)
 
 
 async def record(call: ApiRequest) -> WholeRecord:
+    """GET /v1/activity/{id}: one record with its content."""
     log = call.core.log
     try:
-        return WholeRecord(**entry_json(await log.entry(await log.find(call.subject))))
+        found = await log.find(call.path_argument)
+        return WholeRecord(**entry_json(await log.entry(found)))
     except UsageError as error:
         raise Refusal(404, str(error)) from None
 
 
 async def trace(call: ApiRequest) -> Trace:
-    """With the steps that are still in flight."""
+    """GET /v1/traces/{id}: a trace's totals and steps, with those still in flight."""
     log = call.core.log
     in_flight = [*await long_running(log), *call.core.bus.in_flight.values()]
     try:
-        found = await load_trace(log, await find_trace(log, call.subject, in_flight), in_flight)
+        trace_id = await find_trace(log, call.path_argument, in_flight)
+        found = await load_trace(log, trace_id, in_flight)
+    except NoSuchTrace as error:
+        raise Refusal(404, str(error)) from None
     except UsageError as error:
-        raise Refusal(404 if isinstance(error, NoSuchTrace) else 400, str(error)) from None
+        raise Refusal(400, str(error)) from None
     records = [StepRow(**step.as_json()) for step in found.steps]
     return Trace(**found.summary.as_json(), records=records)

@@ -1,4 +1,4 @@
-"""The routes about agents: whom the server takes the caller for, the catalogue, and a run."""
+"""The routes that identify the caller, list the agents and run one."""
 
 import asyncio
 from contextlib import suppress
@@ -29,16 +29,19 @@ from mellow.runtime.protocol import (
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.tree import Matches
 
-_FAREWELL_SECONDS = 1
+_LAST_EVENT_SECONDS = 1
 
 
 async def identity(call: ApiRequest) -> Identity:
-    if not (key := call.caller.key):
+    """GET /v1/identity: the caller's key and its scopes."""
+    key = call.caller.key
+    if not key:
         raise Refusal(401, "This route needs a Mellow key. Make one with `mellow keys create`.")
     return Identity(version=__version__, key=key.name, scopes=key.scopes)
 
 
 async def catalogue(call: ApiRequest) -> AgentList:
+    """GET /v1/agents: the agents, and the problems in their files."""
     agents, problems = call.core.runtime.agents()
     mask = call.core.capture.masker.text
     listed = [
@@ -54,56 +57,66 @@ async def catalogue(call: ApiRequest) -> AgentList:
 
 
 async def run(call: ApiRequest) -> web.StreamResponse:
+    """POST /v1/agents/{name}/run: run an agent, and stream its events."""
     return await _StreamedRun(call, _agent_of(call), call.body(RunRequest)).respond()
 
 
 def _agent_of(call: ApiRequest) -> Agent:
-    """By its exact name, as a scope has it. A bare model is for the scope `models` to open."""
+    """The agent that the path names exactly, as the scope `agent:NAME` does.
+
+    A bare model's name is not taken here, since calling a model needs the scope `models`.
+    """
     agents, problems = call.core.runtime.agents()
-    if agent := next((one for one in agents if one.name == call.subject), None):
-        return agent
-    start = f"{call.core.home.agents_folder / call.subject}.toml:"
-    if problem := next((one for one in problems if one.startswith(start)), None):
-        raise Refusal(503, problem)
-    raise Refusal(404, f"There is no agent named {call.subject}. GET /v1/agents lists them.")
+    name = call.path_argument
+    for agent in agents:
+        if agent.name == name:
+            return agent
+    for problem in problems:
+        if problem.startswith(f"{call.core.home.agents_folder / name}.toml:"):
+            raise Refusal(503, problem)
+    raise Refusal(404, f"There is no agent named {name}. GET /v1/agents lists them.")
 
 
 class _StreamedRun:
+    """One run of an agent, sent to its caller as server-sent events."""
+
     def __init__(self, call: ApiRequest, agent: Agent, request: RunRequest) -> None:
-        self._call, self._agent, self._request = call, agent, request
+        self._call = call
+        self._agent = agent
+        self._request = request
         self._stream = EventStream(on_write=call.exchange.feed)
         self._started: asyncio.Future[RunStarted] = asyncio.get_running_loop().create_future()
         self._executed: list[ExecutedTool] = []
-        self._head_before = 0
+        self._seq_before_run = 0
 
     async def respond(self) -> web.StreamResponse:
         running = asyncio.create_task(self._run())
         try:
             # Until the run has begun, a refusal can still have a status of its own.
-            beginnings: list[asyncio.Future[Any]] = [running, self._started]
-            await asyncio.wait(beginnings, return_when=asyncio.FIRST_COMPLETED)
+            awaited: list[asyncio.Future[Any]] = [running, self._started]
+            await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
             if running.done():
                 running.result()
             self._call.exchange.respond(200, HEADERS)
-            await self._stream.pour(self._call.incoming)
+            await self._stream.write_to(self._call.incoming)
         except (asyncio.CancelledError, ConnectionError):
             running.cancel()
             await asyncio.wait([running])
-            await self._say_farewell()
+            await self._send_cancellation()
             raise
         return self._stream.response
 
     async def _run(self) -> None:
         core = self._call.core
         if self._request.log_tool_score:
-            self._head_before = await core.log.head_seq()
+            self._seq_before_run = await core.log.head_seq()
         try:
             result = await core.runtime.run(
                 self._agent,
                 self._request.message,
                 source="api",
                 thread_id=self._request.thread_id,
-                listener=self._listen,
+                listener=self._on_event,
                 approver=ask_dashboards(core.bridge),
             )
         except UsageError:
@@ -112,10 +125,10 @@ class _StreamedRun:
         except Exception as error:
             if not self._started.done():
                 raise
-            result = self._cut_short("failed", f"Mellow failed: {type(error).__name__}.")
+            result = self._unfinished_result("failed", f"Mellow failed: {type(error).__name__}.")
         await self._complete(result)
 
-    def _listen(self, event: RunEvent) -> None:
+    def _on_event(self, event: RunEvent) -> None:
         if isinstance(event, RunStarted):
             self._started.set_result(event)
         elif isinstance(event, ToolReturned):
@@ -123,28 +136,30 @@ class _StreamedRun:
             self._executed.append(ExecutedTool(**fields))
         self._stream.send(event.type, event)
 
-    async def _say_farewell(self) -> None:
-        """If it is the server that stops, the caller is still there to be told."""
+    async def _send_cancellation(self) -> None:
+        """Send a last event. If it is the server that stops, the caller is still listening."""
         if self._stream.response.prepared and self._started.done():
-            self._end(self._cut_short("cancelled", self._call.why_cancelled()), None)
+            self._end(self._unfinished_result("cancelled", self._call.why_cancelled()), None)
             with suppress(ConnectionError, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
-                    await self._stream.pour(self._call.incoming)
+                async with asyncio.timeout(_LAST_EVENT_SECONDS):
+                    await self._stream.write_to(self._call.incoming)
                     await self._stream.response.write_eof()
 
-    def _cut_short(self, outcome: Outcome, error: str) -> RunResult:
+    def _unfinished_result(self, outcome: Outcome, error: str) -> RunResult:
         facts = {"outcome": outcome, "error": error, "executed_tools": self._executed}
         return RunResult.cancelled(self._started.result()).model_copy(update=facts)
 
     async def _complete(self, result: RunResult) -> None:
-        core, scores = self._call.core, None
+        """Wait until the run is in the log, then send its result."""
+        core = self._call.core
+        scores = None
         with suppress(MellowError):
             # The caller's next request may well be for the trace.
             if record := core.bus.in_flight.get(result.record_id):
                 await core.recorder.settled(record)
             if self._request.log_tool_score:
                 trace = Matches(KEYS_BY_NAME["trace"], result.trace_id)
-                board = await Scorer(core.log, trace, after_seq=self._head_before).refresh()
+                board = await Scorer(core.log, trace, after_seq=self._seq_before_run).refresh()
                 scores = list(map(tool_score_message, board.tools))
         self._end(result, scores)
 

@@ -20,40 +20,52 @@ from mellow.runtime.protocol import as_json
 _JSON = (("Content-Type", "application/json"),)
 
 
-class Match(NamedTuple):
+class RouteMatch(NamedTuple):
+    """The handler that a request's path leads to."""
+
     handler: Handler
-    subject: str
-    keeps_reply: bool
+    path_argument: str
+    """What stands in the route's placeholder, or empty."""
+    records_reply: bool
+    """Whether the response's body goes into the log."""
 
 
 class Dispatcher:
-    def __init__(self, core: Core, keys: KeyRing, why_cancelled: Callable[[], str]) -> None:
-        self._core, self._keys, self._why_cancelled = core, keys, why_cancelled
+    """Serves the routes in `ROUTES` that have a handler."""
 
-    def route_for(self, method: str, path: str) -> Match:
+    def __init__(self, core: Core, keys: KeyRing, why_cancelled: Callable[[], str]) -> None:
+        self._core = core
+        self._keys = keys
+        self._why_cancelled = why_cancelled
+
+    def route_for(self, method: str, path: str) -> RouteMatch:
+        """Find a request's route. Raises Refusal for an unknown path or a wrong method."""
         for route in ROUTES:
-            if route.handler and (subject := route.subject_in(path)) is not None:
-                if route.method != method:
-                    raise Refusal(405, f"{path} takes {route.method}.", allow=route.method)
-                # A copy of records inside a newer one would outlive their retention.
-                return Match(route.handler, subject, keeps_reply=scope_of(path) != "read")
+            argument = route.match_path(path)
+            if argument is None or route.handler is None:
+                continue
+            if route.method != method:
+                raise Refusal(405, f"{path} takes {route.method}.", allow=route.method)
+            # A copy of records inside a newer one would outlive their retention.
+            return RouteMatch(route.handler, argument, records_reply=scope_of(path) != "read")
         url = self._core.bridge.me.url
         raise Refusal(404, f"There is no route {path}. Model calls go to {url}/v1/….")
 
     async def answer(
-        self, match: Match, incoming: web.BaseRequest, request: Request, caller: Caller
+        self, match: RouteMatch, incoming: web.BaseRequest, request: Request, caller: Caller
     ) -> web.StreamResponse:
+        """Run the handler and record the call. An error becomes an error response."""
         core = self._core
         exchange = await core.capture.exchange(Context("api"), request, kind="api")
         call = ApiRequest(
-            core,
-            incoming,
-            request,
-            caller,
-            match.subject,
-            exchange,
-            self._keys,
-            self._why_cancelled,
+            core=core,
+            incoming=incoming,
+            request=request,
+            caller=caller,
+            path_argument=match.path_argument,
+            exchange=exchange,
+            keys=self._keys,
+            why_cancelled=self._why_cancelled,
         )
         try:
             response = await self._reply(match, call)
@@ -69,13 +81,13 @@ class Dispatcher:
             return _refuse(call, Refusal(500, f"The request failed: {type(error).__name__}."))
         return response
 
-    async def _reply(self, match: Match, call: ApiRequest) -> web.StreamResponse:
+    async def _reply(self, match: RouteMatch, call: ApiRequest) -> web.StreamResponse:
         reply = await match.handler(call)
         if isinstance(reply, web.StreamResponse):
             return reply
         body = as_json(reply)
         call.exchange.respond(200, _JSON)
-        if match.keeps_reply:
+        if match.records_reply:
             call.exchange.feed(body)
         return web.Response(body=body, headers=_JSON)
 

@@ -1,4 +1,4 @@
-"""For each route, a request that works."""
+"""A working example request for each route."""
 
 import os
 from collections.abc import Sequence
@@ -13,28 +13,32 @@ from mellow.ingest.server.api.route import PLACEHOLDER, Route
 
 _HELLO = "Say hello."
 _MESSAGES = [{"role": "user", "content": _HELLO}]
-_CHAT, _EMBEDDINGS, _PASSED_ON = "/v1/chat/completions", "/v1/embeddings", "/p/{provider}/{rest}"
+_CHAT = "/v1/chat/completions"
+_EMBEDDINGS = "/v1/embeddings"
+_NAMED_PROVIDER = "/p/{provider}/{rest}"
 _MODEL_CALLS: dict[str, tuple[str, Json]] = {
     _CHAT: ("openai", {"messages": _MESSAGES}),
     "/v1/responses": ("openai", {"input": _HELLO}),
     _EMBEDDINGS: ("openai", {"input": _HELLO}),
     "/v1/messages": ("anthropic", {"max_tokens": 200, "messages": _MESSAGES}),
     "/api/chat": ("ollama", {"messages": _MESSAGES, "stream": False}),
-    _PASSED_ON: ("openai", {"messages": _MESSAGES}),
+    _NAMED_PROVIDER: ("openai", {"messages": _MESSAGES}),
 }
 _QUERIES = {"/v1/activity": "?filter=kind:model&limit=5"}
 
 
 @dataclass(frozen=True, slots=True)
 class RouteExample:
+    """An example request, without its method and host."""
+
     target: str
     body: Json | None
     scope: str | None
-    """Of the key that it needs from this machine, if it needs one."""
+    """The scope that it needs when it is sent from this machine, if any."""
 
 
 def example_of(route: Route, listings: Sequence[Listing] = (), agent: str = "NAME") -> RouteExample:
-    """What the user has none of is written in capitals."""
+    """An example for a route. Where the user has no model or agent, capitals stand in."""
     if route.path in _MODEL_CALLS:
         return _model_call(route, listings)
     known = {"name": quote(agent, safe=""), "id": "last"}
@@ -48,22 +52,25 @@ def example_of(route: Route, listings: Sequence[Listing] = (), agent: str = "NAM
 
 def _model_call(route: Route, listings: Sequence[Listing]) -> RouteExample:
     api, body = _MODEL_CALLS[route.path]
-    # One that speaks the dialect, and then one that costs nothing. Ollama speaks them all.
+    # Prefer a provider that has this API, as Ollama has them all, and then a local one.
     ranked = sorted(
         listings,
         key=lambda one: (one.provider.api not in (api, "ollama"), not one.provider.origin.is_local),
     )
     for listing in ranked:
-        embedders = [model for model in listing.models if "embed" in model.lower()]
-        if models := embedders if route.path == _EMBEDDINGS else listing.chat_models:
-            provider, path = listing.provider, route.path
-            if path == _PASSED_ON:
-                rest = provider.for_chat().url_for(_CHAT).removeprefix(provider.base_url)
-                path = f"/p/{provider.name}{rest}"
-            return RouteExample(
-                path, {"model": models[0], **body}, provider.key_variable and "models"
-            )
-    path = f"/p/PROVIDER{_CHAT}" if route.path == _PASSED_ON else route.path
+        models = listing.chat_models
+        if route.path == _EMBEDDINGS:
+            models = [model for model in listing.models if "embed" in model.lower()]
+        if not models:
+            continue
+        provider = listing.provider
+        path = route.path
+        if path == _NAMED_PROVIDER:
+            rest = provider.for_chat().url_for(_CHAT).removeprefix(provider.base_url)
+            path = f"/p/{provider.name}{rest}"
+        scope = "models" if provider.key_variable else None
+        return RouteExample(path, {"model": models[0], **body}, scope)
+    path = f"/p/PROVIDER{_CHAT}" if route.path == _NAMED_PROVIDER else route.path
     return RouteExample(path, {"model": "MODEL", **body}, None)
 
 

@@ -22,7 +22,7 @@ from mellow.capture.events.types import (
     Recorded,
     Started,
 )
-from mellow.ingest.server.api.activity import RecordRow, row
+from mellow.ingest.server.api.activity import RecordRow, record_row
 from mellow.ingest.server.api.route import ApiRequest
 from mellow.ingest.server.api.streaming import HEADERS, EventStream
 from mellow.runtime.events import Wire
@@ -58,25 +58,32 @@ LIVE_EVENTS: dict[str, type[BaseModel]] = {
 
 
 async def events(call: ApiRequest) -> web.StreamResponse:
-    """Each listener joins the bridge as a watcher of its own, so without one nothing is sent."""
-    bus, stream = Bus(), EventStream()
-    me = replace(call.core.bridge.me, name=os.urandom(6).hex(), role="command", watches=True)
-    with bus.subscribe(Started, Recorded, Abandoned, Explained, Notice) as news:
-        async with Bridge(bus, me, call.core.home.run_folder()).open():
-            # Recorded now: listening is no call in flight, for which a stop would have to wait.
+    """GET /v1/events: stream the live log.
+
+    Each client joins the bridge as a watcher, so that other processes send events only while
+    someone listens.
+    """
+    bus = Bus()
+    stream = EventStream()
+    peer = replace(call.core.bridge.me, name=os.urandom(6).hex(), role="command", watches=True)
+    with bus.subscribe(Started, Recorded, Abandoned, Explained, Notice) as subscription:
+        async with Bridge(bus, peer, call.core.home.run_folder()).open():
+            # Finished at once, or stopping the server would wait for it as a call in flight.
             call.exchange.respond(200, HEADERS)
             call.exchange.finish()
-            forwarding = asyncio.create_task(_forward(call, news, stream))
+            forwarding = asyncio.create_task(_forward(call, subscription, stream))
             try:
-                await stream.pour(call.incoming)
+                await stream.write_to(call.incoming)
             finally:
                 forwarding.cancel()
     return stream.response
 
 
-async def _forward(call: ApiRequest, news: Subscription[Event], stream: EventStream) -> None:
+async def _forward(
+    call: ApiRequest, subscription: Subscription[Event], stream: EventStream
+) -> None:
     try:
-        async for batch in news.batches():
+        async for batch in subscription.batches():
             if not call.is_still_allowed:
                 return
             if batch.skipped:
@@ -85,17 +92,18 @@ async def _forward(call: ApiRequest, news: Subscription[Event], stream: EventStr
                 for name, payload in _payloads(event):
                     stream.send(name, payload)
     except UsageError:
-        return  # The keys cannot be read, so this one cannot be vouched for.
+        return  # keys.json cannot be read, so the caller's key cannot be checked.
     finally:
         stream.end()
 
 
 def _payloads(event: Event) -> Iterator[tuple[str, BaseModel]]:
+    """The name and data of each server-sent event that a bus event becomes."""
     match event:
         case Started(record):
-            yield "started", row(record)
+            yield "started", record_row(record)
         case Recorded(records):
-            yield from (("recorded", row(record)) for record in records)
+            yield from (("recorded", record_row(record)) for record in records)
         case Abandoned(ids) if ids:
             yield "abandoned", Gone(ids=ids)
         case Notice(text, level):

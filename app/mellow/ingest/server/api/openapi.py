@@ -16,6 +16,7 @@ _STREAM = "Server-sent events. The schema is that of each event's `data`."
 
 
 def describe(routes: Sequence[Route]) -> Json:
+    """The OpenAPI document for these routes."""
     models = [model for route in routes for model in (route.reply, route.body, *route.events)]
     adapters: list[Any] = [
         (model, "validation", TypeAdapter(model)) for model in (*models, ErrorReply) if model
@@ -53,7 +54,7 @@ def _operation(route: Route, schemas: dict[type, Json]) -> Json:
 
 
 def _intake() -> Json:
-    """Its messages are defined by OTLP, and only named here."""
+    """The parts of the OTLP intake's operation. OTLP defines its messages, so they are named."""
 
     def message(name: str) -> Json:
         content = {JSON: {"schema": {"type": "object"}}, PROTOBUF: {}}
@@ -70,12 +71,14 @@ def _intake() -> Json:
 
 
 def _security(route: Route) -> list[Json]:
-    """An empty requirement stands for a loopback caller with no key."""
+    """A route's security requirements. An empty one stands for a local caller with no key."""
     if scope := scope_of(route.path.replace("{name}", "NAME")):
         return [{"key": [scope]}]
     if route.path == IDENTITY:
         return [{"key": []}]
-    return [{"key": [] if route.path in (SCHEMA, "/health") else ["models"]}, {}]
+    if route.path in (SCHEMA, "/health"):
+        return [{"key": []}, {}]
+    return [{"key": ["models"]}, {}]
 
 
 def _success(route: Route, schemas: dict[type, Json]) -> Json:
@@ -95,7 +98,9 @@ def _path_parameters(route: Route) -> list[Json]:
 
 
 def _query_parameters(route: Route) -> list[Json]:
-    fields = route.query.model_json_schema()["properties"] if route.query else {}
+    if not route.query:
+        return []
+    fields = route.query.model_json_schema()["properties"]
     return [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
 
 

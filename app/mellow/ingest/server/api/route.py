@@ -26,11 +26,13 @@ LONGEST_BODY = 8 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class ApiRequest:
+    """What a route's handler is given."""
+
     core: Core
     incoming: web.BaseRequest
     request: Request
     caller: Caller
-    subject: str
+    path_argument: str
     """The agent's name or the id in the path, if the route has one."""
     exchange: Exchange
     keys: KeyRing
@@ -38,17 +40,20 @@ class ApiRequest:
 
     @property
     def is_still_allowed(self) -> bool:
-        """For a stream that has no end, since a key may be revoked or expire meanwhile."""
+        """Whether the caller's key is still valid. One may be revoked during a long stream."""
         key = self.caller.key
         return key is not None and key in self.keys.all() and not key.has_expired
 
     def query(self, model: type[M]) -> M:
+        """The query string as `model`. Raises Refusal if it does not fit."""
         pairs = parse_qsl(urlsplit(self.request.url).query)
-        if len(given := dict(pairs)) < len(pairs):
+        given = dict(pairs)
+        if len(given) < len(pairs):
             raise Refusal(400, "A query parameter is given twice. Give each once.")
         return _validated(model, given)
 
     def body(self, model: type[M]) -> M:
+        """The JSON body as `model`. Raises Refusal if it does not fit."""
         if len(self.request.body) > LONGEST_BODY:
             raise Refusal(413, f"The body is larger than {LONGEST_BODY // 2**20} MB.")
         given = jsontext.parse(as_text(self.request.body).removeprefix("\ufeff"))
@@ -82,6 +87,8 @@ PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """One route of the API, with the models that describe it in the OpenAPI document."""
+
     method: str
     path: str
     summary: str
@@ -93,8 +100,14 @@ class Route:
     events: Sequence[type[BaseModel]] = ()
     """What each server-sent event may be, for a reply that is a stream."""
 
-    def subject_in(self, path: str) -> str | None:
-        """What stands for the placeholder: empty if there is none, None for another path."""
-        pattern = "([^/]+)".join(map(re.escape, PLACEHOLDER.split(self.path)[::2]))
+    def match_path(self, path: str) -> str | None:
+        """The value of the placeholder in `path`, or None if the path is another route's.
+
+        The value is empty for a route that has no placeholder.
+        """
+        literal_parts = PLACEHOLDER.split(self.path)[::2]
+        pattern = "([^/]+)".join(map(re.escape, literal_parts))
         found = re.fullmatch(f"{pattern}/?", path)
-        return found and unquote("".join(found.groups()))
+        if not found:
+            return None
+        return unquote("".join(found.groups()))

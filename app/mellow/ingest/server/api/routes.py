@@ -19,10 +19,12 @@ _RELAYED = ("/v1/chat/completions", "/v1/responses", "/v1/embeddings", "/v1/mess
 
 
 def _stream_of(events: Mapping[str, type[BaseModel]]) -> list[type[BaseModel]]:
+    """The models of a stream's events, each in its envelope."""
     return [envelope(name, model) for name, model in {**events, "skipped": Skipped}.items()]
 
 
 async def schema(_: ApiRequest) -> Schema:
+    """GET /openapi.json."""
     return Schema(describe(ROUTES))
 
 

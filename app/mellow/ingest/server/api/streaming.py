@@ -23,6 +23,8 @@ HEADERS = (
 
 @dataclass(frozen=True, slots=True)
 class _Frame(Event):
+    """One encoded event or heartbeat, as the queue holds it."""
+
     data: bytes
 
     @property
@@ -31,11 +33,16 @@ class _Frame(Event):
 
     @property
     def count(self) -> int:
+        """How many events are lost if it is dropped. A heartbeat is none."""
         return int(self.data.startswith(b"data:"))
 
 
 class EventStream:
-    """Past its backlog it drops the oldest events, and says how many. The last is never dropped."""
+    """A response of server-sent events.
+
+    When the client is too far behind, it drops the oldest events and says how many. The last event
+    is never dropped.
+    """
 
     def __init__(self, on_write: Callable[[bytes], None] | None = None) -> None:
         self.response = web.StreamResponse(headers=HEADERS)
@@ -49,15 +56,19 @@ class EventStream:
         self._put(_frame(enveloped(name, payload)))
 
     def end(self, last: Wire | None = None) -> None:
+        """End the stream, after `last` if that is given."""
         if last:
             self._put(_frame(last))
         self._is_ended = True
         self._frames.close()
 
-    async def pour(self, incoming: web.BaseRequest) -> None:
-        """Writes until the end. After a cancel it may be called again, to write what is left."""
+    async def write_to(self, incoming: web.BaseRequest) -> None:
+        """Write events to the client until the stream ends.
+
+        After a cancel it may be called again, to write what is left.
+        """
         await self.response.prepare(incoming)
-        heartbeat = asyncio.create_task(self._beat())
+        heartbeat = asyncio.create_task(self._send_heartbeats())
         try:
             async for batch in self._frames.batches():
                 await self._write(batch)
@@ -69,14 +80,15 @@ class EventStream:
             self._frames.put(_Frame(data))
 
     async def _write(self, batch: Batch[_Frame]) -> None:
-        gap = _frame(enveloped("skipped", Skipped(count=batch.skipped))) if batch.skipped else b""
-        data = b"".join([gap, *(frame.data for frame in batch.events)])
+        data = b"".join(frame.data for frame in batch.events)
+        if batch.skipped:
+            data = _frame(enveloped("skipped", Skipped(count=batch.skipped))) + data
         if self._on_write:
             self._on_write(data)
         await self.response.write(data)
 
-    async def _beat(self) -> None:
-        """Clients and proxies give up on silence, and a run may wait long for an approval."""
+    async def _send_heartbeats(self) -> None:
+        """Keep the connection alive, since a run may wait a long time for an approval."""
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._put(b": waiting\n\n")

@@ -1,4 +1,4 @@
-"""Sends a request as it came, on a pooled connection."""
+"""The relay's HTTP client: a pool of connections, and sending a request just as it came."""
 
 import asyncio
 from collections import defaultdict
@@ -10,11 +10,11 @@ from mellow.base.addresses import Origin, target_of
 from mellow.base.records import Headers, header
 from mellow.capture.exchange import Request
 from mellow.capture.http import policy
+from mellow.capture.http.connection import Connection
 from mellow.capture.http.policy import Proxy, basic_credentials
 from mellow.capture.http.response_parser import Dropped, NotHttp, ResponseParser, chunk_of
-from mellow.ingest.server.heads import spelled
-from mellow.ingest.server.tunnel import End
-from mellow.ingest.server.upstream.connection import Connection
+from mellow.capture.http.rules import encode_head
+from mellow.ingest.server.tunnel import StreamPair
 
 _IDLE_SECONDS = 7
 
@@ -22,14 +22,50 @@ _IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
 _EXPECTS_A_BODY = ("POST", "PUT", "PATCH")
 
 
+async def send_request(
+    pool: "Pool", origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
+) -> tuple[Connection, ResponseParser]:
+    """Send a request, and return its connection and response once the head has arrived.
+
+    `rest` is the part of the body that follows `request.body`. The caller releases the connection.
+    """
+    headers = list(request.headers if rest else _with_content_length(request))
+    body = request.body
+    if rest and not header(headers, "content-length"):
+        headers.append(("Transfer-Encoding", "chunked"))
+        body = chunk_of(body)
+        rest = _chunked(rest)
+    head = _request_head(origin, pool.proxy_for(origin), request, headers)
+    reused = pool.take_idle(origin)
+    while True:
+        connection = reused or await pool.connect(origin)
+        try:
+            return connection, await connection.send(request.method, head, body, rest=rest)
+        except BaseException as error:
+            pool.release(origin, connection)
+            # The server may have closed an idle connection just as we used it, so try a new one.
+            # A model call is a POST, and is never sent twice.
+            can_retry = request.method in _IDEMPOTENT and rest is None
+            if not (reused and can_retry and isinstance(error, Dropped)):
+                raise
+            reused = None
+
+
 class Pool:
+    """Keep-alive connections, by server.
+
+    One timer serves them all: each sweep closes the stale connections, and marks the idle ones as
+    stale.
+    """
+
     def __init__(self) -> None:
         self.proxy_for = lru_cache(maxsize=256)(policy.proxy_for)
         self._idle: defaultdict[Origin, list[Connection]] = defaultdict(list)
         self._stale: dict[Origin, list[Connection]] = {}
-        self._sweep: asyncio.TimerHandle | None = None
+        self._sweep_timer: asyncio.TimerHandle | None = None
 
-    def idle(self, origin: Origin) -> Connection | None:
+    def take_idle(self, origin: Origin) -> Connection | None:
+        """An idle connection that is still usable, if there is one."""
         while waiting := self._idle.get(origin) or self._stale.get(origin):
             connection = waiting.pop()
             if policy.is_quiet(connection.transport):
@@ -38,6 +74,7 @@ class Pool:
         return None
 
     async def connect(self, origin: Origin) -> Connection:
+        """Open a new connection, through the user's proxy if there is one."""
         connection = Connection()
         proxy = self.proxy_for(origin)
         if origin.scheme == "http":
@@ -48,72 +85,59 @@ class Pool:
         connection.connection_made(await policy.start_tls(plain, connection, origin.host, context))
         return connection
 
-    async def unparsed(self, origin: Origin) -> End:
-        """A connection for bytes that Mellow does not read."""
+    async def open_tunnel(self, origin: Origin) -> StreamPair:
+        """Open a connection for bytes that Mellow passes on without reading."""
         reader = asyncio.StreamReader()
         protocol = asyncio.StreamReaderProtocol(reader)
         transport = await policy.connect(origin, self.proxy_for(origin), protocol, tunnel=True)
         loop = asyncio.get_running_loop()
-        return End(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
+        return StreamPair(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     def release(self, origin: Origin, connection: Connection) -> None:
+        """Keep a connection for the next request, or close it if it cannot be reused."""
         if not connection.end_request():
             connection.hang_up()
             return
         self._idle[origin].append(connection)
-        self._sweep = self._sweep or self._sweep_later()
+        if not self._sweep_timer:
+            self._schedule_sweep()
 
     def close(self) -> None:
         self._close_stale()
         self._close_stale()  # The first call has made the rest stale.
 
-    def _sweep_later(self) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._close_stale)
+    def _schedule_sweep(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._sweep_timer = loop.call_later(_IDLE_SECONDS, self._close_stale)
 
     def _close_stale(self) -> None:
         for connections in self._stale.values():
             for connection in connections:
                 connection.transport.abort()
-        self._stale, self._idle = self._idle, defaultdict(list)
-        if self._sweep:
-            self._sweep.cancel()
-        self._sweep = self._sweep_later() if self._stale else None
+        self._stale = self._idle
+        self._idle = defaultdict(list)
+        if self._sweep_timer:
+            self._sweep_timer.cancel()
+            self._sweep_timer = None
+        if self._stale:
+            self._schedule_sweep()
 
 
-async def ask(
-    pool: Pool, origin: Origin, request: Request, rest: AsyncIterator[bytes] | None
-) -> tuple[Connection, ResponseParser]:
-    """`rest` is the body after `request.body`. The caller releases the connection."""
-    headers, body = list(request.headers if rest else _with_length(request)), request.body
-    if rest and not header(headers, "content-length"):
-        headers.append(("Transfer-Encoding", "chunked"))
-        body, rest = chunk_of(body), _chunked(rest)
-    head = _head(origin, pool.proxy_for(origin), request, headers)
-    idle = pool.idle(origin)
-    while True:
-        connection = idle or await pool.connect(origin)
-        try:
-            return connection, await connection.ask(request.method, head, body, rest=rest)
-        except BaseException as error:
-            pool.release(origin, connection)
-            # The server may have closed it just then. A model call is never sent twice.
-            is_harmless = request.method in _IDEMPOTENT and rest is None
-            if not (idle and is_harmless and isinstance(error, Dropped)):
-                raise
-            idle = None
-
-
-def _with_length(request: Request) -> Headers:
-    given, length = header(request.headers, "content-length"), str(len(request.body))
-    if given == length or not (given or request.body or request.method in _EXPECTS_A_BODY):
+def _with_content_length(request: Request) -> Headers:
+    """The request's headers, with a Content-Length that fits its body."""
+    declared = header(request.headers, "content-length")
+    length = str(len(request.body))
+    needs_length = declared or request.body or request.method in _EXPECTS_A_BODY
+    if declared == length or not needs_length:
         return request.headers
     others = [pair for pair in request.headers if pair[0].lower() != "content-length"]
     return [*others, ("Content-Length", length)]
 
 
-def _head(
+def _request_head(
     origin: Origin, proxy: Proxy | None, request: Request, headers: list[tuple[str, str]]
 ) -> bytes:
+    """The encoded head. Adds Host and any credentials to `headers`, in place."""
     target = target_of(request.url)
     if not header(headers, "host"):
         headers.insert(0, ("Host", origin.authority))
@@ -126,7 +150,7 @@ def _head(
         target = f"{origin}{target}"
         headers += proxy.headers
     try:
-        return spelled(f"{request.method} {target} HTTP/1.1", headers)
+        return encode_head(f"{request.method} {target} HTTP/1.1", headers)
     except NotHttp:
         raise ValueError("a header of the request holds a line break") from None
 
