@@ -176,3 +176,37 @@ async def test_a_history_kept_by_the_provider_is_followed_by_its_id(core, say):
     change = compare_turns(first, right)
     assert change.prefix_break is None
     assert [(c.before, c.after) for c in change.changes] == [(ABSENT, "Right")]
+
+
+def tool_turn(call_id, *before, arguments='{"sku": "ab"}', text=None):
+    """The answer with one tool call, and the request that sends its result."""
+    call = {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": "stock", "arguments": arguments},
+    }
+    answer = {"role": "assistant", "content": text, "tool_calls": [call]}
+    response = {"choices": [{"message": answer, "finish_reason": "tool_calls"}]}
+    result = {"role": "tool", "tool_call_id": call_id, "content": "42"}
+    request = {"model": "smol", "messages": [*history(*before), answer, result]}
+    return json.dumps(response).encode(), request
+
+
+async def test_an_id_that_only_counts_links_no_strangers(core, say):
+    response, _ = tool_turn("functions.stock:0")
+    await say("Apples?", response=response)
+    _, request = tool_turn("functions.stock:0", "Pears?", arguments='{"sku": "cd"}')
+    assert await previous_turn(core.log, await say(request=request)) is None
+
+
+async def test_a_short_random_id_tells_twins_apart(core, say):
+    response, request = tool_turn("D681PevKs", "Apples?")
+    ours = await say("Apples?", response=response)
+    await say("Apples?", response=tool_turn("x9Qm2LpTa", "Apples?")[0])
+    assert await previous_turn(core.log, await say(request=request)) == ours
+
+
+async def test_a_call_is_recognised_without_the_words_that_came_with_it(core, say):
+    first = await say("Apples?", response=tool_turn("call_0", "Apples?", text="Let me see.")[0])
+    _, request = tool_turn("call_0", "Apples?")
+    assert await previous_turn(core.log, await say(request=request)) == first

@@ -1,28 +1,32 @@
-"""What a model call changed since the turn before."""
+"""Finds the turn before a model call, and compares the two requests."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from mellow.analysis.diff.alignment import Effort
 from mellow.analysis.diff.cache_prefix import PrefixBreak, find_break, named_break, without_markers
 from mellow.analysis.diff.changes import Change
-from mellow.analysis.diff.lineage import ComparedTurn, Evidence
 from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
-from mellow.base.jsontext import Json, dumps
+from mellow.base.jsontext import Json, dumps, string
 from mellow.base.records import Entry, Record
+from mellow.capture.linking.continuation import Continuation, Transcript, find_continuation
 from mellow.capture.linking.history import CONTINUES
+from mellow.dialects import embeddings
 from mellow.dialects.conversation import other_fields
+from mellow.dialects.reading import conversation_of, reply_of
+from mellow.dialects.registry import dialect_for
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.tree import AllOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader
 
 _MODEL_CALLS = Matches(KEYS_BY_NAME["kind"], "model")
-_CANDIDATES_A_SEARCH = 30
-_WORDS_SOUGHT = 12
-_RIVALS = 12
+_CANDIDATES_PER_SEARCH = 30
+_SEARCHED_WORDS = 12
+_MAX_READS_AFTER_MATCH = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,22 +70,66 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
     return TurnChange(before.record, after.record, list(prompt_changes(old, new, Effort())), broken)
 
 
+@dataclass(frozen=True, slots=True)
+class _ModelCall:
+    """A model call, read whole."""
+
+    record: Record
+    transcript: Transcript
+    previous_response_id: str
+    """Set where the provider keeps the history."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self | None:
+        conversation = conversation_of(entry)
+        is_embedding = dialect_for(entry.record.method, entry.record.url) is embeddings.DIALECT
+        if conversation is None or is_embedding:
+            return None
+        reply = reply_of(entry)
+        transcript = Transcript.of(conversation.messages, reply.message if reply else None)
+        return cls(entry.record, transcript, string(conversation.parameters.get(CONTINUES)))
+
+
+class _Rank(NamedTuple):
+    """How likely a call is to be the turn before. The fields are compared in their order."""
+
+    continuation: Continuation
+    in_same_trace: bool
+    has_same_instructions: bool
+    has_same_model: bool
+    is_original: bool
+    """It is not a replay."""
+
+    @property
+    def is_certain(self) -> bool:
+        if not self.is_original:
+            return False
+        if self.continuation.repeats_call_id:
+            return True
+        is_same_agent = self.in_same_trace or (self.has_same_instructions and self.has_same_model)
+        repeats_all = self.continuation.repeats_answer and self.continuation.repeats_history
+        return is_same_agent and repeats_all
+
+
 async def previous_turn(log: LogReader, entry: Entry) -> Entry | None:
-    """The latest earlier call that this one continues, judged by what was said in both."""
-    turn = await asyncio.to_thread(ComparedTurn.of, entry)
-    if turn is None:
+    """The latest earlier call in the log that this one continues."""
+    call = await asyncio.to_thread(_ModelCall.of, entry)
+    if call is None:
         return None
-    if turn.continues:
-        return await _giver_of(log, turn.continues, entry.record)
-    return await _best_linked(log, turn) if turn.history else None
+    if call.previous_response_id:
+        return await _call_with_response_id(log, call.previous_response_id, entry.record)
+    if not call.transcript.history:
+        return None
+    return await _best_candidate(log, call)
 
 
-async def _giver_of(log: LogReader, response_id: str, later: Record) -> Entry | None:
+async def _call_with_response_id(log: LogReader, response_id: str, later: Record) -> Entry | None:
     mention = Matches(KEYS_BY_NAME["body"], response_id)
     condition = AllOf((_MODEL_CALLS, Matches(KEYS_BY_NAME["url"], "/responses"), mention))
     quoted = dumps(response_id).encode()
     while found := await log.page(condition, limit=1, beyond=later):
-        later, content = entry = await log.entry(found[0])
+        entry = await log.entry(found[0])
+        later, content = entry
         # Another branch from the same response names it too, in its request.
         is_branch = content.request and quoted in content.request.body
         if content.response and quoted in content.response.body and not is_branch:
@@ -89,58 +137,75 @@ async def _giver_of(log: LogReader, response_id: str, later: Record) -> Entry | 
     return None
 
 
-async def _best_linked(log: LogReader, turn: ComparedTurn) -> Entry | None:
-    last_answer = max(turn.answers, default=0)
-    best: tuple[Evidence, Entry] | None = None
-    rivals = 0
-    async with aclosing(_candidates(log, turn)) as candidates:
+async def _best_candidate(log: LogReader, call: _ModelCall) -> Entry | None:
+    last_answer = max(call.transcript.resent, default=0)
+    best_entry = None
+    best_rank = None
+    reads_since_match = 0
+    async with aclosing(_candidates(log, call)) as candidates:
         async for record in candidates:
-            earlier = await log.entry(record)
-            link = await asyncio.to_thread(_link, turn, earlier)
-            if link and (best is None or link > best[0]):
-                best = link, earlier
+            entry = await log.entry(record)
+            rank = await asyncio.to_thread(_rank, entry, call)
+            if rank and (best_rank is None or rank > best_rank):
+                best_entry = entry
+                best_rank = rank
             # Reading a long conversation is slow, so stop once little could beat the best.
-            if best and best[0].reach >= last_answer:
-                rivals += 1
-                if _is_certain(best[0]) or rivals > _RIVALS:
+            if best_rank and best_rank.continuation.position >= last_answer:
+                reads_since_match += 1
+                if best_rank.is_certain or reads_since_match > _MAX_READS_AFTER_MATCH:
                     break
-    return best[1] if best else None
+    return best_entry
 
 
-def _link(turn: ComparedTurn, entry: Entry) -> Evidence | None:
-    earlier = ComparedTurn.of(entry)
-    return turn.link_to(earlier) if earlier else None
+def _rank(candidate: Entry, later: _ModelCall) -> _Rank | None:
+    """None if `later` does not continue the candidate."""
+    earlier = _ModelCall.of(candidate)
+    if earlier is None:
+        return None
+    old, new = earlier.record, later.record
+    in_same_trace = new.trace_id is not None and new.trace_id == old.trace_id
+    continuation = find_continuation(
+        earlier.transcript, later.transcript, in_same_trace=in_same_trace
+    )
+    if continuation is None:
+        return None
+    return _Rank(
+        continuation,
+        in_same_trace,
+        has_same_instructions=earlier.transcript.instructions == later.transcript.instructions,
+        has_same_model=old.url == new.url and old.model == new.model,
+        is_original=old.replay_of is None,
+    )
 
 
-def _is_certain(link: Evidence) -> bool:
-    is_ours = (link.has_same_instructions and link.has_same_model) or link.in_same_trace
-    repeats_all = link.repeats_answer and link.repeats_history
-    return link.is_original and (link.repeats_call_id or (repeats_all and is_ours))
-
-
-async def _candidates(log: LogReader, turn: ComparedTurn) -> AsyncGenerator[Record, None]:
+async def _candidates(log: LogReader, call: _ModelCall) -> AsyncGenerator[Record, None]:
+    """Earlier model calls, likeliest first."""
     seen = set()
-    for search in _searches(turn):
+    for search in _searches(call):
         condition = AllOf((_MODEL_CALLS, *search))
-        found = await log.page(condition, limit=_CANDIDATES_A_SEARCH, beyond=turn.record)
+        found = await log.page(condition, limit=_CANDIDATES_PER_SEARCH, beyond=call.record)
         for record in reversed(found):
             if record.id not in seen and not record.withheld:
                 seen.add(record.id)
                 yield record
 
 
-def _searches(turn: ComparedTurn) -> Iterator[Sequence[Filter]]:
-    """From the likeliest place to the least. Words find a turn behind any amount of traffic."""
-    at = max(turn.answers, default=-1)
-    exchange = turn.history[max(at - 1, 0) : at + 1]
-    phrases = [" ".join(said.opening_words(_WORDS_SOUGHT)) for said in exchange]
+def _searches(call: _ModelCall) -> Iterator[Sequence[Filter]]:
+    """Filters for the turn before, narrowest first.
+
+    The words of the last question and answer find it behind any amount of other traffic.
+    """
+    last_answer = max(call.transcript.resent, default=-1)
+    question_and_answer = call.transcript.history[max(last_answer - 1, 0) : last_answer + 1]
+    phrases = [" ".join(one.opening_words(_SEARCHED_WORDS)) for one in question_and_answer]
     words = [Words(phrase) for phrase in phrases if phrase]
-    if trace := turn.record.trace_id:
-        in_trace = Matches(KEYS_BY_NAME["trace"], trace)
-        yield in_trace, *words
-        yield (in_trace,)
+    if call.record.trace_id:
+        in_trace = Matches(KEYS_BY_NAME["trace"], call.record.trace_id)
+        yield [in_trace, *words]
+        yield [in_trace]
     yield words
     if len(words) > 1:
-        yield from ((phrase,) for phrase in reversed(words))
+        for phrase in reversed(words):
+            yield [phrase]
     if words:
-        yield ()
+        yield []

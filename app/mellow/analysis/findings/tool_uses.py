@@ -2,19 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 from mellow.analysis.findings.facts import Facts, RequestFacts
 from mellow.base.jsontext import dumps
 from mellow.base.records import Record
 from mellow.base.text import as_text
-from mellow.capture.linking.history import chat_dialect, gist, is_same_but_for_masks, results_for
+from mellow.capture.linking.continuation import AnswerInContext, TraceAnswerIndex, calls_fingerprint
+from mellow.capture.linking.history import chat_dialect, last_message_text, results_for
 from mellow.capture.linking.tool_steps import tool_step_id, tool_steps
 from mellow.dialects.conversation import Message, ToolCall
 
-_MOST_COMPARED = 48
 _WRITTEN_CALL = re.compile(
     r'\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"\s*:|<function=([\w.-]+)>'
 )
@@ -56,44 +55,51 @@ class ToolUse:
 
 
 def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
-    """The records come in order of their start."""
+    """The turns of a trace, linked to each other and to their tool uses.
+
+    `records` must be in order of their start.
+    """
     turns = [ModelTurn(record, facts[record.id]) for record in records if chat_dialect(record)]
-    by_id, givers = {record.id: record for record in records}, dict[Hashable, ModelTurn]()
+    records_by_id = {record.id: record for record in records}
+    answers = TraceAnswerIndex[ModelTurn]()
     for turn in turns:
-        if sent := turn.facts.sent:
-            _link(turn, sent, givers)
-        if turn.record.outcome == "ok":
-            givers |= dict.fromkeys(_keys(turn.said), turn)
-            ids = (tool_step_id(turn.record, n) for n in range(len(turn.said.tool_calls)))
-            pairs = zip(turn.said.tool_calls, ids, strict=True)
-            turn.uses = [ToolUse(turn, call, one, by_id.get(one)) for call, one in pairs]
+        sent = turn.facts.sent
+        if sent:
+            _link_to_previous(turn, sent, answers)
+        if turn.record.outcome != "ok":
+            continue
+        if sent:
+            answers.add(turn, AnswerInContext.of(sent.history, sent.last_words, turn.said))
+        else:
+            answers.add(turn, AnswerInContext.of(0, "", turn.said))
+        for index, call in enumerate(turn.said.tool_calls):
+            step_id = tool_step_id(turn.record, index)
+            turn.uses.append(ToolUse(turn, call, step_id, records_by_id.get(step_id)))
     _attach_observed_steps(records, {turn.record.id: turn for turn in turns}, facts)
     return turns
 
 
-def _link(turn: ModelTurn, sent: RequestFacts, givers: dict[Hashable, ModelTurn]) -> None:
-    keys = [*_keys(sent.tail.answer), *(one.call_id for one in sent.tail.results if one.call_id)]
-    earlier = next((givers[key] for key in keys if key in givers), None)
-    if not earlier and (resent := sent.tail.answer):
-        waiting = islice(reversed(givers.values()), _MOST_COMPARED)
-        earlier = next((one for one in waiting if is_same_but_for_masks(one.said, resent)), None)
-    turn.previous = earlier
-    if earlier and earlier.following is None:
-        earlier.following = turn
-        _note_results(earlier, turn.record, sent)
-
-
-def _keys(answer: Message | None) -> Iterator[Hashable]:
-    """From the best evidence to the least. Some servers name every call `call_0`."""
-    if answer and (answer.text or answer.tool_calls):
-        said, ids = gist(answer.text, answer.tool_calls), [c.id for c in answer.tool_calls if c.id]
-        yield from ((said, *ids), *ids, said)
+def _link_to_previous(
+    turn: ModelTurn, sent: RequestFacts, answers: TraceAnswerIndex[ModelTurn]
+) -> None:
+    resent = None
+    if sent.tail.answer:
+        question = last_message_text(sent.tail.before)
+        resent = AnswerInContext.of(sent.resent, question, sent.tail.answer)
+    candidates = next(answers.candidates(resent, sent.tail.results), None)
+    if not candidates:
+        return
+    previous = candidates[-1]
+    turn.previous = previous
+    if previous.following is None:
+        previous.following = turn
+        _note_results(previous, turn.record, sent)
 
 
 def _note_results(asker: ModelTurn, record: Record, sent: RequestFacts) -> None:
     calls, dialect = [use.call for use in asker.uses], chat_dialect(record)
     resent = sent.tail.answer.tool_calls if sent.tail.answer else []
-    if gist("", resent) == gist("", calls):
+    if calls_fingerprint(resent) == calls_fingerprint(calls):
         calls = resent  # Some clients give the calls ids of their own.
     results = results_for(calls, dialect, sent.tail) if dialect else []
     steps = tool_steps(asker.record, calls, results, record.started_us)
@@ -117,10 +123,10 @@ def _attach_observed_steps(
         if turn := turns.get(record.id):
             named |= {use.call.name: [] for use in turn.uses}
             for use in reversed(turn.uses):
-                alike[gist("", [use.call])].append(use)
+                alike[calls_fingerprint([use.call])].append(use)
                 named[use.call.name].append(use)
         elif record.kind == "tool" and record.tool and not record.inferred:
-            ran = gist("", [ToolCall(None, record.tool, facts[record.id].given)])
+            ran = calls_fingerprint([ToolCall(None, record.tool, facts[record.id].given)])
             if free := _last_free(alike[ran]) or _last_free(named.get(record.tool, [])):
                 free.step, free.step_id = record, record.id
 

@@ -1,6 +1,5 @@
 """The end of a model request's history, read without parsing the rest of it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.records import Content, Piece, Record
-from mellow.capture.masking.masker import differ_only_in_masks
 from mellow.dialects import embeddings
 from mellow.dialects.conversation import Attachment, Message, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
@@ -21,20 +19,6 @@ _FEWEST_PIECES = 4
 """The request's opening, a question, its answer and one more message."""
 _LONGEST_TAIL = 256
 _SEPARATORS = b", \t\r\n"
-_canonical = json.JSONEncoder(sort_keys=True).encode
-
-
-class PromptFingerprint(NamedTuple):
-    """Fingerprints of what a model was given. They never leave the process."""
-
-    history: int
-    question: int
-    """Of the last message's words, which outlast a trimmed history or a moved cache marker."""
-
-    @classmethod
-    def of(cls, pieces: Sequence[Piece]) -> "PromptFingerprint":
-        digests = tuple([piece.digest for piece in pieces if piece.is_message])
-        return cls(hash(digests), hash(message_prose(pieces[-1].data)) if pieces else 0)
 
 
 class Tail(NamedTuple):
@@ -56,6 +40,15 @@ def through_newest(content: Content) -> Sequence[Piece]:
         if pieces[end - 1] is content.newest:
             return pieces[:end]
     return ()
+
+
+def history_fingerprint(pieces: Sequence[Piece]) -> int:
+    """A hash of the messages among the pieces. It holds only within this process."""
+    return hash(tuple([piece.digest for piece in pieces if piece.is_message]))
+
+
+def last_message_text(pieces: Sequence[Piece]) -> str:
+    return message_prose(pieces[-1].data) if pieces else ""
 
 
 def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
@@ -107,25 +100,6 @@ def response_continued(content: Content) -> str:
     return jsontext.string(jsontext.mapping(jsontext.parse(body)).get(CONTINUES))
 
 
-def gist(text: str, calls: Sequence[ToolCall]) -> int:
-    """The same for an answer and for what a client makes of it when it sends it back."""
-    if calls:
-        return hash(tuple([(call.name, _arguments(call)) for call in calls]))
-    # Clients may drop the thinking that some models write before their answer.
-    return hash(text.rpartition("</think>")[2].strip())
-
-
-def is_same_but_for_masks(given: Message, resent: Message) -> bool:
-    """Whether an answer was sent back, with a mask for a secret that was learnt in between."""
-    one, other = _spelled(given), _spelled(resent)
-    return one != other and differ_only_in_masks(one, other)
-
-
-def _spelled(answer: Message) -> str:
-    calls = [f"{call.name} {_arguments(call)}" for call in answer.tool_calls]
-    return "\n".join(calls) or answer.text.strip()
-
-
 def _results_in(message: Message) -> list[ToolResult]:
     """A result that is only an image or a file reads as its placeholder."""
     return [
@@ -135,10 +109,6 @@ def _results_in(message: Message) -> list[ToolResult]:
         for part, after in pairwise([*message.parts, None])
         if isinstance(part, ToolResult)
     ]
-
-
-def _arguments(call: ToolCall) -> str:
-    return _canonical(call.parsed_arguments() or {})
 
 
 def _message(dialect: Dialect, piece: Piece) -> Message:

@@ -1,183 +1,137 @@
-"""Recent answers of models, and which of them a later request takes up."""
+"""The linker's memory of recent model calls, and its choice among several that fit."""
 
-import re
-from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mellow.base.records import ModelAnswer, Piece, Record
+from mellow.base.records import Record
 from mellow.base.units import MILLISECOND, MINUTE
-from mellow.capture.linking.history import PromptFingerprint, Tail, gist, is_same_but_for_masks
-from mellow.capture.linking.tool_steps import end_of, values_of
-from mellow.capture.masking.masker import differ_only_in_masks
-from mellow.dialects.conversation import Message, Text, ToolCall
-from mellow.dialects.search_text import message_prose
+from mellow.capture.linking.argument_values import searchable_values
+from mellow.capture.linking.continuation import AnswerInContext, AnswerIndex
+from mellow.capture.linking.tool_steps import end_of
+from mellow.dialects.conversation import ToolCall, ToolResult
 
 HEAD_START = 50 * MILLISECOND
-"""A client acts on an answer's last bytes a moment before its exchange is over."""
+"""How long before an exchange is over a client may already act on its last bytes."""
 
 _GENERATION_BYTES = 8 * 2**20
-_TURN_BYTES = 2000
-_CALL_BYTES = 500
-_MOST_ALIKE = 64
-_MOST_COMPARED = 16
-_LONGEST_COMPARED = 2**18
-_DISTINCTIVE_TEXT = 40
-_RANDOM_ID = re.compile(r"[^\W_]{8}$")
-"""Some servers only count: `call_1`, `functions.get_stock:0`."""
-_STALE = MINUTE
+_BYTES_PER_TURN = 2000
+_BYTES_PER_CALL = 500
+_STALE_AFTER = MINUTE
 
 Scope = tuple[str, str | None]
-"""A source, and the trace that was observed, if any."""
+"""Where a call came from: its source, and the trace that was observed, if any."""
+Prompt = tuple[int, str]
+"""The fingerprint of a request's messages, and the text of the last one."""
 
 
 @dataclass(eq=False)
 class LinkedTurn:
+    """A model call that later requests may continue."""
+
     record: Record
     scope: Scope
     calls: Sequence[ToolCall]
     is_continued: bool = False
-    is_in_doubt: bool = False
-    """A request went on from this turn or from one just like it."""
+    is_ambiguous: bool = False
+    """A request continued either this turn or an identical one."""
     answered_us: int | None = None
     """When the results of its tool calls were first sent."""
 
     @cached_property
-    def values(self) -> list[list[str]]:
-        """Of each call's arguments."""
-        return list(map(values_of, self.calls))
+    def argument_values(self) -> list[list[str]]:
+        """For each tool call, the values to look for in the requests that it may have made."""
+        return list(map(searchable_values, self.calls))
 
     def had_ended(self, moment: int) -> bool:
         return end_of(self.record) - HEAD_START <= moment
 
 
 class RecentTurns:
-    """Holds two generations. When the newer is full, the older is forgotten."""
+    """Recent turns, in a bounded memory.
+
+    Each lookup gives None if no turn fits, or if it cannot tell which of several does.
+    `moment` is when the request that is being linked started.
+    """
 
     def __init__(self) -> None:
-        self._newer: dict[Hashable, list[LinkedTurn]] = {}
-        self._older: dict[Hashable, list[LinkedTurn]] = {}
-        self._bytes = 0
-        self._latest: deque[tuple[LinkedTurn, Piece | None, Message]] = deque(maxlen=_MOST_COMPARED)
+        self._index = AnswerIndex[LinkedTurn]()
+        self._generation_bytes = 0
 
     def add(
         self,
         turn: LinkedTurn,
-        asked: PromptFingerprint,
-        question: Piece | None,
-        answer: ModelAnswer | None,
+        prompt: Prompt,
+        answer: AnswerInContext | None,
+        response_id: str | None,
     ) -> None:
-        if self._bytes > _GENERATION_BYTES:
-            self._older, self._newer, self._bytes = self._newer, {}, 0
-        self._bytes += _TURN_BYTES + sum([_CALL_BYTES + len(c.arguments) for c in turn.calls])
-        keys: list[Hashable] = [] if turn.record.outcome == "ok" else [asked]
+        if self._generation_bytes > _GENERATION_BYTES:
+            self._index.start_generation()
+            self._generation_bytes = 0
+        self._generation_bytes += _BYTES_PER_TURN
+        for call in turn.calls:
+            self._generation_bytes += _BYTES_PER_CALL + len(call.arguments)
+        if turn.record.outcome != "ok":
+            self._index.add_key(("failed", hash(prompt)), turn)
         if answer:
-            said = Message("assistant", [Text(answer.text), *turn.calls])
-            is_small = question and len(question.data) <= _LONGEST_COMPARED
-            self._latest.append((turn, question if is_small else None, said))
-            keys += _keys(asked, answer.text, turn.calls, [call.id for call in turn.calls])
-            keys += [answer.response_id] if answer.response_id else []
-        for key in keys:
-            alike = self._newer.setdefault(key, [])
-            alike.append(turn)
-            del alike[:-_MOST_ALIKE]
+            self._index.add(turn, answer)
+        if response_id:
+            self._index.add_key(response_id, turn)
 
-    def giver_of(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
-        return _only(_in_reach(self._under(response_id), scope, moment), moment)
+    def with_response_id(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
+        return _choose(_in_scope(self._index.with_key(response_id), scope, moment), moment)
 
-    def failed_at(self, asked: PromptFingerprint, scope: Scope, moment: int) -> LinkedTurn | None:
-        return _only(_in_reach(self._under(asked), scope, moment), moment)
+    def failed_with(self, prompt: Prompt, scope: Scope, moment: int) -> LinkedTurn | None:
+        turns = self._index.with_key(("failed", hash(prompt)))
+        return _choose(_in_scope(turns, scope, moment), moment)
 
-    def answering(self, tail: Tail, scope: Scope, moment: int) -> LinkedTurn | None:
-        """The turn that gave this answer. None if there was none, or it could be one of several."""
-        before, answer, results = tail
-        calls = answer.tool_calls if answer else []
-        ids = [call.id for call in calls] or [result.call_id for result in results]
-        keys = (
-            _keys(PromptFingerprint.of(before), answer.text, calls, ids)
-            if answer
-            else _id_keys(ids)
-        )
-        for key in keys:
-            alike = [turn for turn in self._under(key) if _agree(turn.calls, calls)]
-            if rivals := _in_reach(alike, scope, moment):
-                return _only(rivals, moment)
-        rivals = _in_reach(self._alike_but_for_masks(tail), scope, moment)
-        return _only(rivals, moment) if rivals else None
-
-    def _alike_but_for_masks(self, tail: Tail) -> list[LinkedTurn]:
-        """No fingerprint fits once a secret in the question or the answer has become known."""
-        if not tail.answer or not tail.before:
-            return []
-        asked = message_prose(tail.before[-1].data)
-        if "__masked_" not in f"{asked} {tail.answer.text} {tail.answer.tool_calls}":
-            return []
-        resent = gist(tail.answer.text, tail.answer.tool_calls)
-        alike = []
-        for turn, question, said in self._latest:
-            is_same = gist(said.text, turn.calls) == resent
-            if not question or not (is_same or is_same_but_for_masks(said, tail.answer)):
-                continue
-            before = message_prose(question.data)
-            if (before != asked or not is_same) and differ_only_in_masks(before, asked):
-                alike.append(turn)
-        return alike
-
-    def _under(self, key: Hashable) -> list[LinkedTurn]:
-        return [*self._older.get(key, ()), *self._newer.get(key, ())]
+    def with_answer(
+        self,
+        resent: AnswerInContext | None,
+        results: Sequence[ToolResult],
+        scope: Scope,
+        moment: int,
+    ) -> LinkedTurn | None:
+        for turns in self._index.candidates(resent, results):
+            if candidates := _in_scope(turns, scope, moment):
+                return _choose(candidates, moment)
+        return None
 
 
-def _keys(
-    asked: PromptFingerprint, text: str, calls: Sequence[ToolCall], ids: Sequence[str | None]
-) -> list[Hashable]:
-    """From the best evidence to the least. Many conversations hold an "OK" or a `call_1`."""
-    said = gist(text, calls)
-    is_distinctive = bool(calls) or len(text) >= _DISTINCTIVE_TEXT
-    by_question: list[Hashable] = [(said, "question", asked.question)] if is_distinctive else []
-    return [(said, "history", asked.history), *_id_keys(ids), *by_question]
+def _in_scope(turns: Sequence[LinkedTurn], scope: Scope, moment: int) -> list[LinkedTurn]:
+    """The turns of this scope that had started, or else those of the same source.
+
+    Some clients send each call under a `traceparent` of its own. Two runs never share a turn.
+    """
+    started = [turn for turn in turns if turn.record.started_us <= moment]
+    same_scope = [turn for turn in started if turn.scope == scope]
+    source = scope[0]
+    if same_scope or source == "run":
+        return same_scope
+    return [turn for turn in started if turn.scope[0] == source]
 
 
-def _id_keys(ids: Sequence[str | None]) -> list[Hashable]:
-    return [("call", one) for one in dict.fromkeys(ids) if one and _RANDOM_ID.search(one)]
+def _choose(candidates: list[LinkedTurn], moment: int) -> LinkedTurn | None:
+    """The one candidate that still waits to be continued.
 
-
-def _agree(given: Sequence[ToolCall], resent: Sequence[ToolCall]) -> bool:
-    """An id of another kind says nothing: some clients put their own in place of the model's."""
-    named = {(call.id, call.name) for call in given}
-    kinds = {_kind_of(call.id) for call in given if call.id}
-    return all((c.id, c.name) in named for c in resent if c.id and _kind_of(c.id) in kinds)
-
-
-def _kind_of(call_id: str) -> str:
-    prefix, has_prefix, _ = call_id.partition("_")
-    return prefix if has_prefix else ""
-
-
-def _in_reach(turns: Sequence[LinkedTurn], scope: Scope, moment: int) -> list[LinkedTurn]:
-    """Some clients send each call under a `traceparent` of its own, but a run is closed."""
-    begun = [turn for turn in turns if turn.record.started_us <= moment]
-    own = [turn for turn in begun if turn.scope == scope]
-    return own or [turn for turn in begun if turn.scope[0] == scope[0] != "run"]
-
-
-def _only(rivals: list[LinkedTurn], moment: int) -> LinkedTurn | None:
-    """Earlier runs of the same prompt are no rivals once they went on, or were left long ago."""
-    if len(rivals) == 1:
-        return rivals[0]
-    waiting = ended_by(moment, [turn for turn in rivals if not turn.is_continued])
-    latest = max([end_of(turn.record) for turn in waiting], default=0)
-    waiting = [turn for turn in waiting if latest - end_of(turn.record) < _STALE]
-    if len(waiting) == 1 and not waiting[0].is_in_doubt:
+    Earlier runs of the same prompt do not count once they were continued, or left long ago.
+    """
+    if len(candidates) == 1:
+        return candidates[0]
+    waiting = prefer_ended([turn for turn in candidates if not turn.is_continued], moment)
+    if not waiting:
+        return None
+    latest_end = max([end_of(turn.record) for turn in waiting])
+    waiting = [turn for turn in waiting if latest_end - end_of(turn.record) < _STALE_AFTER]
+    if len(waiting) == 1 and not waiting[0].is_ambiguous:
         return waiting[0]
     for turn in waiting:
-        turn.is_in_doubt = True
-    # One of them went on. Counting the newest lets the doubt end when an abandoned one is stale.
-    for turn in waiting[-1:]:
-        turn.is_continued = True
+        turn.is_ambiguous = True
+    # One of them was continued. Taking it to be the newest lets an abandoned one go stale.
+    waiting[-1].is_continued = True
     return None
 
 
-def ended_by(moment: int, turns: list[LinkedTurn]) -> list[LinkedTurn]:
-    """Or else all of them, as a client may act on an answer whose stream is still open."""
+def prefer_ended(turns: list[LinkedTurn], moment: int) -> list[LinkedTurn]:
+    """The turns that had ended, or else all: a client may act while a stream is still open."""
     return [turn for turn in turns if turn.had_ended(moment)] or turns

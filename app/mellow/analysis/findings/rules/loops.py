@@ -8,7 +8,7 @@ from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, distinct, grouped, lines, quote, try_again
 from mellow.base.records import Record
 from mellow.base.text import one_line
-from mellow.capture.linking.history import gist
+from mellow.capture.linking.continuation import calls_fingerprint
 from mellow.dialects.conversation import ToolCall
 
 _ROUNDS = 3
@@ -79,7 +79,7 @@ def _stretches(case: Case) -> Iterator[list[_Move]]:
 def _fingerprint(step: Record, arguments: str) -> int:
     call = ToolCall(None, step.tool or "", arguments)
     is_json = call.parsed_arguments() is not None
-    return gist("", [call]) if is_json else hash((call.name, arguments))
+    return calls_fingerprint([call]) if is_json else hash((call.name, arguments))
 
 
 def _loops_in(moves: Sequence[_Move]) -> Iterator[tuple[Sequence[_Move], Sequence[_Move]]]:
