@@ -61,3 +61,24 @@ def test_long_unrelated_texts_are_one_replacement():
     words = [f"w{n}" for n in range(3000)]
     before, after = (f"{end} {' '.join(chance.choices(words, k=60_000))} {end}" for end in "ab")
     assert diff_text(before, after, Effort()) == [Edit(before, after)]
+
+
+def test_lines_moved_in_a_very_long_text_are_each_found():
+    before = [f"line {n}\n" for n in range(100_000)]
+    after = [before[-10], *before[:50_000], "new\n", *before[50_000:-10], *before[-9:]]
+    assert changed("".join(before), "".join(after)) == [
+        ("", "line 99990\n"),
+        ("", "new\n"),
+        ("line 99990\n", ""),
+    ]
+
+
+def test_a_very_long_shuffled_list_is_one_gap():
+    before = list(range(100_000))
+    after = random.Random(1).sample(before, len(before))
+    assert align(before, after, Effort()) == [(range(100_000), range(100_000))]
+
+
+def test_items_with_equal_hashes_are_told_apart():
+    assert hash(-1) == hash(-2)
+    assert align([-1, 5, -2], [-2, 5, -1], Effort())

@@ -1,20 +1,14 @@
 """Lines up two sequences, and decides which item of one became which item of the other."""
 
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-_STEPS = 2_000_000
-_MOST_EDITS = 200
-_STEPS_A_PATH = 4
-
-Items = Sequence[Hashable]
-_Run = tuple[int, int, int]
-"""Where equal items start on each side, and how many they are."""
-
-
+_DEFAULT_STEPS = 2_000_000
+_CELLS_PER_STEP = 1000
+_MAX_CELLS = 2**28
+"""Aligning two sequences in full takes a bit of memory for each pair of items: 32 MB here."""
+_MAX_BAND_CELLS = 2**29
+"""Longer sequences are aligned if their length times their edits is no more than this."""
 _FIELDS_TRIED = 8
 _ITEMS_SAMPLED = 1000
 
@@ -22,10 +16,11 @@ _ITEMS_SAMPLED = 1000
 class Effort:
     """The work that one comparison may still do. Counted, not timed, so that results repeat."""
 
-    def __init__(self, steps: int = _STEPS) -> None:
+    def __init__(self, steps: int = _DEFAULT_STEPS) -> None:
         self._left = steps
 
     def spend(self, steps: int) -> bool:
+        """Takes the steps and returns True, or returns False if not so many are left."""
         if steps > self._left:
             return False
         self._left -= steps
@@ -39,110 +34,77 @@ class Gap(NamedTuple):
     after: range
 
 
-def align(before: Items, after: Items, effort: Effort) -> list[Gap]:
+def align(before: Sequence[Hashable], after: Sequence[Hashable], effort: Effort) -> list[Gap]:
+    """The stretches that differ, in order. Where finding them costs too much, they are one."""
+    whole = _without_equal_ends(before, after)
     gaps = []
-    waiting = [Gap(range(len(before)), range(len(after)))]
-    while waiting:
-        gap = _trimmed(before, after, waiting.pop())
-        old, new = (
-            before[gap.before.start : gap.before.stop],
-            after[gap.after.start : gap.after.stop],
-        )
-        if runs := _common_runs(old, new, effort):
-            waiting += reversed(list(_around(runs, gap)))
-        elif old or new:
-            gaps.append(gap)
+    next_i, next_j = whole.before.start, whole.after.start
+    end = whole.before.stop, whole.after.stop
+    for i, j in [*_equal_pairs(before, after, whole, effort), end]:
+        if i > next_i or j > next_j:
+            gaps.append(Gap(range(next_i, i), range(next_j, j)))
+        next_i, next_j = i + 1, j + 1
     return gaps
 
 
-def _trimmed(before: Items, after: Items, gap: Gap) -> Gap:
-    i, i_end, j, j_end = gap.before.start, gap.before.stop, gap.after.start, gap.after.stop
+def _without_equal_ends(before: Sequence[Hashable], after: Sequence[Hashable]) -> Gap:
+    i = j = 0
+    i_end = len(before)
+    j_end = len(after)
     while i < i_end and j < j_end and before[i] == after[j]:
-        i, j = i + 1, j + 1
+        i += 1
+        j += 1
     while i < i_end and j < j_end and before[i_end - 1] == after[j_end - 1]:
-        i_end, j_end = i_end - 1, j_end - 1
+        i_end -= 1
+        j_end -= 1
     return Gap(range(i, i_end), range(j, j_end))
 
 
-def _around(runs: list[_Run], gap: Gap) -> Iterator[Gap]:
-    ends = [(0, 0, 0), *runs, (len(gap.before), len(gap.after), 0)]
-    for (i, j, size), (next_i, next_j, _) in pairwise(ends):
-        if next_i > i + size or next_j > j + size:
-            yield Gap(gap.before[i + size : next_i], gap.after[j + size : next_j])
+def _equal_pairs(
+    before: Sequence[Hashable], after: Sequence[Hashable], gap: Gap, effort: Effort
+) -> Iterator[tuple[int, int]]:
+    """The two indexes of each item that the sides have in common within the gap."""
+    if not gap.before or not gap.after or not effort.spend(len(gap.before) + len(gap.after)):
+        return
+    # An item that only one side has cannot match. Without those, long texts are often the same.
+    shared = {before[i] for i in gap.before} & {after[j] for j in gap.after}
+    old_indexes = [i for i in gap.before if before[i] in shared]
+    new_indexes = [j for j in gap.after if after[j] in shared]
+    # rapidfuzz compares items by their hashes, so each gets a number of its own.
+    numbers = {item: number for number, item in enumerate(shared)}
+    old = [numbers[before[i]] for i in old_indexes]
+    new = [numbers[after[j]] for j in new_indexes]
+    for i, j, size in _matching_blocks(old, new, effort):
+        yield from zip(old_indexes[i : i + size], new_indexes[j : j + size], strict=True)
 
 
-def _common_runs(old: Items, new: Items, effort: Effort) -> list[_Run]:
-    if not old or not new or not effort.spend(len(old) + len(new)) or set(old).isdisjoint(new):
+def _matching_blocks(old: list[int], new: list[int], effort: Effort) -> list[tuple[int, int, int]]:
+    """Where each run of equal items starts on each side, and its length."""
+    from rapidfuzz.distance import Indel, Levenshtein  # Slow to import, and only a diff needs it.
+
+    cells = len(old) * len(new)
+    if cells <= _MAX_CELLS and effort.spend(cells // _CELLS_PER_STEP):
+        edits = Indel.editops(old, new)
+    elif effort.spend(_MAX_BAND_CELLS // _CELLS_PER_STEP):
+        # Levenshtein can search just a band of the table, which is enough if edits are few.
+        max_edits = _MAX_BAND_CELLS // max(len(old), len(new))
+        distance = Levenshtein.distance(old, new, score_cutoff=max_edits, score_hint=0)
+        if distance > max_edits:
+            return []
+        edits = Levenshtein.editops(old, new, score_hint=distance)
+    else:
         return []
-    return _fewest_edits(old, new, effort) or _anchors(old, new)
-
-
-def _fewest_edits(old: Items, new: Items, effort: Effort) -> list[_Run]:
-    """Myers's search, given up past a number of edits. Each path carries its runs as a chain."""
-    old_size, new_size = len(old), len(new)
-    furthest: dict[int, tuple[int, _Chain]] = {1: (0, None)}
-    unreached: tuple[int, _Chain] = (-2, None)
-    for edits in range(_MOST_EDITS):
-        steps = 0
-        for diagonal in range(-edits, edits + 1, 2):
-            down, right = (
-                furthest.get(diagonal + 1, unreached),
-                furthest.get(diagonal - 1, unreached),
-            )
-            start, chain = down if down[0] > right[0] else (right[0] + 1, right[1])
-            i, j = start, start - diagonal
-            while i < old_size and j < new_size and old[i] == new[j]:
-                i, j = i + 1, j + 1
-            if i > start:
-                chain = _Link((start, start - diagonal, i - start), chain)
-            if i >= old_size and j >= new_size:
-                return _unchained(chain)
-            furthest[diagonal] = i, chain
-            steps += _STEPS_A_PATH + i - start
-        if not effort.spend(steps):
-            break
-    return []
-
-
-def _anchors(old: Items, new: Items) -> list[_Run]:
-    """The longest chain, in order on both sides, of items that each side holds once."""
-    old_counts, new_counts = Counter(old), Counter(new)
-    places = {item: j for j, item in enumerate(new) if new_counts[item] == 1}
-    ends: list[int] = []
-    chains: list[_Chain] = [None]
-    for i, item in enumerate(old):
-        if item in places and old_counts[item] == 1:
-            j = places[item]
-            length = bisect_left(ends, j)
-            ends[length : length + 1] = [j]
-            chains[length + 1 : length + 2] = [_Link((i, j, 1), chains[length])]
-    return _unchained(chains[-1])
-
-
-class _Link(NamedTuple):
-    run: _Run
-    earlier: "_Chain"
-
-
-_Chain = _Link | None
-
-
-def _unchained(chain: _Chain) -> list[_Run]:
-    runs = []
-    while chain:
-        run, chain = chain
-        runs.append(run)
-    return runs[::-1]
+    return [(block.a, block.b, block.size) for block in edits.as_matching_blocks()]
 
 
 def differing_stretches(
     before: Sequence[Any], after: Sequence[Any], effort: Effort
 ) -> Iterator[Gap]:
-    """Within each stretch, items correspond by position."""
+    """Where two lists of JSON values differ. Within each stretch, items correspond by position."""
     for gap in align(list(map(repr, before)), list(map(repr, after)), effort):
         old = before[gap.before.start : gap.before.stop]
         new = after[gap.after.start : gap.after.stop]
-        field = _naming_field(old, new)
+        field = _identifying_field(old, new)
         if field is None:
             yield gap
             continue
@@ -157,18 +119,28 @@ def differing_stretches(
 def pairs(
     stretch: Gap, correspond: Callable[[int, int], bool] = lambda i, j: True
 ) -> Iterator[tuple[int | None, int | None]]:
-    """The two indexes of each item, with None on the side that lacks it."""
-    paired = list(takewhile(lambda pair: correspond(*pair), zip(*stretch, strict=False)))
-    yield from paired
-    yield from ((i, None) for i in stretch.before[len(paired) :])
-    yield from ((None, j) for j in stretch.after[len(paired) :])
+    """The two indexes of each item in a stretch, with None on the side that lacks it.
+
+    Items are paired by position for as long as they `correspond`.
+    """
+    paired = 0
+    for i, j in zip(stretch.before, stretch.after, strict=False):
+        if not correspond(i, j):
+            break
+        paired += 1
+        yield i, j
+    for i in stretch.before[paired:]:
+        yield i, None
+    for j in stretch.after[paired:]:
+        yield None, j
 
 
-def _naming_field(old: Sequence[Any], new: Sequence[Any]) -> str | None:
+def _identifying_field(old: Sequence[Any], new: Sequence[Any]) -> str | None:
     """The field, such as a SKU, by which most changed objects can still be recognised."""
     if not old or not new or len(old) == len(new) == 1 or not isinstance(old[0], dict):
         return None
-    old, new = old[:_ITEMS_SAMPLED], new[:_ITEMS_SAMPLED]
+    old = old[:_ITEMS_SAMPLED]
+    new = new[:_ITEMS_SAMPLED]
     shared = {
         field: len(set(_values(old, field)) & set(_values(new, field)))
         for field in list(old[0])[:_FIELDS_TRIED]
