@@ -82,3 +82,9 @@ def test_a_very_long_shuffled_list_is_one_gap():
 def test_items_with_equal_hashes_are_told_apart():
     assert hash(-1) == hash(-2)
     assert align([-1, 5, -2], [-2, 5, -1], Effort())
+
+
+def test_a_short_text_is_not_scattered_over_a_long_unrelated_one():
+    before = "I'll look up the refund policy for your order"
+    after = "Stop at the curb and wait for a gap in traffic, " * 20
+    assert changed(before, after) == [(before, after)]

@@ -1,7 +1,7 @@
-"""Text, compared by line and sentence, then by word."""
+"""Compares two texts: first by line and sentence, then by word."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ _SENTENCE = re.compile(r"[^\n]*?(?:\n|\. |\Z)")
 # Chinese and Japanese put no spaces between words, so each of their characters stands alone.
 _LETTERS = r"[^\W\u3040-\u9fff]+"
 _WORD = re.compile(rf"{_LETTERS}(?:[-.:'’]{_LETTERS})*| +|.", re.S)
-_LEAST_SHARED = 0.3
-_SHORT_TEXT = 80
+_MIN_SHARED_FRACTION = 0.3
+_SHORT_TEXT_CHARS = 80
+_LONG_TEXT_CHARS = 400
 
 
 class Edit(NamedTuple):
@@ -27,28 +28,41 @@ class Edit(NamedTuple):
 
 
 def diff_text(before: str, after: str, effort: Effort) -> list[Edit]:
-    """Joining each side of the edits gives that side's text."""
+    """The texts as a list of edits. Joining one side of the edits gives that side's text."""
     edits = []
-    for edit in _aligned(_SENTENCE, before, after, effort):
-        edits += _by_word(edit, effort) if edit.is_change else [edit]
+    for edit in _edits_by(_SENTENCE, before, after, effort):
+        if edit.is_change:
+            edits += _split_into_words(edit, effort)
+        else:
+            edits.append(edit)
     return _merged(edits)
 
 
-def _by_word(whole: Edit, effort: Effort) -> list[Edit]:
+def _split_into_words(whole: Edit, effort: Effort) -> list[Edit]:
     size = len(whole.before) + len(whole.after)
     if not whole.before or not whole.after or not effort.spend(size // 4):
         return [whole]
-    edits = list(_aligned(_WORD, *whole, effort))
-    shared = sum(len(edit.before) for edit in edits if not edit.is_change)
-    shorter = min(map(len, whole))
-    # Two unrelated passages share a few small words, and marking those helps nobody.
-    if shorter > _SHORT_TEXT and shared < shorter * _LEAST_SHARED:
+    edits = list(_edits_by(_WORD, whole.before, whole.after, effort))
+    if _are_unrelated(whole, edits):
         return [whole]
     return _merged(edits)
 
 
-def _aligned(unit: re.Pattern[str], before: str, after: str, effort: Effort) -> Iterator[Edit]:
-    old, new = unit.findall(before), unit.findall(after)
+def _are_unrelated(whole: Edit, edits: Sequence[Edit]) -> bool:
+    """Whether the passages share only a few small words. Marking those helps nobody."""
+    shorter, longer = sorted(map(len, whole))
+    shared = [edit.before for edit in edits if not edit.is_change]
+    if longer > _LONG_TEXT_CHARS:
+        # A long text has a space for each one of the other's.
+        shared = [text.strip() for text in shared]
+    elif shorter <= _SHORT_TEXT_CHARS:
+        return False
+    return sum(map(len, shared)) < shorter * _MIN_SHARED_FRACTION
+
+
+def _edits_by(unit: re.Pattern[str], before: str, after: str, effort: Effort) -> Iterator[Edit]:
+    old = unit.findall(before)
+    new = unit.findall(after)
     done = 0
     for removed, added in align(old, new, effort):
         if same := "".join(old[done : removed.start]):
@@ -60,16 +74,17 @@ def _aligned(unit: re.Pattern[str], before: str, after: str, effort: Effort) -> 
 
 
 def _merged(edits: list[Edit]) -> list[Edit]:
-    """Changed words with only a space between them are one change."""
+    """Joins neighbouring edits of one kind. Changes with only a space between them are one."""
 
     def belongs_to_a_change(index: int) -> bool:
         if edits[index] == (" ", " ") and 0 < index < len(edits) - 1:
             return edits[index - 1].is_change and edits[index + 1].is_change
         return edits[index].is_change
 
-    groups = groupby(range(len(edits)), belongs_to_a_change)
-    return [_joined(edits[index] for index in indexes) for _, indexes in groups]
-
-
-def _joined(edits: Iterable[Edit]) -> Edit:
-    return Edit(*map("".join, zip(*edits, strict=True)))
+    merged = []
+    for _, indexes in groupby(range(len(edits)), belongs_to_a_change):
+        group = [edits[index] for index in indexes]
+        before = "".join(edit.before for edit in group)
+        after = "".join(edit.after for edit in group)
+        merged.append(Edit(before, after))
+    return merged
