@@ -1,7 +1,7 @@
 """Where a request stops repeating the one before, which is as far as a prompt cache can reach."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -11,13 +11,9 @@ from mellow.analysis.diff.documents import is_same_scalar
 from mellow.analysis.diff.prompts import SYSTEM, Prompt, tool_name
 from mellow.base.jsontext import Json, dumps, mapping
 from mellow.capture.masking.masker import differ_only_in_masks
-from mellow.dialects import anthropic
+from mellow.dialects.caching import as_blocks, without_cache_markers
 
 _CONTEXT = 40
-# The model reads these as JSON text, so the order of their keys counts.
-_VERBATIM = ("input_schema", "parameters", "input", "arguments", "args")
-# With Anthropic, a change to one of these keeps the tools and system prompt but not the messages.
-_MESSAGE_SETTINGS = ("tool_choice", "thinking")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,35 +39,8 @@ class PrefixBreak:
 
 
 def without_markers(prompt: Prompt) -> Prompt:
-    """Without cache_control, and with one spelling for what a provider reads alike."""
-    document = dict(prompt.document)
-    document.pop("cache_control", None)
-    for key in {"tools", prompt.messages_key} & document.keys():
-        if isinstance(document[key], list):
-            document[key] = list(map(_bare_block, document[key]))
-    if "system" in document:
-        document["system"] = _bare_content(document["system"])
-    return replace(prompt, document=document)
-
-
-def _bare_block(block: Any) -> Any:
-    if not isinstance(block, dict):
-        return block
-    return {
-        key: _bare_content(value) if key == "content" else value
-        for key, value in block.items()
-        if key != "cache_control" and value is not None
-    }
-
-
-def _bare_content(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    match blocks := list(map(_bare_block, content)):
-        # A marker needs a block to sit on, so clients wrap and unwrap text as they move it.
-        case [{"type": "text", "text": str(text), **rest}] if not rest:
-            return text
-    return blocks
+    """The prompt with one spelling for what a provider's cache reads alike."""
+    return replace(prompt, document=without_cache_markers(prompt.dialect, prompt.document))
 
 
 def find_break(before: Prompt, after: Prompt) -> PrefixBreak | None:
@@ -87,20 +56,30 @@ def named_break(subject: str, before: Any, after: Any) -> PrefixBreak:
 def _breaks(before: Prompt, after: Prompt) -> Iterator[PrefixBreak]:
     """In the order in which providers cache: tools, system prompt, messages."""
     yield from _setting_breaks(before, after, "model")
-    # A deferred tool joins the prompt only when the model asks for it.
-    tools = ([t for t in p.tools if not mapping(t).get("defer_loading")] for p in (before, after))
-    for old, new in zip_longest(*tools, fillvalue=ABSENT):
-        names = [ABSENT if tool is ABSENT else tool_name(tool) for tool in (old, new)]
-        if names[0] != names[1]:
-            yield named_break("the list of tools", *names)
-        yield from _differences(tool_name(new), old, new)
-    yield from _differences(SYSTEM, before.system, after.system)
-    if after.dialect is anthropic.DIALECT:
-        yield from _setting_breaks(before, after, *_MESSAGE_SETTINGS)
-    yield from _message_breaks(before, after)
-    old, new = (prompt.document.get("prompt", "") for prompt in (before, after))
-    if old != new and not _goes_on(old, new):
-        yield from _differences("prompt", old, new)
+    dialect = after.dialect
+    # The model reads schemas and arguments as JSON text, so the order of their keys counts.
+    verbatim = (*dialect.schema_keys, *dialect.argument_keys)
+    yield from _tool_breaks(before, after, verbatim)
+    yield from _differences(SYSTEM, before.system, after.system, verbatim)
+    yield from _setting_breaks(before, after, *dialect.settings_cached_with_messages)
+    yield from _message_breaks(before, after, verbatim)
+    for key in dialect.prompt_keys:
+        old = before.document.get(key, "")
+        new = after.document.get(key, "")
+        if old != new and not _goes_on(old, new):
+            yield from _differences(key, old, new, verbatim)
+
+
+def _tool_breaks(before: Prompt, after: Prompt, verbatim: Container[Any]) -> Iterator[PrefixBreak]:
+    old_tools = [tool for tool in before.tools if not tool.is_deferred]
+    new_tools = [tool for tool in after.tools if not tool.is_deferred]
+    for old, new in zip_longest(old_tools, new_tools):
+        if old and new and old.name == new.name:
+            yield from _differences(tool_name(new), old.definition, new.definition, verbatim)
+        else:
+            old_name = tool_name(old) if old else ABSENT
+            new_name = tool_name(new) if new else ABSENT
+            yield named_break("the list of tools", old_name, new_name)
 
 
 def _setting_breaks(before: Prompt, after: Prompt, *keys: str) -> Iterator[PrefixBreak]:
@@ -110,7 +89,10 @@ def _setting_breaks(before: Prompt, after: Prompt, *keys: str) -> Iterator[Prefi
             yield named_break(key, old, new)
 
 
-def _message_breaks(before: Prompt, after: Prompt) -> Iterator[PrefixBreak]:
+def _message_breaks(
+    before: Prompt, after: Prompt, verbatim: Container[Any]
+) -> Iterator[PrefixBreak]:
+    content_key = after.dialect.content_key
     for index, (old, new) in enumerate(zip(before.messages, after.messages, strict=False)):
         if repr(old) == repr(new):
             continue
@@ -118,35 +100,34 @@ def _message_breaks(before: Prompt, after: Prompt) -> Iterator[PrefixBreak]:
         if before.role(index) != after.role(index):
             spoken = (f"{p.role(index)}: {p.message_text(index)}" for p in (before, after))
             yield named_break(name, *spoken)
-        old_content, new_content = mapping(old).get("content"), mapping(new).get("content")
+        old_content = mapping(old).get(content_key)
+        new_content = mapping(new).get(content_key)
         if index == len(before.messages) - 1 and _goes_on(old_content, new_content):
-            new = mapping(new) | {"content": old_content}
-        yield from _differences(name, old, new)
+            new = mapping(new) | {content_key: old_content}
+        yield from _differences(name, old, new, verbatim)
 
 
 def _goes_on(before: Any, after: Any) -> bool:
     if isinstance(before, str) and isinstance(after, str):
         return after.startswith(before)
-    blocks = _as_blocks(before)
+    blocks = as_blocks(before)
     return isinstance(after, list) and isinstance(blocks, list) and after[: len(blocks)] == blocks
 
 
-def _as_blocks(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _differences(subject: str, before: Any, after: Any, path: Path = ()) -> Iterator[PrefixBreak]:
+def _differences(
+    subject: str, before: Any, after: Any, verbatim: Container[Any], path: Path = ()
+) -> Iterator[PrefixBreak]:
     if isinstance(before, list) or isinstance(after, list):
-        before, after = _as_blocks(before), _as_blocks(after)
+        before, after = as_blocks(before), as_blocks(after)
     if isinstance(before, dict) and isinstance(after, dict):
-        if list(before) != list(after) and any(step in _VERBATIM for step in path):
+        if list(before) != list(after) and any(step in verbatim for step in path):
             yield _break_in_text(subject, path, before, after)
         for key in before | after:
             old, new = before.get(key, ABSENT), after.get(key, ABSENT)
-            yield from _differences(subject, old, new, (*path, key))
+            yield from _differences(subject, old, new, verbatim, (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
         for index, (old, new) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
-            yield from _differences(subject, old, new, (*path, index))
+            yield from _differences(subject, old, new, verbatim, (*path, index))
     elif isinstance(before, str) and isinstance(after, str):
         if not differ_only_in_masks(before, after):
             yield _break_in_text(subject, path, before, after)

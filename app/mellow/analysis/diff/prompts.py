@@ -14,7 +14,7 @@ from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.documents import read_document
 from mellow.analysis.diff.payloads import text_of
 from mellow.analysis.diff.values import ValueDiff
-from mellow.base.jsontext import Json, dumps, mapping, sequence, string
+from mellow.base.jsontext import Json, dumps
 from mellow.base.records import Entry
 from mellow.dialects.conversation import (
     Attachment,
@@ -24,13 +24,10 @@ from mellow.dialects.conversation import (
     ToolCall,
     other_fields,
 )
-from mellow.dialects.dialect import Dialect
-from mellow.dialects.registry import dialect_of
+from mellow.dialects.dialect import DeclaredTool, Dialect
+from mellow.dialects.registry import REPORTED_DIALECT, dialect_of
 
 SYSTEM = "system prompt"
-
-_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
-_MESSAGES_KEYS = ("messages", "input", "contents")
 
 
 @dataclass(frozen=True)
@@ -48,73 +45,68 @@ class Prompt:
         model = dialect.model_in(record.url or "")
         return cls(dialect, document | {"model": model} if model else document)
 
-    @property
-    def messages_key(self) -> str:
-        return self._key(_MESSAGES_KEYS)
-
-    @property
-    def system_key(self) -> str:
-        return self._key(_SYSTEM_KEYS)
-
     @cached_property
-    def tools(self) -> list[Any]:
-        return [each for tool in sequence(self.document.get("tools")) for each in _declared(tool)]
+    def tools(self) -> list[DeclaredTool]:
+        return self.dialect.declared_tools(self.document)
 
     @cached_property
     def messages(self) -> list[Any]:
-        given = self.document.get(self.messages_key, [])
+        given = self.document.get(self.dialect.history_key, [])
         if isinstance(given, str):
-            return [{"role": "user", "content": given}]
+            return [self.dialect.write_message("user", given)]
         return given if isinstance(given, list) else [given]
 
     @property
     def system(self) -> Any:
-        return self.document.get(self.system_key, ABSENT)
+        for key in self.dialect.system_keys:
+            if key in self.document:
+                return self.document[key]
+        return ABSENT
 
     @property
     def parameters(self) -> Json:
-        tools = ["tools"] if isinstance(self.document.get("tools"), list) else []
-        return other_fields(self.document, (self.system_key, self.messages_key, *tools))
+        """All but the system prompt, the messages and the tools."""
+        dialect = self.dialect
+        others = other_fields(self.document, (*dialect.system_keys, dialect.history_key))
+        return _without_list(others, dialect.tools_path)
 
     def role(self, index: int) -> str:
-        message = mapping(self.messages[index])
-        return string(message.get("role") or message.get("type"))
+        return self.dialect.role_of(self.messages[index])
 
     def message_name(self, index: int) -> str:
-        return f"{self.messages_key}[{index}] {self.role(index)}".rstrip()
+        return f"{self.dialect.history_key}[{index}] {self.role(index)}".rstrip()
 
     def message_text(self, index: int) -> str:
-        message = self.messages[index]
-        read = self.dialect.read_request({self.messages_key: [message]}).messages
-        return "\n".join(filter(None, map(_spoken, read))) or dumps(message)
+        item = self.messages[index]
+        return _spoken(self.dialect.read_message(item)) or dumps(item)
 
     def neutral(self) -> Self:
         """In a form that is the same for every dialect."""
         conversation = self.dialect.read_request(self.document)
-        messages = [{"role": m.role, "content": _spoken(m)} for m in conversation.messages]
+        common = REPORTED_DIALECT
+        messages = [common.write_message(m.role, _spoken(m)) for m in conversation.messages]
         tools = [
             {"name": tool.name, "description": tool.description, "parameters": tool.schema}
             for tool in conversation.tools
         ]
-        parts = {"model": conversation.model, "messages": messages, "tools": tools}
-        return replace(self, document=conversation.parameters | parts)
-
-    def _key(self, spellings: tuple[str, ...]) -> str:
-        return next((key for key in spellings if key in self.document), spellings[0])
+        parts = {"model": conversation.model, common.history_key: messages, "tools": tools}
+        return replace(self, dialect=common, document=conversation.parameters | parts)
 
 
-def _declared(tool: Any) -> list[Any]:
-    """Gemini puts all functions in one tool."""
-    match list(mapping(tool).items()):
-        case [("functionDeclarations" | "function_declarations", list(functions))]:
-            return functions
-    return [tool]
+def _without_list(document: Json, path: tuple[str, ...]) -> Json:
+    """A copy without the list at `path`, or an object that held nothing else."""
+    key = path[0]
+    value = document.get(key)
+    if len(path) == 1:
+        return other_fields(document, (key,)) if isinstance(value, list) else document
+    if not isinstance(value, dict):
+        return document
+    inner = _without_list(value, path[1:])
+    return document | {key: inner} if inner else other_fields(document, (key,))
 
 
-def tool_name(tool: Any) -> str:
-    fields = mapping(tool) | mapping(mapping(tool).get("function"))
-    name = string(fields.get("name") or fields.get("type")) or next(iter(fields), "")
-    return f"tool {name}".rstrip()
+def tool_name(tool: DeclaredTool) -> str:
+    return f"tool {tool.name}".rstrip()
 
 
 def prompt_changes(before: Prompt, after: Prompt, effort: Effort) -> Iterator[Change]:
@@ -126,16 +118,22 @@ def prompt_changes(before: Prompt, after: Prompt, effort: Effort) -> Iterator[Ch
     yield from _message_changes(before, after, effort)
 
 
-def _tool_changes(before: list[Any], after: list[Any], effort: Effort) -> Iterator[Change]:
-    old, new = ({tool_name(tool): tool for tool in tools} for tools in (before, after))
+def _tool_changes(
+    before: list[DeclaredTool], after: list[DeclaredTool], effort: Effort
+) -> Iterator[Change]:
+    old = {tool_name(tool): tool.definition for tool in before}
+    new = {tool_name(tool): tool.definition for tool in after}
     if len(old) < len(before) or len(new) < len(after):
-        yield from ValueDiff(effort, "tool", "tools").changes(before, after)
-        return
-    for name in old | new:
-        changes = ValueDiff(effort, "tool", name).changes(
-            *(s.get(name, ABSENT) for s in (old, new))
+        # Some tools share a name, so they can only be compared as lists.
+        yield from ValueDiff(effort, "tool", "tools").changes(
+            [tool.definition for tool in before], [tool.definition for tool in after]
         )
-        yield from (_without_step("function", change) for change in changes)
+        return
+    wrapper_keys = {tool_name(tool): tool.wrapper_key for tool in [*before, *after]}
+    for name, wrapper_key in wrapper_keys.items():
+        diff = ValueDiff(effort, "tool", name)
+        for change in diff.changes(old.get(name, ABSENT), new.get(name, ABSENT)):
+            yield _without_step(wrapper_key, change)
     orders = (
         ", ".join(name.removeprefix("tool ") for name in names if name in old and name in new)
         for names in (old, new)
@@ -151,14 +149,14 @@ def _message_changes(before: Prompt, after: Prompt, effort: Effort) -> Iterator[
                 changes = ValueDiff(effort, "message", after.message_name(j)).changes(
                     old[i], new[j]
                 )
-                yield from (_without_step("content", change) for change in changes)
+                yield from (_without_step(after.dialect.content_key, change) for change in changes)
             elif i is not None:
                 yield Change("message", before.message_name(i), (), before.message_text(i), ABSENT)
             elif j is not None:
                 yield Change("message", after.message_name(j), (), ABSENT, after.message_text(j))
 
 
-def _without_step(obvious: str, change: Change) -> Change:
+def _without_step(obvious: str | None, change: Change) -> Change:
     is_whole = len(change.path) == 1 and ABSENT in (change.before, change.after)
     if change.path[:1] != (obvious,) or is_whole:
         return change

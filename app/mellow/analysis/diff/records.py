@@ -13,21 +13,12 @@ from mellow.analysis.diff.values import ValueDiff
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Payload, Record, header
 from mellow.dialects.conversation import Attachment, Message, Reply, ToolCall, Usage
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_for
 
-# Dialects have their own words for the same endings.
-_ENDINGS = {
-    **dict.fromkeys(("end_turn", "tool_use", "tool_calls", "completed", "STOP"), "stop"),
-    **dict.fromkeys(("max_tokens", "max_output_tokens", "MAX_TOKENS"), "length"),
-}
-
 SILENCE = Reply(Message("assistant", ()), Usage(), None, None, None, complete=False)
-# These repeat, in a dialect's own words, what the record says of tokens and timing.
-_MEASURES = ("usage", "timings", "prompt_eval_count", "eval_count", "x_groq", "usageMetadata")
-_WRITTEN_BY_THE_MODEL = ("content", "text", "arguments", "args", "input")
-_SEALS = ("signature", "thoughtSignature", "encrypted_content")
 
 
 def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Change]:
@@ -44,8 +35,9 @@ def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Chang
 def _envelope_changes(before: Reply, after: Reply) -> Iterator[Change]:
     if before.model and after.model and before.model != after.model:
         yield Change("record", "answered by", (), before.model, after.model)
-    old, new = before.finish_reason or "unknown", after.finish_reason or "unknown"
-    if _ENDINGS.get(old, old) != _ENDINGS.get(new, new):
+    if before.common_reason != after.common_reason:
+        old = before.finish_reason or "unknown"
+        new = after.finish_reason or "unknown"
         yield Change("record", "stopped by", (), old, new)
 
 
@@ -91,12 +83,14 @@ def response_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Ch
     said = list(reply_changes(old_reply, new_reply, effort))
     yield from said
     if old and new and old.body != new.body:
+        dialect = _shared_dialect(before.record, after.record)
         if old_reply.has_other_answers or new_reply.has_other_answers:
             yield from _folded_body_changes(old, new, effort)
-        elif _is_stream(old) or _is_stream(new) or not _speak_alike(before.record, after.record):
+        elif _is_stream(old) or _is_stream(new) or dialect is None:
             yield size_change("raw body", old, new)._replace(noise="encoding")
         elif old_reply.message.parts and new_reply.message.parts:
-            yield from _beside_the_answer(_folded_body_changes(old, new, effort), bool(said))
+            changes = _folded_body_changes(old, new, effort)
+            yield from _beside_the_answer(dialect, changes, bool(said))
 
 
 def _says_something(reply: Reply | None) -> bool:
@@ -116,17 +110,20 @@ def _folded_body_changes(before: Payload, after: Payload, effort: Effort) -> Ite
         yield change._replace(noise=noise) if noise else change
 
 
-def _beside_the_answer(changes: Iterator[Change], answer_differs: bool) -> Iterator[Change]:
+def _beside_the_answer(
+    dialect: Dialect, changes: Iterator[Change], answer_differs: bool
+) -> Iterator[Change]:
     """If the answers read the same, anything else that differs, such as a citation, is news."""
+    answer_keys = ("text", dialect.content_key, *dialect.argument_keys)
     for change in changes:
         path, name = change.path, change.path[-1] if change.path else None
-        if answer_differs and any(step in _WRITTEN_BY_THE_MODEL for step in path[1:-1]):
+        if answer_differs and any(step in answer_keys for step in path[1:-1]):
             continue
-        if path and path[0] in _MEASURES:
+        if path and path[0] in dialect.usage_keys:
             yield change._replace(noise="usage count")
-        elif name in ("id", "call_id"):
+        elif name in dialect.id_keys:
             yield change._replace(noise="id")
-        elif name in _SEALS:
+        elif name in dialect.signature_keys:
             yield change._replace(noise="fingerprint")
         elif change.noise or not answer_differs:
             yield change
@@ -137,10 +134,10 @@ def _is_stream(payload: Payload) -> bool:
     return is_array or framer_for(header(payload.headers, "content-type"), payload.body) is not None
 
 
-def _speak_alike(before: Record, after: Record) -> bool:
-    """A call that was only reported has no response of the provider's own."""
+def _shared_dialect(before: Record, after: Record) -> Dialect | None:
+    """The dialect of both responses. A call that was only reported has none of its own."""
     dialect = dialect_for(before.method, before.url)
-    return dialect is not None and dialect is dialect_for(after.method, after.url)
+    return dialect if dialect is dialect_for(after.method, after.url) else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,11 +27,9 @@ from mellow.dialects.conversation import (
     other_fields,
 )
 from mellow.dialects.reading import conversation_of, reply_of
+from mellow.dialects.registry import REPORTED_DIALECT, dialect_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import entries_without_repeats, forked_from
-
-# How an answer travels, and the ids by which a provider keeps the history.
-_NO_SETTINGS = ("stream", "stream_options", "previous_response_id", "conversation")
 
 __all__ = ["ComparedTrace", "State", "StepPair", "TraceComparison", "compare_traces", "forked_from"]
 
@@ -113,7 +111,8 @@ def _body(payload: Payload | None) -> bytes:
 
 def _settings(entry: Entry, conversation: Conversation) -> Json:
     opening = conversation.messages[:1]
-    return other_fields(conversation.parameters, _NO_SETTINGS) | {
+    dialect = dialect_of(entry.record) or REPORTED_DIALECT
+    return other_fields(conversation.parameters, dialect.transport_keys) | {
         "server": entry.record.host,
         "model": conversation.model or entry.record.model,
         "instructions": "".join([message.text for message in opening if message.role == "system"]),

@@ -58,7 +58,9 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
     old, new = without_markers(old), without_markers(new)
     if new.document.get(CONTINUES):
         # The provider holds the history, so every message here is an added one.
-        old = replace(old, document=other_fields(old.document, (old.messages_key, CONTINUES)))
+        old = replace(
+            old, document=other_fields(old.document, (old.dialect.history_key, CONTINUES))
+        )
         new = replace(new, document=other_fields(new.document, (CONTINUES,)))
     broken: PrefixBreak | None
     if before.record.host != after.record.host:
