@@ -45,8 +45,8 @@ def dashboard(core, monkeypatch):
         monkeypatch.setattr(f"mellow.tui.{limit}", PATIENCE)
 
     @asynccontextmanager
-    async def opened(size=SMALL, subject=None):
-        app = MellowApp(subject or DashboardSource(core.home, core.log, core))
+    async def opened(size=SMALL, source=None):
+        app = MellowApp(source or DashboardSource(core.home, core.log, core))
         async with app.run_test(size=size) as pilot:
             driver = Driver(pilot)
             await driver.until(lambda: not app.insights.activity.is_loading)

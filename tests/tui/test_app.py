@@ -77,7 +77,7 @@ async def test_escape_and_a_quick_letter_are_two_keys(core, dashboard, upstream)
 async def test_a_file_is_read_only(core, dashboard):
     await record_chat(core)
     await logged(core)
-    async with dashboard(subject=DashboardSource(core.home, core.log, None, "a.jsonl")) as user:
+    async with dashboard(source=DashboardSource(core.home, core.log, None, "a.jsonl")) as user:
         await user.lacks("PingMate", "e edit", "r replay")
         for key in "34,":
             await user.press(key)

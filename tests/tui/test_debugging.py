@@ -17,8 +17,8 @@ def played_demo(dashboard):
     @asynccontextmanager
     async def played():
         async with demo_home(pause=0) as home, open_core(home) as core:
-            subject = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
-            async with dashboard(subject=subject) as user:
+            source = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
+            async with dashboard(source=source) as user:
                 await user.press("D")
                 await user.sees("5 events", "w says why")
                 await logged(core, 5)

@@ -56,7 +56,7 @@ async def test_a_curl_command_in_the_url_field_leaves_no_secret_on_disk(home, da
     async with dashboard() as user:
         await user.press("3", "n")
         await user.paste("curl http://127.0.0.1:9/x -u bob:CANARYpass -b sid=CANARYcookie -d a")
-        user.app.pane.bench.keep_now()
+        user.app.pane.workbench.autosave_now()
         assert not list(home.drafts_folder.glob("*"))
         await user.press("enter")
         await user.sees("POST http://127.0.0.1:9/x")
@@ -97,7 +97,7 @@ async def test_a_watch_can_be_stopped_after_its_request_was_saved(core, dashboar
         await user.answer("probe")
         await user.press("W")
 
-        await user.until(lambda: not user.app.subject.watches)
+        await user.until(lambda: not user.app.source.watches)
 
 
 async def test_the_keys_work_after_turning_the_page_that_had_the_focus(dashboard):

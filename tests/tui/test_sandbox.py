@@ -150,7 +150,7 @@ async def test_an_answer_that_the_token_limit_cut_is_marked(dashboard, upstream)
 @pytest.mark.slow
 async def test_a_question_from_another_process_is_answered_here(dashboard, upstream, shop_agent):
     async with dashboard() as user:
-        user.app.insights.beside(user.app.answer_other_processes)
+        user.app.insights.spawn(user.app.answer_other_processes)
         asking = asyncio.create_task(mellow("ask", "shop", "Order one"))
         await user.sees("May shop run order?", "y once")
         await user.press("y")

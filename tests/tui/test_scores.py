@@ -61,7 +61,7 @@ async def test_nothing_goes_to_a_judge_until_the_user_agrees(core, home, upstrea
 async def test_a_file_can_be_scored_but_not_judged(core, dashboard):
     await call(core, "stock")
     await logged(core)
-    async with dashboard(subject=DashboardSource(core.home, core.log, None)) as user:
+    async with dashboard(source=DashboardSource(core.home, core.log, None)) as user:
         await user.press("5")
         await user.is_on("stock")
         assert "judge" not in user.screen

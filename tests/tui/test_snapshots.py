@@ -74,8 +74,8 @@ async def test_the_server_tab(dashboard, size, looks_right, monkeypatch, upstrea
 
 async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, looks_right):
     async with demo_home(pause=0) as home, open_core(home) as core:
-        subject = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
-        async with dashboard(size, subject) as user:
+        source = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
+        async with dashboard(size, source) as user:
             await user.press("D")
             await user.sees("5 events", "run-end", "w says why")
             await user.press("L")  # Lines that come in the same instant may stand in any order.

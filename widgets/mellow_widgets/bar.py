@@ -8,10 +8,10 @@ from textual.message import Message
 from textual.strip import Strip
 
 from mellow.base.text import Line, Span
-from mellow_widgets.painting import Painted, clipped, width_of
+from mellow_widgets.painting import PaintedWidget, clipped, width_of
 
 
-class Bar(Painted):
+class Bar(PaintedWidget):
     """One line with text at each end, and `fill` repeated between them."""
 
     DEFAULT_CSS = "Bar { height: 1; }"

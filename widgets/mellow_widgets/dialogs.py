@@ -18,8 +18,8 @@ from mellow_widgets.viewer import Viewer
 
 T = TypeVar("T")
 
-WIDEST = 92
-_WIDEST_LABEL = 44
+MAX_DIALOG_WIDTH = 92
+_MAX_LABEL_WIDTH = 44
 _NEVER_SHOWN = 10_000  # As a column's `min_table_width`.
 
 
@@ -57,7 +57,7 @@ class Dialog(ModalScreen[None], Generic[T]):
 
     def compose(self) -> ComposeResult:
         with Vertical() as frame:
-            frame.styles.max_width = WIDEST
+            frame.styles.max_width = MAX_DIALOG_WIDTH
             yield Bar([(self.heading, "strong")])
             yield from self.compose_body()
             yield Bar(key_hints(*self.hints), classes="hints")
@@ -81,7 +81,7 @@ class Dialog(ModalScreen[None], Generic[T]):
             self.dismiss()
 
 
-class Reader(Dialog[None]):
+class TextDialog(Dialog[None]):
     """A dialog that only shows text."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q", "answer(None)", show=False)]
@@ -215,5 +215,5 @@ def _picker_columns(options: Sequence[Option[T]]) -> list[Column]:
     tag = Column("", tag_width + 1) if tag_width else hidden
     if not any(option.detail for option in options):
         return [tag, Column(""), hidden]
-    label_width = min(max(len(option.label) for option in options), _WIDEST_LABEL)
+    label_width = min(max(len(option.label) for option in options), _MAX_LABEL_WIDTH)
     return [tag, Column("", label_width + 1), Column("")]

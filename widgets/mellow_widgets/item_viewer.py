@@ -8,7 +8,7 @@ from textual import events
 from textual.strip import Strip
 
 from mellow.base.text import Line
-from mellow_widgets.viewer import Place, Viewer
+from mellow_widgets.viewer import Position, Viewer
 
 
 class ItemViewer(Viewer):
@@ -92,10 +92,10 @@ class ItemViewer(Viewer):
     def on_blur(self) -> None:
         self.refresh()
 
-    def paint_row(self, place: Place, row: Line) -> Strip:
+    def paint_row(self, position: Position, row: Line) -> Strip:
         if (
             self.has_focus
-            and self._item_at(place.line) == self.cursor
+            and self._item_at(position.line) == self.cursor
             and any(text.strip() for text, _ in row)
         ):
             return self.paint([("▎", "accent"), *row], self.palette.idle_cursor)
@@ -104,7 +104,7 @@ class ItemViewer(Viewer):
     def _item_at(self, line: int) -> int:
         return bisect_right(self._starts, line) - 1
 
-    def _select(self, item: int, top: Place) -> None:
+    def _select(self, item: int, top: Position) -> None:
         self.go_to(top)
         self._cursor = item
         self.is_following = False

@@ -25,7 +25,7 @@ class LineInput(Input):
         # A blinking cursor would keep an idle SSH link busy.
         self.cursor_blink = False
 
-    def put(self, text: str, cursor: int | None = None) -> None:
+    def set_text(self, text: str, cursor: int | None = None) -> None:
         """Replaces the text. The cursor goes to the end unless a position is given."""
         self.value = text
         self.cursor_position = len(text) if cursor is None else cursor

@@ -24,7 +24,7 @@ class Palette(NamedTuple):
 _palettes: dict[str, Palette] = {}
 
 
-class Painted(Widget):
+class PaintedWidget(Widget):
     """A widget that paints its visible lines from memory."""
 
     ALLOW_SELECT = False

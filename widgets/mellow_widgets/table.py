@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from mellow.base.text import Line, Span
-from mellow_widgets.painting import Painted, clipped, width_of
+from mellow_widgets.painting import PaintedWidget, clipped, width_of
 
 _GUTTER = 2
 _WIDE_TABLE = 140
@@ -34,7 +34,7 @@ class Column(NamedTuple):
         return self.width
 
 
-class Table(Painted, can_focus=True):
+class Table(PaintedWidget, can_focus=True):
     """A table whose rows are identified by keys, and whose cells come from a callback."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -13,22 +13,22 @@ from textual.message import Message
 from textual.strip import Strip
 
 from mellow.base.text import Line, plain_text, visible
-from mellow_widgets.painting import Painted, clipped
-from mellow_widgets.wrapping import Wrapped
+from mellow_widgets.painting import PaintedWidget, clipped
+from mellow_widgets.wrapping import WrappedLine
 
 _CACHED_LINES = 512
 _LINES_BETWEEN_PAUSES = 1000
 _MAX_AUTO_HEIGHT = 200
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """A position in the document: a line's index, and a character offset in that line."""
 
     line: int
     offset: int
 
 
-class Viewer(Painted, can_focus=True):
+class Viewer(PaintedWidget, can_focus=True):
     """A scrollable, searchable view of lines."""
 
     GUTTER: ClassVar[int] = 0
@@ -50,16 +50,16 @@ class Viewer(Painted, can_focus=True):
         self.lines: Sequence[Line] = ()
         self.is_following = self._follows = follows
         self._wraps = wraps
-        self._top = Place(0, 0)
-        self._wrapped: dict[int, Wrapped] = {}
+        self._top = Position(0, 0)
+        self._wrapped: dict[int, WrappedLine] = {}
         self._wrapped_for = Size(0, 0)
-        self._rows: list[Place] | None = None
+        self._rows: list[Position] | None = None
         self._pattern: re.Pattern[str] | None = None
-        self._match: Place | None = None
+        self._match: Position | None = None
 
     def show(self, lines: Sequence[Line], *, at_end: bool = False) -> None:
         """Shows a new document, from its start or from its end."""
-        self._top = Place(0, 0)
+        self._top = Position(0, 0)
         self._match = None
         self.is_following = at_end or self._follows
         self.update(lines)
@@ -86,7 +86,9 @@ class Viewer(Painted, can_focus=True):
         self._pattern = pattern
         self._match = await self._search(pattern, previous_match, backwards)
         if self._match:
-            row = Place(self._match.line, self._line(self._match.line).row_at(self._match.offset))
+            row = Position(
+                self._match.line, self._line(self._match.line).row_at(self._match.offset)
+            )
             self.go_to(self.moved(row, -(self.size.height // 3)))
         self._repaint()
         return self._match is not None
@@ -103,10 +105,10 @@ class Viewer(Painted, can_focus=True):
         self.action_move(direction * max(1, self.size.height - 1))
 
     def action_top(self) -> None:
-        self.go_to(Place(0, 0))
+        self.go_to(Position(0, 0))
 
     def action_bottom(self) -> None:
-        self.go_to(Place(len(self.lines), 0))
+        self.go_to(Position(len(self.lines), 0))
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.action_move(-3)
@@ -117,7 +119,7 @@ class Viewer(Painted, can_focus=True):
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         height = 0
         for line in self.lines[:_MAX_AUTO_HEIGHT]:
-            wrapped = Wrapped(line, width - 1 - self.GUTTER)
+            wrapped = WrappedLine(line, width - 1 - self.GUTTER)
             offset = 0
             height += 1
             while (offset := wrapped.row_end(offset)) < len(
@@ -138,11 +140,11 @@ class Viewer(Painted, can_focus=True):
         thumb = self.paint([("▐", "accent" if self.has_focus else "faint")])
         return Strip.join([row.crop(0, self.size.width - 1), thumb.crop(0, 1)])
 
-    def paint_row(self, place: Place, row: Line) -> Strip:
+    def paint_row(self, position: Position, row: Line) -> Strip:
         """Renders one row. A subclass can draw in the gutter here."""
         return self.paint(row)
 
-    def _matches_near(self, line: Wrapped, offset: int) -> list[tuple[int, int]]:
+    def _matches_near(self, line: WrappedLine, offset: int) -> list[tuple[int, int]]:
         """The ranges of the search's matches around the row that starts at `offset`."""
         if not self._pattern:
             return []
@@ -150,7 +152,7 @@ class Viewer(Painted, can_focus=True):
         near = self._pattern.finditer(line.text, offset - margin, offset + self.size.width + margin)
         return [found.span() for found in near]
 
-    def _thumb(self, rows: list[Place]) -> range:
+    def _thumb(self, rows: list[Position]) -> range:
         """The screen rows of the scroll bar's thumb. Empty if the whole document fits."""
         at_top = rows[0] == (0, 0)
         at_end = self._next(rows[-1]) is None
@@ -165,11 +167,11 @@ class Viewer(Painted, can_focus=True):
             start = min(int(first * height), start)
         return range(start, start + size)
 
-    def _fraction_before(self, place: Place) -> float:
-        length = max(1, len(self._line(place.line).text))
-        return (place.line + place.offset / length) / len(self.lines)
+    def _fraction_before(self, position: Position) -> float:
+        length = max(1, len(self._line(position.line).text))
+        return (position.line + position.offset / length) / len(self.lines)
 
-    def go_to(self, top: Place) -> None:
+    def go_to(self, top: Position) -> None:
         """Scrolls so that `top` is the first row, or as near to that as the end allows."""
         self._top = min(top, self._last_top())
         self.is_following = self._follows and self._top == self._last_top()
@@ -181,7 +183,7 @@ class Viewer(Painted, can_focus=True):
         self.refresh(layout=layout)
 
     @property
-    def rows_on_screen(self) -> list[Place]:
+    def rows_on_screen(self) -> list[Position]:
         """Where each visible row starts."""
         if self.size != self._wrapped_for:
             self._wrapped = {}
@@ -190,44 +192,46 @@ class Viewer(Painted, can_focus=True):
         if self._rows is None:
             last = self._last_top()
             self._top = last if self.is_following else min(self._top, last)
-            place: Place | None = None
+            position: Position | None = None
             if self.lines:
-                place = Place(self._top.line, self._line(self._top.line).row_at(self._top.offset))
+                position = Position(
+                    self._top.line, self._line(self._top.line).row_at(self._top.offset)
+                )
             self._rows = []
-            while place and len(self._rows) < self.size.height:
-                self._rows.append(place)
-                place = self._next(place)
+            while position and len(self._rows) < self.size.height:
+                self._rows.append(position)
+                position = self._next(position)
         return self._rows
 
-    def _last_top(self) -> Place:
+    def _last_top(self) -> Position:
         """The first row on screen when the view is scrolled to the end."""
-        return self.moved(Place(len(self.lines), 0), -max(1, self.size.height))
+        return self.moved(Position(len(self.lines), 0), -max(1, self.size.height))
 
-    def moved(self, place: Place, rows: int) -> Place:
+    def moved(self, position: Position, rows: int) -> Position:
         """The place that many rows below, or above if negative. It stops at either end."""
         step = self._next if rows > 0 else self._previous
         for _ in range(abs(rows)):
-            place = step(place) or place
-        return place
+            position = step(position) or position
+        return position
 
-    def _next(self, place: Place) -> Place | None:
-        line = self._line(place.line)
-        end = line.row_end(place.offset)
+    def _next(self, position: Position) -> Position | None:
+        line = self._line(position.line)
+        end = line.row_end(position.offset)
         if end < len(line.text):
-            return Place(place.line, end)
-        if place.line + 1 < len(self.lines):
-            return Place(place.line + 1, 0)
+            return Position(position.line, end)
+        if position.line + 1 < len(self.lines):
+            return Position(position.line + 1, 0)
         return None
 
-    def _previous(self, place: Place) -> Place | None:
-        if place.offset:
-            return Place(place.line, self._line(place.line).row_at(place.offset - 1))
-        if not place.line:
+    def _previous(self, position: Position) -> Position | None:
+        if position.offset:
+            return Position(position.line, self._line(position.line).row_at(position.offset - 1))
+        if not position.line:
             return None
-        above = self._line(place.line - 1)
-        return Place(place.line - 1, above.row_at(len(above.text)))
+        above = self._line(position.line - 1)
+        return Position(position.line - 1, above.row_at(len(above.text)))
 
-    def _line(self, index: int) -> Wrapped:
+    def _line(self, index: int) -> WrappedLine:
         if index not in self._wrapped:
             if len(self._wrapped) > _CACHED_LINES:
                 self._wrapped.clear()
@@ -236,12 +240,12 @@ class Viewer(Painted, can_focus=True):
             width = (self.size.width or 80) - 1 - self.GUTTER
             if not self._wraps:
                 line = clipped(line, width)
-            self._wrapped[index] = Wrapped(line, width)
+            self._wrapped[index] = WrappedLine(line, width)
         return self._wrapped[index]
 
     async def _search(
-        self, pattern: re.Pattern[str], after: Place | None, backwards: bool
-    ) -> Place | None:
+        self, pattern: re.Pattern[str], after: Position | None, backwards: bool
+    ) -> Position | None:
         """Finds the next match, pausing for other tasks. Gives up if the lines are replaced."""
         lines = self.lines
         if not lines:
@@ -268,5 +272,5 @@ class Viewer(Painted, can_focus=True):
             if found:
                 if backwards:
                     *_, found = pattern.finditer(text, start, end)
-                return Place(index, found.start())
+                return Position(index, found.start())
         return None

@@ -8,7 +8,7 @@ from mellow.base.text import Line, Span, plain_text, visible
 _BLOCK = 16_384
 
 
-class Wrapped:
+class WrappedLine:
     """One line, wrapped on demand. A row is identified by the offset of its first character."""
 
     def __init__(self, line: Line, width: int) -> None:

@@ -37,16 +37,16 @@ from mellow.tui.keymap import Keymap
 from mellow.tui.live_log import LiveLog
 from mellow.tui.pane import (
     FLOODED_TICK_SECONDS,
-    TALL,
+    TALL_SCREEN,
     TICK_SECONDS,
     DashboardSource,
     EditDraft,
     EditRequest,
     Pane,
-    Reveal,
     RunFork,
-    Say,
     ShowFilter,
+    ShowRecord,
+    ShowStatus,
     ShowTrace,
 )
 from mellow.tui.server_link import ServerLink
@@ -77,27 +77,27 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         Binding("ctrl+c", "quit", show=False),
     ]
 
-    def __init__(self, subject: DashboardSource, link: ServerLink | None = None) -> None:
+    def __init__(self, source: DashboardSource, link: ServerLink | None = None) -> None:
         """`link` is None where there is no server, as when a file is open."""
         super().__init__()
-        self.subject = subject
+        self.source = source
         self.link = link
         self.gate = KeyGate(self, self._warn_of_stall)
-        self.insights = Insights(subject, self.gate)
-        self.live_log = LiveLog(subject, self.gate) if subject.core else None
+        self.insights = Insights(source, self.gate)
+        self.live_log = LiveLog(source, self.gate) if source.core else None
         self.pane: Pane = self.insights
         self.message = Viewer(id="message")
         self.message.display = self.message.can_focus = False
         self._panes: dict[tabs.Tab, Pane] = {tabs.INSIGHTS: self.insights}
-        self._tab_bar = TabBar(subject, link)
+        self._tab_bar = TabBar(source, link)
         self._body = Container(self.insights, id="panes")
         self._dashboard = Dashboard()
         self._breakpoints: BreakpointController | None = None
         self._live_log_choice: bool | None = None
         """Whether the user showed or hid the live log. None leaves it to the screen's height."""
         self._has_crashed = False
-        settings = subject.core.settings.current() if subject.core else Settings()
-        self._user_keymap = Keymap(settings.keys, subject.home.settings_file)
+        settings = source.core.settings.current() if source.core else Settings()
+        self._user_keymap = Keymap(settings.keys, source.home.settings_file)
         self.register_theme(MELLOW)
         if settings.theme in usable_themes(self):
             self.theme = settings.theme
@@ -140,13 +140,13 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.set_keymap(self._user_keymap.by_binding)
-        self.insights.enter()
+        self.insights.activate()
         self._layout_live_log()
         self._show_state()
         if self.link:
-            self.insights.beside(self._follow_state)
+            self.insights.spawn(self._follow_state)
             # Starting the server process competes for the CPU, so the first frame goes first.
-            self.call_after_refresh(self.insights.attempt, self._start_up)
+            self.call_after_refresh(self.insights.start_action, self._start_up)
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
@@ -155,7 +155,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             self.message.display = False
         await super().on_event(event)
 
-    def on_say(self, event: Say) -> None:
+    def on_show_status(self, event: ShowStatus) -> None:
         self.message.display = True
         self.message.show(paragraph(event.text, event.tone))
 
@@ -170,33 +170,33 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
     def on_edit_request(self, event: EditRequest) -> None:
         async def edit() -> None:
             pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
-            await pingmate.bench.open_record(event.record, resume=not event.send_at_once)
+            await pingmate.workbench.open_record(event.record, resume=not event.send_at_once)
             self._switch_to(pingmate)
             pingmate.begin(send_at_once=event.send_at_once)
 
-        self.pane.attempt(edit)
+        self.pane.start_action(edit)
 
     def on_edit_draft(self, event: EditDraft) -> None:
         async def edit() -> None:
             pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
-            await pingmate.bench.open(event.draft, resume=False)
+            await pingmate.workbench.open(event.draft, resume=False)
             self._switch_to(pingmate)
 
-        self.pane.attempt(edit)
+        self.pane.start_action(edit)
 
     def on_run_fork(self, event: RunFork) -> None:
         async def run() -> None:
             traces = cast("Traces", await self._load_pane(tabs.TRACES))
             self._switch_to(traces)
-            traces.attempt(lambda: traces.run_fork(event.fork))
+            traces.start_action(lambda: traces.run_fork(event.fork))
 
-        self.pane.attempt(run)
+        self.pane.start_action(run)
 
     def on_show_filter(self, event: ShowFilter) -> None:
         self._switch_to(self.insights)
         self.insights.filter_bar.apply(event.text)
 
-    def on_reveal(self, event: Reveal) -> None:
+    def on_show_record(self, event: ShowRecord) -> None:
         self._switch_to(self.insights)
         self.insights.reveal(event.record)
 
@@ -208,13 +208,13 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             await traces.open_trace(event.record.trace_id, event.record.id)
             self._switch_to(traces)
 
-        self.pane.attempt(show)
+        self.pane.start_action(show)
 
     def action_show(self, tab_name: str) -> None:
         async def show() -> None:
             self._switch_to(await self._load_pane(tabs.TABS_BY_NAME[tab_name]))
 
-        self.pane.attempt(show)
+        self.pane.start_action(show)
 
     def action_zoom(self) -> None:
         self._dashboard.zoom.toggle(self.focused)
@@ -229,12 +229,12 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
                 self.action_toggle_log()
             self.live_log.give_focus(self.live_log.viewer)
         else:
-            self.pane.enter()
+            self.pane.activate()
 
     def action_settings(self) -> None:
         from mellow.tui.settings_screen import show_settings
 
-        self.pane.attempt(lambda: show_settings(self.pane))
+        self.pane.start_action(lambda: show_settings(self.pane))
 
     def action_breakpoints(self, show_held: bool) -> None:
         from mellow.tui.breakpoints import BreakpointController
@@ -244,13 +244,13 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
                 self._breakpoints = BreakpointController(self.insights, self._show_state)
             await self._breakpoints.show(show_held, self.insights.filter_bar.text)
 
-        self.pane.attempt(show)
+        self.pane.start_action(show)
 
     def action_help(self) -> None:
         from mellow.tui.keymap import help_lines
 
         lines = help_lines(self._active_pane.SCOPE, self._user_keymap)
-        self.pane.attempt(lambda: self.pane.ask.read("Keys", lines))
+        self.pane.start_action(lambda: self.pane.ask.read("Keys", lines))
 
     def action_palette(self) -> None:
         options = [
@@ -263,20 +263,20 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             owner, action = await self.pane.ask.pick("Actions", options)
             await self.run_action(action, owner)
 
-        self.pane.attempt(choose)
+        self.pane.start_action(choose)
 
     def action_start_server(self) -> None:
         if self.link and not self.link.server and not self.link.is_starting:
-            self.insights.attempt(self._start_server)
+            self.insights.start_action(self._start_server)
 
     def action_demo(self) -> None:
-        if self.subject.is_demo:
-            self.pane.attempt(self._play_demo)
+        if self.source.is_demo:
+            self.pane.start_action(self._play_demo)
         else:
-            self.pane.attempt(lambda: self._confirm_exit("demo"))
+            self.pane.start_action(lambda: self._confirm_exit("demo"))
 
     async def action_quit(self) -> None:
-        self.pane.attempt(lambda: self._confirm_exit("quit"))
+        self.pane.start_action(lambda: self._confirm_exit("quit"))
 
     def hang_up(self) -> None:
         """Exits because the terminal is gone, once the last keys typed have been handled."""
@@ -287,7 +287,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             self.exit("hangup")
 
         # `call_later` puts this behind the keys that are still in the app's queue.
-        self.call_later(lambda: self.insights.beside(leave))
+        self.call_later(lambda: self.insights.spawn(leave))
 
     def panic(self, *renderables: RenderableType) -> None:
         self._fatal_error()
@@ -301,11 +301,13 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     async def _confirm_exit(self, reason: ExitReason) -> None:
         """Exits, after asking about whatever that would interrupt."""
-        if reason == "demo" and await self.subject.log.head_seq():
-            await self.pane.ask.go_ahead("Play the demo?", "Your log is set aside until it ends.")
+        if reason == "demo" and await self.source.log.head_seq():
+            await self.pane.ask.confirm_or_cancel(
+                "Play the demo?", "Your log is set aside until it ends."
+            )
         warning = self._in_flight_warning()
         if warning and not self._held_ids():
-            await self.pane.ask.go_ahead("Quit?", warning)
+            await self.pane.ask.confirm_or_cancel("Quit?", warning)
         # A call may have been held while those questions were open.
         if self._breakpoints and self._held_ids():
             await self._breakpoints.settle_before_quitting(self._in_flight_warning())
@@ -318,10 +320,10 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def _in_flight_warning(self) -> str:
         """Says how many calls quitting would end, apart from held ones. Empty if none."""
-        if self.link is None or self.subject.is_demo:
+        if self.link is None or self.source.is_demo:
             return ""
         held = self._held_ids()
-        ended = [call for call in self.link.calls_that_quitting_would_cut if call.id not in held]
+        ended = [call for call in self.link.calls_ended_by_quitting if call.id not in held]
         if not ended:
             return ""
         noun = "other call" if held else "call"
@@ -331,7 +333,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         """The tab's pane, which is imported and mounted on first use."""
         if tab not in self._panes:
             pane_class: type[Pane] = resolve_name(tab.pane)
-            pane = pane_class(self.subject, self.gate)
+            pane = pane_class(self.source, self.gate)
             self._panes[tab] = pane
             pane.display = False
             await self._body.mount(pane)
@@ -342,24 +344,26 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self.pane = pane
         for other in self._panes.values():
             other.display = other is pane
-        pane.enter()
+        pane.activate()
         self._layout_live_log()
         self._show_state()
 
     def _layout_live_log(self) -> None:
         if not self.live_log:
             return
-        is_tall = self.size.height >= TALL
+        is_tall = self.size.height >= TALL_SCREEN
         self.live_log.set_class(is_tall, "-tall")
         if self._live_log_choice is None:
             self.live_log.display = is_tall or self._current_tab.has_room_for_live_log
         else:
             self.live_log.display = self._live_log_choice
         if not self.live_log.display and self.live_log.has_focus_within:
-            self.pane.enter()
+            self.pane.activate()
 
     def _warn_of_stall(self) -> None:
-        self.pane.say("Still working. Your keys wait until that is done; Ctrl+C quits.", "warning")
+        self.pane.show_status(
+            "Still working. Your keys wait until that is done; Ctrl+C quits.", "warning"
+        )
 
     def _show_state(self) -> None:
         breakpoint_state = self._breakpoints.state if self._breakpoints else ()
@@ -367,17 +371,17 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     async def _follow_state(self) -> None:
         kinds = (Started, Recorded, Abandoned, PeerJoined, PeerLeft, Notice, BacklogChanged)
-        with self.subject.live.bus.subscribe(*kinds, limit=1) as changes:
+        with self.source.live_core.bus.subscribe(*kinds, limit=1) as changes:
             async for _ in changes.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
                 self._show_state()
 
     async def _start_up(self) -> None:
         release_keys()
-        warning = self.subject.live.warning
+        warning = self.source.live_core.warning
         if warning:
-            self.subject.live.capture.notice(warning, "warning")
-        if self.subject.is_demo:
-            self.insights.attempt(self._play_demo)
+            self.source.live_core.capture.notice(warning, "warning")
+        if self.source.is_demo:
+            self.insights.start_action(self._play_demo)
         await self._start_server()
         await self.answer_other_processes()
 
@@ -388,8 +392,8 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
                 await self.link.ensure_running()
         except MellowError as error:
             problem = f"Other programs are not being recorded. {error}"
-            self.subject.live.capture.notice(problem, "error")
-            self.insights.say(problem, "bad")
+            self.source.live_core.capture.notice(problem, "error")
+            self.insights.show_status(problem, "bad")
         self._show_state()
 
     async def answer_other_processes(self) -> None:
@@ -397,13 +401,13 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         from mellow.runtime.approval import answer_questions
         from mellow.tui.approvals import Approvals
 
-        await answer_questions(self.subject.live.bridge, Approvals(self, self.gate))
+        await answer_questions(self.source.live_core.bridge, Approvals(self, self.gate))
 
     async def _play_demo(self) -> None:
         release_keys()
         sandbox = cast("Sandbox", await self._load_pane(tabs.SANDBOX))
-        await sandbox.converse(DEMO_QUESTION)
-        self.insights.say(
+        await sandbox.send_message(DEMO_QUESTION)
+        self.insights.show_status(
             "The scripted model says there are none, yet the shop has 42.\n"
             "w says why. Then e edits that request, r sends it, and f continues the run."
         )

@@ -19,7 +19,7 @@ from mellow.base.text import Line
 from mellow.runtime.approval import Answer, Question
 from mellow.runtime.events import Decision
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import Say
+from mellow.tui.pane import ShowStatus
 from mellow.tui.prompts import Ask, PromptCancelled
 from mellow.views.lines import BLANK, Joined, json_or_text, note, paragraph
 from mellow_widgets.bar import Bar
@@ -107,7 +107,7 @@ class Approvals:
                 if not worker.is_finished:
                     worker.cancel()
                     withdrawn = f"The question about {question.tool} was withdrawn."
-                    self._app.post_message(Say(withdrawn, "warning"))
+                    self._app.post_message(ShowStatus(withdrawn, "warning"))
 
     async def _answer(self, question: Question) -> Answer:
         with self._gate.holding():
@@ -133,7 +133,7 @@ class Approvals:
             return Answer("once", await self._edit_arguments(question))
         if choice == "always":
             warning = f"This is written into {question.agent}'s file. It will never ask again."
-            await self._ask.go_ahead(f"Always allow {question.tool}?", warning)
+            await self._ask.confirm_or_cancel(f"Always allow {question.tool}?", warning)
         return Answer(choice)
 
     async def _edit_arguments(self, question: Question) -> str:

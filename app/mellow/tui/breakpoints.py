@@ -79,9 +79,9 @@ class BreakpointController:
         self._pane = pane
         self._ask = pane.ask
         self._on_change = on_change
-        self._session = BreakpointSession(pane.subject.live.bridge)
-        pane.beside(self._session.attend)
-        pane.beside(self._announce)
+        self._session = BreakpointSession(pane.source.live_core.bridge)
+        pane.spawn(self._session.attend)
+        pane.spawn(self._announce)
 
     @property
     def state(self) -> Line:
@@ -129,7 +129,7 @@ class BreakpointController:
         )
 
     async def _until_ended(self, ids: set[str]) -> None:
-        while self._session.holds or any(item.id in ids for item in self._pane.subject.in_flight()):
+        while self._session.holds or any(item.id in ids for item in self._pane.source.in_flight()):
             await asyncio.sleep(TICK_SECONDS)
 
     async def show(self, held_first: bool, table_filter: str) -> None:
@@ -142,7 +142,7 @@ class BreakpointController:
         if len(waiting) > 1:
             hold = await self._ask.pick("Held", [Option(held, str(held)) for held in waiting])
         await self._edit_hold(hold)
-        self._pane.say(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
+        self._pane.show_status(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
 
     async def _manage(self, table_filter: str) -> None:
         """Removes a breakpoint or adds one. A new one starts from the table's filter."""
@@ -152,7 +152,7 @@ class BreakpointController:
             chosen = await self._ask.pick("Breakpoints", options)
             if chosen:
                 self._session.remove(chosen)
-                self._pane.say(f"No longer holding {chosen}.")
+                self._pane.show_status(f"No longer holding {chosen}.")
                 return
         typed = table_filter
         advice = _HELP
@@ -165,7 +165,7 @@ class BreakpointController:
             except UsageError as error:
                 advice = str(error)
             else:
-                self._pane.say(f"Holding {breakpoint}, until you quit or remove it with B.")
+                self._pane.show_status(f"Holding {breakpoint}, until you quit or remove it with B.")
                 return
 
     async def _edit_hold(self, hold: Hold) -> None:
@@ -213,6 +213,8 @@ class BreakpointController:
             await self._session.changed()
             new = [hold for hold in self._session.waiting if hold not in known]
             if new:
-                self._pane.say(f"b, or f4 while typing, opens the held {new[-1]}", "warning")
+                self._pane.show_status(
+                    f"b, or f4 while typing, opens the held {new[-1]}", "warning"
+                )
             known = self._session.waiting
             self._on_change()

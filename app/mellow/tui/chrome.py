@@ -18,10 +18,10 @@ _MIN_WIDTH_FOR_LOGO = 100
 
 
 def _indicators(
-    subject: DashboardSource, link: ServerLink | None, breakpoint_state: Line
+    source: DashboardSource, link: ServerLink | None, breakpoint_state: Line
 ) -> Iterator[Span]:
     """The status indicators for the right of the tab bar, the most important first."""
-    core = subject.core
+    core = source.core
     server = link.server if link else None
     if core:
         spooled, lost = core.recorder.fallback.backlog
@@ -32,14 +32,14 @@ def _indicators(
     yield from breakpoint_state
     if link and not server and not link.is_starting:
         yield "no server (A)", "bad"
-    if subject.label:
-        yield subject.label, "warning"
+    if source.label:
+        yield source.label, "warning"
     if not core or not link:
         return
     if core.settings.current().log.content == "metadata":
         yield "metadata only", "warning"
-    if subject.watches:
-        yield f"{len(subject.watches)} watched", "accent"
+    if source.watches:
+        yield f"{len(source.watches)} watched", "accent"
     running = len(core.bridge.in_flight())
     if running:
         yield f"{running} running", "accent"
@@ -52,9 +52,9 @@ def _indicators(
 class TabBar(PageBar):
     """The top line: the tabs on the left, and status indicators on the right."""
 
-    def __init__(self, subject: DashboardSource, link: ServerLink | None) -> None:
+    def __init__(self, source: DashboardSource, link: ServerLink | None) -> None:
         super().__init__(id="tabs")
-        self._subject = subject
+        self._source = source
         self._link = link
 
     def show_state(self, current: Tab, breakpoint_state: Line) -> None:
@@ -64,7 +64,7 @@ class TabBar(PageBar):
         """
         width = self.app.size.width
         self.lead = [(" mellow ", "strong")] if width >= _MIN_WIDTH_FOR_LOGO else []
-        tabs = [tab for tab in TABS if self._subject.core or tab.works_read_only]
+        tabs = [tab for tab in TABS if self._source.core or tab.works_read_only]
         labels = [_label(tab) for tab in tabs]
         shown: list[Span] = []
 
@@ -72,7 +72,7 @@ class TabBar(PageBar):
             labels_width = sum(len(label) + 2 for label in labels)
             return width_of([*self.lead, *shown, indicator]) + labels_width < width
 
-        for text, tone in _indicators(self._subject, self._link, breakpoint_state):
+        for text, tone in _indicators(self._source, self._link, breakpoint_state):
             gap = " " if shown else ""
             indicator: Span = (f"{gap}{text} ", tone)
             if not shown and not fits(indicator):

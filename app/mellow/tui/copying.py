@@ -29,7 +29,7 @@ class _Format(NamedTuple):
     render: Callable[[], str | bytes]
 
 
-async def copy_out(
+async def choose_and_copy(
     pane: Pane,
     draft: Draft | None,
     entry: Entry | None,
@@ -38,8 +38,8 @@ async def copy_out(
     environment: Mapping[str, str] | None = None,
 ) -> None:
     """Asks which form of the request or record the user wants, then copies or saves it."""
-    core = pane.subject.core
-    masker = core.capture.masker if core else Masker.for_home(pane.subject.home)
+    core = pane.source.core
+    masker = core.capture.masker if core else Masker.for_home(pane.source.home)
     options: list[Option[_Format]] = []
     if draft:
         options += _request_formats(draft, masker, environment or {})
@@ -49,27 +49,29 @@ async def copy_out(
     data = chosen.render()
     if isinstance(data, str):
         data = well_formed(data).encode()
-    await hand_over(pane, data, chosen.file_name, to_file=to_file)
+    await copy_or_save(pane, data, chosen.file_name, to_file=to_file)
 
 
-async def hand_over(pane: Pane, data: bytes, file_name: str, *, to_file: bool) -> None:
+async def copy_or_save(pane: Pane, data: bytes, file_name: str, *, to_file: bool) -> None:
     """Puts the data on the clipboard, or in a file that the user names."""
     size = format_size(len(data))
     masks = TOKEN.findall(as_text(data))
     if masks:
         size += f", with {plural(len(masks), 'mask')} in place of secrets,"
     if to_file:
-        path, replace = await pane.ask.new_file("Save as", file_name, pane.subject.home)
+        path, replace = await pane.ask.new_file("Save as", file_name, pane.source.home)
         await asyncio.to_thread(_save, path.resolve(), data, replace)
-        pane.say(f"Saved {size} to {path.absolute()}", "good")
+        pane.show_status(f"Saved {size} to {path.absolute()}", "good")
     elif is_binary(data):
         raise UsageError(
             "This is binary data, which a clipboard cannot hold. Y saves it to a file."
         )
     elif await clipboard.copy(pane.app, as_text(data)):
-        pane.say(f"Copied {size.rstrip(',')}.", "good")
+        pane.show_status(f"Copied {size.rstrip(',')}.", "good")
     else:
-        pane.say(f"Sent {size} to your terminal's clipboard. If nothing pastes, Y saves to a file.")
+        pane.show_status(
+            f"Sent {size} to your terminal's clipboard. If nothing pastes, Y saves to a file."
+        )
 
 
 def _save(target: Path, data: bytes, replace: bool) -> None:

@@ -5,7 +5,7 @@ from textual.geometry import Region
 from textual.screen import Screen
 from textual.widget import Widget
 
-from mellow_widgets.painting import Painted
+from mellow_widgets.painting import PaintedWidget
 
 _ALWAYS_SHOWN = ("tabs", "message", "hints")
 
@@ -73,7 +73,7 @@ class Dashboard(Screen[None]):
     def _repaint_if_moved(self) -> None:
         # After a hidden widget has refreshed, Textual can move others without repainting them.
         regions: dict[Widget, Region] = {
-            widget: widget.region for widget in self.walk_children(Painted)
+            widget: widget.region for widget in self.walk_children(PaintedWidget)
         }
         if regions != self._regions:
             self._regions = regions

@@ -17,7 +17,7 @@ from mellow.views.stream import is_stream, live_lines
 from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.viewer import Viewer
 
-Extra = Callable[[bool], Sequence[Line]]
+ExtraPage = Callable[[bool], Sequence[Line]]
 """Renders a page that is not the record's own, such as a diff. Its argument is `unfolded`."""
 
 _COMPARISON = "Diff"
@@ -31,15 +31,15 @@ class DetailPane(Pane):
     DetailPane > #title { padding: 0 1; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.viewer = Viewer()
         self.record: Record | None = None
         self.page = "Overview"
         self._title = Bar(id="title")
         self._page_bar = PageBar(fill="─", lead=[("─", "faint")])
         self._detail: Detail | None = None
-        self._comparison: Extra | None = None
+        self._comparison: ExtraPage | None = None
         self._is_unfolded = False
         self._search_text = ""
 
@@ -75,7 +75,7 @@ class DetailPane(Pane):
         facts = Detail(Entry(record, Content())).facts()
         self.viewer.show(Joined(facts, [BLANK], live_lines(streamed)), at_end=True)
 
-    def show_comparison(self, page: Extra) -> None:
+    def show_comparison(self, page: ExtraPage) -> None:
         self._comparison = page
         self.page = _COMPARISON
         self._render_page()
@@ -97,7 +97,7 @@ class DetailPane(Pane):
             self._search_text = await self.ask.text("Search this page", value=self._search_text)
         release_keys()
         if not await self.viewer.find(self._search_text, backwards=backwards) and self._search_text:
-            self.say(f"This page does not hold {self._search_text!r}.", "warning")
+            self.show_status(f"This page does not hold {self._search_text!r}.", "warning")
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
         event.stop()
@@ -129,7 +129,7 @@ class DetailPane(Pane):
             # Moving through the table must not wait for bodies, but keys meant for this pane must.
             if not self.has_focus_within:
                 release_keys()
-            detail = self._detail or Detail(await self.subject.log.entry(record))
+            detail = self._detail or Detail(await self.source.log.entry(record))
             self._detail = detail
             pages = self._pages(detail)
             page = self.page if self.page in pages else "Overview"
@@ -139,4 +139,4 @@ class DetailPane(Pane):
 
         record = self.record
         if record and record.outcome:
-            self.attempt(lambda: render(record), "page")
+            self.start_action(lambda: render(record), "page")

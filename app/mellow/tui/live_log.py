@@ -24,8 +24,8 @@ from mellow.tui.pane import (
     TICK_SECONDS,
     DashboardSource,
     Pane,
-    Reveal,
-    attempted,
+    ShowRecord,
+    async_action,
 )
 from mellow.views.lines import note
 from mellow.views.livelog import Category, LogEntry, log_entries, system_entry
@@ -50,8 +50,8 @@ class LiveLog(Pane):
     LiveLog ItemViewer { height: 1fr; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.add_class("zoomable")
         self.viewer = ItemViewer(wraps=False)
         self._title = Bar(fill="─")
@@ -62,7 +62,7 @@ class LiveLog(Pane):
         self._hidden: set[Category] = set()
         self._search_text = ""
         kinds = (Started, Recorded, Explained, Notice, PeerJoined, PeerLeft)
-        self._events = subject.live.bus.subscribe(*kinds, limit=_MAX_EVENTS_PER_TICK)
+        self._events = source.live_core.bus.subscribe(*kinds, limit=_MAX_EVENTS_PER_TICK)
 
     def compose(self) -> ComposeResult:
         yield self._title
@@ -70,7 +70,7 @@ class LiveLog(Pane):
 
     def on_mount(self) -> None:
         self._show()
-        self.beside(self._listen)
+        self.spawn(self._listen)
 
     def on_viewer_scrolled(self) -> None:
         if self.viewer.is_following and self._unseen:
@@ -85,15 +85,15 @@ class LiveLog(Pane):
         self.viewer.set_wrapping(False)
         self._show_title()
 
-    @attempted
+    @async_action
     async def action_reveal(self) -> None:
         cursor = self.viewer.cursor
-        core = self.subject.live
+        core = self.source.live_core
         record_id = None if cursor is None else self._shown[cursor].record_id
         if not record_id:
             raise UsageError("This line belongs to no record.")
         running = (record for record in core.bridge.in_flight() if record.id == record_id)
-        self.post_message(Reveal(next(running, None) or await core.log.find(record_id)))
+        self.post_message(ShowRecord(next(running, None) or await core.log.find(record_id)))
 
     def action_pause(self) -> None:
         if self.viewer.is_following:
@@ -105,7 +105,7 @@ class LiveLog(Pane):
         self._shows_detail = not self._shows_detail
         self._show()
 
-    @attempted
+    @async_action
     async def action_categories(self) -> None:
         everything = set(_CATEGORIES)
         hidden = self._hidden
@@ -118,7 +118,7 @@ class LiveLog(Pane):
         self._hidden = await self.ask.pick("Categories", options)
         self._show()
 
-    @attempted
+    @async_action
     async def action_search(self) -> None:
         typed = await self.ask.text(
             "Search the live log", "Empty shows all again.", self._search_text

@@ -30,7 +30,7 @@ P = ParamSpec("P")
 W = TypeVar("W", bound="Pane")
 
 READ_ONLY = "This file is open read-only. `mellow import` adds it to your log."
-TALL = 36
+TALL_SCREEN = 36
 """The screen height from which there is room for panes above one another."""
 TICK_SECONDS = 0.1
 """Live updates are painted in batches, this far apart."""
@@ -60,7 +60,7 @@ class DashboardSource:
         return self.core.bridge.in_flight()
 
     @property
-    def live(self) -> Core:
+    def live_core(self) -> Core:
         """The core. Raises UsageError for a file, which has none."""
         if self.core is None:
             raise UsageError(READ_ONLY)
@@ -68,7 +68,7 @@ class DashboardSource:
 
 
 @dataclass
-class Say(Message):
+class ShowStatus(Message):
     """Shows a status message above the key hints, until the next key."""
 
     text: str
@@ -105,7 +105,7 @@ class ShowFilter(Message):
 
 
 @dataclass
-class Reveal(Message):
+class ShowRecord(Message):
     """Goes to a record in Insights."""
 
     record: Record
@@ -123,36 +123,36 @@ class Pane(Vertical, inherit_bindings=False):
 
     SCOPE: ClassVar[str] = ""
     """Its key in the action catalogue. Empty for a pane that has no actions of its own."""
-    NEEDS_THE_LOG: ClassVar[tuple[str, ...]] = ()
+    WRITE_ACTIONS: ClassVar[tuple[str, ...]] = ()
     """The actions that are not available on a read-only file."""
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__()
-        self.subject = subject
+        self.source = source
         self.gate = gate
 
     @property
     def ask(self) -> Ask:
         return Ask(self.app)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         """Takes the focus. Called when the pane's tab comes to the front."""
 
-    def is_out_of_reach(self, action: str) -> bool:
-        return self.subject.core is None and action in self.NEEDS_THE_LOG
+    def is_blocked_by_read_only(self, action: str) -> bool:
+        return self.source.core is None and action in self.WRITE_ACTIONS
 
     def on_key(self, event: events.Key) -> None:
         """Explains why a key does nothing, if that is because the file is read-only."""
-        if self.subject.core is not None or isinstance(self.screen.focused, Input):
+        if self.source.core is not None or isinstance(self.screen.focused, Input):
             return
         for action in CATALOGUE.get(self.SCOPE, ()):
             name = action.name.partition("(")[0]
-            if event.character in action.keys.split() and self.is_out_of_reach(name):
-                self.say(READ_ONLY, "bad")
+            if event.character in action.keys.split() and self.is_blocked_by_read_only(name):
+                self.show_status(READ_ONLY, "bad")
                 return
 
-    def say(self, text: str, tone: Tone = "plain") -> None:
-        self.app.post_message(Say(text, tone))
+    def show_status(self, text: str, tone: Tone = "plain") -> None:
+        self.app.post_message(ShowStatus(text, tone))
 
     def bring_into_view(self, widget: Widget) -> None:
         cast(Dashboard, self.screen).zoom.keep_in_view(widget)
@@ -162,7 +162,7 @@ class Pane(Vertical, inherit_bindings=False):
         # Widget.focus would wait for a later turn, and miss the next key.
         self.screen.set_focus(widget, scroll_visible=False)
 
-    def attempt(self, work: Callable[[], Awaitable[object]], group: str = "") -> None:
+    def start_action(self, work: Callable[[], Awaitable[object]], group: str = "") -> None:
         """Runs a user's action in a worker, and shows its error, if any, as a status.
 
         Keys wait until it ends, opens a dialog or calls `release_keys`. A new action in a named
@@ -176,20 +176,20 @@ class Pane(Vertical, inherit_bindings=False):
                 except PromptCancelled:
                     pass
                 except MellowError as error:
-                    self.say(str(error), "bad")
+                    self.show_status(str(error), "bad")
                 except OSError as error:
-                    self.say(f"{error.filename}: {error.strerror or error}.", "bad")
+                    self.show_status(f"{error.filename}: {error.strerror or error}.", "bad")
 
-        self.beside(guarded, group)
+        self.spawn(guarded, group)
 
-    def beside(self, work: Callable[[], Coroutine[Any, Any, None]], group: str = "") -> None:
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, None]], group: str = "") -> None:
         """Runs background work in a worker that ends with the pane.
 
         `work` is a function and not a coroutine, because the worker may never start.
         """
         self.run_worker(cast("Any", work), group=group or "any", exclusive=bool(group))
 
-    def is_busy_with(self, group: str) -> bool:
+    def has_worker_in(self, group: str) -> bool:
         """Whether a worker of this pane is running in the group."""
         return any(
             worker.node is self and worker.group == group and not worker.is_finished
@@ -197,13 +197,13 @@ class Pane(Vertical, inherit_bindings=False):
         )
 
 
-def attempted(
+def async_action(
     action: Callable[Concatenate[W, P], Coroutine[Any, Any, None]],
 ) -> Callable[Concatenate[W, P], None]:
     """Decorates an async action so that it runs through `Pane.start_action`."""
 
     @wraps(action)
     def start(pane: W, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        pane.attempt(lambda: action(pane, *args, **kwargs))
+        pane.start_action(lambda: action(pane, *args, **kwargs))
 
     return start

@@ -14,12 +14,12 @@ from mellow.base.text import Line
 from mellow.formats.destination import checked_destination
 from mellow.tui.keygate import current_hold
 from mellow.views.lines import paragraph
-from mellow_widgets.dialogs import Confirm, Dialog, Option, Picker, Prompt, Reader
+from mellow_widgets.dialogs import Confirm, Dialog, Option, Picker, Prompt, TextDialog
 
 T = TypeVar("T")
 
 # TextArea wraps the whole document on each edit, so past this size keys would lag.
-LONGEST_INLINE = 50_000
+MAX_INLINE_LENGTH = 50_000
 
 
 class PromptCancelled(Exception):
@@ -65,7 +65,7 @@ class Ask:
         except PromptCancelled:
             return False
 
-    async def go_ahead(self, title: str, text: str) -> None:
+    async def confirm_or_cancel(self, title: str, text: str) -> None:
         """Asks a yes-or-no question, and raises PromptCancelled unless the answer is yes."""
         if not await self.yes_or_no(title, text):
             raise PromptCancelled
@@ -78,7 +78,7 @@ class Ask:
         """Asks for several lines. Very long text is edited in $EDITOR instead."""
         from mellow_widgets.paste_dialog import PasteDialog
 
-        if len(value) > LONGEST_INLINE:
+        if len(value) > MAX_INLINE_LENGTH:
             return await self.in_editor(value)
         return await self.dialog(PasteDialog(title, lines, value))
 
@@ -108,7 +108,7 @@ class Ask:
         checked_destination(path, home, replace=True)
         exists = path.exists()
         if exists:
-            await self.go_ahead("Replace the file?", f"{path} exists.")
+            await self.confirm_or_cancel("Replace the file?", f"{path} exists.")
         return path, exists
 
     async def pick(self, title: str, options: Sequence[Option[T]], query: str = "") -> T:
@@ -116,7 +116,7 @@ class Ask:
 
     async def read(self, title: str, lines: Sequence[Line]) -> None:
         """Shows text until the user closes it, which raises PromptCancelled."""
-        await self.dialog(Reader(title, lines))
+        await self.dialog(TextDialog(title, lines))
 
     async def secret(self, question: str) -> str:
         """Asks for a secret that is needed to send a request. Part of the `Asker` protocol."""
@@ -125,4 +125,4 @@ class Ask:
 
     async def confirm(self, question: str) -> None:
         """Asks before a secret goes to another server. Part of the `Asker` protocol."""
-        await self.go_ahead("Send a secret to another server?", question)
+        await self.confirm_or_cancel("Send a secret to another server?", question)

@@ -15,11 +15,11 @@ T = TypeVar("T")
 
 def request_option(value: T, record: Record, tag: str = "") -> Option[T]:
     """A picker's row for a recorded request."""
-    about = f"{cells.clock(record)[0]}  {plain_text(cells.verdict(record))}  {record.host}"
-    return Option(value, cells.summary(record)[0], about, tag)
+    detail = f"{cells.clock(record)[0]}  {plain_text(cells.verdict(record))}  {record.host}"
+    return Option(value, cells.summary(record)[0], detail, tag)
 
 
-async def request_behind(log: LogReader, record: Record) -> Record:
+async def find_request(log: LogReader, record: Record) -> Record:
     """The record's own request, or else the first one made under it, as by a tool or a run."""
     if record.outcome is None:
         raise UsageError("This is still in flight. Its content is here once it has ended.")

@@ -19,7 +19,7 @@ class ServerLink:
         return next((peer for peer in self._core.bridge.peers if peer.role == "server"), None)
 
     @property
-    def calls_that_quitting_would_cut(self) -> list[Record]:
+    def calls_ended_by_quitting(self) -> list[Record]:
         """The calls in flight in this process, and in a server that would stop with it."""
         own = _outermost(self._core.bus.in_flight)
         if self._stops_child and self.server:

@@ -27,11 +27,11 @@ _MEMORY_WARNING = "This cannot be undone. The activity log is separate, and keep
 
 async def show_settings(pane: Pane) -> None:
     """Lets the user change one setting. Cancelling a change goes back to the list."""
-    core = pane.subject.live
+    core = pane.source.live_core
     while True:
         change = await pane.ask.pick("Settings", _options(pane, core))
         try:
-            pane.say(await change(pane, core), "good")
+            pane.show_status(await change(pane, core), "good")
         except PromptCancelled:
             continue
         return
@@ -91,7 +91,9 @@ async def _change_retention(pane: Pane, core: Core) -> str:
     days = await _ask_for_days(pane, core.settings.current().log.retention)
     expired = await core.recorder.retention.would_delete(days)
     if expired:
-        await pane.ask.go_ahead(f"Delete {plural(expired, 'older record')} now?", _LOG_WARNING)
+        await pane.ask.confirm_or_cancel(
+            f"Delete {plural(expired, 'older record')} now?", _LOG_WARNING
+        )
     _write_retention(core, "log", days)
     await with_progress(
         pane.ask, "Applying retention", lambda step: core.recorder.apply_policy(progress=step)
@@ -121,13 +123,17 @@ async def _prune(pane: Pane, core: Core) -> str:
     days = core.settings.current().log.retention
     if days is None:
         return "Retention is forever, so there is nothing to prune."
-    await pane.ask.go_ahead(f"Delete records older than {_format_days(days)}?", _LOG_WARNING)
+    await pane.ask.confirm_or_cancel(
+        f"Delete records older than {_format_days(days)}?", _LOG_WARNING
+    )
     deleted = await with_progress(pane.ask, "Pruning", lambda step: core.prune(progress=step))
     return f"Deleted {plural(deleted, 'record')}. {core.recorder.retention.warning or ''}".rstrip()
 
 
 async def _clear_log(pane: Pane, core: Core) -> str:
-    await pane.ask.go_ahead(f"Delete all {plural(await core.log.count(), 'record')}?", _LOG_WARNING)
+    await pane.ask.confirm_or_cancel(
+        f"Delete all {plural(await core.log.count(), 'record')}?", _LOG_WARNING
+    )
     deleted = await with_progress(pane.ask, "Clearing", lambda step: core.clear(progress=step))
     return f"Deleted {plural(deleted, 'record')}."
 
@@ -136,13 +142,15 @@ async def _change_memory_retention(pane: Pane, core: Core) -> str:
     before = core.settings.current().memory.retention
     days = await _ask_for_days(pane, before)
     if days is not None and (before is None or days < before):
-        await pane.ask.go_ahead(f"Forget what is unused for {_format_days(days)}?", _MEMORY_WARNING)
+        await pane.ask.confirm_or_cancel(
+            f"Forget what is unused for {_format_days(days)}?", _MEMORY_WARNING
+        )
     _write_retention(core, "memory", days)
     return f"Threads and notes are kept: {_format_days(days)}."
 
 
 async def _clear_memory(pane: Pane, core: Core) -> str:
-    await pane.ask.go_ahead("Delete every thread and note?", _MEMORY_WARNING)
+    await pane.ask.confirm_or_cancel("Delete every thread and note?", _MEMORY_WARNING)
     core.runtime.memory.clear()
     return "Agent memory is empty."
 

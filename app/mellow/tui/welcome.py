@@ -20,15 +20,15 @@ def step(key: str, text: str) -> Line:
     return [(f"  {key:<4}", "accent"), (text, "plain")]
 
 
-def first_steps(subject: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
+def first_steps(source: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
     """The text for an empty log. `listings` is None while providers are still being asked."""
-    if subject.core is None:
+    if source.core is None:
         return [[("This file holds no records.", "strong")]]
     title: Line = [("Nothing is recorded yet.", "strong")]
     if listings is None:
         return [title, BLANK, [("Looking for models…", "muted")]]
     if not any(listing.models for listing in listings):
-        return how_to_connect(subject, listings)
+        return how_to_connect(source, listings)
     return [
         title,
         BLANK,
@@ -43,9 +43,9 @@ def first_steps(subject: DashboardSource, listings: Sequence[Listing] | None) ->
     ]
 
 
-def how_to_connect(subject: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
+def how_to_connect(source: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
     """The text for when no model was found."""
-    settings = subject.live.settings
+    settings = source.live_core.settings
     if settings.current().discover:
         discovery = [
             step("·", "Start Ollama, llama.cpp or LM Studio. Mellow finds them by itself."),

@@ -11,12 +11,12 @@ from mellow.analysis.findings.finding import Finding
 from mellow.analysis.findings.notes import notes_on
 from mellow.base.records import Record
 from mellow.doctor.missing_traffic import why_no_records
-from mellow.tui.pane import EditRequest, Pane, Reveal, ShowTrace
-from mellow.tui.request_options import request_behind
+from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace
+from mellow.tui.request_options import find_request
 from mellow.views import cells
 from mellow.views.findings import absence_lines, finding_lines, note_lines, verdict_lines
 from mellow.views.lines import BLANK
-from mellow_widgets.dialogs import WIDEST, Dialog, Option
+from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
 from mellow_widgets.item_viewer import ItemViewer
 
 _KEYS = {"enter": "show step", "e": "edit request", "o": "its records"}
@@ -53,12 +53,12 @@ class WhyDialog(Dialog[tuple[str, Finding]]):
 
 async def explain(pane: Pane, records: Sequence[Record]) -> None:
     """Shows the findings for a trace's records, and goes to the one that the user picks."""
-    log = pane.subject.log
+    log = pane.source.log
     width = _text_width(pane)
     logged = [record for record in records if record.seq]
     findings = await findings_among(log, logged)
     notes = await notes_on(log, records)
-    if pane.subject.core is None:
+    if pane.source.core is None:
         notes = [
             *notes,
             "These numbers are the file's. For commands, `mellow import` it first.",
@@ -72,18 +72,18 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
         options = [Option(item, item.summary, tag=cells.name(item)) for item in finding.records]
         record = await pane.ask.pick(finding.title, options)
     if key == "e":
-        pane.post_message(EditRequest(await request_behind(pane.subject.log, record)))
+        pane.post_message(EditRequest(await find_request(pane.source.log, record)))
     elif record.trace_id:
         pane.post_message(ShowTrace(record))
     else:
-        pane.post_message(Reveal(record))
+        pane.post_message(ShowRecord(record))
 
 
 async def explain_absence(pane: Pane, filter_text: str) -> None:
     """Shows the likely reasons why the table is empty."""
-    reasons = await why_no_records(pane.subject.home, filter_text)
+    reasons = await why_no_records(pane.source.home, filter_text)
     await pane.ask.read("Why", absence_lines(reasons, _text_width(pane)))
 
 
 def _text_width(pane: Pane) -> int:
-    return min(pane.app.size.width, WIDEST) - _MARGINS
+    return min(pane.app.size.width, MAX_DIALOG_WIDTH) - _MARGINS

@@ -186,10 +186,10 @@ class ActivityTable(Pane):
     class Changed(Message):
         """The rows, the cursor or the text of a call in flight changed."""
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.table = Table([column for column, _ in _COLUMNS])
-        self.window = Window(subject.log, subject.in_flight)
+        self.window = Window(source.log, source.in_flight)
         self.rows: Sequence[Record] = ()
         self.marks: dict[str, Record] = {}
         self.streamed: dict[str, Streamed] = {}
@@ -212,13 +212,13 @@ class ActivityTable(Pane):
 
     def on_mount(self) -> None:
         self._spinner = self.set_interval(_SPIN_SECONDS, self.table.refresh, pause=True)
-        core = self.subject.core
+        core = self.source.core
         if core:
             self.run_worker(
                 self._listen(core.bus.subscribe(Started, Streamed, Recorded, Abandoned))
             )
         self.load()
-        self.call_after_refresh(self.beside, self._mark_findings)
+        self.call_after_refresh(self.spawn, self._mark_findings)
 
     def load(
         self,
@@ -237,11 +237,11 @@ class ActivityTable(Pane):
             condition = old.condition
         order = order or old.order
         to_end = order == BY_TIME if at_end is None else at_end
-        window = Window(self.subject.log, self.subject.in_flight, condition, order)
+        window = Window(self.source.log, self.source.in_flight, condition, order)
         self.window = window
         self.is_following = order == BY_TIME and to_end and not around
         self.is_loading = True
-        self.attempt(lambda: self._maintain_window(window, around, to_end), "rows")
+        self.start_action(lambda: self._maintain_window(window, around, to_end), "rows")
 
     def go_to(self, record: Record) -> bool:
         """Moves the cursor to the record. Returns False if it is not among the loaded rows."""
@@ -310,7 +310,7 @@ class ActivityTable(Pane):
         await self._rows_changed.wait()
         # The rules are slow to import, and the first keys should not wait for them.
         module = await asyncio.to_thread(import_module, "mellow.analysis.findings.diagnosis")
-        marks = module.FindingMarks(self.subject.log)
+        marks = module.FindingMarks(self.source.log)
         while True:
             await self._rows_changed.wait()
             self._rows_changed.clear()
@@ -338,7 +338,7 @@ class ActivityTable(Pane):
         cursor_key = cursor.id if cursor else None
         self.table.show([row.id for row in rows], lambda i: self._cells(rows[i]), cursor_key)
         running_rows = {row.id for row in rows if not row.outcome}
-        running = running_rows | {record.id for record in self.subject.in_flight()}
+        running = running_rows | {record.id for record in self.source.in_flight()}
         self.streamed = {key: text for key, text in self.streamed.items() if key in running}
         if rows:
             self._rows_changed.set()

@@ -15,7 +15,7 @@ from mellow.formats.export import Selection, export, preview_export
 from mellow.formats.importing import import_file
 from mellow.formats.verify import verify_log
 from mellow.store.read.reader import LogReader
-from mellow.tui.detail_pane import Extra
+from mellow.tui.detail_pane import ExtraPage
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
 from mellow.views import cells
@@ -38,8 +38,8 @@ _FORMATS: list[Option[tuple[_Format, bool]]] = [
 
 async def verify(pane: Pane) -> None:
     """Verifies the log's chain and shows the result. A file was verified as it was opened."""
-    if pane.subject.core is None:
-        await pane.ask.read("This file", paragraph(pane.subject.file_verdict))
+    if pane.source.core is None:
+        await pane.ask.read("This file", paragraph(pane.source.file_verdict))
         return
     options = [
         Option(False, "The log", "check every record against the chain"),
@@ -51,7 +51,7 @@ async def verify(pane: Pane) -> None:
     verdict = await with_progress(
         pane.ask,
         "Verifying",
-        lambda step: verify_log(pane.subject.log, against=against, progress=step),
+        lambda step: verify_log(pane.source.log, against=against, progress=step),
     )
     title = "✓ The chain holds" if verdict.ok else "✗ The chain is broken"
     await pane.ask.read(title, paragraph("\n".join(verdict.lines())))
@@ -59,7 +59,7 @@ async def verify(pane: Pane) -> None:
 
 async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) -> None:
     """Exports the marked rows, or else all that the filter matches, after a preview."""
-    core = pane.subject.live
+    core = pane.source.live_core
     # A row may have been marked while it was in flight, and had no seq yet.
     seqs = [record.seq or (await core.log.find(record.id)).seq or 0 for record in marked]
     if marked:
@@ -76,7 +76,7 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
         "Looking through the records",
         lambda _: preview_export(core.log, selection, content=content),
     )
-    await pane.ask.go_ahead(f"Write {path.name}?", "\n".join(preview))
+    await pane.ask.confirm_or_cancel(f"Write {path.name}?", "\n".join(preview))
     count = await with_progress(
         pane.ask,
         "Exporting",
@@ -90,20 +90,22 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
             replace=replace,
         ),
     )
-    pane.say(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
+    pane.show_status(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
 
 
 async def import_rows(pane: Pane) -> None:
-    core = pane.subject.live
+    core = pane.source.live_core
     warn = partial(core.capture.notice, level="warning")
     path = await pane.ask.path("Import", "A HAR file or a Mellow export.")
     count = await with_progress(
         pane.ask, "Importing", lambda step: import_file(core, path, progress=step, warn=warn)
     )
-    pane.say(f"Imported {plural(count, 'record')}. The filter source:import shows them.", "good")
+    pane.show_status(
+        f"Imported {plural(count, 'record')}. The filter source:import shows them.", "good"
+    )
 
 
-async def comparison_page(log: LogReader, current: Record, marked: Sequence[Record]) -> Extra:
+async def comparison_page(log: LogReader, current: Record, marked: Sequence[Record]) -> ExtraPage:
     """The diff page for the current row.
 
     It compares the first of these that applies: two marked rows, a marked row and this one, a
@@ -134,7 +136,7 @@ async def comparison_page(log: LogReader, current: Record, marked: Sequence[Reco
     return lambda _: turn_lines(change)
 
 
-async def _diff_page(before: Entry, after: Entry) -> Extra:
+async def _diff_page(before: Entry, after: Entry) -> ExtraPage:
     comparison = await asyncio.to_thread(compare, before, after)
     names = f"{cells.name(before.record)} → {cells.name(after.record)}   "
     heading: Line = [(names, "strong"), *diff_headline(comparison)]

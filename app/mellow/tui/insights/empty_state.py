@@ -19,8 +19,8 @@ class EmptyState(Pane):
 
     DEFAULT_CSS = "EmptyState Viewer { height: 1fr; padding: 1 0 0 3; }"
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.viewer = Viewer()
         self.display = False
         self._listings: list[Listing] | None = None
@@ -34,9 +34,9 @@ class EmptyState(Pane):
             self.workers.cancel_group(self, "looking")
             self.viewer.show(welcome.no_match(filter_text, is_searching=is_searching))
             return
-        self.viewer.show(welcome.first_steps(self.subject, self._listings))
-        if self.subject.core and not self.is_busy_with("looking"):
-            self.attempt(self._look_for_models, "looking")
+        self.viewer.show(welcome.first_steps(self.source, self._listings))
+        if self.source.core and not self.has_worker_in("looking"):
+            self.start_action(self._look_for_models, "looking")
 
     def hide(self) -> None:
         self.display = False
@@ -47,10 +47,10 @@ class EmptyState(Pane):
         # Listing models imports httpx, which must not hold up the first frame.
         await asyncio.to_thread(import_module, "httpx")
         while True:
-            listings = await self.subject.live.catalogue.listings(max_age=1)
+            listings = await self.source.live_core.catalogue.listings(max_age=1)
             if listings != self._listings:
                 self._listings = listings
-                self.viewer.show(welcome.first_steps(self.subject, listings))
+                self.viewer.show(welcome.first_steps(self.source, listings))
             # Poll only local servers: a hosted provider is not asked every few seconds.
             if any(listing.models or not listing.provider.origin.is_local for listing in listings):
                 return

@@ -33,9 +33,9 @@ _MAX_SUGGESTIONS = 7
 class FilterHistory:
     """The filters that the user has applied, kept in a file."""
 
-    def __init__(self, subject: DashboardSource) -> None:
-        self._core = subject.core
-        self._file = subject.home.data_folder / "filter-history"
+    def __init__(self, source: DashboardSource) -> None:
+        self._core = source.core
+        self._file = source.home.data_folder / "filter-history"
 
     def recent(self) -> list[str]:
         """The saved history, the newest first."""
@@ -80,11 +80,11 @@ class FilterBar(Pane):
         condition: Filter | None
         """None if the user changed their mind."""
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.text = ""
         """The filter in force."""
-        self.history = FilterHistory(subject)
+        self.history = FilterHistory(source)
         self.input = LineInput(placeholder="filter")
         self.input.can_focus = False
         self._mode = Bar(id="mode")
@@ -103,21 +103,21 @@ class FilterBar(Pane):
         self.input.can_focus = True
         self._steps_back = 0
         with self.input.prevent(Input.Changed):
-            self.input.put(f"{self.text} " if self.text else "")
+            self.input.set_text(f"{self.text} " if self.text else "")
         self.give_focus(self.input)
 
     def apply(self, text: str) -> None:
         """Puts the filter in force and posts `Done`. Raises FilterError if it is invalid."""
         condition = parse_filter(text)
-        self.put(text.strip())
+        self.set_text(text.strip())
         self.history.add(self.text)
         self._finish(condition)
 
-    def put(self, text: str) -> None:
+    def set_text(self, text: str) -> None:
         """Sets the text without applying it."""
         self.text = text
         with self.input.prevent(Input.Changed):
-            self.input.put(visible(text), cursor=0)
+            self.input.set_text(visible(text), cursor=0)
 
     def show_mode(self, line: Line) -> None:
         """Shows the table's state, such as "following", at the right of the bar."""
@@ -134,7 +134,7 @@ class FilterBar(Pane):
             carets = "^" * (error.end - error.start)
             self._problem.show([(indent + carets, "bad")])
             self._problem.display = len(self.input.value) < self.input.size.width
-            self.say(error.problem, "bad")
+            self.show_status(error.problem, "bad")
 
     def action_cancel(self) -> None:
         self._finish(None)
@@ -146,9 +146,9 @@ class FilterBar(Pane):
             if chosen < len(completions):
                 start, end, text, _ = completions[chosen]
                 value = self.input.value
-                self.input.put(value[:start] + visible(text) + value[end:], start + len(text))
+                self.input.set_text(value[:start] + visible(text) + value[end:], start + len(text))
 
-        self.attempt(insert, "completion")
+        self.start_action(insert, "completion")
 
     def action_browse(self, direction: int) -> None:
         """Moves through the completions if they are open, or else through the history."""
@@ -158,7 +158,7 @@ class FilterBar(Pane):
         texts = [self.text, *(text for text in self.history.recent() if text != self.text)]
         self._steps_back = max(0, min(self._steps_back - direction, len(texts) - 1))
         with self.input.prevent(Input.Changed):
-            self.input.put(texts[self._steps_back])
+            self.input.set_text(texts[self._steps_back])
 
     def on_input_changed(self, event: Input.Changed) -> None:
         async def suggest() -> None:
@@ -169,7 +169,7 @@ class FilterBar(Pane):
                 self._suggest([])
 
         self._problem.display = False
-        self.attempt(suggest, "completion")
+        self.start_action(suggest, "completion")
 
     def on_click(self, event: events.Click) -> None:
         if not self.input.can_focus:
@@ -187,7 +187,7 @@ class FilterBar(Pane):
         self.action_complete()
 
     async def _completions(self) -> list[Completion]:
-        return await complete(self.input.value, self.input.cursor_position, self.subject.log.values)
+        return await complete(self.input.value, self.input.cursor_position, self.source.log.values)
 
     def _suggest(self, suggestions: list[Completion]) -> None:
         def cells(row: int) -> list[Span]:
@@ -207,5 +207,5 @@ class FilterBar(Pane):
         self.workers.cancel_group(self, "completion")
         self._suggest([])
         self._problem.display = self.input.can_focus = False
-        self.put(self.text)
+        self.set_text(self.text)
         self.post_message(self.Done(condition))

@@ -21,8 +21,8 @@ from mellow.tui.insights.empty_state import EmptyState
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.insights.totals_bar import TotalsBar
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL, DashboardSource, EditRequest, Pane, ShowTrace, attempted
-from mellow.tui.request_options import request_behind
+from mellow.tui.pane import TALL_SCREEN, DashboardSource, EditRequest, Pane, ShowTrace, async_action
+from mellow.tui.request_options import find_request
 from mellow_widgets.dialogs import Option
 
 _WIDE = 130
@@ -49,7 +49,7 @@ class Insights(Pane):
     """Lays out the filter bar, the table and the detail, and passes each action to its part."""
 
     SCOPE = tabs.INSIGHTS.name
-    NEEDS_THE_LOG = ("edit", "replay", "export", "import_file")
+    WRITE_ACTIONS = ("edit", "replay", "export", "import_file")
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     Insights > Container { height: 1fr; }
@@ -60,13 +60,13 @@ class Insights(Pane):
     Insights.-stacked DetailPane:focus-within { height: 3fr; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
-        self.filter_bar = FilterBar(subject, gate)
-        self.totals = TotalsBar(subject, gate)
-        self.activity = ActivityTable(subject, gate).add_class("zoomable")
-        self.detail = DetailPane(subject, gate).add_class("zoomable")
-        self.empty = EmptyState(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
+        self.filter_bar = FilterBar(source, gate)
+        self.totals = TotalsBar(source, gate)
+        self.activity = ActivityTable(source, gate).add_class("zoomable")
+        self.detail = DetailPane(source, gate).add_class("zoomable")
+        self.empty = EmptyState(source, gate)
         self.detail.display = False
         self._is_open = False
 
@@ -78,7 +78,7 @@ class Insights(Pane):
     def on_mount(self) -> None:
         self.totals.count(EVERYTHING)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         if self.empty.display:
             self.give_focus(self.empty.viewer)
         elif self._is_open:
@@ -88,18 +88,18 @@ class Insights(Pane):
 
     def reveal(self, record: Record) -> None:
         """Goes to a record, and clears the filter so that it cannot hide the record."""
-        self.filter_bar.put("")
+        self.filter_bar.set_text("")
         self.totals.count(EVERYTHING)
         self.activity.load(EVERYTHING, BY_TIME, around=record)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if self.filter_bar.input.has_focus or self.is_out_of_reach(action):
+        if self.filter_bar.input.has_focus or self.is_blocked_by_read_only(action):
             return False
         is_open = self._is_open
         has_rows = bool(self.activity.rows)
         conditions = {
             "open": has_rows and not is_open,
-            "why": has_rows or self.subject.core is not None,
+            "why": has_rows or self.source.core is not None,
             "close": is_open,
             "find": is_open,
             "filter": not is_open,
@@ -114,7 +114,7 @@ class Insights(Pane):
             self.activity.load(event.condition)
             self.totals.count(event.condition)
         self._arrange()
-        self.enter()
+        self.activate()
 
     def on_activity_table_changed(self) -> None:
         self._arrange()
@@ -134,12 +134,12 @@ class Insights(Pane):
         self.activity.stop_following()
         self._is_open = True
         self._arrange()
-        self.enter()
+        self.activate()
 
     def action_close(self) -> None:
         self._is_open = False
         self._arrange()
-        self.enter()
+        self.activate()
 
     def action_clear_filter(self) -> None:
         self.filter_bar.apply("")
@@ -148,10 +148,10 @@ class Insights(Pane):
         self.filter_bar.start_typing()
 
     def action_find(self) -> None:
-        self.attempt(lambda: self.detail.find(again=False), "finding")
+        self.start_action(lambda: self.detail.find(again=False), "finding")
 
     def action_find_again(self, backwards: bool) -> None:
-        self.attempt(lambda: self.detail.find(again=True, backwards=backwards), "finding")
+        self.start_action(lambda: self.detail.find(again=True, backwards=backwards), "finding")
 
     def action_turn_page(self, step: int) -> None:
         self.detail.turn_page(step)
@@ -159,20 +159,20 @@ class Insights(Pane):
     def action_unfold(self) -> None:
         self.detail.toggle_fold()
 
-    @attempted
+    @async_action
     async def action_edit(self) -> None:
-        self.post_message(EditRequest(await request_behind(self.subject.log, self._finished_row())))
+        self.post_message(EditRequest(await find_request(self.source.log, self._finished_row())))
 
-    @attempted
+    @async_action
     async def action_replay(self) -> None:
-        record = await request_behind(self.subject.log, self._finished_row())
+        record = await find_request(self.source.log, self._finished_row())
         self.post_message(EditRequest(record, send_at_once=True))
 
-    @attempted
+    @async_action
     async def action_trace(self) -> None:
         self.post_message(ShowTrace(self._row()))
 
-    @attempted
+    @async_action
     async def action_why(self) -> None:
         from mellow.analysis.findings.diagnosis import company_of
         from mellow.tui.why import explain, explain_absence
@@ -181,74 +181,76 @@ class Insights(Pane):
         if record is None:
             await explain_absence(self, self.filter_bar.text)
             return
-        records = list(await company_of(self.subject.log, record))
+        records = list(await company_of(self.source.log, record))
         if record.trace_id:
-            in_flight = self.subject.in_flight()
+            in_flight = self.source.in_flight()
             records += [other for other in in_flight if other.trace_id == record.trace_id]
         await explain(self, records or [record])
 
-    @attempted
+    @async_action
     async def action_diff(self) -> None:
         from mellow.tui.insights.commands import comparison_page
 
         record = self._finished_row()
         marked = list(self.activity.marks.values())
-        page = await comparison_page(self.subject.log, record, marked)
+        page = await comparison_page(self.source.log, record, marked)
         self.action_open()
         self.detail.show_comparison(page)
 
-    @attempted
+    @async_action
     async def action_copy(self, to_file: bool = False) -> None:
         from mellow.replay.pingmate.draft import Draft
-        from mellow.tui.copying import copy_out
+        from mellow.tui.copying import choose_and_copy
 
-        entry = await self.subject.log.entry(self._finished_row())
+        entry = await self.source.log.entry(self._finished_row())
         draft = None
         record = entry.record
-        if self.subject.core is None:
+        if self.source.core is None:
             # A file is trusted no more than an import, whatever source its records claim.
             record = record._replace(source="import")
         with suppress(UsageError):
             draft = Draft.of(entry._replace(record=record))
-        await copy_out(self, draft, entry, to_file=to_file)
+        await choose_and_copy(self, draft, entry, to_file=to_file)
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
 
-    @attempted
+    @async_action
     async def action_step(self, backwards: bool) -> None:
-        record = await self.subject.log.next_in_workflow(self._finished_row(), backwards=backwards)
+        record = await self.source.log.next_in_workflow(self._finished_row(), backwards=backwards)
         if record is None:
-            self.say(f"This is the {'first' if backwards else 'last'} record of its workflow.")
+            self.show_status(
+                f"This is the {'first' if backwards else 'last'} record of its workflow."
+            )
         elif not self.activity.go_to(record):
             self.reveal(record)
 
-    @attempted
+    @async_action
     async def action_errors_only(self) -> None:
         from mellow.tui.insights.quick_filters import toggle_errors
 
         self.filter_bar.apply(toggle_errors(self.filter_bar.text))
 
-    @attempted
+    @async_action
     async def action_filter_by(self, key: str) -> None:
         from mellow.tui.insights.quick_filters import choose_value
 
         self.filter_bar.apply(await choose_value(self.ask, self.filter_bar.text, key))
 
-    @attempted
+    @async_action
     async def action_filter_by_cell(self) -> None:
         from mellow.tui.insights.quick_filters import choose_cell
 
         self.filter_bar.apply(await choose_cell(self.ask, self.filter_bar.text, self._row()))
 
-    @attempted
+    @async_action
     async def action_saved_filters(self) -> None:
         from mellow.tui.insights.quick_filters import choose_saved
 
         bar = self.filter_bar
         bar.apply(await choose_saved(self, bar.text, bar.history.recent()))
 
-    @attempted
+    @async_action
     async def action_sort(self) -> None:
         orders = [Order(by, by in _LARGEST_FIRST) for by in SORT_EXPRESSIONS]
         orders += [Order(order.by, not order.descending) for order in orders]
@@ -261,7 +263,7 @@ class Insights(Pane):
         else:
             self.activity.load(order=BY_TIME)
 
-    @attempted
+    @async_action
     async def action_jump_to_time(self) -> None:
         typed = await self.ask.text(
             "Jump to a time", "Such as 14:30, 2h, yesterday or 2027-01-31 9:00."
@@ -280,19 +282,19 @@ class Insights(Pane):
         self.activity.marks.clear()
         self.activity.table.action_move(0)
 
-    @attempted
+    @async_action
     async def action_export(self) -> None:
         from mellow.tui.insights.commands import export_rows
 
         await export_rows(self, self.filter_bar.text, list(self.activity.marks.values()))
 
-    @attempted
+    @async_action
     async def action_verify(self) -> None:
         from mellow.tui.insights.commands import verify
 
         await verify(self)
 
-    @attempted
+    @async_action
     async def action_import_file(self) -> None:
         from mellow.tui.insights.commands import import_rows
 
@@ -318,8 +320,8 @@ class Insights(Pane):
         was_empty = self.empty.display
         width, height = self.app.size
         # A table needs its width more than its height, so the detail goes below it if it can.
-        is_beside = width >= (_VERY_WIDE if height >= TALL else _WIDE)
-        shows_both = is_beside or height >= TALL
+        is_beside = width >= (_VERY_WIDE if height >= TALL_SCREEN else _WIDE)
+        shows_both = is_beside or height >= TALL_SCREEN
         self.set_class(is_beside, "-beside")
         self.set_class(shows_both and not is_beside, "-stacked")
         if record:
@@ -339,7 +341,7 @@ class Insights(Pane):
         if was_empty != self.empty.display:
             self.refresh_bindings()
             if had_focus:
-                self.enter()
+                self.activate()
 
     def _mode(self) -> Line:
         """The table's state, for the filter bar: marks, order, and following or new rows."""
@@ -350,7 +352,7 @@ class Insights(Pane):
             words.append(f"● {len(activity.marks)} marked")
         if window.order != BY_TIME:
             words.append(_order_name(window.order))
-        if activity.is_following and self.subject.core:
+        if activity.is_following and self.source.core:
             words.append("following")
         elif not activity.is_following and window.arrivals:
             words.append(f"{window.arrivals:,} new, f follows")

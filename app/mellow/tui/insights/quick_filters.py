@@ -70,7 +70,7 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
 
     Saving and forgetting leave the filter as it is, so they end with PromptCancelled.
     """
-    core = pane.subject.core
+    core = pane.source.core
     saved = core.settings.current().filters if core else {}
     options = [Option(("use", value), name, value, "saved") for name, value in saved.items()]
     if core and text and text not in saved.values():
@@ -78,7 +78,7 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
     options += [Option(("use", value), value, tag="recent") for value in recent]
     options += [Option(("forget", n), f"Forget {n}") for n, value in saved.items() if value == text]
     if not options:
-        pane.say("No filters yet. Type one with /, then save it here.")
+        pane.show_status("No filters yet. Type one with /, then save it here.")
         raise PromptCancelled
     action, value = await pane.ask.pick("Filters", options)
     if action == "use":
@@ -86,9 +86,9 @@ async def choose_saved(pane: Pane, text: str, recent: list[str]) -> str:
     if action == "save":
         name = (await pane.ask.text("Name for the filter", text)).strip()
         if name:
-            change_setting(pane.subject.live.settings.path, ("filters", name), text)
-            pane.say(f"Saved the filter {name}.", "good")
+            change_setting(pane.source.live_core.settings.path, ("filters", name), text)
+            pane.show_status(f"Saved the filter {name}.", "good")
     elif value:
-        change_setting(pane.subject.live.settings.path, ("filters", value), None)
-        pane.say(f"Forgot the filter {value}.", "good")
+        change_setting(pane.source.live_core.settings.path, ("filters", value), None)
+        pane.show_status(f"Forgot the filter {value}.", "good")
     raise PromptCancelled

@@ -21,12 +21,12 @@ class TotalsBar(Pane):
 
     DEFAULT_CSS = "TotalsBar { height: 1; padding: 0 1; }"
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.totals: Statistics | None = None
         self._bar = Bar()
         # Kept, so that clearing a filter does not count the whole log again.
-        self._unfiltered = TotalsCounter(subject.log, EVERYTHING)
+        self._unfiltered = TotalsCounter(source.log, EVERYTHING)
 
     def compose(self) -> ComposeResult:
         yield self._bar
@@ -37,15 +37,15 @@ class TotalsBar(Pane):
         if condition == EVERYTHING:
             counter = self._unfiltered
         else:
-            counter = TotalsCounter(self.subject.log, condition)
-        self.attempt(lambda: self._keep_counting(counter), "counting")
+            counter = TotalsCounter(self.source.log, condition)
+        self.start_action(lambda: self._keep_counting(counter), "counting")
 
     def on_resize(self) -> None:
         self._show()
 
     async def _keep_counting(self, counter: TotalsCounter) -> None:
         release_keys()
-        core = self.subject.core
+        core = self.source.core
         if core is None:
             await self._refresh_totals(counter)
             return

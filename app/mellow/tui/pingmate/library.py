@@ -25,19 +25,19 @@ from mellow.tui.pane import Pane
 from mellow.tui.request_options import request_option
 from mellow_widgets.dialogs import Option
 
-Choice = Record | Draft | KeptDraft
+RequestChoice = Record | Draft | KeptDraft
 
 _MAX_TRACE_REQUESTS = 50
 _MAX_HISTORY_REQUESTS = 200
 
 
-async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> Choice:
+async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> RequestChoice:
     """Offers the current trace's requests, drafts, saved requests and recent history."""
-    log = pane.subject.log
-    folder = pane.subject.home.requests_folder
+    log = pane.source.log
+    folder = pane.source.home.requests_folder
     saved, problems = await asyncio.to_thread(saved_requests, folder)
     if problems:
-        pane.say("\n".join(problems), "bad")
+        pane.show_status("\n".join(problems), "bad")
     trace_id = current.original.trace_id if current.original else None
     if not trace_id:
         last_run = await log.page(parse_filter("source:sandbox since:1d"), limit=1)
@@ -47,7 +47,7 @@ async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> Choice:
         in_trace = parse_filter(f"trace:{quote(trace_id)} -method:null")
         trace = await log.page(in_trace, limit=_MAX_TRACE_REQUESTS)
     history = await log.page(parse_filter("-method:null -kind:api"), limit=_MAX_HISTORY_REQUESTS)
-    options: list[Option[Choice | None]] = [
+    options: list[Option[RequestChoice | None]] = [
         request_option(record, record, "trace") for record in reversed(trace)
     ]
     options += [
@@ -68,16 +68,16 @@ async def from_curl(pane: Pane, text: str) -> Draft:
     files = files_named(text)
     if files:
         listed = "\n".join(f"  {path}" for path in files)
-        await pane.ask.go_ahead("Read these files?", f"The command would send:\n{listed}")
+        await pane.ask.confirm_or_cancel("Read these files?", f"The command would send:\n{listed}")
     pasted = read_curl(text, read_upload)
     if pasted.ignored:
-        pane.say(f"Ignored: {', '.join(pasted.ignored)}", "warning")
+        pane.show_status(f"Ignored: {', '.join(pasted.ignored)}", "warning")
     return pasted.draft
 
 
 async def save(pane: Pane, draft: Draft) -> Draft:
     """Asks for a name or a path, saves the draft in a .http file, and returns it as saved."""
-    folder = pane.subject.home.requests_folder
+    folder = pane.source.home.requests_folder
     help_text = f"A name, for a file in {folder}. Or a path that ends in .http."
     typed = (await pane.ask.text("Save the request", help_text, draft.name or "")).strip()
     file_name = re.sub(r"[^\w-]+", "-", typed).strip("-")
@@ -97,15 +97,17 @@ async def save(pane: Pane, draft: Draft) -> Draft:
         raise UsageError("A name needs at least one letter or digit.")
     is_another = (path, name) != (draft.file, draft.name)
     if is_another and path.exists() and any(known.name == name for known in read_http_file(path)):
-        await pane.ask.go_ahead("Replace the saved request?", f"{path} already holds {name}.")
-    saved = save_request(replace(draft, name=name), path, pane.subject.live.capture.masker)
+        await pane.ask.confirm_or_cancel(
+            "Replace the saved request?", f"{path} already holds {name}."
+        )
+    saved = save_request(replace(draft, name=name), path, pane.source.live_core.capture.masker)
     written = next(known for known in read_http_file(path) if known.name == saved.name)
     needed = filter(None, map(environment_variable, written.references().values()))
     unset = ", ".join(dict.fromkeys(name for name in needed if name not in os.environ))
     message = f"Saved to {path}"
     if unset:
         message += f"\nIt holds no secret. To send it later, set {unset}."
-    pane.say(message, "good")
+    pane.show_status(message, "good")
     return saved
 
 
@@ -133,7 +135,7 @@ def _folder(pane: Pane, draft: Draft) -> Path:
     """The folder whose environment files apply to the draft."""
     if draft.file:
         return draft.file.parent
-    return pane.subject.home.requests_folder
+    return pane.source.home.requests_folder
 
 
 async def _from_file(pane: Pane) -> Draft:
@@ -147,7 +149,7 @@ async def _from_file(pane: Pane) -> Draft:
     )
 
 
-def _draft_option(choice: Choice, draft: Draft, tag: str) -> Option[Choice | None]:
+def _draft_option(choice: RequestChoice, draft: Draft, tag: str) -> Option[RequestChoice | None]:
     request = f"{draft.method} {draft.url}"
     label = draft.name
     if not label and draft.original:

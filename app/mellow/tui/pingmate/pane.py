@@ -17,15 +17,15 @@ from mellow.replay.pingmate.fields.listing import additions_to
 from mellow.replay.pingmate.formats.curl_command import is_curl
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
-from mellow.tui.copying import copy_out
+from mellow.tui.copying import choose_and_copy
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import DashboardSource, Pane, Reveal, RunFork, attempted
+from mellow.tui.pane import DashboardSource, Pane, RunFork, ShowRecord, async_action
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
 from mellow.tui.pingmate.sending import SendController
 from mellow.tui.pingmate.workbench import Workbench
-from mellow.tui.prompts import LONGEST_INLINE
+from mellow.tui.prompts import MAX_INLINE_LENGTH
 from mellow.views.lines import note
 from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Option
@@ -45,43 +45,43 @@ class PingMate(Pane):
     PingMate Results { height: 3fr; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
-        self._core = subject.live
-        self.editor = RequestEditor(subject, gate).add_class("zoomable")
-        self.results = Results(subject, gate).add_class("zoomable")
-        self._environment_file = subject.home.data_file("environment")
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
+        self._core = source.live_core
+        self.editor = RequestEditor(source, gate).add_class("zoomable")
+        self.results = Results(source, gate).add_class("zoomable")
+        self._environment_file = source.home.data_file("environment")
         self.environment: str | None = None
         with suppress(OSError, ValueError):
             self.environment = self._environment_file.read_text(encoding="utf-8") or None
         self._title = Bar(id="request")
         self._sending = SendController(self, self.results)
-        self.bench = Workbench(self, self.editor, self.results, self._sending)
+        self.workbench = Workbench(self, self.editor, self.results, self._sending)
 
     def compose(self) -> ComposeResult:
         yield self._title
         yield Container(self.editor, self.results)
 
     def on_mount(self) -> None:
-        self.beside(self._sending.listen)
-        self.beside(self.bench.close_deleted_records)
-        self.editor.load(self.bench.base, self.bench.base)
+        self.spawn(self._sending.listen)
+        self.spawn(self.workbench.close_deleted_records)
+        self.editor.load(self.workbench.base, self.workbench.base)
         self.results.reset(None, [], None)
-        self.attempt(self._list_providers)
+        self.start_action(self._list_providers)
 
     def on_unmount(self) -> None:
-        self.bench.keep_now()
+        self.workbench.autosave_now()
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self.give_focus(self.editor.editor if self.editor.editor.display else self.editor.table)
         self._show_title()
-        self.attempt(self.bench.resume_last_draft)
+        self.start_action(self.workbench.resume_last_draft)
 
     def begin(self, *, send_at_once: bool) -> None:
         """Sends the request that was just opened, or starts editing its likeliest field."""
         if send_at_once:
             self.action_send()
-        elif not self.editor.editor.display and len(self.editor.field.text) <= LONGEST_INLINE:
+        elif not self.editor.editor.display and len(self.editor.field.text) <= MAX_INLINE_LENGTH:
             self.action_edit()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -95,10 +95,10 @@ class PingMate(Pane):
 
     def on_request_editor_changed(self) -> None:
         self._show_title()
-        self.bench.keep_soon()
+        self.workbench.schedule_autosave()
 
     def on_editor_submitted(self) -> None:
-        self.attempt(self._finish_editing)
+        self.start_action(self._finish_editing)
 
     def on_descendant_blur(self, event: events.DescendantBlur) -> None:
         # The focus went elsewhere by Tab or the mouse. Invalid text stays in the editor.
@@ -110,22 +110,22 @@ class PingMate(Pane):
         self.action_edit()
 
     def on_paste(self, event: events.Paste) -> None:
-        self.attempt(lambda: self.bench.open_curl(event.text))
+        self.start_action(lambda: self.workbench.open_curl(event.text))
 
-    @attempted
+    @async_action
     async def action_edit(self) -> None:
         field = self.editor.field
         if self.results.history_table.has_focus:
             await self.results.open_history_row()
         elif self.editor.editor.display:
-            self.enter()
+            self.activate()
         elif field.choices:
             choice = await self.ask.pick(field.label, [Option(c, c) for c in field.choices])
             if choice != field.text:
                 had_body = bool(self.editor.draft.body)
                 self.editor.write(field, choice)
                 if had_body and not self.editor.draft.body:
-                    self.say(
+                    self.show_status(
                         "The body has no fields to carry over, and is gone. U brings it back.",
                         "warning",
                     )
@@ -135,18 +135,18 @@ class PingMate(Pane):
     def action_cancel(self) -> None:
         self._sending.cancel()
 
-    @attempted
+    @async_action
     async def action_finish_field(self) -> None:
         try:
             await self._finish_editing()
         except UsageError as error:
-            await self.ask.go_ahead("Drop this edit?", str(error))
+            await self.ask.confirm_or_cancel("Drop this edit?", str(error))
             self.editor.abandon_editing()
 
     def action_send(self) -> None:
         self._send(self._sending.send)
 
-    @attempted
+    @async_action
     async def action_go_on(self) -> None:
         from mellow.replay.fork.from_replay import NextCall, continue_from
 
@@ -159,8 +159,8 @@ class PingMate(Pane):
         if not isinstance(continuation, NextCall):
             self.post_message(RunFork(continuation))
             return
-        await self.bench.open_edited(continuation.draft)
-        self.say(
+        await self.workbench.open_edited(continuation.draft)
+        self.show_status(
             "\n".join(
                 ["This is the agent's next model call, with your result.", *continuation.notes]
             )
@@ -171,7 +171,7 @@ class PingMate(Pane):
         self._send(self._sending.repeat)
 
     def action_watch(self) -> None:
-        key = self.bench.key
+        key = self.workbench.key
 
         async def watch() -> None:
             await self._sending.watch(key, await self._finished_draft(), self._variables())
@@ -179,11 +179,11 @@ class PingMate(Pane):
         running = self._sending.watches.get(key)
         if running and running.task:
             running.task.cancel()
-            self.say("Stopped watching.")
+            self.show_status("Stopped watching.")
         else:
-            self.attempt(watch)
+            self.start_action(watch)
 
-    @attempted
+    @async_action
     async def action_add(self) -> None:
         additions = additions_to(await self._finished_draft(), self.editor.field)
         addition = await self.ask.pick(
@@ -196,16 +196,16 @@ class PingMate(Pane):
         if not self.editor.field.text and not self.editor.field.summary:
             self.editor.start_editing()
 
-    @attempted
+    @async_action
     async def action_drop(self) -> None:
         await self._finish_editing()
         remove = self.editor.field.remove
         if remove is None:
             raise UsageError(f"The {self.editor.field.label} can be changed, but not dropped.")
         self.editor.change(remove)
-        self.say("Dropped. U brings it back.")
+        self.show_status("Dropped. U brings it back.")
 
-    @attempted
+    @async_action
     async def action_external_editor(self) -> None:
         await self._finish_editing()
         field = self.editor.field
@@ -217,50 +217,50 @@ class PingMate(Pane):
             try:
                 self.editor.write(field, text)
             except UsageError as error:
-                await self.ask.go_ahead(
+                await self.ask.confirm_or_cancel(
                     "Edit it again?", f"{error}\nOtherwise the edit is dropped."
                 )
             else:
                 return
 
-    @attempted
+    @async_action
     async def action_undo(self) -> None:
         self.editor.abandon_editing()
         self.editor.undo()
 
-    @attempted
+    @async_action
     async def action_revert(self) -> None:
         self.editor.abandon_editing()
-        self.editor.change(lambda _: self.bench.base)
-        self.say("Back to the original. U brings your draft back.")
+        self.editor.change(lambda _: self.workbench.base)
+        self.show_status("Back to the original. U brings your draft back.")
 
-    @attempted
+    @async_action
     async def action_new(self) -> None:
-        await self.bench.open(Draft())
+        await self.workbench.open(Draft())
         self.editor.start_editing("url")
 
-    @attempted
+    @async_action
     async def action_paste_curl(self) -> None:
         help_lines = note("As a browser or an API's docs wrote it. No shell runs.")
-        await self.bench.open_curl(await self.ask.long_text("Paste a curl command", help_lines))
+        await self.workbench.open_curl(await self.ask.long_text("Paste a curl command", help_lines))
 
-    @attempted
+    @async_action
     async def action_pick(self) -> None:
-        await self.bench.pick()
+        await self.workbench.pick()
 
-    @attempted
+    @async_action
     async def action_save(self) -> None:
         await self._finished_draft()
-        await self.bench.save()
+        await self.workbench.save()
         self._show_title()
 
-    @attempted
+    @async_action
     async def action_environment(self) -> None:
         self.environment = await library.pick_environment(self, self.editor.draft)
         write_private(self._environment_file, well_formed(self.environment or "").encode())
         self._show_title()
 
-    @attempted
+    @async_action
     async def action_copy(self, to_file: bool = False) -> None:
         draft = await self._finished_draft()
         entry = self.results.result or self.results.original
@@ -268,7 +268,7 @@ class PingMate(Pane):
             raise UsageError("Give the request a URL first.")
         if entry:
             entry = self._sending.as_received(entry)
-        await copy_out(self, draft, entry, to_file=to_file, environment=self._variables())
+        await choose_and_copy(self, draft, entry, to_file=to_file, environment=self._variables())
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
@@ -282,16 +282,16 @@ class PingMate(Pane):
     def action_reveal(self) -> None:
         entry = self.results.result or self.results.original
         if entry:
-            self.post_message(Reveal(entry.record))
+            self.post_message(ShowRecord(entry.record))
 
     def _send(self, send_draft: Callable[[Draft, Mapping[str, str]], Awaitable[None]]) -> None:
         async def send() -> None:
             await send_draft(await self._finished_draft(), self._variables())
 
         if self._sending.is_sending:
-            self.say("The last send is still running. Esc cancels it.", "warning")
+            self.show_status("The last send is still running. Esc cancels it.", "warning")
         else:
-            self.attempt(send)
+            self.start_action(send)
 
     async def _finished_draft(self) -> Draft:
         """The draft, with the text that is being typed written into it."""
@@ -301,7 +301,7 @@ class PingMate(Pane):
     async def _finish_editing(self) -> None:
         key, text = self.editor.unfinished or ("", "")
         if key == "url" and is_curl(text):
-            await self.bench.open_curl(text)
+            await self.workbench.open_curl(text)
         self.editor.finish_editing()
 
     def _variables(self) -> Mapping[str, str]:
@@ -310,7 +310,7 @@ class PingMate(Pane):
     async def _list_providers(self) -> None:
         release_keys()
         listings = await self._core.catalogue.listings()
-        self.editor.offer_providers([listing.provider for listing in listings])
+        self.editor.set_providers([listing.provider for listing in listings])
 
     def _show_title(self) -> None:
         draft = self.editor.draft
@@ -319,4 +319,4 @@ class PingMate(Pane):
             url = (draft.url, "strong")
         environment: Span = (f"  {self.environment} · " if self.environment else "  ", "literal")
         request: Line = [(f"{draft.method} ", "accent"), url]
-        self._title.show(request, [environment, *self.bench.standing])
+        self._title.show(request, [environment, *self.workbench.status_line])

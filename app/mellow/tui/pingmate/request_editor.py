@@ -18,7 +18,7 @@ from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import fields_of, likeliest_edit
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource, Pane
-from mellow.tui.prompts import LONGEST_INLINE
+from mellow.tui.prompts import MAX_INLINE_LENGTH
 from mellow.views.lines import json_or_text, paragraph
 from mellow_widgets.bar import Bar
 from mellow_widgets.editor import Editor
@@ -42,8 +42,8 @@ class RequestEditor(Pane):
     class Changed(Message):
         """The draft changed, or the text that is being typed into it."""
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.draft = Draft()
         self.providers: Sequence[Provider] = ()
         self.fields: list[Field] = []
@@ -83,7 +83,7 @@ class RequestEditor(Pane):
         self._original_values = {field.value for field in base_fields}
         self._show_rows(likeliest_edit(self.fields).key)
 
-    def offer_providers(self, providers: Sequence[Provider]) -> None:
+    def set_providers(self, providers: Sequence[Provider]) -> None:
         """Updates the choices of the provider field."""
         if providers != self.providers:
             self.providers = providers
@@ -113,7 +113,7 @@ class RequestEditor(Pane):
         if key in self.table.keys:
             self._show_rows(key)
         field = self.field
-        if len(field.text) > LONGEST_INLINE:
+        if len(field.text) > MAX_INLINE_LENGTH:
             raise UsageError(f"This is {format_size(len(field.text))}. E opens it in your $EDITOR.")
         self._editing = field
         self.editor.enter_submits = not field.is_multiline
@@ -142,7 +142,9 @@ class RequestEditor(Pane):
     def on_table_moved(self) -> None:
         if self._editing:
             self._show_rows(self._editing.key)
-            self.say("The text of this field does not fit yet. Enter goes back to it.", "warning")
+            self.show_status(
+                "The text of this field does not fit yet. Enter goes back to it.", "warning"
+            )
         self._show_field()
 
     def on_text_area_changed(self, event: TextArea.Changed) -> None:
@@ -193,7 +195,7 @@ class RequestEditor(Pane):
             self._caption.show([(f"{field.label}  ", "strong"), (help_text, "muted")])
         if not field.text:
             self._preview.show(paragraph(field.help, "muted"))
-        elif field.key == "body" and len(field.text) <= LONGEST_INLINE:
+        elif field.key == "body" and len(field.text) <= MAX_INLINE_LENGTH:
             self._preview.show(json_or_text(field.text))
         else:
             self._preview.show(paragraph(field.text))

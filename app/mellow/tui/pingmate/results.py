@@ -44,8 +44,8 @@ class Results(Pane):
     Results #old { border-right: solid $foreground 22%; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.original: Entry | None = None
         """What the result is compared with."""
         self.result: Entry | None = None
@@ -120,12 +120,12 @@ class Results(Pane):
         elif self.page not in pages:
             self.page = "Compare"
         self._arrange()
-        self.attempt(lambda: self._fill(pages[self.page]), "page")
+        self.start_action(lambda: self._fill(pages[self.page]), "page")
 
     async def open_history_row(self) -> None:
         record = self.history[self.history_table.cursor]
-        await self.subject.live.recorder.settled(record)
-        self._set_result(await self.subject.log.entry(await self.subject.log.find(record.id)))
+        await self.source.live_core.recorder.settled(record)
+        self._set_result(await self.source.log.entry(await self.source.log.find(record.id)))
         self.show_page("Compare")
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:

@@ -16,7 +16,7 @@ from mellow.tui.keygate import release_keys
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate.results import Results
 
-_SHORTEST_INTERVAL = SECOND
+_MIN_INTERVAL = SECOND
 _MAX_EVENTS_PER_TICK = 20_000
 
 
@@ -38,7 +38,7 @@ class SendController:
         self._pane = pane
         self._results = results
         self._task: asyncio.Task[object] | None = None
-        self._core = pane.subject.live
+        self._core = pane.source.live_core
         self._replayer = Replayer(self._core.sender, pane.ask, self._core.log.find)
         self._events = self._core.bus.subscribe(
             Streamed, limit=_MAX_EVENTS_PER_TICK, local_only=True, gets_withheld_text=True
@@ -112,7 +112,7 @@ class SendController:
             interval = parse_duration(f"{typed}s" if typed.isdecimal() else typed)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        if interval < _SHORTEST_INTERVAL:
+        if interval < _MIN_INTERVAL:
             raise UsageError("Watch at most once a second.")
         ready = await self._prepare(draft, environment, f"every {typed}")
         samples = self._results.watched = Samples()
@@ -121,7 +121,7 @@ class SendController:
             name = name.partition("?")[0]
         watch = self.watches[key] = Watch(name, samples, asyncio.current_task())
         self._core.capture.notice(f"Watching {watch.name} every {typed}.")
-        self._pane.subject.watches.append(watch.name)
+        self._pane.source.watches.append(watch.name)
         self._results.show_page("Watch")
         release_keys()
         try:
@@ -131,7 +131,7 @@ class SendController:
         finally:
             # Saving the request may have changed its key.
             self.watches = {key: other for key, other in self.watches.items() if other is not watch}
-            self._pane.subject.watches.remove(watch.name)
+            self._pane.source.watches.remove(watch.name)
             self._core.capture.notice(f"Stopped watching {watch.name}.")
 
     def _report(self, watch: Watch) -> None:
@@ -160,7 +160,7 @@ class SendController:
         ready = await self._replayer.prepare(draft, environment)
         if how_often and draft.may_change_something:
             url = self._core.capture.masker.text(ready.request.url)
-            await self._pane.ask.go_ahead(
+            await self._pane.ask.confirm_or_cancel(
                 f"Send this {how_often}?", f"{draft.method} {url}\nIt may change something there."
             )
         return ready

@@ -40,13 +40,13 @@ class Workbench:
         self._editor = editor
         self._results = results
         self._sending = sending
-        self._log = pane.subject.log
-        self._drafts = Drafts(pane.subject.home, pane.subject.live.capture.masker)
+        self._log = pane.source.log
+        self._drafts = Drafts(pane.source.home, pane.source.live_core.capture.masker)
         self._autosave_timer: Timer | None = None
         self._is_first_use = True
 
     @property
-    def standing(self) -> Line:
+    def status_line(self) -> Line:
         """Where the draft came from and whether it was edited, for the title line."""
         draft = self._editor.draft
         origin = draft.name
@@ -66,8 +66,10 @@ class Workbench:
     ) -> None:
         """Opens a request. With `resume`, the edits that were autosaved for it come back."""
         if self._sending.is_sending:
-            await self._pane.ask.go_ahead("Cancel the send?", "The last one is still running.")
-        self.keep_now()
+            await self._pane.ask.confirm_or_cancel(
+                "Cancel the send?", "The last one is still running."
+            )
+        self.autosave_now()
         self._sending.cancel()
         self._is_first_use = False
         self.base = base
@@ -82,7 +84,7 @@ class Workbench:
         if kept and kept.unfinished:
             self._editor.start_editing(*kept.unfinished)
         if self._pane.display:
-            self._pane.enter()
+            self._pane.activate()
 
     async def open_record(self, record: Record, *, resume: bool = True) -> None:
         entry = await self._log.entry(record)
@@ -102,7 +104,7 @@ class Workbench:
         self._editor.post_message(RequestEditor.Changed())
 
     async def pick(self) -> None:
-        self.keep_now()
+        self.autosave_now()
         choice = await library.pick_request(self._pane, self._drafts, self._editor.draft)
         if isinstance(choice, Record):
             await self.open_record(choice)
@@ -120,7 +122,9 @@ class Workbench:
         kept = await asyncio.to_thread(self._drafts.latest)
         if kept:
             await self._open_kept(kept)
-            self._pane.say("This is the draft that you last edited. n starts a new request.")
+            self._pane.show_status(
+                "This is the draft that you last edited. n starts a new request."
+            )
 
     async def save(self) -> None:
         saved = await library.save(self._pane, self._editor.draft)
@@ -133,11 +137,11 @@ class Workbench:
         self._autosave_key = self.key
         self._drafts.resume(self.key)
         self._editor.load(saved, saved)
-        self.keep_soon()
+        self.schedule_autosave()
 
     async def close_deleted_records(self) -> None:
         """Closes the draft when its record is pruned, so that no deleted content stays."""
-        with self._pane.subject.live.bus.subscribe(Recorded, limit=1) as changes:
+        with self._pane.source.live_core.bus.subscribe(Recorded, limit=1) as changes:
             async for _ in changes.batches(TICK_SECONDS):
                 anchor = await self._log.anchor_seq()
                 original = self._editor.draft.original
@@ -147,11 +151,11 @@ class Workbench:
                     self._drafts.discard(self._autosave_key)
                     await self.open(Draft())
 
-    def keep_soon(self) -> None:
+    def schedule_autosave(self) -> None:
         if self._autosave_timer is None:
-            self._autosave_timer = self._pane.set_timer(_AUTOSAVE_SECONDS, self.keep_now)
+            self._autosave_timer = self._pane.set_timer(_AUTOSAVE_SECONDS, self.autosave_now)
 
-    def keep_now(self) -> None:
+    def autosave_now(self) -> None:
         """Writes the draft to disk, if an autosave is pending.
 
         A plain replay schedules none, so it leaves an earlier draft as it is.
@@ -177,7 +181,7 @@ class Workbench:
                     KeptDraft(self._autosave_key, draft, unfinished)
                 )
         except OSError as error:
-            self._pane.say(f"The draft could not be kept on disk: {error.strerror}.", "bad")
+            self._pane.show_status(f"The draft could not be kept on disk: {error.strerror}.", "bad")
 
     async def _open_kept(self, kept: KeptDraft) -> None:
         draft = kept.draft

@@ -15,10 +15,10 @@ from mellow.runtime.memory.memory import ThreadSummary
 from mellow.runtime.workspaces import RemoteAgent, remote_agents
 from mellow_widgets.dialogs import Option
 
-Partner = Agent | RemoteAgent
+ChatTarget = Agent | RemoteAgent
 
 
-async def first_partner(core: Core) -> tuple[Partner | None, list[str]]:
+async def default_target(core: Core) -> tuple[ChatTarget | None, list[str]]:
     """The default target, and any problems met on the way.
 
     It is the user's first agent, which needs no server to be asked, or else the first option.
@@ -26,21 +26,21 @@ async def first_partner(core: Core) -> tuple[Partner | None, list[str]]:
     agents, problems = core.runtime.agents()
     if agents:
         return agents[0], problems
-    options, problems = await partner_options(core)
+    options, problems = await target_options(core)
     if not options:
         return None, problems
     return options[0].value, problems
 
 
-async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]:
+async def target_options(core: Core) -> tuple[list[Option[ChatTarget]], list[str]]:
     """Every target as a picker's option, and the problems of those that failed to load."""
     agents, problems = core.runtime.agents()
     await asyncio.to_thread(import_module, "httpx")
     listings, (remote, remote_problems) = await asyncio.gather(
         core.catalogue.listings(max_age=5), remote_agents(core.settings.current(), core.sender)
     )
-    options = [Option[Partner](agent, agent.title, about(agent), "agent") for agent in agents]
-    options += [Option(agent, agent.title, about(agent), "workspace") for agent in remote]
+    options = [Option[ChatTarget](agent, agent.title, describe(agent), "agent") for agent in agents]
+    options += [Option(agent, agent.title, describe(agent), "workspace") for agent in remote]
     # Local models first: the first option is the default, and should cost nothing.
     for listing in sorted(listings, key=lambda listing: not listing.provider.origin.is_local):
         where = "local" if listing.provider.origin.is_local else "↗cloud"
@@ -50,41 +50,41 @@ async def partner_options(core: Core) -> tuple[list[Option[Partner]], list[str]]
     return options, problems + remote_problems
 
 
-async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, Partner]]:
+async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, ChatTarget]]:
     """The stored threads whose agent can be loaded. One that a script defined cannot."""
     threads = await asyncio.to_thread(core.runtime.memory.threads)
-    partners: dict[str, Partner] = {}
+    targets: dict[str, ChatTarget] = {}
     if any("@" in thread.agent for thread in threads):
         remote, _ = await remote_agents(core.settings.current(), core.sender)
-        partners = {agent.title: agent for agent in remote}
-    for title in {thread.agent for thread in threads} - partners.keys():
+        targets = {agent.title: agent for agent in remote}
+    for title in {thread.agent for thread in threads} - targets.keys():
         with suppress(UsageError):
-            partners[title] = core.runtime.agent(title)
-    return [(thread, partners[thread.agent]) for thread in threads if thread.agent in partners]
+            targets[title] = core.runtime.agent(title)
+    return [(thread, targets[thread.agent]) for thread in threads if thread.agent in targets]
 
 
-def as_it_is_now(core: Core, partner: Partner) -> Partner:
+def reloaded(core: Core, target: ChatTarget) -> ChatTarget:
     """Reads an agent's file again. If an edit broke it, the run will report that."""
-    if isinstance(partner, Agent):
+    if isinstance(target, Agent):
         with suppress(UsageError):
-            return core.runtime.agent(partner.title)
-    return partner
+            return core.runtime.agent(target.title)
+    return target
 
 
-def about(partner: Partner) -> str:
+def describe(target: ChatTarget) -> str:
     """A short description: an agent's model, tools and requirements, or its workspace."""
-    if isinstance(partner, RemoteAgent):
-        return f"runs in {partner.workspace.name}, and asks for approvals there"
-    if partner.name is None:
+    if isinstance(target, RemoteAgent):
+        return f"runs in {target.workspace.name}, and asks for approvals there"
+    if target.name is None:
         return ""
-    file = partner.file
+    file = target.file
     counts = (("tool", len(file.tools)), ("requirement", len(file.requirements)))
     return " · ".join([file.model, *(plural(count, noun) for noun, count in counts if count)])
 
 
-async def talk(
+async def run_turn(
     core: Core,
-    partner: Partner,
+    target: ChatTarget,
     text: str,
     thread_id: str | None,
     listener: Listener,
@@ -92,12 +92,12 @@ async def talk(
     asker: Asker,
 ) -> RunResult:
     """Runs one turn with the target, here or in its workspace."""
-    if isinstance(partner, RemoteAgent):
+    if isinstance(target, RemoteAgent):
         return await core.runtime.run_remote(
-            partner, text, source="sandbox", thread_id=thread_id, listener=listener
+            target, text, source="sandbox", thread_id=thread_id, listener=listener
         )
     return await core.runtime.run(
-        partner,
+        target,
         text,
         source="sandbox",
         thread_id=thread_id,

@@ -30,13 +30,13 @@ from mellow.tui.pane import (
     DashboardSource,
     EditRequest,
     Pane,
-    Reveal,
+    ShowRecord,
     ShowTrace,
-    attempted,
+    async_action,
 )
-from mellow.tui.request_options import request_behind
+from mellow.tui.request_options import find_request
 from mellow.tui.sandbox import chat_targets
-from mellow.tui.sandbox.chat_targets import Partner
+from mellow.tui.sandbox.chat_targets import ChatTarget
 from mellow.tui.sandbox.transcript import Transcript
 from mellow.views import cells
 from mellow.views.lines import BLANK
@@ -62,17 +62,17 @@ class Sandbox(Pane):
     Sandbox Editor { width: 1fr; height: auto; max-height: 6; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.add_class("zoomable")
         self.viewer = ItemViewer()
         self.box = Editor(
             enter_submits=True, placeholder="Message. Enter sends, Ctrl+J adds a line."
         )
-        self.transcript = Transcript(subject.live.capture.masker)
-        self.partner: Partner | None = None
+        self.transcript = Transcript(source.live_core.capture.masker)
+        self.target: ChatTarget | None = None
         self.thread_id: str | None = None
-        self._core = subject.live
+        self._core = source.live_core
         self._title = Bar(id="who")
         self._run_task: asyncio.Task[object] | None = None
         self._draw_timer: Timer | None = None
@@ -83,11 +83,11 @@ class Sandbox(Pane):
         yield self.viewer
         yield Horizontal(Bar([(" › ", "accent")], id="prompt"), self.box)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         # Back from one of its records, the cursor is still on the message that led there.
-        self.give_focus(self.box if self.partner and self.viewer.is_following else self.viewer)
-        if self.partner is None:
-            self.attempt(self._choose_default_target, "choosing")
+        self.give_focus(self.box if self.target and self.viewer.is_following else self.viewer)
+        if self.target is None:
+            self.start_action(self._choose_default_target, "choosing")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_typing = self.box.has_focus
@@ -99,11 +99,11 @@ class Sandbox(Pane):
         }
         return conditions.get(action, action not in _MESSAGE_ACTIONS or bool(self.transcript.items))
 
-    async def converse(self, text: str) -> None:
+    async def send_message(self, text: str) -> None:
         """Sends a message to the current target, or the default one, and shows the run."""
-        partner = self.partner or await self._first_partner()
-        partner = chat_targets.as_it_is_now(self._core, partner)
-        self.partner = partner
+        target = self.target or await self._default_target()
+        target = chat_targets.reloaded(self._core, target)
+        self.target = target
         started: list[RunStarted] = []
 
         def listen(event: RunEvent | RunResult) -> None:
@@ -124,9 +124,9 @@ class Sandbox(Pane):
         self._show_title()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
-            result = await chat_targets.talk(
+            result = await chat_targets.run_turn(
                 self._core,
-                partner,
+                target,
                 text,
                 thread_id=self.thread_id,
                 listener=listen,
@@ -146,11 +146,11 @@ class Sandbox(Pane):
 
     def on_editor_submitted(self) -> None:
         if self._run_task:
-            self.say("Wait for the answer, or cancel it with Esc.", "warning")
+            self.show_status("Wait for the answer, or cancel it with Esc.", "warning")
             return
         text = self.box.value.strip()
         if text:
-            self.attempt(lambda: self._send(text))
+            self.start_action(lambda: self._send(text))
 
     def action_write(self) -> None:
         self.give_focus(self.box)
@@ -162,60 +162,60 @@ class Sandbox(Pane):
     def action_leave_box(self) -> None:
         self.give_focus(self.viewer)
 
-    @attempted
+    @async_action
     async def action_choose(self) -> None:
         await self._confirm_cancel_run()
-        options, problems = await chat_targets.partner_options(self._core)
+        options, problems = await chat_targets.target_options(self._core)
         if problems:
-            self.say("\n".join(problems), "bad")
+            self.show_status("\n".join(problems), "bad")
         if not options:
             raise UsageError("No model was found. Start one, then try again.")
         self._start_thread(await self.ask.pick("Agent or model", options))
 
-    @attempted
+    @async_action
     async def action_new_thread(self) -> None:
         await self._confirm_cancel_run()
-        if self.partner:
-            self._start_thread(self.partner)
+        if self.target:
+            self._start_thread(self.target)
 
-    @attempted
+    @async_action
     async def action_resume(self) -> None:
         await self._confirm_cancel_run()
         options = [
             Option(
-                (thread, partner),
+                (thread, target),
                 thread.title,
                 f"{plural(thread.turns, 'turn')} · {thread.agent}",
                 cells.moment(thread.updated_us)[0],
             )
-            for thread, partner in await chat_targets.resumable_threads(self._core)
+            for thread, target in await chat_targets.resumable_threads(self._core)
         ]
         if not options:
             raise UsageError("There are no earlier conversations.")
-        thread, partner = await self.ask.pick("Resume a conversation", options)
-        self._start_thread(partner)
+        thread, target = await self.ask.pick("Resume a conversation", options)
+        self._start_thread(target)
         self.thread_id = thread.id
         for event in await asyncio.to_thread(self._core.runtime.memory.history, thread.id):
             self.transcript.add(event)
         self._stored_answers = {item.answer for item in self.transcript.items}
         self._draw()
 
-    @attempted
+    @async_action
     async def action_edit(self) -> None:
-        self.post_message(EditRequest(await request_behind(self._core.log, await self._record())))
+        self.post_message(EditRequest(await find_request(self._core.log, await self._record())))
 
-    @attempted
+    @async_action
     async def action_reveal(self) -> None:
-        self.post_message(Reveal(await self._record()))
+        self.post_message(ShowRecord(await self._record()))
 
-    @attempted
+    @async_action
     async def action_trace(self) -> None:
         self.post_message(ShowTrace(await self._record()))
 
-    @attempted
+    @async_action
     async def action_copy(self, to_file: bool = False) -> None:
         """Copies the answer under the cursor, or else the nearest one before it."""
-        from mellow.tui.copying import hand_over
+        from mellow.tui.copying import copy_or_save
 
         items = self.transcript.items[: (self.viewer.cursor or 0) + 1]
         text = next((item.answer for item in reversed(items) if item.answer), None)
@@ -228,7 +228,7 @@ class Sandbox(Pane):
             for token in TOKEN.findall(text):
                 secrets[token] = await restorer.secret(token, "this answer", "ask the model again")
         data = put_back(text, secrets).encode()
-        await hand_over(self, data, "answer.txt", to_file=to_file)
+        await copy_or_save(self, data, "answer.txt", to_file=to_file)
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
@@ -236,7 +236,7 @@ class Sandbox(Pane):
     async def _confirm_cancel_run(self) -> None:
         """If a run is under way, asks to cancel it and waits for it to end."""
         if self._run_task:
-            await self.ask.go_ahead("Cancel the answer?", "It is still coming.")
+            await self.ask.confirm_or_cancel("Cancel the answer?", "It is still coming.")
         task = self._run_task  # It may have ended while the question was open.
         if task:
             task.cancel()
@@ -255,35 +255,35 @@ class Sandbox(Pane):
 
     async def _send(self, text: str) -> None:
         # The text stays in the box until there is a target to send it to.
-        self.partner = self.partner or await self._first_partner()
+        self.target = self.target or await self._default_target()
         self.box.load("")
-        await self.converse(text)
+        await self.send_message(text)
 
     async def _choose_default_target(self) -> None:
         self.viewer.show_message([BLANK, [("Looking for models…", "muted")]])
         try:
-            await self._first_partner()
+            await self._default_target()
         except UsageError:
             listings = await self._core.catalogue.listings()
-            self.viewer.show_message([BLANK, *welcome.how_to_connect(self.subject, listings)])
+            self.viewer.show_message([BLANK, *welcome.how_to_connect(self.source, listings)])
 
-    async def _first_partner(self) -> Partner:
-        partner, problems = await chat_targets.first_partner(self._core)
+    async def _default_target(self) -> ChatTarget:
+        target, problems = await chat_targets.default_target(self._core)
         if problems:
-            self.say("\n".join(problems), "bad")
-        if partner is None:
+            self.show_status("\n".join(problems), "bad")
+        if target is None:
             raise UsageError("No model was found, so nothing was sent.")
-        return self.partner or self._start_thread(partner)
+        return self.target or self._start_thread(target)
 
-    def _start_thread(self, partner: Partner) -> Partner:
-        self.partner = partner
+    def _start_thread(self, target: ChatTarget) -> ChatTarget:
+        self.target = target
         self.thread_id = None
         self.transcript = Transcript(self._core.capture.masker)
         self._show_title()
-        self.viewer.show_message(welcome.invitation(partner.title))
+        self.viewer.show_message(welcome.invitation(target.title))
         if self.has_focus_within:
             self.give_focus(self.box)
-        return partner
+        return target
 
     def _draw(self) -> None:
         self._draw_timer = None
@@ -292,12 +292,12 @@ class Sandbox(Pane):
             self.viewer.show_items([item.lines for item in items])
 
     def _show_title(self) -> None:
-        if self.partner:
+        if self.target:
             state: Line = [("answering", "accent")] if self._run_task else ()
             self._title.show(
                 [
-                    (self.partner.title, "strong"),
-                    (f"  {chat_targets.about(self.partner)}", "muted"),
+                    (self.target.title, "strong"),
+                    (f"  {chat_targets.describe(self.target)}", "muted"),
                 ],
                 state,
             )

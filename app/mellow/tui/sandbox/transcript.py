@@ -15,7 +15,7 @@ from mellow.views.lines import BLANK, paragraph
 from mellow.views.markdown import markdown_lines
 
 _INDENT = "  "
-_LONGEST_RESULT = 300
+_MAX_RESULT_LENGTH = 300
 _DECISIONS = {"once": "approved", "run": "approved for this run", "always": "always approved"}
 
 
@@ -167,9 +167,9 @@ def _call_lines(
         return [_symbol_line("✓", _DECISIONS[event.decision] + edited, "muted", 2, "good")]
     took = f"  {format_duration(event.execution_time * MILLISECOND)}"
     if event.success:
-        result = one_line(arguments_text(event.result), _LONGEST_RESULT)
+        result = one_line(arguments_text(event.result), _MAX_RESULT_LENGTH)
         return [[*_symbol_line("←", result, "muted", mark_tone="literal"), (took, "muted")]]
-    return [_symbol_line("✗", one_line(event.error or "failed", _LONGEST_RESULT), "bad")]
+    return [_symbol_line("✗", one_line(event.error or "failed", _MAX_RESULT_LENGTH), "bad")]
 
 
 def _step_lines(event: RunEvent) -> list[Line]:

@@ -18,7 +18,7 @@ async def judge_with_consent(ask: Ask, core: Core, scorer: Scorer) -> str:
     if not calls:
         return NOTHING_TO_JUDGE
     judge, where = await ask.pick("Which model is to judge?", await _judge_options(core))
-    await ask.go_ahead(
+    await ask.confirm_or_cancel(
         f"Send {plural(len(calls), 'call')} to {judge}?",
         f"For each, it is sent the tools on offer and the recorded messages before the call, "
         f"with secrets masked. {where}\nIts verdicts are shown as model-labelled.",

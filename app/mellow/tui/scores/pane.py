@@ -18,7 +18,7 @@ from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.keygate import KeyGate, current_hold, release_keys
-from mellow.tui.pane import DashboardSource, Pane, ShowFilter, attempted
+from mellow.tui.pane import DashboardSource, Pane, ShowFilter, async_action
 from mellow.tui.scores.sheet import Sheet
 from mellow.views.lines import BLANK, note
 from mellow_widgets.bar import PageBar
@@ -42,42 +42,42 @@ class Scores(Pane):
     Scores > #none { height: 1fr; padding: 1 0 0 3; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
-        self.filter_bar = FilterBar(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
+        self.filter_bar = FilterBar(source, gate)
         self.sheet = Sheet().add_class("zoomable")
         self.board: Board | None = None
         self._page_bar = PageBar()
         self._empty_text = Viewer(id="none")
         self._page = "Tools"
-        self._scorer = Scorer(subject.log, EVERYTHING)
+        self._scorer = Scorer(source.log, EVERYTHING)
         self._is_stale = asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield from (self.filter_bar, self._page_bar, self.sheet, self._empty_text)
 
     def on_mount(self) -> None:
-        self.beside(self._listen)
+        self.spawn(self._listen)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self._show()
         self._focus()
-        self.attempt(self._refresh_while_shown, "scoring")
+        self.start_action(self._refresh_while_shown, "scoring")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         conditions = {
             "open": self.sheet.score is not None,
             "clear_filter": bool(self.filter_bar.text),
-            "judge": bool(self.subject.core and isinstance(self.sheet.score, ToolScore)),
+            "judge": bool(self.source.core and isinstance(self.sheet.score, ToolScore)),
         }
         return not self.filter_bar.input.has_focus and conditions.get(action, True)
 
     def on_filter_bar_done(self, event: FilterBar.Done) -> None:
         if event.condition is not None:
             self.board = None
-            self._scorer = Scorer(self.subject.log, event.condition)
+            self._scorer = Scorer(self.source.log, event.condition)
         if self.display:
-            self.enter()
+            self.activate()
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
         self._page = event.page
@@ -97,7 +97,7 @@ class Scores(Pane):
         self._page = pages[(pages.index(self._page) + step) % len(pages)]
         self._show()
 
-    @attempted
+    @async_action
     async def action_open(self) -> None:
         score = self.sheet.score
         if score:
@@ -106,14 +106,14 @@ class Scores(Pane):
                 text = with_term(text, key, f"{key}:{value}")
             self.post_message(ShowFilter(text))
 
-    @attempted
+    @async_action
     async def action_judge(self) -> None:
         from mellow.tui.scores.judging import judge_with_consent
 
-        self.say(await judge_with_consent(self.ask, self.subject.live, self._scorer))
+        self.show_status(await judge_with_consent(self.ask, self.source.live_core, self._scorer))
 
     async def _listen(self) -> None:
-        core = self.subject.core
+        core = self.source.core
         if core is None:
             return
         with core.bus.subscribe(Recorded, limit=1) as changes:
@@ -176,7 +176,7 @@ class Scores(Pane):
             welcome.step("D", "or play the demo"),
         ]
         title: Line = [(f"No {noun} has been called yet.", "strong")]
-        if self.subject.core is None:
+        if self.source.core is None:
             steps = []
         elif self.board and any(self.board):
             other_page = "models" if noun == "tool" else "tools"

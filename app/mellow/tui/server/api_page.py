@@ -42,14 +42,14 @@ class ApiPage(Page):
     }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate, wallet: KeyCache) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate, key_cache: KeyCache) -> None:
+        super().__init__(source, gate)
         self.table = Table(_COLUMNS).add_class("zoomable")
         self.viewer = Viewer().add_class("zoomable")
-        self._wallet = wallet
+        self._key_cache = key_cache
 
     @property
-    def standing(self) -> Line:
+    def status_line(self) -> Line:
         url = self._url
         if url:
             return [(url, "muted")]
@@ -62,7 +62,7 @@ class ApiPage(Page):
     def compose(self) -> ComposeResult:
         yield from (self.table, self.viewer)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         if not self.table.keys:
             keys = [f"{route.method} {route.path}" for route in ROUTES]
             self.table.show(keys, lambda row: _cells(ROUTES[row]))
@@ -81,7 +81,7 @@ class ApiPage(Page):
         url = self._url
         if not url:
             raise UsageError("Your server is not running. A starts it.")
-        core = self.subject.live
+        core = self.source.live_core
         route = ROUTES[self.table.cursor]
         agents, _ = load_agents(core.home.agents_folder)
         listings = await core.catalogue.listings() if route.method == "POST" else ()
@@ -92,7 +92,7 @@ class ApiPage(Page):
             body = jsontext.dumps(example.body, indent=2).encode()
             headers.append(("Content-Type", "application/json"))
         if example.scope:
-            key = await self._wallet.key_for(example.scope, self.ask)
+            key = await self._key_cache.key_for(example.scope, self.ask)
             if key:
                 headers.append(("Authorization", f"Bearer {key}"))
         draft = Draft(route.method, url + example.target, headers, body)
@@ -103,7 +103,7 @@ class ApiPage(Page):
     @property
     def _url(self) -> str | None:
         return next(
-            (peer.url for peer in self.subject.live.bridge.peers if peer.role == "server"), None
+            (peer.url for peer in self.source.live_core.bridge.peers if peer.role == "server"), None
         )
 
 

@@ -18,7 +18,7 @@ from mellow.tui.pane import DashboardSource
 from mellow.tui.server.page import Page
 from mellow.views.doctor import doctor_lines
 from mellow_widgets.dialogs import Option
-from mellow_widgets.viewer import Place, Viewer
+from mellow_widgets.viewer import Position, Viewer
 
 _START_TOOLS = Option(
     CheckOptions(start_tools=True),
@@ -33,19 +33,19 @@ class DoctorPage(Page):
 
     DEFAULT_CSS = "DoctorPage > Viewer { height: 1fr; padding-left: 1; }"
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.viewer = Viewer()
-        self.examination: CheckRunner | None = None
+        self.runner: CheckRunner | None = None
         self._has_scrolled = False
         self._started_us = 0
 
     @property
-    def standing(self) -> Line:
-        if not self.examination:
+    def status_line(self) -> Line:
+        if not self.runner:
             return ()
-        counts = tally(self.examination.sections())
-        if not self.examination.is_done:
+        counts = tally(self.runner.sections())
+        if not self.runner.is_done:
             return [("checking…  ", "accent"), *counts]
         return [*counts, (f"  at {to_datetime(self._started_us):%H:%M}", "muted")]
 
@@ -56,10 +56,10 @@ class DoctorPage(Page):
     def compose(self) -> ComposeResult:
         yield self.viewer
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self.give_focus(self.viewer)
-        if self.examination is None:
-            self.examine()
+        if self.runner is None:
+            self.run_checks()
 
     def on_resize(self) -> None:
         self._show()
@@ -67,18 +67,18 @@ class DoctorPage(Page):
     def on_viewer_scrolled(self) -> None:
         self._has_scrolled = True
 
-    def examine(self, options: CheckOptions | None = None) -> None:
-        examination = CheckRunner(self.subject.home, options)
-        self.examination = examination
+    def run_checks(self, options: CheckOptions | None = None) -> None:
+        runner = CheckRunner(self.source.home, options)
+        self.runner = runner
         self._has_scrolled = False
         self._started_us = now()
-        self.viewer.show([], at_end=examination.wishes.probe)
-        self.beside(partial(examination.run, self._show), "examining")
+        self.viewer.show([], at_end=runner.wishes.probe)
+        self.spawn(partial(runner.run, self._show), "checks")
 
     async def probe(self) -> None:
         """Asks for a model to probe, or whether to start the tools, and runs the checks again."""
         options = []
-        for listing in await self.subject.live.catalogue.listings(max_age=5):
+        for listing in await self.source.live_core.catalogue.listings(max_age=5):
             for model in listing.chat_models:
                 name = f"{listing.provider.name}/{model}"
                 probe = CheckOptions(probe=True, model=name)
@@ -89,25 +89,25 @@ class DoctorPage(Page):
         options.sort(key=lambda option: option.tag != "local")
         title = f"Probe a model with up to 4 requests of {MOST_TOKENS} tokens, or start the tools"
         chosen = await self.ask.pick(title, [*options, _START_TOOLS])
-        self.examine(chosen)
+        self.run_checks(chosen)
 
     async def copy(self) -> None:
-        if not self.examination or not self.examination.is_done:
+        if not self.runner or not self.runner.is_done:
             raise UsageError("The checks are still running.")
-        if await clipboard.copy(self.app, as_text(self.examination.sections(redact=True))):
-            self.say("Copied the checks, redacted.", "good")
+        if await clipboard.copy(self.app, as_text(self.runner.sections(redact=True))):
+            self.show_status("Copied the checks, redacted.", "good")
         else:
-            self.say(
+            self.show_status(
                 "Sent the redacted checks to your terminal's clipboard. "
                 "If nothing pastes, `mellow doctor --redact` prints them."
             )
 
     def _show(self) -> None:
-        examination = self.examination
-        if examination:
+        runner = self.runner
+        if runner:
             # The viewer has a column of padding, and one for its scroll bar.
-            self.viewer.update(doctor_lines(examination.sections(), self.size.width - 2))
-            if examination.is_done and not self._has_scrolled and not examination.wishes.probe:
+            self.viewer.update(doctor_lines(runner.sections(), self.size.width - 2))
+            if runner.is_done and not self._has_scrolled and not runner.wishes.probe:
                 self._bring_failure_into_view()
             self.post_message(self.Changed())
 
@@ -115,4 +115,4 @@ class DoctorPage(Page):
         rows = (row for row, line in enumerate(self.viewer.lines) if "  ✗ " in plain_text(line))
         row = next(rows, 0)
         if row > self.viewer.size.height - 4:
-            self.viewer.go_to(Place(max(0, row - 4), 0))
+            self.viewer.go_to(Position(max(0, row - 4), 0))

@@ -68,15 +68,15 @@ class KeysPage(Page):
     KeysPage > Viewer { height: auto; padding: 1 0 0 2; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.table = Table(_COLUMNS)
         self._legend = Viewer()
-        self._ring = KeyRing(subject.home)
-        self.wallet = KeyCache(self._ring, subject.live.capture.masker)
+        self._ring = KeyRing(source.home)
+        self.key_cache = KeyCache(self._ring, source.live_core.capture.masker)
 
     @property
-    def standing(self) -> Line:
+    def status_line(self) -> Line:
         return [(plural(len(self.table.keys), "key"), "muted")]
 
     @property
@@ -88,7 +88,7 @@ class KeysPage(Page):
     def compose(self) -> ComposeResult:
         yield from (self.table, self._legend)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self._show()
 
     async def create(self) -> None:
@@ -100,19 +100,21 @@ class KeysPage(Page):
         )
         help = note("After a time such as 12h or 30d, on a date, or never.")
         expires = await self._ask_until_valid("When does it expire?", help, "never", read_expiry)
-        secret = self.wallet.create(name, scopes, expires)
+        secret = self.key_cache.create(name, scopes, expires)
         self._show(name)
         await self.ask.dialog(NewKey(name, secret))
 
     async def revoke(self) -> None:
         name = self.table.cursor_key
         if name:
-            await self.ask.go_ahead(f"Revoke {name}?", "Whatever uses it is refused from now on.")
+            await self.ask.confirm_or_cancel(
+                f"Revoke {name}?", "Whatever uses it is refused from now on."
+            )
             try:
                 self._ring.revoke(name)
             finally:
                 self._show()
-            self.say(f"Revoked the key {name}.", "good")
+            self.show_status(f"Revoked the key {name}.", "good")
 
     async def _ask_until_valid(
         self, title: str, help: list[Line], typed: str, read: Callable[[str], T]

@@ -26,7 +26,7 @@ class Page(Pane):
         """The page's status line or its actions may have changed."""
 
     @property
-    def standing(self) -> Line:
+    def status_line(self) -> Line:
         """A few words for the right of the page bar."""
         raise NotImplementedError
 

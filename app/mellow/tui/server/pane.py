@@ -8,7 +8,7 @@ from textual.binding import BindingType
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL, DashboardSource, Pane, attempted
+from mellow.tui.pane import TALL_SCREEN, DashboardSource, Pane, async_action
 from mellow.tui.server.api_page import ApiPage
 from mellow.tui.server.doctor_page import DoctorPage
 from mellow.tui.server.keys_page import KeysPage
@@ -23,11 +23,11 @@ class Server(Pane):
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = "Server.-tall > PageBar { margin: 1 0; }"
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
-        self.doctor = DoctorPage(subject, gate)
-        self.keys = KeysPage(subject, gate)
-        self.api = ApiPage(subject, gate, self.keys.wallet)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
+        self.doctor = DoctorPage(source, gate)
+        self.keys = KeysPage(source, gate)
+        self.api = ApiPage(source, gate, self.keys.key_cache)
         self.page: Page = self.doctor
         self._pages: dict[str, Page] = {"Doctor": self.doctor, "Keys": self.keys, "API": self.api}
         self._bar = PageBar(fill="─", lead=[("─", "faint")])
@@ -36,19 +36,21 @@ class Server(Pane):
         yield self._bar
         yield from self._pages.values()
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self._turn_to(self.page)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action == "turn_page" or action in self.page.actions
 
     def on_resize(self) -> None:
-        self.set_class(self.app.size.height >= TALL, "-tall")
+        self.set_class(self.app.size.height >= TALL_SCREEN, "-tall")
 
     def on_page_changed(self) -> None:
         name = next(name for name, page in self._pages.items() if page is self.page)
-        standing = self.page.standing
-        right = [(" ", "plain"), *standing, (" ", "plain"), ("─", "faint")] if standing else ()
+        status_line = self.page.status_line
+        right = (
+            [(" ", "plain"), *status_line, (" ", "plain"), ("─", "faint")] if status_line else ()
+        )
         self._bar.show_pages(list(self._pages), name, right)
         self.refresh_bindings()
 
@@ -61,25 +63,25 @@ class Server(Pane):
         self._turn_to(pages[(pages.index(self.page) + step) % len(pages)])
 
     def action_check(self) -> None:
-        self.doctor.examine()
+        self.doctor.run_checks()
 
-    @attempted
+    @async_action
     async def action_probe(self) -> None:
         await self.doctor.probe()
 
-    @attempted
+    @async_action
     async def action_copy(self) -> None:
         await self.doctor.copy()
 
-    @attempted
+    @async_action
     async def action_new_key(self) -> None:
         await self.keys.create()
 
-    @attempted
+    @async_action
     async def action_revoke(self) -> None:
         await self.keys.revoke()
 
-    @attempted
+    @async_action
     async def action_open(self) -> None:
         await self.api.open_in_pingmate()
 
@@ -91,5 +93,5 @@ class Server(Pane):
         self.page = page
         for other in self._pages.values():
             other.display = other is page
-        page.enter()
+        page.activate()
         self.on_page_changed()

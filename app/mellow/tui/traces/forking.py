@@ -12,7 +12,7 @@ from mellow_widgets.dialogs import Option
 
 async def choose_fork(pane: Pane, record: Record) -> Fork:
     """Asks what to change at this step, and returns the fork, ready to run."""
-    core = pane.subject.live
+    core = pane.source.live_core
     options = [
         Option[Changeable | None](part, part.label, one_line(part.text))
         for part in await changeable_at(core, record)

@@ -17,8 +17,15 @@ from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import TALL, DashboardSource, EditRequest, Pane, Reveal, attempted
-from mellow.tui.request_options import request_behind
+from mellow.tui.pane import (
+    TALL_SCREEN,
+    DashboardSource,
+    EditRequest,
+    Pane,
+    ShowRecord,
+    async_action,
+)
+from mellow.tui.request_options import find_request
 from mellow.tui.traces.tables import TraceDiff, TraceList
 from mellow.tui.traces.waterfall import Waterfall
 from mellow_widgets.table import Table
@@ -46,7 +53,7 @@ class Traces(Pane):
     """Leads from the list of traces to one waterfall, and from there to a step or a diff."""
 
     SCOPE = tabs.TRACES.name
-    NEEDS_THE_LOG = ("edit", "fork", "mark", "report")
+    WRITE_ACTIONS = ("edit", "fork", "mark", "report")
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     Traces > TraceList { height: 1fr; }
@@ -54,11 +61,11 @@ class Traces(Pane):
     Traces > #none { height: 1fr; padding: 1 0 0 3; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.list = TraceList().add_class("zoomable")
-        self.waterfall = Waterfall(subject, gate).add_class("zoomable")
-        self.detail = DetailPane(subject, gate).add_class("zoomable")
+        self.waterfall = Waterfall(source, gate).add_class("zoomable")
+        self.detail = DetailPane(source, gate).add_class("zoomable")
         self._empty_text = Viewer(id="none")
         self._empty_text.lines = welcome.no_traces()
         self._level: Level = "list"
@@ -72,11 +79,11 @@ class Traces(Pane):
 
     def on_mount(self) -> None:
         self._arrange()
-        self.beside(self._listen)
+        self.spawn(self._listen)
 
-    def enter(self) -> None:
+    def activate(self) -> None:
         self._go_to_level(self._level)
-        self.attempt(self._refresh_while_shown, "refreshing")
+        self.start_action(self._refresh_while_shown, "refreshing")
 
     async def open_trace(self, trace_id: str, at: str | None = None) -> None:
         """Opens a trace's waterfall, with the cursor on the record whose id is `at`."""
@@ -108,12 +115,12 @@ class Traces(Pane):
             self.call_later(self.refresh_bindings)
         ending = result.error or f"The new answer: {one_line(result.text, _MAX_ANSWER_LENGTH)}"
         lines = [*fork.notes, ending, "d compares this run with the original."]
-        self.say("\n".join(lines), "bad" if result.error else "good")
+        self.show_status("\n".join(lines), "bad" if result.error else "good")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
             return self._fork_task is not None
-        if self.is_out_of_reach(action):
+        if self.is_blocked_by_read_only(action):
             return False
         if action not in _ACTIONS[self._level]:
             return False
@@ -136,7 +143,7 @@ class Traces(Pane):
     def on_table_chosen(self) -> None:
         self.action_open()
 
-    @attempted
+    @async_action
     async def action_open(self) -> None:
         if self._level == "list" and self._trace_id:
             await self.open_trace(self._trace_id)
@@ -148,12 +155,12 @@ class Traces(Pane):
     def action_back(self) -> None:
         self._go_to_level("list" if self._level == "tree" else "tree")
 
-    @attempted
+    @async_action
     async def action_look_up(self) -> None:
         typed = await self.ask.text(
             "Look up a trace", "Its id, the start of that, or a record's id."
         )
-        await self.open_trace(await find_trace(self.subject.log, typed))
+        await self.open_trace(await find_trace(self.source.log, typed))
         self._go_to_level("tree")
 
     def action_fold(self, folded: bool | None) -> None:
@@ -166,32 +173,32 @@ class Traces(Pane):
             self.waterfall.fold_all()
 
     def action_next_trouble(self) -> None:
-        if not self.waterfall.go_to_trouble():
-            self.say("No step of this trace failed or was warned of.")
+        if not self.waterfall.go_to_next_problem():
+            self.show_status("No step of this trace failed or was warned of.")
 
     def action_turn_page(self, step: int) -> None:
         self.detail.turn_page(step)
 
     def action_find(self) -> None:
-        self.attempt(lambda: self.detail.find(again=False), "finding")
+        self.start_action(lambda: self.detail.find(again=False), "finding")
 
-    @attempted
+    @async_action
     async def action_edit(self, send_at_once: bool) -> None:
-        record = await request_behind(self.subject.log, self._record())
+        record = await find_request(self.source.log, self._record())
         self.post_message(EditRequest(record, send_at_once))
 
-    @attempted
+    @async_action
     async def action_reveal(self) -> None:
-        self.post_message(Reveal(self._record()))
+        self.post_message(ShowRecord(self._record()))
 
-    @attempted
+    @async_action
     async def action_why(self) -> None:
         from mellow.tui.why import explain
 
         steps = (await self._trace()).steps
         await explain(self, [step.record for step in steps if not step.asker])
 
-    @attempted
+    @async_action
     async def action_fork(self) -> None:
         from mellow.tui.traces.forking import choose_fork
 
@@ -201,26 +208,26 @@ class Traces(Pane):
         if self._fork_task:
             self._fork_task.cancel()
 
-    @attempted
+    @async_action
     async def action_diff(self) -> None:
         await self._diff.compare(self, (await self._trace()).summary.trace_id)
         await self._load_trace()
         self._go_to_level("diff")
 
-    @attempted
+    @async_action
     async def action_mark(self, mark: "Mark") -> None:
         from mellow.analysis.scores.ratings import mark_call
 
-        self.say(await mark_call(self.subject.live, self._record(), mark))
+        self.show_status(await mark_call(self.source.live_core, self._record(), mark))
 
-    @attempted
+    @async_action
     async def action_report(self) -> None:
         from mellow.tui.traces.reporting import ask_for_report
 
         await ask_for_report(self, self._trace_id or "")
 
     async def _trace(self) -> Trace:
-        return await load_trace(self.subject.log, self._trace_id or "", self.subject.in_flight())
+        return await load_trace(self.source.log, self._trace_id or "", self.source.in_flight())
 
     def _record(self) -> Record:
         step = self.waterfall.step
@@ -241,7 +248,7 @@ class Traces(Pane):
 
     def _arrange(self) -> None:
         level = self._level
-        is_tall = self.app.size.height >= TALL
+        is_tall = self.app.size.height >= TALL_SCREEN
         is_empty = not self._trace_id
         self.set_class(is_tall, "-tall")
         self._empty_text.display = is_empty
@@ -252,7 +259,7 @@ class Traces(Pane):
         self.refresh_bindings()
 
     async def _listen(self) -> None:
-        core = self.subject.core
+        core = self.source.core
         if core is None:
             return
         with core.bus.subscribe(Started, Recorded, Abandoned, limit=1) as changes:
@@ -263,7 +270,7 @@ class Traces(Pane):
         """Reloads the list and the open trace on each change, while the tab is in front."""
         while self.display:
             self._is_stale.clear()
-            traces = await recent_traces(self.subject.log, in_flight=self.subject.in_flight())
+            traces = await recent_traces(self.source.log, in_flight=self.source.in_flight())
             was_empty = not self._trace_id
             if self._level == "list" and all(trace.trace_id != self._trace_id for trace in traces):
                 self._trace_id = traces[0].trace_id if traces else None

@@ -15,12 +15,12 @@ _CONTENT = [
 async def ask_for_report(pane: Pane, trace_id: str) -> None:
     expected = await pane.ask.text("Report: what should have happened?", "You can leave it empty.")
     content = await pane.ask.pick("Report", _CONTENT)
-    core = pane.subject.live
+    core = pane.source.live_core
     path, replace = await pane.ask.new_file(
         "Write the report to", default_name(trace_id), core.home
     )
-    pane.say("Writing the report…")
+    pane.show_status("Writing the report…")
     release_keys()
     notes = ReporterNotes(expected.strip() or None)
     await write_report(core, trace_id, path, notes, content=content, replace=replace)
-    pane.say(f"Wrote {path.absolute()}. Read it before you share it.", "good")
+    pane.show_status(f"Wrote {path.absolute()}. Read it before you share it.", "good")

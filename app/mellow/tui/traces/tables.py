@@ -85,7 +85,7 @@ class TraceDiff(Viewer):
 
 async def _choose_comparison(pane: Pane, trace_id: str) -> TraceComparison:
     """Compares a fork with its origin, or any other trace with one that the user picks."""
-    log = pane.subject.log
+    log = pane.source.log
     other = await forked_from(log, trace_id)
     if other is None:
         options = [

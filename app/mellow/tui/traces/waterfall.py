@@ -23,8 +23,8 @@ class Waterfall(Pane):
     Waterfall > Table { height: 1fr; }
     """
 
-    def __init__(self, subject: DashboardSource, gate: KeyGate) -> None:
-        super().__init__(subject, gate)
+    def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
+        super().__init__(source, gate)
         self.trace: Trace | None = None
         self.table = Table((), has_header=False)
         self._heading = Viewer(wraps=False)
@@ -78,7 +78,7 @@ class Waterfall(Pane):
         self._folded = set() if self._folded else parents
         self._show_rows()
 
-    def go_to_trouble(self) -> bool:
+    def go_to_next_problem(self) -> bool:
         """Goes to the next step that failed or has a warning. Returns whether there is one."""
         steps = list(self.trace.steps) if self.trace else []
         after = steps.index(self.step) + 1 if self.step else 0
