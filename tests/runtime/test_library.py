@@ -8,6 +8,8 @@ import mellow
 from mellow.capture.events.types import Started
 from mellow.core import open_core
 from mellow.plugins import GenerationPreCall, hook, registered
+from mellow.views.report.story import ReporterNotes
+from mellow.views.report.writer import write_report
 from tests.support.scripted_agent import Use
 from tests.support.waiting import eventually, logged
 
@@ -44,6 +46,17 @@ async def test_a_plain_function_is_denied_with_nobody_to_ask(agent):
     agent.says("", Use()).says("Sorry")
     reply = await mellow.Agent("local/smol", tools=[get_stock]).ask_async("Stock?")
     assert [tool.success for tool in reply.executed_tools] == [False]
+
+
+async def test_a_report_on_an_unnamed_agent_does_not_take_it_for_a_program(agent, tmp_path):
+    agent.says("Plenty")
+    reply = await mellow.Agent("local/smol").ask_async("Stock?")
+    await logged(agent.core, 2)
+
+    await write_report(agent.core, reply.trace_id, tmp_path / "report.md", ReporterNotes())
+
+    text = (tmp_path / "report.md").read_text()
+    assert "COMMAND" not in text and "Stock?" in text
 
 
 async def test_the_caller_gets_the_real_text_and_a_thread_keeps_it_between_calls(agent):

@@ -128,7 +128,8 @@ async def test_another_model_can_judge_and_its_failure_is_no_pass(agent):
     ],
 )
 def test_only_a_plain_yes_passes(reply, passed, reason):
-    assert read_verdict(reply)[0] is passed and reason in read_verdict(reply)[1]
+    verdict = read_verdict(reply)
+    assert bool(verdict.is_yes) is passed and reason in verdict.explanation
 
 
 @given(st.text())

@@ -27,6 +27,9 @@ def first_bad_seq(path):
         has_content = is_record and manifest["content"] and not line["chain"].get("remasked")
         if has_content and digest_of(line) != line["chain"]["digest"]:
             return seq
+        parts = [line.get("label"), line.get("gist")]
+        if has_content and not all(part in line["summary"] for part in parts if part):
+            return seq
         seq += 1
     end = manifest["chain"]["last_seq"], manifest["chain"]["last_hash"]
     return None if (seq - 1, link.hex()) == end else seq

@@ -12,6 +12,10 @@ def test_a_failed_steps_text_is_shown_once():
 
 
 def test_a_reused_step_says_so_in_place_of_an_outcome():
-    record = made_up("reused: order → Denied by the user.", kind="span", replay_of="a1")
+    record = (
+        made_up(kind="span", replay_of="a1")
+        .with_label("order", "reused")
+        .with_gist("Denied by the user.")
+    )
     assert cells.summary(record)[0] == "↻ order → Denied by the user."
     assert cells.status(record)[0] == "reused"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from mellow.base.text import as_text
+from mellow.base.text import as_text, one_line
 from mellow.base.units import MILLISECOND, SECOND, rfc3339
 
 Kind = Literal[
@@ -20,12 +20,34 @@ Source = Literal[
 Locality = Literal["local", "cloud"]
 Outcome = Literal["ok", "failed", "truncated", "cancelled", "denied", "interrupted"]
 Inferred = Literal["parent", "trace", "record"]
+Role = Literal[
+    "reused", "resent", "given", "repeat", "replay", "rejection", "delivery", "acknowledgment",
+    "agent-list", "tool-list", "tool-call",
+]  # fmt: skip
 Headers = Sequence[tuple[str, str]]
 
 WITHHELD = "[withheld]"
 FAILURES = ("failed", "denied", "interrupted")
 TRAFFIC_SOURCES = ("gateway", "run", "import")
 """Of these only the traffic is seen, so their tool calls and links are inferred."""
+RUNTIME_SOURCES = ("sandbox", "cli", "api", "library")
+"""The sources of what Mellow's own agent runtime does."""
+
+ROLE_PREFIXES: Mapping[Role | None, str] = {
+    "reused": "reused: ",
+    "resent": "from PingMate: ",
+    "given": "changed: ",
+    "repeat": "not run again: ",
+    "replay": "Replay: ",
+    "delivery": "Deliver to ",
+    "acknowledgment": "Acknowledgment from ",
+    "agent-list": "Agents of ",
+    "tool-call": "tools/call ",
+}
+"""How a role reads at the start of a summary."""
+
+_ARROW = " → "
+_LONGEST_TITLE_BEFORE_A_GIST = 100
 
 
 class Record(NamedTuple):
@@ -39,6 +61,7 @@ class Record(NamedTuple):
     kind: Kind
     source: Source
     summary: str
+    """One line for people. Code reads `role`, `label` and `gist`, and never parses this."""
     locality: Locality = "local"
     outcome: Outcome | None = None
     """None while the activity is in flight."""
@@ -79,6 +102,59 @@ class Record(NamedTuple):
     # default, and gets its column in store/migrations.py.
     cost_is_lower_bound: bool = False
     """Part of the call could not be priced, so it cost this much or more."""
+    role: Role | None = None
+    """What sets a step apart from others of its kind. docs/reference/commands.md lists them."""
+    label: str | None = None
+    """The part of a step's summary that says what it is about, such as `stock(sku="a")`."""
+    gist: str | None = None
+    """The part of the summary that quotes a step's result, or a running model call's question."""
+    arguments_hash: str | None = None
+    """A keyed hash of a tool call's arguments, which pairs two records of one call."""
+
+    @property
+    def reference(self) -> str:
+        """How to name the record in a command: `#12`, or the start of its id if it has no seq."""
+        return f"#{self.seq}" if self.seq else self.id[:8]
+
+    @property
+    def title(self) -> str:
+        """The summary without a step's result."""
+        if self.label is None:
+            return self.summary
+        return ROLE_PREFIXES.get(self.role, "") + self.label
+
+    @property
+    def summary_without_role(self) -> str:
+        if self.label is None:
+            return self.summary
+        return f"{self.label}{_ARROW}{self.gist}" if self.gist else self.label
+
+    @property
+    def summary_holds_its_parts(self) -> bool:
+        """Whether the summary contains the label and the gist. The chain covers only that."""
+        for part in (self.label, self.gist):
+            if part is not None and (part == "" or part not in self.summary):
+                return False
+        return True
+
+    def with_label(self, label: str, role: Role | None = None) -> "Record":
+        """The record of a step with this label and role, and the summary that they make."""
+        prefix = ROLE_PREFIXES.get(role, "")
+        summary = one_line(prefix + label)
+        shown = summary[len(prefix) :]
+        return self._replace(summary=summary, role=role, label=shown or None, gist=None)
+
+    def with_gist(self, result: str) -> "Record":
+        """The labelled record with as much of its result as fits in the summary."""
+        if not result:
+            return self
+        title = one_line(self.title, _LONGEST_TITLE_BEFORE_A_GIST)
+        summary = one_line(f"{title}{_ARROW}{result}")
+        return self._replace(
+            summary=summary,
+            label=title[len(ROLE_PREFIXES.get(self.role, "")) :] or None,
+            gist=summary[len(title + _ARROW) :] or None,
+        )
 
     @property
     def has_exact_cost(self) -> bool:
@@ -208,6 +284,8 @@ class Entry(NamedTuple):
         subject = f"[{record.ruling}] {subject}" if record.ruling else subject
         bare = record._replace(
             summary=f"{subject} {WITHHELD}" if subject else WITHHELD,
+            label=None,
+            gist=None,
             url=f"{address}?{WITHHELD}" if has_query else record.url,
             error=record.error and WITHHELD,
             withheld=True,

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from mellow.base.records import WITHHELD, Kind, header
+from mellow.base.records import WITHHELD, Kind, Role, header
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
 from mellow.capture.events.bus import Bus
@@ -78,15 +78,16 @@ class Capture:
         self,
         context: Context,
         kind: Kind,
-        summary: str,
+        label: str,
         given: str = "",
         tool: str | None = None,
         *,
         started_us: int | None = None,
+        role: Role | None = None,
     ) -> Step:
         """`started_us` is for an activity that is recorded some time after it was seen."""
         await self.bus.room()
-        return Step(self.bus, self.masker, context, kind, summary, given, tool, started_us)
+        return Step(self.bus, self.masker, context, kind, label, given, tool, started_us, role)
 
     def quoted(self, content: str) -> str:
         """Content for a notice or a log line, as far as the content policy allows."""

@@ -97,7 +97,8 @@ class Exchange:
             host, target = origin.authority, WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
-        record = context.new_record(kind, self._opening())
+        summary, question = self._summary_in_flight()
+        record = context.new_record(kind, summary)
         self._began = began or time.perf_counter_ns()
         self.record = record._replace(
             started_us=record.started_us - (self._elapsed() if began else 0),
@@ -106,6 +107,7 @@ class Exchange:
             url=self._request.url,
             host=host,
             provider=provider,
+            gist=question,
             model=self._request.model,
             trace_id=context.trace_id or trace_id_in(traceparent),
         )
@@ -176,6 +178,7 @@ class Exchange:
         outcome, error = self._response.verdict(ending, problem)
         record = self.record._replace(
             outcome=outcome,
+            gist=None,
             status=self._response.status,
             duration_us=duration,
             first_token_us=self._first_token,
@@ -221,12 +224,14 @@ class Exchange:
             self.reply.bill if self.reply else None,
         )
 
-    def _opening(self) -> str:
+    def _summary_in_flight(self) -> tuple[str, str | None]:
+        """The summary until the response comes, and the part of it that quotes the question."""
         if self._dialect and self._request.model and self._request.newest:
             with suppress(Exception):
-                asked = self._dialect.search_text(self._request.newest.data)
-                return one_line(f"{self._request.model} ← {asked}")
-        return one_line(self._title)
+                prefix = f"{self._request.model} ← "
+                summary = one_line(prefix + self._dialect.search_text(self._request.newest.data))
+                return summary, summary[len(prefix) :]
+        return one_line(self._title), None
 
     def _announce_text(self) -> None:
         self._live_text = None

@@ -2,7 +2,7 @@
 
 import time
 
-from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload
+from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload, Role
 from mellow.base.text import one_line
 from mellow.capture.context import Context
 from mellow.capture.events.bus import Bus
@@ -19,15 +19,16 @@ class Step:
         masker: Masker,
         context: Context,
         kind: Kind,
-        summary: str,
+        label: str,
         given: str,
         tool: str | None,
         started_us: int | None = None,
+        role: Role | None = None,
     ) -> None:
         self._bus, self._masker = bus, masker
         self._entry: Entry | None = None
         self._given = Payload(body=masker.text(given).encode())
-        record = context.new_record(kind, one_line(masker.text(summary)))
+        record = context.new_record(kind, "").with_label(masker.text(label), role)
         # Read after the record's start, so that no step seems to end after the next one began.
         self._began = time.perf_counter_ns()
         self.record = record._replace(
@@ -49,10 +50,8 @@ class Step:
             gist = result if gist is None else self._masker.text(gist)
         except Exception:  # What has started must finish, and what is not masked is not kept.
             result = gist = WITHHELD
-        summary = self.record.summary
         elapsed = (time.perf_counter_ns() - self._began) // 1000
-        record = self.record._replace(
-            summary=one_line(f"{one_line(summary, 100)} → {gist}") if gist else summary,
+        record = self.record.with_gist(gist)._replace(
             outcome=outcome,
             error=None if outcome == "ok" else one_line(gist, 1000),
             duration_us=elapsed if ended_us is None else max(0, ended_us - self.record.started_us),

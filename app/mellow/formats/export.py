@@ -31,7 +31,9 @@ from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.writer import system_entry
 
-_TEXT_FIELDS = ("summary", "error", "url", "host", "model", "agent", "tool", "finish_reason")
+_TEXT_FIELDS = (
+    "summary", "label", "gist", "error", "url", "host", "model", "agent", "tool", "finish_reason",
+)  # fmt: skip
 
 Format = Literal["jsonl", "csv", "md", "har"]
 

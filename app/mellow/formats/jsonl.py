@@ -14,6 +14,7 @@ from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Pa
 from mellow.base.units import MILLISECOND, from_datetime
 from mellow.formats.record_json import entry_json
 from mellow.store.chain import ChainedRecord, Link
+from mellow.store.migrations import upgraded_from_version_1
 
 FORMAT = "mellow-export"
 FORMAT_VERSION = 2
@@ -26,6 +27,7 @@ UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 MOMENTS = range(221_845_392_000 * 10**6)
 """The times that an export can hold: from 1970 to the year 9000."""
 
+_CONTENT_FIELDS = ("summary", "label", "gist", "error")
 _HASH = Field(pattern="^[0-9a-f]{64}$")
 
 
@@ -101,7 +103,7 @@ def record_line(sealed: ChainedRecord) -> Json:
 
 def public_metadata(record: Record) -> Json:
     address = record.url and record.url.partition("?")[0]
-    return record.as_json() | {"url": address, "summary": None, "error": None}
+    return record.as_json() | {"url": address} | dict.fromkeys(_CONTENT_FIELDS)
 
 
 def read_record(line: Json) -> ChainedRecord:
@@ -110,10 +112,14 @@ def read_record(line: Json) -> ChainedRecord:
     record = _record_type().validate_python(
         tuple([_field(line, name) for name in Record._fields]), strict=True
     )
+    if "label" not in line:
+        record = upgraded_from_version_1(record)
     if record.seq is None or record.recorded_us is None or record.outcome is None:
         raise ValueError("only a record of the log can be exported")
     if not 0 < record.seq < 2**53 or not math.isfinite(record.cost or 0):
         raise ValueError("a number is out of range")
+    if record.arguments_hash is not None and not record.arguments_hash.isalnum():
+        raise ValueError("the arguments' hash is not a hash")
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
     if not chain.get("remasked"):
         return ChainedRecord(

@@ -89,10 +89,13 @@ def _check(
         content_fits = not content or item.digest == content_digest(
             Entry(item.record, content), item.salt
         )
+        has_own_parts = not content or item.record.summary_holds_its_parts
     except TypeError:
-        content_fits = False
+        content_fits = has_own_parts = False
     if not content_fits:
         raise edited(seq, "its content does not match its digest")
+    if not has_own_parts:
+        raise edited(seq, "its label or gist is not a part of its summary")
     if item.record.observed_parent_id is not None and not item.record.inferred:
         raise edited(seq, "it has an observed_parent_id, though nothing about it was inferred")
     if _fits(item, previous):

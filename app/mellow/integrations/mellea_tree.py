@@ -163,6 +163,7 @@ class Tree:
             "sampling",
             f"Attempt {note.number}{out_of} ({note.strategy})",
             started_us=generation.step.record.started_us if generation else at,
+            role="rejection" if "rejection" in note.strategy.lower() else None,
         )
         if generation:
             self._adopt(step, [generation.key, *generation.checks])

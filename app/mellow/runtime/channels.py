@@ -130,7 +130,7 @@ async def deliver(run: "Run", context: Context, text: str) -> None:
         body = _body(channel, run.agent.title, context, well_formed(text))
         # Masked before it is escaped for Slack, which could hide a secret.
         kept = _body(channel, run.agent.title, context, run.capture.masker.text(text))
-        step = await run.capture.step(context, "channel", f"Deliver to {channel.title}", kept)
+        step = await run.capture.step(context, "channel", channel.title, kept, role="delivery")
         report = await _Delivery(channel, run.capture, step).make(webhook, body)
         if run.listener:
             run.listener(report)
@@ -166,9 +166,10 @@ class _Delivery:
 
         async def await_acknowledgment() -> None:
             self._step.finish("ok", "sent")
-            summary = f"Acknowledgment from {self._channel.title}"
             self._is_sent = True
-            self._step = await self._capture.step(self._step.context, "channel", summary)
+            self._step = await self._capture.step(
+                self._step.context, "channel", self._channel.title, role="acknowledgment"
+            )
             self._note(**place)
 
         self._note(**place)

@@ -80,6 +80,8 @@ class RequestMade(RunEvent):
     type = "request"
     tool_call_id: str
     summary: str
+    title: str
+    """The summary without the result."""
     status: int | None = None
     outcome: Outcome
     warnings: list[str] = Field(default_factory=list)

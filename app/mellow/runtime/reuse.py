@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mellow.base.records import Record
+from mellow.base.records import Record, Role
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-
-GIVEN = "changed: "
-"""Opens the summary of a result that the user gave."""
 
 
 class Reused(NamedTuple):
@@ -21,8 +18,8 @@ async def show_reused(capture: Capture, context: Context, steps: Sequence[Reused
     """Each is a span that points at its record, so no cost or tool call is counted twice."""
     parents = [context]
     for record, depth in steps:
-        label = "from PingMate" if record.source == "pingmate" else "reused"
+        role: Role = "resent" if record.source == "pingmate" else "reused"
         pointing = replace(parents[depth], replay_of=record.id)
-        step = await capture.step(pointing, "span", f"{label}: {record.summary}")
-        step.finish("ok", "")
+        step = await capture.step(pointing, "span", record.title, role=role)
+        step.finish("ok", "", gist=record.gist)
         parents[depth + 1 :] = [step.context]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from mellow.base.errors import MellowError
-from mellow.base.records import Record
+from mellow.base.records import Record, Role
 from mellow.base.text import plural
 from mellow.capture.context import Context
 from mellow.capture.step import Step
@@ -79,10 +79,11 @@ class Sampler:
     async def _make_attempts(self, budget: int) -> None:
         messages, (_, first, feedback, _) = self._loop.first_messages(), self._loop.opening
         budget = max(budget, first)
+        role: Role | None = "rejection" if self._strategy == "rejection" else None
         for number in range(first, budget + 1):
-            summary = f"Attempt {number} of {budget} ({self._strategy})"
+            label = f"Attempt {number} of {budget} ({self._strategy})"
             step = await self._run.capture.step(
-                self._root.context, "sampling", summary, feedback or ""
+                self._root.context, "sampling", label, feedback or "", role=role
             )
             with finished_on_error(step):
                 attempt = await self._attempt(step.context, messages, feedback, number)

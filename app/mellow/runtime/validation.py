@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.jsontext import Json
@@ -75,15 +75,32 @@ async def ask_judge(
         reply = await generator.generate(context, conversation, judging=requirement.text)
     except MellowError as error:
         return False, f"the judge failed: {error}"
-    return read_verdict(reply.text)
+    verdict = read_verdict(reply.text)
+    return verdict.is_yes is True, verdict.explanation
 
 
-def read_verdict(reply: str) -> tuple[bool, str]:
+class JudgeVerdict(NamedTuple):
+    """What a model said when it was asked to answer yes or no."""
+
+    is_yes: bool | None
+    """None if it said neither."""
+    reason: str
+    """What followed the yes or the no, or else all that it said."""
+
+    @property
+    def explanation(self) -> str:
+        if self.is_yes is None:
+            return f'the judge said neither yes nor no: "{self.reason}"'
+        verdict = 'validated as "yes"' if self.is_yes else 'validated as "no"'
+        return f"{verdict}: {self.reason}" if self.reason else verdict
+
+
+def read_verdict(reply: str) -> JudgeVerdict:
     reply = _THOUGHTS.sub("", reply).strip()
-    if not (found := _VERDICT.match(reply)):
-        return False, f'the judge said neither yes nor no: "{reply}"'
-    word, why = found[1].lower(), found[2].lstrip("*_`\"'.,:;!—–- \r\n")
-    return word == "yes", f'validated as "{word}"' + (f": {why}" if why else "")
+    found = _VERDICT.match(reply)
+    if not found:
+        return JudgeVerdict(None, reply)
+    return JudgeVerdict(found[1].lower() == "yes", found[2].lstrip("*_`\"'.,:;!—–- \r\n"))
 
 
 def check_for(requirement: Requirement, agent: Agent, generator: Generator, question: str) -> Check:

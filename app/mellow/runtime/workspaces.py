@@ -104,7 +104,7 @@ async def remote_agents(settings: Settings, sender: Sender) -> tuple[list[Remote
 
 async def _survey(workspace: Workspace, sender: Sender) -> tuple[list[RemoteAgent], str | None]:
     context = Context("system", new_trace_id())
-    step = await sender.capture.step(context, "workspace", f"Agents of {workspace.name}")
+    step = await sender.capture.step(context, "workspace", workspace.name, role="agent-list")
     try:
         agents = await _published(workspace, sender, step.context)
         step.finish("ok", ", ".join([agent.name for agent in agents]))

@@ -1,15 +1,84 @@
-"""Upgrades the tables of a log from one format version to the next.
+"""Upgrades a log, and the records in spools and exports, from one format version to the next.
 
 A new log starts with the tables of version 1 and takes the same steps, so there is one schema.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mellow.base import clock
+from mellow.base.records import FIELDS_SINCE_VERSION_2, ROLE_PREFIXES, Kind, Record, Role
 from mellow.base.units import DAY
 from mellow.store.masks import note_stored_masks
 from mellow.store.sql import Db, one_value
+
+_FIELDS_OF_VERSION_1 = Record._fields[: -len(FIELDS_SINCE_VERSION_2)]
+_ROLES_BY_KIND: dict[Kind, list[Role]] = {
+    "span": ["reused", "resent", "given"],
+    "tool": ["repeat"],
+    "run": ["replay"],
+    "channel": ["delivery", "acknowledgment"],
+    "workspace": ["agent-list"],
+    "mcp": ["tool-call"],
+}
+_ROWS_A_BATCH = 5000
+
+
+def record_from_values(values: Sequence[Any]) -> Record:
+    """A record from a spool file or a marker of any version, which hold its fields by position."""
+    record = Record(*values)
+    if len(values) <= len(_FIELDS_OF_VERSION_1):
+        return upgraded_from_version_1(record)
+    return record
+
+
+def upgraded_from_version_1(record: Record) -> Record:
+    """Gives a step the role, label and gist that version 1 kept only in its summary.
+
+    This is the one place that parses a summary.
+    """
+    is_system_note = record.kind == "system" and record.tool is not None
+    if record.url or record.kind == "model" or is_system_note:
+        return record
+    if record.withheld or not record.summary:
+        return record
+    title, _, gist = record.summary.partition(" → ")
+    role = _role_in_version_1(record, title)
+    label = title.removeprefix(ROLE_PREFIXES.get(role, ""))
+    return record._replace(role=role, label=label or None, gist=gist or None)
+
+
+def _role_in_version_1(record: Record, title: str) -> Role | None:
+    if record.kind == "span" and not record.replay_of:  # A program's own span, with any name.
+        return None
+    if record.kind == "run" and record.agent:  # An agent's title may be anything too.
+        return None
+    if record.kind == "mcp" and title.startswith("tools/list"):
+        return "tool-list"
+    if record.kind == "sampling" and "rejection" in title.lower():
+        return "rejection"
+    for role in _ROLES_BY_KIND.get(record.kind, ()):
+        if title.startswith(ROLE_PREFIXES[role]):
+            return role
+    return None
+
+
+def _split_summaries(db: Db) -> None:
+    select = (
+        f"SELECT {', '.join(_FIELDS_OF_VERSION_1)} FROM records "
+        "WHERE seq > ? AND url IS NULL AND kind != 'model' ORDER BY seq LIMIT ?"
+    )
+    last_seq = 0
+    while rows := db.execute(select, [last_seq, _ROWS_A_BATCH]).fetchall():
+        changes = []
+        for row in rows:
+            with suppress(TypeError):  # Damage is for `mellow verify` to report.
+                record = record_from_values(row)
+                changes.append((record.role, record.label, record.gist, record.seq))
+        db.executemany("UPDATE records SET role = ?, label = ?, gist = ? WHERE seq = ?", changes)
+        last_seq = rows[-1][_FIELDS_OF_VERSION_1.index("seq")]
 
 
 def _move_clock_readings(db: Db) -> None:
@@ -31,6 +100,11 @@ def _move_clock_readings(db: Db) -> None:
 MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
     2: [
         "ALTER TABLE records ADD COLUMN cost_is_lower_bound INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE records ADD COLUMN role TEXT",
+        "ALTER TABLE records ADD COLUMN label TEXT",
+        "ALTER TABLE records ADD COLUMN gist TEXT",
+        "ALTER TABLE records ADD COLUMN arguments_hash TEXT",
+        _split_summaries,
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",
         note_stored_masks,

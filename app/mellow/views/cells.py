@@ -54,7 +54,7 @@ def destination(record: Record) -> Span:
 
 
 def summary(record: Record) -> Span:
-    text = record.summary.removeprefix("reused: ") if _is_reused(record) else record.summary
+    text = record.summary_without_role if record.role == "reused" else record.summary
     return "↻ " * bool(record.replay_of) + text, "muted" if record.withheld else "plain"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from mellow.base.records import Record
+from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.base.text import Line, Tone, split_lines
 from mellow.base.units import format_duration, now, to_datetime
 from mellow.capture.events.types import (
@@ -35,7 +35,6 @@ _CATEGORIES: dict[str, Category] = {
     "run": "runs",
     "system": "system",
 }
-_RUNTIME_SOURCES = ("sandbox", "api", "cli", "library")
 _CLOCK_WIDTH = 10
 
 
@@ -91,7 +90,7 @@ def _is_explained(record: Record) -> bool:
     is_told = record.kind in ("validation", "sampling") or (
         record.kind == "model" and record.outcome in (None, "ok")
     )
-    return is_told and record.source in _RUNTIME_SOURCES and record.parent_id is not None
+    return is_told and record.source in RUNTIME_SOURCES and record.parent_id is not None
 
 
 def _category(record: Record) -> Category:

@@ -1,6 +1,6 @@
 """A trace's figures, each short enough for a table cell."""
 
-from mellow.analysis.traces.totals import REPLAY_TITLE, Totals, TraceSummary
+from mellow.analysis.traces.totals import Totals, TraceSummary
 from mellow.base.text import Span, visible
 from mellow.base.units import format_count
 from mellow.views import cells
@@ -10,10 +10,7 @@ def title(trace: TraceSummary) -> Span:
     """A fork opens as its original does, so what tells them apart comes first."""
     if not trace.rerun:
         return visible(trace.title), "plain"
-    return (
-        f"↻ {trace.rerun.capitalize()}: {visible(trace.title.removeprefix(REPLAY_TITLE))}",
-        "plain",
-    )
+    return (f"↻ {trace.rerun.capitalize()}: {visible(trace.title_without_role)}", "plain")
 
 
 def state(trace: TraceSummary) -> Span:

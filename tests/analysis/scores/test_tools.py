@@ -43,7 +43,8 @@ async def test_an_inferred_call_fails_if_its_result_reads_as_an_error(home, scor
     failures = ["Error: no", '{"error": "no"}', '{"error":{"code":1}}', "Traceback (most recent"]
     successes = ['{"error": null}', '{"error":""}', '{"error":{}}', "Errors found: 0", "No error"]
     results = enumerate(failures + successes)
-    await append(home, [made_up(f"f() → {r}", tool=f"t{n}", inferred="record") for n, r in results])
+    call = made_up(inferred="record").with_label("f()")
+    await append(home, [call.with_gist(r)._replace(id=f"a{n}", tool=f"t{n}") for n, r in results])
     assert [one["success_rate"] for one in (await scores()).values()] == [0] * 4 + [1] * 5
 
 
@@ -61,7 +62,7 @@ async def test_a_call_seen_twice_counts_once_whichever_record_comes_first(core, 
 async def test_what_a_recording_answered_or_a_retry_reused_is_no_new_call(home, scores):
     played = made_up(kind="model", model="smol", method="POST", replay_of="a1")
     inferred = calls(inferred="record", parent_id=played.id)
-    await append(home, [played, *inferred, made_up("not run again: mail()", tool="mail")])
+    await append(home, [played, *inferred, made_up(tool="mail").with_label("mail()", "repeat")])
     assert await scores() == {}
 
 

@@ -29,7 +29,7 @@ def call(cost, **fields):
         ([step("shop", 0, kind="run", outcome="cancelled"), step()], "cancelled", " ok"),
         ([call(0.5), call(0.5, start=2, outcome="truncated")], "cut off", " ok"),
         ([step("shop", 0, kind="run", source="cli", replay_of="a1")], "↻ Fork: shop", "Replay"),
-        ([step("Replay: a.py", 0, kind="run")], "↻ Replay: a.py", "Fork"),
+        ([step(start=0, kind="run").with_label("a.py", "replay")], "↻ Replay: a.py", "Fork"),
         ([step(outcome="failed"), step(outcome="failed", source="breakpoint")], "✗ 1 ", "2 steps"),
     ],
 )
@@ -60,11 +60,13 @@ async def test_last_knows_a_trace_in_flight_and_a_record_in_none(home):
 
 async def test_a_proxied_mcp_call_goes_under_the_tool_call_with_its_arguments(home):
     tools = [
-        step(f"shop__stock(sku={n}) → 1", tool="shop__stock", inferred="record", duration_us=9)
+        step(tool="shop__stock", inferred="record", duration_us=9).with_label(
+            f"shop__stock(sku={n})"
+        )
         for n in (1, 2)
     ]
     calls = [
-        step(f"tools/call stock(sku={n}) → 1", start, kind="mcp", tool="stock")
+        step(start=start, kind="mcp", tool="stock").with_label(f"stock(sku={n})", "tool-call")
         for n, start in ((2, 3), (1, 4), (1, 99))
     ]
     async with log_of(home, tools + calls) as log:

@@ -2,11 +2,13 @@ import json
 
 import pytest
 
+from mellow.capture.context import Context
+from mellow.capture.exchange import Request
 from mellow.store.filters.parser import parse_filter
 from mellow.store.search_index import tag
 from mellow.store.write.writer import system_entry
 from tests.support.logs import log_of, made_up, summaries
-from tests.support.traffic import record_chat, record_http
+from tests.support.traffic import CHAT_URL, JSON, record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta
 from tests.support.waiting import eventually, logged
 
@@ -81,7 +83,10 @@ async def test_words_match_alike_in_flight_and_in_the_log(home, text, is_found):
 
 
 async def test_a_model_s_name_is_not_one_of_its_call_s_words_even_in_flight(core):
-    call = made_up("smol ← any walrus?", kind="model", outcome=None)
+    body = b'{"model": "smol", "messages": [{"role": "user", "content": "any walrus?"}]}'
+    exchange = await core.capture.exchange(Context("run"), Request("POST", CHAT_URL, JSON, body))
+    call = exchange.record
+    assert call.summary == "smol ← any walrus?"
     assert await core.log.matching(parse_filter("walrus -smol"), [call]) == [call]
 
 

@@ -12,9 +12,9 @@ from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.noise import response_noise
 from mellow.analysis.diff.records import SILENCE, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES, Timeline, TimelineStep, course_of
+from mellow.analysis.traces.timeline import Timeline, TimelineStep, course_of
 from mellow.base.jsontext import Json
-from mellow.base.records import Content, Entry, Outcome, Payload
+from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload
 from mellow.base.text import as_text
 from mellow.dialects.conversation import (
     Attachment,
@@ -63,7 +63,7 @@ class ComparedStep:
         if record.kind == "model":
             return self.kind, record.tool
         address = (record.url or "").partition("?")[0]
-        return self.kind, record.tool or address or record.summary.partition(" → ")[0]
+        return self.kind, record.tool or address or record.title
 
     @cached_property
     def aim(self) -> Hashable:

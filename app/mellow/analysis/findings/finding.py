@@ -5,10 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES
 from mellow.base.addresses import target_of
 from mellow.base.jsontext import Json
-from mellow.base.records import Record
+from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.base.text import one_line, shell_word
 
 T = TypeVar("T")
@@ -68,7 +67,7 @@ def subject(record: Record) -> str:
         return one_line(record.model or "The model", 40)
     if record.method and record.url:
         return one_line(f"{record.method} {target_of(record.url)}", 48)
-    return one_line(record.tool or record.summary.partition(" → ")[0], 48)
+    return one_line(record.tool or record.title, 48)
 
 
 def can_fork(record: Record) -> bool:

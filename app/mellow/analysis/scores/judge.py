@@ -95,10 +95,10 @@ async def _judge(core: Core, generator: Generator, judge: str, call: StoredCall)
     # The source keeps the judge's own calls out of every score.
     context = Context("system", parent_id=call.record.id, agent="judge")
     reply = await generator.generate(context, asking, judging=_QUESTION)
-    is_right, why = read_verdict(core.capture.masker.text(reply.text))
-    if not why.startswith("validated as"):
+    is_right, reason = read_verdict(core.capture.masker.text(reply.text))
+    if is_right is None:
         return None
-    await note_verdict(core, call.record, judge, is_right, why.partition(": ")[2])
+    await note_verdict(core, call.record, judge, is_right, reason)
     return is_right
 
 

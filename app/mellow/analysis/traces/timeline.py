@@ -5,12 +5,10 @@ from typing import Literal, NamedTuple
 
 from mellow.analysis.traces.totals import TraceSummary
 from mellow.analysis.traces.tree import TraceStep, load_trace
-from mellow.base.records import Record
-from mellow.runtime.reuse import GIVEN
+from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import records_by_id
 
-RUNTIME_SOURCES = ("sandbox", "cli", "api", "library")
 SECOND_VERSIONS = ("pingmate", "breakpoint")
 """The sources of records that are another version of the one that `replay_of` names."""
 
@@ -86,4 +84,4 @@ def _move(shown: Record, depth: int, reused: dict[str, Record]) -> TimelineStep:
 
 
 def _as_tool(given: Record) -> Record:
-    return given._replace(kind="tool", summary=given.summary.removeprefix(GIVEN))
+    return given._replace(kind="tool", role=None, summary=given.summary_without_role)

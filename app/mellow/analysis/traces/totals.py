@@ -6,7 +6,6 @@ from mellow.base.records import FAILURES, Outcome, Record, Source
 from mellow.base.units import MILLISECOND, rfc3339
 
 Rerun = Literal["fork", "replay"]
-REPLAY_TITLE = "Replay: "
 
 
 class Totals(NamedTuple):
@@ -76,6 +75,7 @@ class TraceSummary(NamedTuple):
     outcome: Outcome | None
     """Of the run, or else of the last step. None while it runs."""
     rerun: Rerun | None
+    title_without_role: str
 
     @classmethod
     def of(cls, first: Record, totals: Totals, last_outcome: Outcome | None) -> Self:
@@ -85,6 +85,7 @@ class TraceSummary(NamedTuple):
             trace_id=first.trace_id or "",
             duration_us=sums.pop("ended_us") - totals.started_us,
             title=first.summary,
+            title_without_role=first.summary_without_role,
             source=first.source,
             outcome=None if totals.is_running else outcome,
             rerun=_rerun(first),
@@ -93,6 +94,7 @@ class TraceSummary(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
+        del fields["title_without_role"]
         started, duration = fields.pop("started_us"), fields.pop("duration_us")
         fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0
         return fields | {"started_at": rfc3339(started), "duration_ms": duration / MILLISECOND}
@@ -101,7 +103,7 @@ class TraceSummary(NamedTuple):
 def _rerun(first: Record) -> Rerun | None:
     if first.kind != "run":
         return None
-    if first.summary.startswith(REPLAY_TITLE) or (first.replay_of and first.source == "run"):
+    if first.role == "replay" or (first.replay_of and first.source == "run"):
         return "replay"
     return "fork" if first.replay_of else None
 

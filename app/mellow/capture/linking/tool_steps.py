@@ -31,14 +31,14 @@ def asked_tool(model_call: Record, index: int, call: ToolCall) -> Record:
         started_us=end_of(model_call),
         kind="tool",
         source=model_call.source,
-        summary=one_line(str(call)),
+        summary="",
         outcome="cancelled",
         error=_NO_RESULT,
         tool=one_line(call.name),
         trace_id=model_call.trace_id,
         parent_id=model_call.id,
         inferred="record",
-    )
+    ).with_label(str(call))
 
 
 def tool_steps(
@@ -53,8 +53,7 @@ def tool_steps(
             text = "\n".join([part.text for part in parts])
             failed = any(part.is_error for part in parts)
             response = _payload(text)
-            record = record._replace(
-                summary=one_line(f"{one_line(record.summary, 100)} → {text[:1000]}"),
+            record = record.with_gist(text[:1000])._replace(
                 outcome="failed" if failed else "ok",
                 error=one_line(text, 1000) if failed else None,
                 duration_us=max(0, answered_us - record.started_us),

@@ -129,15 +129,15 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
     others = dict(attributes)
     given = arguments_text(take(others, conventions.INPUT))
     output = take(others, conventions.OUTPUT)
-    title = record.summary
+    label = record.summary
     if record.kind == "tool":
-        tool = one_line(text(attributes, conventions.TOOL)) or title
-        record, title = record._replace(tool=tool), f"{tool} {given}"
-    if result := record.error or arguments_text(output):
-        title = f"{one_line(title, 100)} → {result}"
+        tool = one_line(text(attributes, conventions.TOOL)) or label
+        record = record._replace(tool=tool)
+        label = f"{tool} {given}"
+    record = record.with_label(label).with_gist(record.error or arguments_text(output))
     shown = {} if output is None else {"output": _unquoted(output)}
     content = Content(Payload(body=given.encode()), _with(shown, details | {"attributes": others}))
-    return Entry(record._replace(summary=one_line(title)), content)
+    return Entry(record, content)
 
 
 def _unquoted(value: Any) -> Any:

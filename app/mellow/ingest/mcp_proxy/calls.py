@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
-from mellow.base.records import Outcome
+from mellow.base.records import Outcome, Role
 from mellow.base.text import as_text
 from mellow.base.units import SECOND, format_size
 from mellow.capture.capture import Capture
@@ -16,7 +16,7 @@ from mellow.capture.context import Context, trace_id_in
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
 from mellow.ingest.mcp_proxy.relay import LINE_LIMIT, ConnectionEnd, Line, Side
-from mellow.runtime.tools.mcp.summaries import finish_with_result, request_summary
+from mellow.runtime.tools.mcp.summaries import finish_with_result, label_and_role, request_label
 
 NOTES_A_MINUTE = 10
 """The most records a minute in each category of message that is not a call."""
@@ -96,26 +96,30 @@ class CallRecorder:
         tool = None
         if method == "tools/call":
             tool = string(params.get("name")) or None
+        label, role = self._label_and_role(line.side, request)
         step = await self._capture.step(
             context,
             "mcp",
-            self._summary(line.side, request),
+            label,
             jsontext.dumps(request),
             tool,
             started_us=line.seen_us,
+            role=role,
         )
         key = (line.side, _id_key(request["id"]))
         self._pending.setdefault(key, []).append(_Call(step, method))
 
-    def _summary(self, sender: Side, request: Json) -> str:
-        summary = request_summary(request)
+    def _label_and_role(self, sender: Side, request: Json) -> tuple[str, Role | None]:
         if sender == "server":
-            summary = f"server asks {summary}"
+            label, role = f"server asks {request_label(request)}", None
+        else:
+            label, role = label_and_role(request)
         arguments = mapping(mapping(request.get("params")).get("arguments"))
-        if not arguments:
-            return summary
-        # Masked while still JSON, so that the summary hides whatever the request does.
-        return str(ToolCall(None, summary, self._capture.masker.text(jsontext.dumps(arguments))))
+        if arguments:
+            # Masked while still JSON, so that the label hides whatever the request does.
+            masked = self._capture.msender.text(jsontext.dumps(arguments))
+            label = str(ToolCall(None, label, masked))
+        return label, role
 
     async def _on_response(self, line: Line, response: Json) -> None:
         call = self._pop_pending(_OTHER_SIDE[line.side], response.get("id"))
@@ -165,7 +169,7 @@ class CallRecorder:
                 return
             text = f"{level}: {string(data) or jsontext.dumps(data)}"
         if name not in _ROUTINE_NOTIFICATIONS:
-            summary = request_summary(message)
+            summary = request_label(message)
             given = jsontext.dumps(message)
             category = "log" if text else "notification"
             await self._record_note(line, category, summary, given, outcome="ok", result=text)

@@ -6,9 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mellow.analysis.traces.totals import REPLAY_TITLE
 from mellow.base.home import Home
-from mellow.base.records import Kind, Outcome, Record
+from mellow.base.records import Kind, Outcome, Record, Role
 from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.capture.context import Context
@@ -69,14 +68,14 @@ async def record_program(
     """Proxy and record a program that has been started, until it ends."""
     async with open_core(home) as core:
         command = masked_command(list(map(well_formed, program.command)), core.capture.masker)
-        title = command
+        role: Role | None = None
         original = None
         if recording:
-            title = REPLAY_TITLE + command
+            role = "replay"
             original = recording.root_id
         root = _RootContext("run", trace_id, replay_of=original, root_id=root_id)
         root_step = await core.capture.step(
-            root, "run", title, command, started_us=program.started_us
+            root, "run", command, command, started_us=program.started_us, role=role
         )
         context = Context("run", trace_id, root_id)
         async with intercepting(core, endpoint, context, recording, guard) as playback:

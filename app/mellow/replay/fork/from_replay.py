@@ -1,8 +1,7 @@
 """Goes on from what a replay in PingMate got back."""
 
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES
 from mellow.base.errors import UsageError
-from mellow.base.records import Record
+from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.capture.masking.restoring import Asker
 from mellow.core import Core
 from mellow.replay.fork.external import NextCall, next_call_with

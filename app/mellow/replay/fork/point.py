@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
 from mellow.analysis.traces.timeline import (
-    RUNTIME_SOURCES,
     SECOND_VERSIONS,
     TimelineStep,
     course_of,
@@ -15,7 +14,7 @@ from mellow.analysis.traces.tree import load_trace
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json
-from mellow.base.records import Entry, Record
+from mellow.base.records import RUNTIME_SOURCES, Entry, Record
 from mellow.base.text import as_text
 from mellow.core import Core
 from mellow.runtime.fields import is_model_name

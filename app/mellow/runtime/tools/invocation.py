@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
-from mellow.base.text import one_line, well_formed
+from mellow.base.text import well_formed
 from mellow.capture.context import Context
 from mellow.capture.masking.masker import TOKEN
 from mellow.capture.masking.restoring import MissingSecret
@@ -155,9 +155,7 @@ class Invocation:
 
     def _earlier_result(self, step: Step) -> Result:
         """The result of the same call in an earlier attempt. Raises Denied if there is none."""
-        step.record = step.record._replace(
-            summary=one_line(f"not run again: {step.record.summary}")
-        )
+        step.record = step.record.with_label(step.record.title, "repeat")
         if earlier := self._state.side_effects.earlier(self._call.name, self._unedited_arguments):
             self._is_repeat = True
             return earlier

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall, ToolResult
-from mellow.runtime.reuse import GIVEN, Reused, show_reused
+from mellow.runtime.reuse import Reused, show_reused
 from mellow.runtime.run import finished_on_error
 from mellow.runtime.tools.invocation import Invocation, Shared
 from mellow.runtime.tools.results import Result
@@ -44,7 +44,9 @@ class SettledInvocation(Invocation):
         """Records the user's result as a span, since no tool ran. Guards still review it."""
         call = self._call
         capture = self._run.capture
-        step = await capture.step(context, "span", f"{GIVEN}{call}", call.arguments, call.name)
+        step = await capture.step(
+            context, "span", str(call), call.arguments, call.name, role="given"
+        )
         with finished_on_error(step):
             self._run.report(lambda: self._called_event(step))
             await show_reused(capture, step.context, self._known.steps)

@@ -39,6 +39,7 @@ class CallSite:
                 record_id=record.id,
                 tool_call_id=self.call_id,
                 summary=record.summary,
+                title=record.title,
                 status=record.status,
                 outcome=record.outcome or "interrupted",
                 warnings=warnings_in(response.headers) if response else [],

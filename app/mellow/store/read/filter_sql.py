@@ -28,7 +28,7 @@ _BODIES = """(SELECT response_matches(?, envelope, response) OR EXISTS (
 ) FROM contents WHERE contents.seq = records.seq)"""
 
 # A model call's summary starts with the model's name, which is not among its words.
-_SAID_SO_FAR = "substr(summary, iif(kind = 'model', instr(summary, '←'), 0) + 1)"
+_SAID_SO_FAR = "iif(kind = 'model', ifnull(gist, summary), summary)"
 
 _INDEXED_IDS = ("id", "trace_id", "replay_of")
 

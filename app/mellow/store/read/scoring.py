@@ -34,20 +34,18 @@ _IS_PLAYED_BACK = """replay_of IS NOT NULL AND method IS NOT NULL
 # Left out are a judge's calls, and those that a recording, a guard or the user answered.
 _IS_MODEL_CALL = f"""kind = 'model' AND model IS NOT NULL AND source != 'system'
     AND outcome != 'denied' AND NOT ({_IS_PLAYED_BACK}) AND ruling IS NULL"""
-_IS_TOOL_CALL = """kind IN ('tool', 'mcp') AND tool IS NOT NULL
-    AND summary NOT GLOB 'not run again: *'"""
+_IS_TOOL_CALL = "kind IN ('tool', 'mcp') AND tool IS NOT NULL AND role IS NOT 'repeat'"
 _IS_FAILURE = "outcome IN ('failed', 'truncated', 'interrupted')"
 # Most APIs have no flag for a failed tool, so programs say so in the result.
-_RESULT = "substr(summary, instr(summary, ' → ') + 3)"
-_PACKED = f"replace({_RESULT}, ' ', '')"
+_PACKED = "replace(gist, ' ', '')"
 _READS_AS_ERROR = f"""inferred = 'record' AND (
-    summary LIKE '%error%' OR summary LIKE '%traceback%'
+    gist LIKE '%error%' OR gist LIKE '%traceback%'
 ) AND (
-    {_RESULT} GLOB '[Ee]rror[: ]*' OR {_RESULT} GLOB 'ERROR[: ]*'
-    OR {_RESULT} LIKE 'An error occurred%' OR {_RESULT} LIKE 'Traceback (%'
+    gist GLOB '[Ee]rror[: ]*' OR gist GLOB 'ERROR[: ]*'
+    OR gist LIKE 'An error occurred%' OR gist LIKE 'Traceback (%'
     OR {_PACKED} GLOB '{{"error":"[^"]*' OR {_PACKED} GLOB '{{"error":{{"*'
     OR {_PACKED} GLOB '{{"error":true*')"""
-_ERROR = f"iif(outcome = 'ok' AND {_READS_AS_ERROR}, {_RESULT}, error)"
+_ERROR = f"iif(outcome = 'ok' AND {_READS_AS_ERROR}, gist, error)"
 # In the runtime's words, and in those of the MCP SDKs.
 _BLAMES_ARGUMENTS = """(
     problem GLOB 'The argument[s ]*' OR problem GLOB 'There is no argument *'
@@ -236,7 +234,7 @@ async def stored_calls(log: LogReader, seqs: Sequence[int]) -> list[StoredCall]:
 async def tool_listings(log: LogReader, trace_id: str | None) -> list[Record]:
     found = await log.query(
         f"SELECT {RECORD_COLUMNS} FROM records WHERE trace_id = ? AND kind = 'mcp' "
-        "AND outcome = 'ok' AND summary GLOB 'tools/list*' ORDER BY started_us LIMIT 32",
+        "AND outcome = 'ok' AND role = 'tool-list' ORDER BY started_us LIMIT 32",
         trace_id,
     )
     return list(map(Record._make, found))

@@ -15,6 +15,7 @@ from mellow.base.home import open_private
 from mellow.base.records import Content, Entry, Record
 from mellow.store.errors import explained
 from mellow.store.locks import is_unowned, try_lock
+from mellow.store.migrations import record_from_values
 from mellow.store.sql import Db, insert
 from mellow.store.write.deduplicate import add_late
 from mellow.store.write.spool import spool_folder
@@ -76,7 +77,7 @@ class Markers:
 
 
 def unpack_marker(packed: bytes) -> Record:
-    return Record(*orjson.loads(packed))
+    return record_from_values(orjson.loads(packed))
 
 
 def interrupted(record: Record) -> Entry:

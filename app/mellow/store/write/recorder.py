@@ -18,6 +18,8 @@ from mellow.base.settings import SettingsFile
 from mellow.capture.events.bus import Bus, Subscription
 from mellow.capture.events.types import Abandoned, Finished, Recorded, Started
 from mellow.capture.linking.linker import Linker
+from mellow.capture.linking.mcp_calls import with_arguments_hash
+from mellow.capture.masking.masker import Masker
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
@@ -88,8 +90,11 @@ async def tidy_some(writer: LogWriter) -> bool:
 
 
 class Recorder:
-    def __init__(self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile) -> None:
+    def __init__(
+        self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile, masker: Masker
+    ) -> None:
         self.writer = writer
+        self._masker = masker
         self.retention = Retention(bus, writer, home)
         bus.withholds_content = self.retention.withholds_content
         self._bus, self._settings = bus, settings
@@ -175,7 +180,8 @@ class Recorder:
             # The price list takes a sixth of a second to load, which must not stall a stream.
             priced = (with_cost(entry, prices) for entry in entries)
             entries = await asyncio.to_thread(list, priced)
-        return list(map((await self.retention.policy()).apply_to, entries))
+        policy = await self.retention.policy()
+        return [policy.apply_to(with_arguments_hash(entry, self._masker)) for entry in entries]
 
     async def _write_all(self, finished: Subscription[Finished]) -> None:
         with finished:

@@ -17,13 +17,14 @@ from typing import NamedTuple, Self
 import orjson
 
 from mellow.base.home import open_private, write_private
-from mellow.base.records import Entry, Piece, Record, new_id
+from mellow.base.records import Entry, Piece, new_id
 from mellow.base.text import plural
 from mellow.base.units import now, rfc3339
 from mellow.store.content import envelope_of, pack, unpack, unpack_content
 from mellow.store.disk_space import check_room
 from mellow.store.errors import DiskFull
 from mellow.store.locks import is_unowned, try_lock
+from mellow.store.migrations import record_from_values
 from mellow.store.write.writer import request_pieces, storable, system_entry
 
 SPOOLED = "*-*-*.records"
@@ -71,7 +72,9 @@ def read_spooled(file: Path) -> list[Entry]:
         request = b"".join([piece.data for piece in pieces])
         content = unpack_content(blobs[envelope], request, blobs[response])
         last = None if newest is None else Piece(blobs[newest], is_message=True)
-        entries.append(Entry(Record(*columns), replace(content, pieces=pieces, newest=last)))
+        entries.append(
+            Entry(record_from_values(columns), replace(content, pieces=pieces, newest=last))
+        )
     return entries
 
 

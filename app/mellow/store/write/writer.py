@@ -242,6 +242,8 @@ class LogWriter:
                 seq, link, digest, salt = place.seq, place.hash, place.digest, place.salt
             else:
                 seq += 1
+                if not record.summary_holds_its_parts:  # It would not verify.
+                    record = record._replace(label=None, gist=None)
                 record = record._replace(seq=seq, recorded_us=recorded_us)
                 link = next_hash(link, leaf(record, digest))
             added = _added_messages(entry, recipe.first_held)

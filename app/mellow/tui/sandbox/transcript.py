@@ -156,7 +156,7 @@ def _call_lines(
     if isinstance(event, events.RequestMade):
         tone: Tone = "good" if event.outcome == "ok" else "bad"
         request = [
-            *_symbol_line("·", event.summary.partition(" → ")[0], "muted", 2),
+            *_symbol_line("·", event.title, "muted", 2),
             (f"  {event.status or event.outcome}", tone),
         ]
         return [request, *(_symbol_line("⚠", warning, "warning", 2) for warning in event.warnings)]

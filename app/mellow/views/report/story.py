@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mellow.analysis.traces.tree import Trace
-from mellow.base.records import WITHHELD, Content, Entry, Kind, Payload, Record
+from mellow.base.records import RUNTIME_SOURCES, WITHHELD, Content, Entry, Kind, Payload, Record
 from mellow.base.text import as_text, is_binary, split_lines, visible
 from mellow.base.units import format_size
 from mellow.dialects.reading import reply_of
@@ -62,7 +62,7 @@ class Story:
     def turn(self) -> Record | None:
         """The run, if it is one of Mellow's own runtime."""
         run = self.run
-        return run if run and (run.agent or run.source in ("sandbox", "cli", "api")) else None
+        return run if run and (run.agent or run.source in RUNTIME_SOURCES) else None
 
     def of_kind(self, kind: Kind) -> list[Record]:
         """Without the second versions that breakpoints kept."""

@@ -13,8 +13,8 @@ from mellow.analysis.findings.finding import (
     subject,
 )
 from mellow.base.records import Record
+from mellow.base.text import one_line
 
-_LISTING = "Agents of "
 _WORKSPACE_ADVICE = {
     401: "Give it a key that was made on that server, with `mellow keys create`.",
     403: "The key lacks a scope. Make one there with `mellow keys create NAME --scope agents`.",
@@ -26,7 +26,7 @@ def undelivered(case: Case) -> Iterator[Finding]:
     for records in grouped(failed, lambda record: (record.host, record.status)):
         record, parent = records[0], case.parent(records[0])
         sending = parent if parent and parent.kind == "channel" else None
-        channel = subject(sending or record).removeprefix("Deliver to ")
+        channel = _name(sending or record)
         title = f"The answer was never sent to {channel}"
         yield Finding(
             "not-delivered",
@@ -48,7 +48,7 @@ def empty_workspaces(case: Case) -> Iterator[Finding]:
         if record.outcome == "failed" and record.parent_id is None and not record.method:
             requests = case.children(record.id)
             last = requests[-1] if requests else record
-            name = subject(record).removeprefix(_LISTING)
+            name = _name(record)
             yield Finding(
                 "no-agents",
                 f"The workspace {name} shows no agents",
@@ -58,6 +58,11 @@ def empty_workspaces(case: Case) -> Iterator[Finding]:
                 distinct(last, record),
                 90,
             )
+
+
+def _name(record: Record) -> str:
+    """The name of a step's channel or workspace."""
+    return one_line(record.label, 40) if record.label else subject(record)
 
 
 def _stage(identity: Record, last: Record) -> str:

@@ -16,8 +16,7 @@ from mellow.analysis.findings.finding import (
     try_again,
 )
 from mellow.analysis.findings.rules.loops import is_out_of_steps
-from mellow.analysis.traces.timeline import RUNTIME_SOURCES
-from mellow.base.records import FAILURES, WITHHELD, Record
+from mellow.base.records import FAILURES, RUNTIME_SOURCES, WITHHELD, Record
 
 _BAD_ENDINGS = (*FAILURES, "truncated")
 _RECOVERED = 45
@@ -237,7 +236,7 @@ def _is_accounted_for(case: Case, record: Record) -> bool:
 
 def _errand(record: Record) -> Hashable:
     """The same for each try at one thing."""
-    what = record.summary.partition(" → ")[0] if record.kind != "model" else record.model
+    what = record.title if record.kind != "model" else record.model
     return record.kind, record.url, what
 
 

@@ -91,7 +91,8 @@ def _futile_repair(case: Case, attempts: Sequence[_Attempt]) -> Finding:
 def _why_repair_failed(case: Case, attempts: Sequence[_Attempt]) -> tuple[str, str]:
     sent = [case.facts(one.calls[0]).sent if one.calls else None for one in attempts[:2]]
     is_same_prompt = sent[0] and sent[1] and sent[0].history == sent[1].history
-    if is_same_prompt or "rejection" in (attempts[0].step or attempts[0].check).summary.lower():
+    first_step = attempts[0].step
+    if is_same_prompt or (first_step and first_step.role == "rejection"):
         return "the model was not told what failed", 'Use a strategy that does, such as "repair".'
     if attempts[0].answer and len({attempt.answer for attempt in attempts}) == 1:
         advice = "Give the requirement a plainer text, raise the temperature, or change the model."

@@ -183,7 +183,7 @@ def _operation(record: Record) -> str | None:
 
 def _name(record: Record) -> str:
     if record.kind == "span" and not record.withheld:
-        return record.summary.partition(" → ")[0]
+        return record.title
     subjects = {"model": record.model, "run": record.agent}
     subject = subjects.get(record.kind, record.tool or record.host)
     return " ".join(filter(None, (_operation(record) or record.method or record.kind, subject)))

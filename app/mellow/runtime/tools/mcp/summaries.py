@@ -5,7 +5,7 @@ from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
-from mellow.base.records import Entry, Outcome
+from mellow.base.records import Entry, Outcome, Role
 from mellow.capture.step import Step
 
 _LISTS = ("tools", "prompts", "resources", "resourceTemplates")
@@ -13,8 +13,16 @@ _WRAPPERS = ("content", "contents", "messages", "resource")
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
-def request_summary(request: Json) -> str:
-    """The request's method and what it names, such as `tools/call get_stock`."""
+def label_and_role(request: Json) -> tuple[str, Role | None]:
+    """What the step of a client's request is called."""
+    name = string(mapping(request.get("params")).get("name"))
+    if request["method"] == "tools/call" and name:
+        return name, "tool-call"
+    return request_label(request), "tool-list" if request["method"] == "tools/list" else None
+
+
+def request_label(request: Json) -> str:
+    """The method, and the name or the URI that it is for."""
     params = mapping(request.get("params"))
     subject = string(params.get("name")) or string(params.get("uri"))
     return f"{request['method']} {subject}".rstrip()

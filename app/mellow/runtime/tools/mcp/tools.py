@@ -11,6 +11,7 @@ from mellow.base import jsontext
 from mellow.base.addresses import origin_of
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.jsontext import Json
+from mellow.base.records import Role
 from mellow.base.text import well_formed
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
@@ -23,7 +24,7 @@ from mellow.runtime.tools.entries import McpEntry, Policy
 from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.mcp.pool import McpPool
-from mellow.runtime.tools.mcp.summaries import finish_with_result, request_summary
+from mellow.runtime.tools.mcp.summaries import finish_with_result
 from mellow.runtime.tools.selection import choose
 from mellow.runtime.tools.tool import CallSite, ToolFailed
 
@@ -50,8 +51,9 @@ class McpTool:
             "method": "tools/call",
             "params": {"name": self.own_name, "arguments": arguments},
         }
-        summary = request_summary(request)
-        step = await _start_step(site.run.capture, site.context, self.entry, summary, request)
+        step = await _start_step(
+            site.run.capture, site.context, self.entry, self.own_name, "tool-call", request
+        )
         with finished_on_error(step):
             try:
                 result = await self.connection.call_tool(
@@ -79,7 +81,7 @@ async def mcp_tools(
         title = masked_command(server, capture.masker)
         server = shlex.split(title)
     request = {"method": "tools/list", "server": server, "settings": settings}
-    step = await _start_step(capture, context, entry, f"tools/list {title}", request)
+    step = await _start_step(capture, context, entry, f"tools/list {title}", "tool-list", request)
     with finished_on_error(step):
         try:
             connection, listed = await _connect_and_list(
@@ -131,9 +133,9 @@ async def _connect_and_list(
 
 
 async def _start_step(
-    capture: Capture, context: Context, entry: McpEntry, summary: str, request: Json
+    capture: Capture, context: Context, entry: McpEntry, label: str, role: Role, request: Json
 ) -> Step:
-    step = await capture.step(context, "mcp", summary, jsontext.dumps(request))
+    step = await capture.step(context, "mcp", label, jsontext.dumps(request), role=role)
     if isinstance(entry.mcp, str):
         origin = origin_of(entry.mcp)
         step.record = step.record._replace(
