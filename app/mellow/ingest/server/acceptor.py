@@ -94,7 +94,7 @@ class Acceptor:
                 self._capture.masker,
                 self._context,
                 kind="system",
-                summary="Too many connections",
+                label="Too many connections",
                 given="",
                 tool=None,
             )
