@@ -177,18 +177,6 @@ class Record(NamedTuple):
 
 FIELDS_SINCE_VERSION_2 = Record._fields[Record._fields.index("seq") + 1 :]
 _FLAGS = {name for name, kind in Record.__annotations__.items() if kind is bool}
-_PLACES = {name: place for place, name in enumerate(Record._fields)}
-
-
-def _replaced(record: Record, **changes: Any) -> Record:
-    values = list(record)
-    for name in changes:
-        values[_PLACES[name]] = changes[name]
-    return tuple.__new__(Record, values)
-
-
-# The standard one visits every field, and each relayed call needs five.
-Record._replace = _replaced  # type: ignore[assignment,method-assign]
 
 
 class Mask(NamedTuple):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from mellow.base.records import WITHHELD, Kind, Role, header
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus
+from mellow.capture.events.bus import Bus, NullBus
 from mellow.capture.events.types import Level, Notice
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.masking.masker import Masker
@@ -25,7 +25,7 @@ class Capture:
     @classmethod
     def unrecorded(cls, masker: Masker) -> "Capture":
         """A capture that reads and masks as usual, but whose records go nowhere."""
-        return cls(Bus(), masker)
+        return cls(NullBus(), masker)
 
     @property
     def masker(self) -> Masker:

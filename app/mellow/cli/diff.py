@@ -87,7 +87,6 @@ async def _diff_records(
 ) -> None:
     from mellow.analysis.diff.records import compare
     from mellow.analysis.diff.turns import compare_turns
-    from mellow.views import cells
     from mellow.views.diff import diff_headline, diff_lines, turn_lines
     from mellow.views.lines import BLANK
 
@@ -104,14 +103,13 @@ async def _diff_records(
     if as_json:
         print_json(comparison.as_json())
         return
-    names = f"{cells.name(before.record)} → {cells.name(after.record)}   "
+    names = f"{before.record.reference} → {after.record.reference}   "
     print_lines([[(names, "strong"), *diff_headline(comparison)], BLANK])
     print_lines(diff_lines(comparison, unfolded=unfolded))
 
 
 async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
     from mellow.analysis.diff.turns import previous_turn
-    from mellow.views import cells
 
     record = entry.record
     if record.replay_of:
@@ -127,4 +125,4 @@ async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
         return earlier
     else:
         reason = "continues no earlier call in the log"
-    raise UsageError(f"{cells.name(record)} {reason}. Name two records: mellow diff A B.")
+    raise UsageError(f"{record.reference} {reason}. Name two records: mellow diff A B.")

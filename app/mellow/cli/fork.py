@@ -106,10 +106,9 @@ async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
 
 
 async def _send(core: "Core", call: "NextCall", as_json: bool) -> None:
-    from mellow.views import cells
 
     if original := call.draft.original:
-        tell(f"Sending {cells.name(original)} again, with the new response as the tool's result.")
+        tell(f"Sending {original.reference} again, with the new response as the tool's result.")
     _tell_notes(call.notes)
     if not await SendFlags(None, None, False, None, as_json).deliver(core, call.draft):
         raise typer.Exit(1)

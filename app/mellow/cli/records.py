@@ -120,7 +120,7 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
         return
     record = entry.record
     detail = Detail(entry)
-    title: Line = [(f"{cells.name(record)} {record.kind}  ", "strong"), *cells.verdict(record)]
+    title: Line = [(f"{record.reference} {record.kind}  ", "strong"), *cells.verdict(record)]
     print_lines([title, *detail.facts(), BLANK])
     if detail.conversation and detail.reply and detail.reply.message.parts:
         error: list[Line] = [BLANK, [(record.error, "bad")]] if record.error else []

@@ -123,7 +123,7 @@ class SendFlags:
         else:
             _print_response(entry)
         verdict = "".join(text for text, _ in cells.verdict(entry.record))
-        tell(f"Recorded as {cells.name(entry.record)}: {verdict}" if entry.record.seq else verdict)
+        tell(f"Recorded as {entry.record.reference}: {verdict}" if entry.record.seq else verdict)
         return not _stopped_short(entry, ready) and entry.record.outcome == "ok"
 
     async def _many(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:

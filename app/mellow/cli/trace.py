@@ -62,7 +62,7 @@ async def _show_trace(log: "LogReader", reference: str, width: int, as_json: boo
     running = await long_running(log)
     found = await load_trace(log, await find_trace(log, reference, running), running)
     if is_last(reference) and (loose := await loose_last_record(log, running)):
-        tell(f"The last record, #{loose.seq}, is in no trace. This is the last trace.")
+        tell(f"The last record, {loose.reference}, is in no trace. This is the last trace.")
     if as_json:
         print_json(found.as_json())
         return

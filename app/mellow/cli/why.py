@@ -68,7 +68,7 @@ async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
 
     for trace_id in await newest_trace_ids(log, 1):
         command = f"mellow why {shell_word(trace_id[:8])}"
-        tell(f"The last record, #{loose.seq}, is in no trace. For the last trace: {command}")
+        tell(f"The last record, {loose.reference}, is in no trace. For the last trace: {command}")
 
 
 async def _print_diagnosis(

@@ -12,7 +12,6 @@ from mellow.base.errors import MellowError
 from mellow.base.home import Home
 from mellow.base.settings import Settings, SettingsFile
 from mellow.capture.capture import Capture
-from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Peer
 from mellow.capture.http.sender import Sender
 from mellow.capture.masking.masker import Masker
@@ -42,7 +41,7 @@ class CheckContext:
         self.home, self.wishes = home, wishes
         self.masker = Masker(os.urandom(32), os.environ)
         # Nothing listens to this bus, so nothing is recorded.
-        self.sender = Sender(Capture(Bus(), self.masker))
+        self.sender = Sender(Capture.unrecorded(self.masker))
         self.hosts: set[str] = set()
         """Every host that a check may have named."""
         self.settings: Settings | None = None

@@ -32,7 +32,6 @@ from mellow.base.text import plural, visible, well_formed
 from mellow.base.units import DAY, MILLISECOND, format_size, from_datetime
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus
 from mellow.capture.exchange import Request
 from mellow.capture.linking.linker import Linker
 from mellow.capture.masking.masker import TOKEN, Masker
@@ -171,13 +170,13 @@ def is_har(path: Path) -> bool:
 
 
 class HarReader:
-    """Has a masker and a bus of its own, so it can run in a thread and announces nothing."""
+    """Has a capture of its own, so it can run in a thread and announces nothing."""
 
     format = "A HAR file"
 
     def __init__(self, home: Home) -> None:
         self._masker = Masker.for_home(home)
-        self._capture = Capture(Bus(), self._masker)
+        self._capture = Capture.unrecorded(self._masker)
         self._linker = Linker()
         self._skipped: list[str] = []
         self._seen: Counter[str] = Counter()
@@ -191,7 +190,6 @@ class HarReader:
                 yield from map(storable, self._linked(item))
             except (ValueError, OverflowError) as error:
                 self._skipped.append(f"entry {number}: {self._masker.text(str(error))}")
-            self._capture.bus.in_flight.clear()
             report(size * done // len(items), size)
         if len(self._skipped) == len(items):
             raise UsageError(" ".join([f"{path} holds no entry that can be read.", *self.notes()]))

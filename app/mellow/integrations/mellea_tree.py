@@ -20,7 +20,6 @@ from mellow.base.records import Entry, Outcome, new_trace_id
 from mellow.base.units import now
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Finished
 from mellow.capture.exchange import Request
 from mellow.capture.step import Step
@@ -63,8 +62,8 @@ class _Node:
 class Tree:
     def __init__(self, capture: Capture, root: Context) -> None:
         self._capture, self._root = capture, root
-        # Its bus has no listeners: what it reads is announced under the id given at the start.
-        self._reader = Capture(Bus(), capture.masker)
+        # What it reads is announced under the id given at the start.
+        self._reader = Capture.unrecorded(capture.masker)
         self._nodes: dict[str | None, _Node] = {}
         self._queue: deque[_Node] = deque()
         """The oldest parent that is open, and every step that began after it."""
@@ -196,7 +195,6 @@ class Tree:
         exchange.respond(200, _JSON)
         exchange.feed(chat.response)
         read, content = exchange.finish()
-        reader.bus.in_flight.clear()
         record = read._replace(
             id=begun.id,
             parent_id=begun.parent_id,

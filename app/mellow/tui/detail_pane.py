@@ -63,7 +63,7 @@ class DetailPane(Pane):
         if not is_same:
             self._comparison = None
         self._title.show(
-            [(f"{cells.name(record)} ", "muted"), (record.summary, "strong")],
+            [(f"{record.reference} ", "muted"), (record.summary, "strong")],
             [("  ", "plain"), *cells.verdict(record)],
         )
         if record.outcome:

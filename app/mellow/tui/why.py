@@ -13,7 +13,6 @@ from mellow.base.records import Record
 from mellow.doctor.missing_traffic import why_no_records
 from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace
 from mellow.tui.request_options import find_request
-from mellow.views import cells
 from mellow.views.findings import absence_lines, finding_lines, note_lines, verdict_lines
 from mellow.views.lines import BLANK
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
@@ -69,7 +68,7 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
     key, finding = await pane.ask.dialog(WhyDialog(findings, notes, width))
     record = finding.records[0]
     if key == "o":
-        options = [Option(item, item.summary, tag=cells.name(item)) for item in finding.records]
+        options = [Option(item, item.summary, tag=item.reference) for item in finding.records]
         record = await pane.ask.pick(finding.title, options)
     if key == "e":
         pane.post_message(EditRequest(await find_request(pane.source.log, record)))

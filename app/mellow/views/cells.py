@@ -116,8 +116,3 @@ def verdict(record: Record) -> list[Span]:
     if record.duration_us is not None:
         spans.append((f" · {format_duration(record.duration_us)}", "muted"))
     return spans
-
-
-def name(record: Record) -> str:
-    """How to refer to the record in a command."""
-    return f"#{record.seq}" if record.seq else record.id[:8]

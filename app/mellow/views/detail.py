@@ -139,7 +139,7 @@ def _record_facts(record: Record) -> Iterator[_Fact]:
     yield "agent", record.agent
     yield "replay of", record.replay_of
     yield "trace", record.trace_id
-    yield "record", f"{record.id}, {cells.name(record)} in the chain" if record.seq else record.id
+    yield "record", f"{record.id}, {record.reference} in the chain" if record.seq else record.id
 
 
 def _tokens(record: Record) -> str:

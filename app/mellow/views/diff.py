@@ -56,7 +56,7 @@ def diff_lines(comparison: Comparison, *, unfolded: bool = False) -> Sequence[Li
 def turn_lines(change: TurnChange) -> Sequence[Line]:
     if change.caveats:
         return _caveat_lines(change.caveats)
-    since = f"Since {cells.name(change.before)}"
+    since = f"Since {change.before.reference}"
     return _paragraphs(
         [*_prefix_lines(change.prefix_break), *_cache_counts(change.before, change.after)],
         _section(since, change.changes) or note(f"{since}, nothing in the prompt has changed."),

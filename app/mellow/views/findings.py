@@ -24,7 +24,7 @@ def verdict_lines(
     first = min(records, key=attrgetter("started_us"))
     logged = [record for record in records if record.seq]
     so_far = " so far" * (len(logged) < len(records))
-    name = f"trace {first.trace_id[:8]}" if first.trace_id else cells.name(first)
+    name = f"trace {first.trace_id[:8]}" if first.trace_id else first.reference
     count = plural(len(findings), "finding") if findings else "No findings"
     heading: Line = [
         (count, "warning" if findings else "good"),
@@ -105,9 +105,9 @@ def _explanation(text: str, width: int) -> Iterator[Line]:
 
 def _records(finding: Finding, width: int) -> Iterator[Line]:
     shown = finding.records[:_RECORDS_SHOWN]
-    room = max((len(cells.name(record)) for record in shown), default=0)
+    room = max((len(record.reference) for record in shown), default=0)
     for record in shown:
-        name, (kind, tone) = f"{_INDENT}{cells.name(record):<{room}} ", cells.kind(record)
+        name, (kind, tone) = f"{_INDENT}{record.reference:<{room}} ", cells.kind(record)
         summary = one_line(record.summary, max(10, width - len(name) - len(kind) - 2))
         yield [(name, "accent"), (kind, tone), (f"  {summary}", "muted")]
     if more := len(finding.records) - len(shown):

@@ -113,7 +113,7 @@ def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[
 def _step_line(pair: StepPair, width: int) -> Line:
     moves = [step.move for step in (pair.before, pair.after) if step]
     taken = next((move.taken for move in moves if move.taken != "here"), "")
-    names = " → ".join(dict.fromkeys(cells.name(move.record) for move in moves))
+    names = " → ".join(dict.fromkeys(move.record.reference for move in moves))
     ending: Line = [(f"  {taken}" if taken else "", "accent"), (f"  {names}", "muted")]
     tone: Tone = "muted" if pair.state == "same" else "strong"
     summary = visible(moves[-1].record.summary)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mellow.base.errors import MellowError
 from mellow.base.records import Entry, Record
 from mellow.dialects.conversation import ToolSpec
 from mellow.dialects.reading import request_of
@@ -19,16 +18,8 @@ class RequestLimits(NamedTuple):
 
 
 async def read_offer(log: LogReader, record: Record) -> RequestLimits | None:
-    entry = await whole_entry(log, record)
+    entry = await log.entry_at(record.seq)
     return await asyncio.to_thread(_offer_in, entry) if entry else None
-
-
-async def whole_entry(log: LogReader, record: Record) -> Entry | None:
-    """None if it was pruned just now, or is damaged."""
-    try:
-        return await log.entry(record)
-    except MellowError:
-        return None
 
 
 def _offer_in(entry: Entry) -> RequestLimits | None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mellow.analysis.scores.board import Scorer
-from mellow.analysis.scores.parameters import entry_at
 from mellow.analysis.scores.ratings import note_verdict
 from mellow.base.errors import UsageError
 from mellow.base.text import as_text, one_line, plural
@@ -88,7 +87,7 @@ def judge_name(typed: str) -> str:
 
 
 async def _judge(core: Core, generator: Generator, judge: str, call: StoredCall) -> bool | None:
-    asker = await entry_at(core.log, call.asker_seq)
+    asker = await core.log.entry_at(call.asker_seq)
     if not asker or not (seen := conversation_of(asker)) or not seen.messages:
         return None
     asking = Conversation(judge, [Message("user", [Text(_prompt(seen, call))])])

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from mellow.analysis.scores.tools import Parameters
 from mellow.base import jsontext
-from mellow.base.errors import MellowError
 from mellow.base.jsontext import mapping, sequence, string
-from mellow.base.records import TRAFFIC_SOURCES, Entry, Record
+from mellow.base.records import TRAFFIC_SOURCES, Record
 from mellow.base.text import as_text, one_line
 from mellow.capture.masking.masker import TOKEN
 from mellow.dialects.conversation import ToolCall, ToolSpec
@@ -45,33 +44,26 @@ class OfferedTools:
 
     async def asked_in(self, call: StoredCall) -> list[ToolCall]:
         """The calls of this tool in the answer that asked for it."""
-        asker = await entry_at(self._log, call.asker_seq)
+        asker = await self._log.entry_at(call.asker_seq)
         reply = reply_of(asker) if asker else None
         asked = reply.message.tool_calls if reply else []
         return [one for one in asked if one.name == call.record.tool]
 
     async def _sent(self, call: StoredCall) -> list[ToolSpec]:
-        asker = await entry_at(self._log, call.asker_seq)
+        asker = await self._log.entry_at(call.asker_seq)
         conversation = conversation_of(asker) if asker else None
         return list(map(_in_json_schema, conversation.tools)) if conversation else []
 
     async def _listed(self, call: Record) -> list[ToolSpec]:
         specs = []
         for listing in await tool_listings(self._log, call.trace_id):
-            entry = await entry_at(self._log, listing.seq)
+            entry = await self._log.entry_at(listing.seq)
             body = entry.content.response.body if entry and entry.content.response else b""
             for tool in map(mapping, sequence(mapping(jsontext.parse(body)).get("tools"))):
                 specs.append(
                     ToolSpec(string(tool.get("name")), "", mapping(tool.get("inputSchema")))
                 )
         return specs
-
-
-async def entry_at(log: LogReader, seq: int | None) -> Entry | None:
-    try:
-        return None if seq is None else await log.entry(await log.find(str(seq)))
-    except MellowError:  # It was pruned meanwhile, or is damaged.
-        return None
 
 
 def _in_json_schema(spec: ToolSpec) -> ToolSpec:

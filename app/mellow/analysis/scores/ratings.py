@@ -64,7 +64,7 @@ class Ratings:
 async def mark_call(core: Core, record: Record, mark: Mark) -> str:
     """Marks a tool call, or the one that a record is beneath or asks for. Says what was done."""
     call = await _call_meant(core.log, record)
-    name = f"{call.tool} (#{call.seq})"
+    name = f"{call.tool} ({call.reference})"
     said = f"Took the mark off {name}" if mark == "unmarked" else f"Marked {name} {mark}"
     await core.recorder.record(_ruling(call, f"mark-{mark}", said))
     return f"{said}."
@@ -72,7 +72,7 @@ async def mark_call(core: Core, record: Record, mark: Mark) -> str:
 
 async def note_verdict(core: Core, call: Record, judge: str, is_right: bool, reason: str) -> None:
     verdict = "right" if is_right else "wrong"
-    summary = f"Model-labelled {verdict}: {call.tool} (#{call.seq}). {reason}"
+    summary = f"Model-labelled {verdict}: {call.tool} ({call.reference}). {reason}"
     await core.recorder.record(_ruling(call, f"judge-{verdict}", summary, judge, reason))
 
 
@@ -99,11 +99,11 @@ async def _call_meant(log: LogReader, record: Record) -> Record:
         later = [call.seq or 0 for call in calls if call.started_us >= record.started_us]
         meant = [c.record for c in await stored_calls(log, later) if c.asker_seq == record.seq]
     if len(meant) > 1:
-        names = ", ".join(f"{call.tool} (#{call.seq})" for call in meant)
-        raise UsageError(f"#{record.seq} asks for several calls. Mark one of them: {names}.")
+        names = ", ".join(f"{call.tool} ({call.reference})" for call in meant)
+        raise UsageError(f"{record.reference} asks for several calls. Mark one of them: {names}.")
     if not meant:
         raise UsageError(
-            f"#{record.seq} is not a tool call. `mellow log kind:tool,mcp` lists them."
+            f"{record.reference} is not a tool call. `mellow log kind:tool,mcp` lists them."
         )
     return meant[0]
 

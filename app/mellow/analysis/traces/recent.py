@@ -120,7 +120,7 @@ async def find_trace(log: LogReader, reference: str, in_flight: Iterable[Record]
     may_be_seq = wanted.isdigit() and len(wanted) <= _LONGEST_SEQ
     if (may_be_seq or not found) and (record := await _record(log, reference)):
         if not record.trace_id:
-            raise NoSuchTrace(f"Record #{record.seq} is in no trace. Try `mellow show`.")
+            raise NoSuchTrace(f"Record {record.reference} is in no trace. Try `mellow show`.")
         return record.trace_id
     if len(found) > 1:
         raise UsageError(f"Several traces' ids start with {wanted}. Give more of the id.")

@@ -168,6 +168,13 @@ class Bus:
                 subscribers.remove(subscription)
 
 
+class NullBus(Bus):
+    """A bus that drops every event, so that nothing is recorded or counted as in flight."""
+
+    def publish(self, event: Event) -> None:
+        pass
+
+
 def _count(batch: Batch[E]) -> int:
     return batch.skipped + sum(event.count for event in batch.events)
 

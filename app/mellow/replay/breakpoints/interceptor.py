@@ -16,7 +16,6 @@ from mellow.base.text import as_text
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.events.bridge import Bridge
-from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Breakpoint, Finished, Peer, Side
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem, end_to_end
@@ -134,8 +133,8 @@ class Interceptor:
         return [request.url, *texts_of(request.headers, self.capture.read(request).body)]
 
     def _upstream_version(self, request: Request) -> Exchange:
-        """On a bus of its own, since it is a record only if it turns out to differ."""
-        own, aside = self.exchange.record, Capture(Bus(), self.capture.masker)
+        """Unrecorded, since it is kept only if it turns out to differ."""
+        own, aside = self.exchange.record, Capture.unrecorded(self.capture.masker)
         context = Context("breakpoint", own.trace_id, own.id, own.id, own.agent)
         return aside.exchange_at_once(context, request, aside.read(request), own.provider, own.kind)
 

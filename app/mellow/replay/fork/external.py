@@ -21,7 +21,7 @@ from mellow.capture.masking.masker import TOKEN
 from mellow.dialects.conversation import ToolResult
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.dialects.registry import dialect_for
-from mellow.replay.fork.point import answered, name, response_text, whole
+from mellow.replay.fork.point import answered, response_text, whole
 from mellow.replay.pingmate.draft import Draft
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace
@@ -106,7 +106,9 @@ async def next_call_with(log: LogReader, request: Record, replay: Record) -> Nex
     """`request` is the tool's own, which `replay` sent again."""
     old, new = await whole(log, request), await answered(log, replay)
     if new.content.response and is_binary(new.content.response.body):
-        raise UsageError(f"The response of {name(replay)} is binary, and a tool's result is text.")
+        raise UsageError(
+            f"The response of {replay.reference} is binary, and a tool's result is text."
+        )
     call, results = await _results_sent(log, request)
     draft = Draft.of(call)
     body = response_text(new)
@@ -115,8 +117,8 @@ async def next_call_with(log: LogReader, request: Record, replay: Record) -> Nex
     ]
     if len(fixes) != 1:
         raise UsageError(
-            f"It is not plain how the response of {name(request)} became a tool's result, so "
-            f"the new result is not known. Edit it by hand in {name(call.record)}."
+            f"It is not plain how the response of {request.reference} became a tool's result, so "
+            f"the new result is not known. Edit it by hand in {call.record.reference}."
         )
     [(result, (text, how))] = fixes
     draft = _with_result(draft, result, text)
@@ -149,7 +151,7 @@ async def _results_sent(log: LogReader, request: Record) -> tuple[Entry, list[To
     ]
     if not later:
         raise UsageError(
-            f"No model call is known to have followed {name(request)}, so there is none to put "
+            f"No model call is known to have followed {request.reference}, so there is none to put "
             "the response in."
         )
     call = await whole(log, min(later, key=attrgetter("started_us")), with_response=False)

@@ -22,7 +22,6 @@ from mellow.replay.fork.point import (
     Changes,
     ForkPoint,
     Subject,
-    name,
     request_text,
     response_text,
     whole,
@@ -270,9 +269,9 @@ async def fork_at(
 
 def _summary(point: ForkPoint, changes: Changes) -> str:
     step = (point.tool or point.call).moves[0].shown
-    news = [f"the response of {name(point.replay)}"] if point.replay else []
+    news = [f"the response of {point.replay.reference}"] if point.replay else []
     news += [f"your {subject}" for subject in changes]
-    place = "its start" if point.is_start else name(step)
+    place = "its start" if point.is_start else step.reference
     brought = f", with {' and '.join(news)}" if news else ""
     return f"Forking {(point.run.trace_id or '')[:8]} from {place}{brought}."
 
@@ -287,7 +286,7 @@ def _check_subjects(point: ForkPoint, changes: Changes) -> None:
     if point.tool is None:
         tools = [b.moves[0].shown for b in (*point.before, *point.after) if b.record.kind == "tool"]
         listed = ", ".join(
-            f"{name(tool)} {tool.tool or ''}".strip() for tool in tools[:_TOOLS_LISTED]
+            f"{tool.reference} {tool.tool or ''}".strip() for tool in tools[:_TOOLS_LISTED]
         )
         advice = f"Name one: {listed}." if tools else "This run made none."
         raise UsageError(f"Only a tool call has arguments and a result. {advice}")

@@ -6,7 +6,7 @@ from mellow.capture.masking.restoring import Asker
 from mellow.core import Core
 from mellow.replay.fork.external import NextCall, next_call_with
 from mellow.replay.fork.fork import Fork, fork_at
-from mellow.replay.fork.point import is_replay, name, original_of, stored
+from mellow.replay.fork.point import is_replay, original_of, stored
 
 __all__ = ["NextCall", "continue_from", "is_replay"]
 
@@ -21,7 +21,7 @@ async def continue_from(core: Core, replay: Record, asker: Asker | None = None) 
         return await fork_at(core, replay, {}, asker=asker)
     if original.kind == "model":
         raise UsageError(
-            f"{name(original)} is another program's model call, and only that program can act "
+            f"{original.reference} is another program's model call, and only that program can act "
             "on a new answer. See `mellow run --replay TRACE --from ID`."
         )
     return await next_call_with(core.log, original, replay)

@@ -37,10 +37,6 @@ Changes = Mapping[Subject, str]
 """The new text of each."""
 
 
-def name(record: Record) -> str:
-    return f"#{record.seq}" if record.seq else record.id[:8]
-
-
 async def find_step(log: LogReader, reference: str) -> Record:
     """A record, or a trace's run. `last` is a replay if that came last, and else the last run."""
     try:
@@ -64,7 +60,8 @@ async def _run_in(log: LogReader, reference: str) -> Record:
     runs = [one for one in records if one.kind == "run" and one.source in RUNTIME_SOURCES]
     if runs[1:] and not is_last(reference):
         raise UsageError(
-            f"This trace holds {len(runs):,} runs, from {name(runs[0])} to {name(runs[-1])}. "
+            f"This trace holds {len(runs):,} runs, "
+            f"from {runs[0].reference} to {runs[-1].reference}. "
             "Name one, by its number or its reply's record_id."
         )
     return runs[-1] if runs else records[0]
@@ -89,7 +86,7 @@ async def original_of(log: LogReader, record: Record) -> Record:
     while record.source in SECOND_VERSIONS and record.replay_of:
         found = await records_by_id(log, [record.replay_of])
         if not found:
-            raise UsageError(f"{name(record)} replays a record that is no longer in the log.")
+            raise UsageError(f"{record.reference} replays a record that is no longer in the log.")
         record = found[record.replay_of]
     return record
 
@@ -97,7 +94,7 @@ async def original_of(log: LogReader, record: Record) -> Record:
 async def whole(log: LogReader, record: Record, *, with_response: bool = True) -> Entry:
     if record.withheld:
         raise UsageError(
-            f"The content policy withheld {name(record)}, so nothing can go on from it. "
+            f"The content policy withheld {record.reference}, so nothing can go on from it. "
             'Set log.content = "full" to keep new records.'
         )
     entry = await log.entry(record)
@@ -106,7 +103,9 @@ async def whole(log: LogReader, record: Record, *, with_response: bool = True) -
         sides["response"] = entry.content.response
     for side, payload in sides.items():
         if payload and payload.gap:
-            raise UsageError(f"The {side} of {name(record)} is not whole, because {payload.gap}.")
+            raise UsageError(
+                f"The {side} of {record.reference} is not whole, because {payload.gap}."
+            )
     return entry
 
 
@@ -115,7 +114,7 @@ async def answered(log: LogReader, replay: Record) -> Entry:
     is_broken = replay.outcome != "ok" and (replay.status or 0) < 300
     if is_broken:
         reason = (replay.error or "it was cut short").rstrip(".")
-        raise UsageError(f"{name(replay)} got no whole response to go on with: {reason}.")
+        raise UsageError(f"{replay.reference} got no whole response to go on with: {reason}.")
     return await whole(log, replay)
 
 
@@ -174,27 +173,29 @@ async def point_at(log: LogReader, record: Record) -> ForkPoint:
     if not calls:
         raise UsageError("This run made no model call here, so there is nothing to go on from.")
     if not branches[calls[0]].record.method:
-        raise UsageError(f"{name(step)} {_NOT_OURS}")
+        raise UsageError(f"{step.reference} {_NOT_OURS}")
     place = _place_of(step, branches)
     at = max([call for call in calls if call <= (place or 0)], default=calls[0])
     target = None if place is None else branches[place]
     tool = target if target and target.record.kind == "tool" else None
     if tool and tool not in branches[at:]:
-        raise UsageError(f"The model call that asked for {name(step)} is no longer in the log.")
+        raise UsageError(f"The model call that asked for {step.reference} is no longer in the log.")
     replay = None if step is record else record
     if replay and step.kind != ("http" if tool else "model"):
-        raise UsageError(f"{name(record)} replays neither a model call nor a tool's HTTP request.")
+        raise UsageError(
+            f"{record.reference} replays neither a model call nor a tool's HTTP request."
+        )
     if replay and not tool and step.id != branches[at].record.id:
-        raise UsageError(f"{name(record)} replays a judge's call, and not one of the agent's.")
+        raise UsageError(f"{record.reference} replays a judge's call, and not one of the agent's.")
     before = [one for one in branches[:at] if one.record.kind in _REUSABLE and place is not None]
     return ForkPoint(run, before, branches[at], branches[at + 1 :], tool, place is None, replay)
 
 
 async def _run_of(log: LogReader, step: Record) -> tuple[Record, list[Branch]]:
     if step.source == "import":
-        raise UsageError(f"{name(step)} {_IMPORTED}")
+        raise UsageError(f"{step.reference} {_IMPORTED}")
     if not step.trace_id or step.source not in RUNTIME_SOURCES:
-        raise UsageError(f"{name(step)} {_NOT_OURS}")
+        raise UsageError(f"{step.reference} {_NOT_OURS}")
     course = await course_of(log, step.trace_id, step)
     if course.run is None:
         raise UsageError("This run has not ended yet, or its first record is no longer in the log.")

@@ -33,7 +33,6 @@ from mellow.replay.fork.point import (
     answered,
     checked_model,
     checked_object,
-    name,
     point_at,
     request_text,
     response_text,
@@ -72,7 +71,7 @@ class RecordedPrompt:
         """`message` is the one that began the run."""
         dialect, request = dialect_of(call.record), jsontext.parse(request_text(call))
         if not dialect or not isinstance(request, dict):
-            raise UsageError(f"The log holds no request for {name(call.record)} to go on from.")
+            raise UsageError(f"The log holds no request for {call.record.reference} to go on from.")
         read = dialect.read_for_resending(request)
         messages = _named(list(_apart(read.messages)))
         instructions = messages.pop(0).text if messages and messages[0].role == "system" else ""
@@ -213,7 +212,7 @@ async def pending_at(
             if outcome := await _instead(log, point, step, changes):
                 settled[call_id] = outcome
     if point.tool.record.id not in [step.record.id for step in made.values() if step]:
-        raise UsageError(f"The model call that asked for {name(point.tool.record)} is gone.")
+        raise UsageError(f"The model call that asked for {point.tool.record.reference} is gone.")
     return PendingCalls(Message("assistant", [_with(arguments, p) for p in said.parts]), settled)
 
 
@@ -221,7 +220,7 @@ def _said_in(call: Entry) -> Message:
     reply = reply_of(call)
     problem = problem_with(Sent(call, b"", reply, ()))
     if problem or not reply:
-        raise UsageError(f"{name(call.record)} holds no answer to go on with. {problem}")
+        raise UsageError(f"{call.record.reference} holds no answer to go on with. {problem}")
     return Message("assistant", list(with_ids(reply.message.parts)))
 
 

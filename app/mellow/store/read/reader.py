@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import aiosqlite
 
-from mellow.base.errors import UsageError
+from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Entry, Record
 from mellow.store.content import unpack, unpack_content, unpack_numbers
 from mellow.store.database import LogError, connect, explained, rows, select_in
@@ -197,7 +197,7 @@ class LogReader:
                 db, "SELECT pieces, envelope, response FROM contents WHERE seq = ?", record.seq
             )
             if not stored:
-                raise UsageError(f"Record #{record.seq} is no longer in the log.")
+                raise UsageError(f"Record {record.reference} is no longer in the log.")
             [(recipe, envelope, response)] = stored
             try:
                 ids = unpack_numbers(recipe)
@@ -205,7 +205,16 @@ class LogReader:
                 request = b"".join([unpack(data[piece_id]) for piece_id in ids])
                 return Entry(record, unpack_content(envelope, request, unpack(response)))
             except (ValueError, KeyError, TypeError) as error:
-                raise LogError(f"The content of record #{record.seq} is damaged.") from error
+                raise LogError(f"The content of record {record.reference} is damaged.") from error
+
+    async def entry_at(self, seq: int | None) -> Entry | None:
+        """The entry with this seq, or None if it has been pruned or is damaged."""
+        if seq is None:
+            return None
+        try:
+            return await self.entry(await self.find(str(seq)))
+        except MellowError:
+            return None
 
     async def values(self, key: Key) -> list[str]:
         """Values of this key that are in the log, for completion."""

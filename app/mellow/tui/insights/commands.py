@@ -18,7 +18,6 @@ from mellow.store.read.reader import LogReader
 from mellow.tui.detail_pane import ExtraPage
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
-from mellow.views import cells
 from mellow.views.diff import diff_headline, diff_lines, turn_lines
 from mellow.views.lines import BLANK, Joined, paragraph
 from mellow_widgets.dialogs import Option
@@ -138,6 +137,6 @@ async def comparison_page(log: LogReader, current: Record, marked: Sequence[Reco
 
 async def _diff_page(before: Entry, after: Entry) -> ExtraPage:
     comparison = await asyncio.to_thread(compare, before, after)
-    names = f"{cells.name(before.record)} → {cells.name(after.record)}   "
+    names = f"{before.record.reference} → {after.record.reference}   "
     heading: Line = [(names, "strong"), *diff_headline(comparison)]
     return lambda unfolded: Joined([heading, BLANK], diff_lines(comparison, unfolded=unfolded))

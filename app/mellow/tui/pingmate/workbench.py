@@ -20,7 +20,6 @@ from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
 from mellow.tui.pingmate.sending import SendController
-from mellow.views import cells
 
 _AUTOSAVE_SECONDS = 0.5
 _MAX_HISTORY = 200
@@ -51,7 +50,7 @@ class Workbench:
         draft = self._editor.draft
         origin = draft.name
         if not origin and draft.original:
-            origin = cells.name(draft.original)
+            origin = draft.original.reference
         if origin and (draft != self.base or self._editor.unfinished):
             return [(f"edited from {origin}", "warning")]
         return [(origin or "new request", "muted")]

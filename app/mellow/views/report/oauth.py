@@ -7,7 +7,7 @@ from mellow.base import jsontext
 from mellow.base.records import Entry, Payload, Record, header
 from mellow.base.text import as_text
 from mellow.formats.writers import inline_code
-from mellow.views.report.story import Story, bullets, number, section
+from mellow.views.report.story import Story, bullets, section
 
 _LIKELY = re.compile(r"oauth|authorize|/token\b|callback|[?&](?:state|response_type)=", re.I)
 _CATEGORY = re.compile(r"[a-z_]{3,60}")
@@ -25,7 +25,7 @@ async def oauth(story: Story) -> str | None:
         entry = await story.entry(record)
         sent = _query_of(record.url or "") | _fields_of(entry.content.request)
         if told := _told(entry, sent, authorizations):
-            lines.append(f"{number(record)}, HTTP {record.status or 'unanswered'}: {told}.")
+            lines.append(f"{record.reference}, HTTP {record.status or 'unanswered'}: {told}.")
         if "response_type" in sent:
             authorizations.append((record, sent))
     return section("OAuth", "Codes and tokens are masked.", bullets(lines)) if lines else None
@@ -59,9 +59,9 @@ def _answering(sent: Fields, link: str, authorizations: list[tuple[Record, Field
         return ""
     for record, asked in reversed(authorizations):
         if asked.get(link) == sent[link]:
-            return f" whose `{link}` is that of {number(record)}"
+            return f" whose `{link}` is that of {record.reference}"
     if authorizations:
-        return f" whose `{link}` differs from that of {number(authorizations[-1][0])}"
+        return f" whose `{link}` differs from that of {authorizations[-1][0].reference}"
     return " whose authorization request is not in the trace"
 
 

@@ -12,7 +12,6 @@ from mellow.views.report.story import (
     Story,
     block,
     bullets,
-    number,
     quoted,
     section,
 )
@@ -27,7 +26,7 @@ async def results(story: Story, told: ReporterNotes) -> str:
     observed = told.observed and quoted("Observed by the reporter", told.observed)
     # A program's own record holds only its exit status.
     last = story.turn or (story.of_kind("model") or story.records)[-1]
-    label = f"Observed in the trace, as the result of {number(last)} ({last.outcome})"
+    label = f"Observed in the trace, as the result of {last.reference} ({last.outcome})"
     return section(
         "Expected and observed", expected, observed, quoted(label, await story.result(last))
     )
@@ -70,7 +69,7 @@ async def tool_loop(story: Story, told: ReporterNotes, suspects: Collection[str]
     if more := len(calls) - len(chosen):
         paragraphs.append(f"The export holds {plural(more, 'more tool call')}.")
     models = story.of_kind("model")
-    initial = f"The initial request is {number(models[0])}: see Prompt." if models else None
+    initial = f"The initial request is {models[0].reference}: see Prompt." if models else None
     return section("Tool loop", initial, *paragraphs, "### In the end", screen)
 
 
@@ -85,7 +84,7 @@ async def _recorded_prompt(story: Story) -> list[str]:
     asked = next((one.text for one in reversed(messages) if one.role == "user" and one.text), "")
     offered = f"the tools {inline_code(one_line(', '.join(tools), 300))}" if tools else "no tool"
     return [
-        f"As recorded, {number(calls[0])} holds {plural(len(messages), 'message')} "
+        f"As recorded, {calls[0].reference} holds {plural(len(messages), 'message')} "
         f"and offers {offered}.",
         system and quoted("Its instructions", system),
         quoted("Its last user message", asked),
@@ -110,7 +109,7 @@ def _way_of(record: Record) -> str:
 def _step_line(depth: int, record: Record) -> str:
     outcome = " ".join(str(part) for part in (record.status, record.outcome) if part)
     what = "  " * min(depth, _DEEPEST) + one_line(f"{record.kind}  {record.summary}", 70)
-    return f"{number(record) if record.seq else '':<6} {_way_of(record):<8} {outcome:<10} {what}"
+    return f"{record.reference if record.seq else '':<6} {_way_of(record):<8} {outcome:<10} {what}"
 
 
 async def _tool_call(story: Story, call: Record) -> list[str]:
@@ -121,16 +120,16 @@ async def _tool_call(story: Story, call: Record) -> list[str]:
     approval = next((record for record in beneath if record.kind == "approval"), None)
     decision = "Approval decision: none is recorded, as for a tool that runs unasked."
     if approval:
-        label = f"Approval decision, {number(approval)} ({approval.outcome})"
+        label = f"Approval decision, {approval.reference} ({approval.outcome})"
         decision = quoted(label, await story.result(approval))
     ended = call.started_us + (call.duration_us or 0)
     following = next((one for one in story.of_kind("model") if one.started_us >= ended), None)
     continuation = "Continuation: no model call followed."
     if following:
-        label = f"Continuation, {number(following)} ({following.outcome})"
+        label = f"Continuation, {following.reference} ({following.outcome})"
         continuation = quoted(label, await story.result(following))
     return [
-        f"### {name}, {number(call)}",
+        f"### {name}, {call.reference}",
         quoted("Arguments", await story.given(call)),
         decision,
         quoted(f"Result ({call.outcome})", await story.result(call)),

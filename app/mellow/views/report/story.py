@@ -112,7 +112,3 @@ def quoted(label: str, text: str) -> str:
     if len(text) > _LONGEST_QUOTE:
         label += f", the first {_LONGEST_QUOTE:,} of {len(text):,} characters"
     return f"{label}:\n\n{block(text[:_LONGEST_QUOTE])}"
-
-
-def number(record: Record) -> str:
-    return f"#{record.seq}"

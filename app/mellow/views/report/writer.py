@@ -24,7 +24,6 @@ from mellow.views.report.story import (
     ReporterNotes,
     Story,
     block,
-    number,
     quoted,
     section,
 )
@@ -172,7 +171,7 @@ def _findings(story: Story, findings: Sequence[Finding]) -> str:
 
 
 def _finding(story: Story, finding: Finding) -> str:
-    records = ", ".join(map(number, finding.records[:_MOST_RECORDS_NAMED]))
+    records = ", ".join(record.reference for record in finding.records[:_MOST_RECORDS_NAMED])
     label = f"{inline_code(finding.rule)}, shown by {records}"
     if not story.has_content:
         return f"{label}."  # Its words quote the content.

@@ -8,7 +8,6 @@ from mellow.analysis.diff.cache_prefix import PrefixBreak
 from mellow.analysis.diff.turns import compare_turns
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, distinct, how_often, lines, quote
-from mellow.analysis.findings.request_limits import whole_entry
 from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.records import Record
 from mellow.base.units import MINUTE, format_duration
@@ -72,7 +71,7 @@ def _repeats_its_start(before: ModelTurn, after: ModelTurn) -> bool:
 
 
 async def _break_between(log: LogReader, before: Record, after: Record) -> PrefixBreak | None:
-    old, new = await whole_entry(log, before), await whole_entry(log, after)
+    old, new = await log.entry_at(before.seq), await log.entry_at(after.seq)
     return (await asyncio.to_thread(compare_turns, old, new)).prefix_break if old and new else None
 
 

@@ -70,7 +70,9 @@ def _explain(worst: Record, usual: Record, slow: list[Record], case: Case) -> Fi
     records = [worst, *(record for record in slow if record is not worst)]
     waits, name = _waits(worst, _wait(usual)), subject(worst)
     if ahead := _ahead_of(worst, case):
-        evidence = f"{waits} The server was still busy with #{ahead.seq} for most of that time."
+        evidence = (
+            f"{waits} The server was still busy with {ahead.reference} for most of that time."
+        )
         advice = "Send fewer calls at once, or give the server more parallel slots. "
         advice += f"`mellow trace {worst.seq}` shows the overlap."
         return Finding("queueing", f"{name} waited in a queue", evidence, advice, records, 36)

@@ -218,7 +218,7 @@ class Forwarder:
             refusal = answer.reason
             answer = await self._post([entries[0].without_content()], settings)
             if not answer.rejected:
-                self.warn(f"#{record.seq} was forwarded without its content: {refusal}")
+                self.warn(f"{record.reference} was forwarded without its content: {refusal}")
         self._count(cursor, entries, answer)
 
     async def _post(self, entries: list[Entry], settings: ForwardSettings) -> CollectorReply:

@@ -103,8 +103,8 @@ class Recording:
     def name(self, record: Record) -> str:
         """How to refer to a record in a message. A file's numbers are not this log's."""
         if self._is_file:
-            return f"#{record.seq} of the file"
-        return f"#{record.seq}"
+            return f"{record.reference} of the file"
+        return record.reference
 
     @property
     def unused(self) -> list[Record]:
@@ -286,7 +286,8 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
     for record, _ in exchanges:
         if record.withheld and (live_from_us is None or record.started_us < live_from_us):
             raise UsageError(
-                f"The content of #{record.seq} was withheld, so it cannot be replayed. Record with "
+                f"The content of {record.reference} was withheld, so it cannot be replayed. "
+                "Record with "
                 'log.content = "full", and export without --no-content.'
             )
     root_id = next((record.id for record in records if record.kind == "run"), None)
