@@ -88,7 +88,7 @@ async def open_core(
         catalogue = Catalogue(settings, sender)
         forwarding = ForwardScheduler(home, settings, log, capture, bridge)
         await stack.enter_async_context(forwarding.running())
-        recorder = Recorder(bus, writer, home, settings, capture.masker)
+        recorder = Recorder(bus, writer, home, settings, capture.caught_up_masker())
         await stack.enter_async_context(recorder.running())
         stack.push_async_callback(sender.close)
         stack.push_async_callback(catalogue.close)

@@ -70,7 +70,9 @@ async def doctors_tool_check(core, url):
 
 
 async def mcp(core, url):
-    connection = McpConnection(Launch(url, (), core.home.data_folder), core.capture.masker)
+    connection = McpConnection(
+        Launch(url, (), core.home.data_folder), core.capture.caught_up_masker()
+    )
     try:
         await connection.list_tools(10)
     except ToolFailed as error:
@@ -81,7 +83,7 @@ async def mcp(core, url):
 
 
 async def forwarding(core, url):
-    collector = Collector(core.capture.masker)
+    collector = Collector(core.capture.caught_up_masker())
     try:
         await collector.post(ForwardSettings(endpoint=f"{url}/v1/traces"), b"", 0)
     except MellowError as error:

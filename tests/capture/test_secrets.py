@@ -58,7 +58,7 @@ async def test_a_long_secret_beside_the_messages_is_masked(core):
 async def test_a_secret_outlasts_any_number_of_rotating_cookies(core):
     exchange = await streaming(core)
     for index in range(2500):
-        core.capture.masker.headers([("Set-Cookie", f"sid=Qx7Zk{index}Jw3Vb9; Path=/")])
+        core.capture.caught_up_masker().headers([("Set-Cookie", f"sid=Qx7Zk{index}Jw3Vb9; Path=/")])
     exchange.feed(delta("stop", content=CANARY))
     exchange.finish()
     await assert_nowhere(core, CANARY)

@@ -253,7 +253,7 @@ async def test_gemini_reads_the_same_in_either_framing_with_a_huge_signature(cor
 
 
 async def test_a_secret_split_across_an_arrays_items_is_masked(core):
-    core.capture.masker.headers([("Authorization", "Bearer CANARY123456789")])
+    core.capture.caught_up_masker().headers([("Authorization", "Bearer CANARY123456789")])
     events = [candidate({"text": "CANARY12"}), candidate({"text": "3456789"}, finish="STOP")]
     entry = await record(core, GEMINI, whole(events))
     assert b"CANARY" not in entry.content.response.body

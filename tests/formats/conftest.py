@@ -11,7 +11,7 @@ from tests.support.traffic import JSON, record_chat, record_http
 async def filled(core, monkeypatch):
     """Five records: models at 1, 3 and 5, and plain HTTP between them."""
     monkeypatch.setenv("SHOP_API_KEY", "sk-" + "Zq81" * 10)
-    core.capture.masker.read_variable("SHOP_API_KEY")
+    core.capture.caught_up_masker().read_variable("SHOP_API_KEY")
     keyed = [*JSON, ("Authorization", "Bearer sk-" + "Zq81" * 10)]
     await record_chat(core, "stock of ab-100?", answer="none \u2028 é \x1b", headers=keyed)
     await record_http(core, "http://shop.test/stock?sku=private", response=b"\0\xff\xfe")

@@ -221,7 +221,7 @@ async def test_a_thread_that_lacks_a_secret_stops_until_it_is_supplied(agent, ho
     await thread.ask(f"Use {KEY} here")
 
     stopped = await in_a_new_process(home, thread, "More")
-    mask = agent.core.capture.masker.token(KEY)
+    mask = agent.core.capture.caught_up_masker().token(KEY)
     assert f"{mask} in message 1 (user) of the thread {thread.id}" in stopped.error
     assert (stopped.outcome, len(agent.model_requests)) == ("failed", 1)
 
@@ -249,7 +249,7 @@ async def test_a_secret_comes_back_spelled_as_it_was(agent, home, monkeypatch):
 
 
 async def test_text_that_only_looks_like_a_mask_fetches_no_secret(agent, home):
-    message = f"Say {agent.core.capture.masker.token(SECRET)} and [secret not kept]"
+    message = f"Say {agent.core.capture.caught_up_masker().token(SECRET)} and [secret not kept]"
     thread = agent.says("No").says("Fine").thread("")
     await thread.ask(message)
     await in_a_new_process(home, thread, "More")
@@ -257,7 +257,7 @@ async def test_text_that_only_looks_like_a_mask_fetches_no_secret(agent, home):
 
 
 async def test_a_secret_beside_its_own_mask_unlocks_no_other_mask(agent, home):
-    token = agent.core.capture.masker.token
+    token = agent.core.capture.caught_up_masker().token
     thread = agent.says("No").says("Fine").thread("")
     await thread.ask(f"{KEY} {token(KEY)} {token(SECRET)}")
     await in_a_new_process(home, thread, KEY)
@@ -278,7 +278,10 @@ async def test_a_note_that_lacks_a_secret_stops_the_run_and_names_its_file(agent
     [path] = files(home)
     thread = agent.says("", Use("b", "{}", "recall_notes")).thread("notes = true")
     stopped = await in_a_new_process(home, thread, "What do you know?")
-    assert agent.core.capture.masker.token(KEY) in stopped.error and str(path) in stopped.error
+    assert (
+        agent.core.capture.caught_up_masker().token(KEY) in stopped.error
+        and str(path) in stopped.error
+    )
     assert (stopped.outcome, len(agent.model_requests)) == ("failed", 1)
 
 
@@ -299,7 +302,7 @@ def write_version_1(home, thread, stored, shown):
 
 async def test_a_version_1_thread_gets_its_secret_back_by_the_mask_in_its_events(agent, home):
     thread = agent.says("Fine").thread("")
-    mask = agent.core.capture.masker.token(SECRET)
+    mask = agent.core.capture.caught_up_masker().token(SECRET)
     write_version_1(home, thread, "Use [secret not kept]", f"Use {mask}")
     await thread.ask("More")
     assert said(agent) == [f"Use {SECRET}", "Hi", "More"]

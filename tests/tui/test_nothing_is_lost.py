@@ -18,7 +18,7 @@ async def chat(core, upstream):
 
 
 def kept_drafts(core):
-    return [kept.draft for kept in Drafts(core.home, core.capture.masker).all()]
+    return [kept.draft for kept in Drafts(core.home, core.capture.caught_up_masker()).all()]
 
 
 def kept_prompts(core):

@@ -168,7 +168,7 @@ async def test_the_end_of_input_ends_a_dashboard_that_gets_no_signal(core):
         terminal.hang_up()
         await eventually(lambda: [peer.role for peer in core.bridge.peers] == ["server"])
 
-    [kept] = Drafts(core.home, core.capture.masker).all()
+    [kept] = Drafts(core.home, core.capture.caught_up_masker()).all()
     assert b"Hi and more" in kept.draft.body
 
 

@@ -27,9 +27,11 @@ class Capture:
         """A capture that reads and masks as usual, but whose records go nowhere."""
         return cls(NullBus(), masker)
 
-    @property
-    def masker(self) -> Masker:
-        """It has met the secrets of all that has passed, even where the work was put off."""
+    def caught_up_masker(self) -> Masker:
+        """Does the deferred recording of relayed traffic, then returns the masker.
+
+        So the masker knows every secret that has passed before it masks anything else.
+        """
         self.taps.catch_up()
         return self._masker
 
@@ -72,7 +74,9 @@ class Capture:
         if not copy.dialect or not (copy.model or provider or needs_no_model(request.url)):
             copy = RequestCopy(copy.body, copy.gap, None, None, copy.model if provider else None)
         kind = kind or ("model" if copy.dialect else "http")
-        return Exchange(self.bus, self.masker, context, request, copy, provider, kind, began)
+        return Exchange(
+            self.bus, self.caught_up_masker(), context, request, copy, provider, kind, began
+        )
 
     async def step(
         self,
@@ -87,11 +91,13 @@ class Capture:
     ) -> Step:
         """`started_us` is for an activity that is recorded some time after it was seen."""
         await self.bus.room()
-        return Step(self.bus, self.masker, context, kind, label, given, tool, started_us, role)
+        return Step(
+            self.bus, self.caught_up_masker(), context, kind, label, given, tool, started_us, role
+        )
 
     def quoted(self, content: str) -> str:
         """Content for a notice or a log line, as far as the content policy allows."""
         return WITHHELD if self.bus.withholds_content() else content
 
     def notice(self, text: str, level: Level = "info") -> None:
-        self.bus.publish(Notice(self.masker.text(text), level))
+        self.bus.publish(Notice(self.caught_up_masker().text(text), level))

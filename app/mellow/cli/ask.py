@@ -95,7 +95,9 @@ async def _ask(
         # Text is no answer yet if a tool call may follow it, or a requirement may reject it.
         is_final = not (agent.file.tools or agent.file.notes or agent.file.requirements)
         # On one screen, debug lines would land in the middle of the answer.
-        narrator = Narrator(core.capture.masker, streams=is_final and not as_json and not debug)
+        narrator = Narrator(
+            core.capture.caught_up_masker(), streams=is_final and not as_json and not debug
+        )
         with core.bus.subscribe(Notice) as notices:
             answered = await core.runtime.answer(
                 agent,

@@ -89,7 +89,7 @@ async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
     from mellow.cli.ask import approver_for, end_with
     from mellow.cli.narration import Narrator
 
-    narrator = Narrator(core.capture.masker, streams=False)
+    narrator = Narrator(core.capture.caught_up_masker(), streams=False)
     known = len(fork.notes)
     tell(fork.summary)
     _tell_notes(fork.notes)

@@ -40,7 +40,9 @@ def serve(
         for one in listings:
             state = one.problem or plural(len(one.models), "model")
             tell(
-                core.capture.masker.text(f"  {one.provider.name}: {one.provider.base_url}, {state}")
+                core.capture.caught_up_masker().text(
+                    f"  {one.provider.name}: {one.provider.base_url}, {state}"
+                )
             )
         if not listings:
             tell(f"  No provider yet. Start a model server, or add one to {core.settings.path}.")

@@ -192,8 +192,8 @@ async def export(
     condition = AllOf((selection.condition(), *([_HAS_A_URL] if format == "har" else [])))
     chosen = SelectedRecords(log, condition, selection.seqs)
     stated = selection.for_manifest(content=content)
-    stated = stated and core.capture.masker.text(stated)
-    known = core.capture.masker.of_known_secrets()
+    stated = stated and core.capture.caught_up_masker().text(stated)
+    known = core.capture.caught_up_masker().of_known_secrets()
     bodies = content and format != "csv"
     written: list[Manifest] = []
 
@@ -238,7 +238,7 @@ async def export(
 
 
 async def _record(core: CoreParts, manifest: Manifest, target: Path, format: Format) -> None:
-    name = core.capture.masker.text(str(target))
+    name = core.capture.caught_up_masker().text(str(target))
     what = plural(manifest.records, "record") + ("" if manifest.content else " without content")
     summary = one_line(f"Exported {what} to {name}")
     entry = system_entry(

@@ -116,7 +116,7 @@ async def _add(
         is_whole = True
     finally:
         if added:
-            name = core.capture.masker.text(str(path))
+            name = core.capture.caught_up_masker().text(str(path))
             summary = one_line(f"Imported {plural(added, 'record')} from {name}")
             outcome: Outcome = "ok" if is_whole else "interrupted"
             entry = system_entry("import", summary, outcome, path=name, records=added)

@@ -63,7 +63,7 @@ class Tree:
     def __init__(self, capture: Capture, root: Context) -> None:
         self._capture, self._root = capture, root
         # What it reads is announced under the id given at the start.
-        self._reader = Capture.unrecorded(capture.masker)
+        self._reader = Capture.unrecorded(capture.caught_up_masker())
         self._nodes: dict[str | None, _Node] = {}
         self._queue: deque[_Node] = deque()
         """The oldest parent that is open, and every step that began after it."""
@@ -97,7 +97,7 @@ class Tree:
             checked.checks.append(node.key)
         if began.model:
             step.record = step.record._replace(
-                model=self._capture.masker.text(began.model),
+                model=self._capture.caught_up_masker().text(began.model),
                 provider=began.provider,
                 locality="local" if began.provider in _LOCAL_PROVIDERS else "cloud",
             )

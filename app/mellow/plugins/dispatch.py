@@ -83,7 +83,7 @@ async def fire(capture: Capture, payload_type: type[P], build: Callable[[], P]) 
         payload = await _consult(guard, payload)
     observers = [one for one in hooks if not one.is_guard]
     if observers or category:
-        seen = masked(payload, capture.masker)
+        seen = masked(payload, capture.caught_up_masker())
         logged = without_content(seen) if capture.bus.withholds_content() else seen
         if category:
             moment = now()

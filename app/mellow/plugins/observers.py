@@ -104,11 +104,11 @@ def _report_failure(capture: Capture, observer: Hook[Any], error: BaseException)
     _warn(capture, f"The observer {observer.name} failed and was skipped. {reason}")
     if _log.isEnabledFor(logging.DEBUG):
         details = capture.quoted("".join(traceback.format_exception(error)))
-        _log.debug(visible_lines(capture.masker.text(details)))
+        _log.debug(visible_lines(capture.caught_up_masker().text(details)))
 
 
 def _warn(capture: Capture, text: str) -> None:
-    _log.warning(visible(capture.masker.text(text)))
+    _log.warning(visible(capture.caught_up_masker().text(text)))
     capture.notice(text, "warning")
 
 

@@ -42,7 +42,7 @@ class Webhook:
     def __init__(self, sender: Sender, url: str) -> None:
         self.origin = origin_of(url)
         self._sender, self._url = sender, url
-        self._masker = sender.capture.masker
+        self._masker = sender.capture.caught_up_masker()
         if target_of(url) != "/":
             self._masker.known.pin(url)
         for part in filter(looks_generated, re.split(r"[/?&=]", target_of(url))):
@@ -129,7 +129,7 @@ async def deliver(run: "Run", context: Context, text: str) -> None:
     for channel, webhook in webhooks:
         body = _body(channel, run.agent.title, context, well_formed(text))
         # Masked before it is escaped for Slack, which could hide a secret.
-        kept = _body(channel, run.agent.title, context, run.capture.masker.text(text))
+        kept = _body(channel, run.agent.title, context, run.capture.caught_up_masker().text(text))
         step = await run.capture.step(context, "channel", channel.title, kept, role="delivery")
         report = await _Delivery(channel, run.capture, step).make(webhook, body)
         if run.listener:
@@ -153,7 +153,7 @@ class _Delivery:
             self._step.finish("cancelled", "Cancelled by the user.")
         return Delivered(
             record_id=ending.record.id,
-            channel=self._capture.masker.text(self._channel.title),
+            channel=self._capture.caught_up_masker().text(self._channel.title),
             sent=self._is_sent,
             acknowledged=self._is_sent and not problem,
             detail=ending.record.error or aim,
@@ -183,7 +183,11 @@ class _Delivery:
 
 def _webhook_of(channel: Channel, run: "Run") -> Webhook | str:
     """Or why there is none."""
-    url = run.capture.masker.read_variable(channel.url_env) if channel.url_env else channel.url
+    url = (
+        run.capture.caught_up_masker().read_variable(channel.url_env)
+        if channel.url_env
+        else channel.url
+    )
     if not url:
         return f"{channel.url_env} is not set. Export it before you start Mellow."
     try:

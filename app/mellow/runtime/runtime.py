@@ -154,7 +154,7 @@ class Runtime:
     def __init__(
         self, home: Home, settings: SettingsFile, sender: Sender, catalogue: Catalogue
     ) -> None:
-        self.memory = Memory(home, settings, sender.capture.masker)
+        self.memory = Memory(home, settings, sender.capture.caught_up_masker())
         self._home, self._settings = home, settings
         self._sender, self._catalogue = sender, catalogue
         self._connections = McpPool()
@@ -228,7 +228,7 @@ class Runtime:
                 stack.enter_context(configured(self._settings))
             except UsageError as error:
                 problem = error
-            restorer = Restorer(self._sender.capture.masker, asker, [message])
+            restorer = Restorer(self._sender.capture.caught_up_masker(), asker, [message])
             history: Sequence[Message] = ()
             try:
                 # Before the message is recorded, since it may supply a secret.

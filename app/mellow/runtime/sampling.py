@@ -121,7 +121,7 @@ class Sampler:
             feedback=feedback,
         )
         self._loop.toolbox.begin_retry()
-        texts = [self._run.capture.masker.text(result.requirement) for result in failed]
+        texts = [self._run.capture.caught_up_masker().text(result.requirement) for result in failed]
         self._run.report(
             lambda: Repairing(
                 record_id=record.id, attempt=number + 1, strategy=self._strategy, failed=texts

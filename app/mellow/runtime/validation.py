@@ -200,7 +200,7 @@ class Validator:
             results = await self._results(step, answer)
         passed = not failed_in(results)
         step.finish("ok" if passed else "failed", report(results))
-        verdicts = [_verdict(result, capture.masker) for result in results]
+        verdicts = [_verdict(result, capture.caught_up_masker()) for result in results]
         self._run.report(
             lambda: Validated(
                 record_id=step.record.id, attempt=attempt, passed=passed, results=verdicts

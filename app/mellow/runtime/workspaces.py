@@ -66,7 +66,7 @@ class Workspace:
 
     def _key(self, sender: Sender) -> str:
         variable = self.server.api_key_env
-        if key := sender.capture.masker.read_variable(variable):
+        if key := sender.capture.caught_up_masker().read_variable(variable):
             return key
         raise self.failure(f"has no key: {variable} is not set. Export it before you start Mellow.")
 
@@ -119,7 +119,7 @@ async def _published(workspace: Workspace, sender: Sender, context: Context) -> 
     async def fetch(path: str, model: type[W]) -> W:
         body = await workspace.request(sender, context, path, silence=_LISTING_SECONDS)
         try:
-            return model.model_validate_json(sender.capture.masker.data(body)[0])
+            return model.model_validate_json(sender.capture.caught_up_masker().data(body)[0])
         except ValidationError:
             raise workspace.not_mellow() from None
 
@@ -175,7 +175,7 @@ class _RemoteRun:
         self._result: RunResult | None = None
 
     async def perform(self, message: str) -> RunResult:
-        masker = self._sender.capture.masker
+        masker = self._sender.capture.caught_up_masker()
         started = {"agent": self._agent.title, "message": message}
         self._listener(RunStarted.model_validate(self._ids | started))
         problem = self._agent.workspace.failure("ended the stream before the run was complete.")

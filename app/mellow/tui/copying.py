@@ -39,7 +39,7 @@ async def choose_and_copy(
 ) -> None:
     """Asks which form of the request or record the user wants, then copies or saves it."""
     core = pane.source.core
-    masker = core.capture.masker if core else Masker.for_home(pane.source.home)
+    masker = core.capture.caught_up_masker() if core else Masker.for_home(pane.source.home)
     options: list[Option[_Format]] = []
     if draft:
         options += _request_formats(draft, masker, environment or {})

@@ -224,7 +224,7 @@ async def test_an_export_as_git_checks_it_out_names_only_key_variables(
 ):
     with monkeypatch.context() as patch:
         patch.setenv(variable, KEY)
-        run.core.capture.masker.read_variable(variable)
+        run.core.capture.caught_up_masker().read_variable(variable)
     path = await exported()
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
 

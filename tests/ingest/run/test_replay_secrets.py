@@ -35,7 +35,9 @@ def recorded(url, body=b"", answer=b"", *, sent=(), headers=(), kind="http", mas
 
 @pytest.fixture(params=["this home", "another home"])
 def mask(request, core):
-    return core.capture.masker.token if request.param == "this home" else ELSEWHERE.token
+    return (
+        core.capture.caught_up_masker().token if request.param == "this home" else ELSEWHERE.token
+    )
 
 
 @pytest.fixture

@@ -120,8 +120,10 @@ def test_a_call_is_named_for_the_provider_at_its_address(url, name):
 
 async def test_a_plain_curl_password_is_masked_in_the_command(core):
     for words in (["-u", "bob:plain word"], ["-subob:plain"], ["--proxy-user", "bob:plain"]):
-        assert "plain" not in masked_command(["curl", *words, "http://h"], core.capture.masker)
+        assert "plain" not in masked_command(
+            ["curl", *words, "http://h"], core.capture.caught_up_masker()
+        )
     for script in ("curl -u bob:plain http://h", "curl --user 'bob:so plain'; ls"):
-        assert "plain" not in masked_command(["sh", "-c", script], core.capture.masker)
+        assert "plain" not in masked_command(["sh", "-c", script], core.capture.caught_up_masker())
     harmless = ["docker", "run", "-u", "1:1", "curl", "-u", "$ME:$PASS", "http://h:80"]
-    assert "masked" not in masked_command(harmless, core.capture.masker)
+    assert "masked" not in masked_command(harmless, core.capture.caught_up_masker())

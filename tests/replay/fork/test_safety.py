@@ -133,7 +133,7 @@ async def test_a_process_that_never_met_a_secret_stops_until_it_has_it(agent, ho
     agent.tool = lambda call: call.reply({"key": KEY})
     steps = await run_of(agent.says("", Use(arguments=f'{{"sku":"{KEY}"}}')).says("Hi"))
     original = agent.model_requests[-1].json
-    mask = agent.core.capture.masker.token(KEY)
+    mask = agent.core.capture.caught_up_masker().token(KEY)
     Masker.latest.clear()
     async with open_core(home) as another:
         with pytest.raises(UsageError, match=f"{mask} in message 2 .assistant. of the recording"):

@@ -123,7 +123,7 @@ async def test_a_draft_that_was_masked_for_keeping_sends_the_same(shop, core):
     ]
     body = b'{"api_key": "{{$processEnv SHOP_KEY}}", "password": "typed-654321"}'
     draft = Draft("POST", shop.url + "/?key={{$processEnv SHOP_KEY}}", headers, body)
-    kept = draft.masked(core.capture.masker).masked(core.capture.masker)
+    kept = draft.masked(core.capture.caught_up_masker()).masked(core.capture.caught_up_masker())
     assert not any(secret in repr(kept) for secret in ("hunter2", "typed-", "cookie-1"))
     replayer = Replayer(core.sender, ScriptedUser())
     request = (await replayer.prepare(kept)).request

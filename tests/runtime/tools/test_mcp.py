@@ -78,7 +78,7 @@ async def test_a_stdio_server_is_paged_asked_about_recorded_and_kept(shop, capfd
     assert [call.record.parent_id for call in calls] == tools[1:]
     assert [call.record.outcome for call in calls[:2]] == ["ok", "failed"]
     assert json.loads(calls[-1].content.response.body)["content"][0]["text"] == "word " * 400_000
-    shown = [masked_event(event, shop.core.capture.masker) for event in shop.events]
+    shown = [masked_event(event, shop.core.capture.caught_up_masker()) for event in shop.events]
     kept = f"{entries}{shown}{shop.questions}"
     assert re.findall(".{0,40}(?:LITERAL|CANARY).{0,20}", kept) == []
 

@@ -55,7 +55,7 @@ async def test_parallel_calls_ask_one_at_a_time_and_an_answer_may_cover_the_run(
 
 async def test_an_edit_runs_with_its_masks_filled_in_and_the_model_is_told(shop):
     await shop.open(ORDER + "parameters.note = {}")
-    mask = shop.core.sender.capture.masker.token(KEY)
+    mask = shop.core.sender.capture.caught_up_masker().token(KEY)
     shop.will_answer(Answer("once", f'{{"sku": "B CANARY/123456789", "note": "use {mask}"}}'))
     told = await shop.call("order", sku="a", note=f"use {KEY}")
     assert mask in shop.questions[0].arguments
@@ -75,7 +75,7 @@ async def test_an_edit_runs_with_its_masks_filled_in_and_the_model_is_told(shop)
 )
 async def test_a_bad_edit_is_asked_about_again_and_never_run(shop, edit, problem):
     await shop.open(ORDER)
-    mask = shop.core.sender.capture.masker.token("CANARY/123456789")
+    mask = shop.core.sender.capture.caught_up_masker().token("CANARY/123456789")
     shop.will_answer(*[Answer("always", edit.replace("MASK", mask))] * 3)
     assert (await shop.call("order", sku="a")).startswith("Denied: the user's edit")
     assert problem in shop.questions[1].problem

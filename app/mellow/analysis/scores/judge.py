@@ -94,7 +94,7 @@ async def _judge(core: Core, generator: Generator, judge: str, call: StoredCall)
     # The source keeps the judge's own calls out of every score.
     context = Context("system", parent_id=call.record.id, agent="judge")
     reply = await generator.generate(context, asking, judging=_QUESTION)
-    is_right, reason = read_verdict(core.capture.masker.text(reply.text))
+    is_right, reason = read_verdict(core.capture.caught_up_masker().text(reply.text))
     if is_right is None:
         return None
     await note_verdict(core, call.record, judge, is_right, reason)

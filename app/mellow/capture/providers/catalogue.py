@@ -24,7 +24,7 @@ class Catalogue:
         self.gateway_port = settings.current().server.port
         """Mellow is never its own provider, though the user's environment may point at it."""
         self._settings, self._sender = settings, sender
-        self._read_key = sender.capture.masker.read_variable
+        self._read_key = sender.capture.caught_up_masker().read_variable
         self._declared: list[Provider] = []
         self._declared_for: tuple[Settings, int] | None = None
         self._listings: list[Listing] = []
@@ -77,7 +77,9 @@ class Catalogue:
         try:
             key = self.key_of(provider)
         except UsageError as error:
-            return Listing(provider, problem=self._sender.capture.masker.text(str(error)))
+            return Listing(
+                provider, problem=self._sender.capture.caught_up_masker().text(str(error))
+            )
         return await list_models(self._sender, provider, key)
 
     def takes_one_of(self, keys: Container[str], provider: Provider) -> bool:

@@ -82,7 +82,9 @@ async def list_models(sender: Sender, provider: Provider, key: str | None) -> Li
         return Listing(provider, problem=str(error))
     if not 200 <= status < 300 or not document.keys() & {"data", "models"}:
         reason = error_message(document) or f"HTTP {status}, not a model list"
-        return Listing(provider, (), one_line(sender.capture.masker.text(reason), 300), status)
+        return Listing(
+            provider, (), one_line(sender.capture.caught_up_masker().text(reason), 300), status
+        )
     entries = {name: entry for entry in entries_in(document) if (name := name_of(entry))}
     return Listing(provider, list(entries), None, status, entries)
 
@@ -98,7 +100,9 @@ async def look_up(
         async with asyncio.timeout(_LOCAL_SECONDS if origin.is_local else _REMOTE_SECONDS):
             response = await sender.client_for(origin).get(url, headers=provider.own_headers(key))
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-        raise MellowError(sender.capture.masker.text(connection_problem(origin, error))) from None
+        raise MellowError(
+            sender.capture.caught_up_masker().text(connection_problem(origin, error))
+        ) from None
     document = jsontext.parse(response.content)
     if isinstance(document, list) and response.is_success:  # Together's list has no envelope.
         return response.status_code, {"data": document}

@@ -19,7 +19,7 @@ async def store_spans(
     arrivals: Iterator[Arrival], capture: Capture, recorder: Recorder
 ) -> SpanReader:
     """Returns once they are kept, with the reader that knows which were turned down."""
-    reader = SpanReader(capture.masker)
+    reader = SpanReader(capture.caught_up_masker())
     writing: asyncio.Future[None] | None = None
     # The next spans are read while the last are written.
     async for entries in _batches(arrivals, reader):

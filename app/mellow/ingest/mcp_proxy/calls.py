@@ -117,7 +117,7 @@ class CallRecorder:
         arguments = mapping(mapping(request.get("params")).get("arguments"))
         if arguments:
             # Masked while still JSON, so that the label hides whatever the request does.
-            masked = self._capture.masker.text(jsontext.dumps(arguments))
+            masked = self._capture.caught_up_masker().text(jsontext.dumps(arguments))
             label = str(ToolCall(None, label, masked))
         return label, role
 

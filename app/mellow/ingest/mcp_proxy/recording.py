@@ -22,7 +22,7 @@ async def record_connection(
     """Record the lines of a connection until its end. Under `mellow run`, join the run's trace."""
     parent_run = inherited_context("mcp-proxy", os.environ)
     kind: Kind = "span" if parent_run else "run"
-    masked = masked_command([well_formed(word) for word in command], capture.masker)
+    masked = masked_command([well_formed(word) for word in command], capture.caught_up_masker())
     context = parent_run or Context("mcp-proxy", new_trace_id())
     server_step = await capture.step(
         context, kind, f"MCP server: {masked}", masked, started_us=started_us

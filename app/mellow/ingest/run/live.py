@@ -33,7 +33,7 @@ class LiveResponder:
         """Start a request's record. It goes nowhere if the program, being Mellow, records it."""
         capture = self.capture
         if header(request.headers, SELF_RECORDED):
-            capture = Capture.unrecorded(capture.masker)
+            capture = Capture.unrecorded(capture.caught_up_masker())
         exchange = capture.exchange_at_once(self.context, request, copy, began=began)
         provider = provider_of(exchange.record, self.providers)
         exchange.record = exchange.record._replace(provider=provider)

@@ -67,7 +67,9 @@ async def record_program(
 ) -> RunSummary:
     """Proxy and record a program that has been started, until it ends."""
     async with open_core(home) as core:
-        command = masked_command(list(map(well_formed, program.command)), core.capture.masker)
+        command = masked_command(
+            list(map(well_formed, program.command)), core.capture.caught_up_masker()
+        )
         role: Role | None = None
         original = None
         if recording:

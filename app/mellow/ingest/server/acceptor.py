@@ -91,7 +91,7 @@ class Acceptor:
         if self._report is None:
             self._report = Step(
                 self._capture.bus,
-                self._capture.masker,
+                self._capture.caught_up_masker(),
                 self._context,
                 kind="system",
                 label="Too many connections",

@@ -56,7 +56,7 @@ async def receive_spans(
     media_type = header(headers, "content-type").partition(";")[0].strip().lower()
     if media_type not in _READERS:
         raise _Rejection(415, f"Set Content-Type to {PROTOBUF} or {JSON}.", JSON)
-    if header(headers, SIGNATURE_HEADER) == signature_of(core.capture.masker):
+    if header(headers, SIGNATURE_HEADER) == signature_of(core.capture.caught_up_masker()):
         message = "This is the log's own intake. Set forward.endpoint to another collector."
         raise _Rejection(409, message, media_type)
     encoding = header(headers, "content-encoding").strip().lower()

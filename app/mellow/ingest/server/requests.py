@@ -62,7 +62,7 @@ class ActiveRequests:
             return await handling
         except Refusal as refusal:
             refusal.__traceback__ = None  # It is in a cycle that would keep the body in memory.
-            return refusal.response(self._capture.masker)
+            return refusal.response(self._capture.caught_up_masker())
         finally:
             self._tasks.discard(task)
 

@@ -85,7 +85,7 @@ class Interceptor:
         asked = self.exchange.so_far()
         ruling = await self._hold("request", asked)
         if ruling.request:
-            masker, real = self.capture.masker, self._real_texts(request)
+            masker, real = self.capture.caught_up_masker(), self._real_texts(request)
             request = await request_with_secrets(masker, ruling.request, asked, real)
         elif ruling.verb != "released":
             yield await self._by_hand(ruling, asked, self._real_texts(request))
@@ -134,7 +134,7 @@ class Interceptor:
 
     def _upstream_version(self, request: Request) -> Exchange:
         """Unrecorded, since it is kept only if it turns out to differ."""
-        own, aside = self.exchange.record, Capture.unrecorded(self.capture.masker)
+        own, aside = self.exchange.record, Capture.unrecorded(self.capture.caught_up_masker())
         context = Context("breakpoint", own.trace_id, own.id, own.id, own.agent)
         return aside.exchange_at_once(context, request, aside.read(request), own.provider, own.kind)
 
@@ -182,7 +182,7 @@ class Interceptor:
     async def _by_hand(self, ruling: Ruling, seen: Entry, real: list[str]) -> Response:
         if ruling.response:
             status, headers, body = await response_with_secrets(
-                self.capture.masker, ruling.response, seen, real
+                self.capture.caught_up_masker(), ruling.response, seen, real
             )
             return Response(status, headers, _resumed([body], StopAsyncIteration()))
         # Mellow's own calls time out at once. Another program must notice the silence itself.

@@ -300,7 +300,7 @@ async def _to_go_on_with(
     provider = await core.catalogue.provider(dialogue.model.partition("/")[0])
     if provider.name != scene.call.record.provider:
         dialogue, pending = portable(dialogue, pending)
-    masker = core.capture.masker
+    masker = core.capture.caught_up_masker()
     for message in filter(None, [*scene.dialogue.history, *scene.dialogue.since, pending.said]):
         note_made_up_values(message, masker)
     # A script opens a new core, and so a new masker, for each run.

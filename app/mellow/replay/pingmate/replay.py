@@ -69,7 +69,7 @@ class Replayer:
     def __init__(self, sender: Sender, asker: Asker, find: FindRecord | None = None) -> None:
         """`find` is the log's. It tells whether a replay goes back to an import."""
         self._sender = sender
-        self._masker = sender.capture.masker
+        self._masker = sender.capture.caught_up_masker()
         self._unmasker = Unmasker(self._masker, asker, find)
         self._latest: Sent | None = None
 

@@ -66,7 +66,7 @@ class Invocation:
         self._state = state
         self._call = call
         self._run = state.run
-        self._masker = state.run.capture.masker
+        self._masker = state.run.capture.caught_up_masker()
         self._arguments: Json = {}
         self._unedited_arguments: Json = {}
         """The arguments before the user's edit."""

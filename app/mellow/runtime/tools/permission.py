@@ -40,7 +40,7 @@ class Permissions:
         self._run = run
         self._entries = entries
         self._repeats = repeats
-        self._masker = run.capture.masker
+        self._masker = run.capture.caught_up_masker()
         self._allowed: set[str] = set()
         self._allowed_to_repeat: set[str] = set()
         self._one_question_at_a_time = asyncio.Lock()

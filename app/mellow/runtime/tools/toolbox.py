@@ -118,7 +118,7 @@ async def _load_tools(
     run: Run, context: Context, connections: McpPool, entry: ToolEntry
 ) -> Sequence[Tool]:
     folder = _folder(run)
-    masker = run.capture.masker
+    masker = run.capture.caught_up_masker()
     if isinstance(entry, HttpTool):
         return [http_action(entry, folder, masker)]
     # Importing and parsing can take seconds, in which the screen would stand still.
@@ -147,7 +147,7 @@ def _load_function(entry: FunctionEntry, agent_path: Path | None) -> Tool:
 
 def _launch(run: Run, entry: McpEntry) -> Launch:
     try:
-        return Launch.of(entry, _folder(run), run.capture.masker)
+        return Launch.of(entry, _folder(run), run.capture.caught_up_masker())
     except BadCall as error:
         raise UsageError(str(error)) from None
 

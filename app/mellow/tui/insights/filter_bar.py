@@ -47,7 +47,7 @@ class FilterHistory:
         if not text:
             return
         # People search for a key to see whether it leaked. Such a filter is not saved.
-        if self._core and self._core.capture.masker.text(text) != text:
+        if self._core and self._core.capture.caught_up_masker().text(text) != text:
             return
         kept = list(dict.fromkeys([text, *self.recent()]))[:_MAX_HISTORY]
         with suppress(OSError):  # A full disk must not stop a search.

@@ -100,7 +100,9 @@ async def save(pane: Pane, draft: Draft) -> Draft:
         await pane.ask.confirm_or_cancel(
             "Replace the saved request?", f"{path} already holds {name}."
         )
-    saved = save_request(replace(draft, name=name), path, pane.source.live_core.capture.masker)
+    saved = save_request(
+        replace(draft, name=name), path, pane.source.live_core.capture.caught_up_masker()
+    )
     written = next(known for known in read_http_file(path) if known.name == saved.name)
     needed = filter(None, map(environment_variable, written.references().values()))
     unset = ", ".join(dict.fromkeys(name for name in needed if name not in os.environ))

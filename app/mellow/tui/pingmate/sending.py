@@ -159,7 +159,7 @@ class SendController:
             raise UsageError("Give the request a URL first.")
         ready = await self._replayer.prepare(draft, environment)
         if how_often and draft.may_change_something:
-            url = self._core.capture.masker.text(ready.request.url)
+            url = self._core.capture.caught_up_masker().text(ready.request.url)
             await self._pane.ask.confirm_or_cancel(
                 f"Send this {how_often}?", f"{draft.method} {url}\nIt may change something there."
             )

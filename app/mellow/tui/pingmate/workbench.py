@@ -40,7 +40,7 @@ class Workbench:
         self._results = results
         self._sending = sending
         self._log = pane.source.log
-        self._drafts = Drafts(pane.source.home, pane.source.live_core.capture.masker)
+        self._drafts = Drafts(pane.source.home, pane.source.live_core.capture.caught_up_masker())
         self._autosave_timer: Timer | None = None
         self._is_first_use = True
 

@@ -69,7 +69,7 @@ class Sandbox(Pane):
         self.box = Editor(
             enter_submits=True, placeholder="Message. Enter sends, Ctrl+J adds a line."
         )
-        self.transcript = Transcript(source.live_core.capture.masker)
+        self.transcript = Transcript(source.live_core.capture.caught_up_masker())
         self.target: ChatTarget | None = None
         self.thread_id: str | None = None
         self._core = source.live_core
@@ -111,7 +111,7 @@ class Sandbox(Pane):
             if isinstance(event, TextDelta | ReasoningDelta | RunResult):
                 self.transcript.add(event)
             else:
-                self.transcript.add(masked_event(event, self._core.capture.masker))
+                self.transcript.add(masked_event(event, self._core.capture.caught_up_masker()))
             if isinstance(event, RunStarted):
                 started.append(event)
                 self.thread_id = event.thread_id
@@ -224,7 +224,7 @@ class Sandbox(Pane):
         secrets = {}
         if text in self._stored_answers:
             # A resumed conversation was read from its file, where secrets are masked.
-            restorer = Restorer(self._core.capture.masker)
+            restorer = Restorer(self._core.capture.caught_up_masker())
             for token in TOKEN.findall(text):
                 secrets[token] = await restorer.secret(token, "this answer", "ask the model again")
         data = put_back(text, secrets).encode()
@@ -278,7 +278,7 @@ class Sandbox(Pane):
     def _start_thread(self, target: ChatTarget) -> ChatTarget:
         self.target = target
         self.thread_id = None
-        self.transcript = Transcript(self._core.capture.masker)
+        self.transcript = Transcript(self._core.capture.caught_up_masker())
         self._show_title()
         self.viewer.show_message(welcome.invitation(target.title))
         if self.has_focus_within:

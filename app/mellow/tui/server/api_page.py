@@ -97,7 +97,7 @@ class ApiPage(Page):
                 headers.append(("Authorization", f"Bearer {key}"))
         draft = Draft(route.method, url + example.target, headers, body)
         # A model's name comes from its provider, and must not be taken for a {{variable}}.
-        draft = draft.keeping_literal(body.decode()).masked(core.capture.masker)
+        draft = draft.keeping_literal(body.decode()).masked(core.capture.caught_up_masker())
         self.post_message(EditDraft(draft))
 
     @property

@@ -73,7 +73,7 @@ class KeysPage(Page):
         self.table = Table(_COLUMNS)
         self._legend = Viewer()
         self._ring = KeyRing(source.home)
-        self.key_cache = KeyCache(self._ring, source.live_core.capture.masker)
+        self.key_cache = KeyCache(self._ring, source.live_core.capture.caught_up_masker())
 
     @property
     def status_line(self) -> Line:

@@ -114,7 +114,7 @@ async def write_report(
     story, findings = Story(core.log, trace, has_content=content), await diagnose(core.log, trace)
     sections = await _sections(core, story, told or ReporterNotes(), findings, path.name)
     # The records were masked as they were stored. What the user has just typed was not.
-    text = core.capture.masker.text("\n\n".join(filter(None, sections)) + "\n")
+    text = core.capture.caught_up_masker().text("\n\n".join(filter(None, sections)) + "\n")
     seqs = frozenset(record.seq for record in story.records if record.seq)
     records = await export(
         core, Selection(seqs=seqs), path, content=content, preface=text, replace=replace

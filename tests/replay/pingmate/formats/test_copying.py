@@ -100,7 +100,7 @@ async def test_exports_fill_in_secrets_and_send_what_mellow_sends(
     environment = {"base": upstream.url, "word": 'a "b"'}
     await send_draft(core, draft, environment=environment)
     for export, program in ((as_curl, "bash"), (as_python, sys.executable)):
-        script = export(draft, core.capture.masker, environment)
+        script = export(draft, core.capture.caught_up_masker(), environment)
         assert KEY not in script
         await run_script(script, tmp_path, program=program, SHOP_KEY=KEY)
     ours, by_curl, by_python = map(arrived, upstream.calls)
@@ -128,14 +128,14 @@ def test_no_typed_secret_is_copied(export, masker):
 
 async def recorded_with_key(core, monkeypatch, **options):
     monkeypatch.setenv("SHOP_KEY", KEY)
-    core.capture.masker.read_variable("SHOP_KEY")
+    core.capture.caught_up_masker().read_variable("SHOP_KEY")
     headers = [("Authorization", f"Bearer {KEY}")]
     return Draft.of(await record_http(core, headers=headers, **options))
 
 
 @pytest.mark.parametrize("export", EXPORTS)
 async def test_a_mask_names_its_variable_only_for_its_own_origin(export, core, monkeypatch):
-    draft, masker = await recorded_with_key(core, monkeypatch), core.capture.masker
+    draft, masker = await recorded_with_key(core, monkeypatch), core.capture.caught_up_masker()
     assert "SHOP_KEY" in export(draft, masker)
     elsewhere = export(draft.with_url("http://127.0.0.1:10/"), masker)
     assert re.search(r"AUTH_TOKEN_\d{5}", elsewhere)
@@ -145,7 +145,7 @@ async def test_a_mask_names_its_variable_only_for_its_own_origin(export, core, m
 @pytest.mark.parametrize("export", EXPORTS)
 async def test_an_imported_record_names_no_variable(export, core, monkeypatch):
     draft = await recorded_with_key(core, monkeypatch, source="import")
-    assert "SHOP_KEY" not in export(draft, core.capture.masker)
+    assert "SHOP_KEY" not in export(draft, core.capture.caught_up_masker())
 
 
 def test_a_value_that_needs_escaping_goes_by_another_name_in_curl(masker, monkeypatch):

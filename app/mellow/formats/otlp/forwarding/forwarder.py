@@ -155,7 +155,7 @@ class Forwarder:
         self.warn: Callable[[str], None] = lambda text: capture.notice(text, "warning")
         """Hears of each record that will never arrive whole."""
         self._home, self._settings, self._log = home, settings, log
-        self._collector = Collector(capture.masker)
+        self._collector = Collector(capture.caught_up_masker())
         self._path = cursor_file(home)
 
     async def send(self) -> None:

@@ -80,7 +80,7 @@ class Playback:
         }
         placeholders = set(recording.stand_in_keys().values())
         self._secrets = ReplaySecrets(
-            live.capture.masker, placeholders, real, is_own=recording.is_own
+            live.capture.caught_up_masker(), placeholders, real, is_own=recording.is_own
         )
         self._credentials_sent: set[str] = set()
         self._open_streams: set[RawResponse] = set()
@@ -167,7 +167,7 @@ class Playback:
             return _NO_TUNNELS, None
         if any(self._matches(request, copy, used=True)):
             return "The program made this request more often than the recording has it.", None
-        masked = mask_request(self._capture.masker, request.url, request.headers, copy)
+        masked = mask_request(self._capture.caught_up_masker(), request.url, request.headers, copy)
         url = self.recording.routes.urls_for(masked.url)[-1]
         if self.recording.routes and url == masked.url and not copy.dialect:
             return _ONLY_GATEWAY_CALLS, None

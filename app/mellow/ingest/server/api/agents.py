@@ -43,7 +43,7 @@ async def identity(call: ApiRequest) -> Identity:
 async def catalogue(call: ApiRequest) -> AgentList:
     """GET /v1/agents: the agents, and the problems in their files."""
     agents, problems = call.core.runtime.agents()
-    mask = call.core.capture.masker.text
+    mask = call.core.capture.caught_up_masker().text
     listed = [
         ListedAgent(
             name=agent.title,

@@ -94,4 +94,4 @@ class Dispatcher:
 
 def _refuse(call: ApiRequest, refusal: Refusal) -> web.Response:
     refusal.record_in(call.exchange)
-    return refusal.response(call.core.capture.masker)
+    return refusal.response(call.core.capture.caught_up_masker())

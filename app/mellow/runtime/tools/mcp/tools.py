@@ -73,19 +73,19 @@ async def mcp_tools(
     entry: McpEntry, launch: Launch, connections: McpPool, capture: Capture, context: Context
 ) -> list[McpTool]:
     """Connects to an entry's server, and returns the tools that it selects. Raises MellowError."""
-    settings = {name: capture.masker.token(value) for name, value in launch.settings}
+    settings = {name: capture.caught_up_masker().token(value) for name, value in launch.settings}
     server = entry.mcp
     if isinstance(server, str):
         title = server
     else:
-        title = masked_command(server, capture.masker)
+        title = masked_command(server, capture.caught_up_masker())
         server = shlex.split(title)
     request = {"method": "tools/list", "server": server, "settings": settings}
     step = await _start_step(capture, context, entry, f"tools/list {title}", "tool-list", request)
     with finished_on_error(step):
         try:
             connection, listed = await _connect_and_list(
-                connections, launch, capture.masker, entry.timeout
+                connections, launch, capture.caught_up_masker(), entry.timeout
             )
         except ToolFailed as error:
             step.finish("failed", str(error))
