@@ -36,6 +36,8 @@ __all__ = ["Agent", "Reply", "Requirement", "RunFailed", "Session", "open_sessio
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What a run gave: the answer, how the run ended, and where it is in the log."""
+
     text: str
     """If the requirements were never all met, the best attempt."""
     outcome: Outcome
@@ -47,7 +49,7 @@ class Reply:
     thread_id: str
     trace_id: str
     record_id: str
-    """Of the run. Under `mellow run`, a program's runs share one trace."""
+    """The run's own record. Under `mellow run`, a program's runs share one trace."""
 
     @property
     def ok(self) -> bool:
@@ -66,6 +68,8 @@ class RunFailed(MellowError):
 
 
 class Agent:
+    """A model with its instructions, tools and requirements."""
+
     def __init__(
         self,
         model: str,
@@ -94,7 +98,7 @@ class Agent:
 
     @classmethod
     def load(cls, agent: str | Path, *, tools: Sequence[Tool | Callable[..., Any]] = ()) -> Self:
-        """By its name in the agents folder, or by the path of a .toml file."""
+        """Loads an agent by its name in the agents folder, or by the path of a .toml file."""
         if isinstance(agent, Path) or agent.lower().endswith(".toml"):
             found = agents.read_agent(typed_path(str(agent)).absolute())
         else:
@@ -111,8 +115,8 @@ class Agent:
         listener: Listener | None = None,
         approver: Approver | None = None,
     ) -> Reply:
-        """Blocks until the run ends. Raises RunFailed if there is no answer at all."""
-        return _wait_for(
+        """Asks a message and waits for the reply. Raises RunFailed if there is no answer at all."""
+        return _run_blocking(
             self.ask_async(message, thread_id=thread_id, listener=listener, approver=approver)
         )
 
@@ -126,11 +130,11 @@ class Agent:
     ) -> Reply:
         """Continues a recorded run from a step, with this agent's tools and requirements."""
 
-        async def forking() -> Reply:
+        async def fork_in_session() -> Reply:
             async with open_session() as session:
                 return await session.fork(self, step, changes, listener=listener, approver=approver)
 
-        return _wait_for(forking())
+        return _run_blocking(fork_in_session())
 
     async def ask_async(
         self,
@@ -140,6 +144,7 @@ class Agent:
         listener: Listener | None = None,
         approver: Approver | None = None,
     ) -> Reply:
+        """Like `ask`, for async code."""
         async with open_session() as session:
             return await session.ask(
                 self, message, thread_id=thread_id, listener=listener, approver=approver
@@ -161,7 +166,10 @@ class Session:
         listener: Listener | None = None,
         approver: Approver | None = None,
     ) -> Reply:
-        """With no `approver`, a dashboard is asked. Raises RunFailed if there is no answer."""
+        """Asks an agent a message. Raises RunFailed if there is no answer at all.
+
+        With no `approver`, an open dashboard is asked to approve tool calls.
+        """
         answered = await self._core.runtime.answer(
             agent._agent,
             message,
@@ -171,7 +179,7 @@ class Session:
             approver=self._approver(approver),
             tools=agent._tools,
         )
-        return _reply_of(answered)
+        return _reply_or_raise(answered)
 
     async def fork(
         self,
@@ -182,47 +190,55 @@ class Session:
         listener: Listener | None = None,
         approver: Approver | None = None,
     ) -> Reply:
-        """`step` is an ID as `mellow fork` takes it, and `changes` are that command's options."""
+        """Continues a recorded run from a step.
+
+        `step` is an ID as `mellow fork` takes it, and `changes` are that command's options.
+        """
         core = self._core
         record = await find_step(core.log, str(step))
         fork = await fork_at(core, record, changes or {}, agent._agent)
         answered = await fork.run("library", self._approver(approver), listener, agent._tools)
         for note in fork.notes:
             warnings.warn(note, stacklevel=2)
-        return _reply_of(answered)
+        return _reply_or_raise(answered)
 
     def _approver(self, given: Approver | None) -> Approver:
-        return ProgramApprover(given) if given else ask_dashboards(self._core.bridge)
+        if given:
+            return ProgramApprover(given)
+        return ask_dashboards(self._core.bridge)
 
 
 @asynccontextmanager
 async def open_session() -> AsyncIterator[Session]:
+    """Opens a `Session` on the user's log, for an `async with` block."""
     async with open_core(Home.find()) as core:
         yield Session(core)
 
 
-def _reply_of(answered: Answered) -> Reply:
-    result, text, results, attempts, error = answered
+def _reply_or_raise(answered: Answered) -> Reply:
+    result = answered.result
     reply = Reply(
-        text,
-        result.outcome,
-        result.error,
-        results,
-        attempts,
-        result.executed_tools,
-        result.thread_id,
-        result.trace_id,
-        result.record_id,
+        text=answered.text,
+        outcome=result.outcome,
+        error=result.error,
+        results=answered.results,
+        attempts=answered.attempts,
+        executed_tools=result.executed_tools,
+        thread_id=result.thread_id,
+        trace_id=result.trace_id,
+        record_id=result.record_id,
     )
-    if not attempts:
-        raise RunFailed(reply) from (None if isinstance(error, MellowError) else error)
+    if not answered.attempts:
+        # A MellowError says it all in its message. Any other exception keeps its traceback.
+        cause = None if isinstance(answered.error, MellowError) else answered.error
+        raise RunFailed(reply) from cause
     return reply
 
 
-def _wait_for(run: Coroutine[Any, Any, Reply]) -> Reply:
+def _run_blocking(run: Coroutine[Any, Any, Reply]) -> Reply:
     if not _is_in_event_loop():
         return asyncio.run(run)
-    # As in a notebook, whose own loop cannot be entered again.
+    # A loop is already running, as in a notebook, so the run needs a thread of its own.
     with ThreadPoolExecutor(1) as pool:
         context = contextvars.copy_context()
         return pool.submit(lambda: context.run(asyncio.run, run)).result()

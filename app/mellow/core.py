@@ -34,12 +34,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Core:
+    """The services of one Mellow process. `open_core` starts and stops them."""
+
     home: Home
     settings: SettingsFile
     bus: Bus
     bridge: Bridge
     capture: Capture
     detour: Detour
+    """Sends a request by way of the breakpoints, if any are set."""
     sender: Sender
     catalogue: Catalogue
     log: LogReader
@@ -50,6 +53,7 @@ class Core:
 
     @cached_property
     def runtime(self) -> "Runtime":
+        """The agent runtime, which is made on first use."""
         # Imported late: the dashboard's first frame should not wait for it.
         from mellow.runtime.runtime import Runtime
 
@@ -69,14 +73,17 @@ class Core:
 async def open_core(
     home: Home, role: Role = "command", *, watches: bool = False, url: str | None = None
 ) -> AsyncIterator[Core]:
-    """With `watches`, the other processes' events arrive on this bus too."""
+    """Opens the log, joins the other Mellow processes, and starts recording.
+
+    With `watches`, the other processes' events arrive on this bus too.
+    """
     bus = Bus()
     capture = Capture(bus, Masker.for_home(home))
     settings = SettingsFile(home.settings_file, lambda problem: capture.notice(problem, "error"))
     warning = await prepare(home.log_file)
     name = role if role == "server" else os.urandom(6).hex()
-    me = Peer(name, role, os.getpid(), __version__, now(), watches, url)
-    bridge = Bridge(bus, me, home.run_folder())
+    peer = Peer(name, role, os.getpid(), __version__, now(), watches, url)
+    bridge = Bridge(bus, peer, home.run_folder())
     async with AsyncExitStack() as stack:
         # The bridge closes last, so that watchers hear of the final records.
         await stack.enter_async_context(bridge.open())
@@ -92,12 +99,25 @@ async def open_core(
         await stack.enter_async_context(recorder.running())
         stack.push_async_callback(sender.close)
         stack.push_async_callback(catalogue.close)
-        parts = (bus, bridge, capture, detour, sender, catalogue, log, recorder, forwarding)
-        core = Core(home, settings, *parts, warning)
+        core = Core(
+            home=home,
+            settings=settings,
+            bus=bus,
+            bridge=bridge,
+            capture=capture,
+            detour=detour,
+            sender=sender,
+            catalogue=catalogue,
+            log=log,
+            recorder=recorder,
+            forwarding=forwarding,
+            warning=warning,
+        )
         stack.push_async_callback(_close_runtime, core)
         yield core
 
 
 async def _close_runtime(core: Core) -> None:
+    # Asking for `core.runtime` would make one.
     if "runtime" in vars(core):
         await core.runtime.close()

@@ -235,8 +235,8 @@ async def run_python(*arguments, **variables):
 async def test_what_is_held_back_is_written_when_the_program_crashes(core, home):
     write_settings(home, "[prices]\nsmol = { input = 1, output = 2 }")
     program = """
-from tests.integrations.test_mellea import Recording, generation, loop_start
-recording, hooks = Recording(), [loop_start("a"), *generation("last")]
+from tests.integrations.test_mellea import MelleaRecorder, generation, loop_start
+recording, hooks = MelleaRecorder(), [loop_start("a"), *generation("last")]
 for hook in hooks:
     recording.observe(*hook)
 1 / 0"""

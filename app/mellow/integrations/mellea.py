@@ -27,16 +27,16 @@ def register() -> str:
 
     Calling it again changes nothing.
     """
-    recording = MelleaRecorder()
+    recorder = MelleaRecorder()
     # Audit hooks are awaited in order, and can neither change nor block a call.
     audit = plugins.PluginMode.AUDIT
-    plugins.register([plugins.hook(name, mode=audit)(_hook(recording, name)) for name in READERS])
-    return recording.trace_id
+    plugins.register([plugins.hook(name, mode=audit)(_hook(recorder, name)) for name in READERS])
+    return recorder.trace_id
 
 
-def _hook(recording: MelleaRecorder, name: str) -> Callable[[Any, Any], Awaitable[None]]:
+def _hook(recorder: MelleaRecorder, name: str) -> Callable[[Any, Any], Awaitable[None]]:
     async def observe(payload: Any, context: Any) -> None:
-        recording.observe(name, payload, in_attempt=get_sampling_iteration() is not None)
+        recorder.observe(name, payload, in_attempt=get_sampling_iteration() is not None)
 
     observe.__qualname__ = name  # Mellea tells hooks apart by their names.
     return observe

@@ -1,4 +1,4 @@
-"""What the runtime calls: it loads the hooks of config.toml, and fires them at each step."""
+"""Loads the hooks that config.toml names, and fires hooks at each step of a run."""
 
 import inspect
 import logging
@@ -23,8 +23,83 @@ from mellow.plugins.observers import describe, drain, masked, notify, without_co
 __all__ = ["Blocked", "configured", "drain", "fire"]
 
 
+class Blocked(MellowError):
+    """A guard stopped the step. The reason names the guard."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+async def fire(capture: Capture, payload_type: type[P], build: Callable[[], P]) -> P | None:
+    """Runs the guards and then the observers for one step. Raises Blocked.
+
+    Returns the payload as the guards left it. If nothing listens, `build` is not called, and it
+    returns None.
+    """
+    hooks = hooks_for(payload_type)
+    category = None
+    if capture.bus.wants(Explained):
+        category = CATEGORIES.get(payload_type)
+    if not hooks and not category:
+        return None
+    payload = build()
+    for guard in [one for one in hooks if one.is_guard]:
+        payload = await _run_guard(guard, payload)
+    observers = [one for one in hooks if not one.is_guard]
+    if observers or category:
+        masked_payload = masked(payload, capture.caught_up_masker())
+        logged = masked_payload
+        if capture.bus.withholds_content():
+            logged = without_content(masked_payload)
+        if category:
+            moment = now()
+            for level, text in explain(logged):
+                capture.bus.publish(
+                    Explained(category, level, text, masked_payload.record_id, moment)
+                )
+        for observer in observers:
+            notify(capture, observer, logged if observer.writes_log else masked_payload)
+    return payload
+
+
+async def _run_guard(guard: Hook[P], payload: P) -> P:
+    """Returns the payload as one guard left it. Raises Blocked if the guard blocks or fails."""
+    try:
+        returned = guard(payload)
+        if inspect.isawaitable(returned):
+            returned = await returned
+    except (Exception, SystemExit) as error:
+        returned = Block(f"it raised {describe(error)}")
+    if returned is None:
+        return payload
+    if reason := _reason_to_block(returned, payload):
+        raise Blocked(f"Blocked by {guard.name}: {reason}")
+    return returned  # type: ignore[no-any-return]
+
+
+def _reason_to_block(returned: object, payload: P) -> str | None:
+    """Why a guard's return value blocks the step, or None if it does not.
+
+    An invalid value blocks too, or a guard could fail unnoticed.
+    """
+    if isinstance(returned, Block):
+        return returned.reason or "it gave no reason."
+    if type(returned) is not type(payload):
+        return f"it returned a {type(returned).__name__}. Return None, the payload or a Block."
+    for name in [field.name for field in fields(payload)]:
+        old = getattr(payload, name)
+        new = getattr(returned, name)
+        if name not in payload.changeable and new != old:
+            allowed = " and ".join(payload.changeable) or "nothing"
+            return f"it changed {name}, and here a guard may change {allowed}."
+        if type(old) in (str, int, dict) and not isinstance(new, type(old)):
+            return f"it made {name} a {type(new).__name__}. It must stay a {type(old).__name__}."
+    return None
+
+
 def configured(settings: SettingsFile) -> AbstractContextManager[None]:
-    """Puts them in force for a `with` block.
+    """Registers the plugins that the settings name, for a `with` block.
 
     Raises UsageError if one cannot be loaded: it may be a guard, so the run must not go on.
     """
@@ -40,85 +115,30 @@ def _load(references: tuple[str, ...], path: Path) -> list[Hook[Any]]:
         except (UsageError, TypeError) as error:
             raise UsageError(f"{path}: the plugin {reference} cannot be loaded. {error}") from None
     if hooks:
-        _show_logging()
+        _set_up_logging()
     return hooks
 
 
-def _show_logging() -> None:
-    """A command has no script of the user's in which to set `logging` up."""
+def _set_up_logging() -> None:
+    """Sends the plugins' lines to stderr, since a command has no script that could do so."""
     logger = logging.getLogger("mellow.plugins")
     if not logger.hasHandlers():
-        logger.addHandler(_StandardError())
+        logger.addHandler(_FallbackHandler())
         logger.setLevel(logger.level or logging.INFO)
 
 
-class _StandardError(logging.Handler):
+class _FallbackHandler(logging.Handler):
+    """Prints to stderr, unless the program has added a handler. So no line shows twice."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if self._is_alone(logging.getLogger(record.name)):
-            # Looked up each time: while the dashboard is up, sys.stderr leads away from its screen.
+        if self._is_only_handler(logging.getLogger(record.name)):
+            # Looked up each time: the dashboard redirects sys.stderr while it is open.
             with suppress(OSError):
                 print(self.format(record), file=sys.stderr)
 
-    def _is_alone(self, logger: logging.Logger | None) -> bool:
-        """It gives way to any handler that the program adds, so that no line shows twice."""
-        return logger is None or (set(logger.handlers) <= {self} and self._is_alone(logger.parent))
-
-
-class Blocked(MellowError):
-    """A guard stopped the step. The reason names the guard."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-async def fire(capture: Capture, payload_type: type[P], build: Callable[[], P]) -> P | None:
-    """The payload as the guards left it, or None if nobody wanted it and so none was built."""
-    hooks = hooks_for(payload_type)
-    category = CATEGORIES.get(payload_type) if capture.bus.wants(Explained) else None
-    if not hooks and not category:
-        return None
-    payload = build()
-    for guard in [one for one in hooks if one.is_guard]:
-        payload = await _consult(guard, payload)
-    observers = [one for one in hooks if not one.is_guard]
-    if observers or category:
-        seen = masked(payload, capture.caught_up_masker())
-        logged = without_content(seen) if capture.bus.withholds_content() else seen
-        if category:
-            moment = now()
-            for level, text in explain(logged):
-                capture.bus.publish(Explained(category, level, text, seen.record_id, moment))
-        for observer in observers:
-            notify(capture, observer, logged if observer.writes_log else seen)
-    return payload
-
-
-async def _consult(guard: Hook[P], payload: P) -> P:
-    try:
-        ruling = guard(payload)
-        if inspect.isawaitable(ruling):
-            ruling = await ruling
-    except (Exception, SystemExit) as error:
-        ruling = Block(f"it raised {describe(error)}")
-    if ruling is None:
-        return payload
-    if reason := _reason_to_block(ruling, payload):
-        raise Blocked(f"Blocked by {guard.name}: {reason}")
-    return ruling  # type: ignore[no-any-return]
-
-
-def _reason_to_block(ruling: object, payload: P) -> str | None:
-    """A ruling that cannot be carried out blocks too, or a guard could fail unnoticed."""
-    if isinstance(ruling, Block):
-        return ruling.reason or "it gave no reason."
-    if type(ruling) is not type(payload):
-        return f"it returned a {type(ruling).__name__}. Return None, the payload or a Block."
-    for name in [field.name for field in fields(payload)]:
-        old, new = getattr(payload, name), getattr(ruling, name)
-        if name not in payload.changeable and new != old:
-            allowed = " and ".join(payload.changeable) or "nothing"
-            return f"it changed {name}, and here a guard may change {allowed}."
-        if type(old) in (str, int, dict) and not isinstance(new, type(old)):
-            return f"it made {name} a {type(new).__name__}. It must stay a {type(old).__name__}."
-    return None
+    def _is_only_handler(self, logger: logging.Logger | None) -> bool:
+        while logger is not None:
+            if any(handler is not self for handler in logger.handlers):
+                return False
+            logger = logger.parent
+        return True

@@ -1,4 +1,4 @@
-"""Hooks, and which of them are in force for the process and for one run."""
+"""Hooks, and how they are registered for the whole process or for one block."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -25,12 +25,14 @@ HookFunction = Callable[[P], P | Block | Awaitable[P | Block | None] | None]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hook(Generic[P]):
+    """A function that is called with one type of payload, as a guard or as an observer."""
+
     function: HookFunction[P]
     payload_type: type[P]
     is_guard: bool
     priority: int
     writes_log: bool = False
-    """A debug plugin. Under the `metadata` content policy its payloads hold no content."""
+    """Set on debug plugins. Under the `metadata` content policy they get no content."""
 
     def __call__(self, payload: P) -> Any:
         return self.function(payload)
@@ -61,38 +63,43 @@ def hook(
 
 Hooks = Hook[Any] | Iterable["Hooks"]
 
-_everywhere: dict[Hook[Any], None] = {}
-_in_scope: ContextVar[tuple[Hook[Any], ...]] = ContextVar("hooks", default=())
+_process_hooks: dict[Hook[Any], None] = {}
+_scoped_hooks: ContextVar[tuple[Hook[Any], ...]] = ContextVar("hooks", default=())
 
 
 def register(hooks: Hooks) -> None:
-    """One hook or a list, for every run in this process. A hook fires once however it is added."""
-    _everywhere.update(dict.fromkeys(flattened(hooks)))
+    """Adds a hook, or a list of them, to every run in this process.
+
+    A hook fires once, however many times it is added.
+    """
+    _process_hooks.update(dict.fromkeys(flattened(hooks)))
 
 
 def unregister(hooks: Hooks) -> None:
+    """Removes hooks that `register` added."""
     for one in flattened(hooks):
-        _everywhere.pop(one, None)
+        _process_hooks.pop(one, None)
 
 
 @contextmanager
 def registered(*hooks: Hooks) -> Iterator[None]:
-    """For the runs in this block, and in the tasks that it starts. Other tasks are untouched."""
-    token = _in_scope.set((*_in_scope.get(), *flattened(hooks)))
+    """Adds hooks to the runs in a `with` block, and in the tasks that it starts."""
+    token = _scoped_hooks.set((*_scoped_hooks.get(), *flattened(hooks)))
     try:
         yield
     finally:
-        _in_scope.reset(token)
+        _scoped_hooks.reset(token)
 
 
 def hooks_for(payload_type: type[P]) -> list[Hook[P]]:
-    """By priority, and then in the order of registration."""
-    in_force = dict.fromkeys((*_everywhere, *_in_scope.get()))
-    wanted = [one for one in in_force if one.payload_type is payload_type]
+    """The active hooks for a payload type, by priority and then in the order of registration."""
+    active = dict.fromkeys((*_process_hooks, *_scoped_hooks.get()))
+    wanted = [one for one in active if one.payload_type is payload_type]
     return sorted(wanted, key=attrgetter("priority"))
 
 
 def flattened(hooks: object) -> list[Hook[Any]]:
+    """The hooks in a nested list. Raises TypeError for anything that is not a hook."""
     if isinstance(hooks, Hook):
         return [hooks]
     if isinstance(hooks, Iterable) and not isinstance(hooks, str):

@@ -26,19 +26,20 @@ _log = logging.getLogger("mellow.plugins")
 
 T = TypeVar("T")
 
-_CONTENT = ("prompt", "repair_feedback", "response", "error", "answer", "feedback", "result")
+_CONTENT_FIELDS = ("prompt", "repair_feedback", "response", "error", "answer", "feedback", "result")
 
 
 class _Backlog:
     """One async observer's calls, awaited in order. It exists only while there are some."""
 
     def __init__(self, capture: Capture, observer: Hook[Any]) -> None:
-        self._capture, self._observer = capture, observer
+        self._capture = capture
+        self._observer = observer
         self._calls: deque[Awaitable[object]] = deque()
         self._missed = 0
-        # It serves every task's runs, so it takes no task's scoped hooks with it.
+        # An empty context: the worker serves all runs, so it must not inherit one's scoped hooks.
         self.worker = asyncio.create_task(self._work(), context=contextvars.Context())
-        self.worker.add_done_callback(self._end)
+        self.worker.add_done_callback(self._on_worker_done)
 
     def add(self, call: Awaitable[object]) -> None:
         self._calls.append(call)
@@ -54,13 +55,16 @@ class _Backlog:
 
     def _drop_oldest(self) -> None:
         self._missed += 1
-        if inspect.iscoroutine(call := self._calls.popleft()):
+        call = self._calls.popleft()
+        if inspect.iscoroutine(call):
             call.close()
 
-    def _end(self, _: object) -> None:
-        if _backlogs.get(key := (self._capture, self._observer)) is self:
+    def _on_worker_done(self, _: object) -> None:
+        key = (self._capture, self._observer)
+        if _backlogs.get(key) is self:
             del _backlogs[key]
-        self._missed += self.worker.cancelled()
+        if self.worker.cancelled():
+            self._missed += 1
         while self._calls:
             self._drop_oldest()
         if self._missed:
@@ -72,6 +76,7 @@ _backlogs: dict[tuple[Capture, Hook[Any]], _Backlog] = {}
 
 
 def notify(capture: Capture, observer: Hook[P], payload: P) -> None:
+    """Calls an observer. An async one is queued, and a failure only gives a warning."""
     try:
         call = observer(payload)
     except (Exception, SystemExit) as error:
@@ -80,22 +85,28 @@ def notify(capture: Capture, observer: Hook[P], payload: P) -> None:
     if inspect.isawaitable(call):
         backlog = _backlogs.get((capture, observer))
         if backlog is None or backlog.worker.done():
-            backlog = _backlogs[capture, observer] = _Backlog(capture, observer)
+            backlog = _Backlog(capture, observer)
+            _backlogs[capture, observer] = backlog
         backlog.add(call)
 
 
 async def drain(capture: Capture) -> None:
     """Lets async observers finish before the process ends. One that hangs is cancelled."""
-    if workers := [one.worker for (owner, _), one in tuple(_backlogs.items()) if owner is capture]:
-        try:
-            await asyncio.wait(workers, timeout=DRAIN_SECONDS)
-        finally:
-            for worker in workers:
-                worker.cancel()
+    workers = [
+        backlog.worker for (owner, _), backlog in tuple(_backlogs.items()) if owner is capture
+    ]
+    if not workers:
+        return
+    try:
         await asyncio.wait(workers, timeout=DRAIN_SECONDS)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    await asyncio.wait(workers, timeout=DRAIN_SECONDS)
 
 
 def describe(error: BaseException) -> str:
+    """An exception's type and message."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
@@ -113,6 +124,7 @@ def _warn(capture: Capture, text: str) -> None:
 
 
 def masked(value: T, masker: Masker) -> T:
+    """A deep copy of a payload, or of a value in one, with its secrets masked."""
     copy: Any = value
     if isinstance(value, str):
         copy = masker.text(value)
@@ -121,8 +133,10 @@ def masked(value: T, masker: Masker) -> T:
         text = masker.text(jsontext.dumps(value))
         copy = jsontext.parse(text) or dict.fromkeys(map(masker.text, value), WITHHELD)
     elif isinstance(value, Sequence):
-        is_history = value and isinstance(value[0], Message)
-        copy = _History(value, masker) if is_history else [masked(one, masker) for one in value]
+        if value and isinstance(value[0], Message):
+            copy = _MaskedHistory(value, masker)
+        else:
+            copy = [masked(item, masker) for item in value]
     elif is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in fields(value)]
         copy = replace(value, **{name: masked(getattr(value, name), masker) for name in names})
@@ -130,12 +144,12 @@ def masked(value: T, masker: Masker) -> T:
 
 
 def without_content(payload: P) -> P:
-    """The payload as the debug lines tell of it under the `metadata` content policy."""
+    """A copy of the payload with its content withheld, for the `metadata` content policy."""
     changes: dict[str, Any] = {}
     for field in fields(payload):
         name = field.name
         value = getattr(payload, name)
-        if name in _CONTENT and value:
+        if name in _CONTENT_FIELDS and value:
             changes[name] = WITHHELD
         elif name == "requirements":
             changes[name] = [WITHHELD for _ in value]
@@ -146,11 +160,12 @@ def without_content(payload: P) -> P:
     return replace(payload, **changes)
 
 
-class _History(Sequence[Message]):
-    """Masks a message when it is read, or each step would cost as much as all before it."""
+class _MaskedHistory(Sequence[Message]):
+    """Messages that are masked only when read. Masking all at each step would be quadratic."""
 
     def __init__(self, messages: Sequence[Message], masker: Masker) -> None:
-        self._messages, self._masker = tuple(messages), masker
+        self._messages = tuple(messages)
+        self._masker = masker
 
     def __len__(self) -> int:
         return len(self._messages)

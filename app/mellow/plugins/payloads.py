@@ -10,6 +10,8 @@ from mellow.dialects.conversation import Message, ToolCall
 
 @dataclass(frozen=True, slots=True)
 class RequirementResult:
+    """Whether an answer met one requirement, and why."""
+
     requirement: str
     passed: bool
     reason: str
@@ -17,11 +19,13 @@ class RequirementResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Payload:
+    """The base of what a hook is given about a step."""
+
     changeable: ClassVar[tuple[str, ...]] = ()
     """The fields that a guard may change. The run goes on with what the guards left in them."""
 
     record_id: str
-    """The step's record or, before the step has one, the record that it will hang under."""
+    """The step's record or, before the step has one, the record that will be its parent."""
     trace_id: str | None
 
 
@@ -93,7 +97,7 @@ class SamplingIteration(Payload):
     """An attempt has been made and checked."""
 
     iteration: int
-    """The first is 1."""
+    """The attempt's number, from 1."""
     results: Sequence[RequirementResult]
     answer: str
 
@@ -105,7 +109,7 @@ class SamplingRepair(Payload):
     changeable = ("feedback",)
 
     iteration: int
-    """The one that failed."""
+    """The attempt that failed."""
     strategy: str
     failed: Sequence[RequirementResult]
     feedback: str | None
@@ -119,7 +123,7 @@ class SamplingLoopEnd(Payload):
     strategy: str
     iterations: int
     results: Sequence[RequirementResult]
-    """Those of the best attempt."""
+    """The best attempt's results."""
     answer: str
 
 

@@ -1,4 +1,4 @@
-"""Agents, as the TOML files in the agents folder describe them."""
+"""An agent's definition: the model of its TOML file, and finding and reading those files."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -14,14 +14,14 @@ from mellow.dialects.conversation import Message
 from mellow.dialects.registry import REPORTED_DIALECT
 from mellow.runtime.channels import Channel
 from mellow.runtime.fields import JsonTable, ModelName, Parameters, is_model_name, not_one_table
-from mellow.runtime.requirements import STRATEGY_SPELLING, Requirement, Strategy
+from mellow.runtime.requirements import Requirement, Strategy, normalize_strategy
 from mellow.runtime.tools.entries import ToolEntries
 
-_A_LIST = BeforeValidator(not_one_table)
+_MUST_BE_LIST = BeforeValidator(not_one_table)
 
 
 class Example(Table):
-    """A message that opens every thread, written as OpenAI Chat has it."""
+    """An example message that comes before every thread, in OpenAI Chat's format."""
 
     role: Annotated[Literal["system", "user", "assistant", "tool"], ANY_CASE]
     content: str = ""
@@ -44,49 +44,53 @@ class Example(Table):
         return self
 
 
-def _answered(examples: list[Example]) -> list[Example]:
-    """Providers refuse a history in which calls and results do not pair up."""
-    waiting: list[str | None] = []
+def _check_calls_have_results(examples: list[Example]) -> list[Example]:
+    """Checks that tool calls and results pair up. Providers refuse a history where they don't."""
+    unanswered: list[str | None] = []
     for example in examples:
         if example.role == "tool":
-            if example.tool_call_id not in waiting:
+            if example.tool_call_id not in unanswered:
                 raise ValueError("has a result for no call. Set its tool_call_id to the call's id")
-            waiting.remove(example.tool_call_id)
-        elif waiting:
+            unanswered.remove(example.tool_call_id)
+        elif unanswered:
             break
         else:
-            waiting = [call.id for call in example.message.tool_calls]
-    if waiting:
+            unanswered = [call.id for call in example.message.tool_calls]
+    if unanswered:
         raise ValueError(
             "has a call with no result. Follow it with "
-            f'{{ role = "tool", tool_call_id = "{waiting[0]}", content = "…" }}'
+            f'{{ role = "tool", tool_call_id = "{unanswered[0]}", content = "…" }}'
         )
     return examples
 
 
 class AgentFile(Table):
+    """The contents of an agent's TOML file."""
+
     model: ModelName
     description: str = ""
     instructions: str = ""
     parameters: Parameters = Field(default_factory=dict)
-    examples: Annotated[list[Example], _A_LIST, AfterValidator(_answered)] = Field(
-        default_factory=list
+    examples: Annotated[list[Example], _MUST_BE_LIST, AfterValidator(_check_calls_have_results)] = (
+        Field(default_factory=list)
     )
     max_steps: int = Field(default=12, ge=1)
-    """Model calls in one attempt."""
+    """The most model calls in one attempt."""
     retries: int = Field(default=2, ge=0)
-    """Further tries of a model call that failed for a reason that may pass."""
+    """How often to retry a model call that failed for a temporary reason."""
     tools: ToolEntries = Field(default_factory=list)
-    requirements: Annotated[list[Requirement], _A_LIST] = Field(default_factory=list)
-    strategy: Annotated[Strategy, STRATEGY_SPELLING] = "repair"
+    requirements: Annotated[list[Requirement], _MUST_BE_LIST] = Field(default_factory=list)
+    strategy: Annotated[Strategy, BeforeValidator(normalize_strategy)] = "repair"
     loop_budget: int = Field(default=3, ge=1)
     """Attempts to meet the requirements, the first included."""
     notes: bool = False
-    channels: Annotated[list[Channel], _A_LIST] = Field(default_factory=list)
+    channels: Annotated[list[Channel], _MUST_BE_LIST] = Field(default_factory=list)
     published: bool = False
 
 
 class Agent(NamedTuple):
+    """An agent's definition, with its name and the file that it came from."""
+
     name: str | None
     """None for a chat with a bare model."""
     file: AgentFile
@@ -95,6 +99,7 @@ class Agent(NamedTuple):
 
     @classmethod
     def bare(cls, model: str) -> "Agent":
+        """An agent that is only a model, with no instructions or tools."""
         return cls(None, AgentFile(model=model))
 
     @property
@@ -107,6 +112,7 @@ def agent_paths(folder: Path) -> list[Path]:
 
 
 def read_agent(path: Path) -> Agent:
+    """Reads an agent's file, which is cached until it changes. Raises UsageError."""
     return _read_version(path, file_version(path))
 
 
@@ -117,7 +123,8 @@ def _read_version(path: Path, _version: tuple[int, ...]) -> Agent:
 
 def load_agents(folder: Path) -> tuple[list[Agent], list[str]]:
     """The agents that can be read, and what is wrong with the others."""
-    agents, problems = [], []
+    agents = []
+    problems = []
     for path in agent_paths(folder):
         try:
             agents.append(read_agent(path))
@@ -127,12 +134,15 @@ def load_agents(folder: Path) -> tuple[list[Agent], list[str]]:
 
 
 def find_agent(folder: Path, name: str) -> Agent:
-    """By the name of its file, or `provider/model`. A name is never taken as a path."""
+    """Finds an agent by its file's name, or makes a bare one for `provider/model`.
+
+    A name is never taken as a path. Raises UsageError.
+    """
     if is_model_name(name.strip()):
         return Agent.bare(name)
     paths = {path.stem: path for path in agent_paths(folder)}
-    alike = (path for stem, path in paths.items() if stem.casefold() == name.casefold())
-    if path := paths.get(name) or next(alike, None):
+    same_but_for_case = (path for stem, path in paths.items() if stem.casefold() == name.casefold())
+    if path := paths.get(name) or next(same_but_for_case, None):
         return read_agent(path)
     advice = suggestion(name, paths) if paths else "Write one with `mellow agent new NAME`."
     raise UsageError(f"There is no agent {one_line(name, 80)!r}. {advice}")

@@ -14,7 +14,10 @@ _TOPIC = "approval"
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """Its text is masked for a person, and exact for a `ProgramApprover`."""
+    """A request to approve a tool call.
+
+    Its text is masked for a person, and unmasked for a `ProgramApprover`.
+    """
 
     agent: str
     tool: str
@@ -23,23 +26,25 @@ class Question:
     action: str
     """What the call would do, such as `POST https://shop.example/orders`."""
     problem: str | None = None
-    """Why the question comes again: what is wrong with the arguments as they were edited."""
+    """What is wrong with the edited arguments, if that is why the question is asked again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """An approver's decision on a tool call."""
+
     decision: Decision
     arguments: str | None = None
-    """JSON to run the call with instead. Masks that are left in it stand for what they hid."""
+    """JSON to run the call with instead. Masks in it are replaced by their secrets."""
 
 
 Approver = Callable[[Question], Awaitable[Answer | None]]
-"""Answers None if there is nobody to ask."""
+"""Decides on a tool call, or returns None if there is nobody to ask."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProgramApprover:
-    """An approver in the user's own program, which must judge the call as it would be made."""
+    """Marks an approver as part of the user's own program, so that it gets unmasked text."""
 
     approver: Approver
 
@@ -48,28 +53,33 @@ class ProgramApprover:
 
 
 def ask_dashboards(bridge: Bridge) -> Approver:
-    """Asks all that are attached. The first answer wins, and the other questions are withdrawn."""
+    """An approver that asks every open dashboard. The first answer wins and withdraws the rest."""
 
     async def ask(question: Question) -> Answer | None:
         text = orjson.dumps(asdict(question)).decode()
-        asking = [asyncio.create_task(bridge.ask(peer, _TOPIC, text)) for peer in bridge.dashboards]
+        tasks = [asyncio.create_task(bridge.ask(peer, _TOPIC, text)) for peer in bridge.dashboards]
         try:
-            for reply in asyncio.as_completed(asking):
+            for reply in asyncio.as_completed(tasks):
                 if answer := await reply:
                     return Answer(**orjson.loads(answer))
             return None
         finally:
-            for task in asking:
+            for task in tasks:
                 task.cancel()
 
     return ask
 
 
 async def answer_questions(bridge: Bridge, approver: Approver) -> None:
-    """Runs until it is cancelled. A question that is withdrawn cancels its call of `approver`."""
+    """Answers other processes' questions with `approver`, until it is cancelled.
+
+    A question that is withdrawn cancels its call of `approver`.
+    """
 
     async def respond(question: str) -> str | None:
         answer = await approver(Question(**orjson.loads(question)))
-        return orjson.dumps(asdict(answer)).decode() if answer else None
+        if answer:
+            return orjson.dumps(asdict(answer)).decode()
+        return None
 
     await bridge.respond(_TOPIC, respond)

@@ -30,72 +30,10 @@ _HEADERS = {"Content-Type": "application/json", "User-Agent": f"mellow/{__versio
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-class Receipt(NamedTuple):
-    """Its text is masked."""
-
-    status: int | None = None
-    text: str = ""
-    problem: str | None = None
-
-
-class Webhook:
-    def __init__(self, sender: Sender, url: str) -> None:
-        self.origin = origin_of(url)
-        self._sender, self._url = sender, url
-        self._masker = sender.capture.caught_up_masker()
-        if target_of(url) != "/":
-            self._masker.known.pin(url)
-        for part in filter(looks_generated, re.split(r"[/?&=]", target_of(url))):
-            self._masker.known.pin(part)
-
-    async def post(
-        self, body: str, seconds: float, on_sent: Callable[[], Awaitable[None]]
-    ) -> Receipt:
-        """`on_sent` is awaited once the whole request has left. Follows no redirect."""
-        import httpx
-
-        async def trace(event: str, details: dict[str, httpx.Request]) -> None:
-            # A proxy is sent a CONNECT first, and the same events tell of that.
-            is_ours = "request" in details and details["request"].method in ("POST", b"POST")
-            if event.endswith("receive_response_headers.started") and is_ours:
-                await on_sent()
-
-        client = self._sender.client_for(self.origin, connect_anew=True)
-        try:
-            request = httpx.Request(
-                "POST", self._url, headers=_HEADERS, content=body, extensions={"trace": trace}
-            )
-            async with asyncio.timeout(seconds):
-                response = await client.send(request, stream=True)
-                try:
-                    reply = await _start_of(response.aiter_bytes())
-                finally:
-                    await response.aclose()
-        except TimeoutError:
-            return Receipt(problem=f"{self.origin} did not answer within {seconds:g} s.")
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            return Receipt(problem=self._hidden(connection_problem(self.origin, error)))
-        return Receipt(response.status_code, self._hidden(as_text(reply)))
-
-    def _hidden(self, text: str) -> str:
-        """Error pages repeat the path, which may be too plain a word to mask everywhere."""
-        text, target = self._masker.text(text), target_of(self._url)
-        for secret in filter(None, (target[1:], target[1:].partition("?")[0])):
-            text = text.replace(f"/{self._masker.text(secret)}", f"/{self._masker.token(secret)}")
-        return text
-
-
-async def _start_of(chunks: AsyncIterator[bytes]) -> bytes:
-    start = b""
-    async for chunk in chunks:
-        if len(start := start + chunk) > _LONGEST_REPLY:
-            break
-    return start
-
-
-def _whole_url(url: str) -> str:
+def _check_url(url: str) -> str:
+    url = url.strip()
     try:
-        origin_of(url := url.strip())
+        origin_of(url)
     except ValueError:
         raise ValueError('must be a whole URL, such as "https://example.com/hook"') from None
     if re.search(r"\s", url) or not url.isprintable():
@@ -104,9 +42,11 @@ def _whole_url(url: str) -> str:
 
 
 class Channel(Table):
+    """A `[[channels]]` entry of an agent's file: a webhook that gets each answer."""
+
     name: str = ""
     format: Annotated[Literal["plain", "slack"], ANY_CASE] = "plain"
-    url: Annotated[str, AfterValidator(_whole_url)] | None = Field(default=None, repr=False)
+    url: Annotated[str, AfterValidator(_check_url)] | None = Field(default=None, repr=False)
     url_env: VariableName | None = None
     timeout: float = Field(default=10, gt=0, allow_inf_nan=False)
     """Seconds for the whole delivery."""
@@ -119,50 +59,129 @@ class Channel(Table):
 
     @property
     def title(self) -> str:
-        return self.name or ("slack" if self.format == "slack" else "webhook")
+        if self.name:
+            return self.name
+        return "slack" if self.format == "slack" else "webhook"
+
+
+class WebhookReply(NamedTuple):
+    """A webhook's response, or the problem that kept it from answering. All text is masked."""
+
+    status: int | None = None
+    text: str = ""
+    problem: str | None = None
+
+
+class Webhook:
+    """Posts to one webhook URL. The URL is itself a secret, so it is masked from now on."""
+
+    def __init__(self, sender: Sender, url: str) -> None:
+        self.origin = origin_of(url)
+        self._sender = sender
+        self._url = url
+        self._masker = sender.capture.caught_up_masker()
+        if target_of(url) != "/":
+            self._masker.known.pin(url)
+        for part in filter(looks_generated, re.split(r"[/?&=]", target_of(url))):
+            self._masker.known.pin(part)
+
+    async def post(
+        self, body: str, seconds: float, on_sent: Callable[[], Awaitable[None]]
+    ) -> WebhookReply:
+        """Posts the body, and follows no redirect. Awaits `on_sent` once the request is sent."""
+        import httpx
+
+        async def trace(event: str, details: dict[str, httpx.Request]) -> None:
+            # A proxy is sent a CONNECT first, which fires the same events.
+            is_ours = "request" in details and details["request"].method in ("POST", b"POST")
+            if event.endswith("receive_response_headers.started") and is_ours:
+                await on_sent()
+
+        client = self._sender.client_for(self.origin, connect_anew=True)
+        try:
+            request = httpx.Request(
+                "POST", self._url, headers=_HEADERS, content=body, extensions={"trace": trace}
+            )
+            async with asyncio.timeout(seconds):
+                response = await client.send(request, stream=True)
+                try:
+                    reply = await _read_start(response.aiter_bytes())
+                finally:
+                    await response.aclose()
+        except TimeoutError:
+            return WebhookReply(problem=f"{self.origin} did not answer within {seconds:g} s.")
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+            return WebhookReply(problem=self._mask(connection_problem(self.origin, error)))
+        return WebhookReply(response.status_code, self._mask(as_text(reply)))
+
+    def _mask(self, text: str) -> str:
+        """Masks text, and the URL's path in it.
+
+        Error pages repeat the path, which may be too ordinary a word to mask everywhere.
+        """
+        text = self._masker.text(text)
+        target = target_of(self._url)
+        for secret in filter(None, (target[1:], target[1:].partition("?")[0])):
+            text = text.replace(f"/{self._masker.text(secret)}", f"/{self._masker.token(secret)}")
+        return text
 
 
 async def deliver(run: "Run", context: Context, text: str) -> None:
-    """A channel that fails is recorded and reported. It fails neither the run nor the others."""
-    # All at once, so that every URL is masked before the answer is recorded.
-    webhooks = [(channel, _webhook_of(channel, run)) for channel in run.agent.file.channels]
+    """Posts an answer to each of the agent's channels, and records each delivery.
+
+    A channel that fails is reported, and fails neither the run nor the other channels.
+    """
+    # Make them all first, so that every URL is masked before the answer is recorded.
+    webhooks = [(channel, _webhook_or_problem(channel, run)) for channel in run.agent.file.channels]
     for channel, webhook in webhooks:
         body = _body(channel, run.agent.title, context, well_formed(text))
         # Masked before it is escaped for Slack, which could hide a secret.
-        kept = _body(channel, run.agent.title, context, run.capture.caught_up_masker().text(text))
-        step = await run.capture.step(context, "channel", channel.title, kept, role="delivery")
-        report = await _Delivery(channel, run.capture, step).make(webhook, body)
+        masked_body = _body(
+            channel, run.agent.title, context, run.capture.caught_up_masker().text(text)
+        )
+        step = await run.capture.step(
+            context, "channel", channel.title, masked_body, role="delivery"
+        )
+        report = await _Delivery(channel, run.capture, step).send(webhook, body)
         if run.listener:
             run.listener(report)
 
 
 class _Delivery:
+    """One delivery, recorded as two steps: sending, and waiting for the acknowledgment."""
+
     def __init__(self, channel: Channel, capture: Capture, step: Step) -> None:
-        self._channel, self._capture = channel, capture
+        self._channel = channel
+        self._capture = capture
         self._step = step
-        """The sending and, once that is done, the wait for an acknowledgment."""
+        """The step that is in progress."""
         self._is_sent = False
 
-    async def make(self, webhook: Webhook | str, body: str) -> Delivered:
+    async def send(self, webhook: Webhook | str, body: str) -> Delivered:
         try:
-            problem = webhook if isinstance(webhook, str) else await self._post(webhook, body)
-            aim = "acknowledged" if self._is_sent else "sent"
-            detail = f"not {aim}: {problem}" if problem else aim
-            ending = self._step.finish("failed" if problem else "ok", detail)
+            problem: str | None
+            if isinstance(webhook, str):
+                problem = webhook
+            else:
+                problem = await self._post(webhook, body)
+            stage = "acknowledged" if self._is_sent else "sent"
+            detail = f"not {stage}: {problem}" if problem else stage
+            entry = self._step.finish("failed" if problem else "ok", detail)
         finally:
+            # This does nothing if the step is already finished.
             self._step.finish("cancelled", "Cancelled by the user.")
         return Delivered(
-            record_id=ending.record.id,
+            record_id=entry.record.id,
             channel=self._capture.caught_up_masker().text(self._channel.title),
             sent=self._is_sent,
             acknowledged=self._is_sent and not problem,
-            detail=ending.record.error or aim,
+            detail=entry.record.error or stage,
         )
 
     async def _post(self, webhook: Webhook, body: str) -> str | None:
-        """Returns what went wrong, if anything did."""
+        """Posts the body, and returns what went wrong, if anything did."""
         locality = "local" if webhook.origin.is_local else "cloud"
-        place = {"host": webhook.origin.authority, "locality": locality}
+        host_fields = {"host": webhook.origin.authority, "locality": locality}
 
         async def await_acknowledgment() -> None:
             self._step.finish("ok", "sent")
@@ -170,19 +189,28 @@ class _Delivery:
             self._step = await self._capture.step(
                 self._step.context, "channel", self._channel.title, role="acknowledgment"
             )
-            self._note(**place)
+            self._update_record(**host_fields)
 
-        self._note(**place)
-        receipt = await webhook.post(body, self._channel.timeout, on_sent=await_acknowledgment)
-        self._note(status=receipt.status)
-        return receipt.problem or _refusal(self._channel, receipt.status, receipt.text)
+        self._update_record(**host_fields)
+        reply = await webhook.post(body, self._channel.timeout, on_sent=await_acknowledgment)
+        self._update_record(status=reply.status)
+        return reply.problem or _why_not_acknowledged(self._channel, reply.status, reply.text)
 
-    def _note(self, **facts: Any) -> None:
-        self._step.record = self._step.record._replace(**facts)
+    def _update_record(self, **fields: Any) -> None:
+        self._step.record = self._step.record._replace(**fields)
 
 
-def _webhook_of(channel: Channel, run: "Run") -> Webhook | str:
-    """Or why there is none."""
+async def _read_start(chunks: AsyncIterator[bytes]) -> bytes:
+    start = b""
+    async for chunk in chunks:
+        start += chunk
+        if len(start) > _LONGEST_REPLY:
+            break
+    return start
+
+
+def _webhook_or_problem(channel: Channel, run: "Run") -> Webhook | str:
+    """The channel's webhook, or a message that says why it has none."""
     url = (
         run.capture.caught_up_masker().read_variable(channel.url_env)
         if channel.url_env
@@ -191,7 +219,7 @@ def _webhook_of(channel: Channel, run: "Run") -> Webhook | str:
     if not url:
         return f"{channel.url_env} is not set. Export it before you start Mellow."
     try:
-        return Webhook(run.sender, _whole_url(url))
+        return Webhook(run.sender, _check_url(url))
     except ValueError as error:
         return f"{channel.url_env} {error}."
 
@@ -202,8 +230,7 @@ def _body(channel: Channel, agent: str, context: Context, text: str) -> str:
     return jsontext.dumps({"text": text, "agent": agent, "traceId": context.trace_id})
 
 
-def _refusal(channel: Channel, status: int | None, text: str) -> str | None:
-    """Why the reply is no acknowledgment, if it is not."""
+def _why_not_acknowledged(channel: Channel, status: int | None, text: str) -> str | None:
     is_accepted = status is not None and 200 <= status < 300
     if is_accepted and (channel.format != "slack" or text.strip() == "ok"):
         return None

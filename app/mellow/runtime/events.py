@@ -20,6 +20,8 @@ Decision = Literal["once", "run", "always", "deny"]
 
 
 class Wire(BaseModel):
+    """The base of the models that the HTTP API sends and takes. Their JSON uses camelCase."""
+
     model_config = ConfigDict(
         alias_generator=to_camel,
         populate_by_name=True,
@@ -30,11 +32,14 @@ class Wire(BaseModel):
 
 
 class RunEvent(Wire):
+    """Something that happened in a run. `type` is its name in the API."""
+
     type: ClassVar[str]
     record_id: str
     """The record of the step that this is about."""
 
 
+# The docstrings of these classes are published in the API's OpenAPI document.
 class RunStarted(RunEvent):
     type = "run-start"
     agent: str
@@ -157,7 +162,7 @@ class RunResult(Wire):
 
     @classmethod
     def cancelled(cls, run: RunStarted) -> "RunResult":
-        """For a caller to show, since a cancelled run raises and returns nothing."""
+        """A result to show for a cancelled run, which itself raises and returns nothing."""
         return cls(
             text="",
             thread_id=run.thread_id,
@@ -176,7 +181,7 @@ W = TypeVar("W", bound=Wire)
 
 
 def masked_event(event: W, masker: Masker) -> W:
-    """A copy for a file or a line of progress. A delta must hold its call's whole text."""
+    """A masked copy of an event, to store or print. A delta must hold its call's whole text."""
     by_model = isinstance(event, TextDelta | ReasoningDelta | ToolCalled)
     changes: dict[str, Any] = {}
     for name, value in event:
@@ -195,8 +200,11 @@ def masked_event(event: W, masker: Masker) -> W:
 
 
 class EventRecorder:
+    """Keeps a run's events for its thread, and passes each on to the caller's listener."""
+
     def __init__(self, capture: Capture, listener: Listener | None) -> None:
-        self._capture, self._listener = capture, listener
+        self._capture = capture
+        self._listener = listener
         self._events: list[RunEvent] = []
         self._texts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
@@ -206,19 +214,19 @@ class EventRecorder:
             if self._listener:
                 self._listener(event)
         except Exception as error:
-            # Raised into the run, it would part a tool's effect from its result.
+            # If it reached the run, a tool could take effect and its result be lost.
             raised = self._capture.quoted(repr(error))
             self._capture.notice(f"A run's listener raised {raised}.", "error")
 
     def merged(self) -> list[RunEvent]:
-        return [
-            type(event)(
-                record_id=event.record_id, text="".join(self._texts[event.type, event.record_id])
-            )
-            if isinstance(event, TextDelta | ReasoningDelta)
-            else event
-            for event in self._events
-        ]
+        """The events so far, with the deltas of each model call joined into one."""
+        merged = []
+        for event in self._events:
+            if isinstance(event, TextDelta | ReasoningDelta):
+                text = "".join(self._texts[event.type, event.record_id])
+                event = type(event)(record_id=event.record_id, text=text)
+            merged.append(event)
+        return merged
 
     def _keep(self, event: RunEvent) -> None:
         if not isinstance(event, TextDelta | ReasoningDelta):

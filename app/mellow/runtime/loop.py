@@ -21,17 +21,19 @@ SaveProgress = Callable[[Sequence[Message]], None]
 
 
 class Opening(NamedTuple):
-    """How a run begins. Only a fork's holds more than the user's message."""
+    """The state that a run begins in. Except in a fork, it is only the user's message."""
 
     messages: Sequence[Message]
-    """Of this turn, with any feedback."""
+    """This turn's messages, with any feedback on an earlier attempt."""
     attempt: int = 1
     feedback: str | None = None
-    said: Message | None = None
-    """The model's answer to them, if it is known."""
+    recorded_answer: Message | None = None
+    """The model's answer to those messages, if the fork reuses it."""
 
 
 class ToolLoop:
+    """The loop of model calls and tool calls within one turn."""
+
     def __init__(
         self,
         file: AgentFile,
@@ -43,44 +45,55 @@ class ToolLoop:
         save_progress: SaveProgress,
     ) -> None:
         """`turn` is what the thread will keep. It starts as the user's message."""
-        self.toolbox, self.opening, self._said = toolbox, opening, opening.said
-        self._file, self._generator, self._turn = file, generator, turn
+        self.toolbox = toolbox
+        self.opening = opening
+        self._recorded_answer = opening.recorded_answer
+        self._file = file
+        self._generator = generator
+        self._turn = turn
         self._save_progress = save_progress
-        system = [Message("system", [Text(file.instructions)])] if file.instructions else []
-        self._earlier = [*system, *(example.message for example in file.examples), *history]
+        self._history: list[Message] = []
+        if file.instructions:
+            self._history.append(Message("system", [Text(file.instructions)]))
+        self._history += [example.message for example in file.examples]
+        self._history += history
 
     def first_messages(self) -> list[Message]:
-        return [*self._earlier, *self.opening.messages]
+        """The messages of the run's first request."""
+        return [*self._history, *self.opening.messages]
 
     def so_far(self) -> list[Message]:
-        """Up to the last tool result, with no rejected answer and no feedback."""
-        return [*self._earlier, *self._turn]
+        """The messages up to the last tool result, without rejected answers or feedback."""
+        return [*self._history, *self._turn]
 
     async def answer(
         self, context: Context, messages: list[Message], feedback: str | None = None
     ) -> Message:
-        """Tool calls and their results are added to `messages` and to the turn."""
+        """Runs the loop, and returns the first message that calls no tool.
+
+        Tool calls and their results are added to `messages` and to the turn.
+        """
         for _ in range(self._file.max_steps):
-            message = self._said or await self._generate(context, messages, feedback)
-            self._said = None
-            # Calls are run because they exist: some servers end a tool turn with "stop".
+            message = self._recorded_answer or await self._generate(context, messages, feedback)
+            self._recorded_answer = None
+            # The finish reason is no guide: some servers end a turn of tool calls with "stop".
             if not message.tool_calls:
                 return message
             results: list[ToolResult] = []
             has_effects = self.toolbox.may_have_effects(message.tool_calls)
             if has_effects:
-                unknown = [
+                interrupted = [
                     ToolResult(call.id, INTERRUPTED, call.name, is_error=True)
                     for call in message.tool_calls
                 ]
-                self._save_progress([*self._turn, message, Message("tool", unknown)])
+                self._save_progress([*self._turn, message, Message("tool", interrupted)])
             try:
                 await self.toolbox.run_all(context, message.tool_calls, results)
             finally:
                 # Also when cancelled: the model must learn which calls may have taken effect.
-                step = [message, Message("tool", results)]
-                messages += step
-                self._turn += step
+                new_messages = [message, Message("tool", results)]
+                messages += new_messages
+                self._turn += new_messages
             if has_effects:
                 self._save_progress(self._turn)
         raise MellowError(
@@ -97,10 +110,13 @@ class ToolLoop:
             return await self._generator.generate(context, conversation, feedback=feedback)
         except Refused:
             if messages[-1] is self._turn[-1]:
-                self._withdraw_last()
+                self._drop_refused_message()
             raise
 
-    def _withdraw_last(self) -> None:
-        """Kept, it would have every later message refused too."""
+    def _drop_refused_message(self) -> None:
+        """Takes a refused message out of the turn, or every later request would be refused too.
+
+        Tool results are replaced by a note, since each call needs a result.
+        """
         if results := self._turn.pop().tool_results:
             self._turn.append(Message("tool", [replace(one, text=_LEFT_OUT) for one in results]))

@@ -1,4 +1,7 @@
-"""What one Mellow server says to its callers, of which another Mellow may be one."""
+"""The requests and responses of the run API, for both its server and its client.
+
+The models' docstrings are published in the API's OpenAPI document.
+"""
 
 import math
 from functools import cache
@@ -92,43 +95,49 @@ class Skipped(Wire):
 
 @cache
 def envelope(name: str, payload: type[BaseModel]) -> type[Wire]:
-    """The model of an event as it is sent."""
+    """The model of the envelope in which an event of this name and payload is sent."""
     title = name.title().replace("-", "")
     event = _tagged(f"{title}Event", name, payload=payload)
     return _tagged(f"{title}Envelope", "mellow-event", event=event)
 
 
 def _tagged(title: str, tag: str, **inner: Any) -> type[Wire]:
+    """A model with the given fields, and a `type` field that always holds `tag`."""
     fields: dict[str, Any] = {"type": Literal[tag], **inner}
     return create_model(title, __base__=Wire, **fields)
 
 
 def enveloped(name: str, payload: BaseModel) -> Wire:
+    """Wraps an event in its envelope."""
     event = {"type": name, "payload": payload}
     return envelope(name, type(payload)).model_validate({"type": "mellow-event", "event": event})
 
 
 def as_json(message: BaseModel) -> bytes:
-    """An optional field that has no value is left out, so a failed tool has no `result`."""
-    return visible_json(jsontext.dumps(_plain(message))).encode()
+    """Encodes a message. Optional fields that are None are left out, such as a failed `result`."""
+    return visible_json(jsontext.dumps(_to_json_value(message))).encode()
 
 
-def _plain(value: Any) -> Any:
-    """pydantic's own writer fails on the lone surrogates that models and tools do produce."""
+def _to_json_value(value: Any) -> Any:
+    """Converts models to dicts. pydantic's own writer fails on lone surrogates, which do occur."""
     if isinstance(value, RootModel):
         return value.root
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        return {
-            (name in fields and fields[name].alias) or name: _plain(inner)
-            for name, inner in value
-            if inner is not None or name not in fields or _keeps_null(value, name)
-        }
+        result = {}
+        for name, inner in value:
+            if name not in fields:
+                result[name] = _to_json_value(inner)
+            elif inner is not None or _keeps_null(value, name):
+                result[fields[name].alias or name] = _to_json_value(inner)
+        return result
     if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items()}
+        return {key: _to_json_value(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return list(map(_to_json_value, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 def _keeps_null(model: BaseModel, name: str) -> bool:

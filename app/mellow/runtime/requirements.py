@@ -15,24 +15,23 @@ from mellow.runtime.fields import JsonTable, ModelName, Parameters
 
 Strategy = Literal["rejection", "repair", "multi-turn"]
 
-STRATEGY_SPELLING = BeforeValidator(
-    lambda value: (
-        re.sub(r"^multi[ _]?", "multi-", value.strip().lower().replace("-", ""))
-        if isinstance(value, str)
-        else value
-    )
-)
-
 _KINDS = ("matches", "json_schema", "check", "judge")
 
 
-def _statement(text: str) -> str:
+def normalize_strategy(value: Any) -> Any:
+    """Accepts any letter case, and forms such as "multi_turn" and "multiturn"."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"^multi[ _]?", "multi-", value.strip().lower().replace("-", ""))
+
+
+def _check_text(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty. Say what the answer must do")
     return text.strip()
 
 
-def _pattern(pattern: str) -> str:
+def _check_pattern(pattern: str) -> str:
     import regex
 
     # In "double quotes" TOML reads \b as a backspace, and the pattern would never match.
@@ -54,7 +53,7 @@ def _from_json_text(value: Any) -> Any:
         raise ValueError(f"must be a table, or a schema as JSON text: {error}") from None
 
 
-def _schema(schema: Json) -> Json:
+def _check_schema(schema: Json) -> Json:
     from jsonschema import Draft202012Validator, SchemaError, validators
 
     try:
@@ -64,21 +63,26 @@ def _schema(schema: Json) -> Json:
     return schema
 
 
-def _function(value: Any) -> Any:
-    return value if value is None or callable(value) else checked_reference(str(value))
+def _check_function(value: Any) -> Any:
+    if value is None or callable(value):
+        return value
+    return checked_reference(str(value))
 
 
-Schema = Annotated[JsonTable, BeforeValidator(_from_json_text), AfterValidator(_schema)]
+Schema = Annotated[JsonTable, BeforeValidator(_from_json_text), AfterValidator(_check_schema)]
 
 
 class Requirement(Table):
-    """With none of `matches`, `json_schema` and `check`, a model judges the answer by `text`."""
+    """Something that an answer must satisfy, and how to check it.
 
-    text: Annotated[str, AfterValidator(_statement)]
-    matches: Annotated[str, AfterValidator(_pattern)] | None = None
+    With none of `matches`, `json_schema` and `check`, a model judges the answer by `text`.
+    """
+
+    text: Annotated[str, AfterValidator(_check_text)]
+    matches: Annotated[str, AfterValidator(_check_pattern)] | None = None
     json_schema: Schema | None = None
-    check: Annotated[str | Callable[[str], Any] | None, PlainValidator(_function)] = None
-    """Takes the answer, and returns whether it passes, or that and a reason."""
+    check: Annotated[str | Callable[[str], Any] | None, PlainValidator(_check_function)] = None
+    """Takes the answer, and returns `passed` or `(passed, reason)`."""
     judge: ModelName | None = None
     """By default the agent's own model."""
     judge_parameters: Parameters = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Where a fork takes a run up, and what it brings along."""
+"""What the runtime needs to continue a recorded run as a fork."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from mellow.runtime.tools.toolbox import Toolbox
 
 @dataclass(frozen=True, slots=True)
 class Resumption:
+    """The state of a recorded run at the step where a fork continues it."""
+
     trace_id: str
     run_id: str
     """The record of the run that is forked."""
@@ -28,26 +30,31 @@ class Resumption:
     """How many of those rounds of calls were made in earlier attempts."""
     opening: Opening
     settled: Mapping[str | None, Settled]
-    """By id, for the calls in what the opening says."""
+    """By call id, the known results of the calls in the opening's recorded answer."""
     reused: Sequence[Reused]
     repeats: Repeats
     tools: Sequence[ToolSpec]
-    """As the model was shown them."""
+    """The tools as the model was shown them."""
     are_tools_edited: bool
     notes: list[str]
+    """Warnings for the user. `begin` adds to them."""
 
     async def begin(self, run: Run, context: Context, toolbox: Toolbox) -> None:
-        self._fit_tools(toolbox)
-        self._recall_effects(toolbox)
+        """Brings the toolbox to the recorded state, and records the reused steps."""
+        self._check_tools(toolbox)
+        self._restore_side_effects(toolbox)
         toolbox.known_results = dict(self.settled)
         await show_reused(run.capture, context, self.reused)
-        said = self.opening.said
-        if said and said.text:
-            run.report(lambda: TextDelta(record_id=context.parent_id or "", text=said.text))
+        answer = self.opening.recorded_answer
+        if answer and answer.text:
+            run.report(lambda: TextDelta(record_id=context.parent_id or "", text=answer.text))
 
-    def _fit_tools(self, toolbox: Toolbox) -> None:
-        absent = [one.spec.name for one in toolbox.tools if isinstance(one, AbsentTool)]
-        for call in self.opening.said.tool_calls if self.opening.said else ():
+    def _check_tools(self, toolbox: Toolbox) -> None:
+        """Notes how the tools differ from the recording. Raises UsageError if one is needed now."""
+        absent = [tool.spec.name for tool in toolbox.tools if isinstance(tool, AbsentTool)]
+        answer = self.opening.recorded_answer
+        calls = answer.tool_calls if answer else ()
+        for call in calls:
             if call.name in absent and call.id not in self.settled:
                 raise UsageError(
                     f"{call.name} cannot be run: the agent does not have it here. "
@@ -60,10 +67,10 @@ class Resumption:
         elif changed := [spec.name for spec in toolbox.specs if spec not in self.tools]:
             self.notes.append(f"New or changed since the run: {', '.join(changed)}.")
 
-    def _recall_effects(self, toolbox: Toolbox) -> None:
-        """So that a retry in the fork repeats no more than one in the original would have."""
-        rounds = [(asked, told) for asked, told in pairwise(self.turn) if asked.tool_calls]
-        for number, (asked, told) in enumerate(rounds, 1):
-            toolbox.remember(asked.tool_calls, told.tool_results)
+    def _restore_side_effects(self, toolbox: Toolbox) -> None:
+        """Notes which tools have run, so that a retry repeats no more than in the original."""
+        rounds = [(calls, results) for calls, results in pairwise(self.turn) if calls.tool_calls]
+        for number, (calls, results) in enumerate(rounds, 1):
+            toolbox.remember(calls.tool_calls, results.tool_results)
             if number == self.spent_rounds:
                 toolbox.begin_retry()

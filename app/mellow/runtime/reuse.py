@@ -1,4 +1,4 @@
-"""Shows, in a fork's trace, the steps that it takes over instead of taking them again."""
+"""Records, in a fork's trace, the steps that it takes from the original run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +10,18 @@ from mellow.capture.context import Context
 
 
 class Reused(NamedTuple):
+    """A step of the original run, and how deep it is among the reused steps."""
+
     record: Record
     depth: int
 
 
 async def show_reused(capture: Capture, context: Context, steps: Sequence[Reused]) -> None:
-    """Each is a span that points at its record, so no cost or tool call is counted twice."""
+    """Records each step as a span that points at the original, so nothing is counted twice."""
     parents = [context]
     for record, depth in steps:
         role: Role = "resent" if record.source == "pingmate" else "reused"
-        pointing = replace(parents[depth], replay_of=record.id)
-        step = await capture.step(pointing, "span", record.title, role=role)
+        step_context = replace(parents[depth], replay_of=record.id)
+        step = await capture.step(step_context, "span", record.title, role=role)
         step.finish("ok", "", gist=record.gist)
         parents[depth + 1 :] = [step.context]

@@ -19,6 +19,8 @@ from mellow.runtime.events import ExecutedTool, Listener, RunEvent
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """What the steps of one run share: the agent, the HTTP sender, and the caller's callbacks."""
+
     agent: Agent
     home: Home
     sender: Sender
@@ -31,7 +33,7 @@ class Run:
         return self.sender.capture
 
     def report(self, build: Callable[[], RunEvent]) -> None:
-        """The event is built only if someone listens."""
+        """Sends an event to the listener. The event is built only if there is one."""
         if self.listener:
             self.listener(build())
 
@@ -41,7 +43,7 @@ class Refused(MellowError):
 
 
 class RequestBlocked(Refused, Blocked):
-    """By a guard, before it was sent."""
+    """A guard blocked a model request before it was sent."""
 
 
 class CutShort(MellowError):
@@ -49,17 +51,21 @@ class CutShort(MellowError):
 
 
 def ending_of(error: BaseException) -> tuple[Outcome, str]:
+    """The outcome and the message to record for a step that this exception ended."""
     if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
         return "cancelled", "Cancelled by the user."
     if isinstance(error, CutShort):
         return "truncated", str(error)
+    if isinstance(error, Blocked):
+        return "denied", str(error)
     if isinstance(error, MellowError):
-        return "denied" if isinstance(error, Blocked) else "failed", str(error)
+        return "failed", str(error)
     return "failed", f"{type(error).__name__}: {error}"
 
 
 @contextmanager
 def finished_on_error(step: Step) -> Iterator[None]:
+    """Finishes the step if the block raises, and lets the exception go on."""
     try:
         yield
     except BaseException as error:

@@ -42,121 +42,27 @@ from mellow.runtime.workspaces import RemoteAgent, run_remote
 
 
 class Answered(NamedTuple):
-    """A run's result, and what else the program that asked may want to know."""
+    """A run's result, with details for a caller in the same process."""
 
     result: RunResult
     text: str
+    """The answer as the model wrote it. In `result`, lone surrogates are replaced."""
     results: Results
     attempts: int
     error: BaseException | None
 
 
-@dataclass(slots=True)
-class AgentTurn:
-    run: Run
-    transcript: EventRecorder
-    source: Source
-    thread_id: str
-    question: str
-    resumption: Resumption | None
-
-    async def take(
-        self,
-        thread: Thread | None,
-        work: Callable[[Step, list[Message], SaveProgress], Awaitable[Sampled]],
-    ) -> Answered:
-        """`work` adds to the list what the thread is to keep, apart from the answer."""
-        root = await self._begin()
-        messages: list[Message] = []
-        sampled: Sampled | None = None
-        error: BaseException | None
-        try:
-            sampled = await work(root, messages, partial(self._save_progress, thread, root))
-            # Providers refuse a history that holds an empty answer.
-            if sampled.best.message.text.strip():
-                messages.append(sampled.best.message)
-            if (error := sampled.error) is None:
-                await deliver(self.run, root.context, sampled.best.message.text)
-        except (Exception, asyncio.CancelledError) as raised:
-            error = raised
-        answered = self._finish(root, sampled, error)
-        if thread:
-            history = self.resumption.history if self.resumption else ()
-            self._remember(thread, [*history, *messages], answered.result)
-        if isinstance(error, asyncio.CancelledError):
-            raise error
-        return answered
-
-    async def _begin(self) -> Step:
-        agent, capture, resumed = self.run.agent, self.run.capture, self.resumption
-        if resumed:
-            place = Context(self.source, resumed.trace_id, replay_of=resumed.run_id)
-        else:
-            place = enclosing_run(self.run.home, self.source) or Context(self.source)
-        trace_id = place.trace_id or new_trace_id()
-        context = replace(place, trace_id=trace_id, agent=agent.name)
-        root = await capture.step(context, "run", f"{agent.title}: {self.question}", self.question)
-        root.context = replace(root.context, replay_of=None)
-        self.transcript.add(
-            RunStarted(
-                record_id=root.record.id,
-                agent=agent.title,
-                message=self.question,
-                trace_id=trace_id,
-                thread_id=self.thread_id,
-            )
-        )
-        return root
-
-    def _finish(self, root: Step, sampled: Sampled | None, error: BaseException | None) -> Answered:
-        text = sampled.best.message.text if sampled else ""
-        ending: tuple[Outcome, str] = ending_of(error) if error else ("ok", text)
-        record = root.finish(*ending).record
-        result = RunResult(
-            text=well_formed(text),
-            thread_id=self.thread_id,
-            trace_id=record.trace_id or "",
-            record_id=record.id,
-            outcome=ending[0],
-            executed_tools=self.run.executed_tools,
-            error=record.error,
-        )
-        if sampled is None:
-            return Answered(result, text, (), 0, error)
-        return Answered(result, text, sampled.best.results, sampled.attempts, error)
-
-    def _save_progress(self, thread: Thread | None, root: Step, so_far: Sequence[Message]) -> None:
-        if thread is None:
-            return
-        result = RunResult(
-            text="",
-            thread_id=self.thread_id,
-            trace_id=root.record.trace_id or "",
-            record_id=root.record.id,
-            outcome="interrupted",
-            executed_tools=self.run.executed_tools,
-            error="The process was killed during this turn.",
-        )
-        history = self.resumption.history if self.resumption else ()
-        # If the disk is full, the end of the turn says so.
-        with suppress(OSError):
-            thread.save_progress([*history, *so_far], self.transcript.merged(), result)
-
-    def _remember(self, thread: Thread, messages: Sequence[Message], result: RunResult) -> None:
-        try:
-            thread.add_turn(messages, self.transcript.merged(), result)
-        except OSError as error:
-            problem = f"This turn was not saved, and only this process remembers it: {error}"
-            self.run.capture.notice(problem, "error")
-
-
 class Runtime:
+    """Runs agents. It holds what their runs share: memory, and connections to MCP servers."""
+
     def __init__(
         self, home: Home, settings: SettingsFile, sender: Sender, catalogue: Catalogue
     ) -> None:
         self.memory = Memory(home, settings, sender.capture.caught_up_masker())
-        self._home, self._settings = home, settings
-        self._sender, self._catalogue = sender, catalogue
+        self._home = home
+        self._settings = settings
+        self._sender = sender
+        self._catalogue = catalogue
         self._connections = McpPool()
         self._adjustments: dict[tuple[str, str], list[Adjustment]] = {}
 
@@ -165,7 +71,7 @@ class Runtime:
         return load_agents(self._home.agents_folder)
 
     def agent(self, name: str) -> Agent:
-        """By the name of its file, or `provider/model`."""
+        """Finds an agent by its file's name, or makes a bare one for `provider/model`."""
         return find_agent(self._home.agents_folder, name)
 
     async def run(
@@ -179,7 +85,10 @@ class Runtime:
         approver: Approver | None = None,
         asker: Asker | None = None,
     ) -> RunResult:
-        """A failure is in the result. Raises UsageError for a thread that is not this agent's."""
+        """Asks an agent a message, and returns the result, which also holds any failure.
+
+        Raises UsageError for a thread that belongs to another agent.
+        """
         answered = await self.answer(
             agent,
             message,
@@ -211,18 +120,19 @@ class Runtime:
         Without `may_retract`, a call that has streamed some text is not tried again.
         With a `resumption` the run is a fork, and its agent is taken as it is given.
         """
-        thread_id, message = well_formed(thread_id or os.urandom(8).hex()), well_formed(message)
+        thread_id = well_formed(thread_id or os.urandom(8).hex())
+        message = well_formed(message)
         transcript = EventRecorder(self._sender.capture, listener)
         problem: MellowError | None = None
         thread = None
         async with AsyncExitStack() as stack:
             try:
-                held = self.memory.hold(thread_id, agent.title, message)
-                thread = await stack.enter_async_context(held)
+                holding = self.memory.hold(thread_id, agent.title, message)
+                thread = await stack.enter_async_context(holding)
             except OSError as error:
                 problem = MellowError(f"The thread cannot be opened: {error}.")
             try:
-                # Only now, since the file may have changed while the run waited for its turn.
+                # Read only now: the file may have changed while the run waited for the thread.
                 if agent.path and agent.path.exists() and not resumption:
                     agent = read_agent(agent.path)
                 stack.enter_context(configured(self._settings))
@@ -238,21 +148,41 @@ class Runtime:
                 problem = error
             run = Run(agent, self._home, self._sender, transcript.add, approver)
             generator = Generator(
-                run, self._catalogue, message, listener is not None, may_retract, self._adjustments
+                run,
+                self._catalogue,
+                message,
+                streams=listener is not None,
+                may_retract=may_retract,
+                adjustments=self._adjustments,
             )
 
             async def work(root: Step, turn: list[Message], save: SaveProgress) -> Sampled:
+                # Raised only here, so that the run is recorded with its failure.
                 if problem:
                     raise problem
                 all_tools = list(tools)
                 if agent.file.notes:
                     all_tools += note_tools(self.memory.notes, agent.title, restorer)
-                return await self._work(
-                    run, generator, all_tools, resumption or history, message, root, turn, save
+                return await self._sample(
+                    run,
+                    generator,
+                    tools=all_tools,
+                    past=resumption or history,
+                    question=message,
+                    root=root,
+                    turn=turn,
+                    save=save,
                 )
 
-            taken = AgentTurn(run, transcript, source, thread_id, message, resumption)
-            return await taken.take(thread, work)
+            agent_turn = AgentTurn(
+                run=run,
+                transcript=transcript,
+                source=source,
+                thread_id=thread_id,
+                question=message,
+                resumption=resumption,
+            )
+            return await agent_turn.perform(thread, work)
 
     async def run_remote(
         self,
@@ -263,11 +193,13 @@ class Runtime:
         thread_id: str | None,
         listener: Listener,
     ) -> RunResult:
-        """The workspace keeps the messages. What was shown is kept here, so that it can resume."""
-        thread_id, transcript = (
-            thread_id or os.urandom(8).hex(),
-            EventRecorder(self._sender.capture, listener),
-        )
+        """Asks an agent of a workspace.
+
+        The workspace keeps the messages. The events are kept here, so the thread can be shown
+        again.
+        """
+        thread_id = thread_id or os.urandom(8).hex()
+        transcript = EventRecorder(self._sender.capture, listener)
         async with self.memory.hold(thread_id, agent.title, message) as thread:
             result = await run_remote(
                 self._sender,
@@ -287,11 +219,11 @@ class Runtime:
             await self._connections.close()
 
     async def _is_gemini(self, model: str) -> bool:
-        """Whether `provider/model` is one of Gemini's, be it behind a proxy."""
+        """Whether `provider/model` is a Gemini model, even behind a proxy."""
         provider = await self._catalogue.provider(model.partition("/")[0])
         return provider.api == "gemini" or "gemini" in model.lower()
 
-    async def _work(
+    async def _sample(
         self,
         run: Run,
         generator: Generator,
@@ -302,6 +234,7 @@ class Runtime:
         turn: list[Message],
         save: SaveProgress,
     ) -> Sampled:
+        """Loads the tools, and runs the tool loop until an answer meets the requirements."""
         if not question.strip():
             raise UsageError("The message is empty. Write something to ask.")
         file = run.agent.file
@@ -314,19 +247,32 @@ class Runtime:
             tools,
             for_gemini=await self._is_gemini(file.model),
         )
+        history: Sequence[Message]
         if isinstance(past, Resumption):
             toolbox = await open_tools(recorded=past.tools, repeats=past.repeats)
             await past.begin(run, root.context, toolbox)
             turn += past.turn
-            loop = ToolLoop(file, generator, toolbox, past.history, turn, past.opening, save)
+            history = past.history
+            opening = past.opening
         else:
             toolbox = await open_tools()
             turn.append(Message("user", [Text(question)]))
-            loop = ToolLoop(file, generator, toolbox, past, turn, Opening([*turn]), save)
+            history = past
+            opening = Opening(list(turn))
+        loop = ToolLoop(
+            file,
+            generator,
+            toolbox,
+            history=history,
+            turn=turn,
+            opening=opening,
+            save_progress=save,
+        )
         if file.requirements:
             sampled = await Sampler(run, root, loop, validator).sample()
         else:
-            sampled = Sampled(Attempt(await loop.answer(root.context, loop.first_messages())), 1)
+            answer = await loop.answer(root.context, loop.first_messages())
+            sampled = Sampled(Attempt(answer), attempts=1)
         if generator.was_cut_short and sampled.error is None:
             advice = "Raise it under `parameters` in the agent's file."
             return Sampled(
@@ -335,3 +281,118 @@ class Runtime:
                 CutShort(f"The token limit cut the answer short. {advice}"),
             )
         return sampled
+
+
+@dataclass(slots=True)
+class AgentTurn:
+    """One turn of a thread: records the run, delivers its answer, and saves the turn."""
+
+    run: Run
+    transcript: EventRecorder
+    source: Source
+    thread_id: str
+    question: str
+    resumption: Resumption | None
+
+    async def perform(
+        self,
+        thread: Thread | None,
+        work: Callable[[Step, list[Message], SaveProgress], Awaitable[Sampled]],
+    ) -> Answered:
+        """Runs `work` under the run's root step. A failure is in the result.
+
+        `work` adds to its list the messages that the thread is to keep, apart from the answer.
+        """
+        root = await self._begin()
+        messages: list[Message] = []
+        sampled: Sampled | None = None
+        error: BaseException | None
+        try:
+            sampled = await work(root, messages, partial(self._save_progress, thread, root))
+            # Providers refuse a history that holds an empty answer.
+            if sampled.best.message.text.strip():
+                messages.append(sampled.best.message)
+            error = sampled.error
+            if error is None:
+                await deliver(self.run, root.context, sampled.best.message.text)
+        except (Exception, asyncio.CancelledError) as raised:
+            error = raised
+        answered = self._finish(root, sampled, error)
+        if thread:
+            self._save_turn(thread, [*self._inherited_history, *messages], answered.result)
+        if isinstance(error, asyncio.CancelledError):
+            raise error
+        return answered
+
+    @property
+    def _inherited_history(self) -> Sequence[Message]:
+        """The earlier turns that a fork copies into its own thread."""
+        return self.resumption.history if self.resumption else ()
+
+    async def _begin(self) -> Step:
+        agent = self.run.agent
+        capture = self.run.capture
+        resumption = self.resumption
+        if resumption:
+            parent = Context(self.source, resumption.trace_id, replay_of=resumption.run_id)
+        else:
+            parent = enclosing_run(self.run.home, self.source) or Context(self.source)
+        trace_id = parent.trace_id or new_trace_id()
+        context = replace(parent, trace_id=trace_id, agent=agent.name)
+        root = await capture.step(context, "run", f"{agent.title}: {self.question}", self.question)
+        root.context = replace(root.context, replay_of=None)
+        self.transcript.add(
+            RunStarted(
+                record_id=root.record.id,
+                agent=agent.title,
+                message=self.question,
+                trace_id=trace_id,
+                thread_id=self.thread_id,
+            )
+        )
+        return root
+
+    def _finish(self, root: Step, sampled: Sampled | None, error: BaseException | None) -> Answered:
+        text = sampled.best.message.text if sampled else ""
+        outcome: Outcome = "ok"
+        detail = text
+        if error:
+            outcome, detail = ending_of(error)
+        record = root.finish(outcome, detail).record
+        result = RunResult(
+            text=well_formed(text),
+            thread_id=self.thread_id,
+            trace_id=record.trace_id or "",
+            record_id=record.id,
+            outcome=outcome,
+            executed_tools=self.run.executed_tools,
+            error=record.error,
+        )
+        if sampled is None:
+            return Answered(result, text, (), 0, error)
+        return Answered(result, text, sampled.best.results, sampled.attempts, error)
+
+    def _save_progress(self, thread: Thread | None, root: Step, so_far: Sequence[Message]) -> None:
+        if thread is None:
+            return
+        result = RunResult(
+            text="",
+            thread_id=self.thread_id,
+            trace_id=root.record.trace_id or "",
+            record_id=root.record.id,
+            outcome="interrupted",
+            executed_tools=self.run.executed_tools,
+            error="The process was killed during this turn.",
+        )
+        # If the disk is full, the end of the turn says so.
+        with suppress(OSError):
+            thread.save_progress(
+                [*self._inherited_history, *so_far], self.transcript.merged(), result
+            )
+
+    def _save_turn(self, thread: Thread, messages: Sequence[Message], result: RunResult) -> None:
+        try:
+            thread.add_turn(messages, self.transcript.merged(), result)
+        except OSError as error:
+            problem = f"This turn was not saved, and only this process remembers it: {error}"
+            self.run.capture.notice(problem, "error")

@@ -20,28 +20,39 @@ FEEDBACK = "Your last answer did not meet these requirements:"
 
 
 class Attempt(NamedTuple):
+    """One answer, and how it fared against the requirements."""
+
     message: Message
     results: Results = ()
 
     @property
-    def merit(self) -> tuple[bool, bool, int]:
+    def rank(self) -> tuple[bool, bool, int]:
+        """Higher is better: meets every requirement, then is not empty, then fails fewer."""
         failures = len(failed_in(self.results))
         return not failures, bool(self.message.text.strip()), -failures
 
 
 class Sampled(NamedTuple):
+    """The best attempt, how many were made, and why the run failed if it did."""
+
     best: Attempt
     attempts: int
     error: MellowError | None = None
 
 
 class Sampler:
+    """Asks, validates and retries by the agent's strategy, and fires the sampling hooks."""
+
     def __init__(self, run: Run, root: Step, loop: ToolLoop, validator: Validator) -> None:
-        self._run, self._root, self._loop, self._validator = run, root, loop, validator
+        self._run = run
+        self._root = root
+        self._loop = loop
+        self._validator = validator
         self._strategy = run.agent.file.strategy
         self._attempts: list[Attempt] = []
 
     async def sample(self) -> Sampled:
+        """Makes the attempts and returns the best. Raises if none was completed, or on a block."""
         error: MellowError | None = None
         try:
             await self._make_attempts(await self._budget())
@@ -50,7 +61,7 @@ class Sampler:
             if not self._attempts or isinstance(raised, Blocked):
                 raise
             error = raised
-        best = max(self._attempts, key=lambda one: one.merit)
+        best = max(self._attempts, key=lambda attempt: attempt.rank)
         count = self._loop.opening.attempt - 1 + len(self._attempts)
         await self._fire(
             SamplingLoopEnd,
@@ -60,24 +71,27 @@ class Sampler:
             results=best.results,
             answer=best.message.text,
         )
-        if error is None and (failed := failed_in(best.results)):
+        failed = failed_in(best.results)
+        if error is None and failed:
             unmet = "; ".join(result.requirement for result in failed)
             error = MellowError(f"Requirements not met in {plural(count, 'attempt')}: {unmet}")
         return Sampled(best, count, error)
 
     async def _budget(self) -> int:
         budget = self._run.agent.file.loop_budget
-        ruled = await self._fire(
+        guarded = await self._fire(
             SamplingLoopStart,
             self._root.record,
             strategy=self._strategy,
             loop_budget=budget,
             requirements=self._validator.requirements,
         )
-        return max(1, ruled.loop_budget) if ruled else budget
+        return max(1, guarded.loop_budget) if guarded else budget
 
     async def _make_attempts(self, budget: int) -> None:
-        messages, (_, first, feedback, _) = self._loop.first_messages(), self._loop.opening
+        messages = self._loop.first_messages()
+        first = self._loop.opening.attempt
+        feedback = self._loop.opening.feedback
         budget = max(budget, first)
         role: Role | None = "rejection" if self._strategy == "rejection" else None
         for number in range(first, budget + 1):
@@ -109,10 +123,10 @@ class Sampler:
         return Attempt(message, await self._validator.validate(context, message.text, number))
 
     async def _begin_retry(self, record: Record, attempt: Attempt, number: int) -> str | None:
-        """Returns what the model is to be told."""
+        """Announces a retry, and returns the feedback for the model, if there is any."""
         failed = failed_in(attempt.results)
         feedback = None if self._strategy == "rejection" else _feedback(failed)
-        ruled = await self._fire(
+        guarded = await self._fire(
             SamplingRepair,
             record,
             iteration=number,
@@ -127,17 +141,20 @@ class Sampler:
                 record_id=record.id, attempt=number + 1, strategy=self._strategy, failed=texts
             )
         )
-        return ruled.feedback if ruled else feedback
+        return guarded.feedback if guarded else feedback
 
     def _retry_messages(
         self, sent: list[Message], answer: Message, feedback: str | None
     ) -> list[Message]:
+        """The next attempt's messages. Only "multi-turn" shows the model its rejected answer."""
         if not feedback:
             return self._loop.so_far()
         if self._strategy != "multi-turn":
             messages = self._loop.so_far()
         else:
-            messages = [*sent, answer] if answer.text.strip() else [*sent]
+            messages = list(sent)
+            if answer.text.strip():
+                messages.append(answer)
         # Many chat templates refuse two user messages in a row.
         if messages[-1].role == "user":
             feedback = f"{messages.pop().text}\n\n{feedback}"
@@ -152,5 +169,5 @@ class Sampler:
 
 
 def _feedback(failed: Results) -> str:
-    faults = "\n".join(f"- {result.requirement} ({result.reason})" for result in failed)
-    return f"{FEEDBACK}\n{faults}\nAnswer again and meet them. Give only the new answer."
+    lines = "\n".join(f"- {result.requirement} ({result.reason})" for result in failed)
+    return f"{FEEDBACK}\n{lines}\nAnswer again and meet them. Give only the new answer."

@@ -1,7 +1,6 @@
 """Checks an answer against an agent's requirements, by rule or by asking a model."""
 
 import asyncio
-import inspect
 import json
 import re
 from collections.abc import Callable, Coroutine, Sequence
@@ -23,9 +22,9 @@ from mellow.runtime.events import Validated, Verdict
 from mellow.runtime.generation import Generator
 from mellow.runtime.requirements import Requirement
 from mellow.runtime.run import Run, finished_on_error
-from mellow.runtime.tools.functions import in_thread
+from mellow.runtime.tools.functions import call_user_function, in_thread
 
-_PROMPT = """\
+_JUDGE_PROMPT = """\
 <request>
 {question}
 </request>
@@ -47,15 +46,91 @@ _VERDICT = re.compile(
     re.I | re.S,
 )
 
-Finding = tuple[bool, str]
-Check = Callable[[Context, str], Coroutine[Any, Any, Finding]]
+CheckResult = tuple[bool, str]
+"""Whether the answer passed, and the reason."""
+Check = Callable[[Context, str], Coroutine[Any, Any, CheckResult]]
 
 MATCH_SECONDS = 1.0
 FUNCTION_SECONDS = 30.0
 
-_MOST_SCHEMA_FAULTS = 5
+_MAX_SCHEMA_ERRORS = 5
 
 Results = Sequence[RequirementResult]
+
+
+class Validator:
+    """Checks answers against one agent's requirements."""
+
+    def __init__(self, run: Run, generator: Generator, question: str) -> None:
+        requirements = run.agent.file.requirements
+        self.requirements = tuple(requirement.text for requirement in requirements)
+        self._checks = [check_for(one, run.agent, generator, question) for one in requirements]
+        self._run = run
+
+    async def validate(self, context: Context, answer: str, attempt: int) -> Results:
+        """Runs every check concurrently, and records and reports the results."""
+        capture = self._run.capture
+        summary = f"Check {plural(len(self.requirements), 'requirement')}"
+        step = await capture.step(context, "validation", summary, answer)
+        with finished_on_error(step):
+            results = await self._run_checks(step, answer)
+        passed = not failed_in(results)
+        step.finish("ok" if passed else "failed", report(results))
+        verdicts = [_verdict(result, capture.caught_up_masker()) for result in results]
+        self._run.report(
+            lambda: Validated(
+                record_id=step.record.id, attempt=attempt, passed=passed, results=verdicts
+            )
+        )
+        return results
+
+    async def _run_checks(self, step: Step, answer: str) -> Results:
+        capture = self._run.capture
+        record = step.record
+        await fire(
+            capture,
+            ValidationPreCheck,
+            lambda: ValidationPreCheck(
+                record_id=record.id,
+                trace_id=record.trace_id,
+                requirements=self.requirements,
+                answer=answer,
+            ),
+        )
+        async with asyncio.TaskGroup() as group:
+            checks = [group.create_task(check(step.context, answer)) for check in self._checks]
+        results = [
+            RequirementResult(text, *check.result())
+            for text, check in zip(self.requirements, checks, strict=True)
+        ]
+        guarded = await fire(
+            capture,
+            ValidationPostCheck,
+            lambda: ValidationPostCheck(
+                record_id=record.id, trace_id=record.trace_id, results=results, answer=answer
+            ),
+        )
+        return guarded.results if guarded else results
+
+
+def check_for(requirement: Requirement, agent: Agent, generator: Generator, question: str) -> Check:
+    """The function that checks an answer against a requirement.
+
+    Raises UsageError at once if a named function is missing, before any model is paid for.
+    """
+    pattern = requirement.matches
+    if pattern is not None:
+        return lambda _, answer: in_thread(partial(_check_pattern, pattern, answer))
+    schema = requirement.json_schema
+    if schema is not None:
+        return lambda _, answer: _run_check(partial(_check_schema, schema), answer)
+    check = requirement.check
+    if check is not None:
+        function = load_object(check, agent.path) if isinstance(check, str) else check
+        if not callable(function):
+            raise UsageError(f"{check} is not a function. Name one that takes the answer.")
+        return lambda _, answer: _run_check(function, answer)
+    return partial(ask_judge, generator, agent, requirement, question)
 
 
 async def ask_judge(
@@ -66,10 +141,16 @@ async def ask_judge(
     context: Context,
     answer: str,
 ) -> tuple[bool, str]:
-    model, own = requirement.judge or agent.file.model, agent.file.parameters
-    shared = _SHARED_PARAMETERS if model == agent.file.model else ()
-    parameters = {name: own[name] for name in shared if name in own} | requirement.judge_parameters
-    prompt = _PROMPT.format(question=question, answer=answer, requirement=requirement.text)
+    """Asks a model whether the answer meets the requirement. If the call fails, so does it."""
+    model = requirement.judge or agent.file.model
+    agent_parameters = agent.file.parameters
+    parameters = {}
+    if model == agent.file.model:
+        parameters = {
+            name: agent_parameters[name] for name in _SHARED_PARAMETERS if name in agent_parameters
+        }
+    parameters |= requirement.judge_parameters
+    prompt = _JUDGE_PROMPT.format(question=question, answer=answer, requirement=requirement.text)
     conversation = Conversation(model, [Message("user", [Text(prompt)])], (), parameters)
     try:
         reply = await generator.generate(context, conversation, judging=requirement.text)
@@ -92,10 +173,13 @@ class JudgeVerdict(NamedTuple):
         if self.is_yes is None:
             return f'the judge said neither yes nor no: "{self.reason}"'
         verdict = 'validated as "yes"' if self.is_yes else 'validated as "no"'
-        return f"{verdict}: {self.reason}" if self.reason else verdict
+        if self.reason:
+            return f"{verdict}: {self.reason}"
+        return verdict
 
 
 def read_verdict(reply: str) -> JudgeVerdict:
+    """Reads a judge's reply as a yes, a no or neither, and a reason."""
     reply = _THOUGHTS.sub("", reply).strip()
     found = _VERDICT.match(reply)
     if not found:
@@ -103,65 +187,58 @@ def read_verdict(reply: str) -> JudgeVerdict:
     return JudgeVerdict(found[1].lower() == "yes", found[2].lstrip("*_`\"'.,:;!—–- \r\n"))
 
 
-def check_for(requirement: Requirement, agent: Agent, generator: Generator, question: str) -> Check:
-    """Raises UsageError now for a function that is missing, before any model is paid for."""
-    if (pattern := requirement.matches) is not None:
-        return lambda _, answer: in_thread(partial(_match, pattern, answer))
-    if (schema := requirement.json_schema) is not None:
-        return lambda _, answer: _call(partial(_fit, schema), answer)
-    if (named := requirement.check) is not None:
-        function = load_object(named, agent.path) if isinstance(named, str) else named
-        if not callable(function):
-            raise UsageError(f"{named} is not a function. Name one that takes the answer.")
-        return lambda _, answer: _call(function, answer)
-    return partial(ask_judge, generator, agent, requirement, question)
-
-
-def _match(pattern: str, answer: str) -> Finding:
+def _check_pattern(pattern: str, answer: str) -> CheckResult:
     import regex
 
     try:
         found = regex.search(pattern, answer, timeout=MATCH_SECONDS, concurrent=True)
     except TimeoutError:
         return False, f"the pattern {pattern} took over {MATCH_SECONDS:g} s. Simplify it"
-    return bool(found), f"{'matches' if found else 'nothing matches'} the pattern {pattern}"
+    if found:
+        return True, f"matches the pattern {pattern}"
+    return False, f"nothing matches the pattern {pattern}"
 
 
-def _fit(schema: Json, answer: str) -> Finding:
+def _check_schema(schema: Json, answer: str) -> CheckResult:
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
     try:
-        value = json.loads(answer, parse_constant=_refuse)
+        value = json.loads(answer, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
-        is_fenced = answer.lstrip().startswith("```")
-        return False, f"not JSON: {'it is inside a code fence' if is_fenced else error}"
+        if answer.lstrip().startswith("```"):
+            return False, "not JSON: it is inside a code fence"
+        return False, f"not JSON: {error}"
     # With a registry of its own, a $ref is never fetched.
     validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    faults = [f"{fault.json_path}: {fault.message}" for fault in validator.iter_errors(value)]
-    return not faults, "; ".join(faults[:_MOST_SCHEMA_FAULTS]) or "fits the schema"
+    errors = [f"{error.json_path}: {error.message}" for error in validator.iter_errors(value)]
+    return not errors, "; ".join(errors[:_MAX_SCHEMA_ERRORS]) or "fits the schema"
 
 
-def _refuse(constant: str) -> NoReturn:
+def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON number")
 
 
-async def _call(function: Callable[[str], Any], answer: str) -> Finding:
+async def _run_check(function: Callable[[str], Any], answer: str) -> CheckResult:
+    """Calls a check function with a time limit. If it raises, the answer fails."""
     bound = partial(function, answer)
     try:
         async with asyncio.timeout(FUNCTION_SECONDS) as limit:
-            value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
-            return _finding(await value if inspect.isawaitable(value) else value)
+            return _check_result(await call_user_function(bound))
     except (Exception, SystemExit) as error:
         if limit.expired():
             return False, f"the check gave no result in {FUNCTION_SECONDS:g} s"
         return False, f"the check raised {type(error).__name__}: {error}"
 
 
-def _finding(value: Any) -> Finding:
+def _check_result(value: Any) -> CheckResult:
+    """Interprets what a check function returned."""
     import regex
 
-    passed, reason = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
+    passed = value
+    reason = None
+    if isinstance(value, tuple) and len(value) == 2:
+        passed, reason = value
     # A text or a list could be the complaint as well as the proof, so neither counts as true.
     if not isinstance(passed, re.Match | regex.Match) and passed not in (True, False, None):
         kind = type(passed).__name__
@@ -178,6 +255,7 @@ def score(results: Results) -> str:
 
 
 def report(results: Results) -> str:
+    """The score, then a line for each requirement with the failures first."""
     lines = [
         f"{'✓' if result.passed else '✗'} {result.requirement}: {result.reason}".removesuffix(": ")
         for result in sorted(results, key=lambda result: result.passed)
@@ -185,57 +263,7 @@ def report(results: Results) -> str:
     return "\n".join([score(results), *lines])
 
 
-class Validator:
-    def __init__(self, run: Run, generator: Generator, question: str) -> None:
-        requirements = run.agent.file.requirements
-        self.requirements = tuple(requirement.text for requirement in requirements)
-        self._checks = [check_for(one, run.agent, generator, question) for one in requirements]
-        self._run = run
-
-    async def validate(self, context: Context, answer: str, attempt: int) -> Results:
-        capture = self._run.capture
-        summary = f"Check {plural(len(self.requirements), 'requirement')}"
-        step = await capture.step(context, "validation", summary, answer)
-        with finished_on_error(step):
-            results = await self._results(step, answer)
-        passed = not failed_in(results)
-        step.finish("ok" if passed else "failed", report(results))
-        verdicts = [_verdict(result, capture.caught_up_masker()) for result in results]
-        self._run.report(
-            lambda: Validated(
-                record_id=step.record.id, attempt=attempt, passed=passed, results=verdicts
-            )
-        )
-        return results
-
-    async def _results(self, step: Step, answer: str) -> Results:
-        capture, record = self._run.capture, step.record
-        await fire(
-            capture,
-            ValidationPreCheck,
-            lambda: ValidationPreCheck(
-                record_id=record.id,
-                trace_id=record.trace_id,
-                requirements=self.requirements,
-                answer=answer,
-            ),
-        )
-        async with asyncio.TaskGroup() as group:
-            checks = [group.create_task(check(step.context, answer)) for check in self._checks]
-        results = [
-            RequirementResult(text, *check.result())
-            for text, check in zip(self.requirements, checks, strict=True)
-        ]
-        ruled = await fire(
-            capture,
-            ValidationPostCheck,
-            lambda: ValidationPostCheck(
-                record_id=record.id, trace_id=record.trace_id, results=results, answer=answer
-            ),
-        )
-        return ruled.results if ruled else results
-
-
 def _verdict(result: RequirementResult, masker: Masker) -> Verdict:
-    requirement, reason = masker.text(result.requirement), masker.text(result.reason)
+    requirement = masker.text(result.requirement)
+    reason = masker.text(result.reason)
     return Verdict(requirement=requirement, passed=result.passed, reason=reason)

@@ -32,6 +32,8 @@ _RUN_SILENCE_SECONDS = 60
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
+    """Another Mellow server, as the settings name it."""
+
     name: str
     server: WorkspaceSettings
 
@@ -42,24 +44,32 @@ class Workspace:
         path: str,
         body: bytes = b"",
         *,
-        silence: float,
+        timeout: float,
         on_chunk: OnChunk | None = None,
     ) -> bytes:
-        """A GET, or with a body a POST. Returns the reply's body, or raises MellowError."""
+        """Sends a GET, or a POST if there is a body, and returns the response's body.
+
+        `timeout` is the seconds that the server may stay silent. Raises MellowError.
+        """
         headers = [("Authorization", f"Bearer {self._key(sender)}"), _UNCOMPRESSED]
-        headers += [("Content-Type", "application/json")] if body else []
-        request = Request("POST" if body else "GET", self.server.url + path, headers, body)
+        method = "GET"
+        if body:
+            method = "POST"
+            headers.append(("Content-Type", "application/json"))
+        request = Request(method, self.server.url + path, headers, body)
         sent = await sender.send(
-            context, request, timeout=silence, kind="workspace", on_chunk=on_chunk
+            context, request, timeout=timeout, kind="workspace", on_chunk=on_chunk
         )
         if sent.entry.record.outcome != "ok":
             raise self._failure_of(sent.entry.record)
         return sent.body
 
     def failure(self, predicate: str) -> MellowError:
+        """An error whose message is the workspace's name followed by `predicate`."""
         return MellowError(f"The workspace {self.name} {predicate}")
 
     def not_mellow(self) -> MellowError:
+        """The error for a server that does not answer as Mellow does."""
         return self.failure(
             f"does not answer as a Mellow server would. Check workspaces.{self.name}.url."
         )
@@ -71,20 +81,23 @@ class Workspace:
         raise self.failure(f"has no key: {variable} is not set. Export it before you start Mellow.")
 
     def _failure_of(self, record: Record) -> MellowError:
-        said = (record.error or "").removeprefix("Mellow: ")
+        error_text = (record.error or "").removeprefix("Mellow: ")
         if record.status is None:
-            return self.failure(f"cannot be reached. {said}")
+            return self.failure(f"cannot be reached. {error_text}")
         if record.outcome == "truncated":
-            return self.failure(f"broke off. {said}")
+            return self.failure(f"broke off. {error_text}")
         if record.status == 401:
-            return self.failure(f"refused the key in {self.server.api_key_env}. {said}")
-        if said == record.error and record.status == 404:
+            return self.failure(f"refused the key in {self.server.api_key_env}. {error_text}")
+        # Mellow's own errors start with its name.
+        if error_text == record.error and record.status == 404:
             return self.not_mellow()
-        return self.failure(f"refused the request. {said}")
+        return self.failure(f"refused the request. {error_text}")
 
 
 @dataclass(frozen=True, slots=True)
 class RemoteAgent:
+    """An agent that a workspace publishes."""
+
     workspace: Workspace
     name: str
     description: str
@@ -97,16 +110,19 @@ class RemoteAgent:
 async def remote_agents(settings: Settings, sender: Sender) -> tuple[list[RemoteAgent], list[str]]:
     """Every workspace's published agents, and for each workspace that has none, the reason."""
     workspaces = [Workspace(name, server) for name, server in settings.workspaces.items()]
-    found = await asyncio.gather(*(_survey(workspace, sender) for workspace in workspaces))
+    found = await asyncio.gather(*(_list_agents(workspace, sender) for workspace in workspaces))
     agents = [agent for some, _ in found for agent in some]
     return agents, [problem for _, problem in found if problem]
 
 
-async def _survey(workspace: Workspace, sender: Sender) -> tuple[list[RemoteAgent], str | None]:
+async def _list_agents(
+    workspace: Workspace, sender: Sender
+) -> tuple[list[RemoteAgent], str | None]:
+    """A workspace's published agents, or the reason why there are none. It is recorded."""
     context = Context("system", new_trace_id())
     step = await sender.capture.step(context, "workspace", workspace.name, role="agent-list")
     try:
-        agents = await _published(workspace, sender, step.context)
+        agents = await _fetch_published(workspace, sender, step.context)
         step.finish("ok", ", ".join([agent.name for agent in agents]))
     except MellowError as error:
         return [], step.finish("failed", str(error)).record.error
@@ -115,9 +131,11 @@ async def _survey(workspace: Workspace, sender: Sender) -> tuple[list[RemoteAgen
     return agents, None
 
 
-async def _published(workspace: Workspace, sender: Sender, context: Context) -> list[RemoteAgent]:
+async def _fetch_published(
+    workspace: Workspace, sender: Sender, context: Context
+) -> list[RemoteAgent]:
     async def fetch(path: str, model: type[W]) -> W:
-        body = await workspace.request(sender, context, path, silence=_LISTING_SECONDS)
+        body = await workspace.request(sender, context, path, timeout=_LISTING_SECONDS)
         try:
             return model.model_validate_json(sender.capture.caught_up_masker().data(body)[0])
         except ValidationError:
@@ -143,7 +161,10 @@ async def run_remote(
     thread_id: str | None = None,
     listener: Listener | None = None,
 ) -> RunResult:
-    """Like `Runtime.run`. It reports the ids of local records, which name the remote trace."""
+    """Asks a workspace's agent, like `Runtime.run`.
+
+    Events and the result carry the ids of local records. One of those names the remote trace.
+    """
     context = Context(source, new_trace_id(), agent=agent.title)
     step = await sender.capture.step(context, "run", f"{agent.title}: {message}", message)
     run = _RemoteRun(sender, agent, step, thread_id or new_id(), listener)
@@ -156,6 +177,8 @@ async def run_remote(
 
 
 class _RemoteRun:
+    """Streams one run from a workspace, and passes its events on to the listener."""
+
     def __init__(
         self,
         sender: Sender,
@@ -164,7 +187,9 @@ class _RemoteRun:
         thread_id: str,
         listener: Listener | None,
     ) -> None:
-        self._sender, self._agent, self._step = sender, agent, step
+        self._sender = sender
+        self._agent = agent
+        self._step = step
         self._listener = listener or (lambda _: None)
         self._ids = {
             "record_id": step.record.id,
@@ -184,7 +209,9 @@ class _RemoteRun:
         except MellowError as error:
             problem = error
         if self._result:
-            reason = self._result.error and masker.text(self._result.error)
+            reason = self._result.error
+            if reason:
+                reason = masker.text(reason)
             return self._result.model_copy(update=self._ids | {"error": reason})
         failure = {"text": "", "outcome": "failed", "error": masker.text(str(problem))}
         return RunResult.model_validate(self._ids | failure)
@@ -196,7 +223,7 @@ class _RemoteRun:
             self._step.context,
             f"/v1/agents/{quote(self._agent.name, safe='')}/run",
             as_json(request),
-            silence=_RUN_SILENCE_SECONDS,
+            timeout=_RUN_SILENCE_SECONDS,
             on_chunk=self._read,
         )
 
@@ -209,11 +236,11 @@ class _RemoteRun:
                 if message.get("type") == "complete":
                     self._result = Complete.model_validate(message).data
                 elif kind := RUN_EVENTS.get(jsontext.string(event.get("type"))):
-                    await self._pass_on(kind.model_validate(event.get("payload")), exchange)
+                    await self._forward_event(kind.model_validate(event.get("payload")), exchange)
 
-    async def _pass_on(self, event: RunEvent, exchange: Record) -> None:
+    async def _forward_event(self, event: RunEvent, exchange: Record) -> None:
         if isinstance(event, RunStarted):
-            # At once, so that a run that is cut short can be found there too.
+            # Recorded at once, so that a run that is cut short can be found there too.
             summary = f"Remote trace in {self._agent.workspace.name}"
             link = await self._sender.capture.step(self._step.context, "workspace", summary)
             link.finish("ok", event.trace_id)

@@ -17,6 +17,7 @@ def log_hook(payload_type: type[P]) -> Callable[[HookFunction[P]], Hook[P]]:
 
 
 def log_lines(payload: Payload) -> None:
+    """Logs a payload's lines on the logger of its category."""
     logger = logging.getLogger(f"{__package__}.{CATEGORIES[type(payload)]}")
     if logger.isEnabledFor(logging.INFO):
         for level, text in explain(payload):

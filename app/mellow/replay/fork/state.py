@@ -40,7 +40,7 @@ from mellow.replay.fork.point import (
     whole,
 )
 from mellow.replay.fork.secrets import ForkSecrets
-from mellow.runtime.generation import problem_with, with_ids
+from mellow.runtime.generation import problem_with, with_unique_ids
 from mellow.runtime.loop import Opening
 from mellow.runtime.reuse import Reused
 from mellow.runtime.sampling import FEEDBACK
@@ -221,7 +221,7 @@ def _said_in(call: Entry) -> Message:
     problem = problem_with(Sent(call, b"", reply, ()))
     if problem or not reply:
         raise UsageError(f"{call.record.reference} holds no answer to go on with. {problem}")
-    return Message("assistant", list(with_ids(reply.message.parts)))
+    return Message("assistant", list(with_unique_ids(reply.message.parts)))
 
 
 def _paired(calls: list[ToolCall], steps: list[Entry]) -> dict[str | None, Entry | None]:
@@ -339,7 +339,7 @@ def turn_of(
     attempt = 1 + sum(one.record.kind == "validation" for one in point.before)
     since, asked = dialogue.since, user_message(dialogue.message)
     if attempt == 1:
-        return [asked, *since], Opening([asked, *since], said=said)
+        return [asked, *since], Opening([asked, *since], recorded_answer=said)
     turn = [asked, *(one for one in since if one.tool_calls or one.tool_results)]
     feedback = next((one.text for one in reversed(since) if one.role == "user"), None)
     if since and since[0].role == "user":
