@@ -98,7 +98,7 @@ def _hidden(step: TraceStep) -> Line:
 
 def _columns(summary: TraceSummary, step: TraceStep, width: int, is_folded: bool) -> list[Span]:
     record, totals = step.record, step.totals
-    is_unanswered = step.asker and record.outcome
+    is_unanswered = step.model_call and record.outcome
     status: Span = ("no result", "warning") if is_unanswered else cells.status(record)
     start, duration = record.started_us, record.duration_us or 0
     took, tokens, cost = cells.duration(record), cells.tokens(record), cells.cost(record)

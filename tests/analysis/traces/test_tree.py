@@ -83,7 +83,7 @@ async def test_a_call_with_no_result_yet_holds_its_request_and_opens_its_answer(
     await record_http(core, **chat.exchange("None"))
     await found(core)
     _, answered, request, _ = (await load_trace(core.log, asker.trace_id)).steps
-    assert (answered.record.id, answered.asker, request.depth) == (waiting.record.id, None, 2)
+    assert (answered.record.id, answered.model_call, request.depth) == (waiting.record.id, None, 2)
 
 
 async def test_a_step_that_is_recorded_late_still_lasts_from_its_start(core):

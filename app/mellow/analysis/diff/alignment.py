@@ -38,12 +38,14 @@ def align(before: Sequence[Hashable], after: Sequence[Hashable], effort: Effort)
     """The stretches that differ, in order. Where finding them costs too much, they are one."""
     whole = _without_equal_ends(before, after)
     gaps = []
-    next_i, next_j = whole.before.start, whole.after.start
+    next_i = whole.before.start
+    next_j = whole.after.start
     end = whole.before.stop, whole.after.stop
     for i, j in [*_equal_pairs(before, after, whole, effort), end]:
         if i > next_i or j > next_j:
             gaps.append(Gap(range(next_i, i), range(next_j, j)))
-        next_i, next_j = i + 1, j + 1
+        next_i = i + 1
+        next_j = j + 1
     return gaps
 
 
@@ -111,7 +113,8 @@ def differing_stretches(
         i = j = 0
         for removed, added in align(_values(old, field), _values(new, field), effort):
             yield Gap(gap.before[i : removed.start], gap.after[j : added.start])
-            i, j = removed.stop, added.stop
+            i = removed.stop
+            j = added.stop
             yield Gap(gap.before[removed.start : i], gap.after[added.start : j])
         yield Gap(gap.before[i:], gap.after[j:])
 

@@ -1,4 +1,4 @@
-"""One difference between two records."""
+"""`Change`: one difference between two records, and the path to it."""
 
 import math
 import re
@@ -35,6 +35,8 @@ ABSENT = Absent.ABSENT
 
 
 class Change(NamedTuple):
+    """One value that differs between two records."""
+
     part: Part
     subject: str
     """Which header, message, tool or call. Empty where the part says it all."""
@@ -45,7 +47,7 @@ class Change(NamedTuple):
     edits: Sequence[Edit] = ()
     """The difference by word, if both sides are text."""
     noise: Noise | None = None
-    """Why the change is folded, if it is."""
+    """Set if such a change comes with every call. Screens fold it away."""
 
     def as_json(self) -> Json:
         document: Json = {"part": self.part, "subject": self.subject, "path": path_text(self.path)}
@@ -53,17 +55,12 @@ class Change(NamedTuple):
             if value is not ABSENT:
                 document[side] = _exact(value)
         if self.edits:
-            document["edits"] = [
-                {"removed": edit.before, "added": edit.after}
-                if edit.is_change
-                else {"kept": len(edit.before)}
-                for edit in self.edits
-            ]
+            document["edits"] = [_edit_json(edit) for edit in self.edits]
         return document | {"folded": self.noise}
 
 
 def path_text(path: Path) -> str:
-    """As `mellow replay --set` spells paths."""
+    """A path in the notation of `mellow replay --set`, such as `messages[0].content`."""
     return "".join(map(_step_text, path)).removeprefix(".")
 
 
@@ -72,11 +69,19 @@ def _step_text(step: str | int | range) -> str:
         return f"[{step.start}:{step.stop}]"
     if isinstance(step, int):
         return f"[{step}]"
-    return f".{step}" if _PLAIN_KEY.fullmatch(step) else f"[{jsontext.dumps(step)}]"
+    if _PLAIN_KEY.fullmatch(step):
+        return f".{step}"
+    return f"[{jsontext.dumps(step)}]"
+
+
+def _edit_json(edit: Edit) -> Json:
+    if edit.is_change:
+        return {"removed": edit.before, "added": edit.after}
+    return {"kept": len(edit.before)}
 
 
 def _exact(value: Any) -> Any:
-    """Numbers that JSON output would round or refuse become text."""
+    """The value, with numbers that JSON output would round or refuse turned into text."""
     if isinstance(value, dict):
         return {key: _exact(inner) for key, inner in value.items()}
     if isinstance(value, list):

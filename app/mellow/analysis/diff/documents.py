@@ -1,24 +1,24 @@
-"""JSON, read so that numbers which differ stay different."""
+"""Reads JSON so that numbers which differ stay different."""
 
 import json
 from decimal import Decimal
 from typing import Any, Self
 
-_DEEPEST = 100
+_MAX_DEPTH = 100
 
 
 class LongNumber(float):
-    """A number with more digits than a float holds. Its `repr` is its own spelling."""
+    """A number with more digits than a float holds. Its `repr` is the text that was read."""
 
-    spelling: str
+    literal: str
 
-    def __new__(cls, spelling: str) -> Self:
-        number = super().__new__(cls, spelling)
-        number.spelling = spelling
+    def __new__(cls, literal: str) -> Self:
+        number = super().__new__(cls, literal)
+        number.literal = literal
         return number
 
     def __repr__(self) -> str:
-        return self.spelling
+        return self.literal
 
 
 def read_document(text: str) -> dict[str, Any] | list[Any] | None:
@@ -30,11 +30,13 @@ def read_document(text: str) -> dict[str, Any] | list[Any] | None:
         document: dict[str, Any] | list[Any] = _decoder.decode(text)
     except (ValueError, ArithmeticError, RecursionError):
         return None
-    return None if _is_too_deep(document) else document
+    if _is_too_deep(document):
+        return None
+    return document
 
 
 def is_same_scalar(before: Any, after: Any) -> bool:
-    """Unlike in Python, true is not 1 and NaN is NaN. As in JSON, 1.0 is 1."""
+    """Whether two JSON scalars are equal. True is not 1, NaN is NaN, and 1.0 is 1."""
     if isinstance(before, LongNumber) or isinstance(after, LongNumber):
         return repr(before) == repr(after)
     if isinstance(before, bool) or isinstance(after, bool):
@@ -42,24 +44,23 @@ def is_same_scalar(before: Any, after: Any) -> bool:
     return bool(before == after or (before != before and after != after))
 
 
-def _number(spelling: str) -> float:
-    number = float(spelling)
-    is_exact = repr(number) == spelling or Decimal(repr(number)) == Decimal(spelling)
-    return number if is_exact else LongNumber(spelling)
+def _parse_float(literal: str) -> float:
+    number = float(literal)
+    is_exact = repr(number) == literal or Decimal(repr(number)) == Decimal(literal)
+    return number if is_exact else LongNumber(literal)
 
 
 def _is_too_deep(document: Any) -> bool:
     level = [document]
-    for _ in range(_DEEPEST):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if type(outer) is dict else outer)
-            if type(inner) in (dict, list)
-        ]
+    for _ in range(_MAX_DEPTH):
+        below = []
+        for container in level:
+            items = container.values() if type(container) is dict else container
+            below += [item for item in items if type(item) in (dict, list)]
+        level = below
         if not level:
             return False
     return True
 
 
-_decoder = json.JSONDecoder(parse_float=_number)
+_decoder = json.JSONDecoder(parse_float=_parse_float)

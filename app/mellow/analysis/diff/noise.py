@@ -1,4 +1,7 @@
-"""What differs on every call, and so says nothing. When in doubt, a change is not noise."""
+"""Recognises noise: ids, dates and the like, which differ on every call.
+
+When in doubt, a change is not noise.
+"""
 
 import re
 from typing import Any
@@ -20,39 +23,46 @@ _DATE_KEY = re.compile(
 )
 _ID_KEY = re.compile("(request|trace|span|correlation|response)id")
 _TIMING_KEY = re.compile("took(ms)?|(elapsed|latency)ms|(total|load|eval|prompteval)duration")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.{0,24}|1\d{9}(\d{3}|\.\d+)?")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.{0,24}|1\d{9}(\d{3}|\.\d+)?")
 _GENERATED_ID = re.compile(
     r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}|(chatcmpl|cmpl|gen|msg|resp|req)[-_][\w-]+"
 )
 
 
 def header_noise(change: Change) -> Noise | None:
+    """The kind of noise that a changed header is, if any."""
     if change.subject == "set-cookie":
-        before, after = (_without_cookie_values(side) for side in (change.before, change.after))
+        before = _without_cookie_values(change.before)
+        after = _without_cookie_values(change.after)
         return "id" if before == after else None
     return volatile_header(change.subject)
 
 
 def volatile_header(name: str) -> Noise | None:
+    """The kind of noise in a header with this lower-case name, if it changes on every call."""
     return next((noise for noise, names in _HEADERS.items() if re.fullmatch(names, name)), None)
 
 
 def response_noise(change: Change) -> Noise | None:
-    """Both the name and the values must look the part. Requests' bodies are never folded."""
-    if not change.path or not isinstance(name := change.path[-1], str):
+    """The kind of noise that a change in a response's JSON is, if any.
+
+    Both the key and the values must look like it. A request's body is never noise.
+    """
+    if not change.path or not isinstance(change.path[-1], str):
         return None
-    key = name.lower().replace("_", "").replace("-", "")
-    if key == "id":
-        # An id further in names a thing that was asked for, such as an order in a list.
-        return "id" if len(change.path) == 1 and _both_match(_GENERATED_ID, change) else None
-    if _DATE_KEY.fullmatch(key):
-        return "date" if _both_match(_MOMENT, change) else None
-    if _ID_KEY.fullmatch(key):
-        return "id" if _both_are((str, int), change) else None
+    key = change.path[-1].lower().replace("_", "").replace("-", "")
+    # An id further in names a thing that was asked for, such as an order in a list.
+    if key == "id" and len(change.path) == 1 and _both_match(_GENERATED_ID, change):
+        return "id"
+    if _DATE_KEY.fullmatch(key) and _both_match(_TIMESTAMP, change):
+        return "date"
+    if _ID_KEY.fullmatch(key) and _both_are((str, int), change):
+        return "id"
     if key == "systemfingerprint":
         return "fingerprint"
-    is_timing = _TIMING_KEY.fullmatch(key) and len(change.path) <= 2
-    return "timing" if is_timing and _both_are((int, float), change) else None
+    if _TIMING_KEY.fullmatch(key) and len(change.path) <= 2 and _both_are((int, float), change):
+        return "timing"
+    return None
 
 
 def _both_are(types: tuple[type, ...], change: Change) -> bool:
@@ -65,5 +75,5 @@ def _both_match(pattern: re.Pattern[str], change: Change) -> bool:
 
 
 def _without_cookie_values(cookies: Any) -> str:
-    """A cookie that is cleared, or whose attributes change, still differs afterwards."""
+    """The cookies without values and dates. A cleared one, or a changed attribute, still shows."""
     return re.sub(r"(?im)(^[^=\n]*=|expires=)[^;\n]+", r"\1…", str(cookies))

@@ -1,4 +1,4 @@
-"""The URLs, headers and bodies of any two exchanges."""
+"""Compares the URLs, headers and bodies of any two exchanges."""
 
 from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qsl
@@ -13,39 +13,47 @@ from mellow.base.text import is_binary
 
 
 def url_changes(before: str, after: str, effort: Effort) -> list[Change]:
-    (old, _, old_query), (new, _, new_query) = before.partition("?"), after.partition("?")
-    whole = ValueDiff(effort, "url", "url")
-    query = list(ValueDiff(effort, "query").changes(_form(old_query), _form(new_query)))
+    """Compares two URLs, with their queries field by field."""
+    old_address, _, old_query = before.partition("?")
+    new_address, _, new_query = after.partition("?")
+    url_diff = ValueDiff(effort, "url", "url")
+    query_changes = list(ValueDiff(effort, "query").changes(_form(old_query), _form(new_query)))
+    if query_changes:
+        return [*url_diff.changes(old_address, new_address), *query_changes]
     # The order and the escaping of a query can matter to a server.
-    return [*whole.changes(old, new), *query] if query else list(whole.changes(before, after))
+    return list(url_diff.changes(before, after))
 
 
 def header_changes(before: Headers, after: Headers) -> Iterator[Change]:
-    old, new = (_grouped((n.lower(), v) for n, v in headers) for headers in (before, after))
+    old = _values_by_name(before)
+    new = _values_by_name(after)
     for name in old | new:
-        sides = ("\n".join(side[name]) if name in side else ABSENT for side in (old, new))
-        change = Change("header", name, (), next(sides), next(sides))
+        change = Change("header", name, (), old.get(name, ABSENT), new.get(name, ABSENT))
         if change.before != change.after:
             yield change._replace(noise=header_noise(change))
 
 
 def body_changes(before: Payload, after: Payload, effort: Effort) -> list[Change]:
+    """Compares two bodies as binary data, forms, JSON or text, whichever both are."""
     if before.body == after.body:
         return []
-    old, new = text_of(before), text_of(after)
+    old = text_of(before)
+    new = text_of(after)
     if is_binary(before.body) or is_binary(after.body) or old == new:
         return [size_change("binary", before, after)]
     diff = ValueDiff(effort, "body")
     if _is_form(before) and _is_form(after):
         return list(diff.changes(_form(old), _form(new))) or [diff.text(old, new)]
     old_document = read_document(old)
-    if old_document is None or (new_document := read_document(new)) is None:
+    new_document = read_document(new)
+    if old_document is None or new_document is None:
         return [diff.text(old, new)]
     changes = list(diff.changes(old_document, new_document))
     return changes or [diff.text(old, new)._replace(noise="encoding")]
 
 
 def size_change(subject: str, before: Payload, after: Payload) -> Change:
+    """A change that gives only the sizes of two bodies."""
     return Change("size", subject, (), len(before.body), len(after.body))
 
 
@@ -63,6 +71,12 @@ def _is_form(payload: Payload) -> bool:
 def _form(text: str) -> dict[str, str | list[str]]:
     fields = _grouped(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
     return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+
+def _values_by_name(headers: Headers) -> dict[str, str]:
+    """The values of a repeated header become lines."""
+    groups = _grouped((name.lower(), value) for name, value in headers)
+    return {name: "\n".join(values) for name, values in groups.items()}
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

@@ -8,10 +8,10 @@ from mellow.base.records import WITHHELD
 from mellow.base.text import one_line, plural
 from mellow.base.units import SECOND, format_duration
 
-_NOTABLE = 0.05
-_OFTEN = 0.25
-_SLOW = 5 * SECOND
-_ENOUGH_FOR_A_TAIL = 20
+_NOTABLE_SHARE = 0.05
+_LARGE_SHARE = 0.25
+_SLOW_MEDIAN = 5 * SECOND
+_MIN_CALLS_FOR_P95 = 20
 _REMEDIES = (
     (r"timed? ?out|deadline", "Raise its timeout, or have it do less in one call."),
     (r"\b429\b|rate.?limit|too many requests", "Call it less often, or cache its results."),
@@ -23,12 +23,13 @@ _REMEDIES = (
 
 
 def recommendations(tool: ToolScore) -> list[str]:
-    rules = (_unoffered, _chosen_wrongly, _failing, _bad_arguments, _denied, _repeated, _slow)
+    rules = (_not_offered, _chosen_wrongly, _failing, _bad_arguments, _denied, _repeated, _slow)
     return [advice for rule in rules for advice in rule(tool)]
 
 
-def _unoffered(tool: ToolScore) -> Iterator[str]:
-    if count := tool.parameters.unoffered:
+def _not_offered(tool: ToolScore) -> Iterator[str]:
+    count = tool.parameters.unoffered
+    if count:
         yield (
             f"The model called it {plural(count, 'time')} when it was not on offer. "
             "Add the tool, or take its name out of the prompt."
@@ -38,7 +39,7 @@ def _unoffered(tool: ToolScore) -> Iterator[str]:
 def _chosen_wrongly(tool: ToolScore) -> Iterator[str]:
     selection = tool.selection
     wrong = selection.scored - selection.right
-    if wrong and wrong >= selection.scored * _NOTABLE:
+    if wrong and wrong >= selection.scored * _NOTABLE_SHARE:
         label = " (model-labelled)" if selection.judged else ""
         yield (
             f"It was the wrong choice in {wrong:,} of {plural(selection.scored, 'call')}{label}. "
@@ -47,22 +48,23 @@ def _chosen_wrongly(tool: ToolScore) -> Iterator[str]:
 
 
 def _failing(tool: ToolScore) -> Iterator[str]:
-    counts = tool.counts
-    failed, made = counts.endings["failed"], counts.endings["failed"] + tool.successes
-    if failed and failed >= made * _NOTABLE:
-        [(times, seq, error)] = counts.commonest_errors(1)
-        some = f"{times:,} like" if times > 1 else "such as"
-        cause = f", {some} “{one_line(error, 90)}”" if error not in ("", WITHHELD) else ""
-        remedies = (remedy for sign, remedy in _REMEDIES if re.search(sign, error, re.I))
-        see = f"See `mellow why {seq}`."
-        figures = f"{failed:,} of {plural(made, 'call')} that ran failed{cause}."
-        yield " ".join(filter(None, [figures, next(remedies, None), see]))
+    failed = tool.counts.endings["failed"]
+    ran = failed + tool.successes
+    if not failed or failed < ran * _NOTABLE_SHARE:
+        return
+    [(times, seq, error)] = tool.counts.commonest_errors(1)
+    figures = f"{failed:,} of {plural(ran, 'call')} that ran failed"
+    if error not in ("", WITHHELD):
+        lead = f"{times:,} like" if times > 1 else "such as"
+        figures += f", {lead} “{one_line(error, 90)}”"
+    remedies = [remedy for pattern, remedy in _REMEDIES if re.search(pattern, error, re.I)]
+    yield " ".join([f"{figures}.", *remedies[:1], f"See `mellow why {seq}`."])
 
 
 def _bad_arguments(tool: ToolScore) -> Iterator[str]:
     parameters = tool.parameters
     invalid = parameters.first_tries - parameters.valid
-    if invalid and invalid >= parameters.first_tries * _NOTABLE:
+    if invalid and invalid >= parameters.first_tries * _NOTABLE_SHARE:
         yield (
             f"{invalid:,} of {parameters.first_tries:,} first tries had invalid arguments: "
             f"“{one_line(parameters.commonest_fault, 120)}” "
@@ -71,7 +73,8 @@ def _bad_arguments(tool: ToolScore) -> Iterator[str]:
 
 
 def _denied(tool: ToolScore) -> Iterator[str]:
-    if (denied := tool.counts.endings["denied"]) >= tool.calls * _OFTEN:
+    denied = tool.counts.endings["denied"]
+    if denied >= tool.calls * _LARGE_SHARE:
         yield (
             f"{denied:,} of {plural(tool.calls, 'call')} were denied. "
             "Say in the instructions what is allowed, or stop offering it."
@@ -79,8 +82,9 @@ def _denied(tool: ToolScore) -> Iterator[str]:
 
 
 def _repeated(tool: ToolScore) -> Iterator[str]:
-    repeats, read = tool.parameters.repeats, tool.parameters.read
-    if repeats > 1 and repeats >= read * _OFTEN:
+    repeats = tool.parameters.repeats
+    read = tool.parameters.read
+    if repeats > 1 and repeats >= read * _LARGE_SHARE:
         yield (
             f"{repeats:,} of {plural(read, 'call')} repeated an earlier one of the same trace. "
             "Unless it polls, make its result answer the question, or say why it cannot."
@@ -90,12 +94,12 @@ def _repeated(tool: ToolScore) -> Iterator[str]:
 def _slow(tool: ToolScore) -> Iterator[str]:
     latency = tool.counts.latency
     p50, p95 = (duration or 0 for duration in latency.percentiles(50, 95))
-    if p50 >= _SLOW:
+    if p50 >= _SLOW_MEDIAN:
         yield (
             f"Half its calls take {format_duration(p50)} or more. "
             "Cache its results, or have it do less in one call."
         )
-    elif latency.counts.total() >= _ENOUGH_FOR_A_TAIL and p95 >= max(SECOND, 10 * p50):
+    elif latency.counts.total() >= _MIN_CALLS_FOR_P95 and p95 >= max(SECOND, 10 * p50):
         yield (
             f"One call in 20 takes {format_duration(p95)} or more, against a median of "
             f"{format_duration(p50)}. Find them with `duration>={p95 // 1000}ms`, or set a timeout."

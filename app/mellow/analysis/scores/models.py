@@ -22,6 +22,8 @@ MEASURES: dict[str, Callable[[Sums], float | None]] = {
 
 
 class TimeSeries(NamedTuple):
+    """A model's sums in each of a row of equal periods."""
+
     start_us: int
     step_us: int
     steps: list[Sums]
@@ -29,14 +31,18 @@ class TimeSeries(NamedTuple):
 
 @dataclass(slots=True)
 class ModelCounts:
+    """One model's calls: their sums in bins of time, and their durations."""
+
     bin_width: int = BIN_WIDTHS[0]
     bins: dict[int, Sums] = field(default_factory=dict)
     """By their start."""
     latencies: Counter[int] = field(default_factory=Counter)
+    """How many calls took each duration."""
     first_tokens: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, rows: ModelRows) -> dict[str, Self]:
+        """The counts of each model in the rows, by its provider and name as a JSON list."""
         models: dict[str, Self] = defaultdict(cls)
         for name, width, start, *sums in rows.bins:
             models[name].bin_width = width
@@ -48,6 +54,7 @@ class ModelCounts:
         return models
 
     def plus(self, later: "ModelCounts") -> "ModelCounts":
+        """The two added up, in wider bins if there would be too many."""
         bins = [*self.bins.items(), *later.bins.items()]
         period = max(bins)[0] - min(bins)[0]
         fitting = next((w for w in BIN_WIDTHS if w * MOST_BINS > period), BIN_WIDTHS[-1])
@@ -61,6 +68,8 @@ class ModelCounts:
 
 
 class ModelScore(NamedTuple):
+    """One model's counts, and their total."""
+
     provider: str | None
     model: str
     counts: ModelCounts
@@ -69,7 +78,7 @@ class ModelScore(NamedTuple):
     @classmethod
     def of(cls, key: str, counts: ModelCounts) -> Self:
         provider, model = orjson.loads(key)
-        return cls(provider, model, counts, _added(counts.bins.values()))
+        return cls(provider, model, counts, _total(counts.bins.values()))
 
     @property
     def name(self) -> str:
@@ -82,21 +91,27 @@ class ModelScore(NamedTuple):
     def measure(self, name: str) -> float | None:
         return MEASURES[name](self.sums)
 
-    def timeline(self, most_steps: int) -> TimeSeries:
-        """Equal steps, from its first call to its last."""
-        bins, width = self.counts.bins, self.counts.bin_width
-        first, last = min(bins), max(bins)
-        step = width * ((last - first) // width // most_steps + 1)
+    def timeline(self, max_steps: int) -> TimeSeries:
+        """The sums in at most `max_steps` equal periods, from the first call to the last."""
+        bins = self.counts.bins
+        width = self.counts.bin_width
+        first = min(bins)
+        last = max(bins)
+        step = width * ((last - first) // width // max_steps + 1)
         steps = _merged(((start - first) // step, sums) for start, sums in bins.items())
         return TimeSeries(first, step, [steps.get(n, Sums()) for n in range(max(steps) + 1)])
 
 
-def _merged(placed: Iterable[tuple[int, Sums]]) -> dict[int, Sums]:
+def _merged(keyed: Iterable[tuple[int, Sums]]) -> dict[int, Sums]:
+    """Adds up the sums that have the same key."""
     merged: dict[int, Sums] = {}
-    for place, sums in placed:
-        merged[place] = _added((merged[place], sums)) if place in merged else sums
+    for key, sums in keyed:
+        if key in merged:
+            merged[key] = _total([merged[key], sums])
+        else:
+            merged[key] = sums
     return merged
 
 
-def _added(some: Iterable[Sums]) -> Sums:
-    return Sums(*map(sum, zip(*some, strict=True)))
+def _total(sums: Iterable[Sums]) -> Sums:
+    return Sums(*map(sum, zip(*sums, strict=True)))

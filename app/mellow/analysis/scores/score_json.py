@@ -10,29 +10,35 @@ from mellow.runtime import protocol
 from mellow.store.read.scoring import Sums
 from mellow.store.read.statistics import percentiles
 
-_MOST_STEPS = 60
+_MAX_TIMELINE_STEPS = 60
 
 
 def board_json(board: Board) -> Json:
-    return {"tools": list(map(_tool, board.tools)), "models": list(map(_model, board.models))}
+    return {
+        "tools": list(map(_tool_json, board.tools)),
+        "models": list(map(_model_json, board.models)),
+    }
 
 
 def tool_score_message(tool: ToolScore) -> protocol.ToolScore:
-    """For `logToolScore`."""
-    fields = _tool(tool)
+    """A tool's score as the agent API's `logToolScore` returns it."""
+    fields = _tool_json(tool)
     times = {f"{name}_time": time for name, time in fields["latency_ms"].items()}
     return protocol.ToolScore.model_validate(fields | times | {"tool_name": tool.name})
 
 
-def _milliseconds(duration_us: float | None) -> float | None:
-    return None if duration_us is None else round(duration_us / MILLISECOND, 3)
-
-
-def _tool(tool: ToolScore) -> Json:
-    latency, parameters, selection = tool.counts.latency, tool.parameters, tool.selection
+def _tool_json(tool: ToolScore) -> Json:
+    latency = tool.counts.latency
+    parameters = tool.parameters
+    selection = tool.selection
     p50, p95 = latency.percentiles(50, 95)
-    times = {"mean": latency.mean_us, "min": latency.least_us, "p50": p50, "p95": p95}
-    times["max"] = latency.most_us
+    times = {
+        "mean": latency.mean_us,
+        "min": latency.least_us,
+        "p50": p50,
+        "p95": p95,
+        "max": latency.most_us,
+    }
     return {
         "tool": tool.name,
         "calls": tool.calls,
@@ -59,18 +65,19 @@ def _tool(tool: ToolScore) -> Json:
     }
 
 
-def _model(model: ModelScore) -> Json:
-    start, step, steps = model.timeline(_MOST_STEPS)
-    spreads = {"latency": model.counts.latencies, "first_token": model.counts.first_tokens}
+def _model_json(model: ModelScore) -> Json:
+    start, step, steps = model.timeline(_MAX_TIMELINE_STEPS)
+    durations = {"latency": model.counts.latencies, "first_token": model.counts.first_tokens}
+    percentile_fields = {
+        f"p{percent}_{name}_ms": _milliseconds(percentiles(counts, percent)[0])
+        for name, counts in durations.items()
+        for percent in (50, 95)
+    }
     return {
         "provider": model.provider,
         "model": model.model,
         **_figures(model.sums),
-        **{
-            f"p{percent}_{name}_ms": _milliseconds(percentiles(counts, percent)[0])
-            for name, counts in spreads.items()
-            for percent in (50, 95)
-        },
+        **percentile_fields,
         "step_ms": _milliseconds(step),
         "timeline": [{"at": rfc3339(start + n * step), **_figures(s)} for n, s in enumerate(steps)],
     }
@@ -89,3 +96,7 @@ def _figures(sums: Sums) -> Json:
         "cost_is_lower_bound": sums.cost_is_lower_bound,
         "calls_without_cost": int(sums.calls - sums.priced),
     }
+
+
+def _milliseconds(duration_us: float | None) -> float | None:
+    return None if duration_us is None else round(duration_us / MILLISECOND, 3)

@@ -21,8 +21,8 @@ from mellow.store.read.traces import (
     warnings_after,
 )
 
-_MOST_READ = 2000
-"""Steps for one listing. A trace that does not fit in them waits for the next."""
+_MAX_STEPS_READ = 2000
+"""How many steps one listing reads for warnings. A trace that does not fit waits for the next."""
 
 __all__ = [
     "NoSuchTrace",
@@ -33,38 +33,23 @@ __all__ = [
     "recent_traces",
 ]
 
-_LONGEST_SEQ = 7
+_MAX_SEQ_DIGITS = 7
 """Up to this many digits are a seq first, and only then the start of a trace's id."""
 
 
-class _Count(NamedTuple):
+class _WarningCount(NamedTuple):
+    """The warnings in the steps of a trace that have been read."""
+
     steps: int = 0
     last_seq: int = 0
     warnings: int = 0
 
 
-_counted: WeakKeyDictionary[LogReader, dict[str, _Count]] = WeakKeyDictionary()
-
-
-async def warning_counts(log: LogReader, tallies: Sequence[TraceCounts]) -> dict[str, int]:
-    known, counts, unread, room = _counted.get(log, {}), {}, {}, _MOST_READ
-    for tally in sorted(tallies, key=lambda one: -one.first.started_us):
-        trace_id = tally.first.trace_id or ""
-        count = known.get(trace_id, _Count())
-        count = _Count() if count.steps > tally.steps else count  # It was pruned.
-        if 0 < (new := tally.steps - count.steps) <= room:
-            room, unread[trace_id] = room - new, count.last_seq
-            count = count._replace(steps=tally.steps)
-        counts[trace_id] = count
-    for trace_id, seq, warnings in await warnings_after(log, unread):
-        steps, last_seq, earlier = counts[trace_id]
-        counts[trace_id] = _Count(steps, max(seq, last_seq), earlier + warnings)
-    _counted[log] = counts
-    return {trace_id: count.warnings for trace_id, count in counts.items()}
+_counts_by_log: WeakKeyDictionary[LogReader, dict[str, _WarningCount]] = WeakKeyDictionary()
 
 
 class NoSuchTrace(UsageError):
-    pass
+    """The user named a trace that is not there."""
 
 
 async def recent_traces(
@@ -73,23 +58,21 @@ async def recent_traces(
     """The traces that were active last, the latest to start first."""
     running = [(record.trace_id, record) for record in in_flight if record.trace_id]
     trace_ids = [trace_id for trace_id, _ in running] + await newest_trace_ids(log, limit)
-    tallied = await tallies(log, list(dict.fromkeys(trace_ids))[:limit])
-    warnings = await warning_counts(log, tallied)
-    found = {one.first.trace_id: (one.first, _totals(one, warnings)) for one in tallied}
-    endings = {one.first.trace_id: one.last_outcome for one in tallied}
+    logged = await tallies(log, list(dict.fromkeys(trace_ids))[:limit])
+    warnings = await _warning_counts(log, logged)
+    found = {one.first.trace_id: (one.first, _totals(one, warnings)) for one in logged}
+    last_outcomes = {one.first.trace_id: one.last_outcome for one in logged}
     for trace_id, record in running:
-        own = Totals.of(record, now())
-        first, totals = found.get(trace_id, (record, None))
-        earliest = record if record.started_us <= first.started_us else first
-        found[trace_id] = earliest, totals.plus(own) if totals else own
+        first = record
+        totals = Totals.of(record, now())
+        if trace_id in found:
+            earlier_first, earlier_totals = found[trace_id]
+            first = min(record, earlier_first, key=attrgetter("started_us"))
+            totals = earlier_totals.plus(totals)
+        found[trace_id] = first, totals
     recency = await Recency.of(log.query)
     ordered = sorted(found, key=lambda key: recency.rank(found[key][0]), reverse=True)
-    return [TraceSummary.of(*found[key], endings.get(key)) for key in ordered[:limit]]
-
-
-def _totals(tally: TraceCounts, warnings: Mapping[str, int]) -> Totals:
-    first, warned = tally.first, warnings.get(tally.first.trace_id or "", 0)
-    return Totals(first.started_us, *tally[1:-1], warnings=warned)
+    return [TraceSummary.of(*found[key], last_outcomes.get(key)) for key in ordered[:limit]]
 
 
 def is_last(reference: str) -> bool:
@@ -102,11 +85,16 @@ async def loose_last_record(log: LogReader, in_flight: Iterable[Record] = ()) ->
     newest = await log.last(parse_filter("-kind:system"))
     recency = await Recency.of(log.query)
     last = max(filter(None, [newest, *in_flight]), key=recency.rank, default=None)
-    return last if last and last.seq and not last.trace_id else None
+    if last and last.seq and not last.trace_id:
+        return last
+    return None
 
 
 async def find_trace(log: LogReader, reference: str, in_flight: Iterable[Record] = ()) -> str:
-    """Takes a trace's id, its unique start, or any ID of one of its records."""
+    """The id of the trace that a user means.
+
+    `reference` is `last`, a trace's id, its unique start, or any ID of one of its records.
+    """
     wanted = reference.strip().lower()
     found: set[str] = set()
     if wanted == "last":
@@ -117,8 +105,8 @@ async def find_trace(log: LogReader, reference: str, in_flight: Iterable[Record]
             for record in in_flight
             if record.trace_id and (record.trace_id.startswith(wanted) or record.id == wanted)
         }
-    may_be_seq = wanted.isdigit() and len(wanted) <= _LONGEST_SEQ
-    if (may_be_seq or not found) and (record := await _record(log, reference)):
+    may_be_seq = wanted.isdigit() and len(wanted) <= _MAX_SEQ_DIGITS
+    if (may_be_seq or not found) and (record := await _find_record(log, reference)):
         if not record.trace_id:
             raise NoSuchTrace(f"Record {record.reference} is in no trace. Try `mellow show`.")
         return record.trace_id
@@ -130,18 +118,47 @@ async def find_trace(log: LogReader, reference: str, in_flight: Iterable[Record]
 
 
 async def _last_trace(log: LogReader, in_flight: Iterable[Record]) -> list[str]:
-    """One that has just begun may have nothing in the log yet."""
-    begun = max(
-        (one for one in in_flight if one.trace_id), key=attrgetter("started_us"), default=None
-    )
+    """The id of the newest trace, if any. One that has just begun may not be in the log yet."""
+    running = [record for record in in_flight if record.trace_id]
+    begun = max(running, key=attrgetter("started_us"), default=None)
     newest = await newest_traces(log, 1)
     if begun and all(begun.started_us >= trace.rank[0] for trace in newest):
         return [begun.trace_id or ""]
     return [trace.trace_id for trace in newest]
 
 
-async def _record(log: LogReader, reference: str) -> Record | None:
+async def _find_record(log: LogReader, reference: str) -> Record | None:
     try:
         return await log.find(reference)
     except UsageError:
         return None
+
+
+def _totals(trace: TraceCounts, warnings: Mapping[str, int]) -> Totals:
+    first = trace.first
+    warning_count = warnings.get(trace.first.trace_id or "", 0)
+    return Totals(first.started_us, *trace[1:-1], warnings=warning_count)
+
+
+async def _warning_counts(log: LogReader, traces: Sequence[TraceCounts]) -> dict[str, int]:
+    """Counts the warnings in each trace. It reads only steps that it has not read before."""
+    known = _counts_by_log.get(log, {})
+    counts = {}
+    read_after = {}
+    steps_left = _MAX_STEPS_READ
+    for trace in sorted(traces, key=lambda one: -one.first.started_us):
+        trace_id = trace.first.trace_id or ""
+        count = known.get(trace_id, _WarningCount())
+        if count.steps > trace.steps:  # It was pruned.
+            count = _WarningCount()
+        new_steps = trace.steps - count.steps
+        if 0 < new_steps <= steps_left:
+            steps_left -= new_steps
+            read_after[trace_id] = count.last_seq
+            count = count._replace(steps=trace.steps)
+        counts[trace_id] = count
+    for trace_id, seq, warnings in await warnings_after(log, read_after):
+        steps, last_seq, earlier = counts[trace_id]
+        counts[trace_id] = _WarningCount(steps, max(seq, last_seq), earlier + warnings)
+    _counts_by_log[log] = counts
+    return {trace_id: count.warnings for trace_id, count in counts.items()}

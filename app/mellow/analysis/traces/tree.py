@@ -20,80 +20,24 @@ from mellow.dialects.reading import reply_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace, warnings_of
 
-_MOST_RAILS = 12
-_DEEPEST_JSON = 50
+_MAX_RAILS = 12
+_MAX_JSON_DEPTH = 50
 """Parsers refuse deep nesting. Steps below this are listed side by side."""
 
 
 @dataclass(slots=True)
-class StoredTrace:
-    trace_id: str
-    anchor_seq: int
-    last_seq: int = 0
-    records: dict[str, Record] = field(default_factory=dict)
-    warnings: dict[str, list[str]] = field(default_factory=dict)
-    asked: dict[str, list[Record]] = field(default_factory=dict)
-    """The tool calls that had no record when their model call was read, by the first one's id."""
-    has_observed_tools: bool = False
-
-    def unanswered(self, *, is_running: bool) -> list[Record]:
-        if self.has_observed_tools:
-            return []
-        return [
-            call._replace(outcome=None) if is_running else call
-            for first_id, calls in self.asked.items()
-            if first_id not in self.records
-            for call in calls
-        ]
-
-    async def catch_up(self, log: LogReader) -> None:
-        new = {one.id: one for one in await records_in_trace(log, self.trace_id, self.last_seq)}
-        warnings = await warnings_of(log, list(new.values()))
-        self.has_observed_tools |= any(r.kind == "tool" and not r.inferred for r in new.values())
-        for record in () if self.has_observed_tools else new.values():
-            asks = record.kind == "model" and record.tool and record.source in TRAFFIC_SOURCES
-            if asks and (first_id := tool_step_id(record, 0)) not in new:
-                self.asked[first_id] = await _calls_of(log, record)
-        # Last, and with no pause between, so that a cancelled load leaves nothing half read.
-        self.records |= new
-        self.warnings |= warnings
-        self.last_seq = max([self.last_seq, *(record.seq or 0 for record in new.values())])
-
-
-_read_last: WeakKeyDictionary[LogReader, StoredTrace] = WeakKeyDictionary()
-
-
-async def stored_trace(log: LogReader, trace_id: str) -> StoredTrace:
-    anchor_seq, stored = await log.anchor_seq(), _read_last.get(log)
-    if stored is None or (stored.trace_id, stored.anchor_seq) != (trace_id, anchor_seq):
-        stored = _read_last[log] = StoredTrace(trace_id, anchor_seq)
-    await stored.catch_up(log)
-    return stored
-
-
-async def _calls_of(log: LogReader, asker: Record) -> list[Record]:
-    try:
-        reply = reply_of(await log.entry(asker))
-    except MellowError:  # It was pruned just now, or is damaged. Its row still names the tools.
-        reply = None
-    if reply:
-        return [asked_tool(asker, n, call) for n, call in enumerate(reply.message.tool_calls)]
-    named = (ToolCall(None, name, "") for name in (asker.tool or "").split(","))
-    calls = (Entry(asked_tool(asker, n, call), Content()) for n, call in enumerate(named))
-    return [call.without_content().record for call in calls]
-
-
-@dataclass(slots=True)
 class TraceStep:
+    """A record at its place in a trace's tree."""
+
     record: Record
     depth: int
     has_children: bool
     warnings: Sequence[str]
     rails: tuple[bool, ...]
-    """For the nearest levels above and then its own: whether another step follows there."""
+    """Whether a sibling follows, at each nearby level above and at its own. It draws the tree."""
     totals: Totals
     """Of the step and all beneath it."""
-    asker: Record | None = None
+    model_call: Record | None = None
     """Set for a tool call with no result yet. It is not in the log, but this model call is."""
 
     @property
@@ -104,7 +48,7 @@ class TraceStep:
     @property
     def opens(self) -> Record:
         """The record to show or edit for this step."""
-        return self.asker or self.record
+        return self.model_call or self.record
 
     def as_json(self) -> Json:
         return self.record.as_json() | {"depth": self.depth, "warnings": list(self.warnings)}
@@ -112,6 +56,8 @@ class TraceStep:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """A trace's summary and its steps."""
+
     summary: TraceSummary
     steps: list[TraceStep]
     """Depth first, and siblings in order of their start."""
@@ -120,30 +66,31 @@ class Trace:
         levels: list[list[Json]] = [[]]
         for step in self.steps:
             children: list[Json] = []
-            depth = min(step.depth, _DEEPEST_JSON)
+            depth = min(step.depth, _MAX_JSON_DEPTH)
             levels[depth].append(step.as_json() | {"children": children})
             levels[depth + 1 :] = [children]
         return self.summary.as_json() | {"tree": levels[0]}
 
 
 async def load_trace(log: LogReader, trace_id: str, in_flight: Iterable[Record] = ()) -> Trace:
-    """Loading the same trace again reads only what the log has gained since."""
+    """The trace as a tree. Loading it again reads only what the log has gained since."""
     records = {record.id: record for record in in_flight if record.trace_id == trace_id}
-    stored = await stored_trace(log, trace_id)
-    records |= stored.records
+    cached = await _cached_trace(log, trace_id)
+    records |= cached.records
     if not records:
         raise NoSuchTrace(f"The trace {trace_id} is not in the log.")
-    unanswered = stored.unanswered(is_running=len(records) > len(stored.records))
-    steps = _depth_first(with_mcp_calls_placed([*records.values(), *unanswered]), stored.warnings)
+    unanswered = cached.unanswered(is_running=len(records) > len(cached.records))
+    steps = _depth_first(with_mcp_calls_placed([*records.values(), *unanswered]), cached.warnings)
     for step in steps:
         if step.record.id not in records:
-            step.asker = records[step.record.parent_id or ""]
+            step.model_call = records[step.record.parent_id or ""]
     totals = reduce(Totals.plus, [step.totals for step in steps if not step.depth])
     first = min(records.values(), key=attrgetter("started_us"))
-    own = [record for record in records.values() if record.source != "breakpoint"]
-    last = max(own, key=attrgetter("started_us"), default=first)
+    counted = [record for record in records.values() if record.source != "breakpoint"]
+    last = max(counted, key=attrgetter("started_us"), default=first)
     # Counted as the list of traces counts them, which reads no content.
-    return Trace(TraceSummary.of(first, totals._replace(steps=len(own)), last.outcome), steps)
+    totals = totals._replace(steps=len(counted))
+    return Trace(TraceSummary.of(first, totals, last.outcome), steps)
 
 
 def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -> list[TraceStep]:
@@ -152,18 +99,23 @@ def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -
     children: defaultdict[str | None, list[Record]] = defaultdict(list)
     for record in records:
         children[parents[record.id]].append(record)
-    moment, steps = now(), dict[str, TraceStep]()
-    waiting = children[None][::-1]
-    while waiting:
-        record = waiting.pop()
-        depth, rails = 0, tuple[bool, ...]()
+    moment = now()
+    steps: dict[str, TraceStep] = {}
+    stack = children[None][::-1]
+    while stack:
+        record = stack.pop()
+        depth = 0
+        rails: tuple[bool, ...] = ()
         if parent_id := parents[record.id]:
-            parent, has_next = steps[parent_id], children[parent_id][-1] is not record
-            depth, rails = parent.depth + 1, (*parent.rails[1 - _MOST_RAILS :], has_next)
-        own, below = warnings.get(record.id, ()), children.get(record.id, [])
-        totals = Totals.of(record, moment, len(own))
-        steps[record.id] = TraceStep(record, depth, bool(below), own, rails, totals)
-        waiting += below[::-1]
+            parent = steps[parent_id]
+            has_next = children[parent_id][-1] is not record
+            depth = parent.depth + 1
+            rails = (*parent.rails[1 - _MAX_RAILS :], has_next)
+        own_warnings = warnings.get(record.id, ())
+        below = children.get(record.id, [])
+        totals = Totals.of(record, moment, len(own_warnings))
+        steps[record.id] = TraceStep(record, depth, bool(below), own_warnings, rails, totals)
+        stack += below[::-1]
     for step in reversed(steps.values()):
         if parent_id := parents[step.record.id]:
             steps[parent_id].totals = steps[parent_id].totals.plus(step.totals)
@@ -171,16 +123,19 @@ def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -
 
 
 def _parents(records: list[Record]) -> dict[str, str | None]:
-    """A step whose parent is missing goes to the top, and so does one step of each cycle."""
+    """The id of each record's parent in the tree.
+
+    A step whose parent is missing goes to the top, and so does one step of each cycle.
+    """
     ids = {record.id for record in records}
-    parents = {
-        record.id: record.parent_id
-        if record.parent_id in ids
-        else record.observed_parent_id
-        if record.observed_parent_id in ids
-        else None
-        for record in records
-    }
+    parents: dict[str, str | None] = {}
+    for record in records:
+        if record.parent_id in ids:
+            parents[record.id] = record.parent_id
+        elif record.observed_parent_id in ids:
+            parents[record.id] = record.observed_parent_id
+        else:
+            parents[record.id] = None
     reached_from: dict[str, str] = {}
     for start in parents:
         at: str | None = start
@@ -190,3 +145,76 @@ def _parents(records: list[Record]) -> dict[str, str | None]:
         if at and reached_from[at] == start:
             parents[at] = None
     return parents
+
+
+@dataclass(slots=True)
+class _CachedTrace:
+    """What has been read of one trace."""
+
+    trace_id: str
+    anchor_seq: int
+    last_seq: int = 0
+    records: dict[str, Record] = field(default_factory=dict)
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    requested_calls: dict[str, list[Record]] = field(default_factory=dict)
+    """The tool calls that had no record when their model call was read, by the first one's id."""
+    has_observed_tools: bool = False
+    """The program reports its tool calls itself, so none is inferred."""
+
+    def unanswered(self, *, is_running: bool) -> list[Record]:
+        """Stand-in records for the tool calls that a model asked for, and that have no result."""
+        if self.has_observed_tools:
+            return []
+        calls = []
+        for first_id, requested in self.requested_calls.items():
+            if first_id not in self.records:
+                calls += requested
+        if is_running:
+            return [call._replace(outcome=None) for call in calls]
+        return calls
+
+    async def catch_up(self, log: LogReader) -> None:
+        """Reads the records that the trace has gained."""
+        new = {one.id: one for one in await records_in_trace(log, self.trace_id, self.last_seq)}
+        warnings = await warnings_of(log, list(new.values()))
+        if any(record.kind == "tool" and not record.inferred for record in new.values()):
+            self.has_observed_tools = True
+        if not self.has_observed_tools:
+            for record in filter(_requests_tools, new.values()):
+                first_id = tool_step_id(record, 0)
+                if first_id not in new:
+                    self.requested_calls[first_id] = await _requested_calls(log, record)
+        # Last, and with no pause between, so that a cancelled load leaves nothing half read.
+        self.records |= new
+        self.warnings |= warnings
+        self.last_seq = max([self.last_seq, *(record.seq or 0 for record in new.values())])
+
+
+_last_read: WeakKeyDictionary[LogReader, _CachedTrace] = WeakKeyDictionary()
+
+
+async def _cached_trace(log: LogReader, trace_id: str) -> _CachedTrace:
+    """The trace, up to date. Only the last one is kept, and only until the log is pruned."""
+    anchor_seq = await log.anchor_seq()
+    cached = _last_read.get(log)
+    if cached is None or (cached.trace_id, cached.anchor_seq) != (trace_id, anchor_seq):
+        cached = _last_read[log] = _CachedTrace(trace_id, anchor_seq)
+    await cached.catch_up(log)
+    return cached
+
+
+def _requests_tools(record: Record) -> bool:
+    return record.kind == "model" and bool(record.tool) and record.source in TRAFFIC_SOURCES
+
+
+async def _requested_calls(log: LogReader, model_call: Record) -> list[Record]:
+    """A stand-in record for each tool call that a model call asked for."""
+    try:
+        reply = reply_of(await log.entry(model_call))
+    except MellowError:  # It was pruned just now, or is damaged. Its row still names the tools.
+        reply = None
+    if reply:
+        return [asked_tool(model_call, n, call) for n, call in enumerate(reply.message.tool_calls)]
+    named = (ToolCall(None, name, "") for name in (model_call.tool or "").split(","))
+    calls = (Entry(asked_tool(model_call, n, call), Content()) for n, call in enumerate(named))
+    return [call.without_content().record for call in calls]

@@ -196,7 +196,7 @@ class Traces(Pane):
         from mellow.tui.why import explain
 
         steps = (await self._trace()).steps
-        await explain(self, [step.record for step in steps if not step.asker])
+        await explain(self, [step.record for step in steps if not step.model_call])
 
     @async_action
     async def action_fork(self) -> None:
