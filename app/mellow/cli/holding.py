@@ -18,20 +18,20 @@ async def ask_about(hold: Hold) -> None:
     """Returns once the user has ruled, or the program has stopped waiting."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before must not answer.
     asking = asyncio.create_task(_converse(hold))
-    endings: list[asyncio.Future[Any]] = [asking, hold.ruling]
+    endings: list[asyncio.Future[Any]] = [asking, hold.decision]
     try:
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if asking.done():
             asking.result()
     except EOFError:
-        hold.let_go()
+        hold.release_unchanged()
     finally:
         asking.cancel()
 
 
 async def _converse(hold: Hold) -> None:
     tell(f"\nHeld {hold}")
-    while not hold.ruling.done():
+    while not hold.decision.done():
         for number, field in enumerate(hold.fields(), 1):
             tell(f"{number:>4}  {field.label:<12.12} {one_line(field.summary or field.text, 60)}")
         prompt = "[r] release, [e] or a number to edit, [a] answer, [f] fail: "

@@ -47,3 +47,9 @@ def _problem_text(problem: Json) -> str:
     text = string(problem.get("msg")) or string(problem.get("message"))
     place = ".".join(map(str, sequence(problem.get("loc"))))
     return f"{place}: {text}" if place and text else text
+
+
+def error_document(status: int, message: str) -> Json:
+    """An error response's body, in a form that OpenAI's, Anthropic's and Google's SDKs all read."""
+    kind = "rate_limit_error" if status == 429 else "api_error"
+    return {"type": "error", "error": {"type": kind, "code": status, "message": message}}

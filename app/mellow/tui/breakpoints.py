@@ -171,7 +171,7 @@ class BreakpointController:
     async def _edit_hold(self, hold: Hold) -> None:
         """Shows the held call again after each action, until it is released or failed."""
         cursor_key = None
-        while not hold.ruling.done():
+        while not hold.decision.done():
             action, field = await self._ask.dialog(HoldDialog(hold, cursor_key))
             with suppress(PromptCancelled):
                 if action == "release":

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from mellow.base.errors import UsageError
 from mellow.base.records import Content, Entry, Payload, Record, new_id
-from mellow.replay.breakpoints.session import Answering
+from mellow.replay.breakpoints.responses import ResponseFields
 from tests.support import streams
 from tests.support.upstream import DONE, delta, event
 
@@ -40,14 +40,14 @@ class Editing:
         asked = json.dumps({"model": "smol", "messages": [], "stream": streamed} | request).encode()
         record = Record(new_id(), 0, "model", "gateway", "")
         record = record._replace(method="POST", url=f"http://127.0.0.1:9{path}", model="smol")
-        self.answering = Answering(Entry(record, Content(Payload([], asked), None)))
-        self.draft = self.answering.empty_draft()
+        self.response_fields = ResponseFields(Entry(record, Content(Payload([], asked), None)))
+        self.draft = self.response_fields.blank_draft()
         if body is not None:
             self.draft = replace(self.draft, body=body)
 
     @property
     def fields(self):
-        return {field.key: field for field in self.answering.fields(self.draft)}
+        return {field.key: field for field in self.response_fields.fields(self.draft)}
 
     def write(self, key, text):
         self.draft = self.fields[key].write(self.draft, text)
@@ -163,10 +163,10 @@ def test_geminis_first_call_always_has_a_signature():
 
 def test_a_completion_cannot_be_given_a_call():
     editing = Editing("/v1/completions", False)
-    request = editing.answering.held.content.request
+    request = editing.response_fields.held.content.request
     content = Content(Payload(request.headers, b'{"model":"smol","prompt":"a"}'), None)
-    editing.answering = Answering(editing.answering.held._replace(content=content))
-    editing.draft = editing.answering.empty_draft()
+    editing.response_fields = ResponseFields(editing.response_fields.held._replace(content=content))
+    editing.draft = editing.response_fields.blank_draft()
     assert editing.write("text", "b").events[0]["choices"][0]["text"] == "b"
     with pytest.raises(UsageError, match="Only the answer to a chat"):
         editing.write("call 0", "a")

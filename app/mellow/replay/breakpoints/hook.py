@@ -1,4 +1,4 @@
-"""Decides which exchanges go past the breakpoints. With none set, that costs one look."""
+"""Installs breakpoints in a process's HTTP traffic."""
 
 from contextlib import AbstractAsyncContextManager
 
@@ -10,10 +10,12 @@ from mellow.store.read.reader import LogReader
 
 
 def detour_to_breakpoints(capture: Capture, bridge: Bridge, log: LogReader) -> Detour:
+    """A hook that sends exchanges through the breakpoints. With none set, it does nothing."""
+
     def detour(
         exchange: Exchange, request: Request, fetch: Fetch
     ) -> AbstractAsyncContextManager[Response] | None:
-        # What PingMate sends is in the user's hands already.
+        # What PingMate sends is not held: the user has just edited it.
         if not bridge.breakpoints or exchange.record.source == "pingmate":
             return None
         from mellow.replay.breakpoints.interceptor import Interceptor

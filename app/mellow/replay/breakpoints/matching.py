@@ -1,4 +1,4 @@
-"""Which breakpoints an exchange meets, at each stage of its life."""
+"""Checks a breakpoint's filter, and says which filter keys are unknown at each stage of a call."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -22,11 +22,13 @@ _NEVER_HELD = {
 }
 
 PENDING_AT_THE_START = frozenset({WORDS, *(key.name for key in KEYS)}) - _OF_THE_REQUEST
+"""The keys whose values may still change before a response has begun."""
 PENDING_AFTER_THE_HEAD = PENDING_AT_THE_START - {"status", "header"}
+"""The keys whose values may still change once the response's headers are in."""
 
 
 def checked(breakpoint: Breakpoint) -> Breakpoint:
-    """Raises UsageError for a filter that is malformed, or that no request could meet."""
+    """Returns the breakpoint. Raises UsageError if its filter is malformed or can never match."""
     terms = list(_terms_in(parse_filter(breakpoint.filter)))
     for term in terms:
         if isinstance(term, Matches) and (term.key.name, term.value) in _NEVER_HELD:
@@ -35,8 +37,11 @@ def checked(breakpoint: Breakpoint) -> Breakpoint:
                 "or the response that asks for the tool by tool:NAME."
             )
     used = {term.key.name for term in terms}
-    if breakpoint.side == "request" and (late := used & PENDING_AT_THE_START - _OF_BOTH_SIDES):
-        raise UsageError(f"A request has no {min(late)} yet. Hold responses to filter by it.")
+    of_the_response = used & (PENDING_AT_THE_START - _OF_BOTH_SIDES)
+    if breakpoint.side == "request" and of_the_response:
+        raise UsageError(
+            f"A request has no {min(of_the_response)} yet. Hold responses to filter by it."
+        )
     return breakpoint
 
 
