@@ -32,7 +32,7 @@ def memory(agent):
 
 
 def as_in_a_new_process():
-    threads._recent.clear()
+    threads._cache.clear()
     notes._real_texts.clear()
 
 

@@ -10,10 +10,12 @@ from mellow.base.units import MILLISECOND
 from mellow.dialects.conversation import ToolCall
 
 _OPTION_NAMES = {"max_new_tokens": "max_tokens"}
-_TOLD_OTHERWISE = ("system_prompt", "stream", "stream_timeout")
+_OMITTED_OPTIONS = ("system_prompt", "stream", "stream_timeout")
 
 
 class Chat(NamedTuple):
+    """One generation, as the bodies of an OpenAI Chat request and its response."""
+
     request: bytes
     response: bytes
     first_token_us: int | None
@@ -21,36 +23,40 @@ class Chat(NamedTuple):
 
 
 def chat_of(prompt: Any, output: Any) -> Chat:
-    about, log = output.generation, output.generate_log
+    """Converts a Mellea prompt and its output."""
+    generation = output.generation
+    log = output.generate_log
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
     request = _options(getattr(log, "model_options", None) or {})
-    request |= {"model": str(about.model), "messages": [_message(one) for one in prompt]}
+    request |= {"model": str(generation.model), "messages": [_message(one) for one in prompt]}
     if tools := (getattr(log, "extra", None) or {}).get("tools_available"):
         request["tools"] = [tool.as_json_tool for tool in tools.values()]
-    reason = next(iter(about.finish_reasons or ()), None)
+    reason = next(iter(generation.finish_reasons or ()), None)
     choice = {"index": 0, "message": _answer(output), "finish_reason": reason}
-    response = {"model": about.response_model, "choices": [choice], "usage": about.usage}
-    first_token = None if about.ttfb_ms is None else round(about.ttfb_ms * MILLISECOND)
+    response = {"model": generation.response_model, "choices": [choice], "usage": generation.usage}
+    first_token = None if generation.ttfb_ms is None else round(generation.ttfb_ms * MILLISECOND)
     calls = [call_of(one) for one in output.tool_calls or ()]
-    return Chat(_encoded(request), _encoded(response), first_token, calls)
+    return Chat(_encode(request), _encode(response), first_token, calls)
 
 
 def call_of(call: Any) -> ToolCall:
-    return ToolCall(call.tool_call_id, call.name, _encoded(dict(call.args)).decode())
+    """Converts a Mellea tool call."""
+    return ToolCall(call.tool_call_id, call.name, _encode(dict(call.args)).decode())
 
 
 def _options(options: Mapping[str, Any]) -> Json:
+    """Mellea's model options as request parameters. It marks its own names with @ signs."""
     named = ((name.strip("@"), value) for name, value in options.items())
     return {
         _OPTION_NAMES.get(name, name): value
         for name, value in named
-        if isinstance(value, str | int | float) and name not in _TOLD_OTHERWISE
+        if isinstance(value, str | int | float) and name not in _OMITTED_OPTIONS
     }
 
 
 def _message(given: Mapping[str, Any]) -> Json:
-    """The Ollama backend's messages differ in their images, reasoning and tool calls."""
+    """Converts a message. The Ollama backend's differ in images, reasoning and tool calls."""
     message = {name: value for name, value in given.items() if value is not None}
     if thinking := message.pop("thinking", None):
         message["reasoning_content"] = thinking
@@ -60,7 +66,9 @@ def _message(given: Mapping[str, Any]) -> Json:
         message["content"] = [{"type": "text", "text": message.get("content", "")}, *pictures]
     if calls := message.get("tool_calls"):
         message["tool_calls"] = [
-            _call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
+            _tool_call_json(
+                call.get("id"), call["function"]["name"], call["function"].get("arguments")
+            )
             for call in calls
         ]
     return message
@@ -71,14 +79,17 @@ def _answer(output: Any) -> Json:
     if output.thinking:
         message["reasoning_content"] = output.thinking
     if calls := output.tool_calls:
-        message["tool_calls"] = [_call(one.tool_call_id, one.name, dict(one.args)) for one in calls]
+        message["tool_calls"] = [
+            _tool_call_json(one.tool_call_id, one.name, dict(one.args)) for one in calls
+        ]
     return message
 
 
-def _call(call_id: str | None, name: str, arguments: Any) -> Json:
-    text = arguments if isinstance(arguments, str) else _encoded(arguments or {}).decode()
+def _tool_call_json(call_id: str | None, name: str, arguments: Any) -> Json:
+    text = arguments if isinstance(arguments, str) else _encode(arguments or {}).decode()
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
 
 
-def _encoded(value: Any) -> bytes:
+def _encode(value: Any) -> bytes:
+    """Encodes as JSON, writing whatever JSON cannot hold as text."""
     return jsontext.dumps(json.loads(json.dumps(value, default=str))).encode()

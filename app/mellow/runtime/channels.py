@@ -211,11 +211,9 @@ async def _read_start(chunks: AsyncIterator[bytes]) -> bytes:
 
 def _webhook_or_problem(channel: Channel, run: "Run") -> Webhook | str:
     """The channel's webhook, or a message that says why it has none."""
-    url = (
-        run.capture.caught_up_masker().read_variable(channel.url_env)
-        if channel.url_env
-        else channel.url
-    )
+    url = channel.url
+    if channel.url_env:
+        url = run.capture.caught_up_masker().read_variable(channel.url_env)
     if not url:
         return f"{channel.url_env} is not set. Export it before you start Mellow."
     try:

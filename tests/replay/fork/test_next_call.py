@@ -4,7 +4,7 @@ import pytest
 
 from mellow.base.errors import UsageError
 from mellow.base.records import new_trace_id
-from mellow.replay.fork.external import respelled
+from mellow.replay.fork.external import reencode
 from mellow.replay.fork.from_replay import continue_from
 from mellow.replay.pingmate.replay import Replayer
 from tests.support.asking import ScriptedUser
@@ -146,11 +146,11 @@ async def test_a_request_that_no_model_call_followed_is_refused(core):
     ],
 )
 def test_the_new_response_is_spelled_as_the_program_would(program):
-    assert respelled(program(OLD), OLD, NEW).text == program(NEW)
+    assert reencode(program(OLD), OLD, NEW).text == program(NEW)
 
 
 def test_nothing_is_guessed():
-    assert respelled("0 units", OLD, NEW) is None
-    assert respelled("0", '{"units":0,"held":0}', NEW) is None
-    assert respelled("0", OLD, '{"error":"gone"}') is None
-    assert respelled("10 left", "0", "42") is None
+    assert reencode("0 units", OLD, NEW) is None
+    assert reencode("0", '{"units":0,"held":0}', NEW) is None
+    assert reencode("0", OLD, '{"error":"gone"}') is None
+    assert reencode("10 left", "0", "42") is None

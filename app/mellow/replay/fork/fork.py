@@ -22,9 +22,9 @@ from mellow.replay.fork.point import (
     Changes,
     ForkPoint,
     Subject,
+    complete_entry,
     request_text,
     response_text,
-    whole,
 )
 from mellow.replay.fork.secrets import ForkSecrets
 from mellow.replay.fork.state import (
@@ -34,8 +34,8 @@ from mellow.replay.fork.state import (
     pending_at,
     portable,
     reused_before,
-    scene_at,
     spent_rounds,
+    state_at,
     turn_of,
     unmasked,
 )
@@ -53,129 +53,25 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import entries_without_repeats, forks_of, records_by_id
 from mellow.store.read.traces import records_in_trace
 
-_NEVER_BEGAN = ("Denied", "Not run", "Never run")
+_NEVER_STARTED = ("Denied", "Not run", "Never run")
 
-_TOOLS_LISTED = 5
-
-
-def agent_now(core: Core, point: ForkPoint) -> Agent | None:
-    """None if it was deleted, lies elsewhere or was written in Python."""
-    paths = {path.stem: path for path in agent_paths(core.home.agents_folder)}
-    return read_agent(paths[point.run.agent]) if point.run.agent in paths else None
-
-
-def agent_for(point: ForkPoint, now: Agent | None, dialogue: RecordedPrompt) -> Agent:
-    try:
-        checked = AgentFile(model=dialogue.model, parameters=dialogue.parameters)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise UsageError(f"The parameters {reason}.") from None
-    agent = now or Agent(point.run.agent, checked)
-    examples = agent.file.examples
-    opens_with_them = _gist([one.message for one in examples]) == _gist(
-        dialogue.history[: len(examples)]
-    )
-    recorded = {
-        "model": checked.model,
-        "parameters": checked.parameters,
-        "instructions": dialogue.instructions,
-        "examples": examples if opens_with_them else [],
-        "channels": [],
-    }
-    return agent._replace(file=agent.file.model_copy(update=recorded))
-
-
-def notes_on(
-    point: ForkPoint, now: Agent | None, was: RecordedPrompt, changes: Changes
-) -> Iterator[str]:
-    if now is None and point.run.agent:
-        yield f"There is no agent {point.run.agent} in the agents folder now."
-    was_checked = any(one.record.kind == "validation" for one in [*point.before, *point.after])
-    if was_checked and not (now and now.file.requirements):
-        yield "The run's requirements are not at hand, so the answer is not checked."
-    if now is None:
-        return
-    differing = [
-        subject
-        for subject in ("model", "instructions", "parameters")
-        if subject not in changes and getattr(now.file, subject) != getattr(was, subject)
-    ]
-    if differing:
-        yield f"The fork keeps the run's {' and '.join(differing)}, where {now.title} has others."
-    if now.file.channels:
-        yield "A fork's answer is not delivered to channels."
-
-
-def _gist(messages: Sequence[Message]) -> list[object]:
-    """What stays the same when a message is sent in any dialect and read back."""
-    return [
-        (m.role, m.text, list(map(str, m.tool_calls)), [r.text for r in m.tool_results])
-        for m in messages
-    ]
-
-
-async def earlier_calls(log: LogReader, run: Record, reused: Collection[str]) -> list[EarlierCall]:
-    calls, unrecorded = [], []
-    for relative in await _family(log, run):
-        records = await records_in_trace(log, relative.trace_id or "", 0)
-        calls += [record for record in records if record.kind == "tool"]
-        if relative.outcome == "interrupted":
-            unrecorded += _asked_for_last(records)
-    entries = (await entries_without_repeats(log, calls)).values()
-    return unrecorded + [
-        EarlierCall(entry.record.tool or "", arguments, entry.record.id in reused)
-        for entry in filter(_may_have_run, entries)
-        for arguments in _arguments_of(entry)
-    ]
-
-
-async def _family(log: LogReader, run: Record) -> list[Record]:
-    """The first run, and all that were forked from it or from its forks."""
-    while run.replay_of and (found := await records_by_id(log, [run.replay_of])):
-        run = found[run.replay_of]
-    family = [run]
-    for relative in family:
-        family += await forks_of(log, relative)
-    return family
-
-
-def _asked_for_last(records: list[Record]) -> list[EarlierCall]:
-    """A process that was killed may have made calls that it never recorded."""
-    asked = [record for record in records if record.kind == "model"]
-    last = max(asked, key=attrgetter("started_us"), default=None)
-    names = last.tool.split(",") if last and last.tool else []
-    return [EarlierCall(name.strip(), None, is_reused=False) for name in names]
-
-
-def _may_have_run(entry: Entry) -> bool:
-    """A call that failed or was interrupted may still have taken effect."""
-    is_refused = entry.record.outcome in ("denied", "cancelled")
-    return not (is_refused and response_text(entry).startswith(_NEVER_BEGAN))
-
-
-def _arguments_of(entry: Entry) -> list[Json | None]:
-    """Those that the model wrote, and any that a guard or the user made of them."""
-    if entry.content.request is None:
-        return [None]
-    texts = [request_text(entry), arguments_noted(response_text(entry))]
-    parsed = [ToolCall(None, "", text).parsed_arguments() for text in texts if text is not None]
-    return [arguments for arguments in parsed if arguments is not None]
+_MAX_TOOLS_LISTED = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Fork:
-    """Ready to run, once. Nothing has been sent or recorded yet."""
+    """A fork that is ready to run, once. Nothing has been sent or recorded yet."""
 
     origin_trace_id: str
     summary: str
-    """A sentence on where the run is taken up."""
+    """A sentence that says where the fork starts, and what is changed."""
     _core: Core
     _agent: Agent
     _resumption: Resumption
 
     @property
     def trace_id(self) -> str:
-        """Of the new trace, so that it can be watched from its first step."""
+        """The new trace's id, known early so that it can be watched from its first step."""
         return self._resumption.trace_id
 
     @property
@@ -190,9 +86,9 @@ class Fork:
         listener: Listener | None = None,
         tools: Sequence[Tool] = (),
     ) -> Answered:
-        """Cancel the task to stop it. A failure is in `.result`.
+        """Runs the fork, and returns once its whole trace is in the log.
 
-        When it returns, the whole trace is in the log.
+        A failure is in `.result`. Cancel the task to stop it.
         """
         core = self._core
         answered = await core.runtime.answer(
@@ -205,28 +101,9 @@ class Fork:
             resumption=self._resumption,
         )
         if root := core.bus.in_flight.get(answered.result.record_id):
-            with suppress(LogError):  # The recorder has said so, and the answer still stands.
+            with suppress(LogError):  # The recorder has reported it, and the answer still stands.
                 await core.recorder.settled(root)
         return answered
-
-
-async def changeable_at(core: Core, record: Record) -> list[Changeable]:
-    """For any record of a run, the likeliest first. Raises UsageError if it cannot be forked."""
-    scene = await scene_at(core, record)
-    found, was = [], scene.dialogue
-    if scene.point.tool and not scene.point.replay:
-        step = await whole(core.log, scene.point.tool.record)
-        found = [
-            Changeable("result", f"Result of {step.record.tool}", response_text(step)),
-            Changeable("arguments", f"Arguments of {step.record.tool}", request_text(step)),
-        ]
-    return [
-        *found,
-        Changeable("message", "User's message", was.message),
-        Changeable("instructions", "Instructions", was.instructions),
-        Changeable("model", "Model", was.model),
-        Changeable("parameters", "Parameters", jsontext.dumps(was.parameters)),
-    ]
 
 
 async def fork_at(
@@ -236,86 +113,234 @@ async def fork_at(
     agent: Agent | None = None,
     asker: Asker | None = None,
 ) -> Fork:
-    """With no changes, the step is taken again. Raises UsageError, also for text that is unfit.
+    """Prepares a fork from a step. Raises UsageError if it cannot, or a change is not valid.
 
-    The record may be a replay of a step. Without an `agent`, the run's is found by its name.
+    With no changes, the step is run again. The record may be a replay of a step.
+    Without an `agent`, the run's is found by its name.
     The `asker` is asked for a masked secret that cannot be looked up.
     """
     changes = {subject: well_formed(text) for subject, text in changes.items()}
-    scene = await scene_at(core, record)
-    point = scene.point
+    state = await state_at(core, record)
+    point = state.point
     _check_subjects(point, changes)
-    now = agent or agent_now(core, point)
-    notes = list(notes_on(point, now, scene.recorded, changes))
-    dialogue, pending = await _to_go_on_with(core, scene, changes, asker)
-    agent = agent_for(point, now, dialogue)
-    turn, opening = turn_of(point, dialogue, pending.said)
+    current = agent or _current_agent(core, point)
+    notes = list(_notes_on(point, current, state.recorded, changes))
+    prompt, pending = await _prepare_prompt(core, state, changes, asker)
+    agent = _agent_for(point, current, prompt)
+    turn, opening = turn_of(point, prompt, pending.answer)
     resumption = Resumption(
         trace_id=new_trace_id(),
         run_id=point.run.id,
-        history=dialogue.history[len(agent.file.examples) :],
+        history=prompt.history[len(agent.file.examples) :],
         turn=turn,
         spent_rounds=spent_rounds(point),
         opening=opening,
-        settled=pending.settled,
+        settled=pending.known_results,
         reused=reused_before(point),
         repeats=await _repeats(core, point, pending, changes),
-        tools=dialogue.tools,
-        are_tools_edited=scene.dialogue.tools != scene.recorded.tools,
+        tools=prompt.tools,
+        are_tools_edited=state.prompt.tools != state.recorded.tools,
         notes=notes,
     )
     return Fork(point.run.trace_id or "", _summary(point, changes), core, agent, resumption)
 
 
-def _summary(point: ForkPoint, changes: Changes) -> str:
-    step = (point.tool or point.call).moves[0].shown
-    news = [f"the response of {point.replay.reference}"] if point.replay else []
-    news += [f"your {subject}" for subject in changes]
-    place = "its start" if point.is_start else step.reference
-    brought = f", with {' and '.join(news)}" if news else ""
-    return f"Forking {(point.run.trace_id or '')[:8]} from {place}{brought}."
+async def changeable_at(core: Core, record: Record) -> list[Changeable]:
+    """What the user can change at a step, the likeliest first.
+
+    Raises UsageError if the step cannot be forked.
+    """
+    state = await state_at(core, record)
+    found = []
+    prompt = state.prompt
+    if state.point.tool and not state.point.replay:
+        step = await complete_entry(core.log, state.point.tool.record)
+        found = [
+            Changeable("result", f"Result of {step.record.tool}", response_text(step)),
+            Changeable("arguments", f"Arguments of {step.record.tool}", request_text(step)),
+        ]
+    return [
+        *found,
+        Changeable("message", "User's message", prompt.message),
+        Changeable("instructions", "Instructions", prompt.instructions),
+        Changeable("model", "Model", prompt.model),
+        Changeable("parameters", "Parameters", jsontext.dumps(prompt.parameters)),
+    ]
 
 
 def _check_subjects(point: ForkPoint, changes: Changes) -> None:
-    for subject in changes.keys() - set(get_args(Subject)):
-        raise UsageError(f"A fork has no {subject!r}. {suggestion(subject, get_args(Subject))}")
+    """Raises UsageError for a change that is unknown, or does not apply at this point."""
+    for subject in changes:
+        if subject not in get_args(Subject):
+            raise UsageError(f"A fork has no {subject!r}. {suggestion(subject, get_args(Subject))}")
     if "result" not in changes and "arguments" not in changes:
         return
     if point.replay:
         raise UsageError("A replay brings its own result. To type one, name the tool call instead.")
     if point.tool is None:
-        tools = [b.moves[0].shown for b in (*point.before, *point.after) if b.record.kind == "tool"]
+        tools = [b.steps[0].shown for b in (*point.before, *point.after) if b.record.kind == "tool"]
         listed = ", ".join(
-            f"{tool.reference} {tool.tool or ''}".strip() for tool in tools[:_TOOLS_LISTED]
+            f"{tool.reference} {tool.tool or ''}".strip() for tool in tools[:_MAX_TOOLS_LISTED]
         )
         advice = f"Name one: {listed}." if tools else "This run made none."
         raise UsageError(f"Only a tool call has arguments and a result. {advice}")
 
 
-async def _to_go_on_with(
-    core: Core, scene: ForkState, changes: Changes, asker: Asker | None
+def _summary(point: ForkPoint, changes: Changes) -> str:
+    step = (point.tool or point.call).steps[0].shown
+    differences = []
+    if point.replay:
+        differences.append(f"the response of {point.replay.reference}")
+    differences += [f"your {subject}" for subject in changes]
+    place = "its start" if point.is_start else step.reference
+    summary = f"Forking {(point.run.trace_id or '')[:8]} from {place}"
+    if differences:
+        summary += f", with {' and '.join(differences)}"
+    return f"{summary}."
+
+
+async def _prepare_prompt(
+    core: Core, state: ForkState, changes: Changes, asker: Asker | None
 ) -> tuple[RecordedPrompt, PendingCalls]:
-    dialogue = scene.dialogue.changed(changes)
-    pending = await pending_at(core.log, scene.point, scene.call, changes)
-    provider = await core.catalogue.provider(dialogue.model.partition("/")[0])
-    if provider.name != scene.call.record.provider:
-        dialogue, pending = portable(dialogue, pending)
+    """The prompt and pending calls to continue with: changed, fit to send, and unmasked."""
+    prompt = state.prompt.changed(changes)
+    pending = await pending_at(core.log, state.point, state.call, changes)
+    provider = await core.catalogue.provider(prompt.model.partition("/")[0])
+    if provider.name != state.call.record.provider:
+        prompt, pending = portable(prompt, pending)
     masker = core.capture.caught_up_masker()
-    for message in filter(None, [*scene.dialogue.history, *scene.dialogue.since, pending.said]):
+    for message in filter(None, [*state.prompt.history, *state.prompt.since, pending.answer]):
         note_made_up_values(message, masker)
     # A script opens a new core, and so a new masker, for each run.
     restorer = Restorer(masker, asker, changes.values(), earlier=Masker.latest)
     return await unmasked(
-        dialogue, pending, ForkSecrets(restorer, scene.witnesses, provider.origin)
+        prompt, pending, ForkSecrets(restorer, state.model_calls, provider.origin)
     )
+
+
+def _current_agent(core: Core, point: ForkPoint) -> Agent | None:
+    """The run's agent as its file is now, or None if the agents folder has no such file."""
+    paths = {path.stem: path for path in agent_paths(core.home.agents_folder)}
+    if point.run.agent in paths:
+        return read_agent(paths[point.run.agent])
+    return None
+
+
+def _agent_for(point: ForkPoint, current: Agent | None, prompt: RecordedPrompt) -> Agent:
+    """The agent that the fork runs as: the current one, with the recorded prompt's settings."""
+    try:
+        checked = AgentFile(model=prompt.model, parameters=prompt.parameters)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"The parameters {reason}.") from None
+    agent = current or Agent(point.run.agent, checked)
+    examples = agent.file.examples
+    starts_with_examples = _comparable([one.message for one in examples]) == _comparable(
+        prompt.history[: len(examples)]
+    )
+    recorded = {
+        "model": checked.model,
+        "parameters": checked.parameters,
+        "instructions": prompt.instructions,
+        "examples": examples if starts_with_examples else [],
+        "channels": [],
+    }
+    return agent._replace(file=agent.file.model_copy(update=recorded))
+
+
+def _notes_on(
+    point: ForkPoint, current: Agent | None, recorded: RecordedPrompt, changes: Changes
+) -> Iterator[str]:
+    """Yields warnings about how the fork will differ from the original run or its agent."""
+    if current is None and point.run.agent:
+        yield f"There is no agent {point.run.agent} in the agents folder now."
+    was_checked = any(one.record.kind == "validation" for one in [*point.before, *point.after])
+    if was_checked and not (current and current.file.requirements):
+        yield "The run's requirements are not at hand, so the answer is not checked."
+    if current is None:
+        return
+    differing = [
+        subject
+        for subject in ("model", "instructions", "parameters")
+        if subject not in changes and getattr(current.file, subject) != getattr(recorded, subject)
+    ]
+    if differing:
+        settings = " and ".join(differing)
+        yield f"The fork keeps the run's {settings}, where {current.title} has others."
+    if current.file.channels:
+        yield "A fork's answer is not delivered to channels."
+
+
+def _comparable(messages: Sequence[Message]) -> list[object]:
+    """What stays the same when a message is sent in any dialect and read back."""
+    return [
+        (m.role, m.text, list(map(str, m.tool_calls)), [r.text for r in m.tool_results])
+        for m in messages
+    ]
+
+
+async def _earlier_calls(log: LogReader, run: Record, reused: Collection[str]) -> list[EarlierCall]:
+    """The tool calls that may have taken effect, in this run or any that is related to it."""
+    calls = []
+    unrecorded = []
+    for related in await _related_runs(log, run):
+        records = await records_in_trace(log, related.trace_id or "", 0)
+        calls += [record for record in records if record.kind == "tool"]
+        if related.outcome == "interrupted":
+            unrecorded += _last_requested_calls(records)
+    entries = await entries_without_repeats(log, calls)
+    recorded = []
+    for entry in filter(_may_have_run, entries.values()):
+        is_reused = entry.record.id in reused
+        for arguments in _arguments_of(entry):
+            recorded.append(EarlierCall(entry.record.tool or "", arguments, is_reused))
+    return unrecorded + recorded
+
+
+async def _related_runs(log: LogReader, run: Record) -> list[Record]:
+    """The first run, and all that were forked from it or from its forks."""
+    while run.replay_of and (found := await records_by_id(log, [run.replay_of])):
+        run = found[run.replay_of]
+    runs = [run]
+    for related in runs:
+        runs += await forks_of(log, related)
+    return runs
+
+
+def _last_requested_calls(records: list[Record]) -> list[EarlierCall]:
+    """The calls that the model last asked for. A killed process may not have recorded them."""
+    asked = [record for record in records if record.kind == "model"]
+    last = max(asked, key=attrgetter("started_us"), default=None)
+    names = last.tool.split(",") if last and last.tool else []
+    return [EarlierCall(name.strip(), None, is_reused=False) for name in names]
+
+
+def _may_have_run(entry: Entry) -> bool:
+    """Whether a tool call may have taken effect, as even a failed or interrupted one may."""
+    is_refused = entry.record.outcome in ("denied", "cancelled")
+    return not (is_refused and response_text(entry).startswith(_NEVER_STARTED))
+
+
+def _arguments_of(entry: Entry) -> list[Json | None]:
+    """The arguments that the model wrote, and those that a guard or the user changed them to."""
+    if entry.content.request is None:
+        return [None]
+    texts = [request_text(entry), arguments_noted(response_text(entry))]
+    parsed = [ToolCall(None, "", text).parsed_arguments() for text in texts if text is not None]
+    return [arguments for arguments in parsed if arguments is not None]
 
 
 async def _repeats(
     core: Core, point: ForkPoint, pending: PendingCalls, changes: Changes
 ) -> Repeats:
-    kept = {step.record.id for step in reused_before(point)}
-    for settled in pending.settled.values():
-        kept.update([step.record.id for step in settled.steps], [settled.instead_of or ""])
-    calls = pending.said.tool_calls if pending.said and "arguments" in changes else ()
-    typed = next((call for call in calls if call.id not in pending.settled), None)
-    return Repeats(await earlier_calls(core.log, point.run, kept), typed)
+    """The earlier tool calls that the fork must not repeat without asking."""
+    reused = {step.record.id for step in reused_before(point)}
+    for known in pending.known_results.values():
+        reused.update(step.record.id for step in known.steps)
+        if known.instead_of:
+            reused.add(known.instead_of)
+    typed = None
+    if pending.answer and "arguments" in changes:
+        calls = pending.answer.tool_calls
+        typed = next((call for call in calls if call.id not in pending.known_results), None)
+    return Repeats(await _earlier_calls(core.log, point.run, reused), typed)

@@ -1,4 +1,4 @@
-"""Goes on from what a replay in PingMate got back."""
+"""Continues a run from the response that a replay in PingMate got."""
 
 from mellow.base.errors import UsageError
 from mellow.base.records import RUNTIME_SOURCES, Record
@@ -6,16 +6,19 @@ from mellow.capture.masking.restoring import Asker
 from mellow.core import Core
 from mellow.replay.fork.external import NextCall, next_call_with
 from mellow.replay.fork.fork import Fork, fork_at
-from mellow.replay.fork.point import is_replay, original_of, stored
+from mellow.replay.fork.point import is_replay, original_of, wait_until_stored
 
 __all__ = ["NextCall", "continue_from", "is_replay"]
 
 
 async def continue_from(core: Core, replay: Record, asker: Asker | None = None) -> Fork | NextCall:
-    """A Fork for a run of Mellow's runtime. Raises UsageError with the reason if neither fits."""
+    """Prepares to continue from a replay. Raises UsageError if that cannot be done.
+
+    A run of Mellow's own runtime gives a Fork, and another program's gives its NextCall.
+    """
     if not is_replay(replay):
         raise UsageError("This is no replay of a recorded step, so there is no run to continue.")
-    replay = await stored(core, replay)
+    replay = await wait_until_stored(core, replay)
     original = await original_of(core.log, replay)
     if original.source in RUNTIME_SOURCES:
         return await fork_at(core, replay, {}, asker=asker)

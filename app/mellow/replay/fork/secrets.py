@@ -16,22 +16,26 @@ _OTHERWISE = "type it when asked on a terminal"
 
 
 class ForkSecrets:
-    """A secret is looked up only for a server that has seen it. Each method may ask the user."""
+    """Unmasks recorded text for the server that a fork will call.
 
-    def __init__(self, restorer: Restorer, calls: Iterable[Entry], to: Origin) -> None:
+    A secret is looked up only if the recorded `calls` show that this server has seen it. Any method
+    may ask the user for a value, or raise MissingSecret.
+    """
+
+    def __init__(self, restorer: Restorer, calls: Iterable[Entry], destination: Origin) -> None:
         self._restorer = restorer
-        self._to = to
-        self._seen: set[str] = set()
-        written: set[str] = set()
-        made: set[str] = set()
+        self._destination = destination
+        self._seen_by_destination: set[str] = set()
+        in_requests: set[str] = set()
+        real_masks: set[str] = set()
         for call in calls:
             masks = {mask.token for mask in call.content.masks if mask.place == "body"}
-            made |= masks
-            written.update(TOKEN.findall(request_text(call)))
-            if origin_of(call.record.url or "") == to:
-                self._seen.update(masks, TOKEN.findall(response_text(call)))
+            real_masks |= masks
+            in_requests.update(TOKEN.findall(request_text(call)))
+            if origin_of(call.record.url or "") == destination:
+                self._seen_by_destination.update(masks, TOKEN.findall(response_text(call)))
         # These only look like masks: they were sent as they stand.
-        self._plain = written - made
+        self._literal = in_requests - real_masks
 
     async def text(self, text: str, place: str) -> str:
         secrets = {}
@@ -48,7 +52,7 @@ class ForkSecrets:
         return Message(message.role, [await self._part(part, place) for part in kept])
 
     async def require_for(self, call: ToolCall) -> None:
-        """A call that is to be made cannot do without a secret."""
+        """Raises MissingSecret unless every secret in a call's arguments has a value."""
         place = f"the arguments of {call.name}"
         for token in self._masks_in(call.arguments):
             if not await self._secret(token, place):
@@ -71,14 +75,16 @@ class ForkSecrets:
         return not all(map(self._look_up, self._masks_in(repr(part))))
 
     def _masks_in(self, text: str) -> list[str]:
-        return [token for token in dict.fromkeys(TOKEN.findall(text)) if token not in self._plain]
+        return [token for token in dict.fromkeys(TOKEN.findall(text)) if token not in self._literal]
 
     def _look_up(self, token: str) -> str | None:
-        return self._restorer.look_up(token, only_given=token not in self._seen)
+        return self._restorer.look_up(token, only_given=token not in self._seen_by_destination)
 
     async def _secret(self, token: str, place: str) -> str:
-        if token in self._seen:
+        if token in self._seen_by_destination:
             return await self._restorer.secret(token, place, _OTHERWISE)
-        problem = f"{token} in {place} stands for a secret that {self._to} has not been sent."
+        problem = (
+            f"{token} in {place} stands for a secret that {self._destination} has not been sent."
+        )
         advice = f"To send it there, write it in your message, or {_OTHERWISE}."
         return self._look_up(token) or await self._restorer.ask(token, problem, advice)

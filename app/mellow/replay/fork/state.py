@@ -1,4 +1,4 @@
-"""A run as it stood at one of its steps, rebuilt from the log for the runtime to go on from."""
+"""Rebuilds from the log the state that a run had at one of its steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,14 +30,14 @@ from mellow.replay.fork.point import (
     Branch,
     Changes,
     ForkPoint,
-    answered,
+    answered_replay,
     checked_model,
     checked_object,
+    complete_entry,
     point_at,
     request_text,
     response_text,
-    stored,
-    whole,
+    wait_until_stored,
 )
 from mellow.replay.fork.secrets import ForkSecrets
 from mellow.runtime.generation import problem_with, with_unique_ids
@@ -54,6 +54,8 @@ from mellow.store.read.reader import LogReader
 
 @dataclass(frozen=True, slots=True)
 class RecordedPrompt:
+    """A recorded model request, split into the parts that a fork can change."""
+
     model: str
     """As provider/model."""
     instructions: str
@@ -63,23 +65,35 @@ class RecordedPrompt:
     history: Sequence[Message]
     """The examples and the thread's earlier turns."""
     message: str
+    """The user's message that began the run."""
     since: Sequence[Message]
-    """Tool calls and their results, rejected answers and feedback."""
+    """What followed it: tool calls and their results, rejected answers and feedback."""
 
     @classmethod
     def of(cls, call: Entry, message: str) -> Self:
-        """`message` is the one that began the run."""
-        dialect, request = dialect_of(call.record), jsontext.parse(request_text(call))
+        """Reads the request of a model call. `message` is the one that began the run."""
+        dialect = dialect_of(call.record)
+        request = jsontext.parse(request_text(call))
         if not dialect or not isinstance(request, dict):
             raise UsageError(f"The log holds no request for {call.record.reference} to go on from.")
         read = dialect.read_for_resending(request)
-        messages = _named(list(_apart(read.messages)))
-        instructions = messages.pop(0).text if messages and messages[0].role == "system" else ""
-        at, asked, feedback = _question_in(messages, message)
-        since = [*([user_message(feedback)] if feedback else []), *messages[at + 1 :]]
-        model = f"{call.record.provider}/{read.model}"
-        parameters = _as_in_a_file(dialect, read.parameters)
-        return cls(model, instructions, parameters, read.tools, messages[:at], asked, since)
+        messages = _group_tool_results(list(_split_user_messages(read.messages)))
+        instructions = ""
+        if messages and messages[0].role == "system":
+            instructions = messages.pop(0).text
+        index, question, feedback = _find_question(messages, message)
+        since = messages[index + 1 :]
+        if feedback:
+            since.insert(0, user_message(feedback))
+        return cls(
+            model=f"{call.record.provider}/{read.model}",
+            instructions=instructions,
+            parameters=_file_parameters(dialect, read.parameters),
+            tools=read.tools,
+            history=messages[:index],
+            message=question,
+            since=since,
+        )
 
     def with_settings_of(self, other: "RecordedPrompt") -> Self:
         return replace(
@@ -87,7 +101,9 @@ class RecordedPrompt:
         )
 
     def changed(self, changes: Changes) -> Self:
-        message, typed = changes.get("message", self.message), changes.get("parameters")
+        """A copy with the user's changes. Raises UsageError if one is not valid."""
+        message = changes.get("message", self.message)
+        typed = changes.get("parameters")
         if not message.strip():
             raise UsageError("The message is empty. Write something to ask.")
         return replace(
@@ -99,26 +115,76 @@ class RecordedPrompt:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class ForkState:
+    """The recorded model call and prompt at a fork point."""
+
+    point: ForkPoint
+    call: Entry
+    """The model call at the fork point, or the replay that replaces it."""
+    recorded: RecordedPrompt
+    prompt: RecordedPrompt
+    """The prompt to continue with: `recorded`, or that replay's edited one."""
+    model_calls: list[Entry]
+    """The calls around the fork point. They show which secrets their servers have seen."""
+
+
+class PendingCalls(NamedTuple):
+    """The model's answer that a fork reuses, if any, and the known results of its tool calls."""
+
+    answer: Message | None
+    known_results: dict[str | None, Settled]
+    """By call id. A call that is not here is to be made."""
+
+
+async def state_at(core: Core, record: Record) -> ForkState:
+    """Loads the state for a step, or for a replay of one. Raises UsageError."""
+    log = core.log
+    point = await point_at(core.log, await wait_until_stored(core, record))
+    message = request_text(await complete_entry(log, point.run))
+    call = await complete_entry(log, point.call.record, with_response=point.tool is not None)
+    recorded = RecordedPrompt.of(call, message)
+    model_calls = [call]
+    if point.next_call and not point.next_call.withheld:
+        model_calls.append(await log.entry(point.next_call))
+    if point.call.steps[0].taken != "here":
+        # The run is itself a fork, and its changes are in none of the calls that it reused.
+        recorded = replace(recorded, message=message or recorded.message)
+        if len(model_calls) > 1:
+            recorded = recorded.with_settings_of(RecordedPrompt.of(model_calls[1], message))
+    if point.is_start:
+        recorded = replace(recorded, since=())
+    if point.tool or not point.replay:
+        return ForkState(point, call, recorded, prompt=recorded, model_calls=model_calls)
+    replay = await answered_replay(log, point.replay)
+    edited = RecordedPrompt.of(replay, message)
+    if not replay.record.provider:  # It went to a server that is no provider of the run's.
+        edited = replace(edited, model=recorded.model)
+    return ForkState(point, replay, recorded, prompt=edited, model_calls=[*model_calls, replay])
+
+
 def user_message(text: str) -> Message:
     return Message("user", [Text(text)])
 
 
-def _question_in(messages: Sequence[Message], message: str) -> tuple[int, str, str]:
-    """Where this turn starts, what was asked, and any feedback that was added to it."""
-    asked = [(at, one.text) for at, one in enumerate(messages) if one.role == "user"][::-1]
-    for at, text in asked:
+def _find_question(messages: Sequence[Message], message: str) -> tuple[int, str, str]:
+    """Returns the index of this turn's question, its text, and any feedback added to it."""
+    latest_first = [(index, one.text) for index, one in enumerate(messages) if one.role == "user"][
+        ::-1
+    ]
+    for index, text in latest_first:
         if text == message or text.startswith(f"{message}\n\n"):
-            return at, message, text[len(message) + 2 :]
+            return index, message, text[len(message) + 2 :]
     # A guard or an edit changed it.
-    for at, text in asked:
+    for index, text in latest_first:
         if not text.startswith(FEEDBACK):
             question, added, feedback = text.partition(f"\n\n{FEEDBACK}")
-            return at, question, added.lstrip() + feedback
+            return index, question, added.lstrip() + feedback
     raise UsageError("The request holds no message of the user's, so no run can go on from it.")
 
 
-def _apart(messages: Sequence[Message]) -> Iterator[Message]:
-    """Anthropic's requests join neighbours that are on the user's side."""
+def _split_user_messages(messages: Sequence[Message]) -> Iterator[Message]:
+    """Separates the tool results and user messages that Anthropic's requests join into one."""
     for message in messages:
         if message.role != "user" or len(message.parts) < 2:
             yield message
@@ -128,95 +194,61 @@ def _apart(messages: Sequence[Message]) -> Iterator[Message]:
         yield from (Message("user", [p]) for p in message.parts if not isinstance(p, ToolResult))
 
 
-def _named(messages: list[Message]) -> list[Message]:
-    """The results of one round share a message, and name their tools, as the runtime has them."""
+def _group_tool_results(messages: list[Message]) -> list[Message]:
+    """Puts each round's results in one message and names their tools, as the runtime does."""
     names: dict[str | None, str] = {}
     joined: list[Message] = []
     for message in messages:
         names |= {call.id: call.name for call in message.tool_calls}
         if results := message.tool_results:
             parts: list[Part] = [replace(r, name=r.name or names.get(r.call_id)) for r in results]
-            earlier = joined.pop().parts if joined and joined[-1].tool_results else ()
-            message = Message("tool", [*earlier, *parts])
+            if joined and joined[-1].tool_results:
+                parts = [*joined.pop().parts, *parts]
+            message = Message("tool", parts)
         joined.append(message)
     return joined
 
 
-def _as_in_a_file(dialect: Dialect, sent: Json) -> Json:
+def _file_parameters(dialect: Dialect, sent: Json) -> Json:
     """A request's parameters without those that the runtime adds for this one API."""
     if dialect.provider_api and dialect.provider_api.chat:
         return dialect.provider_api.chat.read_parameters(sent)
     return other_fields(sent, dialect.transport_keys)
 
 
-@dataclass(frozen=True, slots=True)
-class ForkState:
-    point: ForkPoint
-    call: Entry
-    """The model call there, or the replay that stands in for it."""
-    recorded: RecordedPrompt
-    dialogue: RecordedPrompt
-    """As it was recorded, or as that replay has it."""
-    witnesses: list[Entry]
-    """Model calls, which show what secrets their servers have seen."""
-
-
-async def scene_at(core: Core, record: Record) -> ForkState:
-    log, point = core.log, await point_at(core.log, await stored(core, record))
-    message = request_text(await whole(log, point.run))
-    call = await whole(log, point.call.record, with_response=point.tool is not None)
-    recorded, witnesses = RecordedPrompt.of(call, message), [call]
-    if point.next_call and not point.next_call.withheld:
-        witnesses.append(await log.entry(point.next_call))
-    if point.call.moves[0].taken != "here":
-        # The run is itself a fork, and its changes are in none of the calls that it reused.
-        recorded = replace(recorded, message=message or recorded.message)
-        if witnesses[1:]:
-            recorded = recorded.with_settings_of(RecordedPrompt.of(witnesses[1], message))
-    if point.is_start:
-        recorded = replace(recorded, since=())
-    if point.tool or not point.replay:
-        return ForkState(point, call, recorded, recorded, witnesses)
-    replay = await answered(log, point.replay)
-    edited = RecordedPrompt.of(replay, message)
-    if not replay.record.provider:  # It went to a server that is no provider of the run's.
-        edited = replace(edited, model=recorded.model)
-    return ForkState(point, replay, recorded, edited, [*witnesses, replay])
-
-
-class PendingCalls(NamedTuple):
-    """Masked."""
-
-    said: Message | None
-    settled: dict[str | None, Settled]
-
-
 async def pending_at(
     log: LogReader, point: ForkPoint, call: Entry, changes: Changes
 ) -> PendingCalls:
+    """Works out which of the tool calls at a fork point are to be made. Its text is masked."""
     if point.tool is None:
-        return PendingCalls(_said_in(call) if point.replay else None, {})
-    said = _said_in(call)
-    steps = [await whole(log, tool.record) for tool in point.tools]
-    made = _paired(said.tool_calls, steps)
+        if point.replay:
+            return PendingCalls(_answer_in(call), {})
+        return PendingCalls(None, {})
+    answer = _answer_in(call)
+    steps = [await complete_entry(log, tool.record) for tool in point.tools]
+    step_of_call = _match_steps(answer.tool_calls, steps)
     branches = {tool.record.id: tool for tool in point.tools}
-    settled: dict[str | None, Settled] = {}
+    known_results: dict[str | None, Settled] = {}
     arguments = {}
-    for call_id, step in made.items():
+    for call_id, step in step_of_call.items():
         if step is None:
-            settled[call_id] = Settled(Result("cancelled", NEVER_RUN), ())
-        elif (branch := branches[step.record.id]) is not point.tool:
-            arguments[call_id], settled[call_id] = request_text(step), _as_it_was(step, branch)
-        else:
+            known_results[call_id] = Settled(Result("cancelled", NEVER_RUN), ())
+            continue
+        branch = branches[step.record.id]
+        if branch is point.tool:
             arguments[call_id] = _arguments(step, changes)
-            if outcome := await _instead(log, point, step, changes):
-                settled[call_id] = outcome
-    if point.tool.record.id not in [step.record.id for step in made.values() if step]:
+            if replacement := await _replacement_result(log, point, step, changes):
+                known_results[call_id] = replacement
+        else:
+            arguments[call_id] = request_text(step)
+            known_results[call_id] = _recorded_result(step, branch)
+    if point.tool.record.id not in [step.record.id for step in step_of_call.values() if step]:
         raise UsageError(f"The model call that asked for {point.tool.record.reference} is gone.")
-    return PendingCalls(Message("assistant", [_with(arguments, p) for p in said.parts]), settled)
+    parts = [_with_arguments(arguments, part) for part in answer.parts]
+    return PendingCalls(Message("assistant", parts), known_results)
 
 
-def _said_in(call: Entry) -> Message:
+def _answer_in(call: Entry) -> Message:
     reply = reply_of(call)
     problem = problem_with(Sent(call, b"", reply, ()))
     if problem or not reply:
@@ -224,57 +256,67 @@ def _said_in(call: Entry) -> Message:
     return Message("assistant", list(with_unique_ids(reply.message.parts)))
 
 
-def _paired(calls: list[ToolCall], steps: list[Entry]) -> dict[str | None, Entry | None]:
-    """A step holds no call's id. It has other arguments if a fork changed them."""
-    made: dict[str | None, Entry | None] = dict.fromkeys(call.id for call in calls)
-    waiting = list(steps)
+def _match_steps(calls: list[ToolCall], steps: list[Entry]) -> dict[str | None, Entry | None]:
+    """Matches each tool call to its recorded step, which does not hold the call's id.
+
+    It matches by name and arguments first, and then by name alone, since a fork may have changed
+    the arguments.
+    """
+    step_of_call: dict[str | None, Entry | None] = dict.fromkeys(call.id for call in calls)
+    unmatched = list(steps)
     for is_exact, call in product((True, False), calls):
-        alike = (
+        matches = (
             step
-            for step in waiting
+            for step in unmatched
             if step.record.tool == one_line(call.name)
             and (not is_exact or request_text(step) == call.arguments)
         )
-        if not made[call.id] and (step := next(alike, None)):
-            made[call.id] = step
-            waiting.remove(step)
-    return made
+        if step_of_call[call.id]:
+            continue
+        if step := next(matches, None):
+            step_of_call[call.id] = step
+            unmatched.remove(step)
+    return step_of_call
 
 
-def _with(arguments: dict[str | None, str], part: Part) -> Part:
-    # The step of a process that was killed holds none.
+def _with_arguments(arguments: dict[str | None, str], part: Part) -> Part:
+    # The step of a process that was killed has no arguments.
     if isinstance(part, ToolCall) and arguments.get(part.id):
         return replace(part, arguments=arguments[part.id])
     return part
 
 
 def _arguments(step: Entry, changes: Changes) -> str:
-    if (typed := changes.get("arguments")) is None:
+    typed = changes.get("arguments")
+    if typed is None:
         return request_text(step)
     return jsontext.dumps(checked_object("arguments", typed))
 
 
-def _as_it_was(step: Entry, branch: Branch) -> Settled:
+def _recorded_result(step: Entry, branch: Branch) -> Settled:
     text = response_text(step) if step.content.response else INTERRUPTED
     return Settled(Result(step.record.outcome or "interrupted", text), branch.reused)
 
 
-async def _instead(
+async def _replacement_result(
     log: LogReader, point: ForkPoint, step: Entry, changes: Changes
 ) -> Settled | None:
-    """None if the call is to be made: with new arguments, or because nothing else is to change."""
+    """The result to use for the tool call at the fork point, or None to make the call.
+
+    It is made if its arguments were changed, or if nothing was.
+    """
     if "result" in changes:
         return Settled(Result("ok", changes["result"]), (), step.record.id)
     if point.replay:
         result = await _result_of(log, point.replay)
         return Settled(result, [Reused(point.replay, 0)], step.record.id)
     if changes and "arguments" not in changes and point.tool:
-        return _as_it_was(step, point.tool)
+        return _recorded_result(step, point.tool)
     return None
 
 
 async def _result_of(log: LogReader, replay: Record) -> Result:
-    entry = await answered(log, replay)
+    entry = await answered_replay(log, replay)
     try:
         body = entry.content.response.body if entry.content.response else b""
         return Result("ok", result_of(entry, body))
@@ -283,47 +325,50 @@ async def _result_of(log: LogReader, replay: Record) -> Result:
 
 
 async def unmasked(
-    dialogue: RecordedPrompt, pending: PendingCalls, secrets: ForkSecrets
+    prompt: RecordedPrompt, pending: PendingCalls, secrets: ForkSecrets
 ) -> tuple[RecordedPrompt, PendingCalls]:
-    """Raises MissingSecret if a secret cannot be put back."""
+    """Puts the secrets back into the prompt and the pending calls. Raises MissingSecret."""
 
-    async def messages(some: Sequence[Message], first: int) -> list[Message]:
+    async def messages(masked: Sequence[Message], first: int) -> list[Message]:
         return [
-            await secrets.message(one, f"message {number} ({one.role}) of the recording")
-            for number, one in enumerate(some, first)
+            await secrets.message(message, f"message {number} ({message.role}) of the recording")
+            for number, message in enumerate(masked, first)
         ]
 
-    for call in pending.said.tool_calls if pending.said else ():
-        if call.id not in pending.settled:
+    calls = pending.answer.tool_calls if pending.answer else ()
+    for call in calls:
+        if call.id not in pending.known_results:
             await secrets.require_for(call)
-    tools = [[tool.name, tool.description, tool.schema] for tool in dialogue.tools]
+    tools = [[tool.name, tool.description, tool.schema] for tool in prompt.tools]
     restored = RecordedPrompt(
-        dialogue.model,
-        await secrets.text(dialogue.instructions, "the instructions"),
-        await secrets.value(dialogue.parameters, "the parameters"),
-        [ToolSpec(*tool) for tool in await secrets.value(tools, "the tools' descriptions")],
-        await messages(dialogue.history, 1),
-        await secrets.text(dialogue.message, "the user's message"),
-        await messages(dialogue.since, len(dialogue.history) + 2),
+        model=prompt.model,
+        instructions=await secrets.text(prompt.instructions, "the instructions"),
+        parameters=await secrets.value(prompt.parameters, "the parameters"),
+        tools=[ToolSpec(*tool) for tool in await secrets.value(tools, "the tools' descriptions")],
+        history=await messages(prompt.history, 1),
+        message=await secrets.text(prompt.message, "the user's message"),
+        since=await messages(prompt.since, len(prompt.history) + 2),
     )
-    said = pending.said and await secrets.message(pending.said, "the model's last message")
-    settled = {}
-    for call_id, one in pending.settled.items():
-        text = await secrets.text(one.result.text, f"the result of the tool call {call_id}")
-        settled[call_id] = one._replace(result=one.result._replace(text=text))
-    return restored, PendingCalls(said, settled)
+    answer = None
+    if pending.answer:
+        answer = await secrets.message(pending.answer, "the model's last message")
+    known_results = {}
+    for call_id, known in pending.known_results.items():
+        text = await secrets.text(known.result.text, f"the result of the tool call {call_id}")
+        known_results[call_id] = known._replace(result=known.result._replace(text=text))
+    return restored, PendingCalls(answer, known_results)
 
 
-def portable(
-    dialogue: RecordedPrompt, pending: PendingCalls
-) -> tuple[RecordedPrompt, PendingCalls]:
-    """Without the reasoning and signatures that only the provider who wrote them accepts."""
-    history, since = (list(map(_plain, some)) for some in (dialogue.history, dialogue.since))
-    said = pending.said and _plain(pending.said)
-    return replace(dialogue, history=history, since=since), pending._replace(said=said)
+def portable(prompt: RecordedPrompt, pending: PendingCalls) -> tuple[RecordedPrompt, PendingCalls]:
+    """Strips what only the original provider accepts: reasoning, signatures and the like."""
+    history = [_portable_message(message) for message in prompt.history]
+    since = [_portable_message(message) for message in prompt.since]
+    if pending.answer:
+        pending = pending._replace(answer=_portable_message(pending.answer))
+    return replace(prompt, history=history, since=since), pending
 
 
-def _plain(message: Message) -> Message:
+def _portable_message(message: Message) -> Message:
     parts = [
         replace(part, extra={}) if isinstance(part, ToolCall) else part
         for part in message.parts
@@ -333,29 +378,36 @@ def _plain(message: Message) -> Message:
 
 
 def turn_of(
-    point: ForkPoint, dialogue: RecordedPrompt, said: Message | None
+    point: ForkPoint, prompt: RecordedPrompt, answer: Message | None
 ) -> tuple[list[Message], Opening]:
-    """What the thread keeps of this turn, and how the model is asked next."""
+    """Returns what the thread keeps of this turn so far, and the state that the run begins in."""
     attempt = 1 + sum(one.record.kind == "validation" for one in point.before)
-    since, asked = dialogue.since, user_message(dialogue.message)
+    since = prompt.since
+    question = user_message(prompt.message)
     if attempt == 1:
-        return [asked, *since], Opening([asked, *since], recorded_answer=said)
-    turn = [asked, *(one for one in since if one.tool_calls or one.tool_results)]
+        return [question, *since], Opening([question, *since], recorded_answer=answer)
+    turn = [question, *(one for one in since if one.tool_calls or one.tool_results)]
     feedback = next((one.text for one in reversed(since) if one.role == "user"), None)
     if since and since[0].role == "user":
-        asked, since = user_message(f"{dialogue.message}\n\n{since[0].text}"), since[1:]
-    return turn, Opening([asked, *since], attempt, feedback, said)
+        # Feedback right after the question was sent as a part of it.
+        question = user_message(f"{prompt.message}\n\n{since[0].text}")
+        since = since[1:]
+    return turn, Opening([question, *since], attempt, feedback, answer)
 
 
 def spent_rounds(point: ForkPoint) -> int:
-    """How often tools were called in the attempts before this one."""
+    """How many rounds of tool calls the earlier attempts made."""
     kinds = [one.record.kind for one in point.before]
-    earlier = kinds[: max([at for at, kind in enumerate(kinds) if kind == "validation"], default=0)]
+    validations = [index for index, kind in enumerate(kinds) if kind == "validation"]
+    earlier = kinds[: max(validations, default=0)]
     return sum(pair == ("model", "tool") for pair in pairwise(earlier))
 
 
 def reused_before(point: ForkPoint) -> Sequence[Reused]:
+    """The steps that the fork takes from the original run."""
     steps = [step for branch in point.before for step in branch.reused]
     if point.tool:
         return [*steps, *point.call.reused]
-    return [*steps, Reused(point.replay, 0)] if point.replay else steps
+    if point.replay:
+        return [*steps, Reused(point.replay, 0)]
+    return steps

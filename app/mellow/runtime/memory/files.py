@@ -1,4 +1,7 @@
-"""Where memory's files lie, and when they expire. A file's time of change is its last use."""
+"""The folders that hold threads and notes, and the expiry of their files.
+
+A file's modification time is the time of its last use.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,20 +15,22 @@ from mellow.base.units import DAY
 
 
 def file_name(text: str) -> str:
-    """Any text gives a safe name, which is its own also on a disk that ignores letter case."""
+    """A file name for any text: its hash, which is unique even where letter case is ignored."""
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 class MemoryFolder:
+    """A private folder whose files are deleted once they are unused for too long."""
+
     def __init__(self, home: Home, settings: SettingsFile, name: str) -> None:
         self._data_folder = home.data_folder
         self._path = home.data_folder / "memory" / name
         self._settings = settings
 
     def file(self, name: str) -> Path:
-        """The file is gone afterwards if it had expired."""
+        """The path of a file. If the file has expired, it is deleted first."""
         path = self._path / name
-        self._last_use(path, self._oldest_kept())
+        self._last_use_or_delete(path, self._oldest_kept())
         return path
 
     def create(self) -> None:
@@ -33,9 +38,9 @@ class MemoryFolder:
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def files(self, prefix: str = "") -> list[tuple[int, Path]]:
-        """Each with its last use, the latest first. Those that have expired are deleted."""
+        """Each file's time of last use and path, the latest first. Expired files are deleted."""
         oldest = self._oldest_kept()
-        uses = ((self._last_use(path, oldest), path) for path in self._paths(prefix))
+        uses = ((self._last_use_or_delete(path, oldest), path) for path in self._paths(prefix))
         return sorted([(used, path) for used, path in uses if used], reverse=True)
 
     def _paths(self, prefix: str) -> Iterator[Path]:
@@ -48,7 +53,8 @@ class MemoryFolder:
             return 0
         return expiry_cutoff(int(days * DAY), recent_jumps(self._data_folder))
 
-    def _last_use(self, path: Path, oldest: float) -> int | None:
+    def _last_use_or_delete(self, path: Path, oldest: float) -> int | None:
+        """When the file was last used. None if it is missing, or expired and is now deleted."""
         with suppress(FileNotFoundError, NotADirectoryError):
             used = path.stat().st_mtime_ns // 1000
             if used >= oldest:

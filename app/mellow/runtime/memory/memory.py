@@ -31,6 +31,8 @@ LONGEST_THREAD_ID = 256
 
 
 class ThreadSummary(NamedTuple):
+    """A thread as it is listed."""
+
     id: str
     agent: str
     title: str
@@ -39,16 +41,18 @@ class ThreadSummary(NamedTuple):
 
 
 class Memory:
+    """The threads and notes of all agents."""
+
     def __init__(self, home: Home, settings: SettingsFile, masker: Masker) -> None:
         self._threads = MemoryFolder(home, settings, "threads")
         self._notes = MemoryFolder(home, settings, "notes")
         self.notes = Notes(self._notes, masker)
         self._masker = masker
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._pruned_us = 0
 
     def threads(self, agent_title: str | None = None) -> list[ThreadSummary]:
-        """The newest first."""
+        """Lists the threads, or one agent's, the newest first."""
         return [summary for summary, _ in self._summaries(agent_title)]
 
     def history(self, thread_id: str) -> list[RunEvent | RunResult]:
@@ -60,7 +64,7 @@ class Memory:
         return [event for turn in read_lines(turns, events_in) for event in turn]
 
     def forget(self, thread_id: str) -> bool:
-        """Returns whether there was such a thread."""
+        """Deletes a thread, and returns whether it existed."""
         try:
             self._path(thread_id).unlink()
         except FileNotFoundError:
@@ -77,21 +81,26 @@ class Memory:
     def prune(self) -> None:
         """Deletes what has outlived its retention."""
         self._pruned_us = now()
+        # Listing a folder deletes its expired files.
         self._threads.files()
         self._notes.files()
 
     @asynccontextmanager
     async def hold(self, thread_id: str, agent_title: str, message: str) -> AsyncIterator[Thread]:
-        """Waits for the thread's other runs, in any process. The message titles a new thread."""
+        """Opens a thread for one run, after waiting for its other runs in any process.
+
+        A thread that does not exist is made, with `message` as its title.
+        """
         if not 0 < len(thread_id) <= LONGEST_THREAD_ID:
             raise UsageError(f"A thread's id must have 1 to {LONGEST_THREAD_ID} characters.")
         if now() - self._pruned_us > HOUR:
             self.prune()
         self._threads.create()
         # The file's lock alone would not keep the order of arrival.
-        queue = self._queues.setdefault(thread_id, asyncio.Lock())
-        async with queue, locked(self._path(thread_id)) as file:
-            if (heading := read_heading(file)) is None:
+        lock = self._locks.setdefault(thread_id, asyncio.Lock())
+        async with lock, locked(self._path(thread_id)) as file:
+            heading = read_heading(file)
+            if heading is None:
                 heading = self._new_heading(thread_id, agent_title, message)
                 # The file is new, or else its heading was damaged and its turns stay.
                 file.seek(0)
@@ -107,7 +116,7 @@ class Memory:
         return Heading(self._masker.text(thread_id), agent_title, title, os.urandom(8).hex())
 
     def _path(self, thread_id: str) -> Path:
-        # An id that holds a secret is listed masked, and answers to that name too.
+        # An id that holds a secret is listed masked, and can be opened by that name too.
         if TOKEN.search(thread_id):
             for summary, path in self._summaries(None):
                 if summary.id == thread_id:
@@ -117,6 +126,7 @@ class Memory:
     def _summaries(self, agent_title: str | None) -> Iterator[tuple[ThreadSummary, Path]]:
         for used, path in self._threads.files():
             with suppress(FileNotFoundError), path.open("rb") as file:
-                if (heading := read_heading(file)) and agent_title in (None, heading.agent):
+                heading = read_heading(file)
+                if heading and agent_title in (None, heading.agent):
                     turns = file.read().count(b"\n")
                     yield ThreadSummary(heading.id, heading.agent, heading.title, used, turns), path

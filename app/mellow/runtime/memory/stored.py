@@ -1,4 +1,4 @@
-"""A turn as memory stores it: one line of JSON, masked, with a list of where the masks stand."""
+"""The stored form of a turn: one line of JSON, masked, with a list of where the masks are."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -24,11 +24,11 @@ VERSION = 2
 NOT_KEPT = "[secret not kept]"
 """Version 1 stored this in place of each secret."""
 
-_PARTS: dict[str, type[Part]] = {
+_PART_TYPES: dict[str, type[Part]] = {
     kind.__name__: kind for kind in (Text, Reasoning, ToolCall, ToolResult, Attachment)
 }
 
-Path = Sequence[str | int]
+FieldPath = Sequence[str | int]
 
 
 class Masks(NamedTuple):
@@ -40,47 +40,55 @@ class Masks(NamedTuple):
 
 
 class StoredPart(NamedTuple):
+    """A part of a message as it is stored: its class's name, and its masked fields."""
+
     kind: str
     fields: Json
-    masks: Sequence[tuple[Path, Masks]]
-    """For each text in the fields that lacks a secret."""
+    masks: Sequence[tuple[FieldPath, Masks]]
+    """For each text in `fields` that was masked: where it is, and its masks."""
 
 
 class StoredMessage(NamedTuple):
+    """A message as it is stored, before its secrets are put back."""
+
     role: str
     parts: Sequence[StoredPart]
 
     @property
     def masked(self) -> Message:
-        return Message(self.role, [_PARTS[kind](**fields) for kind, fields, _ in self.parts])
+        return Message(self.role, [_PART_TYPES[kind](**fields) for kind, fields, _ in self.parts])
 
 
 def note_made_up_values(masked: Message, masker: Masker) -> None:
-    """What a model's stored message holds in clear is its own, so this process leaves it too."""
+    """Tells the masker that the model wrote a stored message, so its clear text stays clear."""
     if masked.role == "assistant":
         for text in (masked.reasoning, masked.text, *(one.arguments for one in masked.tool_calls)):
             masker.text(text, by_model=True)
 
 
 def mask(text: str, masker: Masker, by_model: ByModel) -> tuple[str, Masks | None]:
+    """Returns the masked text and its masks, which are None if it held no secret."""
     text = well_formed(text)
-    masked, made = masker.data(text.encode(), by_model=by_model)
-    if not made:
+    masked, masks = masker.data(text.encode(), by_model=by_model)
+    if not masks:
         return text, None
-    tokens = list(dict.fromkeys(one.token for one in made))
+    tokens = list(dict.fromkeys(found.token for found in masks))
     return as_text(masked), Masks(tokens, masker.token(text))
 
 
 async def restore(text: str, masks: Masks, restorer: Restorer, place: str, otherwise: str) -> str:
-    """Raises MissingSecret. `otherwise` says how to go on without the secret."""
+    """Puts the secrets back into a masked text. Raises MissingSecret.
+
+    For the error message, `place` says where the text is, and `otherwise` how to go on without it.
+    """
     if NOT_KEPT in masks.tokens:
         problem = f"An earlier version of Mellow stored {NOT_KEPT} for a secret in {place}."
         advice = f"Type it when asked on a terminal, or {otherwise}."
-        first, *rest = text.split(NOT_KEPT)
+        restored, *rest = text.split(NOT_KEPT)
         for number, after in enumerate(rest):
             typed = await restorer.ask(f"{place} {number}", problem, advice)
-            first += (typed or LEFT_OUT) + after
-        return first
+            restored += (typed or LEFT_OUT) + after
+        return restored
     secrets = {}
     for token in masks.tokens:
         secrets[token] = await restorer.secret(token, place, otherwise) or LEFT_OUT
@@ -90,39 +98,45 @@ async def restore(text: str, masks: Masks, restorer: Restorer, place: str, other
 async def restore_message(
     stored: StoredMessage, restorer: Restorer, place: str, otherwise: str
 ) -> Message:
+    """Puts the secrets back into a stored message, as `restore` does for a text."""
     parts = []
     for kind, fields, masks in stored.parts:
-        tokens = [token for _, one in masks for token in one.tokens]
-        # Providers refuse altered reasoning, and do without that of earlier turns.
+        tokens = [token for _, text_masks in masks for token in text_masks.tokens]
+        # Providers refuse altered reasoning, and do not need that of earlier turns.
         if kind == "Reasoning" and not all(map(restorer.look_up, tokens)):
             continue
         if masks:
             fields = deepcopy(fields)
-        for path, one in masks:
-            holder = _holder(fields, path)
-            holder[path[-1]] = await restore(holder[path[-1]], one, restorer, place, otherwise)
-        parts.append(_PARTS[kind](**fields))
+        for path, text_masks in masks:
+            parent = _parent_of(fields, path)
+            parent[path[-1]] = await restore(
+                parent[path[-1]], text_masks, restorer, place, otherwise
+            )
+        parts.append(_PART_TYPES[kind](**fields))
     return Message(stored.role, parts)
 
 
 def write_turn(
     messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult, masker: Masker
 ) -> bytes:
-    said = []
-    given: list[str] = []
+    """Masks a turn, and encodes it as one line."""
+    stored_messages = []
+    model_inputs: list[str] = []
 
     def is_made_up(value: str) -> bool:
-        return not any(value in text for text in given)
+        return not any(value in text for text in model_inputs)
 
     for message in messages:
         by_model: ByModel = is_made_up
         if message.role != "assistant":
             by_model = False
-            given += [message.text, *(one.text for one in message.tool_results)]
-        said.append([message.role, [_stored_part(one, masker, by_model) for one in message.parts]])
+            model_inputs += [message.text, *(one.text for one in message.tool_results)]
+        stored_messages.append(
+            [message.role, [_stored_part(one, masker, by_model) for one in message.parts]]
+        )
     turn = {
         "version": VERSION,
-        "messages": said,
+        "messages": stored_messages,
         "events": [[event.type, masked_event(event, masker).model_dump()] for event in events],
         "result": masked_event(result, masker).model_dump(),
     }
@@ -130,9 +144,9 @@ def write_turn(
 
 
 def messages_in(turn: Json) -> list[StoredMessage]:
-    """Raises if the turn is damaged."""
+    """Reads the messages of a stored turn. Raises if the turn is damaged."""
     if "version" not in turn:
-        turn = _upgraded(turn)
+        turn = _upgrade_from_v1(turn)
     messages = []
     for role, parts in turn["messages"]:
         messages.append(StoredMessage(role, [_read_part(*part) for part in parts]))
@@ -140,6 +154,7 @@ def messages_in(turn: Json) -> list[StoredMessage]:
 
 
 def events_in(turn: Json) -> list[RunEvent | RunResult]:
+    """Reads the events of a stored turn, followed by its result."""
     events = [RUN_EVENTS[kind].model_validate(fields) for kind, fields in turn["events"]]
     return [*events, RunResult.model_validate(turn["result"])]
 
@@ -150,30 +165,37 @@ def _stored_part(part: Part, masker: Masker, by_model: ByModel) -> list[Any]:
     fields = deepcopy({name: getattr(part, name) for name in names})
     places = []
     for path, text in list(_texts(fields)):
-        _holder(fields, path)[path[-1]], masks = mask(text, masker, by_model)
+        masked, masks = mask(text, masker, by_model)
+        _parent_of(fields, path)[path[-1]] = masked
         if masks:
             places.append([path, *masks])
     return [type(part).__name__, fields, places]
 
 
 def _read_part(kind: str, fields: Json, places: list[Any]) -> StoredPart:
-    # Damage must show now, while it costs only this turn.
-    _PARTS[kind](**fields)
+    # Try the part and its paths, so that damage raises now, when it costs only this turn.
+    _PART_TYPES[kind](**fields)
     for path, _, _ in places:
-        TOKEN.search(_holder(fields, path)[path[-1]])
+        TOKEN.search(_parent_of(fields, path)[path[-1]])
     masks = [(path, Masks(tokens, original)) for path, tokens, original in places]
     return StoredPart(kind, fields, masks)
 
 
-def _upgraded(turn: Json) -> Json:
-    """A version 1 turn. Its messages lack their masks, but its events often repeat the text."""
-    shown = [text for _, text in _texts([turn["events"], turn["result"]])]
+def _upgrade_from_v1(turn: Json) -> Json:
+    """Converts a version 1 turn, whose messages hold NOT_KEPT in place of masks.
+
+    Its events often repeat the same text with the masks, so they are taken from there.
+    """
+    event_texts = [text for _, text in _texts([turn["events"], turn["result"]])]
     for _, event in turn["events"]:
-        shown += [jsontext.dumps(event[name]) for name in ("args", "result") if name in event]
-    masks_of = {_without_spaces(TOKEN.sub(NOT_KEPT, text)): TOKEN.findall(text) for text in shown}
+        event_texts += [jsontext.dumps(event[name]) for name in ("args", "result") if name in event]
+    masks_of = {
+        _without_spaces(TOKEN.sub(NOT_KEPT, text)): TOKEN.findall(text) for text in event_texts
+    }
     for _, parts in turn["messages"]:
         for part in parts:
-            fields, places = part[1], []
+            fields = part[1]
+            places = []
             for name in ("text", "arguments"):
                 if NOT_KEPT not in fields.get(name, ""):
                     continue
@@ -191,15 +213,19 @@ def _without_spaces(text: str) -> str:
     return "".join(text.split())
 
 
-def _texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def _texts(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Yields each string inside a JSON value, with its path."""
     if isinstance(value, str):
         yield path, value
-    elif isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(inner, (*path, key))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _texts(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _texts(item, (*path, index))
 
 
-def _holder(fields: Any, path: Path) -> Any:
+def _parent_of(fields: Any, path: FieldPath) -> Any:
     """The object or list that holds the value at the path."""
     for key in path[:-1]:
         fields = fields[key]

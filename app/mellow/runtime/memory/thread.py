@@ -1,4 +1,4 @@
-"""One conversation with an agent, and its file. A lock lets one run hold it at a time."""
+"""One conversation with an agent, and its file: a heading, and then a line for each turn."""
 
 import asyncio
 import fcntl
@@ -30,49 +30,57 @@ from mellow.runtime.memory.stored import (
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
-_DAMAGE = (ValueError, LookupError, TypeError, RecursionError)
+_DAMAGED_LINE_ERRORS = (ValueError, LookupError, TypeError, RecursionError)
 
 _OTHERWISE = "start a new thread"
-_MOST_THREADS = 1000
-_MOST_BYTES = 64 * 2**20
+_MAX_CACHED_THREADS = 1000
+_MAX_CACHED_BYTES = 64 * 2**20
 
 
 class Heading(NamedTuple):
+    """The first line of a thread's file."""
+
     id: str
     agent: str
     title: str
     edition: str
-    """Tells a thread from one that had the same id and was forgotten."""
+    """A random value that tells this thread apart from a deleted one with the same id."""
 
     def line(self) -> bytes:
         return f"{jsontext.dumps(self._asdict())}\n".encode()
 
 
 def read_heading(file: BinaryIO) -> Heading | None:
+    """The file's heading, or None if the file is empty or its first line is damaged."""
     file.seek(0)
     return next(read_lines(file.readline(), lambda fields: Heading(**fields)), None)
 
 
 def read_lines(data: bytes, read: Callable[[Json], T]) -> Iterator[T]:
-    """A line that a crash cut short, or that was damaged, costs only its own turn."""
+    """Parses each complete line with `read`, and skips those that are damaged."""
     for line in data.split(b"\n")[:-1]:
-        with suppress(*_DAMAGE):
+        with suppress(*_DAMAGED_LINE_ERRORS):
             yield read(json.loads(line))
 
 
 def append(file: BinaryIO, line: bytes) -> int:
-    """Returns where the file now ends. No buffer is left to fail again as the file closes."""
+    """Appends a line, and returns the file's new size.
+
+    It writes unbuffered, so that a failed write does not fail again when the file is closed.
+    """
     end = os.fstat(file.fileno()).st_size
     if end and os.pread(file.fileno(), 1, end - 1) != b"\n":
         line = b"\n" + line
     while line:
         written = os.pwrite(file.fileno(), line, end)
-        line, end = line[written:], end + written
+        line = line[written:]
+        end += written
     return end
 
 
 @asynccontextmanager
 async def locked(path: Path) -> AsyncIterator[BinaryIO]:
+    """Opens or creates a thread's file, and holds an exclusive lock on it."""
     while True:
         with os.fdopen(open_private(path), "rb") as file:
             while not _try_lock(file):
@@ -97,67 +105,72 @@ def _try_lock(file: BinaryIO) -> bool:
 
 
 @dataclass(slots=True)
-class _Read:
+class _CachedThread:
     end: int
-    """How much of the file the messages stand for."""
+    """The offset in the file up to which `messages` has been read."""
     messages: list[Message | StoredMessage] = field(default_factory=list)
-    """One that was read from the file is restored when it is first needed."""
+    """A StoredMessage is restored when it is first needed."""
 
 
-# The process's own turns keep their real text here, whichever of its runtimes made them.
-_recent: OrderedDict[str, _Read] = OrderedDict()
-_recent_lock = threading.Lock()
+# By edition, the least recently used first. It keeps this process's own turns unmasked.
+_cache: OrderedDict[str, _CachedThread] = OrderedDict()
+_cache_lock = threading.Lock()
 
 
 class Thread:
-    """Reads only the turns that other processes have added since this one last held it."""
+    """A thread that one run holds.
+
+    It reads only the turns that other processes have added since this one last held it.
+    """
 
     def __init__(self, file: BinaryIO, heading: Heading, masker: Masker) -> None:
-        self._file, self._masker = file, masker
+        self._file = file
+        self._masker = masker
         self._id = heading.id
-        self._read = _recall(heading)
-        file.seek(self._read.end)
-        # A last line with no end is the turn that a killed process was in.
+        self._cached = _cached_thread(heading)
+        file.seek(self._cached.end)
+        # A last line with no newline is the turn that a killed process was in.
         for messages in read_lines(file.read() + b"\n", messages_in):
-            self._read.messages += messages
-        self._read.end = file.tell()
+            self._cached.messages += messages
+        self._cached.end = file.tell()
 
     async def messages(self, restorer: Restorer) -> list[Message]:
-        """With their real text. Raises MissingSecret if a secret cannot be put back."""
+        """The thread's messages, unmasked. Raises MissingSecret if a secret is not found."""
         restored = []
-        for index, message in enumerate(self._read.messages):
+        for index, message in enumerate(self._cached.messages):
             if isinstance(message, StoredMessage):
                 note_made_up_values(message.masked, self._masker)
                 place = f"message {index + 1} ({message.role}) of the thread {self._id}"
                 message = await restore_message(message, restorer, place, _OTHERWISE)
-                self._read.messages[index] = message
+                self._cached.messages[index] = message
             restored.append(message)
         return restored
 
     def add_turn(
         self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
     ) -> None:
-        """If the file cannot be written, the thread still goes on in this process."""
-        self._read.messages += messages
-        self._read.end = self._write(write_turn(messages, events, result, self._masker))
+        """Appends a finished turn. If that raises OSError, this process still remembers it."""
+        self._cached.messages += messages
+        self._cached.end = self._write(write_turn(messages, events, result, self._masker))
 
     def save_progress(
         self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
     ) -> None:
-        """Stores an unfinished turn. Its line has no end, so listings pass over it."""
+        """Stores an unfinished turn. Its line has no newline, so listings skip it."""
         self._write(write_turn(messages, events, result, self._masker).removesuffix(b"\n"))
 
     def _write(self, line: bytes) -> int:
         """Puts the line in place of any progress that this turn has saved."""
-        os.ftruncate(self._file.fileno(), self._read.end)
+        os.ftruncate(self._file.fileno(), self._cached.end)
         return append(self._file, line)
 
 
-def _recall(heading: Heading) -> _Read:
-    with _recent_lock:
-        read = _recent.pop(heading.edition, None) or _Read(len(heading.line()))
-        size = sum([other.end for other in _recent.values()])
-        while size > _MOST_BYTES or len(_recent) >= _MOST_THREADS:
-            size -= _recent.popitem(last=False)[1].end
-        _recent[heading.edition] = read
-    return read
+def _cached_thread(heading: Heading) -> _CachedThread:
+    """The thread's entry in the cache. Older entries are evicted to make room."""
+    with _cache_lock:
+        cached = _cache.pop(heading.edition, None) or _CachedThread(len(heading.line()))
+        size = sum([other.end for other in _cache.values()])
+        while size > _MAX_CACHED_BYTES or len(_cache) >= _MAX_CACHED_THREADS:
+            size -= _cache.popitem(last=False)[1].end
+        _cache[heading.edition] = cached
+    return cached
