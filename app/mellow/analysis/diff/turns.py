@@ -11,14 +11,13 @@ from mellow.analysis.diff.cache_prefix import PrefixBreak, find_break, named_bre
 from mellow.analysis.diff.changes import Change
 from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
-from mellow.base.jsontext import Json, dumps, string
+from mellow.base.jsontext import Json, dumps
 from mellow.base.records import Entry, Record
 from mellow.capture.linking.continuation import Continuation, Transcript, find_continuation
-from mellow.capture.linking.history import CONTINUES
-from mellow.dialects import embeddings
+from mellow.capture.linking.history import chat_dialect, response_continued
 from mellow.dialects.conversation import other_fields
+from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.dialects.registry import dialect_for
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.tree import AllOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader
@@ -56,12 +55,11 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
         unread = "These are not two conversations that Mellow can read."
         return TurnChange(before.record, after.record, caveats=caveats or [unread])
     old, new = without_markers(old), without_markers(new)
-    if new.document.get(CONTINUES):
+    key = new.dialect.continuation_key
+    if key and new.document.get(key):
         # The provider holds the history, so every message here is an added one.
-        old = replace(
-            old, document=other_fields(old.document, (old.dialect.history_key, CONTINUES))
-        )
-        new = replace(new, document=other_fields(new.document, (CONTINUES,)))
+        old = replace(old, document=other_fields(old.document, (old.dialect.history_key, key)))
+        new = replace(new, document=other_fields(new.document, (key,)))
     broken: PrefixBreak | None
     if before.record.host != after.record.host:
         broken = named_break("server", before.record.host, after.record.host)
@@ -77,6 +75,7 @@ class _ModelCall:
     """A model call, read whole."""
 
     record: Record
+    dialect: Dialect
     transcript: Transcript
     previous_response_id: str
     """Set where the provider keeps the history."""
@@ -84,12 +83,12 @@ class _ModelCall:
     @classmethod
     def of(cls, entry: Entry) -> Self | None:
         conversation = conversation_of(entry)
-        is_embedding = dialect_for(entry.record.method, entry.record.url) is embeddings.DIALECT
-        if conversation is None or is_embedding:
+        dialect = chat_dialect(entry.record)
+        if conversation is None or dialect is None:
             return None
         reply = reply_of(entry)
         transcript = Transcript.of(conversation.messages, reply.message if reply else None)
-        return cls(entry.record, transcript, string(conversation.parameters.get(CONTINUES)))
+        return cls(entry.record, dialect, transcript, response_continued(dialect, entry.content))
 
 
 class _Rank(NamedTuple):
@@ -119,15 +118,18 @@ async def previous_turn(log: LogReader, entry: Entry) -> Entry | None:
     if call is None:
         return None
     if call.previous_response_id:
-        return await _call_with_response_id(log, call.previous_response_id, entry.record)
+        return await _call_with_response_id(log, call)
     if not call.transcript.history:
         return None
     return await _best_candidate(log, call)
 
 
-async def _call_with_response_id(log: LogReader, response_id: str, later: Record) -> Entry | None:
+async def _call_with_response_id(log: LogReader, call: _ModelCall) -> Entry | None:
+    response_id = call.previous_response_id
+    later = call.record
     mention = Matches(KEYS_BY_NAME["body"], response_id)
-    condition = AllOf((_MODEL_CALLS, Matches(KEYS_BY_NAME["url"], "/responses"), mention))
+    in_dialect = Matches(KEYS_BY_NAME["url"], call.dialect.continuation_url)
+    condition = AllOf((_MODEL_CALLS, in_dialect, mention))
     quoted = dumps(response_id).encode()
     while found := await log.page(condition, limit=1, beyond=later):
         entry = await log.entry(found[0])

@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.records import Content, Piece, Record
-from mellow.dialects import embeddings
 from mellow.dialects.conversation import Attachment, Message, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
 from mellow.dialects.search_text import message_prose
-
-CONTINUES = "previous_response_id"
 
 _FEWEST_PIECES = 4
 """The request's opening, a question, its answer and one more message."""
@@ -31,7 +28,7 @@ class Tail(NamedTuple):
 def chat_dialect(record: Record) -> Dialect | None:
     """None for embeddings too: a tool may ask for them, as for anything else."""
     dialect = dialect_of(record)
-    return None if dialect is embeddings.DIALECT else dialect
+    return dialect if dialect and dialect.is_chat else None
 
 
 def through_newest(content: Content) -> Sequence[Piece]:
@@ -92,12 +89,13 @@ def as_resent(calls: Sequence[ToolCall], tail: Tail) -> Sequence[ToolCall]:
     return [replace(call, id=one.id) for call, one in zip(calls, resent, strict=True)]
 
 
-def response_continued(content: Content) -> str:
+def response_continued(dialect: Dialect, content: Content) -> str:
     """The id of the response before, where the provider keeps the history."""
     body = content.request.body if content.request else b""
-    if CONTINUES.encode() not in body:
+    key = dialect.continuation_key
+    if key is None or key.encode() not in body:
         return ""
-    return jsontext.string(jsontext.mapping(jsontext.parse(body)).get(CONTINUES))
+    return jsontext.string(jsontext.mapping(jsontext.parse(body)).get(key))
 
 
 def _results_in(message: Message) -> list[ToolResult]:

@@ -91,7 +91,7 @@ class Linker:
     ) -> LinkedTurn | None:
         moment = entry.record.started_us
         if dialect.keeps_history:
-            response_id = response_continued(entry.content)
+            response_id = response_continued(dialect, entry.content)
             if response_id:
                 return self._turns.with_response_id(response_id, scope, moment)
         resent = None
