@@ -18,7 +18,7 @@ from mellow.capture.exchange import Request
 from mellow.capture.http import policy
 from mellow.capture.providers.listing import list_models
 from mellow.capture.providers.provider import Provider
-from mellow.doctor.agents import _reach
+from mellow.doctor.agents import _check_reachable
 from mellow.doctor.context import CheckContext, CheckOptions
 from mellow.doctor.redaction import Redactor
 from mellow.formats.otlp.forwarding.forwarder import Collector
@@ -64,8 +64,8 @@ async def listing(core, url):
 
 
 async def doctors_tool_check(core, url):
-    async with CheckContext.open(core.home, CheckOptions()) as visit:
-        check = await _reach(visit, "tool", [url])
+    async with CheckContext.open(core.home, CheckOptions()) as context:
+        check = await _check_reachable(context, "tool", [url])
     return check.detail if check.state == "failed" else None
 
 

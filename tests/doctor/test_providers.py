@@ -119,7 +119,7 @@ async def test_other_stages_end_while_a_provider_hangs_and_then_it_runs_out_of_t
     running.cancel()
     await asyncio.wait([running])
 
-    monkeypatch.setattr("mellow.doctor.runner._LOOKING_SECONDS", 0.01)
+    monkeypatch.setattr("mellow.doctor.runner._JOB_SECONDS", 0.01)
     assert (await examine(home))["Provider local", "time"].state == "failed"
 
 

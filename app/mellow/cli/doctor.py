@@ -42,7 +42,7 @@ def doctor(
     """
     from mellow.base.home import Home
     from mellow.doctor.context import CheckOptions
-    from mellow.doctor.render import tally
+    from mellow.doctor.render import count_line
     from mellow.doctor.runner import CheckRunner
     from mellow.runtime.fields import is_model_name
 
@@ -55,7 +55,7 @@ def doctor(
     if as_json:
         print_json(examination.as_json(redact=redact))
     else:
-        print_lines([(), tally(examination.sections())])
+        print_lines([(), count_line(examination.sections())])
     raise typer.Exit(examination.has_failed)
 
 

@@ -31,11 +31,75 @@ START_TOOLS = "`mellow doctor --start-tools`, or P in the dashboard."
 _CONNECT_SECONDS = 3
 _ANSWER_SECONDS = 10
 _START_SECONDS = 70
-_TAKE_VARIABLES = ("url", "server", "headers", "mcp", "env")
+_FIELDS_WITH_VARIABLES = ("url", "server", "headers", "mcp", "env")
 
 
-async def check_code(visit: CheckContext, stage: str, reference: str, near: Path | None) -> Check:
-    if not visit.wishes.start_tools:
+async def check_files(context: CheckContext) -> AsyncGenerator[Check, None]:
+    """Report the agents' files that cannot be read, or that there are no agents."""
+    for problem in context.agent_problems:
+        for line in split_lines(problem):
+            yield Check.of_error("agent", line, "Correct the file.")
+    if not context.agents and not context.agent_problems:
+        yield Check("tools", "not tried", "there are no agents, so no tools or MCP servers.")
+
+
+async def check_agent(context: CheckContext, agent: Agent) -> AsyncGenerator[Check, None]:
+    """Check an agent's model, tools, requirements and channels."""
+    yield await _check_model(context, agent)
+    async with asyncio.TaskGroup() as group:
+        tools = [group.create_task(check_tools(context, agent, one)) for one in agent.file.tools]
+    for done in tools:
+        yield done.result()
+    for requirement in agent.file.requirements:
+        if isinstance(requirement.check, str):
+            yield await check_code(context, "check", requirement.check, agent.path)
+    for channel in agent.file.channels:
+        yield _check_channel(context, channel)
+
+
+async def check_workspaces(context: CheckContext) -> AsyncGenerator[Check, None]:
+    """Check that each workspace takes its key and publishes agents."""
+    settings = context.settings
+    if settings is None:
+        yield Check("workspace", "not tried", NEEDS_SETTINGS)
+    elif not settings.workspaces:
+        yield Check("workspace", "not tried", "none is set up.")
+    else:
+        checks = [_check_workspace(context, settings, name) for name in settings.workspaces]
+        for check in await asyncio.gather(*checks):
+            yield check
+
+
+async def check_tools(context: CheckContext, agent: Agent, entry: ToolEntry) -> Check:
+    """Check one entry of an agent's `tools`."""
+    folder = context.home.agents_folder
+    fields = [getattr(entry, name, None) for name in _FIELDS_WITH_VARIABLES]
+    variables = dict.fromkeys(VARIABLE.findall(repr(fields)))
+    unset = [name for name in variables if not context.masker.read_variable(name)]
+    if unset:
+        stage = "MCP" if isinstance(entry, McpEntry) else "tool"
+        detail = f"{_title(context, entry)} needs {', '.join(unset)}, which is not set."
+        return Check(stage, "failed", detail, "Export it, then start Mellow again.")
+    if isinstance(entry, HttpTool):
+        return await _check_reachable(context, entry.name, [entry.url])
+    if isinstance(entry, FunctionEntry):
+        return await check_code(context, "tool", entry.function, agent.path)
+    if isinstance(entry, OpenApiEntry):
+        return await _check_openapi(context, entry, folder)
+    if isinstance(entry.mcp, list):
+        launch = Launch.of(entry, folder, context.masker)
+        if not _is_installed(launch):
+            detail = f"There is no program {_title(context, entry)}."
+            return Check("MCP", "failed", detail, f"Install it, or give its path in {agent.path}.")
+        if not context.options.start_tools:
+            detail = f"{_title(context, entry)} is installed, but starting it runs your code."
+            return Check("MCP", "not tried", detail, START_TOOLS)
+    return await _check_mcp_server(context, agent, entry)
+
+
+async def check_code(context: CheckContext, stage: str, reference: str, near: Path | None) -> Check:
+    """Check that the user's `module:name` imports, if running their code is allowed."""
+    if not context.options.start_tools:
         return Check(stage, "not tried", f"importing {reference} runs your code.", START_TOOLS)
     try:
         # On a thread that cannot keep the process alive, since the import may never end.
@@ -46,60 +110,40 @@ async def check_code(visit: CheckContext, stage: str, reference: str, near: Path
     return Check(stage, "ok", f"{reference} loads. It was not called.")
 
 
-async def check_tools(visit: CheckContext, agent: Agent, entry: ToolEntry) -> Check:
-    """Of one entry in the agent's file."""
-    folder = visit.home.agents_folder
-    wanted = VARIABLE.findall(repr([getattr(entry, name, None) for name in _TAKE_VARIABLES]))
-    if unset := [name for name in dict.fromkeys(wanted) if not visit.masker.read_variable(name)]:
-        stage = "MCP" if isinstance(entry, McpEntry) else "tool"
-        lacking = f"{_title(visit, entry)} needs {', '.join(unset)}, which is not set."
-        return Check(stage, "failed", lacking, "Export it, then start Mellow again.")
-    if isinstance(entry, HttpTool):
-        return await _reach(visit, entry.name, [entry.url])
-    if isinstance(entry, FunctionEntry):
-        return await check_code(visit, "tool", entry.function, agent.path)
-    if isinstance(entry, OpenApiEntry):
-        return await _document(visit, entry, folder)
-    if isinstance(entry.mcp, list):
-        launch = Launch.of(entry, folder, visit.masker)
-        if not _can_find(launch):
-            missing = f"There is no program {_title(visit, entry)}."
-            return Check("MCP", "failed", missing, f"Install it, or give its path in {agent.path}.")
-        if not visit.wishes.start_tools:
-            unstarted = f"{_title(visit, entry)} is installed, but starting it runs your code."
-            return Check("MCP", "not tried", unstarted, START_TOOLS)
-    return await _mcp_server(visit, agent, entry)
-
-
-def _title(visit: CheckContext, entry: ToolEntry) -> str:
-    """Never a whole URL or command, which may hold a secret."""
+def _title(context: CheckContext, entry: ToolEntry) -> str:
+    """A short name for an entry. It is never a whole URL or command, which may hold a secret."""
     if isinstance(entry, McpEntry):
-        is_url = isinstance(entry.mcp, str)
-        return str(visit.origin(str(entry.mcp))) if is_url else Path(entry.mcp[0]).name
+        if isinstance(entry.mcp, str):
+            return str(context.origin(entry.mcp))
+        return Path(entry.mcp[0]).name
     if isinstance(entry, OpenApiEntry):
         return Path(entry.openapi).name
-    return entry.name if isinstance(entry, HttpTool) else entry.tool_name
+    if isinstance(entry, HttpTool):
+        return entry.name
+    return entry.tool_name
 
 
-def _can_find(launch: Launch) -> bool:
-    program = str(launch.folder / launch.target[0]) if "/" in launch.target[0] else launch.target[0]
+def _is_installed(launch: Launch) -> bool:
+    program = launch.target[0]
+    if "/" in program:
+        program = str(launch.folder / program)
     return shutil.which(program, path=dict(launch.settings).get("PATH")) is not None
 
 
-async def _document(visit: CheckContext, entry: OpenApiEntry, folder: Path) -> Check:
-    title = _title(visit, entry)
+async def _check_openapi(context: CheckContext, entry: OpenApiEntry, folder: Path) -> Check:
+    title = _title(context, entry)
     try:
-        tools = await asyncio.to_thread(openapi_tools, entry, folder, visit.masker)
+        tools = await asyncio.to_thread(openapi_tools, entry, folder, context.masker)
     except MellowError as error:
         advice = "Correct the document, or its entry in the agent's file."
         return Check("tool", "failed", f"{title} cannot be used.", advice, str(error))
     urls = [tool.endpoint.url for tool in tools]
-    return await _reach(visit, f"{title}, {plural(len(tools), 'tool')}", urls)
+    return await _check_reachable(context, f"{title}, {plural(len(tools), 'tool')}", urls)
 
 
-async def _reach(visit: CheckContext, title: str, urls: Sequence[str]) -> Check:
-    """It only connects: even a GET may do something."""
-    origins = list(dict.fromkeys(map(visit.origin, urls)))
+async def _check_reachable(context: CheckContext, title: str, urls: Sequence[str]) -> Check:
+    """Check that a tool's servers accept a connection. Even a GET could have an effect."""
+    origins = list(dict.fromkeys(map(context.origin, urls)))
     if not origins:
         return Check("tool", "not tried", f"{title} offers nothing to try.")
     for origin in origins:
@@ -111,8 +155,8 @@ async def _reach(visit: CheckContext, title: str, urls: Sequence[str]) -> Check:
                 origin, proxy, protocol, tunnel=not is_forwarded, timeout=_CONNECT_SECONDS
             )
             if origin.scheme == "https":
-                context = await policy.tls_context()
-                connection = await policy.start_tls(connection, protocol, origin.host, context)
+                tls = await policy.tls_context()
+                connection = await policy.start_tls(connection, protocol, origin.host, tls)
         except (OSError, ValueError) as error:
             advice = "Start its server, or correct the URL in the agent's file."
             if isinstance(error, policy.ProxyFailure):
@@ -126,53 +170,34 @@ async def _reach(visit: CheckContext, title: str, urls: Sequence[str]) -> Check:
     return Check("tool", "ok", f"{title}: {places} is listening. It was not called.")
 
 
-async def _mcp_server(visit: CheckContext, agent: Agent, entry: McpEntry) -> Check:
-    title, connections = _title(visit, entry), McpPool()
+async def _check_mcp_server(context: CheckContext, agent: Agent, entry: McpEntry) -> Check:
+    """Connect to an MCP server, starting it if need be, and list its tools."""
+    title = _title(context, entry)
+    connections = McpPool()
     alone = agent._replace(file=agent.file.model_copy(update={"tools": [entry]}))
     advice = f"Check its entry in {agent.path}, and try the server by itself."
     seconds = _ANSWER_SECONDS if isinstance(entry.mcp, str) else _START_SECONDS
     try:
         async with asyncio.timeout(seconds):
-            run = Run(alone, visit.home, visit.sender)
+            run = Run(alone, context.home, context.sender)
             tools = (await open_toolbox(run, Context("system"), connections)).specs
     except TimeoutError:
         return Check("MCP", "failed", f"{title} listed no tools within {seconds} s.", advice)
     except MellowError as error:
-        said = str(error).partition(" cannot be used. ")[2] or str(error)
-        return Check("MCP", "failed", f"{title} cannot be used.", advice, said)
+        quoted = str(error).partition(" cannot be used. ")[2] or str(error)
+        return Check("MCP", "failed", f"{title} cannot be used.", advice, quoted)
     finally:
         await connections.close()
-    offered = f"{title} offers {plural(len(tools), 'tool')}. None was called."
-    return Check("MCP", "ok", offered, quoted=one_line(", ".join(t.name for t in tools)) or None)
+    detail = f"{title} offers {plural(len(tools), 'tool')}. None was called."
+    return Check("MCP", "ok", detail, quoted=one_line(", ".join(t.name for t in tools)) or None)
 
 
-async def check_files(visit: CheckContext) -> AsyncGenerator[Check, None]:
-    """Says nothing if there are agents and all can be read."""
-    for problem in visit.agent_problems:
-        for line in split_lines(problem):
-            yield Check.of_error("agent", line, "Correct the file.")
-    if not visit.agents and not visit.agent_problems:
-        yield Check("tools", "not tried", "there are no agents, so no tools or MCP servers.")
-
-
-async def check_agent(visit: CheckContext, agent: Agent) -> AsyncGenerator[Check, None]:
-    yield await _model(visit, agent)
-    async with asyncio.TaskGroup() as group:
-        tools = [group.create_task(check_tools(visit, agent, one)) for one in agent.file.tools]
-    for done in tools:
-        yield done.result()
-    for requirement in agent.file.requirements:
-        if isinstance(requirement.check, str):
-            yield await check_code(visit, "check", requirement.check, agent.path)
-    for channel in agent.file.channels:
-        yield _channel(visit, channel)
-
-
-async def _model(visit: CheckContext, agent: Agent) -> Check:
-    if visit.settings is None:
+async def _check_model(context: CheckContext, agent: Agent) -> Check:
+    if context.settings is None:
         return Check("model", "not tried", NEEDS_SETTINGS)
     name, _, model = agent.file.model.partition("/")
-    if (listing := await visit.listing_named(name)) is None:
+    listing = await context.listing_named(name)
+    if listing is None:
         advice = f"Start it, add it to the settings, or change model in {agent.path}."
         return Check("model", "failed", f"There is no provider {name}.", advice)
     if listing.problem:
@@ -185,34 +210,26 @@ async def _model(visit: CheckContext, agent: Agent) -> Check:
     return Check("model", "warning", f"{name} does not list {model}.", advice)
 
 
-def _channel(visit: CheckContext, channel: Channel) -> Check:
-    if (variable := channel.url_env) and not visit.masker.read_variable(variable):
+def _check_channel(context: CheckContext, channel: Channel) -> Check:
+    variable = channel.url_env
+    if variable and not context.masker.read_variable(variable):
         unset = f"{channel.title} takes its URL from {variable}, which is not set."
         return Check("channel", "failed", unset, f"Export {variable}, then start Mellow again.")
     return Check("channel", "not tried", f"trying {channel.title} would deliver a message.")
 
 
-async def check_workspaces(visit: CheckContext) -> AsyncGenerator[Check, None]:
-    if (settings := visit.settings) is None:
-        yield Check("workspace", "not tried", NEEDS_SETTINGS)
-    elif not settings.workspaces:
-        yield Check("workspace", "not tried", "none is set up.")
-    else:
-        for check in await asyncio.gather(*(_one(visit, settings, n) for n in settings.workspaces)):
-            yield check
-
-
-async def _one(visit: CheckContext, settings: Settings, name: str) -> Check:
+async def _check_workspace(context: CheckContext, settings: Settings, name: str) -> Check:
     server = settings.workspaces[name]
-    where = f"{name} at {visit.origin(server.url)}"
+    where = f"{name} at {context.origin(server.url)}"
     alone = settings.model_copy(update={"workspaces": {name: server}})
-    agents, problems = await remote_agents(alone, visit.sender)
+    agents, problems = await remote_agents(alone, context.sender)
     if agents:
         found = f"{where} takes the key, and publishes {plural(len(agents), 'agent')}."
         return Check("workspace", "ok", found, quoted=", ".join(one.name for one in agents))
     # The first sentence is Mellow's own. The rest may be the other server's.
-    cause, _, said = problems[0].removeprefix(f"The workspace {name} ").partition(". ")
+    cause, _, quoted = problems[0].removeprefix(f"The workspace {name} ").partition(". ")
     advice = f"Check workspaces.{name}.url, and that {server.api_key_env} holds a key from there."
     if "published" in cause:
-        advice, said = said, ""
-    return Check("workspace", "failed", f"{where} {cause}.", advice, said or None)
+        advice = quoted
+        quoted = ""
+    return Check("workspace", "failed", f"{where} {cause}.", advice, quoted or None)

@@ -1,4 +1,4 @@
-"""What one stage of the doctor found."""
+"""The doctor's results: single checks, and the sections that hold them."""
 
 import re
 from collections.abc import Callable
@@ -15,22 +15,31 @@ _ADVICE = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """The result of one check. `stage` is its short name, such as `auth`."""
+
     stage: str
     state: State
     detail: str
     next_step: str | None = None
     quoted: str | None = None
-    """Words of another program, or names from the user's account. No rule can redact them."""
+    """Text from another program or the user's account. A redacted report drops it whole."""
 
     @classmethod
     def of_error(cls, stage: str, message: str, next_step: str) -> Self:
-        """For Mellow's own messages. Most end with advice, which is better than `next_step`."""
-        detail, *advice = _ADVICE.split(message, maxsplit=1)
-        return cls(stage, "failed", detail.strip(), advice[0] if advice else next_step)
+        """A failed check from one of Mellow's error messages.
 
-    def reworded(self, reword: Callable[[str], str]) -> Self:
-        step, quoted = (text and reword(text) for text in (self.next_step, self.quoted))
-        return replace(self, detail=reword(self.detail), next_step=step, quoted=quoted)
+        If the message ends with advice, as most do, that is used in place of `next_step`.
+        """
+        detail, *advice = _ADVICE.split(message, maxsplit=1)
+        if advice:
+            next_step = advice[0]
+        return cls(stage, "failed", detail.strip(), next_step)
+
+    def map_text(self, change: Callable[[str], str]) -> Self:
+        """A copy with `change` applied to each of its texts."""
+        next_step = change(self.next_step) if self.next_step else self.next_step
+        quoted = change(self.quoted) if self.quoted else self.quoted
+        return replace(self, detail=change(self.detail), next_step=next_step, quoted=quoted)
 
 
 @dataclass(slots=True)
@@ -39,5 +48,6 @@ class Section:
 
     title: str
     place: str = ""
+    """The subject's URL, if it has one."""
     checks: list[Check] = field(default_factory=list)
     is_done: bool = False

@@ -12,8 +12,14 @@ _COMMANDS = (
 
 
 def copying_command() -> tuple[str, ...] | None:
-    """Over SSH there is none: the clipboard is on another machine."""
+    """The command that copies its input to the clipboard, if one is installed.
+
+    Over SSH there is none: the clipboard is on another machine.
+    """
     if "SSH_CONNECTION" in os.environ:
         return None
-    usable = (command for variable, command in _COMMANDS if not variable or variable in os.environ)
-    return next((command for command in usable if shutil.which(command[0])), None)
+    for variable, command in _COMMANDS:
+        has_display = variable is None or variable in os.environ
+        if has_display and shutil.which(command[0]):
+            return command
+    return None

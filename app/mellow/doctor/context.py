@@ -1,4 +1,4 @@
-"""What the stages of one examination share."""
+"""What all the checks of one doctor run share."""
 
 import asyncio
 import os
@@ -26,21 +26,24 @@ NEEDS_SETTINGS = "the settings cannot be read."
 
 @dataclass(frozen=True, slots=True)
 class CheckOptions:
-    """What the user allows beyond looking."""
+    """What the doctor may do besides looking: call a model, or run the user's code."""
 
     probe: bool = False
     model: str | None = None
-    """The one to probe, as `provider/model`."""
+    """The model to probe, as `provider/model`."""
     start_tools: bool = False
 
 
 class CheckContext:
-    """It opens no core: that needs sound settings and a sound log, and writes to both folders."""
+    """The settings, agents, providers and server, each looked up once for all the checks.
 
-    def __init__(self, home: Home, wishes: CheckOptions) -> None:
-        self.home, self.wishes = home, wishes
+    It opens no core, since a core needs valid settings and a sound log, and writes to disk.
+    """
+
+    def __init__(self, home: Home, options: CheckOptions) -> None:
+        self.home = home
+        self.options = options
         self.masker = Masker(os.urandom(32), os.environ)
-        # Nothing listens to this bus, so nothing is recorded.
         self.sender = Sender(Capture.unrecorded(self.masker))
         self.hosts: set[str] = set()
         """Every host that a check may have named."""
@@ -55,43 +58,48 @@ class CheckContext:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, home: Home, wishes: CheckOptions) -> AsyncIterator[Self]:
-        visit = cls(home, wishes)
-        visit._read_files()
-        await visit._find_server()
+    async def open(cls, home: Home, options: CheckOptions) -> AsyncIterator[Self]:
+        context = cls(home, options)
+        context._read_files()
+        await context._find_server()
         try:
-            yield visit
+            yield context
         finally:
-            for listing in visit._listings.values():
+            for listing in context._listings.values():
                 listing.cancel()
-            await asyncio.gather(*visit._listings.values(), return_exceptions=True)
-            await visit.sender.close()
+            await asyncio.gather(*context._listings.values(), return_exceptions=True)
+            await context.sender.close()
 
     @property
     def declared(self) -> list[Provider]:
+        """The providers that the settings name."""
         return self.catalogue.declared() if self.catalogue else []
 
     @property
     def candidates(self) -> list[Provider]:
+        """The providers that discovery looks for."""
         return self.catalogue.candidates() if self.catalogue else []
 
     def origin(self, url: str) -> Origin:
-        """For a check that will name it."""
-        self.hosts.add((origin := origin_of(url)).host)
+        """The URL's origin. Its host is noted, so that a redacted report can hide it."""
+        origin = origin_of(url)
+        self.hosts.add(origin.host)
         return origin
 
     def key_of(self, provider: Provider) -> str | None:
-        return provider.key_variable and self.masker.read_variable(provider.key_variable)
+        if not provider.key_variable:
+            return None
+        return self.masker.read_variable(provider.key_variable)
 
     async def listing(self, provider: Provider) -> Listing:
-        """Each provider is asked once. If its key is missing it is asked without."""
+        """A provider's models. It is asked only once, and without a key if that is missing."""
         if provider not in self._listings:
-            asking = list_models(self.sender, provider, self.key_of(provider))
-            self._listings[provider] = asyncio.create_task(asking)
+            request = list_models(self.sender, provider, self.key_of(provider))
+            self._listings[provider] = asyncio.create_task(request)
         return await asyncio.shield(self._listings[provider])
 
     async def listings(self) -> list[Listing]:
-        """Of the declared providers, and of those that discovery finds."""
+        """The listings of the declared providers, and of those that discovery finds."""
         found = await asyncio.gather(*map(self.listing, [*self.declared, *self.candidates]))
         return [one for one in found if one.provider in self.declared or not one.problem]
 
@@ -110,11 +118,15 @@ class CheckContext:
         except (MellowError, OSError) as error:
             self.settings_problem = str(error)
         else:
-            self.settings, self.catalogue = file.current(), Catalogue(file, self.sender)
+            self.settings = file.current()
+            self.catalogue = Catalogue(file, self.sender)
 
     async def _find_server(self) -> None:
+        # Asking would create the folder.
+        if not os.path.isdir(self.home.run_path):  # noqa: PTH112
+            return
         try:
-            hello = await find_server(self.home) if os.path.isdir(self.home.run_path) else None  # noqa: PTH112
+            hello = await find_server(self.home)
         except (MellowError, OSError) as error:
             self.server_problem = str(error)
             return

@@ -1,4 +1,4 @@
-"""Mellow's own files: the settings, the keys, the log, and the disk under them."""
+"""Checks Mellow's own files: the settings, the keys, the log, and the disk under them."""
 
 import asyncio
 import os
@@ -19,15 +19,17 @@ from mellow.store.database import explained, format_version, prepare
 from mellow.store.migrations import VERSION
 from mellow.store.read.reader import LogReader
 
-_CHAIN_SECONDS, _CHAIN_RECORDS = 8, 200_000
-_FULL, _NEARLY_FULL = 16 * 2**20, 512 * 2**20
+_CHAIN_SECONDS = 8
+_CHAIN_RECORDS = 200_000
+_FULL = 16 * 2**20
+_NEARLY_FULL = 512 * 2**20
 _MOVE_HOME = "Set MELLOW_HOME to a folder on a local disk that you can write to."
 
 
-def check_settings(visit: CheckContext) -> Iterator[Check]:
-    path = visit.home.settings_file
-    if visit.settings is None:
-        for problem in split_lines(visit.settings_problem):
+def check_settings(context: CheckContext) -> Iterator[Check]:
+    path = context.home.settings_file
+    if context.settings is None:
+        for problem in split_lines(context.settings_problem):
             yield Check.of_error("settings", problem, "Correct the file.")
     elif path.exists():
         yield Check("settings", "ok", f"{path} is valid.")
@@ -36,21 +38,24 @@ def check_settings(visit: CheckContext) -> Iterator[Check]:
 
 
 def check_disk(home: Home) -> Check:
+    """Check that the data folder is writable, local, and has space."""
     folder = home.data_folder
     nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))  # noqa: PTH110
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         return Check("disk", "failed", f"{folder} cannot be written to.", _MOVE_HOME)
     free = shutil.disk_usage(nearest).free
-    room, make_room = f"{format_size(free)} free", "Free some space, or set MELLOW_HOME."
+    free_text = f"{format_size(free)} free"
+    advice = "Free some space, or set MELLOW_HOME."
     if free < _FULL:
-        return Check("disk", "failed", f"Only {room}, so records will be lost.", make_room)
+        return Check("disk", "failed", f"Only {free_text}, so records will be lost.", advice)
     # Pruning writes the log anew beside the old one.
-    if free < max(_NEARLY_FULL, _size_of(_log_in(home))):
-        return Check("disk", "warning", f"Only {room}, and pruning needs room too.", make_room)
-    if network := network_file_system(_log_in(home)):
+    if free < max(_NEARLY_FULL, _size_of(_log_path(home))):
+        return Check("disk", "warning", f"Only {free_text}, and pruning needs room too.", advice)
+    network = network_file_system(_log_path(home))
+    if network:
         slow = f"{folder} is on a network file system ({network}), where the log is slow."
         return Check("disk", "warning", slow, _MOVE_HOME)
-    return Check("disk", "ok", f"{room} for {folder}.")
+    return Check("disk", "ok", f"{free_text} for {folder}.")
 
 
 def check_keys(home: Home) -> Check:
@@ -58,13 +63,18 @@ def check_keys(home: Home) -> Check:
         keys = KeyRing(home).all() if os.path.isdir(home.data_folder) else []  # noqa: PTH112
     except MellowError as error:
         return Check.of_error("keys", str(error), "Create the keys again.")
+    if not keys:
+        return Check("keys", "ok", "No access keys.")
+    counts = plural(len(keys), "access key")
     expired = sum(key.has_expired for key in keys)
-    counts = plural(len(keys), "access key") + f", {expired} expired" * bool(expired)
-    return Check("keys", "ok", f"{counts}." if keys else "No access keys.")
+    if expired:
+        counts += f", {expired} expired"
+    return Check("keys", "ok", f"{counts}.")
 
 
-async def check_log(visit: CheckContext) -> AsyncGenerator[Check, None]:
-    path = _log_in(visit.home)
+async def check_log(context: CheckContext) -> AsyncGenerator[Check, None]:
+    """Check that the log opens and is private, and that its hash chain is intact."""
+    path = _log_path(context.home)
     try:
         with explained(path):
             version = await asyncio.to_thread(format_version, path)
@@ -72,8 +82,9 @@ async def check_log(visit: CheckContext) -> AsyncGenerator[Check, None]:
             if version < VERSION:
                 await prepare(path)
             async with LogReader.open(path) as log:
-                yield _state_of(path, records := await log.count(), visit.settings)
-                yield await _chain_of(log, records)
+                records = await log.count()
+                yield _check_log_file(path, records, context.settings)
+                yield await _check_chain(log, records)
             return
         yield Check("log", "not tried", "there is none yet. The first record starts it.")
         yield Check("chain", "not tried", "there is no log yet.")
@@ -82,21 +93,24 @@ async def check_log(visit: CheckContext) -> AsyncGenerator[Check, None]:
         yield Check("chain", "not tried", "the log cannot be read.")
 
 
-def _state_of(path: Path, records: int, settings: Settings | None) -> Check:
-    word = shell_word(str(path))
+def _check_log_file(path: Path, records: int, settings: Settings | None) -> Check:
+    quoted_path = shell_word(str(path))
     if not os.access(path, os.W_OK):
-        return Check("log", "failed", f"{path} is read-only.", f"`chmod u+w {word}`")
+        return Check("log", "failed", f"{path} is read-only.", f"`chmod u+w {quoted_path}`")
     if path.stat().st_mode & 0o044 and path.parent.stat().st_mode & 0o011:
-        return Check("log", "warning", "Other users can read the log.", f"`chmod 600 {word}`")
+        return Check(
+            "log", "warning", "Other users can read the log.", f"`chmod 600 {quoted_path}`"
+        )
     state = f"{plural(records, 'record')} in {format_size(_size_of(path))}"
     if settings:
         days = settings.log.retention
         state += f", kept for {days:g} days" if days else ", kept forever"
-        state += ", without content" * (settings.log.content == "metadata")
+        if settings.log.content == "metadata":
+            state += ", without content"
     return Check("log", "ok", f"{state}.")
 
 
-async def _chain_of(log: LogReader, records: int) -> Check:
+async def _check_chain(log: LogReader, records: int) -> Check:
     reason = f"checking it takes longer than {_CHAIN_SECONDS} s."
     too_long = Check("chain", "not tried", reason, "`mellow verify` checks it to the end.")
     if records > _CHAIN_RECORDS:
@@ -117,8 +131,8 @@ async def _chain_of(log: LogReader, records: int) -> Check:
     return Check("chain", "ok", f"Intact: {plural(verdict.records, 'record')} checked.")
 
 
-def _log_in(home: Home) -> Path:
-    """`home.log_file` would create the folder."""
+def _log_path(home: Home) -> Path:
+    """The log's path. Unlike `home.log_file`, this does not create the folder."""
     return home.data_folder / LOG_NAME
 
 

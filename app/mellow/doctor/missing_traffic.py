@@ -1,4 +1,4 @@
-"""Why a request that was made has no row."""
+"""The checklist for a user whose request does not show in the log."""
 
 from mellow.base.errors import MellowError
 from mellow.base.home import Home
@@ -22,12 +22,12 @@ async def _port(home: Home) -> str:
         server = await find_server(home)
     except MellowError as error:
         return str(error)
-    point = "`mellow env` prints the variables that point a program there."
+    env_hint = "`mellow env` prints the variables that point a program there."
     if server:
-        return f"The server listens on {server.peer.url}. {point}"
+        return f"The server listens on {server.peer.url}. {env_hint}"
     has_port = SettingsFile(home.settings_file).current().server.port
     where = configured_url(home) if has_port else "a free port"
-    return f"The server is not running. `mellow serve` starts it on {where}, and {point}"
+    return f"The server is not running. `mellow serve` starts it on {where}, and {env_hint}"
 
 
 def _filter(text: str) -> str:

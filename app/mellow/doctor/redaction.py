@@ -1,4 +1,4 @@
-"""Takes out of the doctor's words all that says who the user is, or where."""
+"""Removes from the doctor's report whatever identifies the user, the machine or the network."""
 
 import getpass
 import re
@@ -25,7 +25,10 @@ _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 
 
 class Redactor:
-    """Keys are masked before this. A private host keeps one number wherever it is named."""
+    """Replaces hosts, paths, user names and email addresses with stand-ins.
+
+    A private host gets the same number wherever it is named. Keys have been masked already.
+    """
 
     def __init__(self, home: Home, hosts: Collection[str] = ()) -> None:
         self._numbers: dict[str, int] = {}
@@ -41,17 +44,20 @@ class Redactor:
             self._users = {getpass.getuser()}
 
     def section(self, section: Section) -> Section:
-        checks = [replace(check, quoted=None).reworded(self.text) for check in section.checks]
+        checks = [replace(check, quoted=None).map_text(self.text) for check in section.checks]
         return Section(
             self._names(section.title), self.text(section.place), checks, section.is_done
         )
 
     def text(self, text: str) -> str:
-        text = _URL.sub(self._url, TOKEN.sub("<secret>", text))
+        text = TOKEN.sub("<secret>", text)
+        text = _URL.sub(self._url, text)
         for folder in sorted(self._folders, key=len, reverse=True):
             text = re.sub(rf"{re.escape(folder)}(?![\w-])", self._folders[folder], text)
-        text = _EMAIL.sub("<email>", _PATH.sub("…/", text))
-        return self._names(_ADDRESS.sub(lambda found: self._host(found[0]), text))
+        text = _PATH.sub("…/", text)
+        text = _EMAIL.sub("<email>", text)
+        text = _ADDRESS.sub(lambda found: self._host(found[0]), text)
+        return self._names(text)
 
     def _names(self, text: str) -> str:
         for host in sorted(self._hosts, key=lambda host: (-len(host), host)):
@@ -69,9 +75,10 @@ class Redactor:
         host = given.strip("[]").lower()
         if host in PUBLIC_HOSTS or (is_loopback(host) and not host.endswith(".localhost")):
             return given
-        return f"<host-{self._numbers.setdefault(host, len(self._numbers) + 1)}>"
+        number = self._numbers.setdefault(host, len(self._numbers) + 1)
+        return f"<host-{number}>"
 
 
 def _whole_word(word: str) -> re.Pattern[str]:
-    """Not inside a stand-in, for a user named `user` or a host named `host`."""
+    """A pattern for a whole word. It skips stand-ins, in case a user is named `user`."""
     return re.compile(rf"(?<![^\W_])(?<!<){re.escape(word)}(?![^\W_])", re.I)

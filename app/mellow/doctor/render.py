@@ -23,12 +23,15 @@ _MARKS: dict[State, Span] = {
 }
 _STAGE_WIDTH = 11
 _MARGIN = " " * (_STAGE_WIDTH + 4)
-_WIDTH_OF_A_PASTE = 80
+_TEXT_WIDTH = 80
 
 
 @cache
 def this_build() -> str:
-    """Installs from git share a version number, so a digest of the source tells them apart."""
+    """One line with Mellow's version, build and platform.
+
+    Installs from git share a version number, so a digest of the source tells them apart.
+    """
     digest = hashlib.sha256()
     for source in sorted(Path(mellow.__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
@@ -43,12 +46,13 @@ def physical_memory() -> str:
 
 
 def as_text(sections: Sequence[Section]) -> str:
-    lines = [*document(sections, _WIDTH_OF_A_PASTE), (), tally(sections)]
+    """The whole report as plain text, to paste elsewhere."""
+    lines = [*document(sections, _TEXT_WIDTH), (), count_line(sections)]
     return "\n".join(visible(plain_text(line)).rstrip() for line in lines)
 
 
 def document(sections: Sequence[Section], width: int) -> list[Line]:
-    """A check that arrives adds lines after those of its section, and changes none."""
+    """The report's lines. A new check adds lines to its section, and changes no others."""
     lines: list[Line] = [[(this_build(), "muted")]]
     for section in sections:
         lines += [(), *section_lines(section, width)]
@@ -60,43 +64,64 @@ def section_lines(section: Section, width: int) -> list[Line]:
     return [heading, *(line for check in section.checks for line in _check_lines(check, width))]
 
 
-def tally(sections: Sequence[Section]) -> Line:
+def count_line(sections: Sequence[Section]) -> Line:
+    """The line that says how many checks are in each state."""
     counts = Counter(check.state for section in sections for check in section.checks)
     order: tuple[State, ...] = ("failed", "warning", "ok", "not tried")
     spans: list[Span] = []
     for state in filter(counts.get, order):
         mark, tone = _MARKS[state]
-        ending = "s" * (state == "warning" and counts[state] > 1)
-        spans.append((f"{'  ' * bool(spans)}{mark} {counts[state]} {state}{ending}", tone))
+        text = f"{mark} {counts[state]} {state}"
+        if state == "warning" and counts[state] > 1:
+            text += "s"
+        if spans:
+            text = f"  {text}"
+        spans.append((text, tone))
     return spans
 
 
 def _check_lines(check: Check, width: int) -> Iterator[Line]:
-    room, is_untried = max(20, width - len(_MARGIN)), check.state == "not tried"
+    """A check's mark and stage, with its text in a column beside them."""
     mark, tone = _MARKS[check.state]
-    detail = f"Not tried: {check.detail}" if is_untried else check.detail
-    ink: Tone = "muted" if is_untried else "plain"
-    rows = _wrapped(detail, room, ink)
-    if check.quoted and check.state == "ok" and len(f"{detail} {check.quoted}") <= room:
+    stage_tone: Tone = "plain" if check.state == "ok" else tone
+    margin: list[Span] = [(f"  {mark} ", tone), (check.stage.ljust(_STAGE_WIDTH), stage_tone)]
+    for row in _text_rows(check, max(20, width - len(_MARGIN))):
+        yield [*margin, *row]
+        margin = [(_MARGIN, "plain")]
+
+
+def _text_rows(check: Check, width: int) -> list[list[Span]]:
+    """A check's detail, quoted text and next step, wrapped to `width`."""
+    detail = check.detail
+    text_tone: Tone = "plain"
+    arrow_tone: Tone = "accent"
+    if check.state == "not tried":
+        detail = f"Not tried: {detail}"
+        text_tone = "muted"
+        arrow_tone = "muted"
+    rows = _wrapped(detail, width, text_tone)
+    if check.quoted and check.state == "ok" and len(f"{detail} {check.quoted}") <= width:
         rows[-1] += [(f" {check.quoted}", "muted")]
     elif check.quoted:
-        rows += [[("│ ", "muted"), *row] for row in _wrapped(check.quoted, room - 2, "muted")]
-    for index, row in enumerate(_wrapped(check.next_step or "", room - 2, ink)):
-        rows.append([("  " if index else "→ ", "muted" if is_untried else "accent"), *row])
-    stage: Span = (f"{check.stage:<{_STAGE_WIDTH}}", ink if check.state == "ok" else tone)
-    for index, row in enumerate(rows):
-        yield [(_MARGIN, "plain"), *row] if index else [(f"  {mark} ", tone), stage, *row]
+        rows += [[("│ ", "muted"), *row] for row in _wrapped(check.quoted, width - 2, "muted")]
+    arrow = "→ "
+    for row in _wrapped(check.next_step or "", width - 2, text_tone):
+        rows.append([(arrow, arrow_tone), *row])
+        arrow = "  "
+    return rows
 
 
 def _wrapped(text: str, width: int, tone: Tone) -> list[list[Span]]:
-    """What stands between backticks is a command, and is kept on one line if it fits."""
+    """Wrap text into rows. A command between backticks stays on one row if it fits."""
+
+    def make_unbreakable(command: re.Match[str]) -> str:
+        if len(command[0]) >= width:
+            return command[0]
+        return command[0].replace(" ", "\0")
+
     rows = []
     for line in split_lines(text):
-        tied = re.sub(
-            r"`[^`]+`",
-            lambda m: m[0].replace(" ", "\0") if len(m[0]) < width else m[0],
-            visible(line),
-        )
+        tied = re.sub(r"`[^`]+`", make_unbreakable, visible(line))
         for row in textwrap.wrap(tied, width, break_on_hyphens=False):
             parts = re.split(r"(`[^`]+`)", row.replace("\0", " "))
             rows.append([(part, "literal" if n % 2 else tone) for n, part in enumerate(parts)])

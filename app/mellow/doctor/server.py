@@ -27,10 +27,92 @@ _LISTENING = "0A"
 _RESTART = "`mellow stop`, then start it again."
 
 
+async def check_server(context: CheckContext) -> AsyncGenerator[Check, None]:
+    """Check the port, the server's health, the access keys, and where this shell points SDKs."""
+    settings = context.settings.server if context.settings else None
+    if settings:
+        context.hosts.add(listening_host(settings.host))
+    server = context.server
+    url = server.url if server else None
+    if server and url:
+        yield _check_own_port(server, context.origin(url).port, settings)
+        yield await _check_health(context, url)
+    else:
+        if settings:
+            yield await asyncio.to_thread(
+                _check_free_port, listening_host(settings.host), settings.port
+            )
+        else:
+            yield Check("port", "not tried", NEEDS_SETTINGS)
+        if context.server_problem:
+            advice = "Bring it back with `fg`, or end it and start it again."
+            yield Check.of_error("health", context.server_problem, advice)
+        else:
+            advice = "`mellow serve` or `mellow tui` starts it."
+            yield Check("health", "not tried", "your server is not running.", advice)
+    yield check_keys(context.home)
+    pointed = os.environ.get(POINTED_AT)
+    if pointed and pointed != url:
+        detail = f"This shell points SDKs at {pointed}, where your server is not."
+        yield Check("shell", "warning", detail, 'Start the server, then `eval "$(mellow env)"`.')
+
+
+def _check_own_port(server: Peer, port: int, settings: ServerSettings | None) -> Check:
+    own = f"{port} is your server's (pid {server.pid})"
+    if settings and settings.port not in (0, port):
+        advice = f"Point SDKs at {port} with `mellow env`, or restart the server."
+        return Check("port", "warning", f"{own}, but server.port is {settings.port}.", advice)
+    return Check("port", "ok", f"{own}.")
+
+
+def _check_free_port(host: str, port: int) -> Check:
+    try:
+        try_port(host, port)
+    except (OSError, TypeError) as error:  # A name that cannot be encoded is a TypeError.
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            return _port_in_use(port)
+        reason = f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}."
+        return Check("port", "failed", reason, "Check server.host and server.port.")
+    return Check("port", "ok", f"{port} is free." if port else "The server takes any free one.")
+
+
+def _port_in_use(port: int) -> Check:
+    listener = listener_on(port)
+    quoted = None
+    who = "another program"
+    advice = f"`lsof -i :{port}` names it. Stop it, or set server.port."
+    if listener and listener.uid != os.getuid():
+        who = "another user"
+        advice = "Set server.port to another."
+        quoted = listener.user
+    elif listener and listener.pid:
+        who = f"pid {listener.pid} ({listener.program})"
+        advice = "Stop it, or set server.port."
+    danger = "SDKs that point there give it their keys and prompts."
+    return Check("port", "failed", f"{port} is held by {who}. {danger}", advice, quoted)
+
+
+async def _check_health(context: CheckContext, url: str) -> Check:
+    try:
+        gateway = Provider("mellow", "openai", url)
+        status, health = await look_up(context.sender, gateway, f"{url}/health", None)
+    except MellowError as error:
+        return Check("health", "failed", str(error), _RESTART)
+    if status != 200:
+        return Check("health", "failed", f"{url}/health answers HTTP {status}.", _RESTART)
+    version = health.get("version")
+    if version != __version__:
+        detail = f"The server is Mellow {version}, and this is {__version__}."
+        return Check("health", "warning", detail, _RESTART)
+    return Check("health", "ok", f"{url} answers, which proves no provider.")
+
+
 class Listener(NamedTuple):
+    """The user and the process that listen on a port."""
+
     uid: int
     pid: int | None
-    """Only a user's own processes can be looked into."""
+    """None for another user's process, which cannot be inspected."""
     program: str | None
 
     @property
@@ -41,93 +123,27 @@ class Listener(NamedTuple):
 
 
 def listener_on(port: int) -> Listener | None:
-    """None on a system that has no table of sockets."""
+    """Who listens on a TCP port, or None if /proc does not say."""
     for table in ("tcp", "tcp6"):
         with suppress(OSError):
             for row in (_PROC / "net" / table).read_text().splitlines()[1:]:
                 _, address, _, state, _, _, _, uid, _, inode, *_ = row.split()
                 if state == _LISTENING and address.endswith(f":{port:04X}"):
-                    return Listener(int(uid), *_holder_of(f"socket:[{inode}]"))
+                    pid, program = _process_holding(f"socket:[{inode}]")
+                    return Listener(int(uid), pid, program)
     return None
 
 
-def _holder_of(socket: str) -> tuple[int | None, str | None]:
+def _process_holding(socket: str) -> tuple[int | None, str | None]:
+    """The pid and name of the process that has this socket open."""
     for process in _PROC.glob("[0-9]*"):
         with suppress(OSError):
-            if any(_target(descriptor) == socket for descriptor in (process / "fd").iterdir()):
+            if any(_link_target(descriptor) == socket for descriptor in (process / "fd").iterdir()):
                 return int(process.name), (process / "comm").read_text(errors="replace").strip()
     return None, None
 
 
-def _target(descriptor: Path) -> str | None:
+def _link_target(descriptor: Path) -> str | None:
     with suppress(OSError):  # It was closed just now.
         return os.fspath(descriptor.readlink())
     return None
-
-
-async def check_server(visit: CheckContext) -> AsyncGenerator[Check, None]:
-    wanted = visit.settings.server if visit.settings else None
-    if wanted:
-        visit.hosts.add(listening_host(wanted.host))
-    if (server := visit.server) and server.url:
-        yield _own_port(server, visit.origin(server.url).port, wanted)
-        yield await _health(visit, server.url)
-    else:
-        if wanted:
-            yield await asyncio.to_thread(_other_port, listening_host(wanted.host), wanted.port)
-        else:
-            yield Check("port", "not tried", NEEDS_SETTINGS)
-        if visit.server_problem:
-            advice = "Bring it back with `fg`, or end it and start it again."
-            yield Check.of_error("health", visit.server_problem, advice)
-        else:
-            advice = "`mellow serve` or `mellow tui` starts it."
-            yield Check("health", "not tried", "your server is not running.", advice)
-    yield check_keys(visit.home)
-    if (pointed := os.environ.get(POINTED_AT)) and pointed != (server and server.url):
-        astray = f"This shell points SDKs at {pointed}, where your server is not."
-        yield Check("shell", "warning", astray, 'Start the server, then `eval "$(mellow env)"`.')
-
-
-def _own_port(server: Peer, port: int, wanted: ServerSettings | None) -> Check:
-    own = f"{port} is your server's (pid {server.pid})"
-    if wanted and wanted.port not in (0, port):
-        advice = f"Point SDKs at {port} with `mellow env`, or restart the server."
-        return Check("port", "warning", f"{own}, but server.port is {wanted.port}.", advice)
-    return Check("port", "ok", f"{own}.")
-
-
-def _other_port(host: str, port: int) -> Check:
-    try:
-        try_port(host, port)
-    except (OSError, TypeError) as error:  # A name that cannot be encoded is a TypeError.
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            return _taken(port)
-        reason = f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}."
-        return Check("port", "failed", reason, "Check server.host and server.port.")
-    return Check("port", "ok", f"{port} is free." if port else "The server takes any free one.")
-
-
-def _taken(port: int) -> Check:
-    listener, quoted = listener_on(port), None
-    who, advice = "another program", f"`lsof -i :{port}` names it. Stop it, or set server.port."
-    if listener and listener.uid != os.getuid():
-        who, advice, quoted = "another user", "Set server.port to another.", listener.user
-    elif listener and listener.pid:
-        who, advice = f"pid {listener.pid} ({listener.program})", "Stop it, or set server.port."
-    danger = "SDKs that point there give it their keys and prompts."
-    return Check("port", "failed", f"{port} is held by {who}. {danger}", advice, quoted)
-
-
-async def _health(visit: CheckContext, url: str) -> Check:
-    try:
-        gateway = Provider("mellow", "openai", url)
-        status, health = await look_up(visit.sender, gateway, f"{url}/health", None)
-    except MellowError as error:
-        return Check("health", "failed", str(error), _RESTART)
-    if status != 200:
-        return Check("health", "failed", f"{url}/health answers HTTP {status}.", _RESTART)
-    if (version := health.get("version")) != __version__:
-        older = f"The server is Mellow {version}, and this is {__version__}."
-        return Check("health", "warning", older, _RESTART)
-    return Check("health", "ok", f"{url} answers, which proves no provider.")

@@ -1,4 +1,4 @@
-"""The terminal, and the ways from it to the clipboard."""
+"""Checks the terminal, and how a copy would reach the clipboard."""
 
 import locale
 import os
@@ -11,30 +11,36 @@ _SMALLEST = os.terminal_size((80, 24))
 
 
 def check_terminal() -> Check:
-    if (size := _size()) is None:
+    size = _size()
+    if size is None:
         return Check("terminal", "not tried", "this is not running in one.")
     name = os.environ.get("TERM", "")
     if name in ("", "dumb"):
-        cannot = f"TERM is {name or 'not set'}, so the dashboard cannot be drawn."
-        return Check("terminal", "warning", cannot, "`export TERM=xterm-256color`")
+        detail = f"TERM is {name or 'not set'}, so the dashboard cannot be drawn."
+        return Check("terminal", "warning", detail, "`export TERM=xterm-256color`")
     # Python takes the C locale for UTF-8, but a locale that names another encoding is believed.
-    if (encoding := locale.getencoding()).lower().replace("-", "") != "utf8":
-        garbled = f"The locale's encoding is {encoding}, so lines and marks may be garbled."
-        return Check("terminal", "warning", garbled, "`export LC_ALL=C.UTF-8`")
+    encoding = locale.getencoding()
+    if encoding.lower().replace("-", "") != "utf8":
+        detail = f"The locale's encoding is {encoding}, so lines and marks may be garbled."
+        return Check("terminal", "warning", detail, "`export LC_ALL=C.UTF-8`")
     facts = f"{name}, {size.columns}×{size.lines}, {_colours(name)}"
-    facts += ", in tmux" * ("TMUX" in os.environ) + ", over SSH" * ("SSH_CONNECTION" in os.environ)
+    if "TMUX" in os.environ:
+        facts += ", in tmux"
+    if "SSH_CONNECTION" in os.environ:
+        facts += ", over SSH"
     if size.columns < _SMALLEST.columns or size.lines < _SMALLEST.lines:
         return Check("terminal", "warning", f"{facts}.", "Make it at least 80×24.")
     return Check("terminal", "ok", f"{facts}.")
 
 
 def check_clipboard() -> Check:
-    """Trying it would replace what the user has copied."""
-    if command := copying_command():
+    """Say how copying works here. It is not tried, as that would replace what was copied."""
+    command = copying_command()
+    if command:
         return Check("clipboard", "not tried", f"a copy by {command[0]} would replace yours.")
-    to_file = "If nothing pastes after y, Y saves to a file."
+    advice = "If nothing pastes after y, Y saves to a file."
     if os.environ.get("TERM_PROGRAM") == "Apple_Terminal" or os.environ.get("TERM") == "linux":
-        return Check("clipboard", "warning", "This terminal ignores copies (OSC 52).", to_file)
+        return Check("clipboard", "warning", "This terminal ignores copies (OSC 52).", advice)
     route = "tmux and OSC 52" if "TMUX" in os.environ else "OSC 52"
     return Check("clipboard", "not tried", f"copies go by {route}, which cannot confirm.")
 

@@ -10,7 +10,7 @@ from mellow.base.text import Line, plain_text
 from mellow.base.units import now, to_datetime
 from mellow.doctor.context import CheckOptions
 from mellow.doctor.probe import MOST_TOKENS
-from mellow.doctor.render import as_text, tally
+from mellow.doctor.render import as_text, count_line
 from mellow.doctor.runner import CheckRunner
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
@@ -44,7 +44,7 @@ class DoctorPage(Page):
     def status_line(self) -> Line:
         if not self.runner:
             return ()
-        counts = tally(self.runner.sections())
+        counts = count_line(self.runner.sections())
         if not self.runner.is_done:
             return [("checking…  ", "accent"), *counts]
         return [*counts, (f"  at {to_datetime(self._started_us):%H:%M}", "muted")]
@@ -72,7 +72,7 @@ class DoctorPage(Page):
         self.runner = runner
         self._has_scrolled = False
         self._started_us = now()
-        self.viewer.show([], at_end=runner.wishes.probe)
+        self.viewer.show([], at_end=runner.options.probe)
         self.spawn(partial(runner.run, self._show), "checks")
 
     async def probe(self) -> None:
@@ -107,7 +107,7 @@ class DoctorPage(Page):
         if runner:
             # The viewer has a column of padding, and one for its scroll bar.
             self.viewer.update(doctor_lines(runner.sections(), self.size.width - 2))
-            if runner.is_done and not self._has_scrolled and not runner.wishes.probe:
+            if runner.is_done and not self._has_scrolled and not runner.options.probe:
                 self._bring_failure_into_view()
             self.post_message(self.Changed())
 
