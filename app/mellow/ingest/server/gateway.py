@@ -91,9 +91,9 @@ class Gateway:
         """Relay a request to its provider, and record it unless `mellow run` already does."""
         core = self._core
         is_from_run = is_recorded_by_run(core.home, incoming.headers)
-        capture = (
-            Capture.unrecorded(core.capture.caught_up_masker()) if is_from_run else core.capture
-        )
+        capture = core.capture
+        if is_from_run:
+            capture = Capture.unrecorded(capture.caught_up_masker())
         copy = _UNREAD
         try:
             caller = self._authorize(incoming, stripped)

@@ -17,6 +17,8 @@ from mellow.replay.pingmate.draft import Draft
 
 @dataclass(frozen=True, slots=True)
 class KeptDraft:
+    """A draft as it is stored."""
+
     __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     key: str
@@ -26,24 +28,31 @@ class KeptDraft:
 
 
 def draft_key(draft: Draft) -> str:
-    """The same for every draft of one record, or of one saved request."""
+    """The key to keep a draft under: the same for all drafts of one record or saved request."""
     if draft.file:
         return hashlib.sha256(f"{draft.file}#{draft.name}".encode()).hexdigest()[:16]
-    return f"record-{draft.original.seq}" if draft.original else os.urandom(8).hex()
+    if draft.original:
+        return f"record-{draft.original.seq}"
+    return os.urandom(8).hex()
 
 
 class Drafts:
+    """The drafts folder, with one JSON file for each draft."""
+
     def __init__(self, home: Home, masker: Masker) -> None:
         self._folder = home.drafts_folder
         self._masker = masker
         self._versions: dict[str, tuple[int, ...]] = {}
 
     def keep(self, kept: KeptDraft) -> str:
-        """Returns the draft's key, a new one if the old one holds edits that were not resumed.
+        """Save a draft, and return its key.
 
-        Secrets that the user typed are masked like any other, and asked for again later.
+        The key is a new one if the old one holds edits that were not resumed. Secrets that the user
+        typed are masked like any other, and asked for again later.
         """
-        key = kept.key if self._is_ours(kept.key) else f"{kept.key}-{os.urandom(3).hex()}"
+        key = kept.key
+        if not self._may_overwrite(key):
+            key = f"{key}-{os.urandom(3).hex()}"
         # A file's variables may be secrets too. They are read from the file again.
         draft = replace(kept.draft.masked(self._masker), variables={})
         unfinished = kept.unfinished
@@ -57,37 +66,44 @@ class Drafts:
         return key
 
     def discard(self, key: str) -> None:
-        if self._is_ours(key):
+        if self._may_overwrite(key):
             self._file(key).unlink(missing_ok=True)
 
     def resume(self, key: str) -> KeptDraft | None:
+        """Read a draft to go on editing it. `keep` then overwrites it."""
         self._versions[key] = file_version(self._file(key))
         return self._read(key)
 
     def set_aside(self, key: str) -> None:
-        """What is kept under this key is no longer the draft being edited."""
+        """Stop editing the draft under this key, so that `keep` and `discard` leave it alone."""
         self._versions.pop(key, None)
 
     def all(self) -> list[KeptDraft]:
-        """The most recently edited first."""
+        """Every draft, the most recently edited first."""
         return list(self._newest_first())
 
     def latest(self) -> KeptDraft | None:
         return next(self._newest_first(), None)
 
     def _without_new_secrets(self, text: str) -> str:
-        return TOKEN.sub(lambda token: token[0] * (token[0] in text), self._masker.text(text))
+        """The text with its secrets removed. Masks that it already had stay."""
+        masked = self._masker.text(text)
+        return TOKEN.sub(lambda token: token[0] if token[0] in text else "", masked)
 
     def _newest_first(self) -> Iterator[KeptDraft]:
         files = sorted(self._folder.glob("*.json"), key=os.path.getmtime, reverse=True)
-        return (kept for file in files if (kept := self._read(file.stem)))
+        for file in files:
+            kept = self._read(file.stem)
+            if kept:
+                yield kept
 
     def _read(self, key: str) -> KeptDraft | None:
         with suppress(OSError, ValueError):
             return _adapter().validate_json(self._file(key).read_bytes())
         return None
 
-    def _is_ours(self, key: str) -> bool:
+    def _may_overwrite(self, key: str) -> bool:
+        """Whether the file is absent, or unchanged since this process last read or wrote it."""
         return file_version(self._file(key)) in ((), self._versions.get(key))
 
     def _file(self, key: str) -> Path:

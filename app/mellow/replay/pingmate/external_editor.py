@@ -12,12 +12,14 @@ from mellow.base.text import well_formed
 
 
 async def edit_outside(text: str) -> str:
+    """Open the text in $VISUAL or $EDITOR, and return it as it was saved."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with TemporaryDirectory(prefix="mellow-edit-") as folder:
-        path = Path(folder) / ("field.json" if text.lstrip()[:1] in ("{", "[") else "field.txt")
+        is_json = text.lstrip().startswith(("{", "["))
+        path = Path(folder) / ("field.json" if is_json else "field.txt")
         written = well_formed(text).encode()
         path.write_bytes(written)
-        # As git does, so that EDITOR may hold arguments. Recording goes on meanwhile.
+        # In a shell, since EDITOR may hold arguments, and on a thread, so that recording goes on.
         command = f"{editor} {shlex.quote(str(path))}"
         status = await asyncio.to_thread(subprocess.call, command, shell=True)
         if status:
@@ -31,4 +33,6 @@ async def edit_outside(text: str) -> str:
     if "\r" not in text:
         edited = edited.replace("\r\n", "\n")
     # Most editors end a file with a line break that the user did not type.
-    return edited if text.endswith("\n") else edited.removesuffix("\n")
+    if not text.endswith("\n"):
+        edited = edited.removesuffix("\n")
+    return edited

@@ -22,12 +22,16 @@ _KEPT_CHARACTERS = 2000
 
 @dataclass(slots=True)
 class SampledAnswer:
+    """One distinct answer, the first record that had it, and how often it came."""
+
     text: str
     first: Record
     count: int = 0
 
 
 class Samples:
+    """The results of many sends: their count, latency and distinct answers."""
+
     def __init__(self) -> None:
         self.count = 0
         self.succeeded = 0
@@ -35,25 +39,37 @@ class Samples:
         self._answers: dict[bytes, SampledAnswer] = {}
 
     def add(self, entry: Entry) -> None:
-        record, text = entry.record, _answer_of(entry)
+        record = entry.record
+        text = _answer_of(entry)
         self.count += 1
-        self.succeeded += record.outcome == "ok"
+        if record.outcome == "ok":
+            self.succeeded += 1
         self.recent.append(record)
         key = hashlib.sha256(f"{record.status} {record.outcome} {text}".encode()).digest()
-        if key in self._answers or len(self._answers) < _KEPT_ANSWERS:
-            self._answers.setdefault(key, SampledAnswer(text[:_KEPT_CHARACTERS], record)).count += 1
+        if key in self._answers:
+            self._answers[key].count += 1
+        elif len(self._answers) < _KEPT_ANSWERS:
+            self._answers[key] = SampledAnswer(text[:_KEPT_CHARACTERS], record, count=1)
 
     @property
     def answers(self) -> list[SampledAnswer]:
-        """The distinct ones, most frequent first."""
+        """The distinct answers, most frequent first."""
         return sorted(self._answers.values(), key=lambda answer: -answer.count)
 
     @property
     def latency(self) -> dict[str, int]:
-        """The spread over the sends that succeeded. A refused connection is fast, but no answer."""
+        """Percentiles of the successful sends' durations, in microseconds.
+
+        Failures are left out, since a refused connection would look fast.
+        """
         times = sorted(r.duration_us or 0 for r in self.recent if r.outcome == "ok")
-        shares = {"min": 0, "p50": 0.5, "p95": 0.95, "max": 1} if times else {}
-        return {name: times[max(0, math.ceil(s * len(times)) - 1)] for name, s in shares.items()}
+        if not times:
+            return {}
+        percentiles = {}
+        for name, share in {"min": 0, "p50": 0.5, "p95": 0.95, "max": 1}.items():
+            rank = max(1, math.ceil(share * len(times)))
+            percentiles[name] = times[rank - 1]
+        return percentiles
 
     def as_json(self) -> Json:
         return {
@@ -61,8 +77,13 @@ class Samples:
             "succeeded": self.succeeded,
             "latency_ms": {name: time / MILLISECOND for name, time in self.latency.items()} or None,
             "answers": [
-                {"count": a.count, "status": a.first.status, "text": a.text, "first": a.first.id}
-                for a in self.answers
+                {
+                    "count": answer.count,
+                    "status": answer.first.status,
+                    "text": answer.text,
+                    "first": answer.first.id,
+                }
+                for answer in self.answers
             ],
             "records": [record.id for record in self.recent],
         }
@@ -71,7 +92,7 @@ class Samples:
 async def repeat(
     replayer: Replayer, ready: Ready, times: int, on_start: Callable[[Record], None] | None = None
 ) -> AsyncIterator[Entry]:
-    """One after another, so that no send is slowed by its neighbours."""
+    """Send a request `times` times, one after another so that they do not slow each other."""
     for _ in range(times):
         yield await replayer.send(ready, on_start)
 
@@ -86,8 +107,9 @@ async def watch(replayer: Replayer, ready: Ready, interval: float) -> AsyncItera
 
 
 def _answer_of(entry: Entry) -> str:
-    """For a model, what it said: its ids and timestamps differ every time."""
-    reply, response = reply_of(entry), entry.content.response
+    """The text by which sends are grouped. A model's is its message, without ids and times."""
+    reply = reply_of(entry)
+    response = entry.content.response
     if reply and reply.message.parts and not entry.record.error:
         calls = (f"→ {call}" for call in reply.message.tool_calls)
         return well_formed("\n".join([reply.message.text, *calls]).strip())

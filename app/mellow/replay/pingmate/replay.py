@@ -26,36 +26,6 @@ NOT_FOLLOWED = (
 )
 
 
-def is_redirect(status: int | None, headers: Headers) -> bool:
-    return status in (301, 302, 303, 307, 308) and bool(header(headers, "location"))
-
-
-def redirected(request: Request, sent: Sent, masker: Masker) -> Request | None:
-    """The request to send next, or None if the response is the one to show."""
-    status = sent.entry.record.status
-    if not is_redirect(status, sent.headers):
-        return None
-    location = next(value for name, value in sent.headers if name.lower() == "location")
-    try:
-        url = urljoin(request.url, location)
-        is_elsewhere = origin_of(url) != origin_of(request.url)
-    except ValueError:
-        return None
-    method, headers, body = request.method, request.headers, request.body
-    if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
-        method, body = "GET", b""
-        headers = [pair for pair in headers if not pair[0].lower().startswith("content-")]
-    if is_elsewhere:
-        if masker.find(body):
-            return None
-        headers = [
-            (name, value)
-            for name, value in headers
-            if name.lower() != "host" and not is_secret_header(name) and masker.text(value) == value
-        ]
-    return Request(method, url, headers, body)
-
-
 @dataclass(frozen=True, slots=True)
 class Ready:
     """A request with its variables and secrets filled in. It can be sent any number of times."""
@@ -66,55 +36,104 @@ class Ready:
 
 
 class Replayer:
+    """Prepares drafts, and sends them."""
+
     def __init__(self, sender: Sender, asker: Asker, find: FindRecord | None = None) -> None:
-        """`find` is the log's. It tells whether a replay goes back to an import."""
+        """`find` looks a record up in the log, to tell whether a replay began as an import."""
         self._sender = sender
         self._masker = sender.capture.caught_up_masker()
         self._unmasker = Unmasker(self._masker, asker, find)
         self._latest: Sent | None = None
 
     async def prepare(self, draft: Draft, environment: Mapping[str, str] | None = None) -> Ready:
-        """May ask the user for secrets. Raises UsageError if the draft cannot be sent."""
+        """Fill in a draft's variables and secrets, asking the user for any that are unknown.
+
+        Raises UsageError if the draft cannot be sent.
+        """
         expanded = Expander(draft, environment or {}, self._masker).expanded()
         request = await self._unmasker.request_from(expanded)
         headers = end_to_end(request.headers, "content-length")
         # Judged before unmasking: recorded credentials go out as they were, however odd.
         if any(plain_credentials(*pair) for pair in expanded.headers):
-            headers = [(name, _encoded(name, value)) for name, value in headers]
+            headers = [(name, _encode_basic_credentials(name, value)) for name, value in headers]
         return Ready(replace(request, headers=headers), draft.options, draft.original)
 
     async def send(self, ready: Ready, on_start: Callable[[Record], None] | None = None) -> Entry:
-        """Each redirect that is followed is a record of its own. Returns the last."""
-        request, options, original = ready.request, ready.options, ready.original
+        """Send a request and return its record. With redirects, each has one; this is the last."""
+        request = ready.request
+        options = ready.options
+        original = ready.original
         context = Context("pingmate", replay_of=original.id if original else None)
         for _ in range(MOST_REDIRECTS + 1):
-            same_server = original and original.host == origin_of(request.url).authority
+            provider = None
+            if original and original.host == origin_of(request.url).authority:
+                provider = original.provider
             sent = await self._sender.send(
                 context,
                 request,
-                provider=original.provider if original and same_server else None,
+                provider=provider,
                 timeout=options.timeout,
                 check_certificate=options.check_certificate,
                 connect_anew=True,  # So that every send is timed from the same start.
                 on_start=on_start,
             )
-            onward = redirected(request, sent, self._masker) if options.follow_redirects else None
-            if onward is None:
+            if not options.follow_redirects:
                 break
-            request, context = onward, context.under(sent.entry.record)
+            next_request = redirected(request, sent, self._masker)
+            if next_request is None:
+                break
+            request = next_request
+            context = context.under(sent.entry.record)
         self._latest = sent
         return sent.entry
 
     def as_received(self, entry: Entry) -> Entry:
-        """The latest send's entry with its real response, to print or copy. Others stay masked."""
-        sent, response = self._latest, entry.content.response
+        """The entry with its response unmasked if it is the latest send's, or else as it is."""
+        sent = self._latest
+        response = entry.content.response
         if not sent or sent.entry.record.id != entry.record.id or not response:
             return entry
         real = replace(response, headers=sent.headers, body=sent.body)
         return entry._replace(content=replace(entry.content, response=real))
 
 
-def _encoded(name: str, value: str) -> str:
-    if credentials := plain_credentials(name, value):
-        return f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"
-    return value
+def is_redirect(status: int | None, headers: Headers) -> bool:
+    return status in (301, 302, 303, 307, 308) and bool(header(headers, "location"))
+
+
+def redirected(request: Request, sent: Sent, masker: Masker) -> Request | None:
+    """The request that follows a redirect, or None if there is none or it is not safe."""
+    status = sent.entry.record.status
+    if not is_redirect(status, sent.headers):
+        return None
+    location = next(value for name, value in sent.headers if name.lower() == "location")
+    try:
+        url = urljoin(request.url, location)
+        is_other_origin = origin_of(url) != origin_of(request.url)
+    except ValueError:
+        return None
+    method = request.method
+    headers = request.headers
+    body = request.body
+    if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
+        method = "GET"
+        body = b""
+        headers = [pair for pair in headers if not pair[0].lower().startswith("content-")]
+    if is_other_origin:
+        if masker.find(body):
+            return None
+        headers = [
+            (name, value)
+            for name, value in headers
+            if name.lower() != "host" and not is_secret_header(name) and masker.text(value) == value
+        ]
+    return Request(method, url, headers, body)
+
+
+def _encode_basic_credentials(name: str, value: str) -> str:
+    """A header's value, with Basic credentials that were written out in base64."""
+    credentials = plain_credentials(name, value)
+    if not credentials:
+        return value
+    login = ":".join(credentials).encode()
+    return f"Basic {base64.b64encode(login).decode()}"

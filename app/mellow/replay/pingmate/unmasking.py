@@ -25,6 +25,8 @@ _PATH = re.compile(r"^(\w+://[^/?#]*)([^?#]*)")
 
 
 class Unmasker:
+    """Turns a draft into a request, with each secret looked up or asked for."""
+
     def __init__(
         self,
         masker: Masker,
@@ -34,26 +36,34 @@ class Unmasker:
     ) -> None:
         """`given` is the unmasked text of an exchange that is still in flight."""
         self._given = given
-        self._masker, self._asker, self._find = masker, asker, find
+        self._masker = masker
+        self._asker = asker
+        self._find = find
         # What the user has typed is kept for as long as the process lives, and nowhere else.
         self._typed: dict[tuple[str, Origin], str] = {}
 
     async def request_from(self, draft: Draft) -> Request:
+        """The draft unmasked. The user must confirm before a secret goes to another origin."""
         masks = masks_in_use(draft)
         _refuse_stray_masks(draft)
         if not masks:
             return Request(draft.method, draft.url, draft.headers, draft.body)
-        was = origin_of((draft.original and draft.original.url) or draft.url)
-        goes = origin_of(draft.url)
-        if goes != was:
+        destination = origin_of(draft.url)
+        recorded_origin = destination
+        if draft.original and draft.original.url:
+            recorded_origin = origin_of(draft.original.url)
+        if destination != recorded_origin:
             places = " and ".join(dict.fromkeys(_describe(mask) for mask in masks))
-            await self._asker.confirm(f"The secret in {places} was for {was}. Send it to {goes}?")
+            question = f"The secret in {places} was for {recorded_origin}."
+            await self._asker.confirm(f"{question} Send it to {destination}?")
         author = await self._author(draft.original)
         restorer = Restorer(self._masker, given=self._given)
-        secrets = {
-            mask.token: self._known(mask, author, restorer) or await self._asked(mask, goes, author)
-            for mask in masks
-        }
+        secrets = {}
+        for mask in masks:
+            secret = self._look_up(mask, author, restorer)
+            if not secret:
+                secret = await self._ask(mask, destination, author)
+            secrets[mask.token] = secret
         # An empty answer means "send it without", which suits a server that checks no key.
         left_out = [token for token, secret in secrets.items() if not secret]
         headers = [
@@ -66,7 +76,7 @@ class Unmasker:
         )
 
     async def _author(self, record: Record | None) -> _Author:
-        """Who wrote the request that a line of replays began with."""
+        """Who wrote the request that a chain of replays began with."""
         seen = set()
         while record and record.source != "import" and record.replay_of:
             if not self._find or record.id in seen:
@@ -78,15 +88,18 @@ class Unmasker:
                 return "unknown"
         return "import" if record and record.source == "import" else "user"
 
-    def _known(self, mask: Mask, author: _Author, restorer: Restorer) -> str | None:
+    def _look_up(self, mask: Mask, author: _Author, restorer: Restorer) -> str | None:
         # An imported file could name any secret, to have it sent to a server of its choosing.
         if author == "import":
             return None
-        held_now = mask.variable and self._masker.read_variable(mask.variable)
-        # Of unknown descent, a request gets no secret but the very one that it carried before.
-        return restorer.look_up(mask.token) or (held_now if author == "user" else None)
+        current = self._masker.read_variable(mask.variable) if mask.variable else None
+        original = restorer.look_up(mask.token)
+        if original:
+            return original
+        # If its author is unknown, a request gets no secret but the one that it carried before.
+        return current if author == "user" else None
 
-    async def _asked(self, mask: Mask, origin: Origin, author: _Author) -> str:
+    async def _ask(self, mask: Mask, origin: Origin, author: _Author) -> str:
         key = (mask.token, origin)
         if key not in self._typed:
             question = (
@@ -102,8 +115,13 @@ class Unmasker:
 
 
 def masks_in_use(draft: Draft) -> list[Mask]:
-    """Text that merely looks like a mask is not listed beside the record, and stays text."""
-    places = list(draft.places()) if draft.masks else []
+    """The masks that the draft still holds. Raises UsageError for one that was moved.
+
+    Text that merely looks like a mask is not listed beside the record, and stays text.
+    """
+    if not draft.masks:
+        return []
+    places = list(draft.places())
     known = {(mask.token, mask.place): mask for mask in draft.masks}
     in_use = []
     for token in dict.fromkeys(mask.token for mask in draft.masks):
@@ -118,17 +136,21 @@ def masks_in_use(draft: Draft) -> list[Mask]:
 
 
 def _refuse_stray_masks(draft: Draft) -> None:
-    """One that was copied from a screen stands for nothing here."""
-    credentials = [value for name, value in draft.headers if is_secret_header(name)]
+    """Raise UsageError for a mask that is not the draft's, such as one copied from a screen."""
+    texts = [value for name, value in draft.headers if is_secret_header(name)]
+    if not draft.original:
+        texts.append(draft.url)
     known = {mask.token for mask in draft.masks}
-    for token in TOKEN.findall(" ".join([*credentials, "" if draft.original else draft.url])):
+    for token in TOKEN.findall(" ".join(texts)):
         if token not in known:
             raise UsageError(f"{token} is a mask, not a secret. Put the value or a variable there.")
 
 
 def _describe(mask: Mask) -> str:
     kind, _, name = mask.place.partition(" ")
-    return f"the {name} header" if name else "the URL" if kind == "url" else "the body"
+    if name:
+        return f"the {name} header"
+    return "the URL" if kind == "url" else "the body"
 
 
 def _url_escaped(secret: str) -> str:

@@ -25,9 +25,12 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 
 @dataclass(slots=True)
 class ShellCommand:
+    """One simple command, with its redirections."""
+
     words: list[str] = field(default_factory=list)
     """Bytes that are not UTF-8 come as surrogate escapes."""
     is_piped: bool = False
+    """Whether it reads the output of the command before it."""
     input_text: str | None = None
     input_file: str | None = None
     output_files: list[str] = field(default_factory=list)
@@ -42,43 +45,52 @@ def from_bytes(data: bytes) -> str:
 
 
 def resolve_escapes(text: str) -> str:
-    """Those of `$'…'` and printf."""
+    """Resolve the backslash escapes of `$'…'` and printf."""
 
     def resolved(found: re.Match[bytes]) -> bytes:
         octal, byte, short, long, letter = found.groups()
+        if letter and letter[0] in _C_LETTERS:
+            return bytes([_C_LETTERS[letter[0]]])
         if letter:
-            return bytes([_C_LETTERS[letter[0]]]) if letter[0] in _C_LETTERS else found[0]
-        if octal or byte:
-            return bytes([int(octal, 8) % 256 if octal else int(byte, 16)])
-        return chr(min(int(short or long, 16), 0x10FFFF)).encode("utf-8", "surrogatepass")
+            return found[0]
+        if octal:
+            return bytes([int(octal, 8) % 256])
+        if byte:
+            return bytes([int(byte, 16)])
+        code_point = min(int(short or long, 16), 0x10FFFF)
+        return chr(code_point).encode("utf-8", "surrogatepass")
 
     return from_bytes(_C_ESCAPE.sub(resolved, to_bytes(text)))
 
 
 class BashReader:
-    """`variable` gives the text that stands for `$NAME`."""
+    """A parser for a small part of bash. `variable` gives the text that stands for `$NAME`."""
 
     def __init__(self, text: str, variable: Callable[[str], str]) -> None:
-        self._text, self._at, self._variable = text, 0, variable
+        self._text = text
+        self._position = 0
+        self._variable = variable
         self._assigned: dict[str, str] = {}
         self._commands = [ShellCommand()]
         self._heredocs: list[tuple[ShellCommand, str, bool, bool]] = []
 
     def commands(self) -> list[ShellCommand]:
-        while self._take(_GAP) and self._at < len(self._text):
+        while self._take(_GAP) and self._position < len(self._text):
             if operator := self._take(_OPERATOR):
-                self._operate(operator[0])
+                self._apply_operator(operator[0])
             else:
                 self._commands[-1].words.append(self._word())
         self._read_heredocs()
         return [command for command in self._commands if command.words]
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self._text, self._at):
-            self._at = found.end()
+        """Match at the current position, and move past the match."""
+        found = pattern.match(self._text, self._position)
+        if found:
+            self._position = found.end()
         return found
 
-    def _operate(self, operator: str) -> None:
+    def _apply_operator(self, operator: str) -> None:
         command = self._commands[-1]
         if operator in "&()":
             raise UsageError(f"The command has a bare {operator}. Put that argument in quotes.")
@@ -93,12 +105,12 @@ class BashReader:
 
     def _redirect(self, command: ShellCommand, operator: str) -> None:
         self._take(_GAP)
-        start = self._at
+        start = self._position
         word = self._word()
         if operator == "<<<":
             command.input_text = word + "\n"
         elif operator.startswith("<<"):
-            is_quoted = self._text[start : self._at] != word
+            is_quoted = self._text[start : self._position] != word
             self._heredocs.append((command, word, is_quoted, operator == "<<-"))
         elif operator == "<":
             command.input_file = word
@@ -106,23 +118,34 @@ class BashReader:
             command.output_files.append(word)
 
     def _note_assignments(self, command: ShellCommand) -> None:
-        words = command.words[command.words[0] == "export" :]
+        """If a command only sets variables, remember them and drop it."""
+        words = command.words
+        if words[0] == "export":
+            words = words[1:]
         if all(map(_ASSIGNMENT.match, words)):
-            self._assigned.update(word.partition("=")[::2] for word in words)
+            for word in words:
+                name, _, value = word.partition("=")
+                self._assigned[name] = value
             command.words.clear()
 
     def _read_heredocs(self) -> None:
         while self._heredocs:
             command, marker, is_quoted, drops_tabs = self._heredocs.pop(0)
             ending = re.compile(rf"^\t*{re.escape(marker)}[ \t]*$", re.M)
-            if not (end := ending.search(self._text, self._at)):
+            end = ending.search(self._text, self._position)
+            if not end:
                 raise UsageError(f"The here-document never ends. Add a line that says {marker}.")
-            text, self._at = self._text[self._at : end.start()], end.end()
-            text = re.sub(r"(?m)^\t+", "", text) if drops_tabs else text
-            command.input_text = text if is_quoted else _IN_HEREDOC.sub(self._expanded, text)
+            text = self._text[self._position : end.start()]
+            self._position = end.end()
+            if drops_tabs:
+                text = re.sub(r"(?m)^\t+", "", text)
+            if not is_quoted:
+                text = _IN_HEREDOC.sub(self._expanded, text)
+            command.input_text = text
 
     def _word(self) -> str:
-        if (first := self._text[self._at : self._at + 1]) in ("“", "‘", "–", "—"):
+        first = self._text[self._position : self._position + 1]
+        if first in ("“", "‘", "–", "—"):
             raise UsageError(f"The command has a typographic {first}. Retype it as ', \" or -.")
         pieces = []
         while (piece := self._piece()) is not None:
@@ -130,6 +153,7 @@ class BashReader:
         return "".join(pieces)
 
     def _piece(self) -> str | None:
+        """The next part of a word, unquoted, or None at the end of the word."""
         if found := self._take(_BARE):
             return found[0]
         if found := self._take(_SINGLE_QUOTED):
@@ -142,21 +166,26 @@ class BashReader:
             return self._expanded(found)
         if self._take(_CONTINUATION):
             return ""
-        mark = self._text[self._at : self._at + 1]
+        mark = self._text[self._position : self._position + 1]
         if mark in ("'", '"'):
-            line = self._text.count("\n", 0, self._at) + 1
+            line = self._text.count("\n", 0, self._position) + 1
             raise UsageError(f"The {mark} on line {line} is never closed. Paste the whole command.")
         if mark not in ("\\", "$"):
             return None
-        self._at += 2 if mark == "\\" else 1
-        return self._text[self._at - 1]
+        self._position += 2 if mark == "\\" else 1
+        return self._text[self._position - 1]
 
     def _expanded(self, found: re.Match[str]) -> str:
-        if name := found[1] or found[2]:
-            return self._assigned[name] if name in self._assigned else self._variable(name)
+        """The text that replaces a `$` expansion or a backslash escape."""
+        name = found[1] or found[2]
+        if name in self._assigned:
+            return self._assigned[name]
+        if name:
+            return self._variable(name)
         if found[3] in ("$(", "`"):
+            substitution = "`…`" if found[3] == "`" else "$(…)"
             raise UsageError(
-                f"The command has {'`…`' if found[3] == '`' else '$(…)'}, and Mellow runs no "
+                f"The command has {substitution}, and Mellow runs no "
                 "shell. Put the value in its place, or use a $VARIABLE or @file."
             )
         if found[3]:

@@ -1,4 +1,4 @@
-"""Writes a draft as curl or Python. Each secret becomes a reference to a variable."""
+"""Writes a draft as curl, Python or .http text. Each secret becomes a variable."""
 
 import os
 import re
@@ -27,14 +27,14 @@ from mellow.replay.pingmate.formats.secret_variables import (
     with_references,
 )
 from mellow.replay.pingmate.typed_secrets import plain_credentials
-from mellow.replay.pingmate.variables import body_stretches, escaped, url_stretches
+from mellow.replay.pingmate.variables import body_segments, escaped, url_segments
 
 # Linux takes no argument over 128 KiB, but printf is built into bash and has no such limit.
 _LONGEST_ARGUMENT = 100_000
 _SHORT_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
 _ESCAPED_NAMES = {"url": "_URL_ENCODED", "json": "_JSON_ESCAPED"}
 
-_VALUES = {
+_PYTHON_VALUES = {
     "none": 'os.environ["{}"]',
     "url": 'quote(os.environ["{}"], safe="")',
     "json": 'json.dumps(os.environ["{}"], ensure_ascii=False)[1:-1]',
@@ -42,28 +42,80 @@ _VALUES = {
 _IMPORTS = {"json": "import json", "os": "import os", "url": "from urllib.parse import quote"}
 
 
-def curl_command(draft: Draft, names: SecretNames) -> str:
-    url = _fit_for_curl(draft.url)
-    lines = [" ".join(["curl", *_flags(draft, url), _word(names.parts(url_stretches(url)))])]
+def as_curl(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
+    """The draft as a curl command for bash."""
+    return _curl_command(*_as_sent(draft, masker, environment))
+
+
+def as_python(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
+    """The draft as a Python script that uses httpx."""
+    return _python_script(*_as_sent(draft, masker, environment))
+
+
+def as_http(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
+    """The draft as .http text. Its references stay, with their variables defined above it."""
+    draft = with_references(draft, masker, environment)
+    lines = definition_lines(draft.variables)
+    if draft.name:
+        lines.append(f"### {one_line(draft.name)}")
+    body = inline_body(draft)
+    if (body is None or b"\t" in draft.body) and jsontext.parse(draft.body) is not None:
+        lines.append("# The body's white space differs from the original's.")
+        tidy = re.sub(rb"\r\n?", b"\n", draft.body.strip()).replace(b"\t", b"  ")
+        body = inline_body(replace(draft, body=tidy))
+    if body is not None:
+        lines += [*directive_lines(draft), *head_lines(draft)]
+    if body:
+        lines += ["", *body]
+    if body is None or not "".join(lines).isprintable():
+        raise UsageError(
+            "The text of a .http file cannot hold this request exactly. "
+            "Copy it as curl, or save it, which puts the body in a file of its own."
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _as_sent(
+    draft: Draft, masker: Masker, environment: Mapping[str, str]
+) -> tuple[Draft, SecretNames]:
+    """The draft as it would be sent but with its secrets masked, and the names for those."""
+    names = SecretNames(draft, environment, masker)
+    filled = names.filled_in()
+    filled = filled.keeping_literal(*(text for _, text in filled.places()))
+    headers = end_to_end(filled.headers, "content-length")
+    return names.masked(replace(filled, headers=headers)), names
+
+
+def _curl_command(draft: Draft, names: SecretNames) -> str:
+    def word(text: str) -> str:
+        return _shell_word(names.parts([(text, "none")]))
+
+    url = _escape_url(draft.url)
+    url_word = _shell_word(names.parts(url_segments(url)))
+    lines = [" ".join(["curl", *_flags(draft, url), url_word])]
     for name, value in draft.headers:
-        if credentials := plain_credentials(name, value):
-            lines.append(f"-u {_word(names.parts([(':'.join(credentials), 'none')]))}")
+        credentials = plain_credentials(name, value)
+        if credentials:
+            lines.append("-u " + word(":".join(credentials)))
+        elif value.strip():
+            lines.append("-H " + word(f"{name}: {value}"))
         else:
-            line = f"{name}: {value}" if value.strip() else f"{name};"
-            lines.append(f"-H {_word(names.parts([(line, 'none')]))}")
+            lines.append("-H " + word(f"{name};"))
     is_piped = b"\0" in draft.body or len(draft.body) > _LONGEST_ARGUMENT
-    if corrections := _corrections(draft, is_piped=is_piped):
-        lines.append(" ".join(f"-H '{line}'" for line in corrections))
-    body = names.parts(body_stretches(draft))
+    overrides = _header_overrides(draft, is_piped=is_piped)
+    if overrides:
+        lines.append(" ".join(f"-H '{line}'" for line in overrides))
+    body = names.parts(body_segments(draft))
     if is_piped:
         lines[0] = f"{_printf(body)} |\n{lines[0]}"
-    if body:
-        lines.append("--data-binary @-" if is_piped else f"--data-raw {_word(body)}")
+        lines.append("--data-binary @-")
+    elif body:
+        lines.append(f"--data-raw {_shell_word(body)}")
     return " \\\n  ".join(lines) + "\n"
 
 
-def _fit_for_curl(url: str) -> str:
-    """With the escapes that Mellow's own sender would add. curl refuses a space."""
+def _escape_url(url: str) -> str:
+    """The URL with the escapes that Mellow's own sender would add. curl refuses a space."""
     *origin, target = re.split(r"^(\w+://[^/?#]*)", url, maxsplit=1)
     return "".join(origin) + re.sub(r"[^!#-;=?-~]+", lambda found: quote(found[0]), target)
 
@@ -86,8 +138,8 @@ def _flags(draft: Draft, url: str) -> list[str]:
     return [flag for flag, is_needed in flags.items() if is_needed]
 
 
-def _corrections(draft: Draft, *, is_piped: bool) -> list[str]:
-    """Headers that curl would add or leave out, unlike the request."""
+def _header_overrides(draft: Draft, *, is_piped: bool) -> list[str]:
+    """The -H values that stop curl from adding or omitting headers, unlike the request."""
     given = {name.lower() for name, _ in draft.headers}
     needed = {
         "User-Agent:": True,
@@ -104,30 +156,42 @@ def _corrections(draft: Draft, *, is_piped: bool) -> list[str]:
 
 
 def _printf(parts: Parts) -> str:
-    layout, words = "", []
+    """A printf command that prints these parts."""
+    template = ""
+    words = []
     for part in parts:
         # No argument can hold a NUL, so printf has to make it from an escape.
-        has_nul = isinstance(part, str) and "\0" in part
-        layout += "%b" if has_nul else "%s"
-        words.append(_word([_backslashed(part) if has_nul and isinstance(part, str) else part]))
-    return f"printf '{layout}' {' '.join(words)}"
+        if isinstance(part, str) and "\0" in part:
+            template += "%b"
+            words.append(_shell_word([_backslashed(part)]))
+        else:
+            template += "%s"
+            words.append(_shell_word([part]))
+    return f"printf '{template}' {' '.join(words)}"
 
 
-def _word(parts: Parts) -> str:
+def _shell_word(parts: Parts) -> str:
+    """The parts as one word for bash, with the simplest quoting that is safe."""
     texts = [part for part in parts if isinstance(part, str)]
     if len(texts) == len(parts):
         return _quoted("".join(texts))
     if all(text.isprintable() and not re.search(r'["$`\\!]', text) for text in texts):
-        pieces = [part if isinstance(part, str) else f"${{{_name(part)}}}" for part in parts]
+        pieces = [
+            part if isinstance(part, str) else f"${{{_shell_variable(part)}}}" for part in parts
+        ]
         return '"' + re.sub(r"\$\{(\w+)\}$", r"$\1", "".join(pieces)) + '"'
-    return "".join(_quoted(p) if isinstance(p, str) else f'"${_name(p)}"' for p in parts)
+    return "".join(_quoted(p) if isinstance(p, str) else f'"${_shell_variable(p)}"' for p in parts)
 
 
-def _name(variable: Variable) -> str:
-    """A shell cannot escape a value for its place, so one that needs it goes by another name."""
+def _shell_variable(variable: Variable) -> str:
+    """The shell variable that stands for a secret.
+
+    A shell cannot escape a value for a URL or JSON, so one that needs that gets another name.
+    """
     value = os.environ.get(variable.name, "")
-    needs_escapes = escaped(value, variable.escaping) != value
-    return variable.name + (_ESCAPED_NAMES[variable.escaping] if needs_escapes else "")
+    if escaped(value, variable.escaping) == value:
+        return variable.name
+    return variable.name + _ESCAPED_NAMES[variable.escaping]
 
 
 def _quoted(text: str) -> str:
@@ -137,7 +201,7 @@ def _quoted(text: str) -> str:
 
 
 def _backslashed(text: str) -> str:
-    """Bytes, since what bash makes of a \\u escape depends on its locale."""
+    """Escape unprintable characters as bytes, since bash reads Unicode escapes by its locale."""
     table = {
         ord(character): _SHORT_ESCAPES.get(character)
         or "".join(f"\\x{byte:02x}" for byte in to_bytes(character))
@@ -147,35 +211,46 @@ def _backslashed(text: str) -> str:
     return text.translate(table)
 
 
-def python_script(draft: Draft, names: SecretNames) -> str:
-    url, body = names.parts(url_stretches(draft.url)), names.parts(body_stretches(draft))
-    options = draft.options
-    settings = [f"timeout={options.timeout:g}"]
-    settings += ["follow_redirects=True"] * options.follow_redirects
-    settings += ["verify=False"] * (not options.check_certificate)
+def _python_script(draft: Draft, names: SecretNames) -> str:
+    url = names.parts(url_segments(draft.url))
+    body = names.parts(body_segments(draft))
+    settings = [f"timeout={draft.options.timeout:g}"]
+    if draft.options.follow_redirects:
+        settings.append("follow_redirects=True")
+    if not draft.options.check_certificate:
+        settings.append("verify=False")
     headers = []
     for name, value in draft.headers:
-        if credentials := plain_credentials(name, value):
-            login = (_text(names.parts([(text, "none")])) for text in credentials)
+        credentials = plain_credentials(name, value)
+        if credentials:
+            login = (_python_text(names.parts([(text, "none")])) for text in credentials)
             settings.append(f"auth=({', '.join(login)})")
         else:
             parts = names.parts([(value.strip(), "none")])
             # httpx takes a header that is not ASCII only as bytes.
-            spelled = _text(parts) if value.isascii() else _bytes(parts)
-            headers.append(f"        ({name!r}, {spelled}),")
-    needed: set[str] = {"os"} if names.names else set()
-    needed |= {part.escaping for part in url + body if isinstance(part, Variable)}
-    imports = [line for key, line in _IMPORTS.items() if key in needed]
-    is_text = all(well_formed(part) == part for part in body if isinstance(part, str))
-    lines = [
-        *([*imports, ""] if imports else []),
+            expression = _python_text(parts) if value.isascii() else _python_bytes(parts)
+            headers.append(f"        ({name!r}, {expression}),")
+
+    needed: set[str] = {part.escaping for part in url + body if isinstance(part, Variable)}
+    if names.names:
+        needed.add("os")
+    lines = [line for key, line in _IMPORTS.items() if key in needed]
+    if lines:
+        lines.append("")
+    lines += [
         "import httpx",
         "",
         "request = httpx.Request(",
         f"    {draft.method!r},",
-        f"    {_text(url)},",
-        *(["    headers=[", *headers, "    ],"] if headers else []),
-        *([f"    content={_text(body) if is_text else _bytes(body)},"] if body else []),
+        f"    {_python_text(url)},",
+    ]
+    if headers:
+        lines += ["    headers=[", *headers, "    ],"]
+    if body:
+        is_text = all(well_formed(part) == part for part in body if isinstance(part, str))
+        content = _python_text(body) if is_text else _python_bytes(body)
+        lines.append(f"    content={content},")
+    lines += [
         ")",
         f"with httpx.Client({', '.join(settings)}) as client:",
         "    response = client.send(request)",
@@ -185,53 +260,15 @@ def python_script(draft: Draft, names: SecretNames) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _text(parts: Parts) -> str:
-    return " + ".join(repr(p) if isinstance(p, str) else _value(p) for p in parts) or "''"
+def _python_text(parts: Parts) -> str:
+    return " + ".join(repr(p) if isinstance(p, str) else _python_value(p) for p in parts) or "''"
 
 
-def _bytes(parts: Parts) -> str:
+def _python_bytes(parts: Parts) -> str:
     return " + ".join(
-        repr(to_bytes(p)) if isinstance(p, str) else f"{_value(p)}.encode()" for p in parts
+        repr(to_bytes(p)) if isinstance(p, str) else f"{_python_value(p)}.encode()" for p in parts
     )
 
 
-def _value(variable: Variable) -> str:
-    return _VALUES[variable.escaping].format(variable.name)
-
-
-def as_curl(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
-    return curl_command(*_as_sent(draft, masker, environment))
-
-
-def as_python(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
-    return python_script(*_as_sent(draft, masker, environment))
-
-
-def as_http(draft: Draft, masker: Masker, environment: Mapping[str, str] = {}) -> str:
-    """References stay, and the variables that they name are defined above the request."""
-    draft = with_references(draft, masker, environment)
-    lines = definition_lines(draft.variables)
-    lines += [f"### {one_line(draft.name)}"] if draft.name else []
-    body = inline_body(draft)
-    if (body is None or b"\t" in draft.body) and jsontext.parse(draft.body) is not None:
-        lines.append("# The body's white space differs from the original's.")
-        tidy = re.sub(rb"\r\n?", b"\n", draft.body.strip()).replace(b"\t", b"  ")
-        body = inline_body(replace(draft, body=tidy))
-    if body is not None:
-        lines += [*directive_lines(draft), *head_lines(draft), *([""] if body else []), *body]
-    if body is None or not "".join(lines).isprintable():
-        raise UsageError(
-            "The text of a .http file cannot hold this request exactly. "
-            "Copy it as curl, or save it, which puts the body in a file of its own."
-        )
-    return "\n".join(lines) + "\n"
-
-
-def _as_sent(
-    draft: Draft, masker: Masker, environment: Mapping[str, str]
-) -> tuple[Draft, SecretNames]:
-    names = SecretNames(draft, environment, masker)
-    filled = names.filled_in()
-    filled = filled.keeping_literal(*(text for _, text in filled.places()))
-    headers = end_to_end(filled.headers, "content-length")
-    return names.masked(replace(filled, headers=headers)), names
+def _python_value(variable: Variable) -> str:
+    return _PYTHON_VALUES[variable.escaping].format(variable.name)

@@ -19,8 +19,9 @@ def dotenv_value(http_file: Path | None, name: str) -> str:
         )
     values = {}
     damaged = None
-    # The parser, since dotenv_values only logs a line that it cannot read.
-    for binding in parse_stream(io.StringIO(decoded(read_bytes(path), str(path)), newline=None)):
+    text = decoded(read_bytes(path), str(path))
+    # Not `dotenv_values`, which would only log a line that it cannot read.
+    for binding in parse_stream(io.StringIO(text, newline=None)):
         if binding.key and binding.value is not None:
             values[binding.key] = binding.value
         elif binding.error and name in binding.original.string:

@@ -1,4 +1,4 @@
-"""Named sets of variables, from http-client.env.json and its private twin."""
+"""Named sets of variables, from http-client.env.json and http-client.private.env.json."""
 
 import json
 import re
@@ -13,12 +13,16 @@ from mellow.replay.pingmate.variables import Private
 
 SHARED = "$shared"
 
-_PUBLIC, _PRIVATE = "http-client.env.json", "http-client.private.env.json"
+_PUBLIC = "http-client.env.json"
+_PRIVATE = "http-client.private.env.json"
 _ADDRESS = re.compile(r"(?i)(?:host(?:name)?|url|uri|port|endpoint|domain|server|base)$")
 
 
 def read_environments(folder: Path) -> dict[str, dict[str, str]]:
-    """Each has the shared variables too. `$shared` itself is listed only if it stands alone."""
+    """A folder's environments by name, each with the shared variables added.
+
+    `$shared` itself is listed only if it is the only one.
+    """
     environments = _merged(folder)
     if len(environments) > 1:
         environments.pop(SHARED, None)
@@ -26,7 +30,7 @@ def read_environments(folder: Path) -> dict[str, dict[str, str]]:
 
 
 def environment_named(folder: Path, name: str | None) -> dict[str, str]:
-    """With no name, just the shared variables."""
+    """One environment's variables, or with no name just the shared ones."""
     environments = _merged(folder)
     if name is None or name in environments:
         return environments.get(name or SHARED, {})
@@ -37,11 +41,11 @@ def environment_named(folder: Path, name: str | None) -> dict[str, str]:
 def _merged(folder: Path) -> dict[str, dict[str, str]]:
     environments = _read(folder / _PUBLIC)
     for name, variables in _read(folder / _PRIVATE).items():
-        # An address is masked nowhere, or no record would say where a request went.
-        environments.setdefault(name, {}).update(
-            (key, value if _ADDRESS.search(key) or "://" in value else Private(value))
-            for key, value in variables.items()
-        )
+        environment = environments.setdefault(name, {})
+        for key, value in variables.items():
+            # An address is never masked, or no record would say where a request went.
+            is_address = _ADDRESS.search(key) or "://" in value
+            environment[key] = value if is_address else Private(value)
     shared = environments.get(SHARED, {})
     return {name: shared | variables for name, variables in environments.items()}
 
@@ -64,5 +68,7 @@ def _flattened(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[st
     for name, value in variables.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
-        elif isinstance(value, str | bool):
-            yield prefix + name, well_formed(value) if isinstance(value, str) else json.dumps(value)
+        elif isinstance(value, str):
+            yield prefix + name, well_formed(value)
+        elif isinstance(value, bool):
+            yield prefix + name, json.dumps(value)

@@ -42,8 +42,88 @@ OWN_DIRECTIVES = ("no-redirect", "insecure", "timeout", "literal")
 __all__ = ["HttpFile", "read_environments", "read_http_file", "save_request", "saved_requests"]
 
 
+class HttpFile:
+    """A parsed .http file."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path = path
+        self.data = data
+        self.blocks = blocks_of(decoded(data, str(path)), path.stem)
+        self.requests = {block.name: block for block in self.blocks if block.head}
+        self.variables = variables_of(self.blocks)
+
+    def draft(self, name: str) -> Draft:
+        if name not in self.requests:
+            raise UsageError(
+                f"{self.path} has no request {name}. {suggestion(name, self.requests)}"
+            )
+        try:
+            draft = draft_of(self.requests[name], self.variables, self.path.parent)
+        except UsageError as error:
+            raise UsageError(f"{self.path}, {error}") from None
+        return replace(draft, file=self.path)
+
+    def encoded(self) -> bytes:
+        """The file's bytes, with the line endings and the byte-order mark that it came with."""
+        text = "\n".join(line for block in self.blocks for line in block.lines).rstrip("\n") + "\n"
+        if b"\r\n" in self.data:
+            text = text.replace("\n", "\r\n")
+        return text.encode("utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8")
+
+
+def read_http_file(path: Path) -> list[Draft]:
+    file = HttpFile(path, read_bytes(path))
+    return list(map(file.draft, file.requests))
+
+
+def saved_requests(folder: Path) -> tuple[list[Draft], list[str]]:
+    """The requests under a folder, and what is wrong with those that cannot be read."""
+    drafts = []
+    problems = []
+    for path in sorted(folder.rglob("*")):
+        if path.suffix.lower() not in (".http", ".rest") or path.is_dir():
+            continue
+        try:
+            file = HttpFile(path, read_bytes(path))
+        except UsageError as error:
+            problems.append(str(error))
+            continue
+        for name in file.requests:
+            try:
+                drafts.append(file.draft(name))
+            except UsageError as error:
+                problems.append(str(error))
+    return drafts, problems
+
+
+def save_request(draft: Draft, path: Path, masker: Masker) -> Draft:
+    """Save a draft in a .http file, in place of any request of that name.
+
+    The file gets references in place of secrets. The draft that is returned keeps them.
+    """
+    file = HttpFile(path, read_bytes(path) if path.exists() else b"")
+    name = draft.name or ""
+    if name not in file.requests:
+        name = one_line(name) or path.stem
+    saved = with_references(draft, masker, {})
+    block = file.requests.get(name) or _new_block(file, name)
+    old_files = set(_included_files(block, path))
+    _add_definitions(file, block, draft, saved)
+    try:
+        make_private_folder(path.parent)
+        _rewrite(file, block, replace(saved, name=name))
+        _write(path, file.encoded())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    in_use = {side for other in file.blocks for side in _included_files(other, path)}
+    for side_file in old_files - in_use:
+        if side_file.parent == path.parent and _is_side_file(side_file, path):
+            side_file.unlink(missing_ok=True)
+    return replace(draft, name=name, file=path, variables={**file.variables, **draft.variables})
+
+
 def draft_of(block: RequestBlock, variables: Mapping[str, str], folder: Path) -> Draft:
-    """Raises UsageError, which starts with the number of the line."""
+    """The request in a block. The message of a UsageError starts with the line's number."""
     line_number = block.first_line
     try:
         draft = Draft(options=_options(block), variables=variables, name=block.name)
@@ -66,18 +146,25 @@ def draft_of(block: RequestBlock, variables: Mapping[str, str], folder: Path) ->
 
 
 def body_of(lines: list[str], media_type: str, included: Callable[[re.Match[str]], str]) -> str:
+    """The body that these lines stand for. `included` gives the text of a `< ./file` line."""
     text = "\n".join(line for line in lines if not COMMENT.match(line)).strip()
     if not text:
         return ""
-    if alone := INCLUDE.fullmatch(text):
+    alone = INCLUDE.fullmatch(text)
+    if alone:
         return included(alone)
     if media_type == FORM and "\n" in text:
         text = "\n".join(line.strip().replace(" = ", "=", 1) for line in text.split("\n"))
         text = re.sub(r"\n& ?| ?&\n", "&", text)
     is_multipart = media_type.startswith("multipart/")
     ending = "\r\n" if is_multipart else "\n"
-    pieces = [included(f) if (f := INCLUDE.fullmatch(line)) else line for line in text.split("\n")]
-    return ending.join(pieces) + (ending if is_multipart or media_type in _LINE_ENDED else "")
+    pieces = []
+    for line in text.split("\n"):
+        include = INCLUDE.fullmatch(line)
+        pieces.append(included(include) if include else line)
+    if is_multipart or media_type in _LINE_ENDED:
+        pieces.append("")
+    return ending.join(pieces)
 
 
 def _options(block: RequestBlock) -> SendOptions:
@@ -86,17 +173,20 @@ def _options(block: RequestBlock) -> SendOptions:
         follow_redirects="no-redirect" not in directives,
         check_certificate="insecure" not in directives,
     )
-    if (timeout := directives.get("timeout")) is None:
+    timeout = directives.get("timeout")
+    if timeout is None:
         return options
+    if timeout[-1:].isdigit():
+        timeout += " s"
     try:
-        seconds = parse_duration(f"{timeout} s" if timeout[-1:].isdigit() else timeout) / SECOND
+        seconds = parse_duration(timeout) / SECOND
     except ValueError as error:
         raise UsageError(f"@timeout: {error}") from None
     return replace(options, timeout=seconds or options.timeout)
 
 
 def _request_line(head: list[str]) -> tuple[str, int]:
-    """A long URL may go on over several lines. Also says how many there are."""
+    """The request line, and how many lines it takes up, as a long URL may be split."""
     used = 1
     while used < len(head) and re.match(r"\s*(?:[?&/#])", head[used]):
         used += 1
@@ -105,7 +195,11 @@ def _request_line(head: list[str]) -> tuple[str, int]:
 
 def _with_request_line(draft: Draft, line: str) -> Draft:
     found = _REQUEST_LINE.fullmatch(line)
-    method, url = (found[1] or "GET", found[2]) if found else ("GET", line)
+    method = "GET"
+    url = line
+    if found:
+        method = found[1] or method
+        url = found[2]
     if method.lower() in ("curl", "websocket", "grpc", "graphql", "run", "import"):
         raise UsageError(f"Mellow reads only HTTP requests here, not {method}. Write METHOD URL.")
     if not re.match(r"\w+://|/|\{\{|localhost\b|\[[\d:]|[\w-]+[.:][\w{]", url):
@@ -116,19 +210,25 @@ def _with_request_line(draft: Draft, line: str) -> Draft:
 def _with_full_url(draft: Draft) -> Draft:
     url = draft.url
     if url.startswith("/"):
-        if not (host := header(draft.headers, "host")):
+        host = header(draft.headers, "host")
+        if not host:
             raise UsageError("A request for a path needs a Host header, or write the whole URL.")
-        url = f"{'https' if host.endswith((':443', ':8443')) else 'http'}://{host}{url}"
+        scheme = "https" if host.endswith((":443", ":8443")) else "http"
+        url = f"{scheme}://{host}{url}"
         draft = draft.with_header("Host:")
-    return draft.with_url(url if re.match(r"\w+://|\{\{", url) else f"http://{url}")
+    elif not re.match(r"\w+://|\{\{", url):
+        url = f"http://{url}"
+    return draft.with_url(url)
 
 
 def _with_body(draft: Draft, lines: list[str], folder: Path) -> Draft:
+    """The draft with its body. References in a file sent with `<` stay text, unlike `<@`."""
     plain_files: list[str] = []
 
     def contents(include: re.Match[str]) -> str:
         path = folder / include[2].strip()
-        if encoding := (include[1] or "").removeprefix("@"):
+        encoding = (include[1] or "").removeprefix("@")
+        if encoding:
             return _decoded_as(path, encoding)
         text = from_bytes(read_bytes(path))
         if not include[1]:
@@ -145,7 +245,7 @@ def _with_body(draft: Draft, lines: list[str], folder: Path) -> Draft:
 
 
 def _decoded_as(path: Path, encoding: str) -> str:
-    """For `<@latin1 ./file`, whose text is sent as UTF-8."""
+    """The text of a file that is included with an encoding, as in `<@latin1 ./file`."""
     try:
         codec = {"utf16le": "utf-16-le", "ucs2": "utf-16-le"}.get(encoding.lower(), encoding)
         return read_bytes(path).decode(codec).removeprefix("\ufeff")
@@ -156,14 +256,15 @@ def _decoded_as(path: Path, encoding: str) -> str:
 
 
 def _as_graphql(draft: Draft) -> Draft:
-    """REST Client's form is a query, a blank line and the variables. Servers take them as JSON."""
+    """Turn REST Client's GraphQL body (query, blank line, variables) into the JSON to send."""
     query, *variables = _GRAPHQL_VARIABLES.split(
         from_bytes(draft.body).replace("\r\n", "\n"), maxsplit=1
     )
     if not query.strip():
         raise UsageError("A GraphQL request needs a query. Write it after a blank line.")
     fields = [f'"query": {jsontext.dumps(query.strip())}']
-    if operation := _GRAPHQL_OPERATION.search(query):
+    operation = _GRAPHQL_OPERATION.search(query)
+    if operation:
         fields.append(f'"operationName": "{operation[1]}"')
     # Not parsed, since they may hold references.
     fields.append(f'"variables": {"".join(variables).strip() or "{}"}')
@@ -174,7 +275,10 @@ def _as_graphql(draft: Draft) -> Draft:
 
 
 def _aliased(draft: Draft, lines: list[str], name: str) -> tuple[Draft, list[str]]:
-    """The request uses a name that also stands, as mere text, in a file that it sends."""
+    """Rename the references to `name` to a new variable that is defined as `{{name}}`.
+
+    This is for a name that also stands, as mere text, in a file that the request sends.
+    """
     alias = re.sub(r"[^\w.-]+", "_", name)
     while alias in draft.literals or alias in draft.variables:
         alias += "_"
@@ -189,7 +293,10 @@ def _aliased(draft: Draft, lines: list[str], name: str) -> tuple[Draft, list[str
 
 
 def definition_lines(variables: Mapping[str, str]) -> list[str]:
-    """A value that one line cannot hold is left to the environment that it came from."""
+    """The `@name = value` lines for these variables.
+
+    A value that one line cannot hold is left to the environment that it came from.
+    """
     lines = [
         f"@{name} = {value}".rstrip()
         for name, value in variables.items()
@@ -199,9 +306,13 @@ def definition_lines(variables: Mapping[str, str]) -> list[str]:
 
 
 def directive_lines(draft: Draft) -> list[str]:
+    """The `# @…` lines for a draft's options and literals."""
     options = draft.options
-    lines = ["# @no-redirect"] * (not options.follow_redirects)
-    lines += ["# @insecure"] * (not options.check_certificate)
+    lines = []
+    if not options.follow_redirects:
+        lines.append("# @no-redirect")
+    if not options.check_certificate:
+        lines.append("# @insecure")
     if options.timeout != SendOptions().timeout:
         whole = options.timeout == int(options.timeout)
         amount = f"{options.timeout:.0f}" if whole else f"{max(1, options.timeout * 1000):.0f} ms"
@@ -216,7 +327,7 @@ def head_lines(draft: Draft) -> list[str]:
 
 
 def inline_body(draft: Draft) -> list[str] | None:
-    """None unless the lines read back as the very same bytes."""
+    """The body as lines of a .http file, or None if they would not read back exactly."""
     text = from_bytes(draft.body)
     lines = split_lines(text.rstrip("\r\n")) if text else []
     if not "".join(lines).replace("\t", "").isprintable():
@@ -224,77 +335,6 @@ def inline_body(draft: Draft) -> list[str] | None:
     [block, *others] = blocks_of("\n".join(["GET /", "", *lines]), "")
     read_back = body_of(block.body, draft.media_type, lambda _: "\0")
     return lines if read_back == text and not others else None
-
-
-class HttpFile:
-    def __init__(self, path: Path, data: bytes) -> None:
-        self.path, self.data = path, data
-        self.blocks = blocks_of(decoded(data, str(path)), path.stem)
-        self.requests = {block.name: block for block in self.blocks if block.head}
-        self.variables = variables_of(self.blocks)
-
-    def draft(self, name: str) -> Draft:
-        if name not in self.requests:
-            raise UsageError(
-                f"{self.path} has no request {name}. {suggestion(name, self.requests)}"
-            )
-        try:
-            draft = draft_of(self.requests[name], self.variables, self.path.parent)
-        except UsageError as error:
-            raise UsageError(f"{self.path}, {error}") from None
-        return replace(draft, file=self.path)
-
-    def encoded(self) -> bytes:
-        """With the line endings and the byte-order mark that it came with."""
-        text = "\n".join(line for block in self.blocks for line in block.lines).rstrip("\n") + "\n"
-        if b"\r\n" in self.data:
-            text = text.replace("\n", "\r\n")
-        return text.encode("utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8")
-
-
-def read_http_file(path: Path) -> list[Draft]:
-    file = HttpFile(path, read_bytes(path))
-    return list(map(file.draft, file.requests))
-
-
-def saved_requests(folder: Path) -> tuple[list[Draft], list[str]]:
-    """The requests under a folder, and what is wrong with those that cannot be read."""
-    drafts, problems = [], []
-    for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() not in (".http", ".rest") or path.is_dir():
-            continue
-        try:
-            file = HttpFile(path, read_bytes(path))
-        except UsageError as error:
-            problems.append(str(error))
-            continue
-        for name in file.requests:
-            try:
-                drafts.append(file.draft(name))
-            except UsageError as error:
-                problems.append(str(error))
-    return drafts, problems
-
-
-def save_request(draft: Draft, path: Path, masker: Masker) -> Draft:
-    """Replaces the request of that name, or adds it. The draft returned keeps its secrets."""
-    file = HttpFile(path, read_bytes(path) if path.exists() else b"")
-    name = draft.name if draft.name in file.requests else one_line(draft.name or "") or path.stem
-    saved = with_references(draft, masker, {})
-    block = file.requests.get(name) or _new_block(file, name)
-    old_files = set(_files_of(block, path))
-    _define(file, block, draft, saved)
-    try:
-        make_private_folder(path.parent)
-        _rewrite(file, block, replace(saved, name=name))
-        _write(path, file.encoded())
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-    in_use = {side for other in file.blocks for side in _files_of(other, path)}
-    for side_file in old_files - in_use:
-        if side_file.parent == path.parent and _is_side_file(side_file, path):
-            side_file.unlink(missing_ok=True)
-    return replace(draft, name=name, file=path, variables={**file.variables, **draft.variables})
 
 
 def _new_block(file: HttpFile, name: str) -> RequestBlock:
@@ -307,17 +347,18 @@ def _new_block(file: HttpFile, name: str) -> RequestBlock:
     return file.blocks[-1]
 
 
-def _define(file: HttpFile, block: RequestBlock, draft: Draft, saved: Draft) -> None:
-    """Brings along the variables of a request that comes from another file."""
-    for name in saved.variables.keys() & file.variables.keys() if draft.file != file.path else ():
-        if file.variables[name] not in (draft.variables[name], saved.variables[name]):
-            raise UsageError(f"{file.path} gives @{name} another value. Save it to a new file.")
+def _add_definitions(file: HttpFile, block: RequestBlock, draft: Draft, saved: Draft) -> None:
+    """Define the variables of a request that comes from another file."""
+    if draft.file != file.path:
+        for name in saved.variables.keys() & file.variables.keys():
+            if file.variables[name] not in (draft.variables[name], saved.variables[name]):
+                raise UsageError(f"{file.path} gives @{name} another value. Save it to a new file.")
     missing = {name: value for name, value in saved.variables.items() if name not in file.variables}
     block.before += definition_lines(missing)
 
 
 def _rewrite(file: HttpFile, block: RequestBlock, draft: Draft) -> None:
-    """What has not changed keeps its layout and comments."""
+    """Write a draft into its block. What has not changed keeps its layout and comments."""
     old = None
     with suppress(UsageError):
         old = file.draft(block.name)
@@ -325,10 +366,11 @@ def _rewrite(file: HttpFile, block: RequestBlock, draft: Draft) -> None:
     if not old or directive_lines(old) != directives:
         block.before = [*itertools.filterfalse(_is_own_directive, block.before), *directives]
     has_new_head = not old or head_lines(old) != head_lines(draft)
-    has_new_body = not old or _body_facts(old) != _body_facts(draft)
+    has_new_body = not old or _body_identity(old) != _body_identity(draft)
     # The draft of a GraphQL request is plain JSON, so its head and body are rewritten together.
     if block.is_graphql and (has_new_head or has_new_body):
-        has_new_head = has_new_body = True
+        has_new_head = True
+        has_new_body = True
     if has_new_head:
         block.head = head_lines(draft)
     if has_new_body:
@@ -336,7 +378,8 @@ def _rewrite(file: HttpFile, block: RequestBlock, draft: Draft) -> None:
         block.body = ["", *lines] if lines else []
 
 
-def _body_facts(draft: Draft) -> tuple[object, ...]:
+def _body_identity(draft: Draft) -> tuple[object, ...]:
+    """All that decides how a body is written, to tell whether it has changed."""
     return draft.body, draft.media_type, replace(draft, url="", headers=()).references()
 
 
@@ -346,24 +389,33 @@ def _is_own_directive(line: str) -> bool:
 
 
 def _body_lines(file: HttpFile, block: RequestBlock, draft: Draft) -> list[str]:
+    """The body's lines. One that the file cannot hold is written to a side file instead."""
     body_alone = replace(draft, url="", headers=())
     has_references = bool(body_alone.references())
     # Other tools know no @literal, but they too leave a file's contents alone.
     has_literals = body_alone.references() != replace(body_alone, literals=frozenset()).references()
-    if not has_literals and (lines := inline_body(draft)) is not None:
-        return lines
-    others = (other for other in file.blocks if other is not block)
-    own = set(_files_of(block, file.path)).difference(*(_files_of(b, file.path) for b in others))
+    if not has_literals:
+        lines = inline_body(draft)
+        if lines is not None:
+            return lines
+    own = set(_included_files(block, file.path))
+    for other in file.blocks:
+        if other is not block:
+            own.difference_update(_included_files(other, file.path))
     side_file = next(p for p in _side_files(file.path, draft) if p in own or not p.exists())
     _write(side_file, draft.body)
-    return [f"<{'@' * has_references} ./{side_file.name}"]
+    include = "<@" if has_references else "<"
+    return [f"{include} ./{side_file.name}"]
 
 
 def _side_files(path: Path, draft: Draft) -> Iterator[Path]:
+    """The names to try for a file that holds a request's body."""
     suffix = ".json" if draft.media_type.endswith("json") else ""
     name = "" if draft.name == path.stem else f".{_slug(draft.name or '')}"
-    for number in itertools.count(1):
-        yield path.with_name(f"{_slug(path.name)}{name}.body{number if number > 1 else ''}{suffix}")
+    stem = f"{_slug(path.name)}{name}.body"
+    yield path.with_name(f"{stem}{suffix}")
+    for number in itertools.count(2):
+        yield path.with_name(f"{stem}{number}{suffix}")
 
 
 def _is_side_file(file: Path, path: Path) -> bool:
@@ -375,11 +427,12 @@ def _slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name)[:40]
 
 
-def _files_of(block: RequestBlock, path: Path) -> Iterator[Path]:
+def _included_files(block: RequestBlock, path: Path) -> Iterator[Path]:
     return (path.parent / found[2].strip() for found in map(INCLUDE.fullmatch, block.body) if found)
 
 
 def _write(path: Path, data: bytes) -> None:
+    """Write a file privately if it is new, and with the mode that it had if not."""
     path = path.resolve()
     mode = path.stat().st_mode if path.exists() else None
     write_private(path, data)

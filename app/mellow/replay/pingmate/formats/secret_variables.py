@@ -27,7 +27,7 @@ from mellow.replay.pingmate.variables import (
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _AFTER_ORIGIN = re.compile(r"(?:(?<![:/])/|[?#]).*", re.S)
 _TOKENS = re.compile(f"({TOKEN.pattern})")
-_KINDS = {
+_NAME_BY_PLACE = {
     "url": "URL_SECRET",
     "body": "BODY_SECRET",
     "header authorization": "AUTH_TOKEN",
@@ -36,6 +36,8 @@ _KINDS = {
 
 
 class Variable(NamedTuple):
+    """An environment variable in a text, and the escaping that its value needs there."""
+
     name: str
     escaping: Escaping
 
@@ -44,7 +46,7 @@ Parts = list[str | Variable]
 
 
 class SecretNames(Expander):
-    """Expands to tokens, not to secrets, and knows which variable each token stands for."""
+    """An expander that puts masks where secrets would go. `names` has each mask's variable."""
 
     def __init__(self, draft: Draft, environment: Mapping[str, str], masker: Masker) -> None:
         _check_head(draft)
@@ -61,26 +63,28 @@ class SecretNames(Expander):
             return value
         kind = re.sub(r"[^A-Z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name.upper())
         token = self._masker.token(super().secret(name, value))
-        self._make_up(token, kind if is_secret_header(kind) else f"{kind}_SECRET")
+        self._invent_name(token, kind if is_secret_header(kind) else f"{kind}_SECRET")
         return token
 
     def masked(self, draft: Draft) -> Draft:
+        """Mask the draft's remaining secrets, and give each mask a variable's name."""
         draft = draft.masked(self._masker)
         has_password = any(plain_credentials(*pair) for pair in draft.headers)
         for mask in masks_in_use(draft):
-            kind = _KINDS.get(mask.place, "API_KEY")
-            if self._may_name(mask):
+            if self._may_use_variable(mask):
                 self.names.setdefault(mask.token, mask.variable or "")
+            elif has_password and mask.place == "header authorization":
+                self._invent_name(mask.token, "PASSWORD")
             else:
-                self._make_up(mask.token, "PASSWORD" if has_password and "AUTH" in kind else kind)
+                self._invent_name(mask.token, _NAME_BY_PLACE.get(mask.place, "API_KEY"))
         return draft
 
-    def parts(self, stretches: list[tuple[str, Escaping]]) -> Parts:
-        """Text and variables in turn, with no empty text."""
+    def parts(self, segments: list[tuple[str, Escaping]]) -> Parts:
+        """Split segments into text and variables, with no empty text."""
         parts: list[str | Variable] = []
         text: list[str] = []
-        for stretch, escaping in stretches:
-            for piece in _TOKENS.split(stretch):
+        for segment, escaping in segments:
+            for piece in _TOKENS.split(segment):
                 if piece in self.names:
                     parts += ["".join(text), Variable(self.names[piece], escaping)]
                     text = []
@@ -88,8 +92,11 @@ class SecretNames(Expander):
                     text.append(piece)
         return [part for part in [*parts, "".join(text)] if part]
 
-    def _may_name(self, mask: Mask) -> bool:
-        """Running the text sends that variable with no question asked."""
+    def _may_use_variable(self, mask: Mask) -> bool:
+        """Whether the variable that a mask was recorded with can be trusted.
+
+        Running the copied text sends that variable's value with no question asked.
+        """
         original = self._draft.original
         if not mask.variable or not _VARIABLE.fullmatch(mask.variable):
             return False
@@ -101,7 +108,7 @@ class SecretNames(Expander):
         held = os.environ.get(mask.variable)
         return not original.replay_of or not held or self._masker.token(held.strip()) == mask.token
 
-    def _make_up(self, token: str, kind: str) -> None:
+    def _invent_name(self, token: str, kind: str) -> None:
         # The number keeps it from meeting a variable that the user has set for another server.
         keyed = self._masker.token(f"{_origin(self._draft.url)} {token}")
         number = int(keyed.strip("_").partition("_")[2], 16) % 90_000 + 10_000
@@ -111,7 +118,10 @@ class SecretNames(Expander):
 
 
 def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]) -> Draft:
-    """Its own references stay. It defines just the variables that it uses, and has no secret."""
+    """The draft with each secret replaced by a `{{$processEnv NAME}}` reference, for saving.
+
+    Its own references stay, and it defines just the variables that it uses.
+    """
     known = {**environment, **draft.variables}
     used = _used_variables(draft, known)
     # A variable is a secret too if it is used as one, which shows only once it is filled in.
@@ -120,7 +130,7 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
     with suppress(UsageError):  # A request that cannot be sent yet can still be saved.
         trial.masked(trial.filled_in())
 
-    def referring(text: str) -> str:
+    def masks_to_references(text: str) -> str:
         def reference(found: re.Match[str]) -> str:
             name = names.names.get(found[0])
             return environment_reference(name, draft.literals) if name else found[0]
@@ -130,21 +140,22 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
     def definition(name: str, value: str) -> str:
         is_secret = is_secret_variable(name, value) or masker.token(value) in trial.names
         if is_secret and not REFERENCE.search(value):
-            return referring(names.secret(name, value))
-        return referring(names.masked(Draft(url=value)).url)
+            return masks_to_references(names.secret(name, value))
+        return masks_to_references(names.masked(Draft(url=value)).url)
 
     masked = names.masked(draft)
     return replace(
         masked,
-        url=referring(masked.url),
-        headers=[(name, referring(value)) for name, value in masked.headers],
-        body=to_bytes(referring(from_bytes(masked.body))),
+        url=masks_to_references(masked.url),
+        headers=[(name, masks_to_references(value)) for name, value in masked.headers],
+        body=to_bytes(masks_to_references(from_bytes(masked.body))),
         masks=(),
         variables={name: definition(name, known[name]) for name in used if name in known},
     )
 
 
 def _used_variables(draft: Draft, known: Mapping[str, str]) -> list[str]:
+    """The variables that a draft refers to, directly or through other variables."""
     used: list[str] = []
     waiting = list(draft.references().values())
     while waiting:
@@ -161,7 +172,10 @@ def _origin(url: str) -> str:
 
 
 def _check_head(draft: Draft) -> None:
-    """An imported request may hold anything, and a line break would start a line of its own."""
+    """Raise UsageError for a method, URL or header that cannot be written out safely.
+
+    An imported request may hold anything, and a line break would start a line of its own.
+    """
     draft.with_method(draft.method)
     if not draft.url.isprintable() or not re.match(r"(?i)https?://|\{\{", draft.url):
         raise UsageError("Give the request a URL that starts with http:// or https://.")

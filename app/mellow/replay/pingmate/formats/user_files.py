@@ -9,6 +9,7 @@ from mellow.capture.bodies import BODY_LIMIT
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read an ordinary file, up to the limit for a body. Raises UsageError."""
     try:
         # A pipe or a device might never end.
         if not stat.S_ISREG(path.stat().st_mode):
@@ -21,12 +22,14 @@ def read_bytes(path: Path) -> bytes:
 
 
 def within_limit(data: bytes, name: str) -> bytes:
+    """Return the data, or raise UsageError if it is too large for a body."""
     if len(data) > BODY_LIMIT:
         raise UsageError(f"{name} is over {format_size(BODY_LIMIT)}. Send it with curl instead.")
     return data
 
 
 def decoded(data: bytes, name: str) -> str:
+    """Decode UTF-8, with or without a byte-order mark. `name` is for the error."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
