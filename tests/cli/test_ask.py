@@ -5,7 +5,7 @@ from asyncio.subprocess import PIPE
 import pytest
 
 from mellow.capture.masking.masker import Masker
-from mellow.cli.approving import TerminalApprover
+from mellow.cli.approval_prompt import TerminalApprover
 from mellow.cli.narration import Narrator
 from mellow.runtime.approval import Answer, Question
 from tests.support.command import MELLOW, mellow, start_mellow

@@ -1,4 +1,4 @@
-"""`mellow agent`."""
+"""`mellow agent`: writes a starter agent, and lists the agents."""
 
 import re
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +8,7 @@ import typer
 from mellow.base.errors import UsageError
 from mellow.base.text import one_line
 from mellow.cli.help import Command
-from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
+from mellow.cli.output import JsonFlag, print_json, print_stderr, print_table, write
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def new(
         print_json({"name": name, "model": model, "path": str(path)})
     else:
         write(bytes(path) + b"\n")
-    tell(f'Wrote an agent on {model}. Try it: mellow ask {name} "Hello"')
+    print_stderr(f'Wrote an agent on {model}. Try it: mellow ask {name} "Hello"')
 
 
 @app.command("list", cls=Command)
@@ -94,24 +94,30 @@ def list_agents(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(*map(_as_json, agents))
     elif agents:
-        rows = [[one.title, one.file.model, one_line(one.file.description, 60)] for one in agents]
+        rows = [
+            [agent.title, agent.file.model, one_line(agent.file.description, 60)]
+            for agent in agents
+        ]
         print_table([["NAME", "MODEL", "DESCRIPTION"], *rows])
     elif not problems:
-        tell("There are no agents. Write one with `mellow agent new NAME`.")
+        print_stderr("There are no agents. Write one with `mellow agent new NAME`.")
     if problems:
         raise UsageError("\n".join(problems))
 
 
 async def _first_model(home: "Home") -> str:
+    """The name of the first chat model found, from a local provider if there is one."""
     from mellow.core import open_core
 
     async with open_core(home) as core:
         listings = await core.catalogue.listings()
     # A starter should not spend money, or send anything away, if it need not.
-    for listing in sorted(listings, key=lambda one: not one.provider.origin.is_local):
-        if models := listing.chat_models:
-            return f"{listing.provider.name}/{models[0]}"
-    problems = [f"\n{one.provider.name}: {one.problem}" for one in listings if one.problem]
+    for listing in sorted(listings, key=lambda listing: not listing.provider.origin.is_local):
+        if listing.chat_models:
+            return f"{listing.provider.name}/{listing.chat_models[0]}"
+    problems = [
+        f"\n{listing.provider.name}: {listing.problem}" for listing in listings if listing.problem
+    ]
     raise UsageError(
         f"No model was found. Start Ollama, add a provider to {home.settings_file}, "
         f"or give --model provider/model.{''.join(problems)}"

@@ -1,4 +1,4 @@
-"""`mellow ask`."""
+"""`mellow ask`: runs an agent once. `mellow fork` shares some of its parts."""
 
 import sys
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import typer
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import typed_path
-from mellow.cli.output import JsonFlag, print_json, tell
+from mellow.cli.output import JsonFlag, print_json, print_stderr
 from mellow.cli.running import recording, run
 from mellow.cli.sending import terminal_asker
 
@@ -49,12 +49,14 @@ def ask(
         raise UsageError("The prompt is empty. Write something to ask.")
     if thread == "":
         raise UsageError("--thread is empty. Give an id, or leave the option out.")
+    plugins = _debug_plugins() if debug else nullcontext()
     # What a tool or a plugin prints is no part of the answer.
-    with _debug_plugins() if debug else nullcontext(), redirect_stdout(sys.stderr):
+    with plugins, redirect_stdout(sys.stderr):
         run(_ask(agent, message, thread, as_json=as_json, debug=debug))
 
 
 def read_standard_input() -> str:
+    """Standard input as text, without a BOM, CRLF or blank lines at either end."""
     data = sys.stdin.buffer.read(LONGEST_PROMPT + 1) if sys.stdin else b""
     if len(data) > LONGEST_PROMPT:
         raise UsageError(f"The prompt is over {LONGEST_PROMPT // 2**20} MB. Give a shorter one.")
@@ -65,6 +67,7 @@ def read_standard_input() -> str:
 
 
 def _debug_plugins() -> AbstractContextManager[None]:
+    """Registers the built-in debug plugins, and sends their log to standard error."""
     import logging
 
     from mellow.plugins import builtin_debug, registered
@@ -77,6 +80,7 @@ def _debug_plugins() -> AbstractContextManager[None]:
 
 
 def find_agent(core: "Core", name: str) -> "Agent":
+    """The agent for an argument: a .toml file, an agent's name, or provider/model."""
     from mellow.runtime.agents import read_agent
 
     if name.lower().endswith(".toml"):
@@ -92,7 +96,7 @@ async def _ask(
 
     async with recording() as core:
         agent = find_agent(core, name)
-        # Text is no answer yet if a tool call may follow it, or a requirement may reject it.
+        # Text can be streamed only if no tool call can follow it and no requirement can reject it.
         is_final = not (agent.file.tools or agent.file.notes or agent.file.requirements)
         # On one screen, debug lines would land in the middle of the answer.
         narrator = Narrator(
@@ -104,7 +108,7 @@ async def _ask(
                 message,
                 source="cli",
                 thread_id=thread_id,
-                listener=narrator.hear,
+                listener=narrator.on_event,
                 approver=approver_for(core, narrator),
                 asker=terminal_asker(),
                 may_retract=not narrator.streams,
@@ -113,22 +117,28 @@ async def _ask(
     if as_json:
         print_json(result.model_dump())
     else:
-        narrator.conclude(result)
-    end_with(answered, notices.take().events)
+        narrator.finish(result)
+    raise_if_failed(answered, notices.take().events)
 
 
 def approver_for(core: "Core", narrator: "Narrator") -> "Approver":
-    from mellow.cli.approving import TerminalApprover, has_terminal
+    """Asks on the terminal if there is one, and otherwise on an open dashboard."""
+    from mellow.cli.approval_prompt import TerminalApprover, has_terminal
     from mellow.runtime.approval import ask_dashboards
 
-    return TerminalApprover(narrator) if has_terminal() else ask_dashboards(core.bridge)
+    if has_terminal():
+        return TerminalApprover(narrator)
+    return ask_dashboards(core.bridge)
 
 
-def end_with(answered: "Answered", notices: Iterable["Notice"]) -> None:
-    """Raises the run's failure, if it failed."""
+def raise_if_failed(answered: "Answered", notices: Iterable["Notice"]) -> None:
+    """Prints the error notices, and raises the run's error if it failed."""
     result = answered.result
     for notice in notices:
         if notice.level == "error":
-            tell(notice.text)
-    if result.outcome != "ok":
-        raise (UsageError if isinstance(answered.error, UsageError) else MellowError)(result.error)
+            print_stderr(notice.text)
+    if result.outcome == "ok":
+        return
+    if isinstance(answered.error, UsageError):
+        raise UsageError(result.error)
+    raise MellowError(result.error)

@@ -1,4 +1,4 @@
-"""`mellow break`."""
+"""`mellow break`: holds matching calls, and handles each by its options or by asking."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mellow.base.errors import UsageError
-from mellow.cli.output import tell
+from mellow.cli.output import print_stderr
 from mellow.cli.records import FilterWords, filter_text
-from mellow.cli.replay import HeaderOption, SetOption, edited
+from mellow.cli.replay import HeaderOption, SetOption, apply_edits
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class _Script:
-    """What the options say to do with every hold."""
+    """What the options say to do with every held call. It is false if they say nothing."""
 
     failure: str | None
     answer: str | None
@@ -30,13 +30,13 @@ class _Script:
     def __bool__(self) -> bool:
         return self.answer is not None or any((self.failure, self.changes, self.headers, self.url))
 
-    def carry_out(self, hold: "Hold") -> None:
+    def apply(self, hold: "Hold") -> None:
         if self.failure:
             hold.fail(self.failure)
             return
         if self.answer is not None:
             hold.answer(self.answer, self.calls)
-        hold.change(lambda draft: edited(draft, self.changes, self.headers, self.url))
+        hold.change(lambda draft: apply_edits(draft, self.changes, self.headers, self.url))
         hold.release()
 
 
@@ -68,14 +68,20 @@ def break_(
 ) -> None:
     """Hold what a filter matches, to edit, answer or fail it."""
     from mellow.capture.events.types import Breakpoint
-    from mellow.cli.approving import has_terminal
+    from mellow.cli.approval_prompt import has_terminal
     from mellow.replay.breakpoints.matching import checked
     from mellow.replay.breakpoints.session import checked_failure
 
     breakpoint = checked(Breakpoint("response" if responses else "request", filter_text(words)))
-    answer = answer or "" if calls else answer
+    if calls and answer is None:
+        answer = ""
     script = _Script(
-        fail and checked_failure(fail), answer, calls or [], changes or [], headers or [], url
+        failure=checked_failure(fail) if fail else None,
+        answer=answer,
+        calls=calls or [],
+        changes=changes or [],
+        headers=headers or [],
+        url=url,
     )
     if fail and (answer is not None or changes or headers or url):
         raise UsageError("--fail goes with no other change.")
@@ -83,30 +89,33 @@ def break_(
         raise UsageError("--url changes a request that is sent. A response has none.")
     if not script and not has_terminal():
         raise UsageError("There is no terminal to ask on. Give --fail, --answer, --set or -H.")
-    run(_attend(breakpoint, script, times), until_signalled=True)
+    run(_handle_holds(breakpoint, script, times), until_signalled=True)
 
 
-async def _attend(breakpoint: "Breakpoint", script: _Script, times: int | None) -> None:
+async def _handle_holds(breakpoint: "Breakpoint", script: _Script, times: int | None) -> None:
     import asyncio
     import itertools
 
     from mellow.base.home import Home
-    from mellow.cli.holding import ask_about
+    from mellow.cli.hold_prompt import ask_about
     from mellow.core import open_core
     from mellow.replay.breakpoints.session import BreakpointSession
 
     async with open_core(Home.find(), watches=True) as core:
-        desk = BreakpointSession(core.bridge)
-        attending = asyncio.create_task(desk.attend())
+        session = BreakpointSession(core.bridge)
+        session_task = asyncio.create_task(session.attend())
         try:
-            desk.add(breakpoint)
-            tell(f"Holding {breakpoint}. Ctrl-C ends it.")
+            session.add(breakpoint)
+            print_stderr(f"Holding {breakpoint}. Ctrl-C ends it.")
             for _ in range(times) if times else itertools.count():
-                await desk.until(lambda: bool(desk.waiting))
-                hold = desk.waiting[0]
-                script.carry_out(hold) if script else await ask_about(hold)
-                tell(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
-            desk.remove(breakpoint)
-            await desk.until(lambda: not desk.holds)
+                await session.until(lambda: bool(session.waiting))
+                hold = session.waiting[0]
+                if script:
+                    script.apply(hold)
+                else:
+                    await ask_about(hold)
+                print_stderr(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
+            session.remove(breakpoint)
+            await session.until(lambda: not session.holds)
         finally:
-            attending.cancel()
+            session_task.cancel()

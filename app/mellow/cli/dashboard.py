@@ -1,4 +1,4 @@
-"""`mellow tui`."""
+"""`mellow tui`: opens the dashboard."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""`mellow diff`."""
+"""`mellow diff`: compares two records or two traces."""
 
 import shutil
 from typing import TYPE_CHECKING, Annotated
@@ -33,7 +33,7 @@ def diff(
     async def show() -> None:
         async with reading_log() as log:
             references = [first] if second is None else [first, second]
-            if as_traces or await _mean_traces(log, references):
+            if as_traces or await _refer_to_traces(log, references):
                 await _diff_traces(log, references, unfolded, as_json)
             else:
                 await _diff_records(log, references, unfolded, as_json)
@@ -41,8 +41,8 @@ def diff(
     run(show())
 
 
-async def _mean_traces(log: "LogReader", references: list[str]) -> bool:
-    """Whether any is a trace's id, or all are runs, or the last thing done was a fork."""
+async def _refer_to_traces(log: "LogReader", references: list[str]) -> bool:
+    """Whether to compare traces: one is a trace's id, all are runs, or `last` is a fork."""
     from mellow.analysis.diff.traces import forked_from
     from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
 
@@ -70,7 +70,11 @@ async def _diff_traces(
     from mellow.views.trace_diff import trace_diff_lines
 
     traces = [await find_trace(log, reference) for reference in references]
-    if not (before := traces[0] if traces[1:] else await forked_from(log, traces[0])):
+    if len(traces) > 1:
+        before: str | None = traces[0]
+    else:
+        before = await forked_from(log, traces[0])
+    if not before:
         raise UsageError(
             f"{traces[0][:8]} is no fork of a trace in the log. Name two traces: mellow diff A B."
         )
@@ -109,6 +113,7 @@ async def _diff_records(
 
 
 async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
+    """What one record is compared with: a replay's original, or the turn before."""
     from mellow.analysis.diff.turns import previous_turn
 
     record = entry.record
@@ -121,8 +126,9 @@ async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
         reason = "is neither a replay nor a model call"
     elif record.withheld:
         reason = "had its content withheld, so the turn before cannot be found"
-    elif earlier := await previous_turn(log, entry):
-        return earlier
     else:
+        earlier = await previous_turn(log, entry)
+        if earlier:
+            return earlier
         reason = "continues no earlier call in the log"
     raise UsageError(f"{record.reference} {reason}. Name two records: mellow diff A B.")

@@ -1,4 +1,4 @@
-"""`mellow doctor`."""
+"""`mellow doctor`: runs the checks of the setup, and prints them as they finish."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ from mellow.cli.running import run
 if TYPE_CHECKING:
     from mellow.doctor.runner import CheckRunner
 
-_WIDEST = 110
+_MAX_WIDTH = 110
 
 
 def doctor(
@@ -46,39 +46,46 @@ def doctor(
     from mellow.doctor.runner import CheckRunner
     from mellow.runtime.fields import is_model_name
 
-    if model is not None and not is_model_name(model := model.strip()):
-        raise UsageError("--model must be provider/model, such as ollama/llama3.2.")
-    examination = CheckRunner(Home.find(), CheckOptions(probe or bool(model), model, start_tools))
-    printer = _Printer(examination, redact)
+    if model is not None:
+        model = model.strip()
+        if not is_model_name(model):
+            raise UsageError("--model must be provider/model, such as ollama/llama3.2.")
+    options = CheckOptions(probe=probe or bool(model), model=model, start_tools=start_tools)
+    runner = CheckRunner(Home.find(), options)
+    printer = _Printer(runner, redact)
     with redirect_stdout(sys.stderr):  # The user's modules may print as they are imported.
-        run(examination.run() if as_json else examination.run(printer.catch_up))
+        if as_json:
+            run(runner.run())
+        else:
+            run(runner.run(printer.print_new_lines))
     if as_json:
-        print_json(examination.as_json(redact=redact))
+        print_json(runner.as_json(redact=redact))
     else:
-        print_lines([(), count_line(examination.sections())])
-    raise typer.Exit(examination.has_failed)
+        print_lines([(), count_line(runner.sections())])
+    raise typer.Exit(runner.has_failed)
 
 
 class _Printer:
     """Prints each check as soon as all those before it are known."""
 
-    def __init__(self, examination: "CheckRunner", redact: bool) -> None:
-        self._examination = examination
+    def __init__(self, runner: "CheckRunner", redact: bool) -> None:
+        self._runner = runner
         self._redact = redact
-        self._width = (
-            min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 80
-        )
+        self._width = 80
+        if sys.stdout.isatty():
+            self._width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
         self._printed = 0
 
-    def catch_up(self) -> None:
+    def print_new_lines(self) -> None:
         from mellow.doctor.render import document
 
-        known = []
-        for section in self._examination.sections(redact=self._redact):
-            known += [section] * bool(section.checks)
+        ready = []
+        for section in self._runner.sections(redact=self._redact):
+            if section.checks:
+                ready.append(section)
             if not section.is_done:
                 break
-        lines = document(known, self._width)
+        lines = document(ready, self._width)
         with suppress(typer.Exit):  # The reader has gone, and the exit status still counts.
             print_lines(lines[self._printed :])
         self._printed = len(lines)

@@ -1,4 +1,4 @@
-"""`mellow verify`, `export`, `import`, `prune` and `clear`."""
+"""The commands on the log as a whole: `verify`, `export`, `import`, `prune` and `clear`."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,7 +11,7 @@ import typer
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.text import Line, plural
 from mellow.cli.help import Command
-from mellow.cli.output import JsonFlag, print_json, print_lines, tell
+from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, recording, run
 
@@ -26,11 +26,14 @@ ForceFlag = Annotated[
     bool, typer.Option("--force", help="Replace FILE even if it is not an earlier export.")
 ]
 
-_SEPARATE = "Agent memory is separate, and is not cleared. Neither are exports."
+_MEMORY_IS_KEPT = "Agent memory is separate, and is not cleared. Neither are exports."
 
 
 class ExportCommand(Command):
-    """As a true short option, -o would also be found inside the filter `-source:run`."""
+    """Accepts -o for --output by rewriting it.
+
+    Declared as a short option, -o would also be found inside the filter `-source:run`.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, ["--output" if word == "-o" else word for word in args])
@@ -93,7 +96,7 @@ def export(
     from mellow.formats.export import Selection
     from mellow.formats.export import export as write
 
-    read_filter(words)
+    read_filter(words)  # Refuses a bad filter before any work starts.
     if str(output) == "-":
         raise UsageError("An export is written whole or not at all, so -o must name a file.")
     by_suffix: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
@@ -111,8 +114,10 @@ def export(
             replace=force,
         ),
     )
-    held = "no content" if no_content else "content. Review it before you share it"
-    _conclude(count, as_json, f"Exported {plural(count, 'record')} to {output}, with {held}.")
+    contents = "no content" if no_content else "content. Review it before you share it"
+    _print_result(
+        count, as_json, f"Exported {plural(count, 'record')} to {output}, with {contents}."
+    )
 
 
 def import_(
@@ -123,17 +128,18 @@ def import_(
     from mellow.formats.importing import import_file
 
     count = _with_core(
-        "Importing", lambda core, progress: import_file(core, file, progress=progress, warn=tell)
+        "Importing",
+        lambda core, progress: import_file(core, file, progress=progress, warn=print_stderr),
     )
     nothing = "Imported nothing: the log already holds these records."
-    _conclude(count, as_json, f"Imported {plural(count, 'record')}." if count else nothing)
+    _print_result(count, as_json, f"Imported {plural(count, 'record')}." if count else nothing)
 
 
 def prune(as_json: JsonFlag = False) -> None:
     """Delete the records that are older than the retention, now."""
     count = _with_core("Pruning", lambda core, progress: core.prune(progress=progress))
     done = f"Pruned {plural(count, 'record')}. Agent memory is separate, and is not pruned."
-    _conclude(count, as_json, done if count else "No record is older than the retention.")
+    _print_result(count, as_json, done if count else "No record is older than the retention.")
 
 
 def clear(
@@ -142,38 +148,44 @@ def clear(
 ) -> None:
     """Delete every record in the log, for good."""
     if not yes:
-        question = f"This deletes every record in the log, for good. {_SEPARATE}"
+        question = f"This deletes every record in the log, for good. {_MEMORY_IS_KEPT}"
         if not sys.stdin.isatty():
             raise UsageError(f"{question} There is no terminal to ask on: add --yes to go ahead.")
-        tell(question)
+        print_stderr(question)
         if not typer.confirm("Clear the log?", err=True):
             raise MellowError("Nothing was deleted.")
     count = _with_core("Clearing", lambda core, progress: core.clear(progress=progress))
-    _conclude(count, as_json, f"Cleared {plural(count, 'record')}. {_SEPARATE}")
+    _print_result(count, as_json, f"Cleared {plural(count, 'record')}. {_MEMORY_IS_KEPT}")
 
 
-def _with_core(doing: str, work: Callable[["Core", "Progress | None"], Awaitable[int]]) -> int:
+def _with_core(label: str, work: Callable[["Core", "Progress | None"], Awaitable[int]]) -> int:
+    """Runs work on the log with a progress line, and returns its count of records."""
+
     async def command() -> int:
         async with recording() as core:
-            with terminal_progress(doing) as progress:
+            with terminal_progress(label) as progress:
                 count = await work(core, progress)
-            if left_undone := core.recorder.retention.warning:
-                tell(left_undone)
+            warning = core.recorder.retention.warning
+            if warning:
+                print_stderr(warning)
             return count
 
     return run(command())
 
 
-def _conclude(count: int, as_json: bool, message: str) -> None:
+def _print_result(count: int, as_json: bool, message: str) -> None:
     if as_json:
         print_json({"records": count})
     else:
-        tell(message)
+        print_stderr(message)
 
 
 @contextmanager
-def terminal_progress(doing: str) -> Iterator["Progress | None"]:
-    """One line on a terminal, which is gone again at the end."""
+def terminal_progress(label: str) -> Iterator["Progress | None"]:
+    """Gives a callback that shows a percentage on one line, which is erased at the end.
+
+    It gives None if standard error is not a terminal.
+    """
 
     def show(text: str) -> None:
         with suppress(OSError):
@@ -183,6 +195,6 @@ def terminal_progress(doing: str) -> Iterator["Progress | None"]:
         yield None
         return
     try:
-        yield lambda done, total: show(f"{doing} {done / max(total, done, 1):.0%}")
+        yield lambda done, total: show(f"{label} {done / max(total, done, 1):.0%}")
     finally:
         show("")

@@ -1,31 +1,32 @@
-"""Masks what Python and the libraries would print by themselves when something goes wrong."""
+"""Prints errors and tracebacks with their secrets masked."""
 
 import logging
 import sys
 import threading
 import traceback
 
-from mellow.cli.output import tell
+from mellow.cli.output import print_stderr
 
 
-def tell_failure(text: str) -> None:
+def print_failure(text: str) -> None:
     from mellow.capture.masking.masker import fit_to_print
 
-    tell(fit_to_print(text))
+    print_stderr(fit_to_print(text))
 
 
 def mask_background_crashes() -> None:
-    threading.excepthook = lambda failure: tell_crash(failure.exc_value)
-    sys.unraisablehook = lambda failure: tell_crash(failure.exc_value)
+    """Masks the tracebacks that Python prints for threads, finalizers and tasks."""
+    threading.excepthook = lambda failure: print_crash(failure.exc_value)
+    sys.unraisablehook = lambda failure: print_crash(failure.exc_value)
     # The event loop reports a task's crash through this.
     logging.lastResort = _LastResort(logging.WARNING)
 
 
-def tell_crash(error: BaseException | None) -> None:
+def print_crash(error: BaseException | None) -> None:
     if error and not isinstance(error, SystemExit):
-        tell_failure("".join(traceback.format_exception(error)).rstrip())
+        print_failure("".join(traceback.format_exception(error)).rstrip())
 
 
 class _LastResort(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell_failure(self.format(record))
+        print_failure(self.format(record))

@@ -1,4 +1,4 @@
-"""`mellow fork`."""
+"""`mellow fork`: continues a recorded run from one of its steps."""
 
 import sys
 from contextlib import redirect_stdout
@@ -8,7 +8,7 @@ import typer
 
 from mellow.base.errors import UsageError
 from mellow.cli.ask import find_agent, read_standard_input
-from mellow.cli.output import JsonFlag, print_json, tell
+from mellow.cli.output import JsonFlag, print_json, print_stderr
 from mellow.cli.running import recording, run
 from mellow.cli.sending import SendFlags, terminal_asker
 
@@ -57,8 +57,8 @@ def fork(
     if list(given.values()).count("-") > 1:
         raise UsageError("Only one option can be read from standard input.")
     changes = {
-        subject: read_standard_input() if text == "-" else text
-        for subject, text in given.items()
+        name: read_standard_input() if text == "-" else text
+        for name, text in given.items()
         if text is not None
     }
     # What a tool or a plugin prints is no part of the answer.
@@ -79,41 +79,43 @@ async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: 
             found = find_agent(core, agent) if agent else None
             ready = await fork_at(core, record, changes, found, terminal_asker())
         if isinstance(ready, NextCall):
-            await _send(core, ready, as_json)
+            await _send_next_call(core, ready, as_json)
         else:
-            await _go_on(core, ready, as_json)
+            await _run_fork(core, ready, as_json)
 
 
-async def _go_on(core: "Core", fork: "Fork", as_json: bool) -> None:
+async def _run_fork(core: "Core", fork: "Fork", as_json: bool) -> None:
     from mellow.capture.events.types import Notice
-    from mellow.cli.ask import approver_for, end_with
+    from mellow.cli.ask import approver_for, raise_if_failed
     from mellow.cli.narration import Narrator
 
     narrator = Narrator(core.capture.caught_up_masker(), streams=False)
-    known = len(fork.notes)
-    tell(fork.summary)
-    _tell_notes(fork.notes)
+    printed_notes = len(fork.notes)
+    print_stderr(fork.summary)
+    _print_notes(fork.notes)
     with core.bus.subscribe(Notice) as notices:
-        answered = await fork.run("cli", approver_for(core, narrator), narrator.hear)
-    _tell_notes(fork.notes[known:])
+        answered = await fork.run("cli", approver_for(core, narrator), narrator.on_event)
+    _print_notes(fork.notes[printed_notes:])
     if as_json:
-        about = {"forkedFrom": fork.origin_trace_id, "notes": fork.notes}
-        print_json(answered.result.model_dump() | about)
+        origin = {"forkedFrom": fork.origin_trace_id, "notes": fork.notes}
+        print_json(answered.result.model_dump() | origin)
     else:
-        narrator.conclude(answered.result)
-        tell(f"Compare it with the original: mellow diff {fork.trace_id[:12]}")
-    end_with(answered, notices.take().events)
+        narrator.finish(answered.result)
+        print_stderr(f"Compare it with the original: mellow diff {fork.trace_id[:12]}")
+    raise_if_failed(answered, notices.take().events)
 
 
-async def _send(core: "Core", call: "NextCall", as_json: bool) -> None:
-
-    if original := call.draft.original:
-        tell(f"Sending {original.reference} again, with the new response as the tool's result.")
-    _tell_notes(call.notes)
-    if not await SendFlags(None, None, False, None, as_json).deliver(core, call.draft):
+async def _send_next_call(core: "Core", call: "NextCall", as_json: bool) -> None:
+    original = call.draft.original
+    if original:
+        print_stderr(
+            f"Sending {original.reference} again, with the new response as the tool's result."
+        )
+    _print_notes(call.notes)
+    if not await SendFlags(as_json=as_json).deliver(core, call.draft):
         raise typer.Exit(1)
 
 
-def _tell_notes(notes: list[str]) -> None:
+def _print_notes(notes: list[str]) -> None:
     for note in notes:
-        tell(f"⚠ {note}")
+        print_stderr(f"⚠ {note}")

@@ -1,4 +1,4 @@
-"""Help in the usual notation. Typer's own has Python's in it, as in `{FILE} <list[str]>`."""
+"""Formats a command's help. Typer's own shows Python types, as in `{FILE} <list[str]>`."""
 
 import re
 from typing import Any
@@ -10,14 +10,25 @@ _RANGE = re.compile(r"  \[[\d<=>x]+\]$|; [\d<=>x]+(?=\]$)")
 
 
 class Command(TyperCommand):
+    """A command whose usage line and option list are in the usual shell notation."""
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        shown = [one for one in self.params if one.get_help_record(ctx)]
-        names = [re.sub("[{}]", "", name) for one in shown for name in one.get_usage_pieces(ctx)]
-        return ["[OPTIONS]", *["--"] * (not ctx.allow_interspersed_args), *names]
+        pieces = ["[OPTIONS]"]
+        if not ctx.allow_interspersed_args:
+            pieces.append("--")
+        for parameter in self.params:
+            if parameter.get_help_record(ctx):
+                pieces += [re.sub("[{}]", "", name) for name in parameter.get_usage_pieces(ctx)]
+        return pieces
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for kind in ("argument", "option"):
-            of_kind = (one for one in self.get_params(ctx) if one.param_type_name == kind)
-            if rows := [row for one in of_kind if (row := one.get_help_record(ctx))]:
+            rows = []
+            for parameter in self.get_params(ctx):
+                record = parameter.get_help_record(ctx)
+                if record and parameter.param_type_name == kind:
+                    name, text = record
+                    rows.append((_TYPE.sub("", name), _RANGE.sub("", text)))
+            if rows:
                 with formatter.section(f"{kind.title()}s"):
-                    formatter.write_dl([(_TYPE.sub("", a), _RANGE.sub("", b)) for a, b in rows])
+                    formatter.write_dl(rows)

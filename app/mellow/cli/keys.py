@@ -1,4 +1,4 @@
-"""`mellow keys`."""
+"""`mellow keys`: creates, lists and revokes the server's access keys."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +7,7 @@ import typer
 from mellow.base.errors import UsageError
 from mellow.base.units import rfc3339, to_datetime
 from mellow.cli.help import Command
-from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
+from mellow.cli.output import JsonFlag, print_json, print_stderr, print_table, write
 
 if TYPE_CHECKING:
     from mellow.ingest.server.keys import AccessKey, KeyRing
@@ -46,13 +46,16 @@ def create(
 
     It is stored hashed, so it is shown only now.
     """
-    scopes = [one for given in (*scope, *(more_scopes or ())) for one in given.split(",")]
-    secret = _ring().create(name, scopes, None if expires is None else _expiry(expires))
+    scopes: list[str] = []
+    for given in (*scope, *(more_scopes or ())):
+        scopes += given.split(",")
+    expires_us = None if expires is None else _expiry(expires)
+    secret = _ring().create(name, scopes, expires_us)
     if as_json:
         print_json({"name": name, "key": secret})
     else:
         write(f"{secret}\n".encode())
-    tell(f"Created the key {name}. Keep it now: it cannot be shown again.")
+    print_stderr(f"Created the key {name}. Keep it now: it cannot be shown again.")
 
 
 @app.command("list", cls=Command)
@@ -64,14 +67,14 @@ def list_keys(as_json: JsonFlag = False) -> None:
     elif keys:
         print_table([["NAME", "SCOPES", "CREATED", "EXPIRES"], *map(_as_row, keys)])
     else:
-        tell("There are no keys. Make one with `mellow keys create NAME --scope models`.")
+        print_stderr("There are no keys. Make one with `mellow keys create NAME --scope models`.")
 
 
 @app.command(cls=Command)
 def revoke(name: KeyName) -> None:
     """End a key at once, also for a server that is running."""
     _ring().revoke(name)
-    tell(f"Revoked the key {name}.")
+    print_stderr(f"Revoked the key {name}.")
 
 
 def _expiry(given: str) -> int | None:
@@ -88,14 +91,19 @@ def _as_json(key: "AccessKey") -> dict[str, object]:
         "name": key.name,
         "scopes": key.scopes,
         "created_at": rfc3339(key.created_us),
-        "expires_at": key.expires_us and rfc3339(key.expires_us),
+        "expires_at": rfc3339(key.expires_us) if key.expires_us else None,
         "expired": key.has_expired,
     }
 
 
 def _as_row(key: "AccessKey") -> list[str]:
-    created, expires = (
-        f"{to_datetime(moment):%Y-%m-%d %H:%M}" if moment else "never"
-        for moment in (key.created_us, key.expires_us)
-    )
-    return [key.name, ",".join(key.scopes), created, expires + " (expired)" * key.has_expired]
+    expires = _format_time(key.expires_us)
+    if key.has_expired:
+        expires += " (expired)"
+    return [key.name, ",".join(key.scopes), _format_time(key.created_us), expires]
+
+
+def _format_time(moment_us: int | None) -> str:
+    if not moment_us:
+        return "never"
+    return f"{to_datetime(moment_us):%Y-%m-%d %H:%M}"

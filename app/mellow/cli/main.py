@@ -1,4 +1,4 @@
-"""Names the commands, and turns failures into a message and an exit status."""
+"""The entry point: registers the commands, and turns errors into exit statuses."""
 
 import gc
 import os
@@ -35,7 +35,7 @@ from mellow.cli import (
     trace,
     why,
 )
-from mellow.cli.failures import mask_background_crashes, tell_crash, tell_failure
+from mellow.cli.failures import mask_background_crashes, print_crash, print_failure
 from mellow.cli.help import Command
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -98,19 +98,21 @@ def _options(
     pass
 
 
-def _narrowed_to(word: str) -> typer.Typer:
-    """Typer would build every command in order to run one."""
-    named = [
-        one
-        for one in app.registered_commands
-        if word == (one.name or (one.callback and get_command_name(one.callback.__name__)))
-    ]
-    if not named:
-        return app
-    narrow = copy(app)
-    narrow.registered_commands = named
-    narrow.registered_groups = []
-    return narrow
+def _app_for(word: str) -> typer.Typer:
+    """An app with only the command of this name, or the whole app if there is none.
+
+    This saves start-up time: Typer would build every command in order to run one.
+    """
+    for command in app.registered_commands:
+        name = command.name
+        if name is None and command.callback:
+            name = get_command_name(command.callback.__name__)
+        if name == word:
+            single = copy(app)
+            single.registered_commands = [command]
+            single.registered_groups = []
+            return single
+    return app
 
 
 def main() -> None:
@@ -118,16 +120,17 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     mask_background_crashes()
     try:
-        _narrowed_to("".join(sys.argv[1:2]))(prog_name="mellow")
+        first_word = sys.argv[1] if len(sys.argv) > 1 else ""
+        _app_for(first_word)(prog_name="mellow")
     except MellowError as error:
-        tell_failure(f"mellow: {error}")
+        print_failure(f"mellow: {error}")
         sys.exit(error.exit_status)
     except OSError as error:
-        subject = os.fsdecode(error.filename or "error")
-        tell_failure(f"mellow: {subject}: {error.strerror or error}.")
+        filename = os.fsdecode(error.filename or "error")
+        print_failure(f"mellow: {filename}: {error.strerror or error}.")
         sys.exit(1)
     except Exception as error:  # Typer would replace any sys.excepthook.
-        tell_crash(error)
+        print_crash(error)
         sys.exit(1)
     finally:
-        gc.freeze()  # Or Python would search everything for cycles on its way out.
+        gc.freeze()  # Otherwise Python would search everything for cycles as it exits.

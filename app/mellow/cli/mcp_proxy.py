@@ -1,10 +1,10 @@
-"""`mellow mcp-proxy`."""
+"""`mellow mcp-proxy`: records the calls between an MCP client and a stdio server."""
 
 from typing import Annotated
 
 import typer
 
-from mellow.cli.output import tell
+from mellow.cli.output import print_stderr
 
 
 def mcp_proxy(
@@ -17,4 +17,4 @@ def mcp_proxy(
     from mellow.store.locks import defer_ctrl_z
 
     defer_ctrl_z()
-    raise typer.Exit(run_proxy(command, lambda problem: tell(f"mellow: {problem}")))
+    raise typer.Exit(run_proxy(command, lambda problem: print_stderr(f"mellow: {problem}")))

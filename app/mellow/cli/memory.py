@@ -1,4 +1,4 @@
-"""`mellow memory`."""
+"""`mellow memory`: lists and clears the agents' threads and notes."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +9,7 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.text import one_line, plural
 from mellow.base.units import rfc3339, to_datetime
 from mellow.cli.help import Command
-from mellow.cli.output import JsonFlag, print_json, print_table, tell
+from mellow.cli.output import JsonFlag, print_json, print_stderr, print_table
 
 if TYPE_CHECKING:
     from mellow.runtime.memory.memory import Memory, ThreadSummary
@@ -41,14 +41,19 @@ def list_memory(
     threads = memory.threads(agent)
     notes = memory.notes.all(agent)
     if as_json:
-        print_json(*(_as_json("thread", one) for one in threads))
-        print_json(*(_as_json("note", one) for one in notes))
+        print_json(*(_as_json("thread", thread) for thread in threads))
+        print_json(*(_as_json("note", note) for note in notes))
     elif threads or notes:
-        rows = [[t.id, t.agent, _when(t.updated_us), str(t.turns), t.title] for t in threads]
-        rows += [["(note)", n.agent, _when(n.updated_us), "", one_line(n.text, 80)] for n in notes]
-        print_table([["THREAD", "AGENT", "LAST USED", "TURNS", "TEXT"], *rows])
+        rows = [["THREAD", "AGENT", "LAST USED", "TURNS", "TEXT"]]
+        for thread in threads:
+            last_used = _format_time(thread.updated_us)
+            rows.append([thread.id, thread.agent, last_used, str(thread.turns), thread.title])
+        for note in notes:
+            last_used = _format_time(note.updated_us)
+            rows.append(["(note)", note.agent, last_used, "", one_line(note.text, 80)])
+        print_table(rows)
     else:
-        tell("There are no threads or notes.")
+        print_stderr("There are no threads or notes.")
 
 
 @app.command(cls=Command)
@@ -67,11 +72,15 @@ def clear(
         if not yes:
             _confirm()
         count = _memory().clear()
-    elif not (count := int(_memory().forget(thread))):
+    elif _memory().forget(thread):
+        count = 1
+    else:
         raise UsageError("There is no such thread. See `mellow memory list`.")
     if as_json:
         print_json({"deleted": count})
-    tell(f"Deleted {plural(count, 'item')}. The activity log is separate: see `mellow clear`.")
+    print_stderr(
+        f"Deleted {plural(count, 'item')}. The activity log is separate: see `mellow clear`."
+    )
 
 
 def _confirm() -> None:
@@ -88,5 +97,5 @@ def _as_json(kind: str, item: "ThreadSummary | Note") -> dict[str, object]:
     return {"kind": kind, **fields, "updated_at": updated_at}
 
 
-def _when(moment: int) -> str:
+def _format_time(moment: int) -> str:
     return f"{to_datetime(moment):%Y-%m-%d %H:%M}"

@@ -1,4 +1,4 @@
-"""Tells a run's steps on standard error, and writes its answer to standard output."""
+"""Prints a run's steps to standard error, and its answer to standard output."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from mellow.base import jsontext
 from mellow.base.text import one_line, visible_lines
 from mellow.capture.masking.masker import Masker
-from mellow.cli.output import tell, write
+from mellow.cli.output import print_stderr, write
 from mellow.runtime.events import (
     ApprovalDecided,
     Delivered,
@@ -26,49 +26,58 @@ from mellow.runtime.events import (
 
 
 class Narrator:
-    """The answer is exact. The steps are masked, as they often end up in a log."""
+    """Prints a run as it happens.
+
+    The answer is exact. The steps are masked, because they often end up in a log file.
+    """
 
     def __init__(self, masker: Masker, *, streams: bool) -> None:
+        """With `streams`, the answer is written as it arrives, and not at the end."""
         self._masker = masker
         self.streams = streams
         self._last_written = ""
-        self._held: list[str] | None = None
+        self._buffered: list[str] | None = None
 
-    def hear(self, event: RunEvent) -> None:
+    def on_event(self, event: RunEvent) -> None:
         if isinstance(event, TextDelta) and self.streams:
             if event.replaces:
                 self._end_line()
-                tell("The provider changed its answer. Here it is again:")
+                print_stderr("The provider changed its answer. Here it is again:")
             self._write(event.text)
         if isinstance(event, TextDelta | ReasoningDelta):
             return
         lines = [one_line(line, 200) for line in _lines(masked_event(event, self._masker))]
-        if self._held is not None:
-            self._held += lines
+        if self._buffered is not None:
+            self._buffered += lines
         elif lines:
-            tell("\n".join(lines))
+            print_stderr("\n".join(lines))
 
     @contextmanager
-    def silent(self) -> Iterator[None]:
-        """While a question is open, a line about another call would seem to be its subject."""
-        self._held = held = list[str]()
+    def paused(self) -> Iterator[None]:
+        """Holds back the steps while a question is open, so that none is taken for its subject."""
+        held: list[str] = []
+        self._buffered = held
         try:
             yield
         finally:
-            self._held = None
+            self._buffered = None
             for line in held:
-                tell(line)
+                print_stderr(line)
 
-    def conclude(self, result: RunResult) -> None:
+    def finish(self, result: RunResult) -> None:
+        """Writes the answer if it was not streamed, and then the ids of the trace and thread."""
         if not self.streams:
             self._write(result.text)
         self._end_line()
-        tell(f"trace {result.trace_id} · thread {result.thread_id}")
+        print_stderr(f"trace {result.trace_id} · thread {result.thread_id}")
 
     def _write(self, text: str) -> None:
-        if text:
-            self._last_written = text
-            write((visible_lines(text) if os.isatty(1) else text).encode())
+        if not text:
+            return
+        self._last_written = text
+        if os.isatty(1):
+            text = visible_lines(text)
+        write(text.encode())
 
     def _end_line(self) -> None:
         if self._last_written and not self._last_written.endswith("\n"):
@@ -78,22 +87,24 @@ class Narrator:
 def _lines(event: RunEvent) -> list[str]:
     match event:
         case ToolCalled():
-            return [f"→ {event.tool_name} {_shown(event.args)}"]
+            return [f"→ {event.tool_name} {_as_text(event.args)}"]
         case RequestMade():
             return [f"⚠ {warning}" for warning in event.warnings]
-        # A denial is told as the call's result.
+        # A denial is printed as the call's result.
         case ApprovalDecided() if event.decision != "deny":
             return [f"✓ {event.tool_name}: {event.reason}"]
         case ToolReturned(success=True):
-            return [f"← {event.tool_name} {event.execution_time} ms {_shown(event.result)}"]
+            return [f"← {event.tool_name} {event.execution_time} ms {_as_text(event.result)}"]
         case ToolReturned():
             return [f"✗ {event.tool_name}: {event.error}"]
         case Retrying():
             return [f"↻ Trying again in {event.wait_seconds:.1f} s: {event.reason}"]
         case Validated():
             return [
-                f"✓ {one.requirement}" if one.passed else f"✗ {one.requirement}: {one.reason}"
-                for one in event.results
+                f"✓ {result.requirement}"
+                if result.passed
+                else f"✗ {result.requirement}: {result.reason}"
+                for result in event.results
             ]
         case Repairing():
             return [f"↻ Attempt {event.attempt} ({event.strategy})"]
@@ -102,5 +113,5 @@ def _lines(event: RunEvent) -> list[str]:
     return []
 
 
-def _shown(value: object) -> str:
+def _as_text(value: object) -> str:
     return value if isinstance(value, str) else jsontext.dumps(value)

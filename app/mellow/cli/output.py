@@ -1,4 +1,4 @@
-"""Data goes to standard output, and messages to standard error."""
+"""Printing for commands. Data goes to standard output, and messages to standard error."""
 
 import os
 import sys
@@ -14,9 +14,9 @@ from mellow.base.text import Line, Tone, visible, visible_json, visible_lines
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_DATA = sys.stdout
-"""Still standard output while `print` is pointed elsewhere."""
-_reader_has_left = threading.Event()
+_STDOUT = sys.stdout
+"""The real standard output, even while `sys.stdout` is redirected."""
+_pipe_is_closed = threading.Event()
 _COLOURS: dict[Tone, str] = {
     "strong": "1",
     "heading": "1",
@@ -32,52 +32,61 @@ _COLOURS: dict[Tone, str] = {
 }
 
 
-def tell(message: str) -> None:
+def print_stderr(message: str) -> None:
+    """Prints a message for the user, with control characters made visible."""
     with suppress(OSError):  # The terminal may be gone.
         print(visible_lines(message), file=sys.stderr, flush=True)
 
 
 def write(data: bytes) -> None:
+    """Writes bytes to standard output. A closed pipe is not an error."""
     try:
-        _DATA.buffer.write(data)
-        _DATA.buffer.flush()
+        _STDOUT.buffer.write(data)
+        _STDOUT.buffer.flush()
     except BrokenPipeError:
         # The reader has all it wants, as `head` does. Python would complain again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), _DATA.fileno())
-        _reader_has_left.set()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT.fileno())
+        _pipe_is_closed.set()
 
 
-def stop_if_unread() -> None:
-    """For a command that only lists. Any other goes on, so that its exit status is true."""
-    if _reader_has_left.is_set():
+def exit_if_pipe_closed() -> None:
+    """Exits if the reader has closed standard output, as `head` does.
+
+    Only commands that list call this. Others run to their end, so that the exit status is true.
+    """
+    if _pipe_is_closed.is_set():
         raise typer.Exit
 
 
 def print_json(*documents: Any) -> None:
-    """One to a line."""
+    """Prints each document as one line of JSON."""
     text = "".join([f"{jsontext.dumps(document)}\n" for document in documents])
     write(visible_json(text).encode())
 
 
 def print_lines(lines: Iterable[Line]) -> None:
-    write(_painted(lines, _DATA).encode())
+    write(_render(lines, _STDOUT).encode())
 
 
-def tell_lines(lines: Iterable[Line]) -> None:
+def print_lines_stderr(lines: Iterable[Line]) -> None:
     with suppress(OSError):  # The terminal may be gone.
-        print(_painted(lines, sys.stderr), end="", file=sys.stderr, flush=True)
+        print(_render(lines, sys.stderr), end="", file=sys.stderr, flush=True)
 
 
-def _painted(lines: Iterable[Line], stream: TextIO) -> str:
+def _render(lines: Iterable[Line], stream: TextIO) -> str:
+    """The lines as text, in colour if the stream is a terminal and NO_COLOR is not set."""
     colours = _COLOURS if stream.isatty() and not os.environ.get("NO_COLOR") else {}
 
-    def painted(line: Line) -> str:
-        return "".join(
-            f"\x1b[{colours[tone]}m{visible(text)}\x1b[0m" if tone in colours else visible(text)
-            for text, tone in line
-        )
-
-    return "".join([f"{painted(line).rstrip()}\n" for line in lines])
+    parts = []
+    for line in lines:
+        rendered = ""
+        for text, tone in line:
+            if tone in colours:
+                rendered += f"\x1b[{colours[tone]}m{visible(text)}\x1b[0m"
+            else:
+                rendered += visible(text)
+        parts.append(f"{rendered.rstrip()}\n")
+    return "".join(parts)
 
 
 def print_table(rows: list[list[str]]) -> None:

@@ -1,4 +1,4 @@
-"""`mellow log` and `mellow show`."""
+"""`mellow log` and `mellow show`: list records, and show one."""
 
 import shutil
 import sys
@@ -9,7 +9,14 @@ import typer
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.text import Line, Span, as_text, one_line, plural, visible_lines
-from mellow.cli.output import JsonFlag, print_json, print_lines, stop_if_unread, tell, write
+from mellow.cli.output import (
+    JsonFlag,
+    exit_if_pipe_closed,
+    print_json,
+    print_lines,
+    print_stderr,
+    write,
+)
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
@@ -26,12 +33,14 @@ FilterWords = Annotated[
 
 _FOLLOW_SECONDS = 0.1
 _WIDE = 110
-_LEAST_SUMMARY = 10
+_MIN_SUMMARY_WIDTH = 10
 
 
 def filter_text(words: list[str] | None) -> str:
-    if option := next((word for word in words or () if word.startswith("--")), None):
-        raise UsageError(f"There is no option {option}. See --help.")
+    """Joins a filter's words. Typer passes unknown options on too, so they are refused here."""
+    for word in words or ():
+        if word.startswith("--"):
+            raise UsageError(f"There is no option {word}. See --help.")
     return " ".join(words or ())
 
 
@@ -60,7 +69,7 @@ def log(
             print_json(*(record.as_json() for record in records))
         else:
             print_lines(_rows(records))
-        stop_if_unread()
+        exit_if_pipe_closed()
 
     async def list_records() -> None:
         async with reading_log() as reader:
@@ -76,7 +85,9 @@ def log(
                 async for page in reader.follow(condition, head, _FOLLOW_SECONDS):
                     show_records(page)
             elif not shown and not as_json:
-                tell("No record matches." if head else "The log is empty. Try `mellow tui`.")
+                print_stderr(
+                    "No record matches." if head else "The log is empty. Try `mellow tui`."
+                )
 
     run(list_records(), until_signalled=follow)
 
@@ -93,7 +104,7 @@ def show(
     ] = False,
 ) -> None:
     """Show one record with its content."""
-    if as_json + curl + request_body + response_body > 1:
+    if [as_json, curl, request_body, response_body].count(True) > 1:
         raise UsageError("Give only one of --json, --curl, --request-body and --response-body.")
 
     async def load() -> "Entry":
@@ -103,8 +114,10 @@ def show(
     entry = run(load())
     if curl:
         _write_curl(entry)
-    elif request_body or response_body:
-        _write_body(entry, entry.content.request if request_body else entry.content.response)
+    elif request_body:
+        _write_body(entry, entry.content.request)
+    elif response_body:
+        _write_body(entry, entry.content.response)
     else:
         print_entry(entry, as_json=as_json)
 
@@ -123,8 +136,9 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
     title: Line = [(f"{record.reference} {record.kind}  ", "strong"), *cells.verdict(record)]
     print_lines([title, *detail.facts(), BLANK])
     if detail.conversation and detail.reply and detail.reply.message.parts:
-        error: list[Line] = [BLANK, [(record.error, "bad")]] if record.error else []
-        print_lines([*detail.messages(width=None), *error])
+        print_lines(detail.messages(width=None))
+        if record.error:
+            print_lines([BLANK, [(record.error, "bad")]])
         return
     if entry.content.request and record.method:
         print_lines([*detail.headers(), BLANK])
@@ -146,38 +160,49 @@ def _write_body(entry: "Entry", payload: "Payload | None") -> None:
     from mellow.capture.masking.masker import TOKEN
     from mellow.views.detail import WITHHELD_NOTE
 
+    if payload is None and entry.record.withheld:
+        raise MellowError(WITHHELD_NOTE)
     if payload is None:
-        raise MellowError(
-            WITHHELD_NOTE if entry.record.withheld else "The record has no such body."
-        )
+        raise MellowError("The record has no such body.")
     # A pipe gets the exact bytes. A terminal would act on control characters in them.
-    write(visible_lines(as_text(payload.body)).encode() if sys.stdout.isatty() else payload.body)
-    if masks := TOKEN.findall(as_text(payload.body)):
-        tell(
+    if sys.stdout.isatty():
+        write(visible_lines(as_text(payload.body)).encode())
+    else:
+        write(payload.body)
+    masks = TOKEN.findall(as_text(payload.body))
+    if masks:
+        print_stderr(
             f"This body holds {plural(len(masks), 'mask')} in place of secrets, such as {masks[0]}."
         )
     if payload.gap:
-        tell(f"This body is not whole: {payload.gap}.")
+        print_stderr(f"This body is not whole: {payload.gap}.")
 
 
 def _rows(records: Sequence["Record"]) -> Iterator[Line]:
-    """A pipe gets all of each. A terminal gets what fits."""
+    """One line for each record: whole for a pipe, and cut to the width of a terminal."""
     from mellow.base.units import to_datetime
     from mellow.views import cells
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     is_narrow = width is not None and width < _WIDE
     for record in records:
-        started: Span = (f"{to_datetime(record.started_us):%m-%d %H:%M:%S}", "muted")
-        columns: tuple[tuple[Span, str], ...] = (
-            ((str(record.seq), "muted"), ">4" if is_narrow else ">6"),
-            (cells.clock(record), "<8") if is_narrow else (started, ""),
-            (cells.kind(record), "<5.5" if is_narrow else "<10"),
-            *[(cells.source(record), "<10")] * (not is_narrow),
-            (cells.status(record), "<9"),
-            (cells.duration(record), ">7"),
-        )
+        seq: Span = (str(record.seq), "muted")
+        # Each cell, with its format specification.
+        columns: list[tuple[Span, str]]
+        if is_narrow:
+            columns = [(seq, ">4"), (cells.clock(record), "<8"), (cells.kind(record), "<5.5")]
+        else:
+            started: Span = (f"{to_datetime(record.started_us):%m-%d %H:%M:%S}", "muted")
+            columns = [
+                (seq, ">6"),
+                (started, ""),
+                (cells.kind(record), "<10"),
+                (cells.source(record), "<10"),
+            ]
+        columns += [(cells.status(record), "<9"), (cells.duration(record), ">7")]
         row = [(f"{text:{layout}}  ", tone) for (text, tone), layout in columns]
         summary, tone = cells.summary(record)
-        room = width and max(width - sum(len(text) for text, _ in row), _LEAST_SUMMARY)
-        yield [*row, (one_line(summary, room) if room else summary, tone)]
+        if width:
+            used = sum(len(text) for text, _ in row)
+            summary = one_line(summary, max(width - used, _MIN_SUMMARY_WIDTH))
+        yield [*row, (summary, tone)]

@@ -1,4 +1,4 @@
-"""`mellow replay`."""
+"""`mellow replay`: sends a recorded request again, with optional changes."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,12 +46,16 @@ def replay(
 
     async def load(core: "Core") -> Draft:
         original = await core.log.entry(await core.log.find(record_id))
-        return edited(Draft.of(original), changes or [], headers or [], url)
+        return apply_edits(Draft.of(original), changes or [], headers or [], url)
 
-    SendFlags(timeout, location, insecure, repeat, as_json).send(load)
+    flags = SendFlags(
+        timeout=timeout, location=location, insecure=insecure, repeat=repeat, as_json=as_json
+    )
+    flags.send(load)
 
 
-def edited(draft: "Draft", changes: list[str], headers: list[str], url: str | None) -> "Draft":
+def apply_edits(draft: "Draft", changes: list[str], headers: list[str], url: str | None) -> "Draft":
+    """The draft with the --set, --header and --url options applied."""
     from mellow.base.jsonedit import parse_path
 
     for change in changes:
@@ -61,6 +65,8 @@ def edited(draft: "Draft", changes: list[str], headers: list[str], url: str | No
         draft = draft.with_value(parse_path(path), value)
     for line in headers:
         draft = draft.with_header(line)
-    draft = draft if url is None else draft.with_url(url)
+    if url is not None:
+        draft = draft.with_url(url)
     # A replay has no variables, so `{{name}}` in a changed prompt can only be text.
-    return draft.keeping_literal(*(t for t, name in draft.references().items() if name[0] != "$"))
+    literals = [text for text, name in draft.references().items() if not name.startswith("$")]
+    return draft.keeping_literal(*literals)

@@ -1,4 +1,4 @@
-"""`mellow report`."""
+"""`mellow report`: writes a bug report for a trace."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,14 +8,14 @@ import typer
 from mellow.base.errors import UsageError
 from mellow.base.text import plural
 from mellow.cli.evidence import ForceFlag
-from mellow.cli.output import JsonFlag, print_json, tell, write
+from mellow.cli.output import JsonFlag, print_json, print_stderr, write
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
     from mellow.views.report.writer import WrittenReport
 
 
-def _text(help: str) -> Any:
+def _text_option(help: str) -> Any:
     return typer.Option(metavar="TEXT", help=help)
 
 
@@ -30,11 +30,13 @@ def report(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="By default mellow-report-ID.md."),
     ] = None,
-    expected: Annotated[str | None, _text("What should have happened.")] = None,
-    observed: Annotated[str | None, _text("What you saw, besides the trace's result.")] = None,
-    prompt: Annotated[str | None, _text("The smallest prompt that still shows it.")] = None,
-    screen: Annotated[str | None, _text("What your program showed in the end.")] = None,
-    inspected: Annotated[str | None, _text("What you only read in source.")] = None,
+    expected: Annotated[str | None, _text_option("What should have happened.")] = None,
+    observed: Annotated[
+        str | None, _text_option("What you saw, besides the trace's result.")
+    ] = None,
+    prompt: Annotated[str | None, _text_option("The smallest prompt that still shows it.")] = None,
+    screen: Annotated[str | None, _text_option("What your program showed in the end.")] = None,
+    inspected: Annotated[str | None, _text_option("What you only read in source.")] = None,
     no_content: Annotated[
         bool, typer.Option("--no-content", help="Leave out prompts, answers and bodies.")
     ] = False,
@@ -50,14 +52,16 @@ def report(
 
     if str(output) == "-":
         raise UsageError("A report is written whole or not at all, so -o must name a file.")
-    told = ReporterNotes(expected, observed, prompt, screen, inspected)
+    notes = ReporterNotes(
+        expected=expected, observed=observed, prompt=prompt, screen=screen, inspected=inspected
+    )
 
     async def command() -> "WrittenReport":
         async with open_core(Home.find()) as core:
             trace_id = await find_trace(core.log, reference)
             path = output or Path(default_name(trace_id))
             return await write_report(
-                core, trace_id, path, told, content=not no_content, replace=force
+                core, trace_id, path, notes, content=not no_content, replace=force
             )
 
     written = run(command())
@@ -65,9 +69,9 @@ def report(
         print_json(written._asdict() | {"path": str(written.path)})
     else:
         write(bytes(written.path) + b"\n")
-    held = "content, so read it before you share it" if written.has_content else "no content"
+    contents = "content, so read it before you share it" if written.has_content else "no content"
     counts = f"{plural(written.records, 'record')} and {plural(written.findings, 'finding')}"
-    tell(f"Wrote {counts}, with {held}.")
+    print_stderr(f"Wrote {counts}, with {contents}.")
     if written.blanks:
         places = plural(written.blanks, "place")
-        tell(f'It says "Left to fill in" in {places}. You can edit its text.')
+        print_stderr(f'It says "Left to fill in" in {places}. You can edit its text.')

@@ -1,4 +1,4 @@
-"""`mellow run`."""
+"""`mellow run`: records a program's traffic, or answers it from a recording."""
 
 import signal
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mellow.base.errors import UsageError
-from mellow.cli.output import tell, tell_lines
+from mellow.cli.output import print_lines_stderr, print_stderr
 
 
 def run(
@@ -51,13 +51,16 @@ def run(
     if report.playback:
         from mellow.views.run_report import replay_lines
 
-        tell_lines(replay_lines(report.playback))
+        print_lines_stderr(replay_lines(report.playback))
     for problem in report.problems:
-        tell(f"mellow: {problem}")
-    tell_lines([closing_line(report)])
+        print_stderr(f"mellow: {problem}")
+    print_lines_stderr([closing_line(report)])
     if report.status == -signal.SIGINT and is_in_foreground():
         # A shell leaves its loop or script only if Ctrl-C was what ended the command.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    status = report.status if report.status >= 0 else 128 - report.status
-    raise typer.Exit(status or int(bool(report.playback and report.playback.failure)))
+    if report.status < 0:  # The program was killed by a signal.
+        raise typer.Exit(128 - report.status)
+    if report.status == 0 and report.playback and report.playback.failure:
+        raise typer.Exit(1)
+    raise typer.Exit(report.status)

@@ -1,4 +1,4 @@
-"""Runs a command's coroutine so that a signal ends it in good order and the log is flushed."""
+"""What commands need around their work: the event loop, signals, and an open log or core."""
 
 import signal
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from mellow.cli.output import tell
+from mellow.cli.output import print_stderr
 
 if TYPE_CHECKING:
     from mellow.core import Core
@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_THREAD_TURN_SECONDS = 0.0002
+_GIL_SWITCH_SECONDS = 0.0002
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def run(command: Coroutine[Any, Any, T], *, until_signalled: bool = False) -> T:
-    """With `until_signalled`, a signal is the normal way to end, and the exit status is 0."""
+    """Runs a command's coroutine. A signal cancels it, so that the log is still flushed.
+
+    With `until_signalled`, a signal is the normal way to end, and the exit status is 0.
+    """
     import asyncio
 
     import uvloop
@@ -30,7 +33,7 @@ def run(command: Coroutine[Any, Any, T], *, until_signalled: bool = False) -> T:
 
     defer_ctrl_z()
     # SQLite's thread needs the GIL after each statement, and would wait 5 ms for a busy loop.
-    sys.setswitchinterval(_THREAD_TURN_SECONDS)
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     received: list[int] = []
 
     async def supervised() -> T:
@@ -43,19 +46,22 @@ def run(command: Coroutine[Any, Any, T], *, until_signalled: bool = False) -> T:
             received.append(number)
 
         for number in _ENDING_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+            if not is_under_nohup:
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
         return await task
 
     try:
         return uvloop.run(supervised())
     except asyncio.CancelledError:
-        raise typer.Exit(0 if until_signalled or not received else 128 + received[0]) from None
+        if until_signalled or not received:
+            raise typer.Exit(0) from None
+        raise typer.Exit(128 + received[0]) from None
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """For a prompt. It blocks the event loop, which would otherwise sit on Ctrl-C."""
+    """Lets Ctrl-C abort a blocking prompt, during which the event loop handles no signals."""
 
     def abort(*_: object) -> None:
         raise typer.Abort
@@ -72,6 +78,7 @@ def interruptible() -> Iterator[None]:
 
 @asynccontextmanager
 async def reading_log() -> AsyncIterator["LogReader"]:
+    """Opens the user's log for reading."""
     from mellow.base.home import Home
     from mellow.store.opening import open_for_reading
 
@@ -81,13 +88,14 @@ async def reading_log() -> AsyncIterator["LogReader"]:
 
 @asynccontextmanager
 async def recording() -> AsyncIterator["Core"]:
-    """A core for a command, which says at its end if its records are not in the log."""
+    """Opens a core. At the end it warns if the command's records did not reach the log."""
     from mellow.base.home import Home
     from mellow.core import open_core
 
     async with open_core(Home.find()) as core:
         if core.warning:
-            tell(core.warning)
+            print_stderr(core.warning)
         yield core
-    if problem := core.recorder.problem:
-        tell(problem)
+    problem = core.recorder.problem
+    if problem:
+        print_stderr(problem)

@@ -1,4 +1,4 @@
-"""`mellow score`."""
+"""`mellow score`: scores tools and models, and marks or judges tool calls."""
 
 import shutil
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mellow.base.text import Line, plural
-from mellow.cli.output import JsonFlag, print_json, print_lines, tell
+from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, run
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from mellow.core import Core
     from mellow.store.filters.tree import Filter
 
-_MOST_IN_FULL = 10
-_WIDEST = 160
+_MAX_DETAILED = 10
+_MAX_WIDTH = 160
 _HEIGHT = 20
 
 
@@ -46,20 +46,20 @@ def score(
     condition = read_filter(words)
     marks: dict[Mark, list[str] | None] = {"right": right, "wrong": wrong, "unmarked": unmark}
 
-    async def carry_out() -> None:
+    async def command() -> None:
         from mellow.analysis.scores.board import Scorer
 
         if judge is not None or any(marks.values()):
-            await _rule(marks, condition, judge, limit)
+            await _mark_and_judge(marks, condition, judge, limit)
             if judge is None and not words and not as_json:
                 return
         async with reading_log() as log:
             _show(await Scorer(log, condition).refresh(), bool(words), as_json)
 
-    run(carry_out())
+    run(command())
 
 
-async def _rule(
+async def _mark_and_judge(
     marks: "dict[Mark, list[str] | None]", condition: "Filter", judge: str | None, limit: int
 ) -> None:
     from mellow.analysis.scores.ratings import mark_call
@@ -68,9 +68,13 @@ async def _rule(
 
     async with open_core(Home.find()) as core:
         # All are looked up first, since `last` would come to mean a mark.
-        found = [(await core.log.find(one), mark) for mark in marks for one in marks[mark] or ()]
+        found = [
+            (await core.log.find(reference), mark)
+            for mark in marks
+            for reference in marks[mark] or ()
+        ]
         for record, mark in found:
-            tell(await mark_call(core, record, mark))
+            print_stderr(await mark_call(core, record, mark))
         if judge is not None:
             await _judge(core, condition, judge, limit)
 
@@ -85,11 +89,12 @@ async def _judge(core: "Core", condition: "Filter", judge: str, limit: int) -> N
     )
 
     judge = judge_name(judge)
-    if calls := await calls_to_judge(core, Scorer(core.log, condition), limit):
-        tell(f"Asking {judge} about {plural(len(calls), 'call')}…")
-        tell(str(await judge_calls(core, calls, judge)))
+    calls = await calls_to_judge(core, Scorer(core.log, condition), limit)
+    if calls:
+        print_stderr(f"Asking {judge} about {plural(len(calls), 'call')}…")
+        print_stderr(str(await judge_calls(core, calls, judge)))
     else:
-        tell(NOTHING_TO_JUDGE)
+        print_stderr(NOTHING_TO_JUDGE)
 
 
 def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
@@ -98,29 +103,37 @@ def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
     if as_json:
         print_json(board_json(board))
     elif board.tools or board.models:
-        print_lines(_lines(board, min(shutil.get_terminal_size().columns, _WIDEST))[:-1])
-        if max(len(board.tools), len(board.models)) > _MOST_IN_FULL:
-            tell("For a row that is not shown in full, filter by tool:NAME or model:NAME.")
+        print_lines(_lines(board, min(shutil.get_terminal_size().columns, _MAX_WIDTH))[:-1])
+        if max(len(board.tools), len(board.models)) > _MAX_DETAILED:
+            print_stderr("For a row that is not shown in full, filter by tool:NAME or model:NAME.")
         if board.tools and not any(tool.selection.scored for tool in board.tools):
-            tell("To score selection, use --right ID and --wrong ID, or --judge PROVIDER/MODEL.")
+            print_stderr(
+                "To score selection, use --right ID and --wrong ID, or --judge PROVIDER/MODEL."
+            )
     elif is_filtered:
-        tell("No tool call or model call matches.")
+        print_stderr("No tool call or model call matches.")
     else:
-        tell("There is nothing to score yet. Record a run with `mellow run -- python agent.py`.")
+        print_stderr(
+            "There is nothing to score yet. Record a run with `mellow run -- python agent.py`."
+        )
 
 
 def _lines(board: "Board", width: int) -> list[Line]:
     from mellow.views.score_detail import telling_lines, tool_lines
     from mellow.views.scores import model_table, tool_table
 
-    def headed(name: str, lines: list[Line]) -> list[Line]:
+    def with_heading(name: str, lines: list[Line]) -> list[Line]:
         return [[(f"── {name} ", "strong"), ("─" * (width - len(name) - 4), "muted")], *lines, ()]
 
-    lines: list[Line] = [*tool_table(board.tools, width), ()] if board.tools else []
-    for tool in board.tools[:_MOST_IN_FULL]:
-        lines += headed(tool.name, tool_lines(tool, width, _HEIGHT))
-    lines += [*model_table(board.models, width), ()] if board.models else []
-    for model in board.models[:_MOST_IN_FULL]:
-        if plots := telling_lines(model, width):
-            lines += headed(model.name, plots)
+    lines: list[Line] = []
+    if board.tools:
+        lines += [*tool_table(board.tools, width), ()]
+    for tool in board.tools[:_MAX_DETAILED]:
+        lines += with_heading(tool.name, tool_lines(tool, width, _HEIGHT))
+    if board.models:
+        lines += [*model_table(board.models, width), ()]
+    for model in board.models[:_MAX_DETAILED]:
+        plots = telling_lines(model, width)
+        if plots:
+            lines += with_heading(model.name, plots)
     return lines

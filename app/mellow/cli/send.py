@@ -1,4 +1,4 @@
-"""`mellow send`."""
+"""`mellow send`: sends a request from a curl command or a .http file."""
 
 import sys
 from contextlib import nullcontext
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mellow.base.errors import UsageError
-from mellow.cli.output import JsonFlag, tell
+from mellow.cli.output import JsonFlag, print_stderr
 from mellow.cli.sending import (
     InsecureFlag,
     LocationFlag,
@@ -71,7 +71,15 @@ def send(
     async def load(_: "Core") -> "Draft":
         return draft
 
-    SendFlags(timeout, location, insecure, repeat, as_json, environment).send(load)
+    flags = SendFlags(
+        timeout=timeout,
+        location=location,
+        insecure=insecure,
+        repeat=repeat,
+        as_json=as_json,
+        environment=environment,
+    )
+    flags.send(load)
 
 
 def _contents(path: Path, *, is_stdin: bool) -> bytes:
@@ -79,7 +87,8 @@ def _contents(path: Path, *, is_stdin: bool) -> bytes:
     from mellow.replay.pingmate.formats.user_files import within_limit
 
     try:
-        with nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb") as file:
+        opened = nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb")
+        with opened as file:
             return within_limit(file.read(BODY_LIMIT + 1), str(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Correct the path.") from None
@@ -89,12 +98,13 @@ def _from_curl(text: str, *, allow_files: bool) -> "Draft":
     from mellow.replay.pingmate.formats.curl_reader import files_named, read_curl
     from mellow.replay.pingmate.formats.user_files import read_bytes
 
-    if not allow_files and (paths := files_named(text)):
+    paths = [] if allow_files else files_named(text)
+    if paths:
         named = ", ".join(str(Path(path).absolute()) for path in paths)
         confirm(f"The command sends {named}. Read and send?", "Allow it with --allow-files.")
     draft, ignored = read_curl(text, lambda path: read_bytes(Path(path)))
     if ignored:
-        tell(f"Ignored: {', '.join(ignored)}")
+        print_stderr(f"Ignored: {', '.join(ignored)}")
     return draft
 
 
@@ -107,5 +117,8 @@ def _from_http(path: Path, data: bytes, name: str | None) -> "Draft":
         raise UsageError(f"{path} holds no request. Write a curl command, or a line like GET URL.")
     if name is None and len(names) > 1:
         raise UsageError(f"{path} holds several requests. Choose with --name: {', '.join(names)}.")
-    alike = [known for known in names if known.casefold() == (name or known).strip().casefold()]
-    return file.draft(alike[0] if len(alike) == 1 else name or "")
+    if not name:
+        return file.draft(names[0] if len(names) == 1 else "")
+    # The name may be in any letter case, unless that makes it ambiguous.
+    alike = [known for known in names if known.casefold() == name.strip().casefold()]
+    return file.draft(alike[0] if len(alike) == 1 else name)

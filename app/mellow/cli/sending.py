@@ -13,7 +13,7 @@ import typer
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.text import visible, well_formed
 from mellow.base.units import SECOND, parse_duration
-from mellow.cli.output import print_json, print_lines, tell, tell_lines, write
+from mellow.cli.output import print_json, print_lines, print_lines_stderr, print_stderr, write
 from mellow.cli.running import interruptible, recording, run
 
 if TYPE_CHECKING:
@@ -40,12 +40,14 @@ RepeatOption = Annotated[
 
 
 class TerminalAsker:
+    """The `Asker` for commands: asks on the terminal for a secret, or for consent."""
+
     async def secret(self, question: str) -> str:
         _require_terminal(
             f"{question} Give it with -H, --set or --url, or drop a header with -H 'Name:'. "
             "A secret of your own is also found in any environment variable."
         )
-        tell(question)
+        print_stderr(question)
         with interruptible():
             return getpass.getpass("Type it, or press Enter to send without it: ")
 
@@ -54,33 +56,36 @@ class TerminalAsker:
 
 
 def terminal_asker() -> TerminalAsker | None:
-    """None if there is no terminal to ask on."""
+    """A `TerminalAsker`, or None if there is no terminal to ask on."""
     return TerminalAsker() if sys.stdin and sys.stdin.isatty() else None
 
 
-def confirm(question: str, otherwise: str) -> None:
-    _require_terminal(f"{question} {otherwise}")
+def confirm(question: str, advice: str) -> None:
+    """Asks yes or no, and raises on no. Without a terminal the error includes `advice`."""
+    _require_terminal(f"{question} {advice}")
     with interruptible():
         if not typer.confirm(visible(question), err=True):
             raise MellowError("Nothing was sent.")
 
 
-def _require_terminal(otherwise: str) -> None:
+def _require_terminal(advice: str) -> None:
     if terminal_asker() is None:
-        raise UsageError(f"{otherwise} Nothing was sent.")
+        raise UsageError(f"{advice} Nothing was sent.")
 
 
 @dataclass(frozen=True, slots=True)
 class SendFlags:
-    timeout: str | None
-    location: bool | None
-    insecure: bool
-    repeat: int | None
-    as_json: bool
+    """The options of a command that sends a request, and the sending itself."""
+
+    timeout: str | None = None
+    location: bool | None = None
+    insecure: bool = False
+    repeat: int | None = None
+    as_json: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def send(self, load: Callable[["Core"], Awaitable["Draft"]]) -> None:
-        """Exits with 1 unless every send went well."""
+        """Opens a core and sends the draft from `load`. Exits with 1 if any send fails."""
         from mellow.replay.pingmate.repeats import MOST_REPEATS
 
         if (self.repeat or 1) > MOST_REPEATS:
@@ -94,23 +99,26 @@ class SendFlags:
             raise typer.Exit(1)
 
     async def deliver(self, core: "Core", draft: "Draft") -> bool:
-        """Prints the result, and returns whether every send went well."""
+        """Sends the draft and prints the result. Returns whether every send succeeded."""
         from mellow.replay.pingmate.replay import Replayer
 
-        draft = replace(draft, options=self._over(draft.options))
+        draft = replace(draft, options=self._applied_to(draft.options))
         replayer = Replayer(core.sender, TerminalAsker(), core.log.find)
         ready = await replayer.prepare(draft, self.environment)
-        return await (self._many if self.repeat else self._once)(core, replayer, ready)
+        if self.repeat:
+            return await self._send_repeatedly(core, replayer, ready)
+        return await self._send_once(core, replayer, ready)
 
-    def _over(self, options: "SendOptions") -> "SendOptions":
-        return replace(
-            options,
-            timeout=options.timeout if self.timeout is None else _seconds(self.timeout),
-            follow_redirects=options.follow_redirects if self.location is None else self.location,
-            check_certificate=options.check_certificate and not self.insecure,
-        )
+    def _applied_to(self, options: "SendOptions") -> "SendOptions":
+        if self.timeout is not None:
+            options = replace(options, timeout=_seconds(self.timeout))
+        if self.location is not None:
+            options = replace(options, follow_redirects=self.location)
+        if self.insecure:
+            options = replace(options, check_certificate=False)
+        return options
 
-    async def _once(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
+    async def _send_once(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
         from mellow.formats.record_json import entry_json
         from mellow.views import cells
 
@@ -123,10 +131,13 @@ class SendFlags:
         else:
             _print_response(entry)
         verdict = "".join(text for text, _ in cells.verdict(entry.record))
-        tell(f"Recorded as {entry.record.reference}: {verdict}" if entry.record.seq else verdict)
-        return not _stopped_short(entry, ready) and entry.record.outcome == "ok"
+        if entry.record.seq:
+            print_stderr(f"Recorded as {entry.record.reference}: {verdict}")
+        else:
+            print_stderr(verdict)
+        return not _warn_if_not_followed(entry, ready) and entry.record.outcome == "ok"
 
-    async def _many(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
+    async def _send_repeatedly(self, core: "Core", replayer: "Replayer", ready: "Ready") -> bool:
         from mellow.replay.pingmate.repeats import Samples, repeat
         from mellow.views.samples import samples_lines
 
@@ -140,11 +151,14 @@ class SendFlags:
                 print_json(samples.as_json())
             elif samples.count:
                 print_lines(samples_lines(samples))
-        return not _stopped_short(entry, ready) and samples.succeeded == samples.count
+        return not _warn_if_not_followed(entry, ready) and samples.succeeded == samples.count
 
 
 def _print_response(entry: "Entry") -> None:
-    """A pipe gets a model's answer, or else the body, exactly. A terminal gets it formatted."""
+    """Prints the response: formatted on a terminal, and exact for a pipe.
+
+    A pipe gets a model's answer if there is one, and otherwise the body.
+    """
     from mellow.views.detail import Detail, header_warnings
 
     detail = Detail(entry)
@@ -154,24 +168,24 @@ def _print_response(entry: "Entry") -> None:
     if os.isatty(1) or not response or entry.record.error or (message and message.tool_calls):
         print_lines(detail.result())
         return
-    tell_lines(header_warnings(response))
+    print_lines_stderr(header_warnings(response))
     if message and message.text:
         write(well_formed(message.text).removesuffix("\n").encode() + b"\n")
     else:
         write(response.body)
     if response.gap:
-        tell(f"This body is not whole: {response.gap}.")
+        print_stderr(f"This body is not whole: {response.gap}.")
 
 
-def _stopped_short(entry: "Entry", ready: "Ready") -> bool:
-    """Says so if a redirect was to be followed and was not."""
+def _warn_if_not_followed(entry: "Entry", ready: "Ready") -> bool:
+    """Warns if a redirect should have been followed and was not. Returns whether it did."""
     from mellow.replay.pingmate.replay import NOT_FOLLOWED, is_redirect
 
     response = entry.content.response
     follows = ready.options.follow_redirects
     if not follows or not response or not is_redirect(entry.record.status, response.headers):
         return False
-    tell(NOT_FOLLOWED)
+    print_stderr(NOT_FOLLOWED)
     return True
 
 

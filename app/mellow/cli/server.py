@@ -1,4 +1,4 @@
-"""`mellow serve`, `stop`, `status` and `env`."""
+"""The commands for the server: `serve`, `stop`, `status` and `env`."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ import typer
 
 from mellow.base.jsontext import Json
 from mellow.base.text import plural
-from mellow.cli.output import JsonFlag, print_json, print_table, tell, write
+from mellow.cli.output import JsonFlag, print_json, print_stderr, print_table, write
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
@@ -35,28 +35,32 @@ def serve(
     from mellow.ingest.server.service import serving
 
     async def announce(core: "Core") -> None:
-        tell(f'Recording at {core.bridge.me.url}. Point SDKs at it with: eval "$(mellow env)"')
+        print_stderr(
+            f'Recording at {core.bridge.me.url}. Point SDKs at it with: eval "$(mellow env)"'
+        )
         listings = await core.catalogue.listings()
-        for one in listings:
-            state = one.problem or plural(len(one.models), "model")
-            tell(
+        for listing in listings:
+            state = listing.problem or plural(len(listing.models), "model")
+            print_stderr(
                 core.capture.caught_up_masker().text(
-                    f"  {one.provider.name}: {one.provider.base_url}, {state}"
+                    f"  {listing.provider.name}: {listing.provider.base_url}, {state}"
                 )
             )
         if not listings:
-            tell(f"  No provider yet. Start a model server, or add one to {core.settings.path}.")
+            print_stderr(
+                f"  No provider yet. Start a model server, or add one to {core.settings.path}."
+            )
 
-    def tell_notices(batch: "Batch[Notice]") -> None:
+    def print_notices(batch: "Batch[Notice]") -> None:
         for notice in batch.events:
             if not quiet or notice.level == "error":
-                tell(notice.text)
+                print_stderr(notice.text)
 
     async def run_server() -> None:
         with ExitStack() as after_serving:
             async with serving(Home.find(), host, port) as core:
                 if core.warning:
-                    tell(core.warning)
+                    print_stderr(core.warning)
 
                 def report(_: object, context: dict[str, Any]) -> None:
                     # The default prints a traceback, and the traffic that the error quotes.
@@ -66,10 +70,13 @@ def serve(
                 asyncio.get_running_loop().set_exception_handler(report)
                 notices = after_serving.enter_context(core.bus.subscribe(Notice, limit=20))
                 # Some problems are only reported as the server stops.
-                after_serving.callback(lambda: tell_notices(notices.take()))
-                await (core.catalogue.listings() if quiet else announce(core))
+                after_serving.callback(lambda: print_notices(notices.take()))
+                if quiet:
+                    await core.catalogue.listings()
+                else:
+                    await announce(core)
                 async for batch in notices.batches(pause=1):
-                    tell_notices(batch)
+                    print_notices(batch)
 
     run(run_server(), until_signalled=True)
 
@@ -81,12 +88,13 @@ def stop() -> None:
 
     async def stop_if_running() -> str:
         home = Home.find()
-        if (hello := await find_server(home)) is None:
+        hello = await find_server(home)
+        if hello is None:
             return "The server is not running."
         await stop_server(home, hello.peer.pid)
         return f"Stopped the server at {hello.peer.url}."
 
-    tell(run(stop_if_running()))
+    print_stderr(run(stop_if_running()))
 
 
 def status(as_json: JsonFlag = False) -> None:
@@ -102,17 +110,22 @@ def status(as_json: JsonFlag = False) -> None:
 
     async def inspect() -> Json:
         home = Home.find()
-        SettingsFile(home.settings_file)
+        SettingsFile(home.settings_file)  # Raises if the settings are invalid.
         hello = await find_server(home)
         async with reading_log() as log:
             records = await log.count()
+        server: Json = dict.fromkeys(("url", "pid", "version", "started_at", "in_flight"))
+        if hello:
+            server = {
+                "url": hello.peer.url,
+                "pid": hello.peer.pid,
+                "version": hello.peer.version,
+                "started_at": rfc3339(hello.peer.started_us),
+                "in_flight": len(hello.in_flight),
+            }
         return {
             "running": hello is not None,
-            "url": hello and hello.peer.url,
-            "pid": hello and hello.peer.pid,
-            "version": hello and hello.peer.version,
-            "started_at": hello and rfc3339(hello.peer.started_us),
-            "in_flight": hello and len(hello.in_flight),
+            **server,
             "records": records,
             **Backlog.of(home.log_file)._asdict(),
             "log": str(home.log_file),
@@ -123,8 +136,9 @@ def status(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(state)
     else:
-        running = "running at {url}, pid {pid}, {in_flight} in flight".format(**state)
-        server = running if state["running"] else "not running; `mellow serve` starts it"
+        server = "not running; `mellow serve` starts it"
+        if state["running"]:
+            server = "running at {url}, pid {pid}, {in_flight} in flight".format(**state)
         print_table(
             [
                 ["server", server],
@@ -148,7 +162,7 @@ def env(as_json: JsonFlag = False) -> None:
 
     home = Home.find()
     hello = run(find_server(home))
-    url = (hello and hello.peer.url) or future_url(home)
+    url = hello.peer.url if hello and hello.peer.url else future_url(home)
     variables = pointed_at(url, os.environ)
     if as_json:
         print_json(variables)
@@ -156,4 +170,6 @@ def env(as_json: JsonFlag = False) -> None:
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         write(os.fsencode("".join(exports)))
     if not hello:
-        tell(f"Your server is not running at {url} yet. Start `mellow tui` or `mellow serve`.")
+        print_stderr(
+            f"Your server is not running at {url} yet. Start `mellow tui` or `mellow serve`."
+        )

@@ -1,4 +1,4 @@
-"""`mellow trace`."""
+"""`mellow trace`: shows one trace as a tree, or lists the recent ones."""
 
 import shutil
 import sys
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mellow.cli.output import JsonFlag, print_json, print_lines, tell
+from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ async def _list_traces(log: "LogReader", limit: int, width: int, as_json: bool) 
     elif summaries:
         print_lines(summary_line(summary, width) for summary in summaries)
     else:
-        tell("There are no traces yet. Record one with `mellow run -- python agent.py`.")
+        print_stderr("There are no traces yet. Record one with `mellow run -- python agent.py`.")
 
 
 async def _show_trace(log: "LogReader", reference: str, width: int, as_json: bool) -> None:
@@ -61,8 +61,12 @@ async def _show_trace(log: "LogReader", reference: str, width: int, as_json: boo
 
     running = await long_running(log)
     found = await load_trace(log, await find_trace(log, reference, running), running)
-    if is_last(reference) and (loose := await loose_last_record(log, running)):
-        tell(f"The last record, {loose.reference}, is in no trace. This is the last trace.")
+    if is_last(reference):
+        loose = await loose_last_record(log, running)
+        if loose:
+            print_stderr(
+                f"The last record, {loose.reference}, is in no trace. This is the last trace."
+            )
     if as_json:
         print_json(found.as_json())
         return

@@ -1,4 +1,4 @@
-"""`mellow why`."""
+"""`mellow why`: prints the findings for a trace."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ import typer
 
 from mellow.base.errors import UsageError
 from mellow.base.text import shell_word
-from mellow.cli.output import JsonFlag, print_json, print_lines, tell
+from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
     from mellow.base.records import Record
     from mellow.store.read.reader import LogReader
 
-_WIDEST = 100
+_MAX_WIDTH = 100
 
 
 def why(
@@ -29,11 +29,12 @@ def why(
 
     Exits with 1 if there is a finding, or if nothing has been recorded.
     """
-    width = min(shutil.get_terminal_size().columns, _WIDEST)
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
 
     async def explain() -> bool:
         async with reading_log() as log:
-            if records := await _chosen(log, reference):
+            records = await _records_to_explain(log, reference)
+            if records:
                 return await _print_diagnosis(log, records, width, as_json)
         await _print_absence(width, as_json)
         return False
@@ -42,23 +43,27 @@ def why(
         raise typer.Exit(1)
 
 
-async def _chosen(log: "LogReader", reference: str) -> "list[Record]":
-    """With the trace's steps that are still in flight."""
+async def _records_to_explain(log: "LogReader", reference: str) -> "list[Record]":
+    """The records of the trace, with its steps in flight, or one record that is in none."""
     from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last, loose_last_record
     from mellow.store.read.traces import long_running, records_in_trace
 
     running = await long_running(log)
-    if is_last(reference) and (loose := await loose_last_record(log, running)):
-        await _point_at_last_trace(log, loose)
-        return [loose]
+    if is_last(reference):
+        loose = await loose_last_record(log, running)
+        if loose:
+            await _point_at_last_trace(log, loose)
+            return [loose]
     try:
         trace_id = await find_trace(log, reference, running)
     except NoSuchTrace as no_trace:
+        if is_last(reference):
+            return []
         try:
-            return [] if is_last(reference) else [await log.find(reference)]
+            return [await log.find(reference)]
         except UsageError:
             raise no_trace from None
-    records = [one for one in running if one.trace_id == trace_id]
+    records = [record for record in running if record.trace_id == trace_id]
     records += await records_in_trace(log, trace_id, 0)
     return list({record.id: record for record in records}.values())
 
@@ -66,15 +71,18 @@ async def _chosen(log: "LogReader", reference: str) -> "list[Record]":
 async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
     from mellow.store.read.traces import newest_trace_ids
 
-    for trace_id in await newest_trace_ids(log, 1):
-        command = f"mellow why {shell_word(trace_id[:8])}"
-        tell(f"The last record, {loose.reference}, is in no trace. For the last trace: {command}")
+    trace_ids = await newest_trace_ids(log, 1)
+    if trace_ids:
+        command = f"mellow why {shell_word(trace_ids[0][:8])}"
+        print_stderr(
+            f"The last record, {loose.reference}, is in no trace. For the last trace: {command}"
+        )
 
 
 async def _print_diagnosis(
     log: "LogReader", records: "Sequence[Record]", width: int, as_json: bool
 ) -> bool:
-    """Returns whether all is well."""
+    """Prints the findings. Returns True if records are logged and there are no findings."""
     from mellow.analysis.findings.diagnosis import findings_among
     from mellow.analysis.findings.notes import notes_on
     from mellow.views.findings import verdict_lines

@@ -9,12 +9,12 @@ import termios
 from mellow.base import jsontext
 from mellow.base.text import as_text, visible
 from mellow.cli.narration import Narrator
-from mellow.cli.output import tell
+from mellow.cli.output import print_stderr
 from mellow.runtime.approval import Answer, Question
 from mellow.runtime.events import Decision
 
 _CHOICES = "Run it? [y] once, [r] for this run, [a] always, [n] no, [e] edit the arguments: "
-_SPELLINGS: dict[Decision, tuple[str, ...]] = {
+_REPLIES: dict[Decision, tuple[str, ...]] = {
     "once": ("y", "yes", "o", "once"),
     "run": ("r", "run"),
     "always": ("a", "always"),
@@ -28,6 +28,8 @@ def has_terminal() -> bool:
 
 
 class TerminalApprover:
+    """The `Approver` for a command on a terminal. It asks about one call at a time."""
+
     def __init__(self, narrator: Narrator) -> None:
         self._narrator = narrator
         self._one_at_a_time = asyncio.Lock()
@@ -37,40 +39,47 @@ class TerminalApprover:
             # What was typed before the question must not answer it.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
             if question.problem:
-                tell(f"That edit cannot be used. {question.problem}")
-            tell(f"{visible(question.agent)} wants to call {visible(question.tool)}")
-            tell(f"  {visible(question.arguments)}\n  {visible(question.action)}")
+                print_stderr(f"That edit cannot be used. {question.problem}")
+            print_stderr(f"{visible(question.agent)} wants to call {visible(question.tool)}")
+            print_stderr(f"  {visible(question.arguments)}\n  {visible(question.action)}")
             try:
-                with self._narrator.silent():
-                    return await _answer()
+                with self._narrator.paused():
+                    return await _ask_for_answer()
             except EOFError:
-                tell("")
+                print_stderr("")
                 return Answer("deny")
 
 
-async def _answer() -> Answer:
+async def _ask_for_answer() -> Answer:
     while True:
         typed = (await read_line(_CHOICES)).lower()
-        for decision, spellings in _SPELLINGS.items():
-            if typed in spellings:
+        for decision, replies in _REPLIES.items():
+            if typed in replies:
                 return Answer(decision)
-        if typed in ("e", "edit") and (arguments := await _edited_arguments()):
-            return Answer("once", arguments)
+        if typed in ("e", "edit"):
+            arguments = await _ask_for_arguments()
+            if arguments:
+                return Answer("once", arguments)
 
 
-async def _edited_arguments() -> str:
+async def _ask_for_arguments() -> str:
+    """Reads a JSON object. An empty line means "go back", and is returned as it is."""
     while typed := await read_line("Arguments as JSON, or nothing to go back: "):
         if isinstance(jsontext.parse(typed), dict):
             break
-        tell('That is not a JSON object. Write it on one line, like {"sku": "AB-100"}.')
+        print_stderr('That is not a JSON object. Write it on one line, like {"sku": "AB-100"}.')
     return typed
 
 
 async def read_line(prompt: str) -> str:
-    """`input` would stop the event loop, and with it the calls that need no approval."""
+    """Reads one line from the terminal, or raises EOFError.
+
+    Unlike `input`, it does not block the event loop, so calls that need no approval go on.
+    """
     print(prompt, end="", file=sys.stderr, flush=True)
     while not select.select([sys.stdin], [], [], 0)[0]:
         await asyncio.sleep(_POLL_SECONDS)
-    if not (typed := os.read(sys.stdin.fileno(), 65536)):
+    typed = os.read(sys.stdin.fileno(), 65536)
+    if not typed:
         raise EOFError
     return as_text(typed).strip()
