@@ -147,7 +147,7 @@ class Selection:
 
 
 async def preview_export(log: LogReader, selection: Selection, *, content: bool) -> list[str]:
-    survey = await SelectedRecords(log, selection.condition(), selection.seqs).survey()
+    survey = await SelectedRecords(log, selection.condition(), selection.seqs).summary()
     if not survey:
         return [_NOTHING]
     times = (f"{to_datetime(t):%Y-%m-%d %H:%M:%S}" for t in (survey.earliest_us, survey.latest_us))
@@ -222,7 +222,7 @@ async def export(
 
     with explained(log.path):
         async with pruning_lock(log.path, shared=True):
-            if not (found := await chosen.survey()):
+            if not (found := await chosen.summary()):
                 only_http = " HAR holds only HTTP exchanges." if format == "har" else ""
                 raise MellowError(_NOTHING + only_http)
             survey, flags = found, await chosen.flags(found)

@@ -1,11 +1,15 @@
-"""How a record's content is stored: compressed, with each piece of a request held once."""
+"""How a record's content is stored: compressed, with each piece of a request stored once.
+
+A request body is split into pieces at its messages, so a resent history takes no more space.
+Headers, masks and timings are stored together as the record's envelope.
+"""
 
 import hashlib
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import sub
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 import zstandard
@@ -16,20 +20,22 @@ from mellow.store.sql import Db, insert, run_in
 if TYPE_CHECKING:
     from hashlib import _Hash
 
-_PLAIN, _COMPRESSED = b"\0", b"\1"
-_WORTH_COMPRESSING = 96
+# The first byte of a packed blob.
+_PLAIN = b"\0"
+_COMPRESSED = b"\1"
+_MIN_BYTES_TO_COMPRESS = 96
 
-_REMEMBERED_IDS = 40_000
-_REMEMBERED_BYTES = 16 * 2**20
+_MAX_CACHED_IDS = 40_000
+_MAX_CACHED_BYTES = 16 * 2**20
 
 _STRIDE = 8
-"""Pieces between two places where a hash can be taken up."""
+"""The number of pieces between two cached hash states."""
 _STRIDES_BACK = 4
-_REMEMBERED = 1024
+_MAX_CACHED_HASHES = 1024
 
 
 class _Codecs(threading.local):
-    """zstandard's contexts are worth keeping, but not safe to share between threads."""
+    """Each thread's zstandard contexts. They are worth reusing, but are not thread-safe."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=3)
@@ -40,23 +46,34 @@ _codecs = _Codecs()
 
 
 def pack(data: bytes) -> bytes:
+    """Compresses the data if it is large enough, and adds a first byte that says whether it did."""
     return pack_all([data])[0]
 
 
 def pack_all(blobs: Sequence[bytes]) -> list[bytes]:
-    """In one call, which gives the GIL up once. Winning it back costs more than a small blob."""
-    large = [blob for blob in blobs if len(blob) >= _WORTH_COMPRESSING]
-    frames = iter(_codecs.compressor.multi_compress_to_buffer(large) if large else ())  # type: ignore[arg-type]
-    return [
-        _COMPRESSED + next(frames).tobytes() if len(blob) >= _WORTH_COMPRESSING else _PLAIN + blob
-        for blob in blobs
-    ]
+    """Packs many blobs in one call to zstandard.
+
+    That releases the GIL only once. Getting it back costs more than compressing a small blob.
+    """
+    large = [blob for blob in blobs if len(blob) >= _MIN_BYTES_TO_COMPRESS]
+    if not large:
+        return [_PLAIN + blob for blob in blobs]
+    frames = iter(_codecs.compressor.multi_compress_to_buffer(large))  # type: ignore[arg-type]
+    packed = []
+    for blob in blobs:
+        if len(blob) >= _MIN_BYTES_TO_COMPRESS:
+            packed.append(_COMPRESSED + next(frames).tobytes())
+        else:
+            packed.append(_PLAIN + blob)
+    return packed
 
 
 def unpack(packed: bytes) -> bytes:
-    """Raises ValueError if the bytes were damaged."""
+    """Reverses `pack`. Raises ValueError if the bytes are damaged."""
     try:
-        return _codecs.decompress(packed[1:]) if packed[:1] == _COMPRESSED else packed[1:]
+        if packed[:1] == _COMPRESSED:
+            return _codecs.decompress(packed[1:])
+        return packed[1:]
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from error
 
@@ -66,7 +83,10 @@ def pack_numbers(numbers: Sequence[int]) -> bytes:
 
 
 def spelled_numbers(numbers: Sequence[int]) -> bytes:
-    """As differences: a long history's ids are nearly consecutive, and shrink to a few bytes."""
+    """Encodes numbers as a JSON list of their differences.
+
+    A long history's ids are nearly consecutive, so they then compress to a few bytes.
+    """
     return orjson.dumps(_differences(numbers))
 
 
@@ -75,8 +95,10 @@ def unpack_numbers(packed: bytes) -> list[int]:
 
 
 def envelope_of(content: Content) -> bytes:
-    """Not yet packed."""
-    sides = [side and [side.headers, side.gap] for side in (content.request, content.response)]
+    """Encodes all of the content but its bodies as JSON. The result is not yet packed."""
+    sides = [
+        [side.headers, side.gap] if side else None for side in (content.request, content.response)
+    ]
     masks = [list(mask) for mask in content.masks]
     timings = [_differences(content.event_times_ms), content.phase_ends_us]
     return orjson.dumps([*sides, masks, *timings, content.output])
@@ -85,15 +107,22 @@ def envelope_of(content: Content) -> bytes:
 def unpack_content(
     envelope: bytes, request_body: bytes = b"", response_body: bytes = b""
 ) -> Content:
+    """Builds content from a packed envelope and the two unpacked bodies."""
     request, response, masks, event_gaps, phase_ends, output = orjson.loads(unpack(envelope))
     return Content(
-        request and Payload(list(map(tuple, request[0])), request_body, request[1]),
-        response and Payload(list(map(tuple, response[0])), response_body, response[1]),
-        [Mask(*mask) for mask in masks],
-        list(accumulate(event_gaps)),
-        output,
+        request=_decode_payload(request, request_body),
+        response=_decode_payload(response, response_body),
+        masks=[Mask(*mask) for mask in masks],
+        event_times_ms=list(accumulate(event_gaps)),
+        output=output,
         phase_ends_us=list(map(tuple, phase_ends)),
     )
+
+
+def _decode_payload(side: list[Any] | None, body: bytes) -> Payload | None:
+    if not side:
+        return None
+    return Payload(list(map(tuple, side[0])), body, side[1])
 
 
 def _differences(numbers: Sequence[int]) -> list[int]:
@@ -101,13 +130,15 @@ def _differences(numbers: Sequence[int]) -> list[int]:
 
 
 class Recipe(NamedTuple):
+    """A stored request body, as the ids of its pieces in order."""
+
     ids: list[int]
-    first_held: list[Piece]
+    new_pieces: list[Piece]
     """The pieces that no earlier body held."""
 
 
 class PieceIds:
-    """Gives pieces their ids. Call `store` only inside a write transaction."""
+    """Stores pieces, and caches their ids by digest."""
 
     def __init__(self) -> None:
         self.by_digest: dict[bytes, int] = {}
@@ -119,7 +150,12 @@ class PieceIds:
     def store(
         self, db: Db, bodies: Sequence[Sequence[Piece]], *, last_id: int, cuts: int
     ) -> list[Recipe]:
-        if cuts != self._valid_for_cuts or len(self.by_digest) > _REMEMBERED_IDS:
+        """Inserts the new pieces, and returns each body's recipe. Call it in a transaction.
+
+        `last_id` is the highest id so far. `cuts` rises when pieces are deleted, which makes the
+        cache stale.
+        """
+        if cuts != self._valid_for_cuts or len(self.by_digest) > _MAX_CACHED_IDS:
             self.forget()
             self._valid_for_cuts = cuts
         ids = self.by_digest
@@ -129,20 +165,21 @@ class PieceIds:
 
         recipes = []
         for body, candidates in zip(bodies, unknown, strict=True):
-            first_held = []
+            new_pieces = []
             for piece in candidates:
                 if piece.digest not in ids:
-                    last_id = ids[piece.digest] = last_id + 1
-                    first_held.append(piece)
-            recipes.append(Recipe([ids[piece.digest] for piece in body], first_held))
-        new = [piece for recipe in recipes for piece in recipe.first_held]
+                    last_id += 1
+                    ids[piece.digest] = last_id
+                    new_pieces.append(piece)
+            recipes.append(Recipe([ids[piece.digest] for piece in body], new_pieces))
+        new = [piece for recipe in recipes for piece in recipe.new_pieces]
         packed = zip(new, pack_all([piece.data for piece in new]), strict=True)
         insert(db, "pieces", [(ids[p.digest], p.digest, p.is_message, data) for p, data in packed])
         return recipes
 
 
 class PieceData:
-    """Reads pieces, and keeps the latest, since the next record will hold most of them again."""
+    """Reads pieces through a cache, since the next record usually holds most of them again."""
 
     def __init__(self, db: Db) -> None:
         self._db = db
@@ -150,9 +187,10 @@ class PieceData:
         self._size = 0
 
     def of(self, ids: Sequence[int]) -> list[bytes]:
-        """Raises KeyError or ValueError if a piece is missing or damaged."""
-        if self._size > _REMEMBERED_BYTES or len(self._by_id) > _REMEMBERED_IDS:
-            self._by_id, self._size = {}, 0
+        """Returns the pieces' bytes. Raises KeyError or ValueError if one is missing or damaged."""
+        if self._size > _MAX_CACHED_BYTES or len(self._by_id) > _MAX_CACHED_IDS:
+            self._by_id = {}
+            self._size = 0
         wanted = [piece_id for piece_id in ids if piece_id not in self._by_id]
         sql = "SELECT id, digest, data FROM pieces WHERE id IN"
         for piece_id, digest, packed in run_in(self._db, sql, wanted):
@@ -165,37 +203,45 @@ class PieceData:
 
 
 class RequestHashes:
+    """Computes the SHA-256 of request bodies, without hashing a resent history again."""
+
     def __init__(self) -> None:
-        self._begun: dict[bytes, tuple[_Hash, int]] = {}
-        """By the pieces that a hash has taken in, with their size."""
+        self._prefix_hashes: dict[bytes, tuple[_Hash, int]] = {}
+        """For a run of first pieces: the hash state after them, and their size in bytes."""
 
     def of(self, content: Content) -> str | None:
-        """None where there is no history to save on."""
+        """Returns the body's hash in hexadecimal, or None if it has too few pieces to cache."""
         pieces = content.pieces
-        # The last pieces, after the messages, do not stand there in the next request.
+        # The last pieces, after the messages, will have moved in the next request.
         end = (len(pieces) - _STRIDE // 2) // _STRIDE * _STRIDE
         if end <= 0 or not content.request:
             return None
         digests = [piece.digest for piece in pieces[:end]]
-        for start in range(end, 0, -_STRIDE)[:_STRIDES_BACK]:
-            if begun := self._begun.get(_name(digests[:start])):
-                break
-        else:
-            start, begun = 0, (hashlib.sha256(), 0)
-        (so_far, size), body = begun, memoryview(content.request.body)
+        start, so_far, size = self._longest_cached_prefix(digests)
+        body = memoryview(content.request.body)
         if start < end:
             more = sum([len(piece.data) for piece in pieces[start:end]])
             so_far = _continued(so_far, body[size : size + more])
-            if len(self._begun) >= _REMEMBERED:
-                self._begun.clear()
-            self._begun[_name(digests)] = so_far, (size := size + more)
+            size += more
+            if len(self._prefix_hashes) >= _MAX_CACHED_HASHES:
+                self._prefix_hashes.clear()
+            self._prefix_hashes[_prefix_key(digests)] = so_far, size
         return _continued(so_far, body[size:]).hexdigest()
 
+    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash", int]:
+        """Returns its number of pieces, its hash state and its size in bytes."""
+        for count in range(len(digests), 0, -_STRIDE)[:_STRIDES_BACK]:
+            cached = self._prefix_hashes.get(_prefix_key(digests[:count]))
+            if cached:
+                return count, *cached
+        return 0, hashlib.sha256(), 0
 
-def _name(digests: list[bytes]) -> bytes:
+
+def _prefix_key(digests: list[bytes]) -> bytes:
     return hashlib.sha256(b"".join(digests)).digest()
 
 
 def _continued(so_far: "_Hash", data: memoryview) -> "_Hash":
-    (longer := so_far.copy()).update(data)
+    longer = so_far.copy()
+    longer.update(data)
     return longer

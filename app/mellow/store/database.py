@@ -1,4 +1,4 @@
-"""Creates and opens activity.db."""
+"""Creates, upgrades and opens the log's database, activity.db."""
 
 import asyncio
 import os
@@ -38,19 +38,20 @@ BUSY_SECONDS = 5
 
 
 async def prepare(path: Path) -> str | None:
-    """Create the log, or upgrade an older one. A file that this version cannot use is not touched.
+    """Creates the log, or upgrades an older one. Returns a warning if it is on a network disk.
 
-    Returns a warning if the log is in a poor place.
+    A file that this version cannot use is not touched.
     """
     with explained(path):
         return await asyncio.to_thread(_prepare, path)
 
 
 def open_connection(path: Path) -> Db:
-    return _given_room(path, lambda: _connection(path))
+    """Opens a blocking connection to an existing log."""
+    return _retry_with_reserve(path, lambda: _connect(path))
 
 
-def _connection(path: Path) -> Db:
+def _connect(path: Path) -> Db:
     # With mode=rw, a log that was removed is an error and not a new, empty, public file.
     db = sqlite3.connect(
         f"{path.absolute().as_uri()}?mode=rw",
@@ -68,7 +69,8 @@ def _connection(path: Path) -> Db:
     return db
 
 
-def _given_room(path: Path, opening: Callable[[], T]) -> T:
+def _retry_with_reserve(path: Path, opening: Callable[[], T]) -> T:
+    """Calls `opening`. If the disk is full, frees some of the reserve and tries once more."""
     try:
         return opening()
     except sqlite3.OperationalError as error:
@@ -79,6 +81,7 @@ def _given_room(path: Path, opening: Callable[[], T]) -> T:
 
 @asynccontextmanager
 async def connect(path: Path) -> AsyncIterator[aiosqlite.Connection]:
+    """Opens an asynchronous connection to an existing log."""
     async with aiosqlite.Connection(lambda: open_connection(path), iter_chunk_size=1000) as db:
         yield db
 
@@ -90,8 +93,8 @@ async def rows(db: aiosqlite.Connection, sql: str, *values: Any) -> list[Any]:
 async def select_in(db: aiosqlite.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
     """Runs SQL that ends in `IN`, with the values as its list."""
     found = []
-    for some in portions(values):
-        found += await rows(db, sql + slots(len(some)), *some)
+    for chunk in portions(values):
+        found += await rows(db, sql + slots(len(chunk)), *chunk)
     return found
 
 
@@ -111,15 +114,17 @@ def _prepare(path: Path) -> str | None:
             if format_version(path) is None:
                 _create(path, head, "DELETE" if network else "WAL")
             with closing(open_connection(path)) as db:
-                _given_room(path, lambda: migrate(db))
-    return network and _leave_write_ahead_mode(path, network)
+                _retry_with_reserve(path, lambda: migrate(db))
+    if network:
+        return _leave_write_ahead_mode(path, network)
+    return None
 
 
 def _create(path: Path, head: int, journal_mode: str) -> None:
     if path.exists() and Link.read(os.pread(head, 100, 0)):
         raise LogDamaged(path, "it is empty, though it once held records")
     os.ftruncate(head, 0)  # It may still hold the head of a log that was moved aside.
-    _keep_journals_of_the_last_log(path)
+    _rename_old_journals(path)
     os.close(open_private(path))
     with closing(open_connection(path)) as db:
         # Incremental, so that pruning can give space back where there is none for a vacuum.
@@ -128,8 +133,11 @@ def _create(path: Path, head: int, journal_mode: str) -> None:
         )
 
 
-def _keep_journals_of_the_last_log(path: Path) -> None:
-    """They hold its newest records, and SQLite would delete them."""
+def _rename_old_journals(path: Path) -> None:
+    """Keeps the journals of a log that was moved away.
+
+    They hold its newest records, and SQLite would delete them.
+    """
     if not path.exists():
         Path(f"{path}-shm").unlink(missing_ok=True)
         for journal in (Path(f"{path}-wal"), Path(f"{path}-journal")):
@@ -138,6 +146,7 @@ def _keep_journals_of_the_last_log(path: Path) -> None:
 
 
 def _leave_write_ahead_mode(path: Path, network: str) -> str:
+    """Turns off WAL mode, which is unsafe on a network file system, and returns a warning."""
     place = f"{path} is on a network file system ({network})"
     advice = "Set MELLOW_HOME to a folder on a local disk."
     with closing(open_connection(path)) as db:
@@ -150,15 +159,22 @@ def _leave_write_ahead_mode(path: Path, network: str) -> str:
 
 
 def format_version(path: Path) -> int | None:
-    """None if there is no log yet. Raises for a file that this version cannot use."""
+    """Returns the log's format version, or None if there is no log yet.
+
+    Raises UsageError for a file that this version cannot use.
+    """
     _check_sqlite()
     if not path.exists() or not path.stat().st_size:
         return None
-    # Without a journal the file is all there is, and reading it need create no side files.
-    modes = {"-wal": "mode=ro", "-journal": "mode=rw"}
-    mode = next((modes[side] for side in modes if Path(f"{path}{side}").exists()), "immutable=1")
+    if Path(f"{path}-wal").exists():
+        mode = "mode=ro"
+    elif Path(f"{path}-journal").exists():
+        mode = "mode=rw"
+    else:
+        # Without a journal the file is complete, and can be read without creating side files.
+        mode = "immutable=1"
     address = f"{path.absolute().as_uri()}?{mode}"
-    application, version, tables = _given_room(path, lambda: _identity(address))
+    application, version, tables = _retry_with_reserve(path, lambda: _read_header(address))
     if tables and application != APPLICATION_ID:
         raise UsageError(f"{path} is not a Mellow log. Move it, or set MELLOW_HOME.")
     if version > VERSION:
@@ -178,7 +194,8 @@ def _check_sqlite() -> None:
         )
 
 
-def _identity(address: str) -> tuple[int, int, int]:
+def _read_header(address: str) -> tuple[int, int, int]:
+    """Returns the database's application id, its version and the size of its schema."""
     with closing(sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS)) as db:
         [(application, version, tables)] = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "

@@ -1,4 +1,4 @@
-"""The ways in which the log fails, each told with what to do about it."""
+"""The log's errors. Each says what happened and what to do."""
 
 import errno
 import shlex
@@ -16,6 +16,8 @@ class LogError(MellowError):
 
 
 class LogHeld(LogError):
+    """Another process holds the log's lock."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"Another process is holding {path}. Wait for it, or resume it if it is suspended."
@@ -23,16 +25,22 @@ class LogHeld(LogError):
 
 
 class DiskFull(LogError):
+    """There is no space to write a file."""
+
     def __init__(self, path: Path) -> None:
-        way_out = ", or lower log.retention" * (path.name == LOG_NAME)
-        super().__init__(f"The disk that holds {path} is full. Free some space{way_out}.")
+        advice = "Free some space"
+        if path.name == LOG_NAME:
+            advice += ", or lower log.retention"
+        super().__init__(f"The disk that holds {path} is full. {advice}.")
 
 
 class LogDamaged(LogError):
-    def __init__(self, path: Path, sign: object) -> None:
+    """The database file is corrupt."""
+
+    def __init__(self, path: Path, symptom: object) -> None:
         folder = shlex.quote(str(path.parent))
         super().__init__(
-            f"{path} is damaged ({sign}). Mellow has left it as it is. To keep it and start a "
+            f"{path} is damaged ({symptom}). Mellow has left it as it is. To keep it and start a "
             f"new log, stop Mellow and run: cd {folder} && mv {path.stem}.* "
             '"$(mktemp -d damaged-XXXX)"'
         )
@@ -40,6 +48,7 @@ class LogDamaged(LogError):
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turns errors from SQLite and the operating system into a LogError about this file."""
     try:
         yield
     except sqlite3.Error as error:
@@ -62,6 +71,6 @@ def lacks_room(error: sqlite3.Error) -> bool:
 
 
 def blames_an_entry(error: Exception) -> bool:
-    """Whether what was written is at fault, so that no later try can do better."""
+    """Whether the data that was written caused the error, so that retrying cannot help."""
     refusals = (sqlite3.IntegrityError, sqlite3.DataError)
     return not isinstance(error, LogError) or isinstance(error.__cause__, refusals)

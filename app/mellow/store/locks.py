@@ -1,4 +1,7 @@
-"""The file locks that keep the log's writers, pruners and checkers apart."""
+"""File locks between the processes that write, prune and verify the log.
+
+Ctrl-Z is handled here too: a process that was suspended with the write lock would block all others.
+"""
 
 import asyncio
 import fcntl
@@ -13,17 +16,21 @@ from pathlib import Path
 from mellow.base.home import open_private
 from mellow.store.errors import LogHeld
 
-writing = threading.Lock()
-"""Held by whichever thread has the writers' lock."""
+_thread_lock = threading.Lock()
+"""Held by the thread that has the write lock."""
 is_waiting = threading.Event()
-"""Set while Ctrl-Z waits. No write begins then, and a long one gives up."""
+"""Set while Ctrl-Z waits for a write to end. No new write begins, and a long one gives up."""
 
 _WRITER_POLL_SECONDS = 0.001
 _PRUNER_POLL_SECONDS = 0.05
 
 
 def defer_ctrl_z() -> None:
-    """For the main thread of Mellow's own commands. A user's program keeps its signals."""
+    """Makes Ctrl-Z wait until no write is in progress.
+
+    Call it on the main thread, and only in Mellow's own commands: a user's program keeps its
+    signals.
+    """
     if signal.getsignal(signal.SIGTSTP) is signal.SIG_DFL:
         signal.signal(signal.SIGTSTP, lambda *_: suspend())
 
@@ -42,14 +49,14 @@ def suspend() -> None:
 def _between_writes() -> Iterator[None]:
     is_waiting.set()
     try:
-        with writing:
+        with _thread_lock:
             yield
     finally:
         is_waiting.clear()
 
 
 def head_file(path: Path) -> Path:
-    """Is the writers' lock, and holds the chain's head outside the database."""
+    """The file that serves as the write lock, and holds a copy of the chain's head."""
     return path.with_suffix(".head")
 
 
@@ -58,6 +65,7 @@ def pruning_file(path: Path) -> Path:
 
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Locks the file without waiting. Returns whether it succeeded."""
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -66,7 +74,7 @@ def try_lock(descriptor: int, *, shared: bool = False) -> bool:
 
 
 def is_unowned(lock_file: Path) -> bool:
-    """Whether the process that locked this file has ended."""
+    """Whether no process holds a lock on this file, which means that its owner has ended."""
     try:
         lock = os.open(lock_file, os.O_RDWR)
     except FileNotFoundError:
@@ -79,44 +87,55 @@ def is_unowned(lock_file: Path) -> bool:
 
 @contextmanager
 def write_lock(path: Path, seconds: float) -> Iterator[int]:
-    """Blocks, then yields the head file. SQLite's own lock lets a busy writer starve others."""
-    lock, deadline = open_private(head_file(path)), time.monotonic() + seconds
+    """Waits up to `seconds` for the write lock, and yields the head file's descriptor.
+
+    SQLite's own lock is not enough, as it lets a busy writer starve the others.
+    """
+    lock = open_private(head_file(path))
+    deadline = time.monotonic() + seconds
     try:
-        while not _take(lock):
+        while not _try_write_lock(lock):
             if time.monotonic() > deadline:
                 raise LogHeld(path)
-            os.utime(lock)
+            os.utime(lock)  # See `watch_for_waiters`.
             time.sleep(_WRITER_POLL_SECONDS)
         try:
             yield lock
         finally:
             # Closing would not free it if the program has forked meanwhile.
             fcntl.flock(lock, fcntl.LOCK_UN)
-            writing.release()
+            _thread_lock.release()
     finally:
         os.close(lock)
 
 
-def _take(lock: int) -> bool:
-    if is_waiting.is_set() or not writing.acquire(blocking=False):
+def _try_write_lock(lock: int) -> bool:
+    if is_waiting.is_set() or not _thread_lock.acquire(blocking=False):
         return False
     is_taken = False
     try:
-        return (is_taken := try_lock(lock))
+        is_taken = try_lock(lock)
+        return is_taken
     finally:
         if not is_taken:
-            writing.release()
+            _thread_lock.release()
 
 
 def watch_for_waiters(lock: int) -> Callable[[], bool]:
-    """For the holder of the write lock. Whoever waits for it keeps touching the file."""
+    """Returns a function that tells the lock's holder whether another writer is waiting.
+
+    A waiting writer keeps updating the file's modification time.
+    """
     os.utime(lock, (0, 0))
     return lambda: os.fstat(lock).st_mtime > 0
 
 
 @asynccontextmanager
 async def pruning_lock(path: Path, *, shared: bool = False) -> AsyncIterator[None]:
-    """While it is shared the log only grows, so a long read needs no long transaction."""
+    """Takes the pruning lock: exclusive to prune, or shared to keep pruning out.
+
+    While it is shared the log only grows, so a long read needs no long transaction.
+    """
     lock = open_private(pruning_file(path))
     try:
         while not try_lock(lock, shared=shared):

@@ -14,6 +14,7 @@ from mellow.store.write.writer import LogWriter
 
 @asynccontextmanager
 async def open_for_reading(home: Home) -> AsyncIterator[LogReader]:
+    """Opens a reader, after adding any records that other processes left unwritten."""
     await prepare(home.log_file)
     async with LogReader.open(home.log_file) as log:
         has_work = await log.query(f"SELECT 1 FROM markers UNION ALL {PENDING} LIMIT 1")

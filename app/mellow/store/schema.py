@@ -1,4 +1,7 @@
-"""The tables of activity.db at format version 1, and the orders in which records are listed."""
+"""The tables of activity.db at format version 1, and the sort orders of records.
+
+migrations.py has the changes since then. A new log goes through them too.
+"""
 
 from dataclasses import dataclass
 
@@ -19,6 +22,7 @@ SORT_EXPRESSIONS = {
 
 APPLICATION_ID = int.from_bytes(b"Melo")
 SPAN = 1024
+"""The number of records that one row of the `spans` table covers."""
 
 RECORD_COLUMNS = ", ".join(Record._fields)
 
@@ -88,11 +92,11 @@ CREATE TABLE pieces (
 
 -- Its rowid is the record's seq.
 CREATE VIRTUAL TABLE search USING fts5 (words, content = '');
--- Segments are merged late under load, and sooner at rest (tidying.py).
+-- Segments are merged late under load, and sooner at rest (write/recorder.py).
 INSERT INTO search (search, rank) VALUES ('automerge', 16), ('crisismerge', 64);
 CREATE VIRTUAL TABLE search_terms USING fts5vocab (search, instance);
 
--- The starts within each full run of seqs. They tell a search, which goes by seq, where a time is.
+-- The range of start times in each full block of seqs, so that a search by seq can find a time.
 CREATE TABLE spans (last_seq INTEGER PRIMARY KEY, earliest_us INTEGER, latest_us INTEGER);
 CREATE TRIGGER span_filled AFTER INSERT ON records WHEN new.seq % {SPAN} = 0 BEGIN
     DELETE FROM spans WHERE last_seq < (SELECT min(seq) FROM records);
@@ -127,7 +131,7 @@ CREATE TABLE pruning (
     unindexed_to INTEGER NOT NULL DEFAULT 0
 );
 
--- The clock beside the machine's uptime, about hourly, so that retention can tell a jump.
+-- Readings of the clock. Version 2 drops this table.
 CREATE TABLE sightings (
     lived_us INTEGER NOT NULL,
     head_seq INTEGER NOT NULL,
@@ -146,7 +150,7 @@ COMMIT;
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    """Ties go by `seq`, in the same direction."""
+    """A sort order, by a key of `SORT_EXPRESSIONS`. Ties go by `seq`, in the same direction."""
 
     by: str = "time"
     descending: bool = False

@@ -1,7 +1,7 @@
 """The full-text index: which words it holds for a record, and how it is queried.
 
-So one index answers any mix of fields and words, and a field costs a write one more word instead
-of one more B-tree. Like the words, tags must be given again, unchanged, to delete a record.
+Fields such as kind and model are indexed too, as special words called tags. So one index answers
+any mix of fields and words, and a field costs a write one more word instead of one more B-tree.
 """
 
 import re
@@ -29,39 +29,46 @@ _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 
 
 def tags_of(record: Record) -> bytes:
+    """Returns the tags of all the record's tagged fields, as they are indexed."""
     return _tags(_tagged_values(record))
 
 
 def tag(field: str, value: object) -> str:
-    """In hexadecimal, so that any value is one word. ASCII letters lose their case."""
+    """Returns the word that stands for a field's value in the index.
+
+    The value is in hexadecimal, so that it is always one word. ASCII letters lose their case.
+    """
     return f"{TAG_MARK}{field.replace('_', '')}x{str(value).encode().lower().hex()}"
 
 
 def spellings(field: str, value: str) -> list[str]:
-    """Each value by which a filter finds this one."""
+    """Returns each filter value that finds this field value, such as 404 and 4xx."""
     if field == "tool":
         return value.split(",")
     if field == "status" and len(value) == 3:
         return [value, f"{value[0]}xx"]
-    if field == "host" and (address := value.rpartition(":"))[2].isdigit() and address[0]:
-        return [address[0], value]
+    if field == "host":
+        host, _, port = value.rpartition(":")
+        if host and port.isdigit():
+            return [host, value]
     return [value]
 
 
 @lru_cache(maxsize=1024)
 def _tags(values: tuple[object, ...]) -> bytes:
     return " ".join(
-        tag(field, spelling)
+        tag(field, form)
         for field, value in zip(TAGGED_FIELDS, values, strict=True)
         if value is not None
-        for spelling in spellings(field, str(value))
+        for form in spellings(field, str(value))
     ).encode()
 
 
 def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
-    """The index is contentless: to delete a record it must be given this very text again.
+    """Returns the text that the index holds for a record.
 
-    As UTF-8, since one tag would make a string of it four bytes a character.
+    The index is contentless: to delete a record, it must be given exactly this text again. The text
+    is UTF-8, since one tag would make a `str` take four bytes a character.
     """
     record, content = entry
     if record.withheld:
@@ -71,23 +78,31 @@ def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
     if record.kind != "model":
         sides = (content.request, content.response)
         texts += [record.summary, *(body_prose(side.body) for side in sides if side)]
-    return _spaced("\n".join(filter(None, texts))).encode() + b"\n" + tags_of(record)
+    return _space_out("\n".join(filter(None, texts))).encode() + b"\n" + tags_of(record)
 
 
 def match_expression(words: Words) -> str:
-    phrase = _spaced(words.text).replace('"', '""')
+    """Returns the FTS5 query that finds these words."""
+    phrase = _space_out(words.text).replace('"', '""')
     return f'"{phrase}"*' if words.is_prefix else f'"{phrase}"'
 
 
 def has_words(text: str, words: str, is_prefix: bool) -> bool:
     """Whether the index would find the words in this text."""
-    return f" {_as_indexed(words)}{'' if is_prefix else ' '}" in f" {_as_indexed(text)} "
+    phrase = f" {_tokenized(words)}"
+    if not is_prefix:
+        phrase += " "
+    return phrase in f" {_tokenized(text)} "
 
 
-def _as_indexed(text: str) -> str:
-    bare = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", _spaced(text).lower()))
+def _tokenized(text: str) -> str:
+    """Returns the text's words as FTS5 sees them: in lower case, and without accents."""
+    bare = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", _space_out(text).lower()))
     return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", bare)))
 
 
-def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text.replace(TAG_MARK, " "))
+def _space_out(text: str) -> str:
+    """Puts spaces around the characters of scripts that have none between words."""
+    if text.isascii():
+        return text
+    return _UNSPACED.sub(r" \g<0> ", text.replace(TAG_MARK, " "))

@@ -126,7 +126,7 @@ async def test_a_large_batch_sent_twice_at_once_is_stored_once(server, gateway):
 
 async def test_a_log_that_cannot_be_written_asks_for_a_retry(server, gateway, monkeypatch):
     monkeypatch.setattr("mellow.store.disk_space.free_bytes", lambda log: 0)
-    monkeypatch.setattr(server.recorder.writer, "_next_look", 0)
+    monkeypatch.setattr(server.recorder.writer, "_next_file_check", 0)
     answer = await post(gateway, in_protobuf(PARENT), PROTOBUF)
     assert answer.status == 503 and "is full" in Status.FromString(answer.body).message
 

@@ -36,7 +36,7 @@ async def test_the_totals_are_those_of_the_matching_records(home):
 
 
 async def test_percentiles_and_timeline_hold_over_many_records_and_cancellations(home, monkeypatch):
-    monkeypatch.setattr(statistics, "_RECORDS_A_QUERY", 700)
+    monkeypatch.setattr(statistics, "_RECORDS_PER_QUERY", 700)
     random = Random(1)
     durations = [int(random.lognormvariate(12, 2)) for _ in range(7200)]
     records = [made_up(started_us=NOON + n * HOUR, duration_us=d) for n, d in enumerate(durations)]

@@ -142,7 +142,7 @@ async def test_another_writer_stores_a_deleted_piece_again_under_a_new_id(core, 
 
 
 async def test_history_that_is_resent_during_a_pruning_stays_whole(core, home, monkeypatch):
-    monkeypatch.setattr(pruning, "_ROWS_A_STEP", 3)
+    monkeypatch.setattr(pruning, "_ROWS_PER_STEP", 3)
     monkeypatch.setattr(pruning, "_STEP_SECONDS", 0)
     async with open_core(home) as other:
         async with days_ago(other, 31):
@@ -177,7 +177,7 @@ async def test_a_cancelled_pruning_verifies_and_is_finished_by_the_next(core, ho
 
 
 async def test_unattended_pruning_puts_off_its_vacuum_for_a_waiting_writer(core, home, monkeypatch):
-    monkeypatch.setattr(erasing, "_QUICK_TO_VACUUM", 0)
+    monkeypatch.setattr(erasing, "_SMALL_LOG_BYTES", 0)
     monkeypatch.setattr(erasing, "watch_for_waiters", lambda lock: lambda: True)
     async with days_ago(core, 31):
         await record_secrets(core)
@@ -201,7 +201,7 @@ async def test_the_holder_of_the_lock_sees_a_writer_waiting(core, home):
 
 
 async def test_a_reader_that_keeps_bytes_alive_is_reported(core, home, monkeypatch):
-    monkeypatch.setattr(erasing, "_READERS_SECONDS", 0.1)
+    monkeypatch.setattr(erasing, "_READER_WAIT_SECONDS", 0.1)
     async with days_ago(core, 31):
         await record_secrets(core)
     with closing(sqlite3.connect(home.log_file, isolation_level=None)) as reader:

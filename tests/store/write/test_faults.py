@@ -37,7 +37,7 @@ def little_patience(monkeypatch):
     monkeypatch.setattr(recovery, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(recovery, "LOOK_SECONDS", 0.02)
     monkeypatch.setattr(writer, "_TRY_SECONDS", 0.005)
-    monkeypatch.setattr(writer, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(writer, "_FILE_CHECK_SECONDS", 0)
     monkeypatch.setattr(schedule, "LOOK_SECONDS", 3600)
 
 

@@ -1,7 +1,4 @@
-"""Helps with a filter that is being typed: completes keys and values, and changes one term.
-
-Both functions raise FilterError for a text that is not a filter.
-"""
+"""Edits filter text: completes keys and values, and reads or replaces the term of one key."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -18,7 +15,7 @@ from mellow.store.filters.parser import (
 )
 from mellow.store.filters.tree import AllOf, AnyOf, Filter, Not, Words
 
-_MOST = 50
+_MAX_COMPLETIONS = 50
 # Unlike the parser, this accepts quotes and regular expressions that are not closed yet.
 _OPEN_QUOTE = r'"(?:[^"\\]|\\.?)*"?'
 _TERM = re.compile(
@@ -31,7 +28,7 @@ ValuesInLog = Callable[[Key], Awaitable[list[str]]]
 
 
 class Completion(NamedTuple):
-    """Put `text` in the place of `filter[start:end]`."""
+    """One suggestion: replace `filter[start:end]` with `text`."""
 
     start: int
     end: int
@@ -40,34 +37,39 @@ class Completion(NamedTuple):
 
 
 async def complete(text: str, cursor: int, values: ValuesInLog) -> list[Completion]:
-    """The best come first. `values` gives a key's values in the log."""
+    """Returns the completions at the cursor, the best first.
+
+    `values` gives the values that a key has in the log.
+    """
     if len(text) > LONGEST_FILTER:
         return []
     start, end = _span_at(cursor, (term.span() for term in _TERM.finditer(text)))
     head = KEY_AND_OPERATOR.match(text, start, end)
     if not head:
-        return _keys(text[start:cursor], start, end)
+        return _complete_keys(text[start:cursor], start, end)
     if cursor <= head.end(1):
-        return _keys(text[start:cursor], start, head.end())
+        return _complete_keys(text[start:cursor], start, head.end())
     key = KEYS_BY_NAME.get(head[1].lower())
     if not key or head[2] == "~" or cursor < head.end():
         return []
-    start, listed = head.end(), []
+    start = head.end()
+    listed = []
     if key.type in LISTABLE_TYPES:
         items = list(_LIST_ITEM.finditer(text[start:end]))
         start, end = _span_at(cursor, ((start + i.start(), start + i.end()) for i in items))
         listed = [item[0] for item in items if head.end() + item.start() != start]
     known = key.choices if key.type == "choice" else [*await values(key), *key.choices]
-    fitting = _fitting(re.sub(r"""^["']|["']$|\\(?=["\\])""", "", text[start:cursor]), known)
-    offers = [spelled for spelled in map(quote, fitting) if spelled not in listed]
-    return [Completion(start, end, spelled, key.help) for spelled in offers[:_MOST]]
+    typed = re.sub(r"""^["']|["']$|\\(?=["\\])""", "", text[start:cursor])  # Without quoting.
+    quoted = [quote(value) for value in _matching_values(typed, known)]
+    suggestions = [value for value in quoted if value not in listed]
+    return [Completion(start, end, value, key.help) for value in suggestions[:_MAX_COMPLETIONS]]
 
 
 def _span_at(cursor: int, spans: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return next((span for span in spans if span[0] <= cursor <= span[1]), (cursor, cursor))
 
 
-def _keys(typed: str, start: int, end: int) -> list[Completion]:
+def _complete_keys(typed: str, start: int, end: int) -> list[Completion]:
     return [
         Completion(start, end, f"{name}:", KEYS_BY_NAME[name].help)
         for name in [key.name for key in KEYS]
@@ -75,28 +77,34 @@ def _keys(typed: str, start: int, end: int) -> list[Completion]:
     ]
 
 
-def _fitting(typed: str, known: Iterable[str]) -> list[str]:
-    """Values that start with what was typed, then those that hold it further on."""
+def _matching_values(typed: str, known: Iterable[str]) -> list[str]:
+    """Returns the values that start with what was typed, then those that contain it."""
     typed = typed.lower()
-    holding = [value for value in dict.fromkeys(known) if value and typed in value.lower()]
-    return sorted(holding, key=lambda value: not value.lower().startswith(typed))
+    containing = [value for value in dict.fromkeys(known) if value and typed in value.lower()]
+    return sorted(containing, key=lambda value: not value.lower().startswith(typed))
 
 
 def term_for(text: str, key_name: str) -> str | None:
-    """What the filter says about this key alone, such as `-kind:system`."""
+    """Returns the filter's terms that are about this key alone, such as `-kind:system`.
+
+    Raises FilterError if the text is not a filter.
+    """
     about = [term.text for term in top_level_terms(text) if _is_about(term, key_name)]
     return " ".join(about) or None
 
 
 def with_term(text: str, key_name: str, term: str | None) -> str:
-    """The filter with `term`, such as `kind:model`, in the place of `term_for` that key."""
+    """Returns the filter with this key's terms replaced by `term`, such as `kind:model`.
+
+    Raises FilterError if the text is not a filter.
+    """
     terms = top_level_terms(text)
-    spelled = [old.text for old in terms if not _is_about(old, key_name)]
-    if not term and len(spelled) == len(terms):
+    texts = [old.text for old in terms if not _is_about(old, key_name)]
+    if not term and len(texts) == len(terms):
         return text
     place = next((at for at, old in enumerate(terms) if _is_about(old, key_name)), len(terms))
-    spelled[place:place] = [new.text for new in top_level_terms(term or "")]
-    return " ".join(spelled)
+    texts[place:place] = [new.text for new in top_level_terms(term or "")]
+    return " ".join(texts)
 
 
 def _is_about(term: Term, key_name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A parsed filter."""
+"""The nodes of a parsed filter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from mellow.store.filters.keys import Key
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """Whole words in this order, in what a record added."""
+    """A search for whole words, in this order, in the text that a record added."""
 
     text: str
     is_prefix: bool = False
@@ -26,6 +26,8 @@ class Between:
 
 @dataclass(frozen=True, slots=True)
 class Matches:
+    """A key whose text matches a literal value, a glob or a regular expression."""
+
     key: Key
     value: str
     syntax: Literal["literal", "glob", "regex"] = "literal"
@@ -33,21 +35,29 @@ class Matches:
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
+    """A key that has no value."""
+
     key: Key
 
 
 @dataclass(frozen=True, slots=True)
 class Not:
+    """The opposite of a filter."""
+
     inner: "Filter"
 
 
 @dataclass(frozen=True, slots=True)
 class AllOf:
+    """Filters that must all match. With none, every record matches."""
+
     parts: tuple["Filter", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
+    """Filters of which at least one must match."""
+
     parts: tuple["Filter", ...]
 
 

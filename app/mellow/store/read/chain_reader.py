@@ -1,7 +1,4 @@
-"""Reads records in the order of the chain, for verifying, exporting and pruning.
-
-All of it blocks, so it belongs in a thread.
-"""
+"""Reads records in the order of the chain, for verifying, exporting and pruning."""
 
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -29,7 +26,7 @@ _PAGE = 500
 
 
 class Extent(NamedTuple):
-    """Where the chain starts and ends, by the database's account and by the head file's."""
+    """Where the chain starts and ends, according to the database and to the head file."""
 
     anchor: Link
     head: Link
@@ -39,13 +36,18 @@ class Extent(NamedTuple):
 
 
 class DamagedContent(LogError):
+    """A record's stored content cannot be unpacked."""
+
     def __init__(self, seq: int | None) -> None:
         super().__init__(f"The content of record #{seq} is damaged. See `mellow verify`.")
 
 
 class ChainReader:
+    """Reads records by seq. Its methods block, so they belong on a thread."""
+
     def __init__(self, path: Path, db: Db) -> None:
-        self._path, self._db = path, db
+        self._path = path
+        self._db = db
         self.pieces = PieceData(db)
 
     @classmethod
@@ -71,19 +73,23 @@ class ChainReader:
         return Extent(Link(*ends[:2]), Link(*ends[2:]), kept_head, lowest, highest)
 
     def records(self, after: int, up_to: int) -> Iterator[ChainedRecord]:
-        """Without their content. No transaction stays open between pages."""
+        """Yields records in order, without content. No transaction stays open between pages."""
         sql = (
             "SELECT seq, coalesce(hash, x''), coalesce(digest, x''), coalesce(salt, x''), "
             f"{RECORD_COLUMNS} FROM records LEFT JOIN contents USING (seq) "
             f"WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {_PAGE}"
         )
         while page := self._rows(sql, after, up_to):
-            for row in page:
-                yield ChainedRecord(row[0], row[1], Record._make(row[4:]), row[2], row[3])
+            for seq, link, digest, salt, *columns in page:
+                yield ChainedRecord(seq, link, Record._make(columns), digest, salt)
             after = page[-1][0]
 
     def content(self, seq: int, without_pieces: set[int] | None = None) -> Content:
-        """If a set of piece ids is given, the request leaves those out, and adds its own to it."""
+        """Returns a record's content, or raises DamagedContent.
+
+        If `without_pieces` is given, the request leaves out those pieces, and its own are added to
+        the set.
+        """
         found = self._rows("SELECT pieces, envelope, response FROM contents WHERE seq = ?", seq)
         try:
             [(recipe, envelope, response)] = found
@@ -102,6 +108,7 @@ class ChainReader:
             return masks_among(self._db, tokens)
 
     def hash_at(self, seq: int) -> bytes | None:
+        """Returns the chain's hash at this seq, or None if the log does not have it."""
         sql = "SELECT hash FROM contents WHERE seq = ?1 UNION ALL "
         sql += "SELECT anchor_hash FROM chain WHERE anchor_seq = ?1"
         with explained(self._path):
@@ -114,6 +121,8 @@ class ChainReader:
 
 
 class ExportSummary(NamedTuple):
+    """Counts and bounds of the records that an export will hold."""
+
     records: int
     withheld: int
     earliest_us: int
@@ -128,26 +137,31 @@ class SelectedRecords:
 
     def __init__(self, log: LogReader, condition: Filter, seqs: Collection[int] | None) -> None:
         where = Where(condition)
-        self._log, self._sql, self._values = log, where.sql, where.values
+        self._log = log
+        self._sql = where.sql
+        self._values = where.values
         if seqs is not None:
             self._sql += " AND seq IN (SELECT value FROM json_each(?))"
             self._values.append(orjson.dumps(list(seqs)).decode())
 
-    async def survey(self) -> ExportSummary | None:
-        """None if there are no such records."""
+    async def summary(self) -> ExportSummary | None:
+        """Summarises the selected records. Returns None if there are none."""
         [(count, *figures, models)] = await self._log.query(
             "SELECT count(*), sum(withheld), min(started_us), max(started_us), min(seq), max(seq), "
             f"json_group_array(DISTINCT model) FROM records WHERE {self._sql}",
             *self._values,
         )
+        if not count:
+            return None
         named = sorted(filter(None, orjson.loads(models)))
-        return ExportSummary._make([count, *figures, named]) if count else None
+        return ExportSummary._make([count, *figures, named])
 
-    async def flags(self, survey: ExportSummary) -> bytearray:
-        """A byte for each place from the survey's first to its last: 1 if it is chosen."""
-        first, last = survey.first_seq, survey.last_seq
-        if survey.records == last - first + 1:
-            return bytearray([1]) * survey.records
+    async def flags(self, summary: ExportSummary) -> bytearray:
+        """Returns a byte for each seq from the summary's first to its last: 1 if it is selected."""
+        first = summary.first_seq
+        last = summary.last_seq
+        if summary.records == last - first + 1:
+            return bytearray([1]) * summary.records
         flags = bytearray(last - first + 1)
         sql = f"SELECT seq FROM records WHERE {self._sql} AND seq <= ?"
         async with self._log.connection() as db, db.execute(sql, [*self._values, last]) as found:

@@ -1,4 +1,4 @@
-"""Turns a filter into SQL. Users' text only ever travels as a bound value."""
+"""Turns a filter into SQL and full-text queries. Users' text is only ever a bound value."""
 
 import math
 import re
@@ -28,15 +28,17 @@ _BODIES = """(SELECT response_matches(?, envelope, response) OR EXISTS (
 ) FROM contents WHERE contents.seq = records.seq)"""
 
 # A model call's summary starts with the model's name, which is not among its words.
-_SAID_SO_FAR = "iif(kind = 'model', ifnull(gist, summary), summary)"
+_SUMMARY_TEXT = "iif(kind = 'model', ifnull(gist, summary), summary)"
 
 _INDEXED_IDS = ("id", "trace_id", "replay_of")
 
 REGEX_SECONDS = 2
-_REMEMBERED_PIECES = 50_000
+_MAX_CACHED_RESULTS = 50_000
 
 
 class Where:
+    """A filter as an SQL condition: `sql`, and the `values` to bind to it."""
+
     def __init__(
         self,
         condition: Filter,
@@ -45,16 +47,19 @@ class Where:
         seqs: range | None = None,
         on_few: bool = False,
     ) -> None:
-        """An activity in flight is not indexed yet, so words are sought in its summary.
+        """Compiles the filter.
 
-        `seqs` confines the condition, and the work of its word searches, to those records.
-        `on_few` says that it will be tested on so few that the index is best asked about each.
+        `in_flight` is for activities that are not indexed yet: words are looked for in the summary.
+        `seqs` limits the condition, and the work of its word searches, to those records. `on_few`
+        says that so few records will be tested that it is quicker to ask the index about each.
         """
         self.values: list[Any] = []
-        self._in_flight, self._seqs, self._on_few = in_flight, seqs, on_few
-        self.sql = f"({self._confined('seq')} AND {self._compile(condition)})"
+        self._in_flight = in_flight
+        self._seqs = seqs
+        self._on_few = on_few
+        self.sql = f"({self._in_seq_range('seq')} AND {self._compile(condition)})"
 
-    def _confined(self, column: str) -> str:
+    def _in_seq_range(self, column: str) -> str:
         if self._seqs is None:
             return "1"
         return f"{column} >= {self._seqs.start} AND {column} < {self._seqs.stop}"
@@ -81,15 +86,17 @@ class Where:
 
     def _words(self, words: Words) -> str:
         if self._in_flight:
-            return self._bind(f"has_words({_SAID_SO_FAR}, ?, ?)", words.text, words.is_prefix)
+            return self._bind(f"has_words({_SUMMARY_TEXT}, ?, ?)", words.text, words.is_prefix)
         if self._on_few and not words.is_prefix:
             probe = "SELECT 1 FROM search WHERE search MATCH ? AND rowid = records.seq"
             return self._bind(f"EXISTS ({probe})", match_expression(words))
-        found = f"SELECT rowid FROM search WHERE search MATCH ? AND {self._confined('rowid')}"
+        found = f"SELECT rowid FROM search WHERE search MATCH ? AND {self._in_seq_range('rowid')}"
         return self._bind(f"seq IN ({found})", match_expression(words))
 
     def _matches(self, match: Matches) -> str:
-        key, value, column = match.key, match.value, match.key.column
+        key = match.key
+        value = match.value
+        column = key.column
         if key.type == "header":
             return self._bind(_HEADERS, header_pattern(match))
         if key.type == "body":
@@ -103,15 +110,17 @@ class Where:
         if match.syntax == "literal" and key.type == "id":
             return self._bind(f"{column} >= ? AND {column} < ?", value.lower(), f"{value.lower()}~")
         if key.type == "names":
-            pattern = _wildcards(match, re.escape(value), "[^,]*", "[^,]", spelled="\\")
+            pattern = _replace_wildcards(match, re.escape(value), "[^,]*", "[^,]", escape="\\")
             return self._bind(f"{column} REGEXP ?", f"(?:^|,){pattern}(?:,|$)")
         if not value.isascii():  # LIKE ignores the case of ASCII letters only.
-            port = "(?::.*)?" if key.type == "host" else ""
-            pattern = (
-                text_pattern(match) if key.type == "text" else f"^{text_pattern(match)}{port}$"
-            )
+            pattern = text_pattern(match)
+            if key.type == "host":
+                pattern += "(?::.*)?"  # Any port.
+            if key.type != "text":
+                pattern = f"^{pattern}$"
             return self._bind(f"{column} REGEXP ?", pattern)
-        like, test = _like(match), f"{column} LIKE ? ESCAPE '\\'"
+        like = _like(match)
+        test = f"{column} LIKE ? ESCAPE '\\'"
         if key.type == "host":
             return self._bind(f"{test} OR {test}", like, f"{like}:%")
         return self._bind(test, f"%{like}%" if key.type == "text" else like)
@@ -121,26 +130,33 @@ class Where:
         return f"({sql})"
 
 
-def _wildcards(match: Matches, escaped: str, star: str, mark: str, spelled: str) -> str:
+def _replace_wildcards(
+    match: Matches, escaped: str, star: str, question_mark: str, escape: str
+) -> str:
+    """Translates a glob's `*` and `?`, each of which follows `escape` in the escaped text."""
     if match.syntax != "glob":
         return escaped
-    escaped = escaped.replace(f"{spelled}*", star)
-    # In a URL or a body, a question mark is usually just that.
-    return escaped if match.key.type in ("text", "body") else escaped.replace(f"{spelled}?", mark)
+    escaped = escaped.replace(f"{escape}*", star)
+    if match.key.type in ("text", "body"):
+        return escaped  # In a URL or a body, a question mark is usually meant literally.
+    return escaped.replace(f"{escape}?", question_mark)
 
 
 def _like(match: Matches) -> str:
-    return _wildcards(match, re.sub(r"[\\%_]", r"\\\g<0>", match.value), "%", "_", spelled="")
+    return _replace_wildcards(
+        match, re.sub(r"[\\%_]", r"\\\g<0>", match.value), "%", "_", escape=""
+    )
 
 
 def text_pattern(match: Matches) -> str:
+    """Returns the match's value as a regular expression."""
     if match.syntax == "regex":
         return match.value
-    return _wildcards(match, re.escape(match.value), "(?s:.*)", ".", spelled="\\")
+    return _replace_wildcards(match, re.escape(match.value), "(?s:.*)", ".", escape="\\")
 
 
 def header_pattern(match: Matches) -> str:
-    """Headers are matched as lines of `name: value`."""
+    """Returns a regular expression that matches headers written as `name: value`."""
     if match.syntax == "regex":
         return match.value
     name, *value = (
@@ -151,14 +167,16 @@ def header_pattern(match: Matches) -> str:
 
 
 class QueryPlan(NamedTuple):
+    """A filter split into the part that the full-text index answers, and the rest."""
+
     search: str | None
     """A query for the full-text index."""
     rest: Sequence[Filter]
-    """What must hold besides."""
+    """The terms that must be tested in SQL."""
 
 
 def terms_of(condition: Filter) -> Iterator[Filter]:
-    """The conditions that must all hold."""
+    """Yields the terms that must all match."""
     if isinstance(condition, AllOf):
         for part in condition.parts:
             yield from terms_of(part)
@@ -167,32 +185,39 @@ def terms_of(condition: Filter) -> Iterator[Filter]:
 
 
 def narrow(terms: Sequence[Filter]) -> QueryPlan:
-    wanted, unwanted, rest = [], [], []
+    """Splits the terms into one full-text query and those that it cannot answer."""
+    wanted = []
+    unwanted = []
+    rest = []
     for term in terms:
-        if search := _search_for(term):
+        if search := _index_query(term):
             wanted.append(search)
-        elif isinstance(term, Not) and (search := _search_for(term.inner)):
+        elif isinstance(term, Not) and (search := _index_query(term.inner)):
             unwanted.append(search)
         else:
             rest.append(term)
-    if not wanted:  # The index can only take away from what it has found.
+    if not wanted:  # In FTS5, NOT needs something on its left.
         return QueryPlan(None, terms)
-    found = f"({' AND '.join(wanted)})"
-    return QueryPlan(f"({found} NOT ({' OR '.join(unwanted)}))" if unwanted else found, rest)
+    query = f"({' AND '.join(wanted)})"
+    if unwanted:
+        query = f"({query} NOT ({' OR '.join(unwanted)}))"
+    return QueryPlan(query, rest)
 
 
 def names_an_id(term: Filter) -> bool:
+    """Whether the term asks for an id that a B-tree index can look up."""
     return (
         isinstance(term, Matches) and term.syntax == "literal" and term.key.column in _INDEXED_IDS
     )
 
 
 def starts_allowed(terms: Sequence[Filter]) -> tuple[float, float]:
-    """The earliest and the latest start that the terms leave open."""
+    """Returns the earliest and the latest start time that the terms allow."""
     return _bounds(terms, "started_us")
 
 
 def shortest_allowed(terms: Sequence[Filter]) -> float:
+    """Returns the shortest duration that the terms allow."""
     return max(0, _bounds(terms, "duration_us")[0])
 
 
@@ -204,28 +229,33 @@ def _bounds(terms: Sequence[Filter], column: str) -> tuple[float, float]:
     )
 
 
-def _search_for(condition: Filter) -> str | None:
-    """A query that finds exactly the records that match, if there is one."""
+def _index_query(condition: Filter) -> str | None:
+    """Returns a full-text query that finds exactly the matching records, if there is one."""
     match condition:
         case Words():
             return match_expression(condition)
         case Matches(key, value, "literal") if key.column in TAGGED_FIELDS:
-            return tag(key.column, value) if value.isascii() and "," not in value else None
+            if value.isascii() and "," not in value:
+                return tag(key.column, value)
         case Between(key, low, high) if key.column == "status" and low is not None:
             if low == high == int(low):
                 return tag("status", int(low))
             if low in range(100, 1000, 100) and high == low + 99:
                 return tag("status", f"{int(low) // 100}xx")
         case AnyOf(parts):
-            searches = [search for part in parts if (search := _search_for(part))]
-            return f"({' OR '.join(searches)})" if len(searches) == len(parts) else None
+            searches = list(filter(None, map(_index_query, parts)))
+            if len(searches) == len(parts):
+                return f"({' OR '.join(searches)})"
         case AllOf(parts):
             search, rest = narrow(parts)
-            return None if rest else search
+            if not rest:
+                return search
     return None
 
 
 class FilterFunctions:
+    """The Python functions that a filter's SQL calls, for one connection."""
+
     def __init__(self) -> None:
         self.problem: MellowError | None = None
         """SQLite hides why a function failed, so it is noted here."""
@@ -260,7 +290,7 @@ class FilterFunctions:
     def _piece_matches(self, pattern: str, piece_id: int, data: bytes) -> bool:
         results = self._piece_results
         if (pattern, piece_id) not in results:
-            if len(results) > _REMEMBERED_PIECES:
+            if len(results) > _MAX_CACHED_RESULTS:
                 results.clear()
             results[pattern, piece_id] = _body_matches(pattern, unpack(data))
         return results[pattern, piece_id]
@@ -287,7 +317,7 @@ def _response_matches(pattern: str, envelope: bytes, response: bytes) -> bool:
 
 
 def _body_matches(pattern: str, body: bytes) -> bool:
-    """As sent, or as read: `units":0` is also found where it stands as `units\\":0`."""
+    """Searches a body as sent, and unescaped: `units":0` also finds `units\\":0`."""
     text = as_text(body)
     return _search(pattern, text) or ("\\" in text and _search(pattern, plain(text)))
 

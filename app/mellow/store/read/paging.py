@@ -24,7 +24,7 @@ from mellow.store.schema import RECORD_COLUMNS, SORT_EXPRESSIONS, SPAN
 
 _FEW = 2000
 # Asking the full-text index about one record costs as much as listing this many.
-_RECORDS_A_PROBE = 500
+_RECORDS_PER_PROBE = 500
 _AT_LEAST_AS_LONG = f"{SORT_EXPRESSIONS['duration']} >= ?"
 _ALL_SEQS = range(2**62)
 _STARTED = KEYS_BY_NAME["started_at"]
@@ -48,76 +48,92 @@ class PageQuery:
 
     async def fetch(self, condition: Filter) -> list[Record]:
         terms = list(terms_of(condition))
-        if term := next(filter(names_an_id, terms), None):
-            pin = Where(term)
-            return await self._among(pin.sql, pin.values, condition)
+        id_term = next(filter(names_an_id, terms), None)
+        if id_term:
+            by_id = Where(id_term)
+            return await self._select_by_index(by_id.sql, by_id.values, condition)
         shortest = shortest_allowed(terms)
         if shortest and await self._are_few(f"records WHERE {_AT_LEAST_AS_LONG}", shortest):
-            return await self._among(_AT_LEAST_AS_LONG, [shortest], condition)
+            return await self._select_by_index(_AT_LEAST_AS_LONG, [shortest], condition)
         search, rest = narrow([await spelled_out(self.db, term) for term in terms])
         if search and self.by == "time":
-            return await self._searched_by_time(search, list(rest))
+            return await self._search_by_time(search, list(rest))
         if search and await self._are_few("search(?)", search):
-            return await self._searched(search, list(rest), _ALL_SEQS)
+            return await self._search(search, list(rest), _ALL_SEQS)
         return await self._select("records", [], Where(condition))
 
-    async def _among(self, indexed: str, values: list[Any], condition: Filter) -> list[Record]:
-        """Looks only at the records that a B-tree index finds."""
-        pinned = f"FROM records WHERE {indexed}"
-        extent = f"SELECT count(*), min(+seq), max(+seq) {pinned}"
+    async def _select_by_index(
+        self, indexed: str, values: list[Any], condition: Filter
+    ) -> list[Record]:
+        """Selects the page from the records that the `indexed` condition finds by a B-tree."""
+        indexed_rows = f"FROM records WHERE {indexed}"
+        extent = f"SELECT count(*), min(+seq), max(+seq) {indexed_rows}"
         [(count, first, last)] = await rows(self.db, extent, *values)
         if not count:
             return []
         seqs = range(first, last + 1)
-        where = Where(condition, seqs=seqs, on_few=count * _RECORDS_A_PROBE < len(seqs))
+        where = Where(condition, seqs=seqs, on_few=count * _RECORDS_PER_PROBE < len(seqs))
         # The plus keeps SQLite from reading that whole run of seqs instead of the index.
-        return await self._select(_records_of(f"SELECT +seq AS hit {pinned}"), values, where)
+        return await self._select(
+            _join_records(f"SELECT +seq AS hit {indexed_rows}"), values, where
+        )
 
     async def _are_few(self, source: str, value: object) -> bool:
         return not await rows(self.db, f"SELECT 1 FROM {source} LIMIT 1 OFFSET {_FEW}", value)
 
-    async def _searched_by_time(self, search: str, rest: list[Filter]) -> list[Record]:
-        """The index goes by seq, which is close to the order of start, but is not the same.
+    async def _search_by_time(self, search: str, rest: list[Filter]) -> list[Record]:
+        """Selects a page of full-text hits in order of start time.
 
-        So take a page by seq from where the wanted times begin. Any record that belongs in its
-        place started within that page's times, and the spans say where else those can be.
+        The index is ordered by seq, which is close to that order but not the same. So first take a
+        page by seq, from where the wanted times begin. Any record that should displace one of those
+        started within that page's times, and the `spans` table says where else such records can be.
         """
         earliest, latest = starts_allowed(rest)
         if self.beyond and self.downwards:
             latest = min(latest, self.beyond.started_us)
         elif self.beyond:
             earliest = max(earliest, self.beyond.started_us)
-        runs = await self._runs_of_times(earliest, latest)
-        if not runs or (pivot := await self._nearest_seq(earliest, latest)) is None:
+        runs = await self._seq_ranges_between(earliest, latest)
+        if not runs:
             return []
-        read = range(runs[0].start, pivot + 1) if self.downwards else range(pivot, runs[-1].stop)
-        found = await self._searched(search, rest, read, order="hit")
+        pivot = await self._nearest_seq(earliest, latest)
+        if pivot is None:
+            return []
+        if self.downwards:
+            read = range(runs[0].start, pivot + 1)
+        else:
+            read = range(pivot, runs[-1].stop)
+        found = await self._search(search, rest, read, order="hit")
         if found and len(found) == self.limit:
             reached = found[-1].seq or 0
             read = range(min(pivot, reached), max(pivot, reached) + 1)
             starts = [record.started_us for record in found]
-            times = (min(starts), latest) if self.downwards else (earliest, max(starts))
-            runs, rest = await self._runs_of_times(*times), [*rest, Between(_STARTED, *times)]
+            if self.downwards:
+                earliest = min(starts)
+            else:
+                latest = max(starts)
+            runs = await self._seq_ranges_between(earliest, latest)
+            rest = [*rest, Between(_STARTED, earliest, latest)]
         for run in runs:
             before = range(run.start, min(run.stop, read.start))
             after = range(max(run.start, read.stop), run.stop)
             for unread in (before, after):
-                found += await self._searched(search, rest, unread)
+                found += await self._search(search, rest, unread)
             found.sort(key=attrgetter("started_us", "seq"), reverse=self.downwards)
             del found[self.limit :]
         return found
 
-    async def _runs_of_times(self, earliest: float, latest: float) -> list[range]:
-        """Runs of seqs, in order, outside which nothing started between these times."""
+    async def _seq_ranges_between(self, earliest: float, latest: float) -> list[range]:
+        """Returns ranges of seqs, in order, that hold all that started between these times."""
         if earliest == -math.inf and latest == math.inf:
             [bounds] = await rows(self.db, "SELECT anchor_seq + 1, head_seq + 1 FROM chain")
             return [range(*bounds)]
         runs: list[range] = []
         for (last,) in await rows(self.db, _SPANS_OF_TIMES, earliest, latest):
             first = last + 1 - SPAN
-            runs.append(
-                range(runs.pop().start if runs and runs[-1].stop == first else first, last + 1)
-            )
+            if runs and runs[-1].stop == first:
+                first = runs.pop().start
+            runs.append(range(first, last + 1))
         return runs
 
     async def _nearest_seq(self, earliest: float, latest: float) -> int | None:
@@ -126,24 +142,27 @@ class PageQuery:
         found = await rows(self.db, sql, earliest, latest)
         return int(found[0][0]) if found else None
 
-    async def _searched(
+    async def _search(
         self, search: str, rest: list[Filter], seqs: range, order: str | None = None
     ) -> list[Record]:
         if not seqs:
             return []
         where = Where(AllOf(tuple(rest)), seqs=seqs)
         return await self._select(
-            _records_of(_SEARCH), [search, seqs.start, seqs.stop], where, order
+            _join_records(_SEARCH), [search, seqs.start, seqs.stop], where, order
         )
 
     async def _select(
         self, source: str, values: list[Any], where: Where, order: str | None = None
     ) -> list[Record]:
-        key, sql, values = SORT_EXPRESSIONS[self.by], where.sql, [*values, *where.values]
+        key = SORT_EXPRESSIONS[self.by]
+        sql = where.sql
+        values = [*values, *where.values]
         if self.beyond:
             slots = ", ".join(f"? AS {column}" for column in Record._fields)
-            edge, past = f"(SELECT {key} FROM (SELECT {slots}))", "<" if self.downwards else ">"
-            # Spelled out, since SQLite does not seek by a row value in an index on an expression.
+            edge = f"(SELECT {key} FROM (SELECT {slots}))"
+            past = "<" if self.downwards else ">"
+            # No row value here: SQLite cannot seek by one in an index on an expression.
             sql += f" AND {key} {past}= {edge} AND ({key} {past} {edge} OR +seq {past} ?)"
             values += [*self.beyond, *self.beyond, self.beyond.seq or 0]
         ordering = self._ordered_by(order) if order else self._ordered_by(key, "seq")
@@ -157,6 +176,6 @@ class PageQuery:
         return "ORDER BY " + ", ".join(f"{key} DESC" if self.downwards else key for key in keys)
 
 
-def _records_of(hits: str) -> str:
-    # CROSS fixes the order of the join: the hits lead.
+def _join_records(hits: str) -> str:
+    # CROSS fixes the order of the join: the hits are read first.
     return f"({hits}) CROSS JOIN records NOT INDEXED ON seq = hit"

@@ -1,4 +1,4 @@
-"""Reads the log."""
+"""Reads the log: pages of records, counts, single records and their content."""
 
 import asyncio
 import sqlite3
@@ -24,14 +24,17 @@ from mellow.store.schema import BY_TIME, RECORD_COLUMNS, Order
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
 _PAGE = 1000
-_IN_FLIGHT_A_QUERY = 400
+_IN_FLIGHT_PER_QUERY = 400
 _INTERRUPT_SECONDS = 0.005
 # The plus keeps SQLite from reading by seq when the order wants the index of start times.
 _SEQ = Key("seq", "number", "+seq", "")
 
 
 class LogReader:
-    """Each query has a connection to itself, so a scan delays nothing and can be cancelled."""
+    """Reads the log from the event loop.
+
+    Each query has a connection to itself, so a long scan delays no other, and can be cancelled.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,13 +54,14 @@ class LogReader:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[aiosqlite.Connection]:
+        """Lends a connection. Cancelling the block interrupts its query."""
         with explained(self.path):
             db, functions = await self._idle_connection()
             functions.problem = None
             try:
                 yield db
             except asyncio.CancelledError:
-                await _stop(db)
+                await _interrupt(db)
                 raise
             except sqlite3.OperationalError:
                 if functions.problem:
@@ -79,7 +83,11 @@ class LogReader:
         beyond: Record | None = None,
         order: Order = BY_TIME,
     ) -> list[Record]:
-        """Up to `limit` records in order: those next to `beyond`, or else the last or first."""
+        """Returns up to `limit` matching records, in the given order.
+
+        They are those just before `beyond`, or just after it if `backwards` is false. Without
+        `beyond`, they are the last or the first.
+        """
         async with self.connection() as db:
             query = PageQuery(db, order.by, backwards != order.descending, beyond, limit)
             found = await query.fetch(condition)
@@ -88,7 +96,7 @@ class LogReader:
     async def newest(
         self, condition: Filter, limit: int | None, up_to_seq: int
     ) -> AsyncIterator[list[Record]]:
-        """The last `limit` matching records, or all of them, in order of start."""
+        """Yields the last `limit` matching records, or all, in pages in order of start."""
         condition = AllOf((condition, Between(_SEQ, None, up_to_seq)))
         if limit is not None and limit <= _PAGE:
             yield await self.page(condition, limit=limit)
@@ -98,7 +106,8 @@ class LogReader:
             where = Where(condition)
             order = "ORDER BY started_us DESC, seq DESC LIMIT 1 OFFSET ?"
             before = await self.query(f"{_SELECT} WHERE {where.sql} {order}", *where.values, limit)
-            last = Record._make(before[0]) if before else None
+            if before:
+                last = Record._make(before[0])
         while page := await self.page(condition, limit=_PAGE, backwards=False, beyond=last):
             yield page
             last = page[-1]
@@ -106,7 +115,7 @@ class LogReader:
     async def follow(
         self, condition: Filter, seq: int, pause: float
     ) -> AsyncIterator[list[Record]]:
-        """Matching records after `seq`, as they are appended by any process, for ever."""
+        """Yields the matching records after `seq` as any process appends them, for ever."""
         while True:
             head = min(await self.head_seq(), seq + _PAGE)
             if head == seq:
@@ -116,6 +125,7 @@ class LogReader:
             seq = head
 
     async def appended(self, condition: Filter, *, after: int, up_to: int) -> list[Record]:
+        """Returns the matching records in a range of seqs, in order."""
         where = Where(condition, seqs=range(after + 1, up_to + 1))
         sql = f"{_SELECT} NOT INDEXED WHERE {where.sql} ORDER BY seq"
         return list(map(Record._make, await self.query(sql, *where.values)))
@@ -124,14 +134,19 @@ class LogReader:
         search, rest = narrow(list(terms_of(condition)))
         if rest:
             where = Where(condition)
-            source, values = f"records WHERE {where.sql}", where.values
+            source = f"records WHERE {where.sql}"
+            values = where.values
+        elif search:
+            source = "search(?)"
+            values = [search]
         else:
-            source, values = ("search(?)", [search]) if search else ("records", [])
+            source = "records"
+            values = []
         [(count,)] = await self.query(f"SELECT count(*) FROM {source}", *values)
         return int(count)
 
     async def anchor_seq(self) -> int:
-        """The last record that was pruned or cleared away."""
+        """Returns the seq of the last record that was pruned or cleared."""
         [(seq,)] = await self.query("SELECT anchor_seq FROM chain")
         return int(seq)
 
@@ -140,7 +155,7 @@ class LogReader:
         return int(seq)
 
     async def last_recorded_by(self, moment: int) -> int:
-        """The head as it stood then. It is found from the end, so the moment should be recent."""
+        """Returns the head's seq at that moment. It scans from the end, so give a recent one."""
         last = "SELECT seq FROM records WHERE recorded_us <= ? ORDER BY seq DESC LIMIT 1"
         [(seq,)] = await self.query(f"SELECT coalesce(({last}), anchor_seq) FROM chain", moment)
         return int(seq)
@@ -149,16 +164,17 @@ class LogReader:
         """Applies a filter to records that are not in the log yet, by the same SQL."""
         if condition == EVERYTHING or not in_flight:
             return list(in_flight)
-        where, found = Where(condition, in_flight=True), []
-        for start in range(0, len(in_flight), _IN_FLIGHT_A_QUERY):
-            some = in_flight[start : start + _IN_FLIGHT_A_QUERY]
-            slots = ",".join([f"({','.join('?' * len(Record._fields))})"] * len(some))
+        where = Where(condition, in_flight=True)
+        found = []
+        for start in range(0, len(in_flight), _IN_FLIGHT_PER_QUERY):
+            chunk = in_flight[start : start + _IN_FLIGHT_PER_QUERY]
+            slots = ",".join([f"({','.join('?' * len(Record._fields))})"] * len(chunk))
             sql = f"WITH records ({RECORD_COLUMNS}) AS (VALUES {slots}) {_SELECT} WHERE {where.sql}"
-            found += await self.query(sql, *chain.from_iterable(some), *where.values)
+            found += await self.query(sql, *chain.from_iterable(chunk), *where.values)
         return list(map(Record._make, found))
 
     async def last(self, condition: Filter = EVERYTHING) -> Record | None:
-        """The matching record that started last, whatever a fast clock says."""
+        """Returns the matching record that started last, allowing for clocks that ran fast."""
 
         async def by_start(count: int) -> list[Record]:
             return (await self.page(condition, limit=count))[::-1]
@@ -168,7 +184,7 @@ class LogReader:
         return found[0] if found else None
 
     async def find(self, reference: str) -> Record:
-        """The record with this id, unique start of an id, or seq; or the `last` one."""
+        """Returns the record with this id, unique id prefix or seq, or the `last` one."""
         wanted = reference.strip().lower().removeprefix("#")
         found: list[Any]
         if wanted == "last":
@@ -184,9 +200,9 @@ class LogReader:
         if len(found) > 1:
             raise UsageError(f"Several records' ids start with {wanted}. Give more of the id.")
         if not found:
-            missing = (
-                "The log is empty" if wanted == "last" else f"There is no record {reference!r}"
-            )
+            missing = f"There is no record {reference!r}"
+            if wanted == "last":
+                missing = "The log is empty"
             raise UsageError(f"{missing}. `mellow log` lists the records.")
         return Record._make(found[0])
 
@@ -222,8 +238,9 @@ class LogReader:
             return await values_of(db, key)
 
     async def next_in_workflow(self, record: Record, *, backwards: bool = False) -> Record | None:
-        """The step of the record's trace that started next."""
-        beyond, direction = ("<", "DESC") if backwards else (">", "ASC")
+        """Returns the step of the record's trace that started next, or the one before."""
+        beyond = "<" if backwards else ">"
+        direction = "DESC" if backwards else "ASC"
         found = await self.query(
             f"{_SELECT} INDEXED BY records_by_trace "
             f"WHERE trace_id = ? AND id != ? AND (started_us, seq) {beyond} (?, ?) "
@@ -248,9 +265,13 @@ class LogReader:
         self._idle.append((db, functions))
 
 
-async def _stop(db: aiosqlite.Connection) -> None:
-    """An interrupt misses a query that has not begun yet, so it is repeated until one is over."""
-    over = asyncio.ensure_future(db.cursor())
-    while not over.done():
+async def _interrupt(db: aiosqlite.Connection) -> None:
+    """Stops the connection's query.
+
+    An interrupt misses a query that has not begun yet, so it is repeated until the connection is
+    free.
+    """
+    finished = asyncio.ensure_future(db.cursor())
+    while not finished.done():
         await db.interrupt()
-        await asyncio.wait([over], timeout=_INTERRUPT_SECONDS)
+        await asyncio.wait([finished], timeout=_INTERRUPT_SECONDS)

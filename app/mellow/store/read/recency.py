@@ -1,4 +1,4 @@
-"""Which records are the latest, when some carry a start from a clock that ran fast.
+"""Finds the latest records, even when some have start times from a clock that ran fast.
 
 A span's start comes from its sender's clock, and this machine's own clock may have been set back.
 """
@@ -19,9 +19,11 @@ _GROWTH = 8
 
 
 class Recency(NamedTuple):
+    """Ranks records by when they can really have started."""
+
     now_us: int
     set_back_us: int
-    """Where records belong that this machine itself dated in the future."""
+    """The start to assume for records that this machine's own clock dated in the future."""
 
     @classmethod
     async def of(cls, query: Callable[..., Awaitable[list[Any]]]) -> Self:
@@ -29,8 +31,8 @@ class Recency(NamedTuple):
         found = await query(_FIRST_AFTER_THE_FUTURE, moment)
         return cls(moment, found[0][0] - 1 if found else moment)
 
-    def believed(self, started_us: int, recorded_us: int | None) -> int:
-        """The start, as far as it can be true: nothing starts after it was recorded."""
+    def corrected_start(self, started_us: int, recorded_us: int | None) -> int:
+        """Returns the corrected start time: nothing can start after it was recorded."""
         if recorded_us is None:
             return min(started_us, self.now_us)
         moment = min(started_us, recorded_us)
@@ -38,7 +40,7 @@ class Recency(NamedTuple):
 
     def rank(self, record: Record) -> tuple[int, int]:
         """A sort key, by which the latest record is the greatest."""
-        return self.believed(record.started_us, record.recorded_us), record.started_us
+        return self.corrected_start(record.started_us, record.recorded_us), record.started_us
 
 
 async def latest(
@@ -46,10 +48,10 @@ async def latest(
     rank: Callable[[T], tuple[int, int]],
     limit: int,
 ) -> list[T]:
-    """The items of highest rank, which is a believed start and then the stated one.
+    """Returns the `limit` items of highest rank. A rank is a corrected start, then the stated one.
 
     `by_start` gives a number of items by stated start, the latest first. An index has that order,
-    and a believed start is never later, so usually one small query is enough.
+    and a corrected start is never later, so one small query is usually enough.
     """
     count = limit
     while True:
@@ -57,8 +59,8 @@ async def latest(
         best = sorted(found, key=rank, reverse=True)[:limit]
         if not best or len(found) < count:
             return best
-        believed_us, _ = rank(best[-1])
+        corrected_us, _ = rank(best[-1])
         _, earliest_stated_us = rank(found[-1])
-        if believed_us >= earliest_stated_us:
+        if corrected_us >= earliest_stated_us:
             return best
         count *= _GROWTH

@@ -14,7 +14,7 @@ from mellow.store.read.reader import LogReader
 from mellow.store.sql import MATERIALIZED
 
 TIMELINE_BUCKETS = 24
-_RECORDS_A_QUERY = 50_000
+_RECORDS_PER_QUERY = 50_000
 _TIME_BINS = 2048
 
 PROGRESS = "SELECT anchor_seq, head_seq, (SELECT min(seq) FROM records WHERE seq > ?) FROM chain"
@@ -60,7 +60,7 @@ FROM found
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """What is unknown is None, never 0."""
+    """The totals of a set of records. An unknown value is None, never 0."""
 
     count: int
     failed: int
@@ -73,33 +73,37 @@ class Statistics:
     cost: float | None
     calls_without_cost: int
     timeline: list[int]
-    """How many started in each equal stretch from the first start to the last."""
+    """How many started in each equal interval from the first start to the last."""
     cost_is_lower_bound: bool = False
 
 
 class TotalsCounter:
+    """Keeps the totals of one filter up to date."""
+
     def __init__(self, log: LogReader, condition: Filter) -> None:
-        self._log, self._condition = log, condition
-        self._turn = asyncio.Lock()
-        self._start_again(0)
+        self._log = log
+        self._condition = condition
+        self._lock = asyncio.Lock()
+        self._reset(0)
 
     async def refresh(self) -> Statistics:
-        """A call that is cancelled keeps what it has counted for the next."""
-        async with self._turn:
+        """Counts the new records, and returns the totals. If cancelled, it keeps its progress."""
+        async with self._lock:
             while True:
-                [(anchor, head, following)] = await self._log.query(PROGRESS, self._counted_to)
+                [(anchor, head, next_seq)] = await self._log.query(PROGRESS, self._counted_to)
                 if anchor != self._anchor or head < self._counted_to:
-                    self._start_again(anchor)
+                    self._reset(anchor)
                     continue
                 # An opened export may have long gaps between its seqs.
-                up_to = min(head, (following or head) + _RECORDS_A_QUERY)
+                up_to = min(head, (next_seq or head) + _RECORDS_PER_QUERY)
                 if up_to > self._counted_to:
                     await self._count(up_to)
                 if up_to == head:
                     return self._statistics()
 
-    def _start_again(self, anchor: int) -> None:
-        self._anchor, self._counted_to = anchor, 0
+    def _reset(self, anchor: int) -> None:
+        self._anchor = anchor
+        self._counted_to = 0
         self._totals: dict[str, float] = {}
         self._durations: Counter[int] = Counter()
         self._starts: Counter[int] = Counter()
@@ -134,27 +138,33 @@ class TotalsCounter:
             cost=self._totals.get("cost"),
             calls_without_cost=whole.get("calls_without_cost", 0),
             cost_is_lower_bound=has_gaps and self._totals.get("cost") is not None,
-            timeline=_binned(self._starts, TIMELINE_BUCKETS),
+            timeline=_histogram(self._starts, TIMELINE_BUCKETS),
         )
 
 
 def percentiles(counts: Counter[int], *percents: int) -> list[int | None]:
-    """By nearest rank."""
+    """Returns percentiles of a histogram, by nearest rank. Each is None if it is empty."""
+    if not counts:
+        return [None] * len(percents)
     values = sorted(counts)
     ranks = list(accumulate(counts[value] for value in values))
-    return [values[bisect_left(ranks, ranks[-1] * p / 100)] if ranks else None for p in percents]
+    return [values[bisect_left(ranks, ranks[-1] * percent / 100)] for percent in percents]
 
 
-def _binned(starts: Counter[int], bins: int) -> list[int]:
-    first, last = min(starts, default=0), max(starts, default=0)
+def _histogram(starts: Counter[int], bins: int) -> list[int]:
+    first = min(starts, default=0)
+    last = max(starts, default=0)
     counts = [0] * bins
     for start, count in starts.items():
-        counts[-1 if start == last else (start - first) * bins // (last - first)] += count
+        if start == last:
+            counts[-1] += count
+        else:
+            counts[(start - first) * bins // (last - first)] += count
     return counts
 
 
 def _coarser(starts: Counter[int]) -> Counter[int]:
-    """Neighbours merge into the earliest of them."""
+    """Shrinks a histogram of start times, by merging neighbours into the earliest of them."""
     width = (max(starts) - min(starts)) // _TIME_BINS + 1
     earliest: dict[int, int] = {}
     merged: Counter[int] = Counter()

@@ -1,4 +1,4 @@
-"""Reads the content of many records at once, without the history that their requests repeat."""
+"""Reads the steps of a trace in bulk, without the history that their requests repeat."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -17,12 +17,17 @@ _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
 
 
 class Excerpt(NamedTuple):
+    """A record's stored content, still packed, and without the pieces of its request."""
+
     recipe: bytes
     envelope: bytes
     response: bytes
 
     def piece_ids(self) -> list[int]:
-        """Of the request's body. Equal pieces have equal ids. Empty if they are damaged."""
+        """Returns the ids of the request's pieces, or none if they are damaged.
+
+        Equal pieces have equal ids.
+        """
         try:
             return unpack_numbers(self.recipe)
         except DAMAGE:
@@ -33,6 +38,8 @@ class Excerpt(NamedTuple):
 
 
 class PackedPiece(NamedTuple):
+    """A piece of a request as it is stored."""
+
     packed: bytes
     is_message: bool
 
@@ -41,7 +48,7 @@ class PackedPiece(NamedTuple):
 
 
 async def excerpts_of(log: LogReader, records: Sequence[Record]) -> dict[int | None, Excerpt]:
-    """By seq. A record that was pruned has none."""
+    """Returns the records' stored content by seq. A record that was pruned has none."""
     async with log.connection() as db:
         stored = await select_in(db, _CONTENTS, [record.seq for record in records])
     return {seq: Excerpt(*columns) for seq, *columns in stored}
@@ -60,12 +67,13 @@ async def records_by_id(log: LogReader, ids: Sequence[str]) -> dict[str, Record]
 
 
 async def forks_of(log: LogReader, run: Record) -> list[Record]:
+    """Returns the runs that were forked from this one."""
     sql = f"{_SELECT} INDEXED BY records_by_original WHERE replay_of = ? AND kind = 'run'"
     return list(map(Record._make, await log.query(sql, run.id)))
 
 
 async def forked_from(log: LogReader, trace_id: str) -> str | None:
-    """The trace that this one is a fork of. None if it is no fork, or that trace is gone."""
+    """Returns the id of the trace that this one was forked from, if the log has one."""
     found = await log.query(
         "SELECT origin.trace_id FROM records AS fork INDEXED BY records_by_trace "
         "JOIN records AS origin ON origin.id = fork.replay_of "
@@ -76,21 +84,25 @@ async def forked_from(log: LogReader, trace_id: str) -> str | None:
 
 
 async def entries_without_repeats(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
-    """By id. A request keeps its first and last message, and those that no earlier one held."""
+    """Returns the records with their content, by id.
+
+    A request keeps its first and last message, and those that no earlier request held.
+    """
     try:
-        return await _read(log, records)
+        return await _read_without_repeats(log, records)
     except DAMAGE as error:
         raise LogError("The content of a step is damaged. See `mellow verify`.") from error
 
 
-async def _read(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
+async def _read_without_repeats(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
     stored = await excerpts_of(log, records)
     recipes = {seq: unpack_numbers(excerpt.recipe) for seq, excerpt in stored.items()}
     packed = await packed_pieces(log, set[int]().union(*recipes.values()))
     data = {piece: one.data() for piece, one in packed.items()}
     # A message that starts with its comma can go, and what remains is still JSON.
     droppable = {p for p, one in packed.items() if one.is_message and data[p].lstrip()[:1] == b","}
-    seen, entries = set[int](), {}
+    seen: set[int] = set()
+    entries = {}
     for record in records:
         if record.seq in stored:
             pieces = recipes[record.seq]

@@ -1,4 +1,4 @@
-"""Reads the log by trace."""
+"""Queries about traces: the newest ones, their totals, their records and their warnings."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from mellow.store.sql import slots
 from mellow.store.write.markers import unpack_marker
 
 _IS_A_STEP = "source != 'breakpoint'"
-"""What a breakpoint kept is a second version of its parent."""
+"""A breakpoint's record is no step: it is a second version of its parent."""
 
-# Each trace, its latest start, and the latest once no step may start after it was recorded.
+# For each trace: its id, its latest start, and the same with starts capped at `recorded_us`.
 # The innermost query keeps that maximum from reading every step of a long trace.
 _LATEST_STEPS = """
 SELECT trace, (SELECT max(started_us) FROM records WHERE trace_id = trace) AS stated, (
@@ -36,6 +36,8 @@ SELECT trace, (SELECT max(started_us) FROM records WHERE trace_id = trace) AS st
 
 
 class TraceCounts(NamedTuple):
+    """The totals of one trace, with its first record."""
+
     first: Record
     ended_us: int
     steps: int
@@ -48,9 +50,11 @@ class TraceCounts(NamedTuple):
 
 
 class ActiveTrace(NamedTuple):
+    """A trace, ranked by when it was last active."""
+
     trace_id: str
     rank: tuple[int, int]
-    """The believed and the stated start of its latest step."""
+    """The corrected and the stated start of its latest step."""
 
 
 async def newest_traces(log: LogReader, limit: int) -> list[ActiveTrace]:
@@ -60,7 +64,7 @@ async def newest_traces(log: LogReader, limit: int) -> list[ActiveTrace]:
     async def by_start(count: int) -> list[ActiveTrace]:
         found = await log.query(_LATEST_STEPS, count)
         return [
-            ActiveTrace(trace_id, (recency.believed(stated, capped), stated))
+            ActiveTrace(trace_id, (recency.corrected_start(stated, capped), stated))
             for trace_id, stated, capped in found
         ]
 
@@ -72,7 +76,7 @@ async def newest_trace_ids(log: LogReader, limit: int) -> list[str]:
 
 
 async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
-    """The first and the last of them, which is enough to tell whether there is just one."""
+    """Returns the lowest and highest trace id with this prefix, to tell if it is unique."""
     among = "FROM records WHERE trace_id >= ?1 AND trace_id < ?1 || '~'"
     sql = f"SELECT (SELECT min(trace_id) {among}), (SELECT max(trace_id) {among})"
     [ends] = await log.query(sql, start)
@@ -80,6 +84,7 @@ async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
 
 
 async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]:
+    """Returns the totals of each of these traces."""
     sql = f"""SELECT ended, steps, failures, tokens, spent, uncounted, unpriced, (
         SELECT outcome FROM records WHERE trace_id = trace AND {_IS_A_STEP}
         ORDER BY started_us DESC LIMIT 1
@@ -99,15 +104,15 @@ async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]
     found = await log.query(sql, *FAILURES, dumps(list(trace_ids)))
     return [
         TraceCounts(
-            Record._make(first),
-            ended,
-            steps,
-            failures,
-            count and int(count),
-            cost,
-            uncounted,
-            unpriced,
-            last,
+            first=Record._make(first),
+            ended_us=ended,
+            steps=steps,
+            failures=failures,
+            tokens=None if count is None else int(count),
+            cost=cost,
+            uncounted_calls=uncounted,
+            unpriced_calls=unpriced,
+            last_outcome=last,
         )
         for ended, steps, failures, count, cost, uncounted, unpriced, last, *first in found
     ]
@@ -120,7 +125,7 @@ async def records_in_trace(log: LogReader, trace_id: str, after_seq: int) -> lis
 
 
 async def long_running(log: LogReader) -> list[Record]:
-    """What any process has had in flight for long enough to leave a marker."""
+    """Returns the activities, of any process, that are in flight and have left a marker."""
     return [unpack_marker(packed) for (packed,) in await log.query("SELECT record FROM markers")]
 
 
@@ -133,11 +138,15 @@ async def warnings_of(log: LogReader, records: Sequence[Record]) -> dict[str, li
     }
     async with log.connection() as db:
         stored = await select_in(db, "SELECT seq, envelope FROM contents WHERE seq IN", list(ids))
-    return {ids[seq]: found for seq, envelope in stored if (found := _warnings(envelope))}
+    warnings = {ids[seq]: _warnings(envelope) for seq, envelope in stored}
+    return {record_id: found for record_id, found in warnings.items() if found}
 
 
 async def warnings_after(log: LogReader, seqs: Mapping[str, int]) -> list[tuple[str, int, int]]:
-    """Of each exchange past its trace's seq: the trace, its own seq, and how many it has."""
+    """Counts warning headers, in the exchanges after the seq that is given for each trace.
+
+    Returns the trace id, the seq and the count of each exchange.
+    """
     found = await log.query(
         f"""SELECT trace_id, seq, envelope FROM json_each(?)
         CROSS JOIN records INDEXED BY records_by_trace ON trace_id = key AND seq > value

@@ -1,4 +1,4 @@
-"""The values that a key has in the log."""
+"""Lists the values that a filter key has in the log."""
 
 import aiosqlite
 import orjson
@@ -9,7 +9,7 @@ from mellow.store.filters.tree import AnyOf, Filter, Matches
 from mellow.store.read.filter_sql import Where
 from mellow.store.search_index import TAGGED_FIELDS, spellings, tag
 
-_MOST_VALUES = 500
+_MAX_VALUES = 500
 _RECENT_RECORDS = 5000
 _RECENT_IDS = 50
 
@@ -18,14 +18,14 @@ _ONE_RECORD_OF_EACH_TAG = f"""
 WITH RECURSIVE tags (tag) AS (
     SELECT ?1 UNION ALL
     SELECT (SELECT term FROM search_terms WHERE term >= tag || '!' AND term <= ?1 || '~' LIMIT 1)
-    FROM tags WHERE tag IS NOT NULL LIMIT {_MOST_VALUES + 1}
+    FROM tags WHERE tag IS NOT NULL LIMIT {_MAX_VALUES + 1}
 )
 SELECT (SELECT doc FROM search_terms WHERE term = tag LIMIT 1) FROM tags WHERE tag > ?1
 """
 
 
 async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
-    """All of a field's values in alphabetical order, or the newest ids."""
+    """Returns a field's values in alphabetical order, or for an id key the newest ids."""
     column = key.column
     if column in TAGGED_FIELDS:
         sql = f"SELECT {column} FROM records WHERE seq IN ({_ONE_RECORD_OF_EACH_TAG})"
@@ -40,17 +40,18 @@ async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
 
 
 async def spelled_out(db: aiosqlite.Connection, term: Filter) -> Filter:
-    """A glob as the list of values that it stands for, since the index can find those."""
+    """Expands a glob into the values that it matches, which the full-text index can find."""
     if not isinstance(term, Matches) or term.syntax != "glob":
         return term
     key = term.key
-    # A host has two spellings, and a glob that fits the short one need not fit the whole.
+    # A host has two forms, and a glob that matches it without the port need not match it with.
     if key.column not in TAGGED_FIELDS or key.type == "host":
         return term
-    if len(values := await values_of(db, key)) >= _MOST_VALUES:
+    values = await values_of(db, key)
+    if len(values) >= _MAX_VALUES:
         return term
     where = Where(term)
     sql = f"SELECT * FROM (SELECT value AS {key.column} FROM json_each(?)) WHERE {where.sql}"
     found = await rows(db, sql, orjson.dumps(values).decode(), *where.values)
-    # With no such value, the glob's own text is one that is sure to be absent.
+    # If no value matches, search for the glob's own text, which is sure to be absent.
     return AnyOf(tuple(Matches(key, value) for (value,) in found or [(term.value,)]))

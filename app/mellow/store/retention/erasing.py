@@ -1,4 +1,4 @@
-"""Takes deleted content out of the places where SQLite leaves it behind."""
+"""Erases deleted content from the search index, free pages and the write-ahead log."""
 
 import asyncio
 import sqlite3
@@ -18,15 +18,18 @@ from mellow.store.write.writer import LogWriter
 STEP_PAUSE = 0.003
 """Long enough for a writer that is waiting to take the lock."""
 
-_PAGES_A_STEP = 200
-_READERS_SECONDS = 15
-_QUICK_TO_VACUUM = 32 * 2**20
+_PAGES_PER_STEP = 200
+_READER_WAIT_SECONDS = 15
+_SMALL_LOG_BYTES = 32 * 2**20
 _MARGIN = 2**20
 _STRUCTURE = "search_data WHERE id = 10"
 
 
 async def erase_remains(writer: LogWriter, *, gives_way: bool) -> bool:
-    """Returns False if it gave way to a writer or had no room, and must be done again later."""
+    """Erases what SQLite still holds of deleted records.
+
+    Returns False if it gave way to a writer or had no room, and must be done again later.
+    """
     await _merge_search_index(writer)
 
     def has_room(db: Db) -> bool:
@@ -34,15 +37,15 @@ async def erase_remains(writer: LogWriter, *, gives_way: bool) -> bool:
 
     if not await writer.run(has_room):
         await _give_back_free_pages(writer)
-    is_done = await writer.run(has_room) and await writer.run(
-        lambda db: _vacuum(writer, db, gives_way)
-    )
+    is_done = False
+    if await writer.run(has_room):
+        is_done = await writer.run(lambda db: _vacuum(writer, db, gives_way))
     await _empty_write_ahead_log(writer)
     return is_done
 
 
 def has_room_to_vacuum(path: Path, db: Db) -> bool:
-    """It makes one copy of the log as a temporary file, and another in the journal."""
+    """Whether two copies of the log fit: VACUUM makes a temporary one and one in the journal."""
     sql = "SELECT (page_count - freelist_count) * page_size FROM "
     size = one_value(db, f"{sql} pragma_page_count, pragma_freelist_count, pragma_page_size")
     return bool(disk_space.free_bytes(path) > 2 * size + _MARGIN)
@@ -51,7 +54,7 @@ def has_room_to_vacuum(path: Path, db: Db) -> bool:
 async def _give_back_free_pages(writer: LogWriter) -> None:
     def step(db: Db) -> bool:
         with writer.locked():
-            db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP}); PRAGMA wal_checkpoint")
+            db.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP}); PRAGMA wal_checkpoint")
         return bool(one_value(db, "PRAGMA freelist_count"))
 
     while await writer.run(step):
@@ -60,10 +63,10 @@ async def _give_back_free_pages(writer: LogWriter) -> None:
 
 
 async def _merge_search_index(writer: LogWriter) -> None:
-    """FTS5's `optimize`, in steps. Until then the index holds a deleted word twice, not never."""
+    """Runs FTS5's `optimize` in steps. Until then, the index still holds deleted words."""
     await writer.run(lambda _: _drop_empty_levels(writer))
     await writer.write(_begin_merge)
-    while await writer.write(lambda db: _merge(db, _PAGES_A_STEP)):
+    while await writer.write(lambda db: _merge(db, _PAGES_PER_STEP)):
         await asyncio.sleep(STEP_PAUSE)
 
 
@@ -71,20 +74,24 @@ def _begin_merge(db: Db) -> None:
     # An index of one segment counts as merged, whatever it holds. This adds another.
     db.execute("INSERT INTO search (rowid, words) VALUES (0, 'x')")
     db.execute("INSERT INTO search (search, rowid, words) VALUES ('delete', 0, 'x')")
-    _merge(db, -_PAGES_A_STEP)
+    _merge(db, -_PAGES_PER_STEP)
 
 
 def _merge(db: Db, pages: int) -> bool:
-    """Returns whether there was any work. A negative count begins to merge everything."""
+    """Does one step of merging, and returns whether there was any work.
+
+    A negative number of pages starts a merge of everything.
+    """
     before = db.total_changes
     db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [pages])
     return db.total_changes - before > 1
 
 
 def _drop_empty_levels(writer: LogWriter) -> None:
-    """SQLite 3.40 adds two levels to the index with each full merge, and never removes one.
+    """Removes empty levels from the search index's structure.
 
-    Past 2,000 it calls the index malformed, and a merge below an empty level keeps deleted words.
+    SQLite 3.40 adds two levels with each full merge, and never removes one. Past 2,000 it calls the
+    index malformed, and a merge below an empty level keeps deleted words.
     """
     # FTS5 notices a change to its structure only if another connection made it.
     with writer.locked(), closing(open_connection(writer.path)) as db:
@@ -94,20 +101,23 @@ def _drop_empty_levels(writer: LogWriter) -> None:
 
 
 def _without_empty_levels(structure: bytes) -> bytes:
-    """The layout is in the FTS5 manual, under "Structure Record Format"."""
-    cookie, numbers = structure[:4], _varints(structure[4:])
+    """Rewrites an FTS5 structure record. See "Structure Record Format" in the FTS5 manual."""
+    cookie = structure[:4]
+    numbers = _split_varints(structure[4:])
     level_count, segment_count, writes = islice(numbers, 3)
     levels = []
-    for _ in range(_value(level_count)):
+    for _ in range(_decode_varint(level_count)):
         merging, segments = islice(numbers, 2)
-        if _value(segments):
-            levels.append(b"".join([merging, segments, *islice(numbers, 3 * _value(segments))]))
+        if _decode_varint(segments):
+            levels.append(
+                b"".join([merging, segments, *islice(numbers, 3 * _decode_varint(segments))])
+            )
     if len(levels) > 0x7F:
         return structure
     return b"".join([cookie, bytes([len(levels)]), segment_count, writes, *levels])
 
 
-def _varints(data: bytes) -> Iterator[bytes]:
+def _split_varints(data: bytes) -> Iterator[bytes]:
     start = 0
     for end, byte in enumerate(data, 1):
         if byte < 0x80:
@@ -115,19 +125,23 @@ def _varints(data: bytes) -> Iterator[bytes]:
             start = end
 
 
-def _value(varint: bytes) -> int:
+def _decode_varint(varint: bytes) -> int:
     return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(varint)))
 
 
 def _vacuum(writer: LogWriter, db: Db, gives_way: bool) -> bool:
-    """`secure_delete` misses the copy that a row can leave behind when it moves between pages."""
-    gives_way = gives_way and writer.path.stat().st_size > _QUICK_TO_VACUUM
+    """Rewrites the database file. Returns False if it stopped for another writer or to close.
+
+    `secure_delete` is not enough: it misses the copy that a row can leave when it moves between
+    pages.
+    """
+    gives_way = gives_way and writer.path.stat().st_size > _SMALL_LOG_BYTES
     db.execute("PRAGMA temp_store = FILE")  # It makes a copy of the whole log.
     with writer.locked() as lock:
-        is_wanted = watch_for_waiters(lock)
+        has_waiters = watch_for_waiters(lock)
         is_suspending = locks.is_waiting.is_set
         db.set_progress_handler(
-            lambda: writer.is_closing or is_suspending() or (gives_way and is_wanted()), 5000
+            lambda: writer.is_closing or is_suspending() or (gives_way and has_waiters()), 5000
         )
         try:
             db.execute("VACUUM")
@@ -143,20 +157,22 @@ def _vacuum(writer: LogWriter, db: Db, gives_way: bool) -> bool:
 
 
 async def _empty_write_ahead_log(writer: LogWriter) -> None:
+    """Truncates the write-ahead log. Raises LogError if a reader keeps that from happening."""
+
     def checkpoint(db: Db) -> bool:
         # This waits for readers while it keeps writers out, so each try is brief.
         db.executescript("PRAGMA wal_checkpoint(PASSIVE); PRAGMA busy_timeout = 20")
         with writer.locked():
             return not one_value(db, "PRAGMA wal_checkpoint(TRUNCATE)")
 
-    deadline = time.monotonic() + _READERS_SECONDS
+    deadline = time.monotonic() + _READER_WAIT_SECONDS
     while not await writer.run(checkpoint):
         if time.monotonic() > deadline:
-            raise LogError(_still_on_disk(writer.path))
+            raise LogError(_still_on_disk_message(writer.path))
         await asyncio.sleep(0.1)
 
 
-def _still_on_disk(path: Path) -> str:
+def _still_on_disk_message(path: Path) -> str:
     return (
         f"The records are deleted, but their bytes are still in {path} because another program "
         "is in the middle of reading it. Close that program, then run `mellow prune`."

@@ -1,10 +1,13 @@
 """Deletes the oldest records, in steps so short that other writers barely wait.
 
-Taking a record out of the index makes the index grow, until the next merge. So where there is no
-room, the index is emptied instead, and what remains of the log is indexed again afterwards.
+The record of a pruning is written first. If the process then ends, the next pruning finishes the
+work, so records are never missing from the start without the chain saying why.
 
-The record of a pruning is written first. If the process then ends, the next pruning finishes
-the work, so records are never missing from the start without the chain saying why.
+A later request may resend pieces of a deleted one. Those stay, and are indexed under the first
+remaining record that holds them.
+
+Taking a record out of the search index makes the index grow until the next merge. So on a full disk
+the index is emptied instead, and the remaining records are indexed again afterwards.
 """
 
 import asyncio
@@ -29,68 +32,24 @@ from mellow.store.search_index import indexed_text
 from mellow.store.sql import Db, one_value, run_in
 from mellow.store.write.writer import LogWriter, system_entry
 
-_RECORDS_A_STEP = 200
-_BYTES_A_STEP = 2**18
+_RECORDS_PER_STEP = 200
+_BYTES_PER_STEP = 2**18
 
 T = TypeVar("T")
 
 Progress = Callable[[int, int], None]
-"""Is told how much is done, and of how much."""
+"""A callback that is given the amount done and the total."""
 
 _STEP_SECONDS = 0.03
-_ROWS_A_STEP, _ROWS_A_CRAMPED_STEP = 1000, 100
-_CRAMPED = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1; PRAGMA wal_checkpoint"
-
-
-def unindex(db: Db, log: ChainReader, record: Record, added: list[int]) -> None:
-    if _is_indexed(db, record):
-        sql = "INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)"
-        db.execute(sql, [record.seq, _words(log, record, added)])
-
-
-def reindex(db: Db, log: ChainReader, record: Record, had: list[int], has: list[int]) -> None:
-    if _is_indexed(db, record):
-        words = _words(log, record, has)
-        unindex(db, log, record, had)
-        _index(db, record, words)
-
-
-def empty_index(db: Db) -> None:
-    db.execute("INSERT INTO search (search) VALUES ('delete-all')")
-    db.execute("UPDATE pruning SET (unindexed_after, unindexed_to) = (0, head_seq) FROM chain")
-
-
-def index_some(path: Path, db: Db) -> bool:
-    """Returns whether any records are still to be indexed again."""
-    [(after, end)] = db.execute("SELECT unindexed_after, unindexed_to FROM pruning")
-    log, done, size = ChainReader(path, db), end, 0
-    for count, (seq, _, record, *_) in enumerate(log.records(after, end), 1):
-        with suppress(DamagedContent, *DAMAGE):
-            added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
-            _index(db, record, words := _words(log, record, unpack_numbers(added)))
-            size += len(words)
-        if count == _RECORDS_A_STEP or size > _BYTES_A_STEP:
-            done = seq
-            break
-    db.execute("UPDATE pruning SET unindexed_after = ?", [done])
-    return bool(done < end)
-
-
-def _is_indexed(db: Db, record: Record) -> bool:
-    sql = "SELECT ?1 <= unindexed_after OR ?1 > unindexed_to FROM pruning"
-    return bool(one_value(db, sql, record.seq))
-
-
-def _index(db: Db, record: Record, words: bytes) -> None:
-    db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
-
-
-def _words(log: ChainReader, record: Record, added: list[int]) -> bytes:
-    return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))
+_ROWS_PER_STEP = 1000
+_ROWS_PER_LOW_DISK_STEP = 100
+_LOW_DISK_PRAGMAS = (
+    "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1; PRAGMA wal_checkpoint"
+)
 
 
 class Pruning:
-    """One run. The caller holds the pruning lock, and gives it a writer of its own."""
+    """One run of pruning or clearing. It needs the pruning lock and a writer of its own."""
 
     def __init__(self, writer: LogWriter, progress: Progress | None) -> None:
         self.records: list[Record] = []
@@ -99,23 +58,24 @@ class Pruning:
         """False if the last step was put off, so that fragments of deleted records can remain."""
         self._writer = writer
         self._progress = progress or (lambda done, total: None)
-        self._held: set[int] = set()
+        self._pieces_in_use: set[int] = set()
         self._scanned_to = 0
-        self._is_cramped = False
+        self._is_low_on_disk = False
 
     async def prune(self, jumps: Sequence[Jump], *, unattended: bool) -> int:
         """Applies the retention in force. Returns how many records were due."""
         if not await self._writer.run(lambda db: has_room_to_vacuum(self._writer.path, db)):
             # Zeroing freed pages would copy each into the journal. They are cut off the file.
             await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = FAST").fetchall())
-        count = await self._begin(partial(self._announce_pruning, jumps))
+        count = await self._begin(partial(self._record_pruning, jumps))
         await self._finish(gives_way=unattended)
         return count
 
     async def clear(self) -> int:
+        """Deletes every record, and returns how many there were."""
         # Zeroing every page would take minutes on a large log. The vacuum drops them instead.
         await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = OFF").fetchall())
-        count = await self._begin(self._empty)
+        count = await self._begin(self._delete_everything)
         await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = ON").fetchall())
         await self._finish(gives_way=False)
         return count
@@ -127,9 +87,11 @@ class Pruning:
             self.records.clear()
             raise
 
-    def _announce_pruning(self, jumps: Sequence[Jump], db: Db) -> int:
+    def _record_pruning(self, jumps: Sequence[Jump], db: Db) -> int:
+        """Writes the record of this pruning, and notes how far it must delete."""
         policy = policy_in_force(db)
-        if due := expired(db, policy.retention_days, jumps):
+        due = expired(db, policy.retention_days, jumps)
+        if due:
             summary = f"Pruned {plural(len(due), 'record')} older than {policy.retention}"
             entry = system_entry("prune", summary, records=len(due), through_seq=due[-1])
             self.records += self._writer.add(db, [entry])
@@ -138,7 +100,7 @@ class Pruning:
             db.execute("UPDATE pruning SET through_seq = ?", [due[-1]])
         return len(due)
 
-    def _empty(self, db: Db) -> int:
+    def _delete_everything(self, db: Db) -> int:
         self._writer.add(db, [])  # If the end of the log was cut off, that is cleared too.
         count: int = one_value(db, "SELECT count(*) FROM records")
         head = one_value(db, "SELECT head_seq FROM chain")
@@ -156,20 +118,25 @@ class Pruning:
         return count
 
     async def _finish(self, gives_way: bool) -> None:
+        """Does the pruning that is noted: deletes records, then pieces, then erases remains."""
         sql = "SELECT anchor_seq, through_seq, head_seq FROM chain, pruning"
-        if not (found := await self._writer.run(lambda db: db.execute(sql).fetchall())):
+        found = await self._writer.run(lambda db: db.execute(sql).fetchall())
+        if not found:
             return
         [(start, through, head)] = found
-        total, anchor = head - start + 1, start
+        total = head - start + 1
+        anchor = start
         while anchor < through:
-            if await self._has_become_cramped():
+            if await self._switch_to_low_disk_mode():
                 await self._step(empty_index)
-            end = min(through, anchor + _ROWS_A_CRAMPED_STEP) if self._is_cramped else through
+            end = through
+            if self._is_low_on_disk:
+                end = min(through, anchor + _ROWS_PER_LOW_DISK_STEP)
             anchor = await self._step(partial(self._delete_records, anchor, end))
             self._progress(anchor - start, total)
-        await self._has_become_cramped()
+        await self._switch_to_low_disk_mode()
         self._scanned_to = through
-        while await self._hand_over_some():
+        while await self._reassign_some_pieces():
             self._progress(min(self._scanned_to, head) - start, total)
         last_piece = 0
         while last_piece := await self._step(partial(self._delete_pieces, last_piece)):
@@ -181,12 +148,15 @@ class Pruning:
             await self._writer.write(lambda db: db.execute("DELETE FROM pruning").close())
         self._progress(total, total)
 
-    async def _has_become_cramped(self) -> bool:
-        """From then on, steps are small and each leaves the journal empty for the next."""
-        if self._is_cramped or not disk_space.is_cramped(self._writer.path):
+    async def _switch_to_low_disk_mode(self) -> bool:
+        """Switches to small steps, each with a checkpoint, if disk space has run low.
+
+        Returns whether this call switched.
+        """
+        if self._is_low_on_disk or not disk_space.is_cramped(self._writer.path):
             return False
-        self._is_cramped = True
-        await self._writer.run(lambda db: db.executescript(_CRAMPED).close())
+        self._is_low_on_disk = True
+        await self._writer.run(lambda db: db.executescript(_LOW_DISK_PRAGMAS).close())
         return True
 
     async def _step(self, job: Callable[[Db], T]) -> T:
@@ -195,8 +165,9 @@ class Pruning:
         return result
 
     def _delete_records(self, anchor: int, through: int, db: Db) -> int:
-        """Returns the new anchor's place."""
-        log, deadline = ChainReader(self._writer.path, db), time.monotonic() + _STEP_SECONDS
+        """Deletes as many records after the anchor as one step allows. Returns the new anchor."""
+        log = ChainReader(self._writer.path, db)
+        deadline = time.monotonic() + _STEP_SECONDS
         for seq, link, record, *_ in log.records(anchor, through):
             # A damaged record must still expire, though its words cannot be taken out of search.
             with suppress(DamagedContent, *DAMAGE):
@@ -214,52 +185,119 @@ class Pruning:
             db.execute(f"DELETE FROM {table} WHERE seq <= ?", [through])
         return through
 
-    async def _hand_over_some(self) -> bool:
-        """Returns whether any records were left to look at. Looking needs no lock."""
+    async def _reassign_some_pieces(self) -> bool:
+        """Scans the next records for pieces of deleted ones. Returns whether it found records."""
         before = self._scanned_to
-        for seq, ids in await self._writer.run(self._find_heirs):
-            await self._step(partial(self._hand_over, seq, ids))
+        for seq, ids in await self._writer.run(self._find_new_owners):
+            await self._step(partial(self._reassign_pieces, seq, ids))
         return self._scanned_to != before
 
-    def _find_heirs(self, db: Db) -> list[tuple[int, list[int]]]:
-        """Among the next records, those that are now the first to hold a deleted record's piece."""
-        heirs = []
-        if not (highest := one_value(db, "SELECT through_piece FROM pruning")):
+    def _find_new_owners(self, db: Db) -> list[tuple[int, list[int]]]:
+        """Finds which of the next records are now the first to hold a deleted record's piece.
+
+        Returns the seq of each, with the ids of those pieces. This needs no lock.
+        """
+        owners = []
+        highest = one_value(db, "SELECT through_piece FROM pruning")
+        if not highest:
             return []
-        sql = f"SELECT seq, pieces FROM contents WHERE seq > ? ORDER BY seq LIMIT {_ROWS_A_STEP}"
+        sql = f"SELECT seq, pieces FROM contents WHERE seq > ? ORDER BY seq LIMIT {_ROWS_PER_STEP}"
         for seq, recipe in db.execute(sql, [self._scanned_to]).fetchall():
             self._scanned_to = seq
             with suppress(*DAMAGE):
-                if ids := [
-                    i for i in unpack_numbers(recipe) if i <= highest and i not in self._held
-                ]:
-                    self._held.update(ids)
-                    heirs.append((seq, ids))
-        return heirs
+                old_ids = [i for i in unpack_numbers(recipe) if i <= highest]
+                ids = [i for i in old_ids if i not in self._pieces_in_use]
+                if ids:
+                    self._pieces_in_use.update(ids)
+                    owners.append((seq, ids))
+        return owners
 
-    def _hand_over(self, seq: int, ids: list[int], db: Db) -> None:
+    def _reassign_pieces(self, seq: int, ids: list[int], db: Db) -> None:
+        """Indexes the messages among these pieces under the record with this seq."""
         log = ChainReader(self._writer.path, db)
         messages = run_in(db, "SELECT id FROM pieces WHERE is_message AND id IN", ids)
         with suppress(DamagedContent, *DAMAGE):
             sql = f"SELECT added, {RECORD_COLUMNS} FROM records JOIN contents USING (seq)"
             [(packed, *columns)] = db.execute(f"{sql} WHERE seq = ?", [seq])
-            record, had = Record._make(columns), unpack_numbers(packed)
-            if gained := sorted({piece_id for (piece_id,) in messages} - set(had)):
-                reindex(db, log, record, had, gained + had)
+            record = Record._make(columns)
+            old_pieces = unpack_numbers(packed)
+            gained = sorted({piece_id for (piece_id,) in messages} - set(old_pieces))
+            if gained:
+                reindex(db, log, record, old_pieces, gained + old_pieces)
                 sql = "UPDATE contents SET added = ? WHERE seq = ?"
-                db.execute(sql, [pack_numbers(gained + had), seq])
+                db.execute(sql, [pack_numbers(gained + old_pieces), seq])
 
     def _delete_pieces(self, after: int, db: Db) -> int:
-        """Returns the last id that it looked at, or 0 when there are no more."""
+        """Deletes the next pieces that no record holds.
+
+        Returns the last id that it looked at, or 0 when there are no more.
+        """
         # Records that were appended since the last step may hold pieces that were about to go.
         before = None
         while before != self._scanned_to:
             before = self._scanned_to
-            for seq, ids in self._find_heirs(db):
-                self._hand_over(seq, ids, db)
+            for seq, ids in self._find_new_owners(db):
+                self._reassign_pieces(seq, ids, db)
         sql = "SELECT id FROM pieces WHERE id > ? AND id <= (SELECT through_piece FROM pruning) "
-        limit = _ROWS_A_CRAMPED_STEP if self._is_cramped else _ROWS_A_STEP
+        limit = _ROWS_PER_LOW_DISK_STEP if self._is_low_on_disk else _ROWS_PER_STEP
         ids = [i for (i,) in db.execute(f"{sql} ORDER BY id LIMIT ?", [after, limit])]
-        run_in(db, "DELETE FROM pieces WHERE id IN", [i for i in ids if i not in self._held])
+        run_in(
+            db, "DELETE FROM pieces WHERE id IN", [i for i in ids if i not in self._pieces_in_use]
+        )
         db.execute("UPDATE chain SET piece_cuts = piece_cuts + 1")
         return max(ids, default=0)
+
+
+def unindex(db: Db, log: ChainReader, record: Record, added: list[int]) -> None:
+    """Takes a record out of the search index. `added` has the pieces it was indexed with."""
+    if _is_indexed(db, record):
+        sql = "INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)"
+        db.execute(sql, [record.seq, _indexed_words(log, record, added)])
+
+
+def reindex(
+    db: Db, log: ChainReader, record: Record, old_pieces: list[int], new_pieces: list[int]
+) -> None:
+    """Indexes a record again, with other pieces than before."""
+    if _is_indexed(db, record):
+        words = _indexed_words(log, record, new_pieces)
+        unindex(db, log, record, old_pieces)
+        _index(db, record, words)
+
+
+def empty_index(db: Db) -> None:
+    """Empties the search index, and notes that every record must be indexed again."""
+    db.execute("INSERT INTO search (search) VALUES ('delete-all')")
+    db.execute("UPDATE pruning SET (unindexed_after, unindexed_to) = (0, head_seq) FROM chain")
+
+
+def index_some(path: Path, db: Db) -> bool:
+    """Indexes the next records after `empty_index`. Returns whether any are left."""
+    [(after, end)] = db.execute("SELECT unindexed_after, unindexed_to FROM pruning")
+    log = ChainReader(path, db)
+    done = end
+    size = 0
+    for count, (seq, _, record, *_) in enumerate(log.records(after, end), 1):
+        with suppress(DamagedContent, *DAMAGE):
+            added = one_value(db, "SELECT added FROM contents WHERE seq = ?", seq)
+            words = _indexed_words(log, record, unpack_numbers(added))
+            _index(db, record, words)
+            size += len(words)
+        if count == _RECORDS_PER_STEP or size > _BYTES_PER_STEP:
+            done = seq
+            break
+    db.execute("UPDATE pruning SET unindexed_after = ?", [done])
+    return bool(done < end)
+
+
+def _is_indexed(db: Db, record: Record) -> bool:
+    sql = "SELECT ?1 <= unindexed_after OR ?1 > unindexed_to FROM pruning"
+    return bool(one_value(db, sql, record.seq))
+
+
+def _index(db: Db, record: Record, words: bytes) -> None:
+    db.execute("INSERT INTO search (rowid, words) VALUES (?, ?)", [record.seq, words])
+
+
+def _indexed_words(log: ChainReader, record: Record, added: list[int]) -> bytes:
+    return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))

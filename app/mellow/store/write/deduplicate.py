@@ -12,25 +12,28 @@ from mellow.store.write.writer import PATIENCE_SECONDS, Digested, LogWriter, dig
 
 
 async def add_unseen(writer: LogWriter, entries: Sequence[Entry]) -> int:
-    """Returns how many were new."""
+    """Appends the entries that the log does not hold yet. Returns how many were new."""
     return len(await append_unseen(writer, entries))
 
 
 async def append_unseen(
     writer: LogWriter, entries: Sequence[Entry], patience: float = PATIENCE_SECONDS
 ) -> list[Record]:
-    """Returns those that were new, with their places."""
+    """Appends the entries that the log does not hold yet. Returns their records, with seqs."""
     return await writer.write(partial(add_unseen_of, writer, digested(entries)), patience)
 
 
 def add_unseen_of(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
-    """For a job that the writer is running."""
+    """Like `append_unseen`, inside a transaction that the writer is running."""
     writer.check_room()
     return writer.add_batch(db, _unseen(db, batch))
 
 
 def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record]:
-    """For entries that were put by. The policy may be stricter now than it was then."""
+    """Adds entries that had to wait, such as spooled ones, inside a transaction.
+
+    The content policy is applied again, since it may have become stricter.
+    """
     policy = policy_in_force(db)
     run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
     kept = [entry if entry.record.kind == "system" else policy.apply_to(entry) for entry in entries]
@@ -38,14 +41,14 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
 
 
 async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, ChainedRecord]]) -> None:
-    """Each keeps its seq and its part of the chain, whether or not those are right."""
+    """Adds entries with the seqs and hashes that they had in another log, without checking."""
     batch = digested([storable(entry) for entry, _ in placed])
     items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]
     await writer.write(partial(add_unseen_of, writer, items))
 
 
 async def close_gaps(writer: LogWriter) -> None:
-    """After `add_in_place`: what the log derives from an unbroken run of seqs is set anew."""
+    """Recomputes the anchor and the spans after `add_in_place`, which can leave gaps in seqs."""
 
     def job(db: Db) -> None:
         db.execute("UPDATE chain SET anchor_seq = coalesce((SELECT min(seq) - 1 FROM records), 0)")
@@ -59,14 +62,19 @@ async def close_gaps(writer: LogWriter) -> None:
 
 
 def _unseen(db: Db, batch: list[Digested]) -> list[Digested]:
-    """Looked up inside the transaction, so that two imports at once add each record once."""
+    """Returns the items whose id and seq are both new.
+
+    It runs inside the transaction, so that two imports at once add each record once.
+    """
     ids = [item.entry.record.id for item in batch]
     seqs = [item.place.seq for item in batch if item.place]
     taken = set(run_in(db, "SELECT id FROM records WHERE id IN", ids))
     taken.update(run_in(db, "SELECT seq FROM records WHERE seq IN", seqs))
     items: list[Digested] = []
     for item in batch:
-        keys = [(item.entry.record.id,), *([(item.place.seq,)] if item.place else [])]
+        keys: list[tuple[str | int]] = [(item.entry.record.id,)]
+        if item.place:
+            keys.append((item.place.seq,))
         if taken.isdisjoint(keys):
             taken.update(keys)
             items.append(item)

@@ -1,7 +1,7 @@
-"""Markers for long activities, so that a killed process leaves `interrupted` instead of nothing.
+"""Markers for long activities, so that a killed process leaves `interrupted` records behind.
 
-A marker's owner holds a lock on a file. The kernel frees it however the process ends, which a
-process id cannot tell: ids are reused, and mean nothing across containers.
+A marker's owner holds a lock on a file, which the kernel frees however the process ends. A process
+id would not do: ids are reused, and mean nothing across containers.
 """
 
 import os
@@ -23,6 +23,8 @@ from mellow.store.write.writer import LogWriter, storable_record
 
 
 class Markers:
+    """Writes this process's markers, and turns those of dead processes into records."""
+
     def __init__(self, writer: LogWriter) -> None:
         self.ids: set[str] = set()
         self._writer = writer
@@ -32,6 +34,7 @@ class Markers:
         self._lock: int | None = None
 
     async def leave(self, records: Sequence[Record]) -> None:
+        """Writes a marker for each of these activities, which are still in flight."""
         if self._lock is None:
             with explained(self._writer.path):
                 self._lock = open_private(self._lock_file(self._owner))
@@ -46,6 +49,7 @@ class Markers:
         self.ids.update(record.id for record in records)
 
     async def dead_owners(self) -> list[str]:
+        """Returns the owners of markers whose processes have ended."""
         sql = "SELECT DISTINCT owner FROM markers WHERE owner != ?"
 
         def job(db: Db) -> list[str]:
@@ -81,5 +85,6 @@ def unpack_marker(packed: bytes) -> Record:
 
 
 def interrupted(record: Record) -> Entry:
+    """Returns the entry for an activity whose process ended before it did."""
     reason = "The process that was recording this ended before it did."
     return Entry(record._replace(outcome="interrupted", error=reason), Content())

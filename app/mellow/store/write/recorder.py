@@ -1,8 +1,6 @@
-"""The bus's one lossless subscriber, which writes finished activities to the log.
+"""The recorder: the bus's one lossless subscriber, which writes finished activities to the log.
 
-Under load they are left to pile up, which takes a quarter off the cost of indexing.
-
-What the log cannot take goes to the spool, and what the spool cannot take is counted.
+What the log cannot take goes to the spool, and what the spool cannot take is counted as lost.
 """
 
 import asyncio
@@ -38,11 +36,11 @@ from mellow.store.write.writer import LogWriter, storable
 _GATEWAY_CALLS = AllOf(
     (Matches(KEYS_BY_NAME["kind"], "model"), Matches(KEYS_BY_NAME["source"], "gateway"))
 )
-_MOST_CALLS = 200
-_MOST_BYTES = 8 * 2**20
+_WARM_UP_CALLS = 200
+_WARM_UP_BYTES = 8 * 2**20
 
 QUIET_SECONDS = 1.0
-_PAGES_A_STEP = 64
+_PAGES_PER_STEP = 64
 _PAUSE_SECONDS = 0.005  # For other processes' writers, which poll for the lock.
 
 _QUEUE_LIMIT = 320
@@ -51,45 +49,9 @@ _LONG_RUNNING_SECONDS = 0.5
 _FLUSH_SECONDS = 10
 
 
-async def recall(linker: Linker, path: Path) -> None:
-    """Shows the linker the gateway's latest calls again."""
-    entries: list[Entry] = []
-    room = _MOST_BYTES
-    with suppress(MellowError):  # Then the calls before this one are not recalled.
-        async with LogReader.open(path) as log:
-            for record in reversed(await log.page(_GATEWAY_CALLS, limit=_MOST_CALLS)):
-                # A withheld call may have answered a tool call, which would be recorded twice.
-                if record.withheld or room < 0:
-                    break
-                entries.append(entry := await log.entry(record))
-                sides = (entry.content.request, entry.content.response)
-                room -= sum([len(side.body) for side in sides if side])
-    cutter = RequestSplitter()
-    await asyncio.to_thread(lambda: linker.linked([restored(one, cutter) for one in entries]))
-
-
-async def keep_tidy(bus: Bus, writer: LogWriter) -> None:
-    with bus.subscribe(Recorded, limit=1, local_only=True) as news:
-        async for _ in news.batches():
-            await asyncio.sleep(QUIET_SECONDS)
-            with suppress(LogError):  # It can wait for the next quiet spell.
-                while not news.has_news and await tidy_some(writer):
-                    await asyncio.sleep(_PAUSE_SECONDS)
-
-
-async def tidy_some(writer: LogWriter) -> bool:
-    """Returns whether there may be more to do."""
-
-    def merge(db: Db) -> bool:
-        writer.check_room()
-        before = db.total_changes
-        db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [_PAGES_A_STEP])
-        return db.total_changes - before > 1
-
-    return await writer.write(merge, patience=0)
-
-
 class Recorder:
+    """Links, prices and writes this process's records, and runs the log's background tasks."""
+
     def __init__(
         self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile, masker: Masker
     ) -> None:
@@ -97,13 +59,14 @@ class Recorder:
         self._masker = masker
         self.retention = Retention(bus, writer, home)
         bus.withholds_content = self.retention.withholds_content
-        self._bus, self._settings = bus, settings
+        self._bus = bus
+        self._settings = settings
         self._markers = Markers(writer)
         self.fallback = Fallback(bus, writer, self._markers)
         self._linker = Linker()
         self._has_prices = False
         # Keeps a marker from being written just after its activity's record.
-        self._turn = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
 
     @property
     def lost(self) -> int:
@@ -122,43 +85,47 @@ class Recorder:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """On leaving, everything that was announced is written, within a time limit."""
+        """Records for the length of the block.
+
+        On leaving, everything that was announced is written, within a time limit.
+        """
         await self.retention.start()
         await self.fallback.start()
         finished = self._bus.subscribe(Finished, limit=_QUEUE_LIMIT, lossless=True)
         writing = asyncio.create_task(self._write_all(finished))
         jobs = (
-            self._mark_long_ones(),
+            self._mark_long_activities(),
             self.fallback.keep_up(),
             self.retention.keep_up(),
-            keep_tidy(self._bus, self.writer),
+            merge_index_when_idle(self._bus, self.writer),
         )
-        chores = list(map(asyncio.create_task, jobs))
+        background = list(map(asyncio.create_task, jobs))
         try:
             yield
         finally:
-            for chore in chores:
-                chore.cancel()
-            await asyncio.gather(*chores, return_exceptions=True)
+            for task in background:
+                task.cancel()
+            await asyncio.gather(*background, return_exceptions=True)
             finished.close()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FLUSH_SECONDS):
                     await writing
                     await self._write(list(map(interrupted, self._bus.in_flight.values())))
-            if unwritten := list(self._bus.in_flight):
+            unwritten = list(self._bus.in_flight)
+            if unwritten:
                 self.fallback.count_as_lost(unwritten, LogError("The disk was too slow."))
             await self.fallback.close()
             self._markers.close()
 
     async def recall_conversations(self) -> None:
-        """For the server, before its first call, whose record would otherwise wait for this."""
+        """Loads recent conversations into the linker. The server does so before its first call."""
         with suppress(Exception):  # What is in the log must not stop new records.
-            await recall(self._linker, self.writer.path)
+            await warm_up_linker(self._linker, self.writer.path)
 
     async def settled(self, record: Record) -> None:
         """Returns once a finished activity is in the log. Raises if it is spooled or lost."""
-        with self._bus.subscribe(Recorded, Abandoned, limit=1, local_only=True) as news:
-            waiting = news.batches()
+        with self._bus.subscribe(Recorded, Abandoned, limit=1, local_only=True) as events:
+            waiting = events.batches()
             while record.id in self._bus.in_flight:
                 await anext(waiting)
         if self.failure:
@@ -169,12 +136,12 @@ class Recorder:
         return await self.retention.prune(progress)
 
     async def record(self, *entries: Entry) -> None:
-        """Keeps entries that were never in flight, unless the log has them. Raises if it fails."""
+        """Writes entries that were never in flight, unless the log has them. Raises on failure."""
         kept = await self.as_kept(list(entries))
         await self.fallback.keep(kept, partial(append_unseen, self.writer, kept))
 
     async def as_kept(self, entries: list[Entry]) -> list[Entry]:
-        """Priced, and with no more content than the policy allows."""
+        """Returns the entries with their costs, and with no more content than the policy allows."""
         prices = self._settings.current().prices
         if any(may_have_a_price(entry, prices) for entry in entries):
             # The price list takes a sixth of a second to load, which must not stall a stream.
@@ -192,11 +159,11 @@ class Recorder:
     async def _write(self, entries: list[Entry]) -> None:
         if not entries:
             return
-        async with self._turn:
-            error = await self._try_to_keep(entries)
+        async with self._write_lock:
+            error = await self._try_to_write(entries)
             if error and blames_an_entry(error):
                 # One odd entry must not take the rest of its batch with it.
-                errors = [await self._try_to_keep([storable(entry)]) for entry in entries]
+                errors = [await self._try_to_write([storable(entry)]) for entry in entries]
                 for (record, _), error in zip(entries, errors, strict=True):
                     if error:
                         self.fallback.count_as_lost([record.id], error)
@@ -204,7 +171,7 @@ class Recorder:
                 self.fallback.count_as_lost([entry.record.id for entry in entries], error)
             self._markers.ids.difference_update([record.id for record, _ in entries])
 
-    async def _try_to_keep(self, entries: list[Entry]) -> Exception | None:
+    async def _try_to_write(self, entries: list[Entry]) -> Exception | None:
         marked = [record.id for record, _ in entries if record.id in self._markers.ids]
         try:
             kept = await self.as_kept(entries)
@@ -213,27 +180,72 @@ class Recorder:
             return error
         return None
 
-    async def _mark_long_ones(self) -> None:
+    async def _mark_long_activities(self) -> None:
+        """Leaves a marker for each activity that stays in flight for half a second."""
         with self._bus.subscribe(Started, limit=1, local_only=True) as started:
-            news = started.batches()
+            events = started.batches()
             while True:
                 while unmarked := self._bus.in_flight.keys() - self._markers.ids:
                     pause = asyncio.sleep(_LONG_RUNNING_SECONDS)
                     await asyncio.gather(pause, self._load_prices_if_needed())
                     await asyncio.shield(self._leave_markers(unmarked))
-                await anext(news)
+                await anext(events)
 
     async def _load_prices_if_needed(self) -> None:
-        """While the first call to a cloud runs, so that its record does not wait for them."""
+        """Loads the price list during the first cloud call, so that its record need not wait."""
         calls = self._bus.in_flight.values()
         if not self._has_prices and any(r.locality == "cloud" and r.model for r in calls):
             self._has_prices = True
             await asyncio.to_thread(load_price_list)
 
     async def _leave_markers(self, ids: set[str]) -> None:
-        async with self._turn:
+        async with self._write_lock:
             in_flight = self._bus.in_flight
-            if long_ones := [Entry(in_flight[id_], Content()) for id_ in ids if id_ in in_flight]:
+            entries = [Entry(in_flight[id_], Content()) for id_ in ids if id_ in in_flight]
+            if entries:
                 with suppress(LogError):  # They are tried again in a moment.
-                    kept = await self.as_kept(long_ones)
+                    kept = await self.as_kept(entries)
                     await self._markers.leave([entry.record for entry in kept])
+
+
+async def warm_up_linker(linker: Linker, path: Path) -> None:
+    """Shows the linker the gateway's latest calls, so that conversations go on after a restart."""
+    entries: list[Entry] = []
+    bytes_left = _WARM_UP_BYTES
+    with suppress(MellowError):  # The calls before an unreadable one are left out.
+        async with LogReader.open(path) as log:
+            for record in reversed(await log.page(_GATEWAY_CALLS, limit=_WARM_UP_CALLS)):
+                # A withheld call may have answered a tool call, which would be recorded twice.
+                if record.withheld or bytes_left < 0:
+                    break
+                entry = await log.entry(record)
+                entries.append(entry)
+                sides = (entry.content.request, entry.content.response)
+                bytes_left -= sum([len(side.body) for side in sides if side])
+    splitter = RequestSplitter()
+    await asyncio.to_thread(lambda: linker.linked([restored(one, splitter) for one in entries]))
+
+
+async def merge_index_when_idle(bus: Bus, writer: LogWriter) -> None:
+    """Merges the search index's segments whenever no records have come for a second.
+
+    Under load they are left to pile up, which takes a quarter off the cost of indexing.
+    """
+    with bus.subscribe(Recorded, limit=1, local_only=True) as events:
+        async for _ in events.batches():
+            await asyncio.sleep(QUIET_SECONDS)
+            with suppress(LogError):  # It can wait for the next idle time.
+                while not events.has_news and await tidy_some(writer):
+                    await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def tidy_some(writer: LogWriter) -> bool:
+    """Does one step of merging the search index. Returns whether there may be more to do."""
+
+    def merge(db: Db) -> bool:
+        writer.check_room()
+        before = db.total_changes
+        db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [_PAGES_PER_STEP])
+        return db.total_changes - before > 1
+
+    return await writer.write(merge, patience=0)

@@ -39,7 +39,7 @@ def spool_folder(log: Path) -> Path:
 
 
 def prepare_spool(log: Path) -> None:
-    """Makes its folder before the disk is full, and removes what killed processes left there."""
+    """Creates the spool's folder while there is space, and removes killed processes' files."""
     folder = spool_folder(log)
     folder.mkdir(mode=0o700, exist_ok=True)
     for file in (*folder.glob(".*"), *folder.glob("*.lock")):
@@ -48,12 +48,12 @@ def prepare_spool(log: Path) -> None:
 
 
 def spool(log: Path, entries: Sequence[Entry]) -> None:
-    """The entries are masked, and the content policy has been applied to them."""
+    """Writes entries to a new spool file. They must be masked, with the content policy applied."""
     check_room(log)
     folder = spool_folder(log)
     folder.mkdir(mode=0o700, exist_ok=True)
     name = f"{now():019}-{os.urandom(4).hex()}-{len(entries)}.records"
-    write_private(folder / name, _packed(entries))
+    write_private(folder / name, _encode_entries(entries))
 
 
 def count_in(file: Path) -> int:
@@ -63,35 +63,40 @@ def count_in(file: Path) -> int:
 
 
 def read_spooled(file: Path) -> list[Entry]:
+    """Reads the entries of one spool file."""
     index, _, data = unpack(file.read_bytes()).partition(b"\n")
     sizes, rows = orjson.loads(index)
     blobs = [data[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
     entries = []
     for columns, envelope, response, parts, newest in rows:
-        pieces = [Piece(blobs[place], is_message) for place, is_message in parts]
+        pieces = [Piece(blobs[at], is_message) for at, is_message in parts]
         request = b"".join([piece.data for piece in pieces])
         content = unpack_content(blobs[envelope], request, blobs[response])
-        last = None if newest is None else Piece(blobs[newest], is_message=True)
-        entries.append(
-            Entry(record_from_values(columns), replace(content, pieces=pieces, newest=last))
-        )
+        last = None
+        if newest is not None:
+            last = Piece(blobs[newest], is_message=True)
+        record = record_from_values(columns)
+        entries.append(Entry(record, replace(content, pieces=pieces, newest=last)))
     return entries
 
 
-def _packed(entries: Sequence[Entry]) -> bytes:
-    """A line of JSON, then the bytes that it refers to by place. Resent history is there once."""
+def _encode_entries(entries: Sequence[Entry]) -> bytes:
+    """Encodes a spool file: a line of JSON, then the blobs that it refers to by index.
+
+    Equal blobs, such as a resent history, are stored once.
+    """
     blobs: dict[bytes, int] = {}
 
-    def place(data: bytes) -> int:
+    def index_of(data: bytes) -> int:
         return blobs.setdefault(data, len(blobs))
 
     rows = [
         (
             tuple(record),
-            place(pack(envelope_of(content))),
-            place(content.response.body if content.response else b""),
-            [(place(piece.data), piece.is_message) for piece in request_pieces(content)],
-            content.newest and place(content.newest.data),
+            index_of(pack(envelope_of(content))),
+            index_of(content.response.body if content.response else b""),
+            [(index_of(piece.data), piece.is_message) for piece in request_pieces(content)],
+            index_of(content.newest.data) if content.newest else None,
         )
         for record, content in map(storable, entries)
     ]
@@ -99,8 +104,10 @@ def _packed(entries: Sequence[Entry]) -> bytes:
 
 
 class Loss(NamedTuple):
+    """A count of records that were lost in one period, and why."""
+
     id: str
-    """Of the record that will tell of it, so that it is told once."""
+    """The id of the record that will report the loss, so that it is reported only once."""
     cause: str
     from_us: int
     to_us: int
@@ -112,10 +119,14 @@ class Loss(NamedTuple):
 
     @classmethod
     def named_by(cls, file: Path) -> Self | None:
+        """Reads a loss from its file's name. Returns None for any other name."""
         found = re.fullmatch(r"(\w+)-(full|failed)-(\d{1,17})-(\d{1,17})-(\d{1,17})", file.stem)
-        return found and cls(found[1], found[2], int(found[3]), int(found[4]), int(found[5]))
+        if not found:
+            return None
+        return cls(found[1], found[2], int(found[3]), int(found[4]), int(found[5]))
 
     def entry(self) -> Entry:
+        """Returns the system record that reports this loss."""
         summary = f"{plural(self.records, 'record')} could not be logged: {_REASONS[self.cause]}"
         period = {"from": rfc3339(self.from_us), "to": rfc3339(self.to_us)}
         record, content = system_entry(
@@ -127,7 +138,7 @@ class Loss(NamedTuple):
 
 
 class LossCounter:
-    """This process's loss that the log does not tell of yet."""
+    """Counts this process's lost records, until the log has a record of the loss."""
 
     def __init__(self, log: Path) -> None:
         self.loss: Loss | None = None
@@ -138,30 +149,31 @@ class LossCounter:
     def add(self, count: int, error: Exception) -> None:
         cause = "full" if isinstance(error, DiskFull) else "failed"
         so_far = self.loss or Loss(new_id(), cause, now(), 0, 0)
-        self._count(so_far._replace(to_us=now(), records=so_far.records + count))
+        self._save(so_far._replace(to_us=now(), records=so_far.records + count))
 
     def settle(self, recorded: Loss) -> None:
-        """More may have been lost while that was being recorded."""
+        """Takes a loss that is now in the log off the count. More may have been lost since."""
         latest = self.loss
         if self.file:
             self.file.unlink(missing_ok=True)
         self.close()
-        if latest and (more := latest.records - recorded.records):
-            self._count(Loss(new_id(), latest.cause, recorded.to_us, latest.to_us, more))
+        if latest and latest.records != recorded.records:
+            more = latest.records - recorded.records
+            self._save(Loss(new_id(), latest.cause, recorded.to_us, latest.to_us, more))
 
     def close(self) -> None:
-        """Leaves the count to whichever process next finds room."""
+        """Unlocks the count's file, so that any process can record the loss."""
         if self._lock is not None:
             os.close(self._lock)
         self.loss = self.file = self._lock = None
 
-    def _count(self, loss: Loss) -> None:
+    def _save(self, loss: Loss) -> None:
         self.loss = loss
         with suppress(OSError):  # Then the count lasts only as long as this process.
             self.file = (self.file or self._locked_file()).rename(self._folder / loss.file_name)
 
     def _locked_file(self) -> Path:
-        """Under a name that nobody looks for, until it is locked."""
+        """Creates and locks a file. Its name is hidden, so that nobody finds it unlocked."""
         file = self._folder / f".{new_id()}"
         self._lock = open_private(file)
         try_lock(self._lock)
