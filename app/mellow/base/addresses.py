@@ -1,4 +1,4 @@
-"""What a URL says about where a request goes."""
+"""Takes URLs apart: their origin, their request target, and whether a host is local."""
 
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
@@ -9,16 +9,21 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Origin(NamedTuple):
+    """The scheme, host and port of a URL."""
+
     scheme: str
     host: str
     port: int
 
     @property
     def host_and_port(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        if ":" in self.host:
+            return f"[{self.host}]:{self.port}"
+        return f"{self.host}:{self.port}"
 
     @property
     def authority(self) -> str:
+        """The host, with the port unless it is the scheme's default."""
         return self.host_and_port.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
     @property
@@ -31,7 +36,7 @@ class Origin(NamedTuple):
 
 @lru_cache(maxsize=256)
 def origin_of(url: str) -> Origin:
-    """Raises ValueError unless this is an http or https URL with a host."""
+    """Returns a URL's origin. Raises ValueError unless it is http or https, with a host."""
     parts = urlsplit(url)
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
         raise ValueError("a URL starts with http:// or https:// and a host")
@@ -42,11 +47,13 @@ def origin_of(url: str) -> Origin:
 def target_of(url: str) -> str:
     """The path and query."""
     parts = urlsplit(url)
-    return (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    path = parts.path or "/"
+    return f"{path}?{parts.query}" if parts.query else path
 
 
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
+    """Whether the host name or address means this machine. Names are not looked up."""
     try:
         address = ip_address(host)
     except ValueError:

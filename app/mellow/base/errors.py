@@ -19,6 +19,7 @@ class UsageError(MellowError):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them if none is near."""
     choices = list(choices)
-    if nearest := get_close_matches(word.lower(), choices, n=1):
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    if nearest:
         return f"Did you mean {nearest[0]}?"
     return f"Use one of: {', '.join(choices)}."

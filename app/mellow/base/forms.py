@@ -1,4 +1,4 @@
-"""Multipart and URL-encoded bodies. An edit leaves the other parts byte for byte."""
+"""Reads and edits multipart and URL-encoded bodies. An edit changes no other part's bytes."""
 
 import os
 import re
@@ -17,6 +17,8 @@ _REFERENCE_OR_TEXT = re.compile(r"(\{\{[^{}]*\}\})")
 
 @dataclass(frozen=True, slots=True)
 class FormPart:
+    """One field or file of a multipart body."""
+
     name: str
     value: bytes
     filename: str | None = None
@@ -33,41 +35,45 @@ class FormPart:
     @classmethod
     def decode(cls, raw: bytes) -> "FormPart":
         head, _, value = raw.partition(b"\r\n\r\n")
-        name, filename, content_type = (
-            found[1] if (found := re.search(pattern, as_text(head), re.IGNORECASE)) else None
-            for pattern in (r'\bname="([^"]*)"', r'filename="([^"]*)"', r"content-type: *([^\r]+)")
+        headers = as_text(head)
+        return cls(
+            name=_first_group(r'\bname="([^"]*)"', headers) or "",
+            value=value.removesuffix(b"\r\n"),
+            filename=_first_group(r'filename="([^"]*)"', headers),
+            content_type=_first_group(r"content-type: *([^\r]+)", headers),
         )
-        return cls(name or "", value.removesuffix(b"\r\n"), filename, content_type)
 
 
 def encode_multipart(parts: Sequence[FormPart]) -> tuple[str, bytes]:
-    """The Content-Type and the body."""
+    """Returns the Content-Type and the body, with a new boundary."""
     boundary = f"mellow-{os.urandom(12).hex()}"
-    stretches = [b"", *(part.encoded() for part in parts), b"--\r\n"]
-    return f"{MULTIPART}; boundary={boundary}", f"--{boundary}".encode().join(stretches)
+    segments = [b"", *(part.encoded() for part in parts), b"--\r\n"]
+    return f"{MULTIPART}; boundary={boundary}", f"--{boundary}".encode().join(segments)
 
 
 @dataclass(frozen=True, slots=True)
 class Multipart:
-    """A body split at its boundary. The first and last stretches are not parts."""
+    """A body split at its boundary. The first and last segments are not parts."""
 
     delimiter: bytes
-    stretches: Sequence[bytes]
+    segments: Sequence[bytes]
 
     @classmethod
     def read(cls, content_type: str, body: bytes) -> "Multipart | None":
-        if not (found := _BOUNDARY.search(content_type)):
+        """Splits a body. Returns None if there is no boundary, or no closing one."""
+        found = _BOUNDARY.search(content_type)
+        if not found:
             return None
         delimiter = f"--{found[1] or found[2]}".encode()
-        stretches = body.split(delimiter)
-        return cls(delimiter, stretches) if stretches[-1].startswith(b"--") else None
+        segments = body.split(delimiter)
+        return cls(delimiter, segments) if segments[-1].startswith(b"--") else None
 
     @property
     def parts(self) -> list[FormPart]:
-        return list(map(FormPart.decode, self.stretches[1:-1]))
+        return list(map(FormPart.decode, self.segments[1:-1]))
 
     def with_value(self, index: int, value: bytes) -> bytes:
-        head = self.stretches[index + 1].partition(b"\r\n\r\n")[0]
+        head = self.segments[index + 1].partition(b"\r\n\r\n")[0]
         return self._spliced(index, [head + b"\r\n\r\n" + value + b"\r\n"])
 
     def with_part(self, index: int, part: FormPart | None) -> bytes:
@@ -75,33 +81,50 @@ class Multipart:
         return self._spliced(index, [part.encoded()] if part else [])
 
     def _spliced(self, index: int, new: list[bytes]) -> bytes:
-        first, *parts, last = self.stretches
+        first, *parts, last = self.segments
         parts[index : index + 1] = new
         return self.delimiter.join([first, *parts, last])
 
 
 def read_pairs(encoded: str) -> list[tuple[str, str]]:
-    """Of a query or a form. There is one for each stretch between ampersands, even if empty."""
-    pairs = (pair.partition("=") for pair in encoded.split("&")) if encoded else ()
+    """Returns the names and values of a query or a form. Empty pairs count too."""
+    if not encoded:
+        return []
+    pairs = (pair.partition("=") for pair in encoded.split("&"))
     return [(unquote_plus(name), unquote_plus(value)) for name, _, value in pairs]
 
 
 def with_pair_value(encoded: str, index: int, value: str | None) -> str:
-    """None drops the pair."""
+    """Sets the value of the pair at this index. None drops the pair."""
     pairs = encoded.split("&")
     name = pairs[index].partition("=")[0]
-    pairs[index : index + 1] = [] if value is None else [f"{name}={_encoded(value)}"]
+    if value is None:
+        del pairs[index]
+    else:
+        pairs[index] = f"{name}={_url_encoded(value)}"
     return "&".join(pairs)
 
 
 def with_new_pair(encoded: str, name: str, value: str = "") -> str:
-    return f"{encoded}{'&' if encoded else ''}{_encoded(name)}={_encoded(value)}"
+    pair = f"{_url_encoded(name)}={_url_encoded(value)}"
+    return f"{encoded}&{pair}" if encoded else pair
 
 
-def _encoded(text: str) -> str:
-    """References stay readable, since they are encoded when they are expanded."""
-    stretches = enumerate(_REFERENCE_OR_TEXT.split(text))
-    return "".join(s if i % 2 and "&" not in s else quote(s, safe="") for i, s in stretches)
+def _url_encoded(text: str) -> str:
+    """Percent-encodes text, except for `{{references}}`, which are encoded when expanded."""
+    encoded = []
+    for index, segment in enumerate(_REFERENCE_OR_TEXT.split(text)):
+        is_reference = index % 2 == 1
+        if is_reference and "&" not in segment:
+            encoded.append(segment)
+        else:
+            encoded.append(quote(segment, safe=""))
+    return "".join(encoded)
+
+
+def _first_group(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text, re.IGNORECASE)
+    return found[1] if found else None
 
 
 def _header_safe(text: str) -> str:

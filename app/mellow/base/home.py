@@ -29,17 +29,22 @@ _NETWORK_TYPES = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Home:
+    """The two folders that hold a user's settings and data."""
+
     config_folder: Path
     data_folder: Path
 
     @classmethod
     def at(cls, folder: Path) -> Self:
+        """Returns a home that keeps everything in one folder."""
         folder = typed_path(str(folder)).resolve()
         return cls(folder, folder)
 
     @classmethod
     def find(cls) -> Self:
-        if folder := os.environ.get("MELLOW_HOME"):
+        """Returns the home in MELLOW_HOME, or else in the platform's usual folders."""
+        folder = os.environ.get("MELLOW_HOME")
+        if folder:
             return cls.at(Path(folder))
         return cls(platformdirs.user_config_path("mellow"), platformdirs.user_data_path("mellow"))
 
@@ -64,7 +69,7 @@ class Home:
         return self.data_file(LOG_NAME)
 
     def data_file(self, name: str) -> Path:
-        """The path of a file in the data folder, which exists afterwards."""
+        """Returns the path of a file in the data folder, and creates the folder if need be."""
         try:
             make_private_folder(self.data_folder)
         except OSError as error:
@@ -80,7 +85,7 @@ class Home:
         return _fit_for_sockets(self.data_folder / "run")
 
     def run_folder(self) -> Path:
-        """Holds the sockets and locks of running processes."""
+        """Creates and returns the folder for the sockets and locks of running processes."""
         self.data_file("run")
         folder = self.run_path
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -94,7 +99,11 @@ class Home:
 
 @cache
 def _fit_for_sockets(folder: Path) -> Path:
-    """A network file system has no sockets, or shows those of other machines as dead."""
+    """Returns the folder, or one under /tmp if it cannot hold Unix sockets.
+
+    Its path may be too long. A network file system has no sockets, or shows those of other machines
+    as dead.
+    """
     if len(bytes(folder)) <= _LONGEST_SOCKET_FOLDER and not network_file_system(folder):
         return folder
     # Not TMPDIR: every process must arrive at the same folder, whatever its environment.
@@ -103,7 +112,7 @@ def _fit_for_sockets(folder: Path) -> Path:
 
 
 def network_file_system(path: Path) -> str | None:
-    """Its type. None for a local disk, and on a system that has no table of mounts."""
+    """Returns the type of the path's file system if it is a network one, or else None."""
     try:
         types = _mount_types()
     except OSError:
@@ -113,7 +122,7 @@ def network_file_system(path: Path) -> str | None:
 
 
 def _mount_types() -> dict[str, str]:
-    """By mount point. Of two mounts at one place, the later hides the earlier."""
+    """Returns the file system type of each mount point. A later mount hides an earlier one."""
     if sys.platform == "darwin" and not MOUNT_TABLE.exists():
         return dict(_MOUNT_LINE.findall(_output_of_mount()))
     table = MOUNT_TABLE.read_text(errors="surrogateescape")
@@ -130,12 +139,15 @@ def _unescaped(point: str) -> str:
 
 
 def typed_path(text: str) -> Path:
-    """Path.expanduser would raise for a typo such as ~Downloads."""
+    """Returns a path that a user typed, with ~ expanded.
+
+    Path.expanduser would raise for a typo such as ~Downloads.
+    """
     return Path(os.path.expanduser(text.strip()))  # noqa: PTH111
 
 
 def make_private_folder(path: Path) -> None:
-    """With those above it that are missing, which `mkdir` would leave to the umask."""
+    """Creates the folder and any missing parents, all for the user alone."""
     if not path.is_dir():
         make_private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
@@ -147,7 +159,7 @@ def open_private(path: Path, flags: int = os.O_RDWR) -> int:
 
 
 def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
-    """Write the file whole or not at all. Without `replace`, an existing file wins."""
+    """Writes the file whole or not at all. Without `replace`, an existing file wins."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with os.fdopen(open_private(draft), "wb") as file:

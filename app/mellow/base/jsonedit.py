@@ -11,24 +11,28 @@ _STEP = re.compile(r'\.?(?:\[(-?\d+)\]|\["([^"]*)"\]|([^.\[\]]+))')
 
 def parse_path(text: str) -> JsonPath:
     """Reads `messages[0].content`, `messages.-1.content` or `metadata["a.b"]`."""
-    spelled, at = text.strip().removeprefix("$"), 0
+    path = text.strip().removeprefix("$")
+    at = 0
     steps: list[str | int] = []
-    while found := _STEP.match(spelled, at):
+    while found := _STEP.match(path, at):
         steps.append(int(found[1]) if found[1] else found[3] or found[2])
         at = found.end()
-    if not steps or at < len(spelled):
+    if not steps or at < len(path):
         raise UsageError(f"{text!r} is not a path. Write it like messages[-1].content.")
     return tuple(steps)
 
 
 def read_value(body: bytes, path: JsonPath) -> bytes | None:
-    """The value's JSON text as it stands, or None if the path leads nowhere."""
+    """Returns the JSON text at the path, as it is written, or None if there is none."""
     start, end, rest = _locate(body, path)
     return None if rest else body[start:end]
 
 
 def write_value(body: bytes, path: JsonPath, value: str) -> bytes:
-    """`value` is JSON text. A missing key is added, and an index just past the end appends."""
+    """Sets the value at the path to this JSON text.
+
+    A missing key is added, and an index just past the end appends.
+    """
     start, end, rest = _locate(body, path)
     if not rest:
         return body[:start] + value.encode() + body[end:]
@@ -37,7 +41,9 @@ def write_value(body: bytes, path: JsonPath, value: str) -> bytes:
     if body.startswith(b"{", start):
         value = f"{jsontext.dumps(str(rest[0]))}:{value}"
     last = start + len(body[start : end - 1].rstrip())
-    return body[:last] + (b"," if last > start + 1 else b"") + value.encode() + body[last:]
+    if last > start + 1:  # The object or list is not empty.
+        value = f",{value}"
+    return body[:last] + value.encode() + body[last:]
 
 
 def insert_item(body: bytes, path: JsonPath, index: int, value: str) -> bytes:
@@ -51,9 +57,11 @@ def insert_item(body: bytes, path: JsonPath, index: int, value: str) -> bytes:
 def remove_value(body: bytes, path: JsonPath) -> bytes:
     """Takes out a list's item or an object's member, and one comma with it."""
     start, _, rest = _locate(body, path[:-1])
+    if rest:
+        return body
     scanner = jsontext.Scanner(body)
     previous_end = None
-    for key, _, end in () if rest else scanner.children(start):
+    for key, _, end in scanner.children(start):
         if key == path[-1]:
             if previous_end is not None:
                 return body[:previous_end] + body[end:]
@@ -63,7 +71,7 @@ def remove_value(body: bytes, path: JsonPath) -> bytes:
 
 
 def _locate(body: bytes, path: JsonPath) -> tuple[int, int, JsonPath]:
-    """The deepest value on the path that exists, and the steps that remain."""
+    """Returns the start and end of the deepest value on the path, and the steps left over."""
     scanner = jsontext.Scanner(body)
     try:
         start = scanner.skip_space(0)
@@ -85,4 +93,7 @@ def _locate(body: bytes, path: JsonPath) -> tuple[int, int, JsonPath]:
 def _index(step: str | int, length: int, place: str) -> int:
     if not re.fullmatch(r"-?\d{1,9}", str(step)) or not -length <= int(step) <= length:
         raise UsageError(f"{place} is a list of {length}, so it has no item {step!r}.")
-    return int(step) + length if int(step) < 0 else int(step)
+    index = int(step)
+    if index < 0:
+        index += length
+    return index

@@ -1,7 +1,7 @@
-"""Other people's JSON, read and changed without loss.
+"""Parses and writes JSON from traffic without losing anything.
 
-orjson serves Mellow's own data. It rounds integers past 64 bits and refuses NaN and lone
-surrogates, all of which occur in traffic, so traffic goes through pydantic's parser, and the
+orjson is only for Mellow's own data: it rounds integers past 64 bits, and refuses NaN and lone
+surrogates, all of which occur in traffic. So traffic goes through pydantic's parser, and the
 standard library's takes what that refuses.
 """
 
@@ -20,23 +20,23 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 # Starting only at a run's first backslash keeps a long run from taking quadratic time.
 _ESCAPE = re.compile(r'\\(?<!\\\\)\\*+(?:([nrtbf"/])|u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*)')
 _ESCAPED = dict(zip('nrtbf"/', '\n\r\t\b\f"/', strict=True))
-_DEEPEST = 200
+_MAX_DEPTH = 200
 _TOO_DEEP = "the JSON is nested too deeply"
 
 
 def loads(data: bytes | str) -> Any:
-    """Raises ValueError for anything that is not JSON, or that is too deep to write out again."""
+    """Parses JSON. Raises ValueError if it is not JSON, or is too deep to write out again."""
     try:
         value = from_json(data, allow_inf_nan=False)
     except (ValueError, TypeError):
-        value = _leniently(data)
-    if len(data) > 2 * _DEEPEST and _opening_brackets(data) > _DEEPEST:
+        value = _loads_leniently(data)
+    if len(data) > 2 * _MAX_DEPTH and _opening_brackets(data) > _MAX_DEPTH:
         _check_depth(value)
     return value
 
 
-def _leniently(data: bytes | str) -> Any:
-    """It may be JSON all the same, with NaN, a lone surrogate or bytes that are not UTF-8."""
+def _loads_leniently(data: bytes | str) -> Any:
+    """Parses JSON that has NaN, a lone surrogate or bytes that are not UTF-8."""
     try:
         return _decoder.decode(data if isinstance(data, str) else data.decode("utf-8", "replace"))
     except RecursionError:
@@ -51,7 +51,7 @@ def _opening_brackets(data: bytes | str) -> int:
 
 def _check_depth(value: Any) -> None:
     level = [value] if isinstance(value, dict | list) else []
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         children = (one.values() if isinstance(one, dict) else one for one in level)
         level = [child for some in children for child in some if type(child) in (dict, list)]
         if not level:
@@ -68,6 +68,7 @@ def parse(data: bytes | str) -> Any:
 
 
 def dumps(value: Any, *, indent: int | None = None) -> str:
+    """Returns JSON that is compact unless `indent` is given, and can be encoded as UTF-8."""
     separators = (",", ": " if indent else ":")
     text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators)
     # A lone surrogate has no UTF-8 form, and its backslash form is valid JSON.
@@ -84,14 +85,17 @@ def _resolved(escape: re.Match[str]) -> str:
 
 
 def mapping(value: Any) -> Json:
+    """Returns the value if it is an object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def sequence(value: Any) -> list[Any]:
+    """Returns the value if it is a list, or else an empty one."""
     return value if isinstance(value, list) else []
 
 
 def string(value: Any) -> str:
+    """Returns the value if it is a string, or else an empty one."""
     return value if isinstance(value, str) else ""
 
 
@@ -103,7 +107,9 @@ class Scanner:
         self._text = data.decode("latin-1")
 
     def skip_space(self, at: int) -> int:
-        found = self._text[at : at + 1] <= " " and _SPACE.match(self._text, at)
+        if self._text[at : at + 1] > " ":
+            return at
+        found = _SPACE.match(self._text, at)
         return found.end() if found else at
 
     def value_end(self, at: int) -> int:
@@ -113,7 +119,7 @@ class Scanner:
             raise ValueError(_TOO_DEEP) from None
 
     def next_child(self, at: int) -> int | None:
-        """From an opening bracket or the end of a child: where the next child starts, if any."""
+        """Returns where the next child starts, given an opening bracket or a child's end."""
         at = self.skip_space(at)
         mark = self._text[at : at + 1]
         if mark in ("}", "]"):
@@ -139,7 +145,9 @@ class Scanner:
         is_object = self._text[at] == "{"
         index = 0
         while (start := self.next_child(at)) is not None:
-            key, start = self.member(start) if is_object else (index, start)
+            key: str | int = index
+            if is_object:
+                key, start = self.member(start)
             at = self.value_end(start)
             yield key, start, at
             index += 1

@@ -1,4 +1,4 @@
-"""The contents of config.toml."""
+"""The settings in config.toml, and a reader that follows changes to the file."""
 
 import re
 from collections.abc import Callable
@@ -17,11 +17,11 @@ Api = Literal["openai", "anthropic", "ollama", "gemini"]
 
 
 def _days(value: Any) -> float | None:
-    """None is forever."""
-    spelled = str(value).strip().lower()
-    if spelled == "forever":
+    """Reads a retention as days. None is forever."""
+    text = str(value).strip().lower()
+    if text == "forever":
         return None
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*(?:d|days?)?", spelled)
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*(?:d|days?)?", text)
     if not found or not float(found[1]):
         raise ValueError('must be a number of days, such as "30d", or "forever"')
     return float(found[1])
@@ -52,7 +52,7 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-_NOT_A_SWITCH = BeforeValidator(lambda value: None if isinstance(value, bool) else value)
+_NOT_A_BOOLEAN = BeforeValidator(lambda value: None if isinstance(value, bool) else value)
 _NO_LAST_SLASH = AfterValidator(lambda origin: origin.rstrip("/"))
 
 ProviderName = Annotated[
@@ -70,9 +70,11 @@ VariableName = Annotated[
 
 
 class ServerSettings(Table):
+    """Where the server listens, and whom it answers."""
+
     host: str = "127.0.0.1"
     """The address to listen on."""
-    port: Annotated[int, _NOT_A_SWITCH] = Field(default=1337, ge=0, le=65535)
+    port: Annotated[int, _NOT_A_BOOLEAN] = Field(default=1337, ge=0, le=65535)
     """0 takes any free port."""
     allowed_hosts: list[Annotated[str, ANY_CASE]] = Field(default_factory=list)
     """Further names in the `Host` header, such as `host.docker.internal`."""
@@ -81,6 +83,8 @@ class ServerSettings(Table):
 
 
 class LogSettings(Table):
+    """What the log keeps, and for how long."""
+
     retention: Annotated[float | None, BeforeValidator(_days)] = 30
     """Days that a record is kept, such as `"30d"`, or `"forever"`."""
     content: Annotated[Literal["full", "metadata"], ANY_CASE] = "full"
@@ -88,11 +92,15 @@ class LogSettings(Table):
 
 
 class MemorySettings(Table):
+    """How long agents' memory is kept."""
+
     retention: Annotated[float | None, BeforeValidator(_days)] = 30
     """Days that a thread or a note is kept after its last use, or `"forever"`."""
 
 
 class ProviderSettings(Table):
+    """A model server or a hosted API."""
+
     api: Annotated[Api, ANY_CASE] = "openai"
     """The API that the provider speaks."""
     base_url: Annotated[str, AfterValidator(_base_url)]
@@ -122,6 +130,8 @@ class ForwardSettings(Table):
 
 
 class Price(Table):
+    """The user's own price for one model."""
+
     input: float = Field(ge=0, allow_inf_nan=False)
     """US dollars for a million input tokens."""
     output: float = Field(ge=0, allow_inf_nan=False)
@@ -135,6 +145,8 @@ class Price(Table):
 
 
 class Settings(Table):
+    """The whole of config.toml."""
+
     plugins: list[Annotated[str, AfterValidator(checked_reference)]] = Field(default_factory=list)
     """Hooks for every Mellow process, each as `"module:name"`."""
     discover: bool = True
@@ -166,12 +178,16 @@ class SettingsFile:
 
     @property
     def latest(self) -> Settings:
-        """As of the last look at the file."""
+        """The settings as last read, without checking the file."""
         return self._settings
 
     def current(self) -> Settings:
-        """After an edit that breaks the file, the last good settings stay in force."""
-        if (version := file_version(self.path)) != self._version:
+        """Returns the settings, read again if the file has changed.
+
+        After an edit that breaks the file, the last good settings stay in force.
+        """
+        version = file_version(self.path)
+        if version != self._version:
             self._version = version
             try:
                 self._settings = self._read()

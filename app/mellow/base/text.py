@@ -1,4 +1,4 @@
-"""Recorded text on its way to a person: styled by tone, and never able to act on the terminal."""
+"""Text for people: styled spans, and making recorded text safe to show in a terminal."""
 
 import re
 import shlex
@@ -9,6 +9,7 @@ Tone = Literal[
     "plain", "strong", "muted", "accent", "key", "literal", "good", "warning", "bad", "added",
     "removed", "selected", "faint", "emphasis", "heading",
 ]  # fmt: skip
+"""A named style. The dashboard and the commands each map it to colours."""
 Span = tuple[str, Tone]
 Line = Sequence[Span]
 
@@ -42,7 +43,7 @@ def visible_json(text: str) -> str:
 
 
 def shell_word(text: str) -> str:
-    """One word of a command that a message suggests, which stands there between backticks."""
+    """Quotes text as one shell word, for a command that a message shows between backticks."""
     if text.isprintable() and "`" not in text:
         return shlex.quote(text)
     data = well_formed(text).encode()
@@ -56,8 +57,13 @@ def split_lines(text: str) -> list[str]:
 
 
 def one_line(text: str, limit: int = 160) -> str:
+    """Collapses white space, and cuts the text to `limit` characters with an ellipsis."""
+    # Only the start is looked at, since the text may be a whole body.
     flat = text[: limit + 32]
-    flat = flat.strip() if flat.isprintable() and "  " not in flat else " ".join(flat.split())
+    if flat.isprintable() and "  " not in flat:
+        flat = flat.strip()
+    else:
+        flat = " ".join(flat.split())
     if len(flat) <= limit and len(text) > limit + 32:  # Much of it was white space.
         flat = " ".join(text[: limit * 4].split())
     if len(flat) > limit or len(text) > limit * 4:
@@ -66,7 +72,7 @@ def one_line(text: str, limit: int = 160) -> str:
 
 
 def well_formed(text: str) -> str:
-    """Join surrogate halves that arrived apart and replace lone ones, which SQLite refuses."""
+    """Joins surrogate halves that arrived apart, and replaces lone ones, which SQLite refuses."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
@@ -85,4 +91,5 @@ def plain_text(line: Line) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1 record" or "1,200 records"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

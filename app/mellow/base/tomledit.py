@@ -15,7 +15,7 @@ from mellow.base.tomlfile import Table, read_toml
 
 
 def edit_toml(path: Path, model: type[Table], change: Callable[[Any], None]) -> None:
-    """`change` gets the tomlkit document. One that would leave the file invalid is refused."""
+    """Calls `change` on the file's tomlkit document, and saves it if it still fits the model."""
     path = path.resolve()  # It may be a link into the user's dotfiles.
     saved = b""
     if path.exists():
@@ -36,7 +36,7 @@ def edit_toml(path: Path, model: type[Table], change: Callable[[Any], None]) -> 
 
 
 def change_setting(path: Path, keys: Sequence[str], value: object) -> None:
-    """None removes the key."""
+    """Sets the value under these keys in config.toml. None removes the key."""
 
     def change(table: Any) -> None:
         for name in keys[:-1]:
@@ -50,14 +50,21 @@ def change_setting(path: Path, keys: Sequence[str], value: object) -> None:
 
 
 def as_spelled(name: str, table: Any) -> str:
+    """Returns the table's key that equals `name` in any letter case, or else `name`."""
     return next((key for key in table if key.lower() == name.lower()), name)
 
 
 def _changed(saved: bytes, change: Callable[[Any], None]) -> bytes:
+    """Applies the change to a file's bytes, and keeps its line endings and BOM."""
     text = saved.decode("utf-8-sig")
     is_crlf = text.count("\r\n") == text.count("\n") > 0
-    document = tomlkit.parse(text.replace("\r\n", "\n") if is_crlf else text)
+    if is_crlf:
+        text = text.replace("\r\n", "\n")
+    document = tomlkit.parse(text)
     change(document)
     text = tomlkit.dumps(document)
-    mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
-    return mark + (text.replace("\n", "\r\n") if is_crlf else text).encode()
+    if is_crlf:
+        text = text.replace("\n", "\r\n")
+    if saved.startswith(codecs.BOM_UTF8):
+        return codecs.BOM_UTF8 + text.encode()
+    return text.encode()

@@ -14,11 +14,11 @@ from mellow.base.units import format_size
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
-_LARGEST = 4 * 2**20
-_DEEPEST_KEY = 200
+_MAX_BYTES = 4 * 2**20
+_MAX_KEY_PARTS = 200
 # tomllib's memory grows with the square of a dotted key's length.
 _TOO_DEEP_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_DEEPEST_KEY}}}"""
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MAX_KEY_PARTS}}}"""
 )
 _FIXES = {
     "missing": "is missing. Add it.",
@@ -59,9 +59,11 @@ T = TypeVar("T", bound=Table)
 
 
 def read_toml(path: Path, model: type[T]) -> T:
+    """Reads and validates the file. Raises UsageError for anything that is wrong with it."""
     text = ""
     try:
-        return model.model_validate(tomllib.loads(text := _text_of(path)))
+        text = _text_of(path)
+        return model.model_validate(tomllib.loads(text))
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -71,27 +73,31 @@ def read_toml(path: Path, model: type[T]) -> T:
         # The cause would print the offending values, and one may be a key.
         raise UsageError("\n".join(problems)) from None
     except ValueError as error:
-        raise UsageError(f"{path}: is not valid TOML: {error}. {_mending(text, error)}") from error
+        raise UsageError(f"{path}: is not valid TOML: {error}. {_advice(text, error)}") from error
     except RecursionError:
         raise UsageError(f"{path}: is nested too deeply to be read.") from None
 
 
 def _text_of(path: Path) -> str:
     with path.open("rb") as file:
-        data = file.read(_LARGEST + 1)
-    if len(data) > _LARGEST:
-        raise UsageError(f"{path}: is over {format_size(_LARGEST)}. Is it the right file?")
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise UsageError(f"{path}: is over {format_size(_MAX_BYTES)}. Is it the right file?")
     # tomllib takes no lone CR as the end of a line.
     text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
     if _TOO_DEEP_KEY.search(text):
-        raise UsageError(f"{path}: has a key of over {_DEEPEST_KEY} parts. Shorten it.")
+        raise UsageError(f"{path}: has a key of over {_MAX_KEY_PARTS} parts. Shorten it.")
     return text
 
 
-def _mending(text: str, error: ValueError) -> str:
-    """What was pasted from a page or a chat may look right, and hold another character."""
+def _advice(text: str, error: ValueError) -> str:
+    """Says how to fix a syntax error. Pasted text may look right and hold an odd character."""
     spot = re.search(r"line (\d+), column (\d+)\)$", str(error))
-    found = text.split("\n")[int(spot[1]) - 1][int(spot[2]) - 1 :][:1] if spot else ""
+    found = ""
+    if spot:
+        line = text.split("\n")[int(spot[1]) - 1]
+        column = int(spot[2])
+        found = line[column - 1 : column]
     if found == "`":
         return "Remove the lines that start with ```."
     if not found.isascii() and not found.isalnum():
@@ -104,14 +110,17 @@ def _key_error(key: str, fix: str) -> PydanticCustomError:
 
 
 def _explain(problem: ErrorDetails) -> str:
+    """Words one of pydantic's errors as the key, followed by what to do about it."""
     context = problem.get("ctx", {})
-    steps = [*problem["loc"], *([context["key"]] if "key" in context else [])]
-    key = "".join(
-        f"[{step + 1}]" if isinstance(step, int) else f".{step}"
-        for step in steps
-        if step != "[key]"
-    )
+    steps = list(problem["loc"])
+    if "key" in context:
+        steps.append(context["key"])
+    key = ""
+    for step in steps:
+        if isinstance(step, int):
+            key += f"[{step + 1}]"
+        elif step != "[key]":
+            key += f".{step}"
     fix = _FIXES.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
-    return f"{key.lstrip('.')} {fix.replace('Input should', 'must').rstrip('.')}.".replace(
-        "?.", "?"
-    )
+    fix = fix.replace("Input should", "must").rstrip(".")
+    return f"{key.lstrip('.')} {fix}.".replace("?.", "?")

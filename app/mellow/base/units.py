@@ -28,13 +28,16 @@ _LONGEST = 1000 * 365 * DAY
 
 
 def now() -> int:
+    """Returns the time in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
 def parse_duration(text: str) -> int:
-    """Read `250ms`, `1.5 s`, `1h30m` or `30 days`."""
-    spelled = text.strip().lower()
-    amounts = re.findall(_AMOUNT, spelled) if re.fullmatch(f"(?:{_AMOUNT})+", spelled) else []
+    """Reads `250ms`, `1.5 s`, `1h30m` or `30 days` as microseconds."""
+    typed = text.strip().lower()
+    amounts = []
+    if re.fullmatch(f"(?:{_AMOUNT})+", typed):
+        amounts = re.findall(_AMOUNT, typed)
     if not amounts or any(unit not in _UNITS for _, unit in amounts):
         raise ValueError(f"{text!r} is not a duration. Write it like 500ms, 2s, 15m, 3h or 30d.")
     return min(_LONGEST, round(sum(float(number) * _UNITS[unit] for number, unit in amounts)))
@@ -46,7 +49,7 @@ def to_datetime(moment: int) -> datetime:
 
 
 def from_datetime(moment: datetime) -> int:
-    """A datetime without a zone is taken as local time."""
+    """Returns microseconds since 1970. A datetime without a zone is taken as local time."""
     return (moment.astimezone() - _EPOCH) // timedelta(microseconds=1)
 
 
@@ -70,7 +73,9 @@ def format_duration(duration: int) -> str:
 def format_count(count: int) -> str:
     if count < 10_000:
         return str(count)
-    return f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.1f}M"
+    if count < 999_500:
+        return f"{count / 1e3:.0f}k"
+    return f"{count / 1e6:.1f}M"
 
 
 def format_size(size: int) -> str:
@@ -78,4 +83,6 @@ def format_size(size: int) -> str:
         return f"{size} B"
     if size < 2**20:
         return f"{size / 2**10:.1f} KB"
-    return f"{size / 2**20:.1f} MB" if size < 2**30 else f"{size / 2**30:.1f} GB"
+    if size < 2**30:
+        return f"{size / 2**20:.1f} MB"
+    return f"{size / 2**30:.1f} GB"

@@ -19,19 +19,25 @@ _one_import_at_a_time = threading.RLock()
 
 
 def checked_reference(reference: str) -> str:
-    """For a file's schema: raises ValueError unless this has the form `module:name`."""
-    if not _REFERENCE.fullmatch(reference := reference.strip()):
+    """Returns the reference, stripped. Raises ValueError unless it is `module:name`."""
+    reference = reference.strip()
+    if not _REFERENCE.fullmatch(reference):
         raise ValueError('must be "module:name", such as "shop:get_stock" for shop.py')
     return reference
 
 
 def load_object(reference: str, near: Path | None) -> Any:
-    """Looks beside the file `near` (or in it, if it is a folder), then on the import path."""
+    """Imports the object that `module:name` refers to.
+
+    It looks beside the file `near` (or in it, if it is a folder), then on the import path.
+    """
     try:
         module_name, _, name = checked_reference(reference).partition(":")
     except ValueError as error:
         raise UsageError(f"{reference} {error}.") from None
-    folder = near and (near if near.is_dir() else near.parent).resolve()
+    folder = None
+    if near:
+        folder = (near if near.is_dir() else near.parent).resolve()
     module = _import(module_name, folder)
     try:
         return reduce(getattr, name.split("."), module)
@@ -44,7 +50,8 @@ def load_object(reference: str, near: Path | None) -> Any:
 def _import(name: str, folder: Path | None) -> ModuleType:
     with _one_import_at_a_time:
         full_name = _name_beside(name, folder) or name
-        if module := sys.modules.get(full_name):
+        module = sys.modules.get(full_name)
+        if module:
             return module
         importlib.invalidate_caches()
         try:
@@ -53,15 +60,20 @@ def _import(name: str, folder: Path | None) -> ModuleType:
         except (Exception, SystemExit) as error:
             missing = error.name if isinstance(error, ModuleNotFoundError) else None
             if missing and f"{full_name}.".startswith(f"{missing}."):
-                place = f"Put {name.replace('.', '/')}.py in {folder}, or install" if folder else ""
-                advice = f"{place or 'Install'} it where Mellow is installed."
+                action = "Install"
+                if folder:
+                    action = f"Put {name.replace('.', '/')}.py in {folder}, or install"
+                advice = f"{action} it where Mellow is installed."
                 raise UsageError(f"There is no module {name}. {advice}") from None
             problem = f"{type(error).__name__}: {error}"
             raise UsageError(f"The module {name} cannot be imported: {problem}") from error
 
 
 def _name_beside(name: str, folder: Path | None) -> str | None:
-    """Each folder is a package of its own, so that its email.py hides nobody else's."""
+    """Returns the name to import a module in this folder by, or None if it is not there.
+
+    Each folder becomes a package of its own, so that its email.py hides nobody else's.
+    """
     if folder is None:
         return None
     top = name.partition(".")[0]
@@ -79,10 +91,13 @@ def _search_path(folder: Path | None) -> Iterator[None]:
     before = sys.path
     # `python -c` and `python -m` put it first. A script's own folder is the script's choice.
     is_module = getattr(sys.modules.get("__main__"), "__spec__", None) is not None
-    implied = {"", ".", *([str(Path.cwd())] if is_module else [])}
-    kept = [entry for entry in before if entry not in implied]
-    sys.path = during = [*kept, *([str(folder)] if folder else [])]
-    given = set(during)
+    implied = {"", "."}
+    if is_module:
+        implied.add(str(Path.cwd()))
+    sys.path = [entry for entry in before if entry not in implied]
+    if folder:
+        sys.path.append(str(folder))
+    given = set(sys.path)
     try:
         yield
     finally:

@@ -21,12 +21,14 @@ class _Stopped(BaseException):
 
 
 async def in_thread(work: Callable[[Progress], T], progress: Progress | None) -> T:
-    """The work must report often: a cancellation reaches it as an exception from its report.
+    """Runs blocking work on a thread, and passes its progress to the event loop.
 
-    A report with a total of 0 is only that chance to be stopped.
+    The work must report often, since a cancellation reaches it as an exception from `report`. A
+    report with a total of 0 shows nothing, and only checks for cancellation.
     """
     loop = asyncio.get_running_loop()
-    is_stopped, next_report = False, 0.0
+    is_stopped = False
+    next_report = 0.0
 
     def report(done: int, total: int) -> None:
         nonlocal next_report
@@ -44,16 +46,17 @@ async def in_thread(work: Callable[[Progress], T], progress: Progress | None) ->
 
 
 def first_half(progress: Progress) -> Progress:
-    """For the first of two passes over the same work."""
+    """Reports the first of two passes as the first half of the progress."""
     return lambda done, total: progress(done, 2 * total)
 
 
 def second_half(progress: Progress) -> Progress:
+    """Reports the second of two passes as the second half of the progress."""
     return lambda done, total: progress(total + done, 2 * total)
 
 
 async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda: None) -> T:
-    """A cancellation goes on to the caller only once the work has ended."""
+    """Awaits the work to its end. A cancellation reaches the caller only after that."""
     running = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(running)
@@ -64,7 +67,7 @@ async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda
 
 
 class CoreParts(Protocol):
-    """`mellow.core.Core` is one. It lies in a layer above, and so cannot be named here."""
+    """The parts of `mellow.core.Core` that this package uses. It cannot import `Core`."""
 
     @property
     def home(self) -> Home: ...

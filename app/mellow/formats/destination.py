@@ -1,4 +1,4 @@
-"""The file that an export goes to: private, whole or absent, and never in place of other work."""
+"""Writes an export's file: privately, whole or not at all, and never over another file."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from mellow.store.locks import head_file, is_unowned, pruning_file, try_lock
 
 _DRAFT_PREFIX = ".mellow-export-"
 _OPEN_FILES = Path("/proc/self/fd")
-# How each format begins. A report is not among them: its author writes in it.
+# How each format begins. A report is not among them, since its author may have edited it.
 _EXPORT_STARTS = re.compile(
     r"""
       \{"type":"manifest","format":"mellow-export",
@@ -28,12 +28,12 @@ _START_LENGTH = 4096
 
 
 def checked_destination(path: Path, home: Home, *, replace: bool = False) -> Path:
-    """Where the file will really be, links followed.
+    """Returns the real path to write to, or raises UsageError if it is not allowed.
 
     Without `replace`, a file that is there already must be an earlier export, or empty.
     """
     target = Path(os.path.realpath(path))
-    if not os.path.isdir(target.parent):  # noqa: PTH112  Path.is_dir raises where this says no.
+    if not os.path.isdir(target.parent):  # noqa: PTH112  Path.is_dir can raise; this cannot.
         raise UsageError(f"There is no folder {target.parent}. Create it, or name another file.")
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110
         raise UsageError(f"{path} is not a regular file. Name a file to write.")
@@ -41,11 +41,11 @@ def checked_destination(path: Path, home: Home, *, replace: bool = False) -> Pat
     own = [Path(f"{log}{side}") for side in ("", "-wal", "-shm", "-journal")]
     own += [head_file(log), pruning_file(log), reserve_file(log), home.settings_file]
     own += map(home.data_file, ("mask.key", "keys.json"))
-    # Folded, since on macOS two spellings name one file.
+    # Ignoring letter case, as macOS does.
     if str(target).casefold() in {os.path.realpath(file).casefold() for file in own}:
         raise UsageError(f"{path} is one of Mellow's own files. Name another.")
     if not replace:
-        _refuse_other_work(target)
+        _refuse_to_overwrite(target)
     return target
 
 
@@ -65,7 +65,7 @@ def writing_whole(target: Path, *, replace: bool = False) -> Iterator[TextIO]:
                 file.flush()
                 os.fsync(descriptor)
                 if not replace:  # A long export gives another program time to write there.
-                    _refuse_other_work(target)
+                    _refuse_to_overwrite(target)
                 if unnamed:
                     # Only when it is given a descriptor does Python follow the link in /proc.
                     os.link(_OPEN_FILES / str(unnamed), draft, src_dir_fd=unnamed)
@@ -76,7 +76,8 @@ def writing_whole(target: Path, *, replace: bool = False) -> Iterator[TextIO]:
         raise MellowError(f"Cannot write {target}: {error.strerror}.") from error
 
 
-def _refuse_other_work(target: Path) -> None:
+def _refuse_to_overwrite(target: Path) -> None:
+    """Raises UsageError unless the target is missing, empty or an earlier export."""
     with suppress(OSError):  # What cannot be read is not known to be an export.
         if not os.path.lexists(target):
             return
@@ -90,7 +91,7 @@ def _refuse_other_work(target: Path) -> None:
 
 
 def _open_unnamed(folder: Path) -> int | None:
-    """A file that vanishes with this process, however that ends. Only Linux has them."""
+    """Opens a file that vanishes however this process ends. Only Linux has such files."""
     if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
         with suppress(OSError):  # Not every file system does.
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
@@ -98,7 +99,7 @@ def _open_unnamed(folder: Path) -> int | None:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """Those of killed exports, where a draft had to have a name."""
+    """Deletes the named drafts that killed exports left behind."""
     for draft in folder.glob(_DRAFT_PREFIX + "[0-9a-f]" * 8):
         with suppress(OSError):
             if is_unowned(draft):

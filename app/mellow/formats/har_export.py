@@ -14,17 +14,21 @@ from mellow.store.chain import ChainedRecord
 
 
 def write_har(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]) -> None:
+    """Writes the records as one HAR document, an entry at a time."""
     creator = {"name": "Mellow", "version": manifest.version}
     log = {"version": "1.2", "creator": creator, "_manifest": manifest.model_dump(), "entries": []}
     file.write(json_text({"log": log}).removesuffix("]}}"))
-    for index, sealed in enumerate(records):
-        file.write(f"{',' if index else ''}\n{json_text(_entry(sealed))}")
+    for index, chained in enumerate(records):
+        if index:
+            file.write(",")
+        file.write(f"\n{json_text(_entry(chained))}")
     file.write("\n]}}\n")
 
 
-def _entry(sealed: ChainedRecord) -> Json:
-    fields = sealed.record.as_json() if sealed.content else public_metadata(sealed.record)
-    content, total = sealed.content or Content(), fields["duration_ms"] or 0
+def _entry(chained: ChainedRecord) -> Json:
+    fields = chained.record.as_json() if chained.content else public_metadata(chained.record)
+    content = chained.content or Content()
+    total = fields["duration_ms"] or 0
     wait = min(total, fields["first_token_ms"] or total)
     return {
         "startedDateTime": fields["started_at"],
@@ -48,7 +52,8 @@ def _request(fields: Json, payload: Payload | None) -> Json:
 
 
 def _response(fields: Json, payload: Payload | None) -> Json:
-    status, shown = fields["status"] or 0, payload or Payload()
+    status = fields["status"] or 0
+    shown = payload or Payload()
     return {
         "status": status,
         "statusText": responses.get(status, ""),
@@ -59,7 +64,7 @@ def _response(fields: Json, payload: Payload | None) -> Json:
 
 
 def _message(payload: Payload | None) -> Json:
-    """The HTTP version and the sizes on the wire are not recorded."""
+    """Returns the fields common to requests and responses. The version and sizes are unknown."""
     headers = _pairs(payload.headers if payload else ())
     return {"httpVersion": "", "cookies": [], "headers": headers, "headersSize": -1, "bodySize": -1}
 
@@ -69,7 +74,9 @@ def _body(payload: Payload, encoding_key: str) -> Json:
     body = {"mimeType": header(payload.headers, "content-type"), "text": side["body"]}
     if "encoding" in side:
         body[encoding_key] = side["encoding"]
-    return body | {"comment": f"Not whole: {payload.gap}"} if payload.gap else body
+    if payload.gap:
+        body["comment"] = f"Not whole: {payload.gap}"
+    return body
 
 
 def _pairs(pairs: Headers) -> list[Json]:

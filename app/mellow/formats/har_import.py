@@ -1,4 +1,4 @@
-"""Reads a HAR file, as browsers and proxies really write it, as masked records."""
+"""Reads a HAR file as masked records, allowing for how browsers and proxies really write it."""
 
 import base64
 import hashlib
@@ -47,113 +47,9 @@ _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"log"\s*:')
 _REASONS_SHOWN = 5
 
 
-def start_of(item: Json) -> int:
-    with suppress(ValueError, OverflowError):
-        spelled = string(item.get("startedDateTime")).strip().upper()
-        if (moment := from_datetime(datetime.fromisoformat(spelled))) in MOMENTS:
-            return moment
-    raise ValueError("its startedDateTime is not a time like 2025-01-31T12:00:00Z")
-
-
-def _number(value: Any) -> float:
-    """Minus one, as in HAR itself, for what is unknown."""
-    value = jsontext.parse(value) if isinstance(value, str) else value
-    return value if isinstance(value, int | float) and not isinstance(value, bool) else -1
-
-
-def duration_of(milliseconds: Any) -> int | None:
-    duration = _number(milliseconds) * MILLISECOND
-    return round(duration) if 0 <= duration < 365 * DAY else None
-
-
-def status_of(response: Json) -> int | None:
-    status = _number(response.get("status"))
-    return int(status) if 100 <= status <= 999 else None
-
-
-def _headers(message: Json, media_type: Any) -> Headers:
-    """Without HTTP/2's pseudo-headers. Some tools join repeated headers with line breaks."""
-    headers = [
-        (well_formed(name), well_formed(value).strip())
-        for pair in map(mapping, sequence(message.get("headers")))
-        if (name := string(pair.get("name"))) and not name.startswith(":")
-        for value in _spelled(pair.get("value")).split("\n")
-    ]
-    if "/" in string(media_type) and not header(headers, "content-type"):
-        headers.append(("Content-Type", well_formed(media_type)))
-    return headers
-
-
-def _spelled(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else jsontext.dumps(value)
-
-
-def _body(holder: Json) -> Payload:
-    text = _spelled(holder.get("text"))
-    comment = string(holder.get("comment"))
-    gap = "the HAR file holds only part of it" if comment.startswith("Not whole") else None
-    if string(holder.get("encoding") or holder.get("_encoding")).lower() != "base64":
-        return Payload(body=well_formed(text).encode(), gap=gap)
-    try:
-        return Payload(body=base64.b64decode("".join(text.split()), validate=True), gap=gap)
-    except ValueError:
-        return Payload(gap="the HAR file's base64 for it is damaged")
-
-
-def request_of(request: Json) -> tuple[Request, str | None]:
-    method, url = string(request.get("method")), well_formed(string(request.get("url")))
-    if not url or not re.fullmatch(r"[A-Za-z_-]+", method := method.strip()):
-        raise ValueError("it has no URL, or no method such as GET")
-    origin_of(url)
-    posted = mapping(request.get("postData"))
-    headers, payload = _headers(request, posted.get("mimeType")), _body(posted)
-    if not payload.body and sequence(posted.get("params")):
-        headers, payload = _form(headers, list(map(mapping, posted["params"])))
-    size = max(_number(request.get("bodySize")), _number(header(headers, "content-length")))
-    is_multipart = header(headers, "content-type").lower().startswith(MULTIPART)
-    # Browsers leave out the files in an upload, and garble a compressed body.
-    is_cut = len(payload.body) < size and (
-        not payload.body or (is_multipart and posted.get("text"))
-    )
-    is_garbled = header(headers, "content-encoding") and payload.body.startswith(
-        (b"\x1f", b"(\xc2")
-    )
-    gap = payload.gap or (NOT_CAPTURED if is_cut or is_garbled else None)
-    return Request(method.upper(), url.partition("#")[0], headers, payload.body), gap
-
-
-def _form(headers: Headers, parameters: list[Json]) -> tuple[Headers, Payload]:
-    parts = [
-        FormPart(
-            well_formed(string(parameter.get("name"))),
-            well_formed(_spelled(parameter.get("value"))).encode(),
-            well_formed(string(parameter.get("fileName"))) or None,
-            well_formed(string(parameter.get("contentType"))) or None,
-        )
-        for parameter in parameters
-    ]
-    media_type = header(headers, "content-type") or FORM
-    if media_type.lower().startswith(MULTIPART):
-        media_type, body = encode_multipart(parts)
-    else:
-        body = urlencode([(part.name, part.value) for part in parts]).encode()
-    others = [pair for pair in headers if pair[0].lower() != "content-type"]
-    gap = NOT_CAPTURED if any(part.filename and not part.value for part in parts) else None
-    return [*others, ("Content-Type", media_type)], Payload(body=body, gap=gap)
-
-
-def response_of(response: Json, method: str) -> Payload:
-    content = mapping(response.get("content"))
-    payload, size = _body(content), _number(content.get("size"))
-    is_empty = size == 0 or method == "HEAD" or status_of(response) in (204, 304)
-    is_missing = not payload.body and not is_empty and (size > 0 or content.get("text") is None)
-    gap = payload.gap or (NOT_CAPTURED if is_missing else None)
-    return Payload(_headers(response, content.get("mimeType")), payload.body, gap)
-
-
 @dataclass(slots=True)
 class Unchained(Verdict):
-    """For a file that has nothing to verify."""
+    """The verdict on a file that has no hash chain, such as a HAR."""
 
     format: str = ""
 
@@ -170,7 +66,10 @@ def is_har(path: Path) -> bool:
 
 
 class HarReader:
-    """Has a capture of its own, so it can run in a thread and announces nothing."""
+    """Reads the entries of a HAR file.
+
+    It has a capture of its own, so it can run on a thread and publishes no events.
+    """
 
     format = "A HAR file"
 
@@ -182,9 +81,12 @@ class HarReader:
         self._seen: Counter[str] = Counter()
 
     def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
-        items, size = _items_of(path), path.stat().st_size
-        # Inference follows the traffic in order of time, and a HAR need not be in that order.
-        numbered = sorted(enumerate(map(mapping, items), 1), key=lambda pair: _start(pair[1]))
+        items = _items_of(path)
+        size = path.stat().st_size
+        # The linker reads the traffic in order of time, and a HAR need not be in that order.
+        numbered = sorted(
+            enumerate(map(mapping, items), 1), key=lambda pair: _start_or_zero(pair[1])
+        )
         for done, (number, item) in enumerate(numbered, 1):
             try:
                 yield from map(storable, self._linked(item))
@@ -195,34 +97,40 @@ class HarReader:
             raise UsageError(" ".join([f"{path} holds no entry that can be read.", *self.notes()]))
 
     def notes(self) -> list[str]:
-        """What was left out, and why."""
+        """Returns sentences that say what was skipped, and why."""
         more = len(self._skipped) - _REASONS_SHOWN
         shown = [f"Skipped {reason}." for reason in self._skipped[:_REASONS_SHOWN]]
-        return shown + [f"Skipped {more:,} more."] * (more > 0)
+        if more > 0:
+            shown.append(f"Skipped {more:,} more.")
+        return shown
 
     def _linked(self, item: Json) -> list[Entry]:
         entries = [self._entry(item)]
-        # What Mellow's own runtime sent has real tool calls, in the log that it came from.
+        # Infer nothing from calls by Mellow's own runtime: their log has the real tool calls.
         is_traffic = mapping(item.get("_record")).get("source", "import") in TRAFFIC_SOURCES
         return self._linker.linked(entries) if is_traffic else entries
 
     def _entry(self, item: Json) -> Entry:
         request, request_gap = request_of(mapping(item.get("request")))
-        started, answer = start_of(item), mapping(item.get("response"))
+        started = start_of(item)
+        har_response = mapping(item.get("response"))
         if mapping(item.get("_record")).get("withheld"):
             request_gap = NOT_CAPTURED
         # A HAR's bodies are decoded already, whatever their headers still say.
         copy = self._capture.read(replace(request, headers=()))
         exchange = self._capture.exchange_at_once(Context("import"), request, copy)
-        response = response_of(answer, request.method)
-        if status := status_of(answer):
+        response = response_of(har_response, request.method)
+        status = status_of(har_response)
+        if status:
             media_type = header(response.headers, "content-type")
             exchange.respond(status, [("content-type", media_type)] if response.body else [])
             self._masker.headers(response.headers)  # Learns secrets that the body may repeat.
             exchange.feed(response.body)
             record, content = exchange.finish()
         else:
-            problem = string(answer.get("_error") or item.get("_error")) or "There was no response."
+            problem = (
+                string(har_response.get("_error") or item.get("_error")) or "There was no response."
+            )
             record, content = exchange.finish("broken", problem)
         record = record._replace(
             id=self._id(item, started),
@@ -231,11 +139,13 @@ class HarReader:
             first_token_us=None,
         )
         headers, _ = self._masker.headers(response.headers)
+        stored_response = None
+        if content.response:
+            stored_response = replace(content.response, headers=headers)
         content = replace(
             content,
-            request=_noting(content.request, request_gap),
-            response=content.response
-            and _noting(replace(content.response, headers=headers), response.gap),
+            request=_with_gap(content.request, request_gap),
+            response=_with_gap(stored_response, response.gap),
             masks=_masks(record.url or "", content),
             event_times_ms=(),
             phase_ends_us=(),
@@ -243,11 +153,10 @@ class HarReader:
         return Entry(record, content)
 
     def _id(self, item: Json, started: int) -> str:
-        """The same whenever this entry is read, so that a second import adds nothing."""
-        if re.fullmatch(
-            r"[a-f][0-9a-f]{15}", own := string(mapping(item.get("_record")).get("id"))
-        ):
-            return own
+        """Returns a record id that is the same each time, so that a second import adds nothing."""
+        exported_id = string(mapping(item.get("_record")).get("id"))
+        if re.fullmatch(r"[a-f][0-9a-f]{15}", exported_id):
+            return exported_id
         # Keyed, as an entry holds secrets, and an id must not confirm a guess at one.
         keyed = f"{started} {self._masker.token(jsontext.dumps(item))}"
         self._seen[keyed] += 1
@@ -270,19 +179,143 @@ def _items_of(path: Path) -> list[Any]:
     return items
 
 
-def _start(item: Json) -> int:
+def _start_or_zero(item: Json) -> int:
     try:
         return start_of(item)
     except ValueError:
         return 0
 
 
-def _noting(payload: Payload | None, gap: str | None) -> Payload | None:
-    return payload and replace(payload, gap=payload.gap or gap)
+def start_of(item: Json) -> int:
+    """Returns when an entry started. Raises ValueError if it has no usable time."""
+    with suppress(ValueError, OverflowError):
+        text = string(item.get("startedDateTime")).strip().upper()
+        moment = from_datetime(datetime.fromisoformat(text))
+        if moment in MOMENTS:
+            return moment
+    raise ValueError("its startedDateTime is not a time like 2025-01-31T12:00:00Z")
+
+
+def duration_of(milliseconds: Any) -> int | None:
+    duration = _number(milliseconds) * MILLISECOND
+    return round(duration) if 0 <= duration < 365 * DAY else None
+
+
+def status_of(response: Json) -> int | None:
+    status = _number(response.get("status"))
+    return int(status) if 100 <= status <= 999 else None
+
+
+def request_of(request: Json) -> tuple[Request, str | None]:
+    """Returns the request, and why its body is incomplete, if it is."""
+    method = string(request.get("method")).strip()
+    url = well_formed(string(request.get("url")))
+    if not url or not re.fullmatch(r"[A-Za-z_-]+", method):
+        raise ValueError("it has no URL, or no method such as GET")
+    origin_of(url)  # Raises ValueError unless it is an HTTP URL.
+    posted = mapping(request.get("postData"))
+    headers = _headers(request, posted.get("mimeType"))
+    payload = _body(posted)
+    if not payload.body and sequence(posted.get("params")):
+        headers, payload = _form(headers, list(map(mapping, posted["params"])))
+    size = max(_number(request.get("bodySize")), _number(header(headers, "content-length")))
+    is_multipart = header(headers, "content-type").lower().startswith(MULTIPART)
+    # Browsers leave out the files in an upload, and garble a compressed body.
+    is_cut = len(payload.body) < size and (
+        not payload.body or (is_multipart and posted.get("text"))
+    )
+    looks_compressed = payload.body.startswith((b"\x1f", b"(\xc2"))  # gzip or zstd
+    is_garbled = looks_compressed and header(headers, "content-encoding")
+    gap = payload.gap
+    if not gap and (is_cut or is_garbled):
+        gap = NOT_CAPTURED
+    return Request(method.upper(), url.partition("#")[0], headers, payload.body), gap
+
+
+def _form(headers: Headers, parameters: list[Json]) -> tuple[Headers, Payload]:
+    """Rebuilds a form's body from the parameters that a HAR lists in its place."""
+    parts = [
+        FormPart(
+            well_formed(string(parameter.get("name"))),
+            well_formed(_as_string(parameter.get("value"))).encode(),
+            well_formed(string(parameter.get("fileName"))) or None,
+            well_formed(string(parameter.get("contentType"))) or None,
+        )
+        for parameter in parameters
+    ]
+    media_type = header(headers, "content-type") or FORM
+    if media_type.lower().startswith(MULTIPART):
+        media_type, body = encode_multipart(parts)
+    else:
+        body = urlencode([(part.name, part.value) for part in parts]).encode()
+    others = [pair for pair in headers if pair[0].lower() != "content-type"]
+    gap = NOT_CAPTURED if any(part.filename and not part.value for part in parts) else None
+    return [*others, ("Content-Type", media_type)], Payload(body=body, gap=gap)
+
+
+def response_of(response: Json, method: str) -> Payload:
+    content = mapping(response.get("content"))
+    payload = _body(content)
+    size = _number(content.get("size"))
+    is_empty = size == 0 or method == "HEAD" or status_of(response) in (204, 304)
+    is_missing = not payload.body and not is_empty and (size > 0 or content.get("text") is None)
+    gap = payload.gap
+    if not gap and is_missing:
+        gap = NOT_CAPTURED
+    return Payload(_headers(response, content.get("mimeType")), payload.body, gap)
+
+
+def _headers(message: Json, media_type: Any) -> Headers:
+    """Returns a request's or a response's headers, without HTTP/2's pseudo-headers."""
+    headers = []
+    for pair in map(mapping, sequence(message.get("headers"))):
+        name = string(pair.get("name"))
+        if name and not name.startswith(":"):
+            # Some tools join repeated headers with line breaks.
+            for value in _as_string(pair.get("value")).split("\n"):
+                headers.append((well_formed(name), well_formed(value).strip()))
+    if "/" in string(media_type) and not header(headers, "content-type"):
+        headers.append(("Content-Type", well_formed(media_type)))
+    return headers
+
+
+def _body(holder: Json) -> Payload:
+    text = _as_string(holder.get("text"))
+    comment = string(holder.get("comment"))
+    gap = "the HAR file holds only part of it" if comment.startswith("Not whole") else None
+    if string(holder.get("encoding") or holder.get("_encoding")).lower() != "base64":
+        return Payload(body=well_formed(text).encode(), gap=gap)
+    try:
+        return Payload(body=base64.b64decode("".join(text.split()), validate=True), gap=gap)
+    except ValueError:
+        return Payload(gap="the HAR file's base64 for it is damaged")
+
+
+def _number(value: Any) -> float:
+    """Reads a number, also from a string. As in HAR itself, -1 means unknown."""
+    if isinstance(value, str):
+        value = jsontext.parse(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    return -1
+
+
+def _as_string(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value
+    return jsontext.dumps(value)
+
+
+def _with_gap(payload: Payload | None, gap: str | None) -> Payload | None:
+    if payload is None:
+        return None
+    return replace(payload, gap=payload.gap or gap)
 
 
 def _masks(url: str, content: Content) -> list[Mask]:
-    """With those that Mellow put there before an export. None may name a variable."""
+    """Lists the masks in a request, also any from before the export. None names a variable."""
     request = content.request or Payload()
     places = mask_places(url, request.headers, request.body)
     found = (Mask(token, place, None) for place, text in places for token in TOKEN.findall(text))

@@ -1,4 +1,4 @@
-"""Brings the records of a file into a log."""
+"""Imports an export, a HAR file or an OTLP file into a log."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -28,8 +28,8 @@ from mellow.store.write.writer import LogWriter, storable, system_entry
 
 T = TypeVar("T")
 
-_RECORDS_A_BATCH = 200
-_BYTES_A_BATCH = 4 * 2**20
+_RECORDS_PER_BATCH = 200
+_BYTES_PER_BATCH = 4 * 2**20
 
 
 async def import_file(
@@ -39,8 +39,12 @@ async def import_file(
     progress: Progress | None = None,
     warn: Callable[[str], None] | None = None,
 ) -> int:
-    """Returns how many records were new to the log. A file that does not verify adds none."""
-    if reader := _foreign_reader(path, core.home):
+    """Adds a file's records to the log, and returns how many were new.
+
+    An export that does not verify adds none.
+    """
+    reader = _foreign_reader(path, core.home)
+    if reader:
         added = await _add(core, path, reader.entries, progress)
         for note in reader.notes():
             (warn or core.capture.notice)(note)
@@ -48,25 +52,26 @@ async def import_file(
     verdict = await _verify_first(path, progress)
     if not verdict.ok:
         raise MellowError(f"{path} does not verify, so nothing was imported. {verdict.fault}")
-    return await _add(core, path, _entries_of_export, progress and second_half(progress))
+    return await _add(core, path, _entries_of_export, second_half(progress) if progress else None)
 
 
 async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None = None) -> Verdict:
     """Fills an empty home's log with every readable record, as it was in its own log."""
-    if reader := _foreign_reader(path, home):
+    reader = _foreign_reader(path, home)
+    if reader:
         return await _view_foreign(path, reader, home, progress)
 
     def placed(path: Path, report: Progress) -> Iterator[tuple[Entry, ChainedRecord]]:
-        cutter = RequestSplitter()
+        splitter = RequestSplitter()
         with ExportFile.open(path, report) as file:
-            for sealed in file.readable_records():
-                yield _entry(sealed, cutter), sealed
+            for chained in file.readable_records():
+                yield _entry(chained, splitter), chained
 
     verdict = await _verify_first(path, progress)
     await prepare(home.log_file)
     async with (
         LogWriter.open(home.log_file) as writer,
-        aclosing(_batches(path, placed, progress and second_half(progress))) as batches,
+        aclosing(_batches(path, placed, second_half(progress) if progress else None)) as batches,
     ):
         async for batch in batches:
             await add_in_place(writer, batch)
@@ -75,9 +80,12 @@ async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None 
 
 
 def _foreign_reader(path: Path, home: Home) -> HarReader | OtlpReader | None:
+    """Returns the reader for a file that is not a Mellow export."""
     if is_har(path):
         return HarReader(home)
-    return OtlpReader(home) if is_otlp(path) else None
+    if is_otlp(path):
+        return OtlpReader(home)
+    return None
 
 
 async def _view_foreign(
@@ -101,8 +109,9 @@ async def _add(
     read: Callable[[Path, Progress], Iterator[Entry]],
     progress: Progress | None,
 ) -> int:
-    """The same for any format. `read` runs in a thread, and yields entries that are masked."""
-    added, is_whole = 0, False
+    """Adds the masked entries that `read` yields on a thread, and records the import."""
+    added = 0
+    is_complete = False
 
     async def add(batch: list[Entry]) -> None:
         nonlocal added
@@ -113,24 +122,24 @@ async def _add(
             async for batch in batches:
                 await uncancelled(add(batch))
                 await asyncio.sleep(STEP_PAUSE)
-        is_whole = True
+        is_complete = True
     finally:
         if added:
             name = core.capture.caught_up_masker().text(str(path))
             summary = one_line(f"Imported {plural(added, 'record')} from {name}")
-            outcome: Outcome = "ok" if is_whole else "interrupted"
+            outcome: Outcome = "ok" if is_complete else "interrupted"
             entry = system_entry("import", summary, outcome, path=name, records=added)
             await uncancelled(core.recorder.record(entry))
     return added
 
 
 def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
-    cutter = RequestSplitter()
+    splitter = RequestSplitter()
     with ExportFile.open(path, report) as file:
         try:
             for _, item in file.checked():
                 if isinstance(item, ChainedRecord):
-                    entry = storable(_entry(item, cutter))
+                    entry = storable(_entry(item, splitter))
                     if file.manifest.format_version == 1:
                         entry = with_corrected_cost(entry)
                     record, content = entry
@@ -139,39 +148,43 @@ def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
             raise MellowError(f"{path} changed while it was being imported. {fault}") from None
 
 
-def _entry(sealed: ChainedRecord, cutter: RequestSplitter) -> Entry:
-    """With what an export leaves out because it can be worked out again."""
-    record, content = sealed.record, sealed.content
+def _entry(chained: ChainedRecord, splitter: RequestSplitter) -> Entry:
+    """Returns an exported record as an entry, with the derived parts worked out again."""
+    record = chained.record
+    content = chained.content
     if content is None:
         return Entry(record, Content()).without_content()
-    # The file could name any variable, to have its value sent to a server of the file's choosing.
+    # A hostile file could name any variable, and a replay would send its value to a server.
     content = replace(content, masks=[mask._replace(variable=None) for mask in content.masks])
-    return restored(Entry(record, content), cutter)
+    return restored(Entry(record, content), splitter)
 
 
 async def _verify_first(path: Path, progress: Progress | None) -> Verdict:
     if path.is_fifo() or path.is_char_device():
         raise UsageError(f"{path} is not a regular file, and must be read twice. Save it first.")
-    return await verify_export(path, progress=progress and first_half(progress))
+    return await verify_export(path, progress=first_half(progress) if progress else None)
 
 
 async def _batches(
     path: Path, read: Callable[[Path, Progress], Iterator[T]], progress: Progress | None
 ) -> AsyncGenerator[list[T], None]:
+    """Runs `read` on a thread, a batch at a time, and yields the batches."""
     position = (0, 1)
-    heed_cancellation: Progress
+    check_cancelled: Progress
 
     def note(done: int, total: int) -> None:
         nonlocal position
         position = done, total
-        heed_cancellation(0, 0)
+        check_cancelled(0, 0)
 
     def take(report: Progress) -> list[T]:
-        nonlocal heed_cancellation
-        heed_cancellation, batch, limit = report, [], position[0] + _BYTES_A_BATCH
+        nonlocal check_cancelled
+        check_cancelled = report
+        batch = []
+        limit = position[0] + _BYTES_PER_BATCH
         for item in items:
             batch.append(item)
-            if len(batch) == _RECORDS_A_BATCH or position[0] > limit:
+            if len(batch) == _RECORDS_PER_BATCH or position[0] > limit:
                 break
         return batch
 

@@ -10,21 +10,25 @@ from mellow.dialects.reading import reply_of
 
 
 def entry_json(entry: Entry) -> Json:
+    """Returns the record's fields, its request and response, and a model call's output."""
     record, content = entry
     document = record.as_json()
-    document["request"] = content.request and payload_json(content.request)
-    document["response"] = content.response and payload_json(content.response)
+    document["request"] = payload_json(content.request) if content.request else None
+    document["response"] = payload_json(content.response) if content.response else None
     if record.kind == "model":
         reply = reply_of(entry)
-        document["output"] = reply and _output_json(reply)
+        document["output"] = _output_json(reply) if reply else None
     return document
 
 
 def payload_json(payload: Payload) -> Json:
+    """Returns the headers and the body. A body that is not UTF-8 is given in base64."""
     document: Json = {"headers": payload.headers, "body": as_text(payload.body)}
     if document["body"].encode() != payload.body:
         document |= {"body": base64.b64encode(payload.body).decode(), "encoding": "base64"}
-    return document | {"gap": payload.gap} if payload.gap else document
+    if payload.gap:
+        document["gap"] = payload.gap
+    return document
 
 
 def _output_json(reply: Reply) -> Json:

@@ -18,7 +18,7 @@ from mellow.store.read.chain_reader import ChainReader, DamagedContent, Extent
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 _SCOPE = (
     "This checks integrity: that the records are as they were recorded, apart from their costs "
     "and inferred links. "
@@ -28,6 +28,8 @@ _SCOPE = (
 
 @dataclass(slots=True)
 class Verdict:
+    """The result of verifying a log or an export. `subject` names which."""
+
     subject: str
     records: int = 0
     """How many were found intact, before any fault."""
@@ -46,6 +48,7 @@ class Verdict:
         return self.fault is None
 
     def lines(self) -> list[str]:
+        """Describes the result for the user."""
         if self.fault:
             found = [f"{self.subject} does not verify.", str(self.fault)]
         elif self.start and self.end and self.records:
@@ -57,45 +60,57 @@ class Verdict:
         return list(map(visible, [*found, *self.notes, _SCOPE]))
 
     def as_json(self) -> Json:
-        fault = self.fault
+        fault = None
+        if self.fault:
+            fault = {
+                "problem": self.fault.problem,
+                "seq": self.fault.seq,
+                "message": str(self.fault),
+            }
         return {
             "ok": self.ok,
             "records": self.records,
             "left_out": self.left_out,
             "remasked": self.remasked,
             "first_seq": self.start.seq + 1 if self.start and self.records else None,
-            "last_seq": self.end and self.end.seq,
-            "last_hash": self.end and self.end.hash.hex(),
-            "fault": fault and {"problem": fault.problem, "seq": fault.seq, "message": str(fault)},
+            "last_seq": self.end.seq if self.end else None,
+            "last_hash": self.end.hash.hex() if self.end else None,
+            "fault": fault,
             "notes": [*self.notes, _SCOPE],
         }
 
     def counted(
         self, start: Link, checked: Iterator[tuple[Link, ChainedRecord | OmittedRecord]]
     ) -> Iterator[Link]:
+        """Yields the start and each checked link, and counts the records on the way."""
         self.start = start
         yield start
-        for self.end, item in checked:
-            self.records += isinstance(item, ChainedRecord)
-            self.left_out += isinstance(item, OmittedRecord)
-            if isinstance(item, ChainedRecord) and item.is_remasked:
-                self.remasked.append(item.seq)
-            yield self.end
+        for link, item in checked:
+            self.end = link
+            if isinstance(item, OmittedRecord):
+                self.left_out += 1
+            else:
+                self.records += 1
+                if item.is_remasked:
+                    self.remasked.append(item.seq)
+            yield link
 
 
 async def verify_log(
     log: LogReader, *, against: Path | None = None, progress: Progress | None = None
 ) -> Verdict:
+    """Checks the whole log's chain, and compares it with the earlier export `against`."""
+
     def work(report: Progress) -> Verdict:
         verdict = Verdict("The log")
-        with ChainReader.open(log.path) as sealed:
-            extent = sealed.extent()
+        with ChainReader.open(log.path) as reader:
+            extent = reader.extent()
             if not extent.kept_head and extent.head.seq:
                 verdict.notes.append(
                     "The head file is missing, so records cut off the end would not be noticed."
                 )
-            links = verdict.counted(extent.anchor, _checked_log(sealed, extent, report))
-            return _judged(verdict, links, against, report, is_whole=True)
+            links = verdict.counted(extent.anchor, _checked_log(reader, extent, report))
+            return _run_checks(verdict, links, against, report, is_whole_log=True)
 
     with explained(log.path):
         async with pruning_lock(log.path, shared=True):
@@ -105,11 +120,13 @@ async def verify_log(
 async def verify_export(
     path: Path, *, against: Path | None = None, progress: Progress | None = None
 ) -> Verdict:
+    """Checks an export's chain, and compares it with the earlier export `against`."""
+
     def work(report: Progress) -> Verdict:
         verdict = Verdict(well_formed(str(path)))
         with ExportFile.open(path, report) as file:
             links = verdict.counted(file.manifest.chain.start, file.checked())
-            _judged(verdict, links, against, report, is_whole=False)
+            _run_checks(verdict, links, against, report, is_whole_log=False)
         if verdict.ok and verdict.left_out:
             verdict.notes.append(f"Left out in between: {plural(verdict.left_out, 'record')}.")
         if verdict.remasked:
@@ -130,27 +147,28 @@ async def verify_export(
 
 
 def _remasked_note(seqs: list[int]) -> str:
-    named = ", ".join(f"#{seq}" for seq in seqs[:_MOST_NAMED])
-    if len(seqs) > _MOST_NAMED:
-        named += f" and {len(seqs) - _MOST_NAMED:,} more"
+    named = ", ".join(f"#{seq}" for seq in seqs[:_MAX_NAMED])
+    if len(seqs) > _MAX_NAMED:
+        named += f" and {len(seqs) - _MAX_NAMED:,} more"
     return (
         f"The export masked a secret that the log holds in clear in {named}. "
         "There the place in the chain was checked, but the content could not be."
     )
 
 
-def _judged(
+def _run_checks(
     verdict: Verdict,
     links: Iterator[Link],
     against: Path | None,
     report: Progress,
     *,
-    is_whole: bool,
+    is_whole_log: bool,
 ) -> Verdict:
+    """Reads all the links, which checks them, and puts the first fault in the verdict."""
     try:
         if against:
             with ExportFile.open(against, lambda done, total: report(0, 0)) as earlier:
-                verdict.notes.append(_compare(links, earlier, is_whole))
+                verdict.notes.append(_compare(links, earlier, is_whole_log))
         for _ in links:
             pass
     except Fault as fault:
@@ -158,27 +176,31 @@ def _judged(
     return verdict
 
 
-def _compare(links: Iterator[Link], earlier: ExportFile, is_whole: bool) -> str:
-    """A hash covers all that came before it, so a rebuilt chain cannot share one."""
-    pins, name = _pins(earlier), earlier.path
-    pin, last, matched = next(pins, None), 0, 0
+def _compare(links: Iterator[Link], earlier: ExportFile, is_whole_log: bool) -> str:
+    """Checks that the links agree with an earlier export's, and returns a note that they do.
+
+    A hash covers all that came before it, so a rebuilt chain cannot share one.
+    """
+    earlier_links = _links_of(earlier)
+    name = earlier.path
+    earlier_link = next(earlier_links, None)
+    last = 0
+    matched = 0
     for link in links:
         last = link.seq
-        while pin and pin.seq < link.seq:
-            pin = next(pins, None)
-        if pin and pin.seq == link.seq and link.seq:
-            if pin != link:
-                which = (
-                    f"Record #{last}"
-                    if matched or last == 1
-                    else f"Record #{last} or an earlier one"
-                )
+        while earlier_link and earlier_link.seq < link.seq:
+            earlier_link = next(earlier_links, None)
+        if earlier_link and earlier_link.seq == link.seq and link.seq:
+            if earlier_link != link:
+                which = f"Record #{last}"
+                if not matched and last != 1:
+                    which += " or an earlier one"
                 message = (
                     f"{which} is not as {name} has it: the chain was rebuilt, or is another log's."
                 )
                 raise Fault("rebuilt", last, message)
             matched = last
-    if is_whole and last < earlier.manifest.chain.last_seq:
+    if is_whole_log and last < earlier.manifest.chain.last_seq:
         raise cut_off(last, earlier.manifest.chain.last_seq, f"{name} goes")
     if not matched:
         message = f"It has no record in common with {name}, so the two cannot be compared."
@@ -186,7 +208,7 @@ def _compare(links: Iterator[Link], earlier: ExportFile, is_whole: bool) -> str:
     return f"It agrees with {name} on everything up to #{matched}."
 
 
-def _pins(earlier: ExportFile) -> Iterator[Link]:
+def _links_of(earlier: ExportFile) -> Iterator[Link]:
     yield earlier.manifest.chain.start
     try:
         for link, _ in earlier.checked():
@@ -199,39 +221,41 @@ def _pins(earlier: ExportFile) -> Iterator[Link]:
 def _checked_log(
     log: ChainReader, extent: Extent, report: Progress
 ) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
-    anchor, head, kept, lowest, highest = extent
+    """Yields the log's records as they verify. Raises Fault at the first that does not."""
+    anchor, head, file_head, lowest, highest = extent
 
     def with_content() -> Iterator[ChainedRecord]:
         first = anchor.seq if lowest is None else min(anchor.seq, lowest - 1)
-        for sealed in log.records(first, highest or 0):
+        for chained in log.records(first, highest or 0):
             try:
-                yield sealed._replace(content=log.content(sealed.seq))
+                yield chained._replace(content=log.content(chained.seq))
             except DamagedContent:
-                raise edited(sealed.seq, "its content is missing or damaged") from None
-            report(sealed.seq - anchor.seq, head.seq - anchor.seq)
+                raise edited(chained.seq, "its content is missing or damaged") from None
+            report(chained.seq - anchor.seq, head.seq - anchor.seq)
 
     pruned_through = 0
     for link, item in follow(anchor, head, with_content()):
-        if kept and link.seq == kept.seq and link != kept:
+        if file_head and link.seq == file_head.seq and link != file_head:
             message = f"Record #{link.seq} or an earlier one is not as the head file has it"
             raise Fault("rebuilt", link.seq, f"{message}: the chain was rebuilt.")
         if isinstance(item, ChainedRecord) and item.record.source == "system":
-            pruned_through = max(pruned_through, _heed_system_record(item))
+            pruned_through = max(pruned_through, _check_system_record(item))
         yield link, item
-    if kept and kept.seq > head.seq:
-        raise cut_off(head.seq, kept.seq, "the head file says that it went")
+    if file_head and file_head.seq > head.seq:
+        raise cut_off(head.seq, file_head.seq, "the head file says that it went")
     if anchor.seq > pruned_through:
         first = pruned_through + 1
         message = f"the log starts at #{anchor.seq + 1}, and no pruning accounts for that"
         raise Fault("missing", first, f"Record #{first} is missing: {message}.")
 
 
-def _heed_system_record(sealed: ChainedRecord) -> int:
-    """Returns the last seq that it accounts for as pruned."""
-    action, response = sealed.record.tool, sealed.content and sealed.content.response
+def _check_system_record(chained: ChainedRecord) -> int:
+    """Raises Fault for a record of a gap. Returns the last seq that it says was pruned, or 0."""
+    action = chained.record.tool
+    response = chained.content.response if chained.content else None
     if action == "gap":
-        message = f"Record #{sealed.seq} was cut off or replaced. {sealed.record.summary}."
-        raise Fault("cut off", sealed.seq, message)
+        message = f"Record #{chained.seq} was cut off or replaced. {chained.record.summary}."
+        raise Fault("cut off", chained.seq, message)
     if action in ("prune", "clear") and response:
         with suppress(ValueError, KeyError, TypeError):
             return int(jsontext.loads(response.body)["through_seq"])

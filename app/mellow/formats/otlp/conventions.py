@@ -1,4 +1,4 @@
-"""What a span's attributes say, under whichever name its instrumentation knows.
+"""Reads a span's attributes under each of the names that instrumentations use for them.
 
 The names are those of OpenTelemetry's GenAI conventions, old and new, OpenInference and
 OpenLLMetry. The first that is present counts.
@@ -76,11 +76,12 @@ _CONTENT_EVENTS = (
     "gen_ai.content.completion",
 )  # fmt: skip
 _FIRST_TOKEN_EVENTS = ("First Token Stream Event", "llm.content.completion.chunk")
-_NOTHING: tuple[object, ...] = (None, "", [])
-_PARAMETER = "gen_ai.request."
+_EMPTY_VALUES: tuple[object, ...] = (None, "", [])
+_PARAMETER_PREFIX = "gen_ai.request."
 
 
 def with_event_attributes(attributes: Json, events: list[Json]) -> Json:
+    """Returns the attributes, with those of the events that carry messages added."""
     for event in events:
         if event["name"] in _CONTENT_EVENTS:
             attributes = event["attributes"] | attributes
@@ -88,24 +89,29 @@ def with_event_attributes(attributes: Json, events: list[Json]) -> Json:
 
 
 def first(attributes: Json, names: tuple[str, ...]) -> Any:
+    """Returns the first value under these names that is not empty, or None."""
     for name in names:
-        if name in attributes and (value := attributes[name]) not in _NOTHING:
-            return value
+        if name in attributes and attributes[name] not in _EMPTY_VALUES:
+            return attributes[name]
     return None
 
 
 def take(attributes: Json, names: tuple[str, ...]) -> Any:
-    """Like `first`, and removes it."""
-    found = (name for name in names if attributes.get(name) not in _NOTHING)
-    return next(map(attributes.pop, found), None)
+    """Like `first`, and removes the value from the attributes."""
+    for name in names:
+        if attributes.get(name) not in _EMPTY_VALUES:
+            return attributes.pop(name)
+    return None
 
 
 def text(attributes: Json, names: tuple[str, ...]) -> str:
+    """Like `first`, as a string. Of a list, it takes the first item."""
     value = first(attributes, names)
     return string(value[0] if isinstance(value, list) else value)
 
 
 def count(attributes: Json, names: tuple[str, ...]) -> int | None:
+    """Like `first`, as a whole number. None if it is not a plausible count."""
     value = first(attributes, names)
     if isinstance(value, float) or (isinstance(value, str) and value.isdecimal()):
         value = int(value) if len(str(value)) < 20 else None
@@ -113,13 +119,18 @@ def count(attributes: Json, names: tuple[str, ...]) -> int | None:
 
 
 def amount(attributes: Json, names: tuple[str, ...]) -> float | None:
+    """Like `first`, as a float. None if it is not a plausible amount."""
     value = first(attributes, names)
-    return float(value) if type(value) in (int, float) and 0 <= value < 2**32 else None
+    if type(value) in (int, float) and 0 <= value < 2**32:
+        return float(value)
+    return None
 
 
 def kind_of(attributes: Json) -> Kind:
-    """An agent's span may name a model and sum its calls' tokens. It is no call itself."""
-    if operation := text(attributes, _OPERATION).lower():
+    """Returns whether the span is a model call, a tool call or any other span."""
+    # The operation comes first: an agent's span may name a model and sum its calls' tokens.
+    operation = text(attributes, _OPERATION).lower()
+    if operation:
         return _KINDS.get(operation, "span")
     if first(attributes, TOOL[:2]):
         return "tool"
@@ -131,37 +142,52 @@ def kind_of(attributes: Json) -> Kind:
 def usage_of(attributes: Json) -> Usage:
     counts = {field: count(attributes, names) for field, names in TOKENS.items()}
     cache = (counts["cached_tokens"] or 0) + (counts["cache_write_tokens"] or 0)
-    # Cached tokens are part of the input. A count too small to hold them is Anthropic's own.
-    if (given := counts["input_tokens"]) is not None and given < cache:
+    # Cached tokens are part of the input. A smaller count leaves them out, as Anthropic's does.
+    given = counts["input_tokens"]
+    if given is not None and given < cache:
         counts["input_tokens"] = given + cache
     return Usage(**counts)
 
 
 def first_token_us(attributes: Json, events: list[Json], started_us: int) -> int | None:
-    if (seconds := amount(attributes, ("gen_ai.response.time_to_first_chunk",))) is not None:
+    """Returns the wait for the first token, from an attribute or else from an event."""
+    seconds = amount(attributes, ("gen_ai.response.time_to_first_chunk",))
+    if seconds is not None:
         return round(seconds * SECOND)
     moments = (e["time_unix_nano"] // 1000 for e in events if e["name"] in _FIRST_TOKEN_EVENTS)
     return next((moment - started_us for moment in moments if moment >= started_us), None)
 
 
 def parameters_of(attributes: Json) -> Json:
+    """Returns a model call's parameters, such as its temperature, without its messages."""
     given = mapping(decoded(attributes.get("llm.invocation_parameters")))
-    named = {k[len(_PARAMETER) :]: v for k, v in attributes.items() if k.startswith(_PARAMETER)}
+    named = {
+        k[len(_PARAMETER_PREFIX) :]: v
+        for k, v in attributes.items()
+        if k.startswith(_PARAMETER_PREFIX)
+    }
     return {k: v for k, v in (given | named).items() if k not in ("messages", "prompt")}
 
 
 def is_hosted(attributes: Json, server: Origin | None) -> bool:
+    """Whether the call went to another machine, by its server or else by its provider."""
     if server:
         return not server.is_local
     return text(attributes, PROVIDER).lower().startswith(_HOSTED_PROVIDERS)
 
 
 def server_of(attributes: Json) -> Origin | None:
+    """Returns the server that the span called, if it names one."""
     url = text(attributes, _URL)
-    if host := string(attributes.get("server.address")):
+    host = string(attributes.get("server.address"))
+    if host.count(":") > 1 and "[" not in host:
+        host = f"[{host}]"
+    if "://" in host:
+        url = host
+    elif host:
         port = count(attributes, ("server.port",)) or 443
-        host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
-        url = host if "://" in host else f"{'http' if port == 80 else 'https'}://{host}:{port}"
+        scheme = "http" if port == 80 else "https"
+        url = f"{scheme}://{host}:{port}"
     try:
         return origin_of(url) if url else None
     except ValueError:

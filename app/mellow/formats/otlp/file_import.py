@@ -17,7 +17,7 @@ from mellow.formats.otlp.from_json import DECODER, spans_in_document
 from mellow.formats.otlp.spans import Arrival
 from mellow.store.retention.pruning import Progress
 
-# NULs are let through, so that a file in UTF-16 is recognised and told what is wrong with it.
+# It is matched with NULs removed, so that a file in UTF-16 is recognised and gets a clear error.
 _OPENING = re.compile(rb'[^"]*"resource_?(?:[sS]pans|[lL]ogs|[mM]etrics)"')
 _NOT_SPACE = re.compile(r"\S")
 _OTHER_SIGNALS = {"resourceLogs", "resourceMetrics"}
@@ -32,20 +32,22 @@ def is_otlp(path: Path) -> bool:
 
 
 class OtlpReader:
-    """Has a masker of its own, so it can run in a thread."""
+    """Reads the spans of an OTLP file. It has its own masker, so it can run on a thread."""
 
     format = "An OTLP file"
 
     def __init__(self, home: Home) -> None:
         self._spans = SpanReader(Masker.for_home(home))
         self._other_signals = 0
-        self._ending: list[str] = []
+        self._cut_off_notes: list[str] = []
 
     def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
-        text, read = _text_of(path), 0
+        text = _text_of(path)
+        read = 0
         for arrivals, end in self._documents(path, text):
             for number, arrival in enumerate(arrivals, 1):
-                if entry := self._spans.entry(arrival):
+                entry = self._spans.entry(arrival)
+                if entry:
                     yield entry
                 report(read + (end - read) * number // len(arrivals), len(text))
             read = end
@@ -53,11 +55,14 @@ class OtlpReader:
             raise UsageError(" ".join([f"{path} holds no span that can be read.", *self.notes()]))
 
     def notes(self) -> list[str]:
-        """What was left out, and why."""
-        others = f"Skipped {plural(self._other_signals, 'document')} of logs or metrics."
-        return [*self._spans.notes(), *[others] * bool(self._other_signals), *self._ending]
+        """Returns sentences that say what was skipped, and why."""
+        notes = list(self._spans.notes())
+        if self._other_signals:
+            notes.append(f"Skipped {plural(self._other_signals, 'document')} of logs or metrics.")
+        return notes + self._cut_off_notes
 
     def _documents(self, path: Path, text: str) -> Iterator[tuple[list[Arrival], int]]:
+        """Yields the spans of each JSON document in the text, and where the document ends."""
         at = 0
         while start := _NOT_SPACE.search(text, at):
             try:
@@ -71,7 +76,7 @@ class OtlpReader:
                 is_last = at > 0 and text.find("\n", start.end()) < 0
                 if is_last and isinstance(error, json.JSONDecodeError):
                     # The collector is still writing it, or was stopped while it did.
-                    self._ending = [f"Skipped line {line}, the last: it is cut off."]
+                    self._cut_off_notes = [f"Skipped line {line}, the last: it is cut off."]
                     return
                 raise UsageError(
                     f"{path} is not OTLP JSON from line {line} on: {error}. Mend it or export it "

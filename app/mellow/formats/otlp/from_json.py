@@ -1,6 +1,6 @@
-"""Reads the spans of an export request in JSON.
+"""Reads the spans of an OTLP export request in JSON.
 
-Protobuf's own JSON parser would take OTLP's hexadecimal ids for base64, and say nothing.
+Protobuf's own JSON parser is no use: it silently reads OTLP's hexadecimal ids as base64.
 """
 
 import base64
@@ -14,16 +14,23 @@ from mellow.base.text import well_formed
 from mellow.formats.otlp.spans import Arrival, Span, details, finite, readable
 
 _BASE64_ID_LENGTHS = (12, 24)
-_MOST_DIGITS = 20
+_MAX_DIGITS = 20
 _OLD_SCOPE_SPANS = "instrumentationLibrarySpans"
 
 
 def _in_camel_case(fields: Json) -> Json:
-    """Being Python, this also lets other threads run while a large document is parsed."""
+    """Returns the object with its snake_case keys in camelCase.
+
+    As a Python hook, it also lets other threads run while a large document is parsed.
+    """
     if "_" not in "".join(fields):
         return fields
-    return {key[:1] + key.title().replace("_", "")[1:] if "_" in key else key: value
-            for key, value in fields.items()}  # fmt: skip
+    converted = {}
+    for key, value in fields.items():
+        if "_" in key:
+            key = key[:1] + key.title().replace("_", "")[1:]
+        converted[key] = value
+    return converted
 
 
 # A float would round nanoseconds.
@@ -31,7 +38,7 @@ DECODER = json.JSONDecoder(object_hook=_in_camel_case, parse_float=Decimal)
 
 
 def spans_in_json(data: bytes) -> Iterator[Arrival]:
-    """Raises ValueError at once if this is no export request. Each span is read when asked for."""
+    """Returns the spans, read lazily. Raises ValueError at once if this is no export request."""
     try:
         return spans_in_document(DECODER.decode(data.decode("utf-8-sig")))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError, ArithmeticError) as error:
@@ -39,6 +46,7 @@ def spans_in_json(data: bytes) -> Iterator[Arrival]:
 
 
 def spans_in_document(document: Any) -> Iterator[Arrival]:
+    """Like `spans_in_json`, for a document that `DECODER` has parsed."""
     if not isinstance(document, dict) or (document and "resourceSpans" not in document):
         raise ValueError("it has no resourceSpans")
     scopes = []
@@ -85,23 +93,27 @@ def _span(span: Json, origin: Json) -> Span:
         }
         for link in _objects(span, "links")
     ]
-    name, status = _text(span.get("name")), mapping(span.get("status"))
+    name = _text(span.get("name"))
+    status = mapping(span.get("status"))
     return Span(
-        _id(span, "traceId"),
-        _id(span, "spanId"),
-        _id(span, "parentSpanId"),
-        _integer(span.get("startTimeUnixNano")),
-        _integer(span.get("endTimeUnixNano")),
-        status.get("code") in (2, "2", "STATUS_CODE_ERROR"),
-        details(name, _text(status.get("message")), _attributes(span), events, links, origin),
+        trace_id=_id(span, "traceId"),
+        span_id=_id(span, "spanId"),
+        parent_id=_id(span, "parentSpanId"),
+        start_ns=_integer(span.get("startTimeUnixNano")),
+        end_ns=_integer(span.get("endTimeUnixNano")),
+        is_error=status.get("code") in (2, "2", "STATUS_CODE_ERROR"),
+        details=details(
+            name, _text(status.get("message")), _attributes(span), events, links, origin
+        ),
     )
 
 
 def _id(parent: Json, key: str) -> str:
     given = string(parent.get(key))
     try:
-        is_base64 = len(given) in _BASE64_ID_LENGTHS and given.endswith("=")
-        return (_from_base64(given) if is_base64 else bytes.fromhex(given)).hex()
+        if len(given) in _BASE64_ID_LENGTHS and given.endswith("="):
+            return _from_base64(given).hex()
+        return bytes.fromhex(given).hex()
     except ValueError:
         raise ValueError(f"its {key} is not hexadecimal") from None
 
@@ -113,8 +125,10 @@ def _from_base64(text: str) -> bytes:
 def _integer(given: Any) -> int:
     try:
         number = Decimal(given or 0)
-        if number.adjusted() < _MOST_DIGITS and -(2**63) <= (whole := int(number)) < 2**64:
-            return whole
+        if number.adjusted() < _MAX_DIGITS:
+            whole = int(number)
+            if -(2**63) <= whole < 2**64:
+                return whole
     except (ArithmeticError, ValueError, TypeError):
         pass
     raise ValueError("a time or an intValue in it is not a 64-bit integer")

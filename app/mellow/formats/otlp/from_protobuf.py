@@ -1,4 +1,4 @@
-"""Reads the spans of an export request in protobuf."""
+"""Reads the spans of an OTLP export request in protobuf."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from mellow.formats.otlp.spans import Span, details, finite, readable
 
 
 def spans_in_protobuf(data: bytes) -> Iterator[Span]:
-    """Raises ValueError at once if this is no export request. Each span is read when asked for."""
+    """Returns the spans, read lazily. Raises ValueError at once if this is no export request."""
     try:
         return _spans(ExportTraceServiceRequest.FromString(data))
     except DecodeError:
@@ -48,22 +48,29 @@ def _span(span: trace_pb2.Span, origin: Json) -> Span:
     ]
     status = span.status
     return Span(
-        span.trace_id.hex(),
-        span.span_id.hex(),
-        span.parent_span_id.hex(),
-        span.start_time_unix_nano,
-        span.end_time_unix_nano,
-        status.code == trace_pb2.Status.STATUS_CODE_ERROR,
-        details(span.name, status.message, _attributes(span.attributes), events, links, origin),
+        trace_id=span.trace_id.hex(),
+        span_id=span.span_id.hex(),
+        parent_id=span.parent_span_id.hex(),
+        start_ns=span.start_time_unix_nano,
+        end_ns=span.end_time_unix_nano,
+        is_error=status.code == trace_pb2.Status.STATUS_CODE_ERROR,
+        details=details(
+            span.name, status.message, _attributes(span.attributes), events, links, origin
+        ),
     )
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> Json:
-    return {pair.key: (value := pair.value).string_value or _value(value) for pair in pairs}
+    attributes = {}
+    for pair in pairs:
+        value = pair.value
+        attributes[pair.key] = value.string_value or _value(value)  # Most are strings.
+    return attributes
 
 
 def _value(value: AnyValue) -> Any:
-    match kind := value.WhichOneof("value"):
+    kind = value.WhichOneof("value")
+    match kind:
         case "string_value" | "int_value" | "bool_value":
             return getattr(value, kind)
         case "double_value":

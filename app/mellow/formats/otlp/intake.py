@@ -10,22 +10,27 @@ from mellow.formats.otlp.entries import SpanReader
 from mellow.formats.otlp.spans import Arrival
 from mellow.store.write.recorder import Recorder
 
-_LONGEST_TURN_SECONDS = 0.002
-_SPANS_A_WRITE = 256
-_BYTES_A_WRITE = 2**20
+_YIELD_AFTER_SECONDS = 0.002
+_SPANS_PER_WRITE = 256
+_BYTES_PER_WRITE = 2**20
 
 
 async def store_spans(
     arrivals: Iterator[Arrival], capture: Capture, recorder: Recorder
 ) -> SpanReader:
+<<<<<<< HEAD
     """Returns once they are kept, with the reader that knows which were turned down."""
     reader = SpanReader(capture.caught_up_masker())
+=======
+    """Stores the spans. Returns their reader, which knows which were rejected."""
+    reader = SpanReader(capture.masker)
+>>>>>>> 588351f (Put the formats and the base modules in plain words)
     writing: asyncio.Future[None] | None = None
     # The next spans are read while the last are written.
     async for entries in _batches(arrivals, reader):
         if writing:
             await writing
-        # An exporter that hangs up must not leave records that no screen has heard of.
+        # Shielded, so that stored records are announced even if the exporter hangs up.
         writing = asyncio.shield(recorder.record(*entries))
     if writing:
         await writing
@@ -33,18 +38,26 @@ async def store_spans(
 
 
 async def _batches(arrivals: Iterator[Arrival], reader: SpanReader) -> AsyncIterator[list[Entry]]:
-    """On the event loop, whose masker knows the secrets that passed through the gateway."""
+    """Yields entries in batches, and lets other tasks run in between.
+
+    It stays on the event loop, whose masker knows the secrets that passed through the gateway.
+    """
     batch: list[Entry] = []
-    size, turn_began = 0, time.monotonic()
+    size = 0
+    yielded_at = time.monotonic()
     for arrival in arrivals:
-        if entry := reader.entry(arrival):
+        entry = reader.entry(arrival)
+        if entry:
             batch.append(entry)
-            size += len(entry.content.response.body) if entry.content.response else 0
-        if len(batch) == _SPANS_A_WRITE or size > _BYTES_A_WRITE:
+            if entry.content.response:
+                size += len(entry.content.response.body)
+        if len(batch) == _SPANS_PER_WRITE or size > _BYTES_PER_WRITE:
             yield batch
-            batch, size, turn_began = [], 0, time.monotonic()
-        elif time.monotonic() - turn_began > _LONGEST_TURN_SECONDS:
+            batch = []
+            size = 0
+            yielded_at = time.monotonic()
+        elif time.monotonic() - yielded_at > _YIELD_AFTER_SECONDS:
             await asyncio.sleep(0)
-            turn_began = time.monotonic()
+            yielded_at = time.monotonic()
     if batch:
         yield batch

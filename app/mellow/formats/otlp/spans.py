@@ -1,6 +1,7 @@
 """A span as plain data, whichever encoding it arrived in."""
 
 import hashlib
+import math
 import re
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _YEAR_2262 = 2**63
 
 
 class Span(NamedTuple):
-    """Ids are in lower-case hexadecimal."""
+    """One OpenTelemetry span. Its ids are in lower-case hexadecimal."""
 
     trace_id: str
     span_id: str
@@ -28,7 +29,7 @@ class Span(NamedTuple):
     """All that may hold a secret: name, status, attributes, events, links, scope and resource."""
 
     def check(self) -> None:
-        """Raises ValueError if the span has no place in a trace or in time."""
+        """Raises ValueError if the span's ids or times are not valid."""
         for name, given, digits in (("trace", self.trace_id, 32), ("span", self.span_id, 16)):
             if len(given) != digits or not given.strip("0"):
                 raise ValueError(f"its {name} id is not {digits // 2} bytes, or is all zeros")
@@ -38,8 +39,11 @@ class Span(NamedTuple):
             raise ValueError("its times are not nanoseconds since 1970")
 
     def record_id(self, span_id: str) -> str:
-        """The same whenever it is worked out, so a retry adds nothing and a parent can be late."""
-        # A forwarded record keeps its id, so that logs which forward to each other come to rest.
+        """Returns the record id for a span of this trace.
+
+        It is derived from the ids, so a retry adds nothing, and a parent can arrive late.
+        """
+        # A forwarded record keeps its id, so that two logs which forward to each other do not loop.
         if self.details["scope"] == OWN_SCOPE and _RECORD_ID.fullmatch(span_id):
             return span_id
         digest = hashlib.sha256(f"{self.trace_id}{span_id}".encode()).digest()
@@ -58,16 +62,17 @@ Arrival = Span | ValueError
 def details(
     name: str, status: str, attributes: Json, events: list[Json], links: list[Json], origin: Json
 ) -> Json:
+    """Builds `Span.details`. `origin` holds the scope and the resource."""
     optional = {"status": status, "events": events, "links": links}
     present = {key: value for key, value in optional.items() if value}
     return {"name": name, "attributes": attributes, **present, **origin}
 
 
 def finite(number: float) -> float | str:
-    """JSON has no NaN or infinity."""
-    return number if number - number == 0 else str(number)
+    """Returns the number, or its name if it is NaN or infinite, which JSON cannot hold."""
+    return number if math.isfinite(number) else str(number)
 
 
 def readable(data: bytes) -> str:
-    """Not base64, in which no secret could be found."""
+    """Returns bytes as text with escapes. In base64, the masker could not find a secret."""
     return data.decode(errors="backslashreplace")

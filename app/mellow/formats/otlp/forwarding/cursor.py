@@ -1,4 +1,4 @@
-"""The state of forwarding: how far it has come, and the mark by which an intake knows it."""
+"""Forwarding's saved position, its lock, and the header that marks its requests."""
 
 import asyncio
 import os
@@ -22,6 +22,8 @@ SIGNATURE_HEADER = "x-mellow-forwarder"
 
 @dataclass
 class Cursor:
+    """How far forwarding has come. It is kept in forward.json."""
+
     seq: int
     """The last record that was dealt with."""
     sent: int = 0
@@ -29,16 +31,15 @@ class Cursor:
     pruned: int = 0
     """How many were deleted before they could be sent."""
     failures: int = 0
-    """In a row."""
+    """How many attempts in a row have failed."""
     retry_us: int = 0
     """When it is worth trying again."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls(
-                **{key: int(value) for key, value in orjson.loads(path.read_bytes()).items()}
-            )
+            fields = orjson.loads(path.read_bytes())
+            return cls(**{key: int(value) for key, value in fields.items()})
         except (ValueError, TypeError, AttributeError):
             raise MellowError(
                 f"{path} is damaged, so nothing is forwarded. Delete it to go on from now."
@@ -54,6 +55,7 @@ def cursor_file(home: Home) -> Path:
 
 @asynccontextmanager
 async def as_only_forwarder(home: Home) -> AsyncIterator[None]:
+    """Waits until no other process is forwarding, and keeps them out for the block."""
     lock = open_private(home.data_file("forward.lock"))
     try:
         while not try_lock(lock):
@@ -64,4 +66,5 @@ async def as_only_forwarder(home: Home) -> AsyncIterator[None]:
 
 
 def signature_of(masker: Masker) -> str:
+    """Returns the header value by which this home's own server recognises its forwarder."""
     return masker.token(SIGNATURE_HEADER).strip("_").rpartition("_")[2]

@@ -40,47 +40,154 @@ from mellow.store.read.reader import LogReader
 
 _TIMEOUT_SECONDS = 30
 _LONGEST_WAIT = HOUR
-# These may blame the batch. Any other failure is an outage or a wrong setting, and can be mended.
+# With these, the batch may be at fault. Any other failure is an outage or a wrong setting.
 _REFUSALS = (400, 413, 422)
 _HINTS = {
     **dict.fromkeys((401, 403), " Check forward.headers_env."),
     **dict.fromkeys((200, 301, 302, 307, 308, 400, 404, 405, 422), " Check forward.endpoint."),
 }
 
-_RECORDS_A_BATCH = 256
-_CONTENT_A_BATCH = 2**20
+_RECORDS_PER_BATCH = 256
+_CONTENT_BYTES_PER_BATCH = 2**20
 _LONGEST_BACKOFF = MINUTE
 
 
 class RetryLater(MellowError):
+    """The collector did not take the batch, but may take it later."""
+
     def __init__(self, message: str, wait: int = 0) -> None:
         super().__init__(message)
         self.wait = wait
-        """How long the collector asked to be left alone."""
+        """The collector's Retry-After, in microseconds."""
 
 
 class CollectorReply(NamedTuple):
+    """How many spans of a batch the collector rejected for good, and why."""
+
     rejected: int
     reason: str
     is_refusal: bool = False
     """None of the batch was taken, though the collector does take others."""
 
 
+class Forwarder:
+    """Sends the records after the cursor to the collector, in batches."""
+
+    def __init__(
+        self, home: Home, settings: SettingsFile, log: LogReader, capture: Capture
+    ) -> None:
+        self.warn: Callable[[str], None] = lambda text: capture.notice(text, "warning")
+        """Called with a warning about records that will never arrive whole."""
+        self._home = home
+        self._settings = settings
+        self._log = log
+        self._collector = Collector(capture.caught_up_masker())
+        self._path = cursor_file(home)
+
+    async def send(self) -> None:
+        """Sends all that is in the log now. Raises MellowError if some records must wait."""
+        async with as_only_forwarder(self._home):
+            cursor = Cursor.read(self._path)
+            last = await self._log.head_seq()
+            # Read for each batch, so that switching content or forwarding off takes hold at once.
+            while cursor.seq < last and (settings := self._settings.current().forward):
+                try:
+                    await self._send_next(cursor, last, settings)
+                    cursor.failures = cursor.retry_us = 0
+                except RetryLater as refusal:
+                    cursor.failures += 1
+                    cursor.retry_us = now() + max(refusal.wait, _backoff(cursor.failures))
+                    raise
+                finally:
+                    await asyncio.to_thread(cursor.write, self._path)
+
+    async def close(self) -> None:
+        await self._collector.close()
+
+    async def _send_next(self, cursor: Cursor, last: int, settings: ForwardSettings) -> None:
+        up_to = min(last, cursor.seq + _RECORDS_PER_BATCH)
+        records = await self._log.appended(EVERYTHING, after=cursor.seq, up_to=up_to)
+        with_content = settings.content and self._settings.current().log.content == "full"
+        entries = await self._entries(records, with_content)
+        # Checked after reading, as records may have been pruned meanwhile.
+        gone = await self._log.anchor_seq() - cursor.seq
+        if gone > 0:
+            cursor.seq += gone
+            cursor.pruned += gone
+            self.warn(f"{plural(gone, 'record')} left the log before being forwarded.")
+        elif entries:
+            await self._deliver(cursor, entries, settings)
+        else:
+            cursor.seq = up_to
+
+    async def _entries(self, records: list[Record], with_content: bool) -> list[Entry]:
+        if not with_content:
+            return [Entry(record, Content()).without_content() for record in records]
+        entries = []
+        size = 0
+        for record in records:
+            try:
+                entry = await self._log.entry(record)
+            except MellowError:  # Damaged content must not hold up the log.
+                entry = Entry(record, Content())
+            entries.append(entry)
+            sides = (entry.content.request, entry.content.response)
+            size += sum(len(side.body) for side in sides if side)
+            if size > _CONTENT_BYTES_PER_BATCH:
+                break
+        return entries
+
+    async def _deliver(
+        self, cursor: Cursor, entries: list[Entry], settings: ForwardSettings
+    ) -> None:
+        reply = await self._post(entries, settings)
+        # Halving finds the record that is at fault, and saves the others.
+        half = len(entries) // 2
+        if reply.is_refusal and half:
+            await self._deliver(cursor, entries[:half], settings)
+            await self._deliver(cursor, entries[half:], settings)
+            return
+        record = entries[0].record
+        if reply.is_refusal and not record.withheld:
+            refusal = reply.reason
+            reply = await self._post([entries[0].without_content()], settings)
+            if not reply.rejected:
+                self.warn(f"{record.reference} was forwarded without its content: {refusal}")
+        self._count(cursor, entries, reply)
+
+    async def _post(self, entries: list[Entry], settings: ForwardSettings) -> CollectorReply:
+        body = await asyncio.to_thread(export_request, entries)
+        return await self._collector.post(settings, body, len(entries))
+
+    def _count(self, cursor: Cursor, entries: list[Entry], reply: CollectorReply) -> None:
+        first = entries[0].record.seq
+        last = entries[-1].record.seq
+        cursor.seq = last or cursor.seq
+        cursor.sent += len(entries) - reply.rejected
+        cursor.rejected += reply.rejected
+        if reply.rejected:
+            which = f"#{first}" if first == last else f"#{first} to #{last}"
+            count = plural(reply.rejected, "record")
+            self.warn(f"The collector rejected {count} for good ({which}): {reply.reason}")
+
+
 class Collector:
+    """A client of an OTLP/HTTP collector."""
+
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._client = Client()
 
     async def post(self, settings: ForwardSettings, body: bytes, spans: int) -> CollectorReply:
-        """Raises NotNow if the same batch may be taken later."""
+        """Sends one batch. Raises RetryLater if the same batch may be accepted later."""
         response = await self._send(settings, body)
-        if _is_taken(response):
+        if _is_accepted(response):
             rejected, reason = _partial_success(response)
             return CollectorReply(min(max(rejected, 0), spans), self._quoted(reason))
         status = response.status_code
-        reason = f"HTTP {status} {self._quoted(_complaint(response))}".strip().rstrip(".") + "."
-        # A wrong endpoint says 400 too, as one that wants HTTPS does. It refuses even no spans.
-        if status in _REFUSALS and _is_taken(await self._send(settings, export_request([]))):
+        reason = f"HTTP {status} {self._quoted(_error_text(response))}".strip().rstrip(".") + "."
+        # A wrong endpoint can answer 400 too. Unlike a collector, it also refuses an empty batch.
+        if status in _REFUSALS and _is_accepted(await self._send(settings, export_request([]))):
             return CollectorReply(spans, reason, is_refusal=True)
         server = origin_of(settings.endpoint).authority
         asked_seconds = retry_after(response.headers.multi_items()) or 0
@@ -88,7 +195,8 @@ class Collector:
         raise RetryLater(f"{server} answered {reason}{_HINTS.get(status, '')}", wait)
 
     async def _send(self, settings: ForwardSettings, body: bytes) -> httpx.Response:
-        origin, headers = origin_of(settings.endpoint), self._headers(settings)
+        origin = origin_of(settings.endpoint)
+        headers = self._headers(settings)
         packed = await asyncio.to_thread(gzip.compress, body, 1)
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
@@ -118,8 +226,8 @@ class Collector:
         return one_line(self._masker.text(text), 300)
 
 
-def _is_taken(response: httpx.Response) -> bool:
-    """A web interface answers 200 on any path, and would swallow every record."""
+def _is_accepted(response: httpx.Response) -> bool:
+    """Whether a collector took the request. A web page is no sign of that, even with a 200."""
     return response.is_success and "html" not in response.headers.get("content-type", "")
 
 
@@ -128,6 +236,7 @@ def _is_protobuf(response: httpx.Response) -> bool:
 
 
 def _partial_success(response: httpx.Response) -> tuple[int, str]:
+    """Returns how many spans an accepting response says were rejected, and why."""
     with suppress(DecodeError, ValueError, TypeError, OverflowError):
         if _is_protobuf(response):
             part = service.ExportTraceServiceResponse.FromString(response.content).partial_success
@@ -137,7 +246,7 @@ def _partial_success(response: httpx.Response) -> tuple[int, str]:
     return 0, ""
 
 
-def _complaint(response: httpx.Response) -> str:
+def _error_text(response: httpx.Response) -> str:
     if "html" in response.headers.get("content-type", ""):
         return "with a web page"
     if _is_protobuf(response):
@@ -148,96 +257,7 @@ def _complaint(response: httpx.Response) -> str:
     return error_message(document) or string(document.get("message")) or as_text(response.content)
 
 
-class Forwarder:
-    def __init__(
-        self, home: Home, settings: SettingsFile, log: LogReader, capture: Capture
-    ) -> None:
-        self.warn: Callable[[str], None] = lambda text: capture.notice(text, "warning")
-        """Hears of each record that will never arrive whole."""
-        self._home, self._settings, self._log = home, settings, log
-        self._collector = Collector(capture.caught_up_masker())
-        self._path = cursor_file(home)
-
-    async def send(self) -> None:
-        """Raises MellowError if some records must wait."""
-        async with as_only_forwarder(self._home):
-            cursor, last = Cursor.read(self._path), await self._log.head_seq()
-            # Read for each batch, so that switching content or forwarding off takes hold at once.
-            while cursor.seq < last and (settings := self._settings.current().forward):
-                try:
-                    await self._send_next(cursor, last, settings)
-                    cursor.failures = cursor.retry_us = 0
-                except RetryLater as refusal:
-                    cursor.failures += 1
-                    cursor.retry_us = now() + max(refusal.wait, _backoff(cursor.failures))
-                    raise
-                finally:
-                    await asyncio.to_thread(cursor.write, self._path)
-
-    async def close(self) -> None:
-        await self._collector.close()
-
-    async def _send_next(self, cursor: Cursor, last: int, settings: ForwardSettings) -> None:
-        up_to = min(last, cursor.seq + _RECORDS_A_BATCH)
-        records = await self._log.appended(EVERYTHING, after=cursor.seq, up_to=up_to)
-        with_content = settings.content and self._settings.current().log.content == "full"
-        entries = await self._entries(records, with_content)
-        # Looked at after reading, as pruning may have gone on meanwhile.
-        if (gone := await self._log.anchor_seq() - cursor.seq) > 0:
-            cursor.seq, cursor.pruned = cursor.seq + gone, cursor.pruned + gone
-            self.warn(f"{plural(gone, 'record')} left the log before being forwarded.")
-        elif entries:
-            await self._deliver(cursor, entries, settings)
-        else:
-            cursor.seq = up_to
-
-    async def _entries(self, records: list[Record], with_content: bool) -> list[Entry]:
-        if not with_content:
-            return [Entry(record, Content()).without_content() for record in records]
-        entries, size = [], 0
-        for record in records:
-            try:
-                entries.append(entry := await self._log.entry(record))
-            except MellowError:  # Damaged content must not hold up the log.
-                entries.append(entry := Entry(record, Content()))
-            sides = (entry.content.request, entry.content.response)
-            if (size := size + sum(len(side.body) for side in sides if side)) > _CONTENT_A_BATCH:
-                break
-        return entries
-
-    async def _deliver(
-        self, cursor: Cursor, entries: list[Entry], settings: ForwardSettings
-    ) -> None:
-        answer = await self._post(entries, settings)
-        # Halving finds the record that is at fault, and saves the others.
-        if answer.is_refusal and (half := len(entries) // 2):
-            await self._deliver(cursor, entries[:half], settings)
-            await self._deliver(cursor, entries[half:], settings)
-            return
-        if answer.is_refusal and not (record := entries[0].record).withheld:
-            refusal = answer.reason
-            answer = await self._post([entries[0].without_content()], settings)
-            if not answer.rejected:
-                self.warn(f"{record.reference} was forwarded without its content: {refusal}")
-        self._count(cursor, entries, answer)
-
-    async def _post(self, entries: list[Entry], settings: ForwardSettings) -> CollectorReply:
-        body = await asyncio.to_thread(export_request, entries)
-        return await self._collector.post(settings, body, len(entries))
-
-    def _count(self, cursor: Cursor, entries: list[Entry], answer: CollectorReply) -> None:
-        first, last = entries[0].record.seq, entries[-1].record.seq
-        cursor.seq = last or cursor.seq
-        cursor.sent += len(entries) - answer.rejected
-        cursor.rejected += answer.rejected
-        if answer.rejected:
-            which = f"#{first}" if first == last else f"#{first} to #{last}"
-            count = plural(answer.rejected, "record")
-            self.warn(f"The collector rejected {count} for good ({which}): {answer.reason}")
-
-
 def _backoff(failures: int) -> int:
-    """With jitter, so that a team's machines do not all come back at once."""
-    return round(
-        min(SECOND * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.8, 1)
-    )
+    """Returns the wait before a retry. Jitter keeps many machines from all retrying at once."""
+    wait = min(SECOND * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF)
+    return round(wait * random.uniform(0.8, 1))

@@ -1,6 +1,6 @@
-"""When a process forwards: a server all the time, and any other as it ends, if no server runs.
+"""Decides when to forward: a server all the time, any other process at exit if no server runs.
 
-Every process comes through here, so nothing heavy is imported until there is something to send.
+Every process runs this, so nothing heavy is imported until there is something to send.
 """
 
 import asyncio
@@ -27,25 +27,31 @@ _SAVING_SECONDS = 0.5
 
 
 class ForwardScheduler:
+    """Runs the forwarder for one process, while `[forward]` is in the settings."""
+
     def __init__(
         self, home: Home, settings: SettingsFile, log: LogReader, capture: Capture, bridge: Bridge
     ) -> None:
-        self._home, self._settings, self._log = home, settings, log
-        self._capture, self._bridge = capture, bridge
+        self._home = home
+        self._settings = settings
+        self._log = log
+        self._capture = capture
+        self._bridge = bridge
         self._cursor_file = cursor_file(home)
-        self._began = now()
+        self._started_us = now()
         self._forwarder: Forwarder | None = None
         self._problem: str | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """It is left after the recorder, so that the last records are sent too."""
+        """Forwards for the block. Leave it after the recorder, to send the last records too."""
         head = 0
         with suppress(MellowError, OSError):  # Whoever next tries to send will say why.
-            if await self._follow_settings():
+            if await self._sync_cursor_with_settings():
                 head = await self._log.head_seq()
-        is_server = self._bridge.me.role == "server"
-        keeping_up = [asyncio.create_task(self._keep_up())] if is_server else []
+        keeping_up = []
+        if self._bridge.me.role == "server":
+            keeping_up.append(asyncio.create_task(self._keep_up()))
         try:
             yield
         finally:
@@ -59,7 +65,7 @@ class ForwardScheduler:
 
     async def forwarder(self) -> "Forwarder":
         if self._forwarder is None:
-            # Not on the loop, which may be relaying.
+            # The import is slow, and must not block the loop, which may be relaying.
             module = await asyncio.to_thread(
                 import_module, "mellow.formats.otlp.forwarding.forwarder"
             )
@@ -70,16 +76,17 @@ class ForwardScheduler:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
             try:
-                if await self._follow_settings() and await self._is_due():
+                if await self._sync_cursor_with_settings() and await self._is_due():
                     await (await self.forwarder()).send()
                     self._problem = None
             except (MellowError, OSError) as error:
-                if self._problem != (problem := f"Records wait to be forwarded. {error}"):
+                problem = f"Records wait to be forwarded. {error}"
+                if problem != self._problem:
                     self._problem = problem
                     self._capture.notice(problem, "warning")
 
     async def _flush(self, head_at_start: int) -> None:
-        if self._settings.current().forward is None or not await self._follow_settings():
+        if self._settings.current().forward is None or not await self._sync_cursor_with_settings():
             return
         has_server = any(peer.role == "server" for peer in self._bridge.peers)
         if not has_server and await self._log.head_seq() > head_at_start and await self._is_due():
@@ -91,8 +98,8 @@ class ForwardScheduler:
         cursor = Cursor.read(self._cursor_file)
         return cursor.retry_us <= now() and cursor.seq != await self._log.head_seq()
 
-    async def _follow_settings(self) -> bool:
-        """Whether forwarding is on. There is a cursor just as long as it is."""
+    async def _sync_cursor_with_settings(self) -> bool:
+        """Returns whether forwarding is on, and creates or deletes the cursor to match."""
         if not self._settings.current().model_fields_set and self._cursor_file.exists():
             # A file that an editor is saving is missing or empty for a moment.
             await asyncio.sleep(_SAVING_SECONDS)
@@ -100,12 +107,15 @@ class ForwardScheduler:
             self._cursor_file.unlink(missing_ok=True)
             return False
         if not self._cursor_file.exists():
-            Cursor(await self._last_before_configuring()).write(self._cursor_file, replace=False)
-        elif Cursor.read(self._cursor_file).seq > (head := await self._log.head_seq()):
-            Cursor(head).write(self._cursor_file)  # The log was replaced by a shorter one.
+            Cursor(await self._last_seq_before_enabled()).write(self._cursor_file, replace=False)
+        else:
+            cursor = Cursor.read(self._cursor_file)
+            head = await self._log.head_seq()
+            if cursor.seq > head:  # The log was replaced by a shorter one.
+                Cursor(head).write(self._cursor_file)
         return True
 
-    async def _last_before_configuring(self) -> int:
-        # A copied file keeps its old time, but no process has recorded under it before this one.
-        configured = max(self._began, self._settings.path.stat().st_mtime_ns // 1000)
+    async def _last_seq_before_enabled(self) -> int:
+        # A copied settings file keeps its old time, so go back no further than our own start.
+        configured = max(self._started_us, self._settings.path.stat().st_mtime_ns // 1000)
         return await self._log.last_recorded_by(configured)
