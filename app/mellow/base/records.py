@@ -1,4 +1,4 @@
-"""The one shape in which all activity is stored, searched and shown."""
+"""`Record` and `Content`: the one shape in which all activity is stored, searched and shown."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ Headers = Sequence[tuple[str, str]]
 WITHHELD = "[withheld]"
 FAILURES = ("failed", "denied", "interrupted")
 TRAFFIC_SOURCES = ("gateway", "run", "import")
-"""Of these only the traffic is seen, so their tool calls and links are inferred."""
+"""Sources of which only the traffic is seen, so their tool calls and links are inferred."""
 RUNTIME_SOURCES = ("sandbox", "cli", "api", "library")
 """The sources of what Mellow's own agent runtime does."""
 
@@ -125,9 +125,12 @@ class Record(NamedTuple):
 
     @property
     def summary_without_role(self) -> str:
+        """The summary without its role's prefix, such as `reused: `."""
         if self.label is None:
             return self.summary
-        return f"{self.label}{_ARROW}{self.gist}" if self.gist else self.label
+        if not self.gist:
+            return self.label
+        return f"{self.label}{_ARROW}{self.gist}"
 
     @property
     def summary_holds_its_parts(self) -> bool:
@@ -201,7 +204,7 @@ class Payload:
 
 @dataclass(slots=True, eq=False)
 class Piece:
-    """A stretch of a request body that later requests may repeat. It is stored once."""
+    """A part of a request body that later requests may repeat. It is stored once."""
 
     data: bytes
     is_message: bool = False
@@ -224,7 +227,7 @@ class Bill(NamedTuple):
     """What a provider says that a call used, in the terms of genai-prices."""
 
     model: str | None
-    """The one that answered."""
+    """The model that answered."""
     units: Mapping[str, int | None]
     """Such as `input_tokens`, `output_image_tokens` and `web_searches`."""
     tier: Mapping[str, str]
@@ -255,27 +258,30 @@ class Content:
     phase_ends_us: Sequence[tuple[str, int]] = ()
     """When `connect`, `TLS` and `first byte` ended, counted from the start, where that is known."""
     answer: ModelAnswer | None = field(default=None, compare=False)
-    """For inference. It is not stored."""
+    """For linking calls into traces. It is not stored."""
     bill: Bill | None = field(default=None, compare=False)
     """For pricing. It is not stored."""
 
 
 class Entry(NamedTuple):
+    """A record with its content."""
+
     record: Record
     content: Content
 
     def without_content(self) -> "Entry":
-        """What the `metadata` policy lets into the log."""
+        """Returns the entry as the `metadata` policy lets it into the log."""
         record = self.record
         address, has_query, _ = (record.url or "").partition("?")
         subject = record.model or record.tool or record.method or record.agent
-        subject = f"[{record.ruling}] {subject}" if record.ruling else subject
+        if record.ruling:
+            subject = f"[{record.ruling}] {subject}"
         bare = record._replace(
             summary=f"{subject} {WITHHELD}" if subject else WITHHELD,
             label=None,
             gist=None,
             url=f"{address}?{WITHHELD}" if has_query else record.url,
-            error=record.error and WITHHELD,
+            error=WITHHELD if record.error else record.error,
             withheld=True,
         )
         return Entry(bare, Content())
@@ -290,16 +296,20 @@ def mask_places(url: str, headers: Headers, body: bytes) -> Iterator[tuple[str, 
 
 
 def tokens_per_second(record: Record) -> float | None:
-    """From the first token on. An answer that came in one lump is timed from the start."""
+    """Returns the rate of output from the first token on.
+
+    An answer that arrived all at once is timed from the start of the call.
+    """
     if not record.output_tokens or not record.duration_us:
         return None
     streaming = record.duration_us - (record.first_token_us or 0)
-    is_lump = streaming < record.duration_us / 100
-    return record.output_tokens * SECOND / (record.duration_us if is_lump else streaming)
+    if streaming < record.duration_us / 100:
+        streaming = record.duration_us
+    return record.output_tokens * SECOND / streaming
 
 
 def new_id() -> str:
-    """Starts with a letter, so that no prefix of an id can be taken for a seq."""
+    """Returns a record id. It starts with a letter, so no prefix of it looks like a seq."""
     random = os.urandom(9)
     return "abcdef"[random[0] % 6] + random[1:].hex()[1:]
 
@@ -309,8 +319,9 @@ def new_trace_id() -> str:
 
 
 def header(headers: Headers, name: str) -> str:
-    """The values under a lower-case name, joined as HTTP joins them."""
-    found, length = None, len(name)
+    """Returns a header's values joined by commas, or "". Give the name in lower case."""
+    found = None
+    length = len(name)
     for key, value in headers:
         if len(key) == length and key.lower() == name:
             found = value if found is None else f"{found}, {value}"

@@ -1,4 +1,4 @@
-"""Writes chosen records to a file, and masks secrets that became known after they were recorded."""
+"""Exports records to a file, and masks secrets that became known after they were recorded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -37,16 +37,215 @@ _TEXT_FIELDS = (
 
 Format = Literal["jsonl", "csv", "md", "har"]
 
-_FOR_READING = {"csv": write_csv, "md": write_markdown, "har": write_har}
+_WRITERS_WITHOUT_CHAIN = {"csv": write_csv, "md": write_markdown, "har": write_har}
 _HAS_A_URL = Not(Unknown(KEYS_BY_NAME["url"]))
-_NOTHING = "No record matches, so there is nothing to export."
+_NOTHING_MATCHES = "No record matches, so there is nothing to export."
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The records to export: those that match a filter, or rows that the user marked."""
+
+    filter_text: str = ""
+    seqs: frozenset[int] | None = None
+    """Marked rows. When they are given, the filter plays no part."""
+
+    def condition(self) -> Filter:
+        return parse_filter(self.filter_text) if self.seqs is None else EVERYTHING
+
+    def for_manifest(self, *, content: bool) -> str | None:
+        """Returns the filter as the manifest states it, or None for marked rows.
+
+        It is withheld if its own words could give away content or records that are left out.
+        """
+        if self.seqs is not None:
+            return None
+        if _quotes_omitted_text(self.condition(), is_omitted=not content):
+            return WITHHELD
+        return well_formed(self.filter_text)
+
+
+async def preview_export(log: LogReader, selection: Selection, *, content: bool) -> list[str]:
+    """Returns sentences that tell the user what an export would hold."""
+    summary = await SelectedRecords(log, selection.condition(), selection.seqs).summary()
+    if not summary:
+        return [_NOTHING_MATCHES]
+    times = (
+        f"{to_datetime(t):%Y-%m-%d %H:%M:%S}" for t in (summary.earliest_us, summary.latest_us)
+    )
+    lines = [
+        f"{plural(summary.records, 'record')}, from {' to '.join(times)}.",
+        f"Models: {one_line(', '.join(summary.models)) or 'none'}.",
+    ]
+    if content:
+        lines.append(
+            "Content will leave: prompts with their whole history, answers, tool arguments and "
+            "results, headers, query strings and errors (in CSV, no bodies or headers). "
+            "Secrets that Mellow recognised are masked."
+        )
+        if summary.withheld:
+            lines.append(
+                f"The policy withheld the content of {plural(summary.withheld, 'record')}."
+            )
+    else:
+        lines.append(
+            "No content will leave, only metadata: times, statuses, token counts, URLs without "
+            "their queries, and the names of models, agents and tools."
+        )
+    filter_text = selection.for_manifest(content=content)
+    if filter_text and filter_text != WITHHELD:
+        lines.append(f"The manifest will give the filter: {filter_text}")
+    return list(map(visible, lines))
+
+
+async def export(
+    core: CoreParts,
+    selection: Selection,
+    path: Path,
+    *,
+    format: Format = "jsonl",
+    content: bool = True,
+    progress: Progress | None = None,
+    preface: str = "",
+    replace: bool = False,
+) -> int:
+    """Writes the selected records to a file, and returns how many there were.
+
+    HAR takes only those that are HTTP exchanges. With a `preface` in Markdown, the JSONL follows it
+    as a block of code.
+    """
+    target = checked_destination(path, core.home, replace=replace)
+    log = core.log
+    condition = selection.condition()
+    if format == "har":
+        condition = AllOf((condition, _HAS_A_URL))
+    selected = SelectedRecords(log, condition, selection.seqs)
+    filter_text = selection.for_manifest(content=content)
+    if filter_text:
+        filter_text = core.capture.caught_up_masker().text(filter_text)
+    known = core.capture.caught_up_masker().of_known_secrets()
+    bodies = content and format != "csv"
+    written: list[Manifest] = []
+
+    def write(report: Progress) -> None:
+        with ChainReader.open(log.path) as reader, writing_whole(target, replace=replace) as file:
+            remasker = Remasker(reader, known)
+            remasker.learn_from_text(f"{filter_text}\n{preface}".encode())
+            for item in _items(reader, summary, flags, first_half(report), bodies=False):
+                if isinstance(item, ChainedRecord):
+                    remasker.learn_from(item.record, with_content=bodies)
+            manifest = _manifest(reader, summary, filter_text, content)
+            if manifest.filter:
+                manifest.filter = remasker.text(manifest.filter)
+            manifest.models = sorted(set(map(remasker.text, manifest.models)))
+            items = (
+                remasker.masked(item) if isinstance(item, ChainedRecord) else item
+                for item in _items(reader, summary, flags, second_half(report), bodies=bodies)
+            )
+            if format != "jsonl":
+                records = (item for item in items if isinstance(item, ChainedRecord))
+                _WRITERS_WITHOUT_CHAIN[format](file, manifest, records)
+            elif preface:
+                file.write(f"{remasker.text(preface)}\n{OPENING_FENCE}\n")
+                write_jsonl(file, manifest, items)
+                file.write(f"{CLOSING_FENCE}\n")
+            else:
+                write_jsonl(file, manifest, items)
+        written.append(manifest)
+
+    with explained(log.path):
+        async with pruning_lock(log.path, shared=True):
+            found = await selected.summary()
+            if not found:
+                only_http = " HAR holds only HTTP exchanges." if format == "har" else ""
+                raise MellowError(_NOTHING_MATCHES + only_http)
+            summary = found
+            flags = await selected.flags(summary)
+            try:
+                await in_thread(write, progress)
+            except DAMAGE as error:
+                raise LogError("A record holds a damaged value. See `mellow verify`.") from error
+            finally:
+                # A cancellation can come just after the file is in place.
+                if written:
+                    await uncancelled(_record_export(core, written[0], target, format))
+    return summary.records
+
+
+async def _record_export(core: CoreParts, manifest: Manifest, target: Path, format: Format) -> None:
+    name = core.capture.caught_up_masker().text(str(target))
+    what = plural(manifest.records, "record")
+    if not manifest.content:
+        what += " without content"
+    summary = one_line(f"Exported {what} to {name}")
+    entry = system_entry(
+        "export", summary, path=name, format=format, manifest=manifest.model_dump()
+    )
+    try:
+        await core.recorder.record(entry)
+    except LogError as error:
+        raise LogError(f"{target} was written, but the log could not note that. {error}") from error
+
+
+def _manifest(
+    log: ChainReader, summary: ExportSummary, filter_text: str | None, content: bool
+) -> Manifest:
+    previous = log.hash_at(summary.first_seq - 1)
+    last = log.hash_at(summary.last_seq)
+    if previous is None or last is None:
+        raise LogError("The chain is broken where this export starts or ends. See `mellow verify`.")
+    return Manifest(
+        version=__version__,
+        exported_at=rfc3339(now()),
+        filter=filter_text,
+        content=content,
+        records=summary.records,
+        time_range={"from": rfc3339(summary.earliest_us), "to": rfc3339(summary.latest_us)},
+        models=summary.models,
+        chain=Position(
+            first_seq=summary.first_seq,
+            last_seq=summary.last_seq,
+            previous_hash=previous.hex(),
+            last_hash=last.hex(),
+        ),
+    )
+
+
+def _items(
+    log: ChainReader, summary: ExportSummary, flags: bytearray, report: Progress, *, bodies: bool
+) -> Iterator[ChainedRecord | OmittedRecord]:
+    """Yields each selected record, and only the leaf of each one in between."""
+    for chained in log.records(summary.first_seq - 1, summary.last_seq):
+        index = chained.seq - summary.first_seq
+        if not flags[index]:
+            yield OmittedRecord(chained.seq, leaf(chained.record, chained.digest))
+        elif bodies:
+            yield chained._replace(content=log.content(chained.seq))
+        else:
+            yield chained
+        report(index + 1, len(flags))
+
+
+def _quotes_omitted_text(condition: Filter, *, is_omitted: bool) -> bool:
+    """Whether the filter quotes content that the export will not hold."""
+    match condition:
+        case AllOf(parts) | AnyOf(parts):
+            return any(_quotes_omitted_text(part, is_omitted=is_omitted) for part in parts)
+        case Not(inner):
+            return _quotes_omitted_text(inner, is_omitted=True)
+        case Matches(key):
+            return is_omitted and key.type in ("text", "header", "body")
+    return is_omitted and isinstance(condition, Words)
 
 
 class Remasker:
-    """Give it all that will be exported with `learn_from`, and then mask each record."""
+    """Masks secrets that the log holds in clear, because they were recognised only later.
+
+    First give everything that will be exported to `learn_from`, then mask each record.
+    """
 
     def __init__(self, log: ChainReader, masker: Masker) -> None:
-        """The masker is one `of_known_secrets`."""
+        """Takes a masker that `Masker.of_known_secrets` made."""
         self._log = log
         self._masker = masker
         self._candidates = Candidates()
@@ -77,18 +276,20 @@ class Remasker:
     def text(self, text: str) -> str:
         return self._masker.text(text)
 
-    def masked(self, sealed: ChainedRecord) -> ChainedRecord:
-        """The same object if nothing in it has to be masked."""
+    def masked(self, chained: ChainedRecord) -> ChainedRecord:
+        """Returns the record with its secrets masked, or the same object if it has none."""
         if not self._is_needed:
-            return sealed
-        record = self._record(sealed.record)
-        content = sealed.content and self._content(sealed.content, sealed.record.url)
-        if (record, content) == (sealed.record, sealed.content):
-            return sealed
+            return chained
+        record = self._record(chained.record)
+        content = None
+        if chained.content:
+            content = self._content(chained.content, chained.record.url)
+        if (record, content) == (chained.record, chained.content):
+            return chained
         # With the salt or the digest, anyone could test guesses of the secret against a hash.
-        masked = sealed._replace(record=record, content=content, salt=b"")
-        original_leaf = leaf(sealed.record, sealed.digest)
-        if leaf(record, sealed.digest) == original_leaf:
+        masked = chained._replace(record=record, content=content, salt=b"")
+        original_leaf = leaf(chained.record, chained.digest)
+        if leaf(record, chained.digest) == original_leaf:
             return masked._replace(is_remasked=content is not None)
         return masked._replace(is_remasked=True, digest=b"", leaf=original_leaf)
 
@@ -127,171 +328,3 @@ class Remasker:
 
 def _text_of(record: Record) -> bytes:
     return well_formed("\n".join(getattr(record, name) or "" for name in _TEXT_FIELDS)).encode()
-
-
-@dataclass(frozen=True, slots=True)
-class Selection:
-    filter_text: str = ""
-    seqs: frozenset[int] | None = None
-    """Marked rows. When they are given, the filter plays no part."""
-
-    def condition(self) -> Filter:
-        return parse_filter(self.filter_text) if self.seqs is None else EVERYTHING
-
-    def for_manifest(self, *, content: bool) -> str | None:
-        """A filter's own words can give away the content or the records that are left out."""
-        if self.seqs is not None:
-            return None
-        tells = _tells(self.condition(), of_absent_text=not content)
-        return WITHHELD if tells else well_formed(self.filter_text)
-
-
-async def preview_export(log: LogReader, selection: Selection, *, content: bool) -> list[str]:
-    survey = await SelectedRecords(log, selection.condition(), selection.seqs).summary()
-    if not survey:
-        return [_NOTHING]
-    times = (f"{to_datetime(t):%Y-%m-%d %H:%M:%S}" for t in (survey.earliest_us, survey.latest_us))
-    lines = [
-        f"{plural(survey.records, 'record')}, from {' to '.join(times)}.",
-        f"Models: {one_line(', '.join(survey.models)) or 'none'}.",
-    ]
-    if content:
-        lines.append(
-            "Content will leave: prompts with their whole history, answers, tool arguments and "
-            "results, headers, query strings and errors (in CSV, no bodies or headers). "
-            "Secrets that Mellow recognised are masked."
-        )
-        if survey.withheld:
-            lines.append(f"The policy withheld the content of {plural(survey.withheld, 'record')}.")
-    else:
-        lines.append(
-            "No content will leave, only metadata: times, statuses, token counts, URLs without "
-            "their queries, and the names of models, agents and tools."
-        )
-    if (stated := selection.for_manifest(content=content)) not in (None, "", WITHHELD):
-        lines.append(f"The manifest will give the filter: {stated}")
-    return list(map(visible, lines))
-
-
-async def export(
-    core: CoreParts,
-    selection: Selection,
-    path: Path,
-    *,
-    format: Format = "jsonl",
-    content: bool = True,
-    progress: Progress | None = None,
-    preface: str = "",
-    replace: bool = False,
-) -> int:
-    """Returns how many records were written. HAR takes only those that are HTTP exchanges.
-
-    With a preface in Markdown, the JSONL follows it as a block of code.
-    """
-    target, log = checked_destination(path, core.home, replace=replace), core.log
-    condition = AllOf((selection.condition(), *([_HAS_A_URL] if format == "har" else [])))
-    chosen = SelectedRecords(log, condition, selection.seqs)
-    stated = selection.for_manifest(content=content)
-    stated = stated and core.capture.caught_up_masker().text(stated)
-    known = core.capture.caught_up_masker().of_known_secrets()
-    bodies = content and format != "csv"
-    written: list[Manifest] = []
-
-    def write(report: Progress) -> None:
-        with ChainReader.open(log.path) as sealed, writing_whole(target, replace=replace) as file:
-            remasker = Remasker(sealed, known)
-            remasker.learn_from_text(f"{stated}\n{preface}".encode())
-            for item in _items(sealed, survey, flags, first_half(report), bodies=False):
-                if isinstance(item, ChainedRecord):
-                    remasker.learn_from(item.record, with_content=bodies)
-            manifest = _manifest(sealed, survey, stated and remasker.text(stated), content)
-            manifest.models = sorted(set(map(remasker.text, manifest.models)))
-            items = (
-                remasker.masked(item) if isinstance(item, ChainedRecord) else item
-                for item in _items(sealed, survey, flags, second_half(report), bodies=bodies)
-            )
-            if format == "jsonl":
-                file.write(preface and f"{remasker.text(preface)}\n{OPENING_FENCE}\n")
-                write_jsonl(file, manifest, items)
-                file.write(preface and f"{CLOSING_FENCE}\n")
-            else:
-                _FOR_READING[format](
-                    file, manifest, (i for i in items if isinstance(i, ChainedRecord))
-                )
-        written.append(manifest)
-
-    with explained(log.path):
-        async with pruning_lock(log.path, shared=True):
-            if not (found := await chosen.summary()):
-                only_http = " HAR holds only HTTP exchanges." if format == "har" else ""
-                raise MellowError(_NOTHING + only_http)
-            survey, flags = found, await chosen.flags(found)
-            try:
-                await in_thread(write, progress)
-            except DAMAGE as error:
-                raise LogError("A record holds a damaged value. See `mellow verify`.") from error
-            finally:
-                # A cancellation can come just after the file is in place.
-                if written:
-                    await uncancelled(_record(core, written[0], target, format))
-    return survey.records
-
-
-async def _record(core: CoreParts, manifest: Manifest, target: Path, format: Format) -> None:
-    name = core.capture.caught_up_masker().text(str(target))
-    what = plural(manifest.records, "record") + ("" if manifest.content else " without content")
-    summary = one_line(f"Exported {what} to {name}")
-    entry = system_entry(
-        "export", summary, path=name, format=format, manifest=manifest.model_dump()
-    )
-    try:
-        await core.recorder.record(entry)
-    except LogError as error:
-        raise LogError(f"{target} was written, but the log could not note that. {error}") from error
-
-
-def _manifest(
-    log: ChainReader, survey: ExportSummary, stated: str | None, content: bool
-) -> Manifest:
-    previous, last = log.hash_at(survey.first_seq - 1), log.hash_at(survey.last_seq)
-    if previous is None or last is None:
-        raise LogError("The chain is broken where this export starts or ends. See `mellow verify`.")
-    return Manifest(
-        version=__version__,
-        exported_at=rfc3339(now()),
-        filter=stated,
-        content=content,
-        records=survey.records,
-        time_range={"from": rfc3339(survey.earliest_us), "to": rfc3339(survey.latest_us)},
-        models=survey.models,
-        chain=Position(
-            first_seq=survey.first_seq,
-            last_seq=survey.last_seq,
-            previous_hash=previous.hex(),
-            last_hash=last.hex(),
-        ),
-    )
-
-
-def _items(
-    log: ChainReader, survey: ExportSummary, flags: bytearray, report: Progress, *, bodies: bool
-) -> Iterator[ChainedRecord | OmittedRecord]:
-    for sealed in log.records(survey.first_seq - 1, survey.last_seq):
-        index = sealed.seq - survey.first_seq
-        if not flags[index]:
-            yield OmittedRecord(sealed.seq, leaf(sealed.record, sealed.digest))
-        else:
-            yield sealed._replace(content=log.content(sealed.seq)) if bodies else sealed
-        report(index + 1, len(flags))
-
-
-def _tells(condition: Filter, *, of_absent_text: bool) -> bool:
-    """Whether the filter quotes content that the export will not hold."""
-    match condition:
-        case AllOf(parts) | AnyOf(parts):
-            return any(_tells(part, of_absent_text=of_absent_text) for part in parts)
-        case Not(inner):
-            return _tells(inner, of_absent_text=True)
-        case Matches(key):
-            return of_absent_text and key.type in ("text", "header", "body")
-    return of_absent_text and isinstance(condition, Words)

@@ -1,4 +1,4 @@
-"""The lines of a JSONL export, written and read. docs/reference/evidence.md describes them."""
+"""Writes and reads the lines of a JSONL export. docs/reference/evidence.md describes them."""
 
 import base64
 import math
@@ -18,8 +18,9 @@ from mellow.store.migrations import upgraded_from_version_1
 
 FORMAT = "mellow-export"
 FORMAT_VERSION = 2
-OPENING_FENCE, CLOSING_FENCE = "```jsonl mellow-export", "```"
-"""Around the export that ends a report."""
+# The lines around the export that ends a report.
+OPENING_FENCE = "```jsonl mellow-export"
+CLOSING_FENCE = "```"
 
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 """What reading raises for a line that is not of the format."""
@@ -32,6 +33,8 @@ _HASH = Field(pattern="^[0-9a-f]{64}$")
 
 
 class Position(BaseModel):
+    """The part of the chain that an export covers."""
+
     model_config = ConfigDict(strict=True, defer_build=True)
 
     first_seq: int = Field(ge=1)
@@ -49,6 +52,8 @@ class Position(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The first line of an export, which says what it holds."""
+
     model_config = ConfigDict(strict=True, defer_build=True)
 
     type: Literal["manifest"] = "manifest"
@@ -80,15 +85,19 @@ class OmittedRecord(NamedTuple):
         return {"type": "leaf", "seq": self.seq, "leaf": self.leaf.hex()}
 
 
-def record_line(sealed: ChainedRecord) -> Json:
-    """The fields of `mellow show --json`, then what it takes to check them."""
-    record, content = sealed.record, sealed.content
-    chain: Json = {"hash": sealed.hash.hex()}
-    chain |= {"leaf": sealed.leaf.hex()} if sealed.leaf else {"digest": sealed.digest.hex()}
-    if sealed.is_remasked:
+def record_line(chained: ChainedRecord) -> Json:
+    """Returns a record's line: the fields of `mellow show --json`, and what verifies them."""
+    record = chained.record
+    content = chained.content
+    chain: Json = {"hash": chained.hash.hex()}
+    if chained.leaf:
+        chain["leaf"] = chained.leaf.hex()
+    else:
+        chain["digest"] = chained.digest.hex()
+    if chained.is_remasked:
         chain["remasked"] = True
     elif content is not None:
-        chain["salt"] = sealed.salt.hex()
+        chain["salt"] = chained.salt.hex()
     if content is None:
         return {"type": "record", **public_metadata(record), "chain": chain}
     return {
@@ -102,12 +111,13 @@ def record_line(sealed: ChainedRecord) -> Json:
 
 
 def public_metadata(record: Record) -> Json:
-    address = record.url and record.url.partition("?")[0]
+    """Returns the record's fields without those that can quote content."""
+    address = None if record.url is None else record.url.partition("?")[0]
     return record.as_json() | {"url": address} | dict.fromkeys(_CONTENT_FIELDS)
 
 
 def read_record(line: Json) -> ChainedRecord:
-    """Checks the types, since the record may go into a log and onto a screen."""
+    """Reads a record's line. It checks the types, since the record may go into a log."""
     chain = line["chain"]
     record = _record_type().validate_python(
         tuple([_field(line, name) for name in Record._fields]), strict=True
@@ -122,13 +132,12 @@ def read_record(line: Json) -> ChainedRecord:
         raise ValueError("the arguments' hash is not a hash")
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
     if not chain.get("remasked"):
-        return ChainedRecord(
-            record.seq, link, record, digest, salt, _content(line) if salt else None
-        )
+        content = _content(line) if salt else None
+        return ChainedRecord(record.seq, link, record, digest, salt=salt, content=content)
     content = _content(line) if "masks" in line else None
     leaf = bytes.fromhex(chain.get("leaf", ""))
     return ChainedRecord(
-        record.seq, link, record, digest, b"", content, is_remasked=True, leaf=leaf
+        record.seq, link, record, digest, content=content, is_remasked=True, leaf=leaf
     )
 
 
@@ -138,20 +147,20 @@ def as_version_1(line: Json) -> Json:
     return {name: value for name, value in line.items() if name not in later}
 
 
-def differing_fields(one: Json, other: Json) -> list[str]:
-    """`one` is as Mellow would write it, and `other` as it was read."""
+def differing_fields(expected: Json, actual: Json) -> list[str]:
+    """Names the fields in which a line that was read differs from what Mellow would write."""
     return [
         name
-        for name in one | other
-        if name not in one or name not in other or not _same(one[name], other[name])
+        for name in expected | actual
+        if name not in expected or name not in actual or not _same(expected[name], actual[name])
     ]
 
 
-def _same(one: Any, other: Any) -> bool:
-    if one == other:
+def _same(expected: Any, actual: Any) -> bool:
+    if expected == actual:
         return True
     # Through JSON, a tuple becomes a list and every NaN becomes the same object.
-    return bool(jsontext.loads(jsontext.dumps([one])) == [other])
+    return bool(jsontext.loads(jsontext.dumps([expected])) == [actual])
 
 
 def _field(line: Json, name: str) -> Any:
@@ -165,7 +174,9 @@ def _field(line: Json, name: str) -> Any:
     if name.endswith("_us"):
         milliseconds = line[_json_name(name)]
         return None if milliseconds is None else round(float(milliseconds) * MILLISECOND)
-    return line[name] or "" if name == "summary" else line[name]
+    if name == "summary":
+        return line[name] or ""  # It is null in an export without content.
+    return line[name]
 
 
 def _json_name(field: str) -> str:
@@ -173,29 +184,34 @@ def _json_name(field: str) -> str:
 
 
 def _content(line: Json) -> Content:
-    masks = [
-        Mask(
-            _text(mask["token"]), _text(mask["place"]), mask["variable"] and _text(mask["variable"])
-        )
-        for mask in line["masks"]
-    ]
+    masks = []
+    for mask in line["masks"]:
+        variable = mask["variable"]
+        if variable:
+            variable = _text(variable)
+        masks.append(Mask(_text(mask["token"]), _text(mask["place"]), variable))
     times = list(map(int, line["event_times_ms"]))
     phases = [(_text(phase), int(end)) for phase, end in line["phase_ends_us"]]
     if any(abs(time) >= 2**53 for time in (*times, *(end for _, end in phases))):
         raise ValueError("an event's time is out of range")
-    sides = _payload(line["request"]), _payload(line["response"])
-    return Content(*sides, masks, times, phase_ends_us=phases)
+    return Content(
+        request=_payload(line["request"]),
+        response=_payload(line["response"]),
+        masks=masks,
+        event_times_ms=times,
+        phase_ends_us=phases,
+    )
 
 
 def _payload(side: Json | None) -> Payload | None:
     if side is None:
         return None
     body = _text(side["body"]).encode()
-    return Payload(
-        [(_text(name), _text(value)) for name, value in side["headers"]],
-        base64.b64decode(body, validate=True) if side.get("encoding") == "base64" else body,
-        _text(side["gap"]) if "gap" in side else None,
-    )
+    if side.get("encoding") == "base64":
+        body = base64.b64decode(body, validate=True)
+    headers = [(_text(name), _text(value)) for name, value in side["headers"]]
+    gap = _text(side["gap"]) if "gap" in side else None
+    return Payload(headers, body, gap)
 
 
 def _text(value: Any) -> str:

@@ -34,7 +34,7 @@ Problem = Literal["edited", "missing", "reordered", "cut off", "rebuilt", "not c
 _LONGEST_MANIFEST = 16 * 2**20
 # Two bodies of 64 MB and the answer read from one, with every byte escaped.
 _LONGEST_LINE = 1200 * 2**20
-_STRETCH = 2**20
+_CHUNK_SIZE = 2**20
 
 
 class Fault(Exception):
@@ -42,7 +42,8 @@ class Fault(Exception):
 
     def __init__(self, problem: Problem, seq: int | None, message: str) -> None:
         super().__init__(message)
-        self.problem, self.seq = problem, seq
+        self.problem = problem
+        self.seq = seq
 
 
 def edited(seq: int, reason: str) -> Fault:
@@ -52,8 +53,9 @@ def edited(seq: int, reason: str) -> Fault:
 def follow(
     start: Link, end: Link, items: Iterator[ChainedRecord | OmittedRecord]
 ) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
-    """Yields each item once it is known to fit, with its link."""
-    link, unchecked_from = start, None
+    """Checks the items from `start` to `end`, and yields each with its link. Raises Fault."""
+    link = start
+    unchecked_from = None  # The first of the omitted records since the last one that was checked.
     for item in items:
         seq = link.seq + 1
         if item.seq != seq:
@@ -61,10 +63,12 @@ def follow(
         if seq > end.seq:
             raise Fault("edited", seq, f"Record #{seq} was added after the end of the chain.")
         if isinstance(item, OmittedRecord):
-            link, unchecked_from = Link(seq, next_hash(link.hash, item.leaf)), unchecked_from or seq
+            link = Link(seq, next_hash(link.hash, item.leaf))
+            unchecked_from = unchecked_from or seq
         else:
             _check(item, link, items, unchecked_from)
-            link, unchecked_from = Link(seq, item.hash), None
+            link = Link(seq, item.hash)
+            unchecked_from = None
         yield link, item
     if link.seq < end.seq:
         raise cut_off(link.seq, end.seq)
@@ -72,8 +76,9 @@ def follow(
         raise edited(end.seq, "the chain does not end with the hash that is stated for it")
 
 
-def cut_off(last: int, expected: int, witness: str = "it should go") -> Fault:
-    reason = f"the chain stops before it, but {witness} on to #{expected}"
+def cut_off(last: int, expected: int, claim: str = "it should go") -> Fault:
+    """Returns the fault of a chain that stops early. `claim` says who expected more."""
+    reason = f"the chain stops before it, but {claim} on to #{expected}"
     return Fault("cut off", last + 1, f"Record #{last + 1} was cut off: {reason}.")
 
 
@@ -83,6 +88,7 @@ def _check(
     rest: Iterator[ChainedRecord | OmittedRecord],
     unchecked_from: int | None,
 ) -> None:
+    """Raises Fault unless the record's content and fields match its hashes."""
     seq = item.seq
     content = None if item.is_remasked else item.content
     try:
@@ -140,19 +146,23 @@ def _out_of_place(
 def _readable(
     items: Iterator[ChainedRecord | OmittedRecord],
 ) -> Iterator[ChainedRecord | OmittedRecord]:
-    """While looking ahead, a later fault must not take the place of the first."""
+    """Yields items up to the first fault. While looking ahead, only the earlier one counts."""
     with suppress(Fault):
         yield from items
 
 
 class ExportFile:
+    """An open JSONL export, or a report that ends with one. It can be read once."""
+
     def __init__(self, path: Path, file: TextIO, report: Progress) -> None:
         self.path = path
         self.output_differs = False
         """Another version of Mellow read some answer differently than this one does."""
         self.is_in_a_report = False
-        self._file, self._report = file, report
-        self._size, self._done = os.fstat(file.fileno()).st_size, 0
+        self._file = file
+        self._report = report
+        self._size = os.fstat(file.fileno()).st_size
+        self._done = 0
         self.manifest = self._read_manifest()
 
     @classmethod
@@ -167,10 +177,14 @@ class ExportFile:
             yield cls(path, file, report)
 
     def checked(self) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
-        """Raises Fault at the first record that does not verify, or at the end for the manifest."""
-        manifest, position = self.manifest, self.manifest.chain
+        """Yields the records as they verify, then checks the manifest. Raises Fault."""
+        manifest = self.manifest
+        position = manifest.chain
         has_all = manifest.records == position.last_seq - position.first_seq + 1
-        count, models, earliest, latest = 0, set(), 2**63, 0
+        count = 0
+        models = set()
+        earliest = 2**63
+        latest = 0
         for link, item in follow(position.start, position.end, self._items()):
             if isinstance(item, ChainedRecord):
                 if (item.content is not None) != manifest.content:
@@ -178,7 +192,8 @@ class ExportFile:
                 count += 1
                 models.add(item.record.model or "")
                 started = item.record.started_us
-                earliest, latest = min(earliest, started), max(latest, started)
+                earliest = min(earliest, started)
+                latest = max(latest, started)
             elif has_all:
                 message = f"Record #{link.seq} is missing: only its leaf is left."
                 raise Fault("missing", link.seq, message)
@@ -192,7 +207,7 @@ class ExportFile:
             raise Fault("edited", None, message)
 
     def readable_records(self) -> Iterator[ChainedRecord]:
-        """With no check at all."""
+        """Yields every record that can be read, without verifying any."""
         for text in self._lines(_LONGEST_LINE):
             with suppress(*UNREADABLE):
                 yield read_record(jsontext.loads(text))
@@ -235,19 +250,19 @@ class ExportFile:
         self._report(max(self._size, self._done), max(self._size, self._done))
 
     def _next_line(self, limit: int) -> str:
-        """In stretches, so that a line past the limit is given up before it is copied."""
-        stretches = [self._file.readline(_STRETCH)]
-        while len(stretches[-1]) == _STRETCH and not stretches[-1].endswith("\n"):
-            if len(stretches) * _STRETCH >= limit:
+        """Reads a line in chunks, so that one over the limit is refused before it is joined."""
+        chunks = [self._file.readline(_CHUNK_SIZE)]
+        while len(chunks[-1]) == _CHUNK_SIZE and not chunks[-1].endswith("\n"):
+            if len(chunks) * _CHUNK_SIZE >= limit:
                 raise UsageError(
                     f"{self.path} has a line of over {format_size(limit)}, so it is damaged or "
                     "not a Mellow export. Export it again."
                 )
-            stretches.append(self._file.readline(_STRETCH))
-        return "".join(stretches)
+            chunks.append(self._file.readline(_CHUNK_SIZE))
+        return "".join(chunks)
 
     def _first_line(self) -> str:
-        """Past the text of a report, which its author may have edited."""
+        """Returns the manifest's line. In a report it follows the text, which is skipped."""
         lines = self._lines(_LONGEST_MANIFEST)
         for number, text in enumerate(lines):
             if not number and text.lstrip().startswith("{"):

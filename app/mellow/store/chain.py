@@ -13,27 +13,32 @@ import orjson
 
 from mellow.base.records import Content, Entry, Payload, Record
 
-SEALED_FIELDS = (
+CHAINED_FIELDS = (
     "seq", "id", "started_us", "recorded_us", "kind", "source", "locality", "outcome", "status",
     "duration_us", "first_token_us", "method", "host", "provider", "model", "finish_reason",
     "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens",
     "agent", "tool", "ruling",
 )  # fmt: skip
-_sealed_values = attrgetter(*SEALED_FIELDS)
+_chained_values = attrgetter(*CHAINED_FIELDS)
 
 
 class Link(NamedTuple):
+    """A position in the chain: a record's seq and its hash."""
+
     seq: int
     hash: bytes
 
-    def spelled(self) -> bytes:
-        """As the head file holds it. It is always as long, so one write replaces it."""
+    def encoded(self) -> bytes:
+        """Returns the line for the head file. Its length is fixed, so one write replaces it."""
         return f"{self.seq:019} {self.hash.hex()}\n".encode()
 
     @classmethod
-    def read(cls, spelled: bytes) -> "Link | None":
-        found = re.fullmatch(rb"(\d{19}) ([0-9a-f]{64})\s*", spelled)
-        return cls(int(found[1]), bytes.fromhex(found[2].decode())) if found else None
+    def read(cls, data: bytes) -> "Link | None":
+        """Parses the head file's line. Returns None if it is not one."""
+        found = re.fullmatch(rb"(\d{19}) ([0-9a-f]{64})\s*", data)
+        if not found:
+            return None
+        return cls(int(found[1]), bytes.fromhex(found[2].decode()))
 
 
 class ChainedRecord(NamedTuple):
@@ -53,15 +58,18 @@ class ChainedRecord(NamedTuple):
 
 
 def content_digest(entry: Entry, salt: bytes, request_hash: str | None = None) -> bytes:
-    """`request_hash` is the SHA-256 of the request's body, if that is known."""
+    """Returns the salted hash of the entry's content, with its summary, query and error.
+
+    `request_hash` is the SHA-256 of the request's body, if that is known already.
+    """
     record, content = entry
     _, mark, query = (record.url or "").partition("?")
     observed = [
         record.summary,
         mark + query,
         record.error,
-        _side(content.request, request_hash),
-        _side(content.response),
+        _payload_summary(content.request, request_hash),
+        _payload_summary(content.response),
         [list(mask) for mask in content.masks],
         content.event_times_ms,
         content.phase_ends_us,
@@ -70,12 +78,13 @@ def content_digest(entry: Entry, salt: bytes, request_hash: str | None = None) -
 
 
 def leaf(record: Record, digest: bytes) -> bytes:
-    address = record.url and record.url.partition("?")[0]
+    """Returns the hash of a record's metadata and its content's digest."""
+    address = None if record.url is None else record.url.partition("?")[0]
     links = [*_observed_links(record), record.replay_of]
-    sealed = [*_sealed_values(record), *links, address, bool(record.withheld), digest.hex()]
+    covered = [*_chained_values(record), *links, address, bool(record.withheld), digest.hex()]
     if record.inferred == "record":
-        sealed.append("inferred")
-    return sha256(orjson.dumps(sealed)).digest()
+        covered.append("inferred")
+    return sha256(orjson.dumps(covered)).digest()
 
 
 def next_hash(previous: bytes, leaf: bytes) -> bytes:
@@ -83,12 +92,15 @@ def next_hash(previous: bytes, leaf: bytes) -> bytes:
 
 
 def _observed_links(record: Record) -> tuple[str | None, str | None]:
+    """Returns the trace id and parent id as they were seen, without what was inferred."""
     if record.inferred is None:
         return record.trace_id, record.parent_id
-    return record.trace_id if record.inferred == "parent" else None, record.observed_parent_id
+    if record.inferred == "parent":
+        return record.trace_id, record.observed_parent_id
+    return None, record.observed_parent_id
 
 
-def _side(payload: Payload | None, body_hash: str | None = None) -> list[Any] | None:
+def _payload_summary(payload: Payload | None, body_hash: str | None = None) -> list[Any] | None:
     if payload is None:
         return None
     return [payload.headers, body_hash or sha256(payload.body).hexdigest(), payload.gap]

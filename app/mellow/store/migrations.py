@@ -23,7 +23,7 @@ _ROLES_BY_KIND: dict[Kind, list[Role]] = {
     "workspace": ["agent-list"],
     "mcp": ["tool-call"],
 }
-_ROWS_A_BATCH = 5000
+_ROWS_PER_BATCH = 5000
 
 
 def record_from_values(values: Sequence[Any]) -> Record:
@@ -66,12 +66,13 @@ def _role_in_version_1(record: Record, title: str) -> Role | None:
 
 
 def _split_summaries(db: Db) -> None:
+    """Fills the role, label and gist columns of a version 1 log."""
     select = (
         f"SELECT {', '.join(_FIELDS_OF_VERSION_1)} FROM records "
         "WHERE seq > ? AND url IS NULL AND kind != 'model' ORDER BY seq LIMIT ?"
     )
     last_seq = 0
-    while rows := db.execute(select, [last_seq, _ROWS_A_BATCH]).fetchall():
+    while rows := db.execute(select, [last_seq, _ROWS_PER_BATCH]).fetchall():
         changes = []
         for row in rows:
             with suppress(TypeError):  # Damage is for `mellow verify` to report.

@@ -28,9 +28,10 @@ _REASONS_SHOWN = 5
 
 
 def masked_details(details: Json, masker: Masker) -> Json:
-    """As one document, in which an attribute's name stands before its value as a field's does."""
+    """Masks a span's details as one JSON document, so that names give context to values."""
     attributes = details["attributes"]
-    if names := [name for name in attributes if name.startswith(_HEADERS)]:
+    names = [name for name in attributes if name.startswith(_HEADERS)]
+    if names:
         headers = {name: _masked_header(name, attributes[name], masker) for name in names}
         details = details | {"attributes": attributes | headers}
     try:
@@ -43,12 +44,15 @@ def masked_details(details: Json, masker: Masker) -> Json:
 def _masked_header(attribute: str, value: object, masker: Masker) -> object:
     if isinstance(value, list):
         return [_masked_header(attribute, item, masker) for item in value]
+    if not isinstance(value, str):
+        return value
     name = attribute.rpartition(".")[2].replace("_", "-")
-    return masker.headers([(name, value)])[0][0][1] if isinstance(value, str) else value
+    [(_, masked)], _ = masker.headers([(name, value)])
+    return masked
 
 
 class SpanReader:
-    """Keeps count of the spans that it turns down."""
+    """Turns spans into entries, and counts those that it rejects."""
 
     def __init__(self, masker: Masker) -> None:
         self.rejected = 0
@@ -71,14 +75,19 @@ class SpanReader:
             return None
 
     def notes(self) -> list[str]:
-        """What was left out, and why."""
+        """Returns sentences that say what was skipped, and why."""
+        notes = list(self._reasons)
         more = self.rejected - len(self._reasons)
-        return self._reasons + [f"Skipped {plural(more, 'more span')}."] * (more > 0)
+        if more > 0:
+            notes.append(f"Skipped {plural(more, 'more span')}.")
+        return notes
 
 
 def without_span(response: Payload) -> Payload:
-    """What a step returned. If it came as a span, that is stored beside it."""
-    document = mapping(jsontext.parse(response.body)) if b'"span_id"' in response.body else {}
+    """Returns a step's own output, without the span's details that are stored beside it."""
+    if b'"span_id"' not in response.body:
+        return response
+    document = mapping(jsontext.parse(response.body))
     if "span_id" not in mapping(document.get("span")):
         return response
     return Payload(body=well_formed(arguments_text(document.get("output"))).encode())
@@ -96,18 +105,19 @@ def _entry(span: Span, masker: Masker) -> Entry:
 
 
 def _record(span: Span, details: Json, attributes: Json) -> Record:
-    server, error = conventions.server_of(attributes), _error(span, details)
+    server = conventions.server_of(attributes)
+    error = _error(span, details)
     return Record(
-        span.record_id(span.span_id),
-        span.start_ns // 1000,
-        conventions.kind_of(attributes),
-        "otlp",
-        one_line(details["name"]) or "span",
+        id=span.record_id(span.span_id),
+        started_us=span.start_ns // 1000,
+        kind=conventions.kind_of(attributes),
+        source="otlp",
+        summary=one_line(details["name"]) or "span",
         locality="cloud" if conventions.is_hosted(attributes, server) else "local",
         outcome="failed" if error else "ok",
-        error=error and one_line(error, _LONGEST_ERROR),
+        error=one_line(error, _LONGEST_ERROR) if error else None,
         duration_us=(span.end_ns - span.start_ns) // 1000 if span.end_ns >= span.start_ns else None,
-        host=server and one_line(server.authority),
+        host=one_line(server.authority) if server else None,
         status=count(attributes, conventions.STATUS),
         agent=one_line(text(attributes, conventions.AGENT)) or None,
         trace_id=span.trace_id,
@@ -116,7 +126,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
 
 
 def _error(span: Span, details: Json) -> str | None:
-    """An exception event alone is no failure: the program may have handled it."""
+    """Returns the span's error. An exception event alone is none: it may have been handled."""
     category = string(details["attributes"].get("error.type"))
     if not span.is_error and not category:
         return None
@@ -135,22 +145,27 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
         record = record._replace(tool=tool)
         label = f"{tool} {given}"
     record = record.with_label(label).with_gist(record.error or arguments_text(output))
-    shown = {} if output is None else {"output": _unquoted(output)}
-    content = Content(Payload(body=given.encode()), _with(shown, details | {"attributes": others}))
+    shown = {} if output is None else {"output": _embedded_json(output)}
+    content = Content(
+        Payload(body=given.encode()), _response_payload(shown, details | {"attributes": others})
+    )
     return Entry(record, content)
 
 
-def _unquoted(value: Any) -> Any:
-    """JSON in a string is stored as JSON, and exactly as it was written."""
-    return value if messages.decoded(value) is value else orjson.Fragment(value)
+def _embedded_json(value: Any) -> Any:
+    """Turns JSON in a string into a fragment, to be stored as JSON exactly as written."""
+    if messages.decoded(value) is value:
+        return value
+    return orjson.Fragment(value)
 
 
-def _with(response: Json, details: Json) -> Payload:
+def _response_payload(response: Json, details: Json) -> Payload:
     return Payload(_JSON_HEADERS, _dumps(response | {"span": details}))
 
 
 def _model_call(record: Record, details: Json, attributes: Json, masker: Masker) -> Entry:
-    events, parameters = details.get("events", []), conventions.parameters_of(attributes)
+    events = details.get("events", [])
+    parameters = conventions.parameters_of(attributes)
     model = text(attributes, conventions.MODEL) or string(parameters.get("model"))
     model = one_line(well_formed(model))
     opening = parameters | {"model": model}
@@ -159,21 +174,21 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     sent = messages.input_messages(attributes, events)
     pieces = _request_pieces(opening, sent)
     answer = _answer(attributes, events)
-    reply = _read(answer)
-    said = masked_message(reply.message, masker)
+    reply = _reply_of(answer)
+    message = masked_message(reply.message, masker)
     record = record._replace(
         model=model or None,
         provider=one_line(text(attributes, conventions.PROVIDER)).lower() or None,
         cost=amount(attributes, conventions.COST),
         first_token_us=conventions.first_token_us(attributes, events, record.started_us),
     )
-    fields = reply_fields(record, record.summary, reply, said, masker)
-    if not (sent or said.parts or record.error):
+    fields = reply_fields(record, record.summary, reply, message, masker)
+    if not (sent or message.parts or record.error):
         fields["summary"] += " (the span holds no messages)"
     content = Content(
         Payload(_JSON_HEADERS, b"".join([piece.data for piece in pieces])),
-        _with(answer, details),
-        output=well_formed(searchable_text(said)),
+        _response_payload(answer, details),
+        output=well_formed(searchable_text(message)),
         pieces=pieces,
         newest=pieces[-2] if len(pieces) > 2 else None,
         bill=reply.bill,
@@ -182,23 +197,30 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
 
 
 def _request_pieces(opening: Json, sent: list[Json]) -> list[Piece]:
-    """Cut where the cutter would cut, so that a resent history is stored and indexed once."""
-    said = [Piece(b"," * (at > 0) + _dumps(one), is_message=True) for at, one in enumerate(sent)]
-    return [Piece(_dumps(opening)[:-1] + b',"messages":['), *said, Piece(b"]}")]
+    """Splits the request as `RequestSplitter` would, so that a resent history is stored once."""
+    pieces = [Piece(_dumps(opening)[:-1] + b',"messages":[')]
+    separator = b""
+    for message in sent:
+        pieces.append(Piece(separator + _dumps(message), is_message=True))
+        separator = b","
+    pieces.append(Piece(b"]}"))
+    return pieces
 
 
 def _answer(attributes: Json, events: list[Json]) -> Json:
+    """Returns the span's answer and usage as an OpenAI Chat response."""
     choices = messages.choices(attributes, events)
-    if reason := text(attributes, conventions.FINISH_REASON):
+    reason = text(attributes, conventions.FINISH_REASON)
+    if reason:
         choices = choices or [{"index": 0, "message": {}, "finish_reason": None}]
         choices[0]["finish_reason"] = choices[0]["finish_reason"] or reason
     usage = conventions.usage_of(attributes)
-    given = {
+    input_details = {
         "cached_tokens": usage.cached_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
         "audio_tokens": count(attributes, conventions.INPUT_AUDIO),
     }
-    made = {
+    output_details = {
         "reasoning_tokens": usage.reasoning_tokens,
         "audio_tokens": count(attributes, conventions.OUTPUT_AUDIO),
         "image_tokens": count(attributes, conventions.OUTPUT_IMAGES),
@@ -206,21 +228,21 @@ def _answer(attributes: Json, events: list[Json]) -> Json:
     counts = {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
-        "prompt_tokens_details": _known(given) or None,
-        "completion_tokens_details": _known(made) or None,
+        "prompt_tokens_details": _without_nulls(input_details) or None,
+        "completion_tokens_details": _without_nulls(output_details) or None,
     }
     served = {
         "model": text(attributes, conventions.RESPONSE_MODEL) or None,
         "service_tier": text(attributes, conventions.SERVICE_TIER) or None,
     }
-    return _known(served) | {"choices": choices, "usage": _known(counts)}
+    return _without_nulls(served) | {"choices": choices, "usage": _without_nulls(counts)}
 
 
-def _known(fields: Json) -> Json:
+def _without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _read(answer: Json) -> Reply:
+def _reply_of(answer: Json) -> Reply:
     assembler = ChatAssembler()
     assembler.add_whole(answer)
     assembler.complete = True

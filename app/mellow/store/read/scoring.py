@@ -1,4 +1,7 @@
-"""What scores are made of. SQLite does the work on rows, and Python sees small histograms."""
+"""The queries behind tool and model scores.
+
+SQLite does the work on rows, and Python sees only small histograms.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,13 +20,13 @@ from mellow.store.search_index import tag
 from mellow.store.sql import MATERIALIZED, NOT_MATERIALIZED, slots
 
 REACH = 2000
-"""How far apart in the log two records of one call can be, and still be taken for one."""
+"""How many seqs apart two records of the same call can be, and still be matched."""
 MOST_BINS = 512
 BIN_WIDTHS = (
     *(SECOND // 10, SECOND, 5 * SECOND, 15 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR),
     *(6 * HOUR, *(DAY * 4**power for power in range(10))),
 )
-"""Each divides the next, so bins merge exactly."""
+"""The widths that a bin of time can have. Each divides the next, so bins merge exactly."""
 
 _ERROR_LENGTH = 200
 _NEAREST_STEPS = 500
@@ -46,7 +49,7 @@ _READS_AS_ERROR = f"""inferred = 'record' AND (
     OR {_PACKED} GLOB '{{"error":"[^"]*' OR {_PACKED} GLOB '{{"error":{{"*'
     OR {_PACKED} GLOB '{{"error":true*')"""
 _ERROR = f"iif(outcome = 'ok' AND {_READS_AS_ERROR}, gist, error)"
-# In the runtime's words, and in those of the MCP SDKs.
+# Errors about a call's arguments, as the runtime and the MCP SDKs word them.
 _BLAMES_ARGUMENTS = """(
     problem GLOB 'The argument[s ]*' OR problem GLOB 'There is no argument *'
     OR problem GLOB 'The call cannot be *' OR problem GLOB 'JSON has no NaN*'
@@ -55,18 +58,19 @@ _BLAMES_ARGUMENTS = """(
     OR problem LIKE '%(error -32602)' AND problem NOT LIKE '%unknown tool%'
         AND problem NOT LIKE '%tool % not found%')"""
 
-# A call may be seen from several distances: by the program, by the MCP proxy, and in traffic.
+# One call can be recorded by the program (distance 0), by the MCP proxy (1) and by inference from
+# traffic (2). Such records share a `call_key`, and only those of the least distance count.
 _TOOLS = f"""
 WITH played AS {MATERIALIZED} (
     SELECT id, ifnull(parent_id, '') AS parent_id FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND {_IS_PLAYED_BACK}
 ), last_requests AS {MATERIALIZED} (
-    SELECT parent_id AS tool_id, iif({_IS_FAILURE}, error, NULL) AS trouble, max(started_us)
+    SELECT parent_id AS tool_id, iif({_IS_FAILURE}, error, NULL) AS request_error, max(started_us)
     FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND method IS NOT NULL AND inferred IS NOT NULL GROUP BY parent_id
 ), near AS {MATERIALIZED} (
-    SELECT seq, id, tool, outcome, duration_us, ifnull({_ERROR}, trouble) AS problem,
-        ifnull(trace_id, id) || tool AS twin,
+    SELECT seq, id, tool, outcome, duration_us, ifnull({_ERROR}, request_error) AS problem,
+        ifnull(trace_id, id) || tool AS call_key,
         iif(inferred IS 'record', 2, kind = 'mcp') AS distance
     FROM records NOT INDEXED LEFT JOIN last_requests ON tool_id = id
     WHERE {_IS_TOOL_CALL} AND :where AND id NOT IN (SELECT parent_id FROM played)
@@ -82,8 +86,8 @@ WITH played AS {MATERIALIZED} (
             ELSE 'failed' END AS ending
     FROM near LEFT JOIN waits ON waits.parent_id = near.id
     WHERE seq BETWEEN :first AND :last
-        AND (distance < 1 OR twin NOT IN (SELECT twin FROM near WHERE distance < 1))
-        AND (distance < 2 OR twin NOT IN (SELECT twin FROM near WHERE distance = 1))
+        AND (distance < 1 OR call_key NOT IN (SELECT call_key FROM near WHERE distance < 1))
+        AND (distance < 2 OR call_key NOT IN (SELECT call_key FROM near WHERE distance = 1))
 ), endings AS (
     SELECT json_array(
         tool, ending, count(*), sum(distance = 2), json_group_array(seq)
@@ -103,7 +107,7 @@ SELECT (SELECT json_group_array(json(row)) FROM endings),
 
 
 class Sums(NamedTuple):
-    """Over the calls of one model in one stretch of time."""
+    """Totals of one model's calls in one bin of time."""
 
     calls: float = 0
     failures: float = 0
@@ -139,11 +143,11 @@ WITH near AS {MATERIALIZED} (
         iif(outcome = 'ok', duration_us, NULL) AS took,
         iif(outcome = 'ok', first_token_us, NULL) AS wait,
         input_tokens, output_tokens, cached_tokens, cost, cost_is_lower_bound,
-        ifnull(trace_id, id) || model AS twin, method IS NULL AS is_reported
+        ifnull(trace_id, id) || model AS call_key, method IS NULL AS is_reported
     FROM records NOT INDEXED WHERE {_IS_MODEL_CALL} AND :where
 ), calls AS {NOT_MATERIALIZED} (
     SELECT * FROM near WHERE seq BETWEEN :first AND :last
-        AND (NOT is_reported OR twin NOT IN (SELECT twin FROM near WHERE NOT is_reported))
+        AND (NOT is_reported OR call_key NOT IN (SELECT call_key FROM near WHERE NOT is_reported))
 ), periods AS {MATERIALIZED} (
     SELECT name, (
         SELECT min(value) FROM json_each('{list(BIN_WIDTHS)}') WHERE value * {MOST_BINS} > period
@@ -187,6 +191,8 @@ FROM calls
 
 
 class ToolRows(NamedTuple):
+    """The histograms behind tool scores, for one range of seqs."""
+
     endings: list[tuple[str, str, int, int, list[int]]]
     """A tool, how its calls ended, how many did, how many of them were inferred, and their seqs."""
     times: list[tuple[str, int, int, float, int, int]]
@@ -196,7 +202,10 @@ class ToolRows(NamedTuple):
 
 
 class ModelRows(NamedTuple):
-    """Each row starts with the provider and the model, as a JSON array."""
+    """The histograms behind model scores, for one range of seqs.
+
+    Each row starts with the provider and the model, as a JSON array.
+    """
 
     bins: list[list[Any]]
     """Then the bin's width, its first start, and its `Sums`."""
@@ -205,33 +214,37 @@ class ModelRows(NamedTuple):
 
 
 class StoredCall(NamedTuple):
+    """A tool call, with what is needed to check its arguments."""
+
     record: Record
     given: bytes
+    """The arguments."""
     refusal: str | None
     """The error, if it blames the arguments."""
     asker_seq: int | None
     """The model call that asked for it."""
     offer: str | None
-    """The same for model calls that differ only in their messages, and so offer the same tools."""
+    """A key that is equal for model calls which differ only in messages, and so in no tools."""
 
 
 async def tool_rows(log: LogReader, condition: Filter, seqs: range) -> ToolRows:
-    return ToolRows(*await _summary(log, _TOOLS, condition, seqs))
+    return ToolRows(*await _run_summary(log, _TOOLS, condition, seqs))
 
 
 async def model_rows(log: LogReader, condition: Filter, seqs: range) -> ModelRows:
-    return ModelRows(*await _summary(log, _MODELS, condition, seqs))
+    return ModelRows(*await _run_summary(log, _MODELS, condition, seqs))
 
 
 async def stored_calls(log: LogReader, seqs: Sequence[int]) -> list[StoredCall]:
     found = await log.query(_CALLS, orjson.dumps(seqs).decode())
     return [
-        StoredCall(Record._make(record), _given(packed), refusal, asker, offer)
+        StoredCall(Record._make(record), _unpack_arguments(packed), refusal, asker, offer)
         for packed, refusal, asker, offer, *record in found
     ]
 
 
 async def tool_listings(log: LogReader, trace_id: str | None) -> list[Record]:
+    """Returns a trace's successful MCP `tools/list` calls."""
     found = await log.query(
         f"SELECT {RECORD_COLUMNS} FROM records WHERE trace_id = ? AND kind = 'mcp' "
         "AND outcome = 'ok' AND role = 'tool-list' ORDER BY started_us LIMIT 32",
@@ -243,7 +256,11 @@ async def tool_listings(log: LogReader, trace_id: str | None) -> list[Record]:
 async def rulings_after(
     log: LogReader, actions: Sequence[str], condition: Filter, seq: int
 ) -> list[tuple[int, str, str | None, str, str | None]]:
-    """Of each, its seq, action and model, its call's id, and its call's tool if that matches."""
+    """Returns the system records after `seq` that note one of these actions on a call.
+
+    Each row has the seq, the action, the model, the call's id, and the call's tool if the call
+    matches the filter.
+    """
     where = Where(condition, on_few=True)
     return await log.query(
         f"""SELECT seq, tool, model, parent_id,
@@ -254,14 +271,14 @@ async def rulings_after(
     )
 
 
-async def _summary(log: LogReader, sql: str, condition: Filter, seqs: range) -> list[Any]:
+async def _run_summary(log: LogReader, sql: str, condition: Filter, seqs: range) -> list[Any]:
     where = Where(condition, seqs=range(seqs.start - REACH, seqs.stop + REACH))
     sql = sql.replace(":first", str(seqs.start)).replace(":last", str(seqs.stop - 1))
     [columns] = await log.query(sql.replace(":where", where.sql), *where.values)
     return list(map(orjson.loads, columns))
 
 
-def _given(packed: bytes | None) -> bytes:
+def _unpack_arguments(packed: bytes | None) -> bytes:
     try:
         return unpack(packed or b"")
     except ValueError:  # Damage is for `mellow verify` to report.

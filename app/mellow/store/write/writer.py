@@ -137,7 +137,7 @@ class LogWriter:
                 if self._head and self._head != file_head:
                     # The records are committed. A stale head file only vouches for fewer of them.
                     with suppress(OSError):
-                        os.pwrite(head_file, self._head.spelled(), 0)
+                        os.pwrite(head_file, self._head.encoded(), 0)
                 return result
 
         return await self.run(transact, patience)

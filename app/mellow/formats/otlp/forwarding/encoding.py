@@ -40,117 +40,26 @@ _OPENINFERENCE_KINDS = {
 _EMBEDDING = re.compile(r"[^?]*(?:/embed|/embeddings|[eE]mbedContents?)/?(?:\?|$)")
 
 
-def content_attributes(entry: Entry) -> Json:
-    record, content = entry
-    attributes: Json = {"mellow.summary": record.summary, "url.full": record.url}
-    for side, payload in (("request", content.request), ("response", content.response)):
-        for name, value in payload.headers if payload and record.method else ():
-            attributes.setdefault(f"http.{side}.header.{name.lower()}", []).append(value)
-    if conversation := conversation_of(entry):
-        reply = reply_of(entry)
-        answers = [reply.message] if reply and reply.message.parts else []
-        return attributes | _asked(conversation) | _answered(answers, record.finish_reason)
-    given = _body(content.request)
-    made = _body(content.response and without_span(content.response))
-    if record.kind == "tool":
-        attributes |= {"gen_ai.tool.call.arguments": given, "gen_ai.tool.call.result": made}
-    return attributes | {"input.value": given, "output.value": made}
-
-
-def _body(payload: Payload | None) -> str | None:
-    if not payload or not payload.body or is_binary(payload.body):
-        return None
-    return as_text(payload.body[:_LONGEST_BODY]) + "…" * (len(payload.body) > _LONGEST_BODY)
-
-
-def _asked(conversation: Conversation) -> Json:
-    messages, parameters = conversation.messages, conversation.parameters
-    tools = list(map(write_tool, conversation.tools))
-    definitions = [{"type": "function", **tool["function"]} for tool in tools]
-    return {
-        "gen_ai.input.messages": jsontext.dumps(list(map(_in_genai, messages))),
-        "gen_ai.tool.definitions": jsontext.dumps(definitions) if tools else None,
-        **{f"gen_ai.request.{name}": parameters.get(name) for name in _NAMED_PARAMETERS},
-        "llm.invocation_parameters": jsontext.dumps(parameters),
-        **{f"llm.tools.{n}.tool.json_schema": jsontext.dumps(one) for n, one in enumerate(tools)},
-        **_in_openinference("llm.input_messages", messages),
-        "input.value": _gist(messages[-1]) if messages else None,
-    }
-
-
-def _answered(answers: list[Message], finish_reason: str | None) -> Json:
-    if not answers:
-        return {}
-    written = [_in_genai(answer) | {"finish_reason": finish_reason or ""} for answer in answers]
-    return {
-        "gen_ai.output.messages": jsontext.dumps(written),
-        **_in_openinference("llm.output_messages", answers),
-        "output.value": _gist(answers[0]),
-    }
-
-
-def _gist(message: Message) -> str:
-    results = [result.text for result in message.tool_results]
-    return "\n".join(filter(None, [message.text, *map(str, message.tool_calls), *results]))
-
-
-def _in_genai(message: Message) -> Json:
-    return {"role": message.role, "parts": list(map(_part, message.parts))}
-
-
-def _part(part: Part) -> Json:
-    match part:
-        case Reasoning():
-            return {"type": "reasoning", "content": part.text}
-        case ToolCall():
-            parsed = part.parsed_arguments()
-            arguments = part.arguments if parsed is None else parsed
-            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
-        case ToolResult():
-            return {"type": "tool_call_response", "id": part.call_id, "response": part.text}
-        case Attachment():
-            return {"type": part.label}
-    return {"type": "text", "content": part.text}
-
-
-def _in_openinference(prefix: str, messages: Sequence[Message]) -> Json:
-    flat = (fields for message in messages for fields in _flat_messages(message))
-    return {
-        f"{prefix}.{number}.message.{key}": value
-        for number, fields in enumerate(flat)
-        for key, value in fields.items()
-    }
-
-
-def _flat_messages(message: Message) -> Iterator[Json]:
-    for result in message.tool_results:
-        yield {"role": "tool", "content": result.text, "tool_call_id": result.call_id}
-    if message.tool_results and not message.text:
-        return
-    fields: Json = {"role": message.role, "content": message.text or None}
-    for number, call in enumerate(message.tool_calls):
-        named = {"id": call.id, "function.name": call.name, "function.arguments": call.arguments}
-        fields |= {f"tool_calls.{number}.tool_call.{key}": value for key, value in named.items()}
-    yield fields
-
-
 def export_request(entries: Sequence[Entry]) -> bytes:
-    """Sends all that the entries hold. Content that is to stay must be taken out before."""
+    """Encodes entries as an OTLP request, with all their content. Strip private content first."""
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     group.resource.attributes.extend(_pairs({"service.name": "mellow"}))
     scoped = group.scope_spans.add()
-    scoped.scope.name, scoped.scope.version = OWN_SCOPE, __version__
+    scoped.scope.name = OWN_SCOPE
+    scoped.scope.version = __version__
     scoped.spans.extend(map(_span, entries))
     return request.SerializeToString()
 
 
 def _span(entry: Entry) -> Span:
     record = entry.record
-    attributes = _attributes(record) | ({} if record.withheld else content_attributes(entry))
+    attributes = _attributes(record)
+    if not record.withheld:
+        attributes |= content_attributes(entry)
     status = Status(code=Status.STATUS_CODE_OK)
     if record.outcome != "ok":
-        message = well_formed(record.error or "") if not record.withheld else ""
+        message = "" if record.withheld else well_formed(record.error or "")
         status = Status(code=Status.STATUS_CODE_ERROR, message=message or record.outcome or "")
     return Span(
         trace_id=_id(record.trace_id or f"trace of {record.id}", 16),
@@ -166,7 +75,7 @@ def _span(entry: Entry) -> Span:
 
 
 def _id(given: str, size: int) -> bytes:
-    """Mellow's own ids are as long as OTLP's. An imported one may be anything."""
+    """Returns an OTLP id of this size. Mellow's own ids fit; any other is hashed."""
     if len(given) == 2 * size and not given.strip("0123456789abcdef"):
         return bytes.fromhex(given)
     return hashlib.sha256(given.encode()).digest()[:size]
@@ -215,21 +124,130 @@ def _attributes(record: Record) -> Json:
 
 def _host_and_port(authority: str) -> tuple[str, int | None]:
     found = re.fullmatch(r"(.*):(\d{1,5})", authority)
-    return (found[1].strip("[]"), int(found[2])) if found else (authority.strip("[]"), None)
+    if found:
+        return found[1].strip("[]"), int(found[2])
+    return authority.strip("[]"), None
 
 
 def _model_attributes(record: Record) -> Json:
-    given, made, wait = record.input_tokens, record.output_tokens, record.first_token_us
+    total_tokens = None
+    if record.input_tokens is not None:
+        total_tokens = record.input_tokens + (record.output_tokens or 0)
+    wait = record.first_token_us
     return {
         **dict.fromkeys(("gen_ai.request.model", "llm.model_name"), record.model),
         **dict.fromkeys(("gen_ai.provider.name", "llm.provider"), record.provider),
         **{name: getattr(record, field) for field, names in TOKENS.items() for name in names[:2]},
-        "llm.token_count.total": None if given is None else given + (made or 0),
+        "llm.token_count.total": total_tokens,
         # The attribute has no way to say "at least".
         "llm.cost.total": record.cost if record.has_exact_cost else None,
         "gen_ai.response.finish_reasons": record.finish_reason and [record.finish_reason],
         "gen_ai.response.time_to_first_chunk": None if wait is None else wait / SECOND,
     }
+
+
+def content_attributes(entry: Entry) -> Json:
+    """Returns the attributes that carry an entry's content: headers, messages or bodies."""
+    record, content = entry
+    attributes: Json = {"mellow.summary": record.summary, "url.full": record.url}
+    for side, payload in (("request", content.request), ("response", content.response)):
+        if payload and record.method:
+            for name, value in payload.headers:
+                attributes.setdefault(f"http.{side}.header.{name.lower()}", []).append(value)
+    conversation = conversation_of(entry)
+    if conversation:
+        reply = reply_of(entry)
+        answers = [reply.message] if reply and reply.message.parts else []
+        return (
+            attributes
+            | _request_attributes(conversation)
+            | _response_attributes(answers, record.finish_reason)
+        )
+    request = _body(content.request)
+    response = _body(without_span(content.response)) if content.response else None
+    if record.kind == "tool":
+        attributes |= {"gen_ai.tool.call.arguments": request, "gen_ai.tool.call.result": response}
+    return attributes | {"input.value": request, "output.value": response}
+
+
+def _body(payload: Payload | None) -> str | None:
+    if not payload or not payload.body or is_binary(payload.body):
+        return None
+    if len(payload.body) > _LONGEST_BODY:
+        return as_text(payload.body[:_LONGEST_BODY]) + "…"
+    return as_text(payload.body)
+
+
+def _request_attributes(conversation: Conversation) -> Json:
+    messages = conversation.messages
+    parameters = conversation.parameters
+    tools = list(map(write_tool, conversation.tools))
+    definitions = [{"type": "function", **tool["function"]} for tool in tools]
+    return {
+        "gen_ai.input.messages": jsontext.dumps(list(map(_in_genai, messages))),
+        "gen_ai.tool.definitions": jsontext.dumps(definitions) if tools else None,
+        **{f"gen_ai.request.{name}": parameters.get(name) for name in _NAMED_PARAMETERS},
+        "llm.invocation_parameters": jsontext.dumps(parameters),
+        **{f"llm.tools.{n}.tool.json_schema": jsontext.dumps(one) for n, one in enumerate(tools)},
+        **_in_openinference("llm.input_messages", messages),
+        "input.value": _message_text(messages[-1]) if messages else None,
+    }
+
+
+def _response_attributes(answers: list[Message], finish_reason: str | None) -> Json:
+    if not answers:
+        return {}
+    written = [_in_genai(answer) | {"finish_reason": finish_reason or ""} for answer in answers]
+    return {
+        "gen_ai.output.messages": jsontext.dumps(written),
+        **_in_openinference("llm.output_messages", answers),
+        "output.value": _message_text(answers[0]),
+    }
+
+
+def _message_text(message: Message) -> str:
+    results = [result.text for result in message.tool_results]
+    return "\n".join(filter(None, [message.text, *map(str, message.tool_calls), *results]))
+
+
+def _in_genai(message: Message) -> Json:
+    return {"role": message.role, "parts": list(map(_part, message.parts))}
+
+
+def _part(part: Part) -> Json:
+    match part:
+        case Reasoning():
+            return {"type": "reasoning", "content": part.text}
+        case ToolCall():
+            parsed = part.parsed_arguments()
+            arguments = part.arguments if parsed is None else parsed
+            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
+        case ToolResult():
+            return {"type": "tool_call_response", "id": part.call_id, "response": part.text}
+        case Attachment():
+            return {"type": part.label}
+    return {"type": "text", "content": part.text}
+
+
+def _in_openinference(prefix: str, messages: Sequence[Message]) -> Json:
+    flat = (fields for message in messages for fields in _flat_messages(message))
+    return {
+        f"{prefix}.{number}.message.{key}": value
+        for number, fields in enumerate(flat)
+        for key, value in fields.items()
+    }
+
+
+def _flat_messages(message: Message) -> Iterator[Json]:
+    for result in message.tool_results:
+        yield {"role": "tool", "content": result.text, "tool_call_id": result.call_id}
+    if message.tool_results and not message.text:
+        return
+    fields: Json = {"role": message.role, "content": message.text or None}
+    for number, call in enumerate(message.tool_calls):
+        named = {"id": call.id, "function.name": call.name, "function.arguments": call.arguments}
+        fields |= {f"tool_calls.{number}.tool_call.{key}": value for key, value in named.items()}
+    yield fields
 
 
 def _pairs(attributes: Json) -> Iterable[KeyValue]:
