@@ -9,7 +9,7 @@ from mellow.base.home import Home
 from mellow.core import open_core
 from mellow.formats import jsonl_reader
 from mellow.formats.verify import verify_export, verify_log
-from mellow.store.chain import SEALED_FIELDS
+from mellow.store.chain import CHAINED_FIELDS
 from mellow.store.locks import head_file
 from tests.support.logfiles import sql, written
 from tests.support.settings import write_settings
@@ -57,7 +57,7 @@ async def test_an_empty_log_verifies(core):
 
 async def test_an_edit_to_any_column_is_found(filled, home):
     links = ("trace_id", "parent_id", "replay_of", "inferred", "observed_parent_id")
-    for column in [*SEALED_FIELDS[1:], *links, "url", "summary", "error", "withheld"]:
+    for column in [*CHAINED_FIELDS[1:], *links, "url", "summary", "error", "withheld"]:
         [(was,)] = sql(home, f"SELECT {column} FROM records WHERE seq = 3")
         for edit in (7, b"blob"):
             sql(home, f"UPDATE records SET {column} = ? WHERE seq = 3", edit)

@@ -18,13 +18,8 @@ _BYTES_PER_WRITE = 2**20
 async def store_spans(
     arrivals: Iterator[Arrival], capture: Capture, recorder: Recorder
 ) -> SpanReader:
-<<<<<<< HEAD
-    """Returns once they are kept, with the reader that knows which were turned down."""
-    reader = SpanReader(capture.caught_up_masker())
-=======
     """Stores the spans. Returns their reader, which knows which were rejected."""
-    reader = SpanReader(capture.masker)
->>>>>>> 588351f (Put the formats and the base modules in plain words)
+    reader = SpanReader(capture.caught_up_masker())
     writing: asyncio.Future[None] | None = None
     # The next spans are read while the last are written.
     async for entries in _batches(arrivals, reader):
