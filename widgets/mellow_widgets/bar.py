@@ -68,9 +68,11 @@ class PageBar(Bar):
             index = pages.index(current)
             while hidden < index and width_of(tabs[hidden : index + 1]) > room:
                 hidden += 1
-        more: Line = [("‹", "muted")] if hidden else []
-        fits_both = width_of([*self.lead, *tabs, *right]) < self.size.width
-        self.show([*self.lead, *more, *tabs[hidden:]], right if fits_both else ())
+        if width_of([*self.lead, *tabs, *right]) >= self.size.width:
+            right = ()
+        if hidden:
+            tabs = [("‹", "muted"), *tabs[hidden:]]
+        self.show([*self.lead, *tabs], right)
 
     def on_resize(self) -> None:
         if self._pages:
@@ -84,4 +86,6 @@ class PageBar(Bar):
                 return
 
     def _tab(self, page: str) -> Span:
-        return f" {page} ", "selected" if page == self._current else "muted"
+        if page == self._current:
+            return f" {page} ", "selected"
+        return f" {page} ", "muted"

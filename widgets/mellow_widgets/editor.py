@@ -54,8 +54,10 @@ class Editor(TextArea):
             else:
                 self._originals[next(spare)] = character
         stand_ins = {ord(character): code for code, character in self._originals.items()}
+        if stand_ins:
+            text = text.translate(stand_ins)
         with self.prevent(TextArea.Changed):
-            self.load_text(text.translate(stand_ins) if stand_ins else text)
+            self.load_text(text)
         self.move_cursor(self.document.end)
 
     def on_key(self, event: events.Key) -> None:

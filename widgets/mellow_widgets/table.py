@@ -83,7 +83,9 @@ class Table(PaintedWidget, can_focus=True):
 
     @property
     def cursor_key(self) -> str | None:
-        return self.keys[self.cursor] if self.keys else None
+        if not self.keys:
+            return None
+        return self.keys[self.cursor]
 
     @property
     def flexible_width(self) -> int:
@@ -129,7 +131,7 @@ class Table(PaintedWidget, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset is None:
+        if not offset:
             return
         index = self._top + offset.y - self._header_rows
         if index == self.cursor and self.keys:

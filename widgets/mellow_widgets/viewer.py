@@ -191,7 +191,8 @@ class Viewer(PaintedWidget, can_focus=True):
             self._rows = None
         if self._rows is None:
             last = self._last_top()
-            self._top = last if self.is_following else min(self._top, last)
+            if self.is_following or self._top > last:
+                self._top = last
             position: Position | None = None
             if self.lines:
                 position = Position(

@@ -12,7 +12,7 @@ from mellow.cli.replay import HeaderOption, SetOption, apply_edits
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
-    from mellow.capture.events.types import Breakpoint
+    from mellow.capture.events.types import Breakpoint, Side
     from mellow.replay.breakpoints.session import Hold
 
 
@@ -72,7 +72,8 @@ def break_(
     from mellow.replay.breakpoints.matching import checked
     from mellow.replay.breakpoints.session import checked_failure
 
-    breakpoint = checked(Breakpoint("response" if responses else "request", filter_text(words)))
+    side: Side = "response" if responses else "request"
+    breakpoint = checked(Breakpoint(side, filter_text(words)))
     if calls and answer is None:
         answer = ""
     script = _Script(
@@ -94,7 +95,6 @@ def break_(
 
 async def _handle_holds(breakpoint: "Breakpoint", script: _Script, times: int | None) -> None:
     import asyncio
-    import itertools
 
     from mellow.base.home import Home
     from mellow.cli.hold_prompt import ask_about
@@ -107,7 +107,8 @@ async def _handle_holds(breakpoint: "Breakpoint", script: _Script, times: int | 
         try:
             session.add(breakpoint)
             print_stderr(f"Holding {breakpoint}. Ctrl-C ends it.")
-            for _ in range(times) if times else itertools.count():
+            handled = 0
+            while times is None or handled < times:
                 await session.until(lambda: bool(session.waiting))
                 hold = session.waiting[0]
                 if script:
@@ -115,6 +116,7 @@ async def _handle_holds(breakpoint: "Breakpoint", script: _Script, times: int | 
                 else:
                     await ask_about(hold)
                 print_stderr(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
+                handled += 1
             session.remove(breakpoint)
             await session.until(lambda: not session.holds)
         finally:

@@ -69,7 +69,8 @@ def verify(
         first, *rest = verdict.lines()
         details: list[Line] = [[(line, "plain")] for line in rest]
         print_lines([[(first, "good" if verdict.ok else "bad")], *details])
-    raise typer.Exit(0 if verdict.ok else 1)
+    if not verdict.ok:
+        raise typer.Exit(1)
 
 
 def export(
@@ -131,15 +132,20 @@ def import_(
         "Importing",
         lambda core, progress: import_file(core, file, progress=progress, warn=print_stderr),
     )
-    nothing = "Imported nothing: the log already holds these records."
-    _print_result(count, as_json, f"Imported {plural(count, 'record')}." if count else nothing)
+    if count:
+        _print_result(count, as_json, f"Imported {plural(count, 'record')}.")
+    else:
+        _print_result(count, as_json, "Imported nothing: the log already holds these records.")
 
 
 def prune(as_json: JsonFlag = False) -> None:
     """Delete the records that are older than the retention, now."""
     count = _with_core("Pruning", lambda core, progress: core.prune(progress=progress))
     done = f"Pruned {plural(count, 'record')}. Agent memory is separate, and is not pruned."
-    _print_result(count, as_json, done if count else "No record is older than the retention.")
+    if count:
+        _print_result(count, as_json, done)
+    else:
+        _print_result(count, as_json, "No record is older than the retention.")
 
 
 def clear(

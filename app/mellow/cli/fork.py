@@ -56,11 +56,12 @@ def fork(
     }
     if list(given.values()).count("-") > 1:
         raise UsageError("Only one option can be read from standard input.")
-    changes = {
-        name: read_standard_input() if text == "-" else text
-        for name, text in given.items()
-        if text is not None
-    }
+    changes = {}
+    for name, text in given.items():
+        if text == "-":
+            changes[name] = read_standard_input()
+        elif text is not None:
+            changes[name] = text
     # What a tool or a plugin prints is no part of the answer.
     with redirect_stdout(sys.stderr):
         run(_fork(reference, changes, agent, as_json))

@@ -108,10 +108,14 @@ def _lines(event: RunEvent) -> list[str]:
             ]
         case Repairing():
             return [f"↻ Attempt {event.attempt} ({event.strategy})"]
+        case Delivered(acknowledged=True):
+            return [f"✓ {event.channel}: {event.detail}"]
         case Delivered():
-            return [f"{'✓' if event.acknowledged else '✗'} {event.channel}: {event.detail}"]
+            return [f"✗ {event.channel}: {event.detail}"]
     return []
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value)
+    if isinstance(value, str):
+        return value
+    return jsontext.dumps(value)

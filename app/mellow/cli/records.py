@@ -85,9 +85,10 @@ def log(
                 async for page in reader.follow(condition, head, _FOLLOW_SECONDS):
                     show_records(page)
             elif not shown and not as_json:
-                print_stderr(
-                    "No record matches." if head else "The log is empty. Try `mellow tui`."
-                )
+                if head:
+                    print_stderr("No record matches.")
+                else:
+                    print_stderr("The log is empty. Try `mellow tui`.")
 
     run(list_records(), until_signalled=follow)
 

@@ -98,8 +98,7 @@ def _from_curl(text: str, *, allow_files: bool) -> "Draft":
     from mellow.replay.pingmate.formats.curl_reader import files_named, read_curl
     from mellow.replay.pingmate.formats.user_files import read_bytes
 
-    paths = [] if allow_files else files_named(text)
-    if paths:
+    if not allow_files and (paths := files_named(text)):
         named = ", ".join(str(Path(path).absolute()) for path in paths)
         confirm(f"The command sends {named}. Read and send?", "Allow it with --allow-files.")
     draft, ignored = read_curl(text, lambda path: read_bytes(Path(path)))
@@ -117,8 +116,11 @@ def _from_http(path: Path, data: bytes, name: str | None) -> "Draft":
         raise UsageError(f"{path} holds no request. Write a curl command, or a line like GET URL.")
     if name is None and len(names) > 1:
         raise UsageError(f"{path} holds several requests. Choose with --name: {', '.join(names)}.")
-    if not name:
-        return file.draft(names[0] if len(names) == 1 else "")
+    if not name and len(names) == 1:
+        return file.draft(names[0])
+    name = name or ""
     # The name may be in any letter case, unless that makes it ambiguous.
     alike = [known for known in names if known.casefold() == name.strip().casefold()]
-    return file.draft(alike[0] if len(alike) == 1 else name)
+    if len(alike) == 1:
+        return file.draft(alike[0])
+    return file.draft(name)

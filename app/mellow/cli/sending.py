@@ -57,7 +57,9 @@ class TerminalAsker:
 
 def terminal_asker() -> TerminalAsker | None:
     """A `TerminalAsker`, or None if there is no terminal to ask on."""
-    return TerminalAsker() if sys.stdin and sys.stdin.isatty() else None
+    if sys.stdin and sys.stdin.isatty():
+        return TerminalAsker()
+    return None
 
 
 def confirm(question: str, advice: str) -> None:
@@ -190,8 +192,10 @@ def _warn_if_not_followed(entry: "Entry", ready: "Ready") -> bool:
 
 
 def _seconds(typed: str) -> float:
+    if typed[-1:].isdigit():
+        typed += "s"
     try:
-        duration = parse_duration(f"{typed}s" if typed[-1:].isdigit() else typed)
+        duration = parse_duration(typed)
     except ValueError:
         duration = 0
     if not duration:

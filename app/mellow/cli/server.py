@@ -162,7 +162,8 @@ def env(as_json: JsonFlag = False) -> None:
 
     home = Home.find()
     hello = run(find_server(home))
-    url = hello.peer.url if hello and hello.peer.url else future_url(home)
+    running_url = hello.peer.url if hello else None
+    url = running_url or future_url(home)
     variables = pointed_at(url, os.environ)
     if as_json:
         print_json(variables)

@@ -296,7 +296,9 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self._has_crashed = True
         # Textual would print every local variable, and some hold keys.
         error = getattr(self._exception, "error", self._exception)
-        report = "".join(traceback.format_exception(error)) if error else "Mellow has failed."
+        report = "Mellow has failed."
+        if error:
+            report = "".join(traceback.format_exception(error))
         super().panic(Text(fit_to_print(report)))
 
     async def _confirm_exit(self, reason: ExitReason) -> None:

@@ -101,7 +101,8 @@ class Hints(Bar):
         for key in active.values():
             if key.binding.show and key.binding.description:
                 first_keys.setdefault(key.binding.action, key)
-        right = key_hints(("?" if "question_mark" in active else "f1", "help"))
+        help_key = "?" if "question_mark" in active else "f1"
+        right = key_hints((help_key, "help"))
         line: list[Span] = [(" ", "plain")]
         for key in first_keys.values():
             hint = key_hints((self.app.get_key_display(key.binding), key.binding.description))

@@ -81,8 +81,9 @@ class Keymap:
 
 def _normalize_key(key: str) -> str:
     """Textual's name for a key, as the user wrote it in the settings."""
-    name = key if len(key) == 1 else key.strip().lower()
-    return _ALIASES.get(name, name)
+    if len(key) > 1:
+        key = key.strip().lower()
+    return _ALIASES.get(key, key)
 
 
 def _keys_of(scope: str) -> dict[str, str]:

@@ -205,7 +205,9 @@ class ActivityTable(Pane):
 
     @property
     def current(self) -> Record | None:
-        return self.rows[self.table.cursor] if self.rows else None
+        if not self.rows:
+            return None
+        return self.rows[self.table.cursor]
 
     def compose(self) -> ComposeResult:
         yield self.table
@@ -236,12 +238,13 @@ class ActivityTable(Pane):
         if condition is None:
             condition = old.condition
         order = order or old.order
-        to_end = order == BY_TIME if at_end is None else at_end
+        if at_end is None:
+            at_end = order == BY_TIME
         window = Window(self.source.log, self.source.in_flight, condition, order)
         self.window = window
-        self.is_following = order == BY_TIME and to_end and not around
+        self.is_following = order == BY_TIME and at_end and not around
         self.is_loading = True
-        self.start_action(lambda: self._maintain_window(window, around, to_end), "rows")
+        self.start_action(lambda: self._maintain_window(window, around, at_end), "rows")
 
     def go_to(self, record: Record) -> bool:
         """Moves the cursor to the record. Returns False if it is not among the loaded rows."""
@@ -296,7 +299,10 @@ class ActivityTable(Pane):
             self._needs_update.clear()
             if await window.was_pruned():
                 self.marks.clear()
-                self.load(around=None if self.is_following else self.current)
+                if self.is_following:
+                    self.load(around=None)
+                else:
+                    self.load(around=self.current)
                 return
             if self.table.cursor < PAGE_SIZE // 2 and not window.has_start:
                 await window.extend(backwards=True)
@@ -381,4 +387,6 @@ def _initial_row(window: Window, around: Record | None, at_end: bool) -> Record 
         same = (row for row in rows if row.id == around.id)
         later = (row for row in rows if row.started_us >= around.started_us)
         return next(same, None) or next(later, rows[-1])
-    return rows[-1] if at_end else rows[0]
+    if at_end:
+        return rows[-1]
+    return rows[0]

@@ -103,7 +103,10 @@ class FilterBar(Pane):
         self.input.can_focus = True
         self._steps_back = 0
         with self.input.prevent(Input.Changed):
-            self.input.set_text(f"{self.text} " if self.text else "")
+            if self.text:
+                self.input.set_text(f"{self.text} ")
+            else:
+                self.input.set_text("")
         self.give_focus(self.input)
 
     def apply(self, text: str) -> None:

@@ -320,8 +320,9 @@ class Insights(Pane):
         was_empty = self.empty.display
         width, height = self.app.size
         # A table needs its width more than its height, so the detail goes below it if it can.
-        is_beside = width >= (_VERY_WIDE if height >= TALL_SCREEN else _WIDE)
-        shows_both = is_beside or height >= TALL_SCREEN
+        is_tall = height >= TALL_SCREEN
+        is_beside = width >= _VERY_WIDE or (width >= _WIDE and not is_tall)
+        shows_both = is_beside or is_tall
         self.set_class(is_beside, "-beside")
         self.set_class(shows_both and not is_beside, "-stacked")
         if record:
@@ -337,7 +338,10 @@ class Insights(Pane):
             self.detail.show(record, activity.streamed.get(record.id))
             if had_pages != self.detail.has_pages:
                 self.refresh_bindings()
-        self.filter_bar.show_mode(self._mode() if record else ())
+        if record:
+            self.filter_bar.show_mode(self._mode())
+        else:
+            self.filter_bar.show_mode(())
         if was_empty != self.empty.display:
             self.refresh_bindings()
             if had_focus:
@@ -366,4 +370,6 @@ def _order_name(order: Order) -> str:
         ascending, descending = _NUMBER_DIRECTIONS
     else:
         ascending, descending = _TEXT_DIRECTIONS
-    return f"{order.by}, {descending if order.descending else ascending}"
+    if order.descending:
+        return f"{order.by}, {descending}"
+    return f"{order.by}, {ascending}"

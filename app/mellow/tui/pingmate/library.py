@@ -41,7 +41,8 @@ async def pick_request(pane: Pane, drafts: Drafts, current: Draft) -> RequestCho
     trace_id = current.original.trace_id if current.original else None
     if not trace_id:
         last_run = await log.page(parse_filter("source:sandbox since:1d"), limit=1)
-        trace_id = last_run[0].trace_id if last_run else None
+        if last_run:
+            trace_id = last_run[0].trace_id
     trace: list[Record] = []
     if trace_id:
         in_trace = parse_filter(f"trace:{quote(trace_id)} -method:null")

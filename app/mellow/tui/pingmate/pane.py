@@ -73,7 +73,10 @@ class PingMate(Pane):
         self.workbench.autosave_now()
 
     def activate(self) -> None:
-        self.give_focus(self.editor.editor if self.editor.editor.display else self.editor.table)
+        if self.editor.editor.display:
+            self.give_focus(self.editor.editor)
+        else:
+            self.give_focus(self.editor.table)
         self._show_title()
         self.start_action(self.workbench.resume_last_draft)
 

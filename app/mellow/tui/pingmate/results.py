@@ -91,7 +91,10 @@ class Results(Pane):
         self._comparison = None
         self._in_flight = record
         self._streamed = None
-        self.show_page(self.page if self.page in ("Compare", "Samples") else "Compare")
+        if self.page in ("Compare", "Samples"):
+            self.show_page(self.page)
+        else:
+            self.show_page("Compare")
 
     def stream(self, event: Streamed) -> None:
         if self._in_flight and self._in_flight.id == event.id:
@@ -188,12 +191,10 @@ class Results(Pane):
         self.history_table.display = self.page == "History"
         self.viewer.display = has_diff or self.page not in ("Compare", "History")
         self._sides.styles.height = "45%" if has_diff else "1fr"
-        headline = diff_headline(self._comparison) if self._comparison else ()
-        self._page_bar.show_pages(
-            list(self._pages()),
-            self.page,
-            [(" ", "plain"), *headline, (" ", "plain")] if headline else (),
-        )
+        right: Line = ()
+        if self._comparison and (headline := diff_headline(self._comparison)):
+            right = [(" ", "plain"), *headline, (" ", "plain")]
+        self._page_bar.show_pages(list(self._pages()), self.page, right)
         focused = self.screen.focused
         if had_focus and focused and not all(node.display for node in focused.ancestors_with_self):
             self.give_focus(self._focus_target)
@@ -202,7 +203,9 @@ class Results(Pane):
     def _focus_target(self) -> Viewer | Table:
         if self.history_table.display:
             return self.history_table
-        return self.viewer if self.viewer.display else self.right
+        if self.viewer.display:
+            return self.viewer
+        return self.right
 
     async def _fill(self, page: Callable[[], Sequence[Line]]) -> None:
         release_keys()

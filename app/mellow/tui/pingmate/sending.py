@@ -71,9 +71,12 @@ class SendController:
         elif draft.original is not None or results.history:
             how_often = "again"
         ready = await self._prepare(draft, environment, how_often)
-        samples = Samples() if times > 1 else None
+        samples = None
+        results.page = "Compare"
+        if times > 1:
+            samples = Samples()
+            results.page = "Samples"
         results.samples = samples
-        results.page = "Samples" if samples else "Compare"
         self._task = asyncio.current_task()
         self._pane.bring_into_view(results)
         self._pane.refresh_bindings()

@@ -79,7 +79,8 @@ class Workbench:
         draft = replace(kept.draft, variables=base.variables) if kept else base
         self._editor.load(draft, base)
         watch = self._sending.watches.get(self.key)
-        self._results.reset(original, await self._history(base), watch.samples if watch else None)
+        watched = watch.samples if watch else None
+        self._results.reset(original, await self._history(base), watched)
         if kept and kept.unfinished:
             self._editor.start_editing(*kept.unfinished)
         if self._pane.display:

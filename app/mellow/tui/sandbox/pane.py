@@ -85,7 +85,10 @@ class Sandbox(Pane):
 
     def activate(self) -> None:
         # Back from one of its records, the cursor is still on the message that led there.
-        self.give_focus(self.box if self.target and self.viewer.is_following else self.viewer)
+        if self.target and self.viewer.is_following:
+            self.give_focus(self.box)
+        else:
+            self.give_focus(self.viewer)
         if self.target is None:
             self.start_action(self._choose_default_target, "choosing")
 

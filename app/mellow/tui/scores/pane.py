@@ -143,7 +143,10 @@ class Scores(Pane):
         has_rows = bool(self.sheet.scores)
         self.sheet.display = has_rows
         self._empty_text.display = not has_rows
-        self._empty_text.update(self._empty_lines() if self.board else note("Scoring…"))
+        if self.board:
+            self._empty_text.update(self._empty_lines())
+        else:
+            self._empty_text.update(note("Scoring…"))
         focused = self.screen.focused
         may_take_focus = focused is None or (
             self.has_focus_within and focused is not self.filter_bar.input
@@ -153,7 +156,10 @@ class Scores(Pane):
         self.refresh_bindings()
 
     def _focus(self) -> None:
-        self.give_focus(self.sheet.table if self.sheet.display else self._empty_text)
+        if self.sheet.display:
+            self.give_focus(self.sheet.table)
+        else:
+            self.give_focus(self._empty_text)
 
     def _totals(self) -> Line:
         scores = self.sheet.scores

@@ -53,11 +53,15 @@ class Sheet(Vertical):
 
     @property
     def scores(self) -> list[ToolScore] | list[ModelScore]:
-        return self._board.tools if self._of_tools else self._board.models
+        if self._of_tools:
+            return self._board.tools
+        return self._board.models
 
     @property
     def score(self) -> ToolScore | ModelScore | None:
-        return self.scores[self.table.cursor] if self.scores else None
+        if not self.scores:
+            return None
+        return self.scores[self.table.cursor]
 
     def show(self, board: Board, *, of_tools: bool) -> None:
         page_changed = of_tools != self._of_tools
@@ -71,7 +75,8 @@ class Sheet(Vertical):
             titles, *rows = model_table(board.models, width)
         self._titles.show(titles)
         self.table.styles.height = min(len(rows), max(_MIN_ROWS, self.size.height // 4))
-        self.table.show(names, rows.__getitem__, names[0] if page_changed and names else None)
+        cursor = names[0] if page_changed and names else None
+        self.table.show(names, rows.__getitem__, cursor)
         self._show_row()
 
     def on_resize(self) -> None:

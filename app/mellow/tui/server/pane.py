@@ -5,6 +5,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
+from mellow.base.text import Line
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.keygate import KeyGate
@@ -48,9 +49,9 @@ class Server(Pane):
     def on_page_changed(self) -> None:
         name = next(name for name, page in self._pages.items() if page is self.page)
         status_line = self.page.status_line
-        right = (
-            [(" ", "plain"), *status_line, (" ", "plain"), ("─", "faint")] if status_line else ()
-        )
+        right: Line = ()
+        if status_line:
+            right = [(" ", "plain"), *status_line, (" ", "plain"), ("─", "faint")]
         self._bar.show_pages(list(self._pages), name, right)
         self.refresh_bindings()
 

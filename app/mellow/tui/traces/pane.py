@@ -115,7 +115,10 @@ class Traces(Pane):
             self.call_later(self.refresh_bindings)
         ending = result.error or f"The new answer: {one_line(result.text, _MAX_ANSWER_LENGTH)}"
         lines = [*fork.notes, ending, "d compares this run with the original."]
-        self.show_status("\n".join(lines), "bad" if result.error else "good")
+        if result.error:
+            self.show_status("\n".join(lines), "bad")
+        else:
+            self.show_status("\n".join(lines), "good")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
@@ -153,7 +156,10 @@ class Traces(Pane):
             self._go_to_level("detail")
 
     def action_back(self) -> None:
-        self._go_to_level("list" if self._level == "tree" else "tree")
+        if self._level == "tree":
+            self._go_to_level("list")
+        else:
+            self._go_to_level("tree")
 
     @async_action
     async def action_look_up(self) -> None:
@@ -244,7 +250,10 @@ class Traces(Pane):
             "detail": self.detail.viewer,
             "diff": self._diff,
         }
-        self.give_focus(self._empty_text if self._empty_text.display else shown[level])
+        if self._empty_text.display:
+            self.give_focus(self._empty_text)
+        else:
+            self.give_focus(shown[level])
 
     def _arrange(self) -> None:
         level = self._level

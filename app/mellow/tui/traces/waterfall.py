@@ -35,7 +35,9 @@ class Waterfall(Pane):
 
     @property
     def step(self) -> TraceStep | None:
-        return self._rows[self.table.cursor][0] if self._rows else None
+        if not self._rows:
+            return None
+        return self._rows[self.table.cursor][0]
 
     def compose(self) -> ComposeResult:
         yield self._heading
@@ -72,15 +74,20 @@ class Waterfall(Pane):
 
     def fold_all(self) -> None:
         """Folds every step but a lone root. If any is folded, it unfolds them all instead."""
-        steps = self.trace.steps if self.trace else ()
-        depth = 1 if sum(step.depth == 0 for step in steps) == 1 else 0
+        if self.trace is None:
+            return
+        steps = self.trace.steps
+        roots = [step for step in steps if step.depth == 0]
+        depth = 1 if len(roots) == 1 else 0
         parents = {step.record.id for step in steps if step.has_children and step.depth >= depth}
         self._folded = set() if self._folded else parents
         self._show_rows()
 
     def go_to_next_problem(self) -> bool:
         """Goes to the next step that failed or has a warning. Returns whether there is one."""
-        steps = list(self.trace.steps) if self.trace else []
+        if self.trace is None:
+            return False
+        steps = list(self.trace.steps)
         after = steps.index(self.step) + 1 if self.step else 0
         for step in (*steps[after:], *steps[:after]):
             if step.record.outcome in _BAD_OUTCOMES or step.warnings:
@@ -104,7 +111,9 @@ class Waterfall(Pane):
             step, line_number = rows[index]
             width = self.table.flexible_width - 1
             lines = step_lines(trace, step, width, is_folded=step.record.id in folded)
-            return lines[line_number] if line_number < len(lines) else ()
+            if line_number < len(lines):
+                return lines[line_number]
+            return ()
 
         self._heading.show(trace_heading(trace, (self.size.width or self.app.size.width) - 2))
         keys = [
