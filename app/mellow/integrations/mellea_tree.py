@@ -23,6 +23,7 @@ from mellow.capture.context import Context
 from mellow.capture.events.types import Finished
 from mellow.capture.exchange import Request
 from mellow.capture.step import Step
+from mellow.dialects import reported
 from mellow.dialects.conversation import ToolCall
 from mellow.ingest.background import Background
 from mellow.integrations import mellea_payloads as events
@@ -33,7 +34,6 @@ from mellow.runtime.validation import failed_in, report, score
 
 # Mellea reports no address, so this is all that says whether a call left the machine.
 _LOCAL_PROVIDERS = ("ollama", "huggingface")
-_READ_AS_CHAT = "http://localhost/chat/completions"
 _MAX_PENDING_CALLS = 1000
 _JSON_HEADERS = [("content-type", "application/json")]
 
@@ -270,7 +270,7 @@ class TraceBuilder:
 
     def _finish_generation(self, step: Step, chat: Chat, at_us: int) -> None:
         """Publishes a generation as a model call, by parsing it as an exchange."""
-        request = Request("POST", _READ_AS_CHAT, _JSON_HEADERS, chat.request)
+        request = Request("POST", reported.URL, _JSON_HEADERS, chat.request)
         begun = step.record
         reader = self._reader
         exchange = reader.exchange_at_once(

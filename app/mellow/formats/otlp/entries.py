@@ -10,12 +10,12 @@ import orjson
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
-from mellow.base.records import Content, Entry, Payload, Piece, Record
+from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.text import one_line, plural, well_formed
 from mellow.capture.masking.masker import Masker
 from mellow.capture.response import masked_message, reply_fields, searchable_text
-from mellow.dialects.conversation import Reply, arguments_text
-from mellow.dialects.openai_chat import ChatAssembler
+from mellow.dialects import reported
+from mellow.dialects.conversation import Message, arguments_text
 from mellow.formats.otlp import conventions, messages
 from mellow.formats.otlp.conventions import amount, count, take, text
 from mellow.formats.otlp.spans import JSON, Arrival, Span
@@ -168,13 +168,12 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     parameters = conventions.parameters_of(attributes)
     model = text(attributes, conventions.MODEL) or string(parameters.get("model"))
     model = one_line(well_formed(model))
-    opening = parameters | {"model": model}
-    if tools := messages.tools(attributes):
-        opening["tools"] = tools
-    sent = messages.input_messages(attributes, events)
-    pieces = _request_pieces(opening, sent)
+    tools = [reported.write_tool(tool) for tool in messages.tools(attributes)]
+    sent = [reported.write_message(one) for one in messages.input_messages(attributes, events)]
+    request = reported.write_request(model, parameters, tools, sent)
+    pieces = reported.request_pieces(request, _dumps)
     answer = _answer(attributes, events)
-    reply = _reply_of(answer)
+    reply = reported.read_response(answer)
     message = masked_message(reply.message, masker)
     record = record._replace(
         model=model or None,
@@ -196,57 +195,23 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     return Entry(record._replace(**fields), content)
 
 
-def _request_pieces(opening: Json, sent: list[Json]) -> list[Piece]:
-    """Splits the request as `RequestSplitter` would, so that a resent history is stored once."""
-    pieces = [Piece(_dumps(opening)[:-1] + b',"messages":[')]
-    separator = b""
-    for message in sent:
-        pieces.append(Piece(separator + _dumps(message), is_message=True))
-        separator = b","
-    pieces.append(Piece(b"]}"))
-    return pieces
-
-
 def _answer(attributes: Json, events: list[Json]) -> Json:
-    """Returns the span's answer and usage as an OpenAI Chat response."""
+    """The span's answers and token counts, as a response."""
     choices = messages.choices(attributes, events)
     reason = text(attributes, conventions.FINISH_REASON)
-    if reason:
-        choices = choices or [{"index": 0, "message": {}, "finish_reason": None}]
-        choices[0]["finish_reason"] = choices[0]["finish_reason"] or reason
-    usage = conventions.usage_of(attributes)
-    input_details = {
-        "cached_tokens": usage.cached_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "audio_tokens": count(attributes, conventions.INPUT_AUDIO),
-    }
-    output_details = {
-        "reasoning_tokens": usage.reasoning_tokens,
-        "audio_tokens": count(attributes, conventions.OUTPUT_AUDIO),
-        "image_tokens": count(attributes, conventions.OUTPUT_IMAGES),
-    }
-    counts = {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "prompt_tokens_details": _without_nulls(input_details) or None,
-        "completion_tokens_details": _without_nulls(output_details) or None,
-    }
-    served = {
-        "model": text(attributes, conventions.RESPONSE_MODEL) or None,
-        "service_tier": text(attributes, conventions.SERVICE_TIER) or None,
-    }
-    return _without_nulls(served) | {"choices": choices, "usage": _without_nulls(counts)}
-
-
-def _without_nulls(fields: Json) -> Json:
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _reply_of(answer: Json) -> Reply:
-    assembler = ChatAssembler()
-    assembler.add_whole(answer)
-    assembler.complete = True
-    return assembler.reply()
+    if reason and not choices:
+        choices = [reported.Choice(Message("assistant", ()), reason)]
+    elif reason and not choices[0].finish_reason:
+        choices[0] = choices[0]._replace(finish_reason=reason)
+    usage = reported.write_usage(
+        conventions.usage_of(attributes),
+        input_audio=count(attributes, conventions.INPUT_AUDIO),
+        output_audio=count(attributes, conventions.OUTPUT_AUDIO),
+        output_images=count(attributes, conventions.OUTPUT_IMAGES),
+    )
+    model = text(attributes, conventions.RESPONSE_MODEL) or None
+    tier = text(attributes, conventions.SERVICE_TIER) or None
+    return reported.write_response(choices, usage, model, tier)
 
 
 def _dumps(value: Any) -> bytes:

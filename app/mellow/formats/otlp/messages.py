@@ -1,17 +1,31 @@
-"""Converts the messages of a model span, in any convention, to the OpenAI Chat format."""
+"""Reads the messages and tools of a model span, in any convention, into the conversation model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
-from mellow.dialects.conversation import arguments_text, other_fields
+from mellow.dialects.conversation import (
+    Attachment,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    arguments_text,
+    other_fields,
+)
+from mellow.dialects.reported import Choice
 
 _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 
-def input_messages(attributes: Json, events: list[Json]) -> list[Json]:
+def input_messages(attributes: Json, events: list[Json]) -> list[Message]:
+    """What the model was given, from the first convention that has it."""
     """Returns the messages that were sent to the model."""
     given = (
         _as_list(attributes.get("gen_ai.input.messages"))
@@ -28,10 +42,11 @@ def input_messages(attributes: Json, events: list[Json]) -> list[Json]:
     instructions = _as_list(attributes.get("gen_ai.system_instructions"))
     if instructions:
         given = [{"role": "system", "parts": instructions}, *given]
-    return [message for item in given for message in _as_chat(item, "user")]
+    return [message for item in given for message in _read_messages(item, "user")]
 
 
-def choices(attributes: Json, events: list[Json]) -> list[Json]:
+def choices(attributes: Json, events: list[Json]) -> list[Choice]:
+    """What the model answered, from the first convention that has it."""
     """Returns the model's answers, as the `choices` of a Chat response."""
     given = (
         _as_list(attributes.get("gen_ai.output.messages"))
@@ -42,19 +57,20 @@ def choices(attributes: Json, events: list[Json]) -> list[Json]:
         or [item.get("text") for item in numbered(attributes, "llm.choices.", "completion.")]
         or _in_whole_value(attributes.get("output.value"), "choices")
     )
-    found: list[Json] = []
+    found = []
     for item in given:
         reason = string(mapping(item).get("finish_reason")) or None
-        for message in _as_chat(item, "assistant"):
-            if message["role"] != "tool":
-                found.append({"index": len(found), "message": message, "finish_reason": reason})
-    # OpenInference splits one Responses answer into messages. Real choices have finish reasons.
-    if len(found) > 1 and not any(choice["finish_reason"] for choice in found):
-        return [found[0] | {"message": _joined([choice["message"] for choice in found])}]
+        for message in _read_messages(item, "assistant"):
+            if message.role != "tool":
+                found.append(Choice(message, reason))
+    # OpenInference lists each item of one Responses answer as a message. Choices end separately.
+    if len(found) > 1 and not any(choice.finish_reason for choice in found):
+        parts = [part for choice in found for part in choice.message.parts]
+        return [Choice(Message("assistant", parts), None)]
     return found
 
 
-def tools(attributes: Json) -> list[Json]:
+def tools(attributes: Json) -> list[ToolSpec]:
     """Returns the definitions of the tools that the model was offered."""
     given = (
         _as_list(attributes.get("gen_ai.tool.definitions"))
@@ -108,51 +124,41 @@ def _event_message(event: Json) -> Json:
     return {"role": _ROLE_EVENTS.get(event["name"]), "tool_call_id": body.get("id"), **body}
 
 
-def _as_chat(item: Any, default_role: str) -> Iterator[Json]:
-    """Yields one message in Chat's form, after a separate one for each tool result in it."""
+def _read_messages(item: Any, usual_role: str) -> Iterator[Message]:
+    """One message for each tool result in the item, and one for the rest of it."""
     fields = item if isinstance(item, dict) else {"content": item}
     if "message" in fields:
         inner = decoded(fields["message"])
         fields = inner if isinstance(inner, dict) else {"content": fields["message"]}
-    role = string(fields.get("role")).lower() or default_role
-    message: Json = {"role": _ROLES.get(role, role)}
-    blocks = []
-    calls = _calls(fields)
-    results = []
-    executed: list[Json] = []
+    role = string(fields.get("role")).lower() or usual_role
+    parts: list[Part] = [*_calls(fields)]
+    server_calls: list[ToolCall] = []
+    has_results = False
     for part in _parts(fields):
         kind = string(part.get("type"))
         if kind in ("tool_call", "tool_use"):
-            calls.append(_call(part))
+            parts.append(_call(part))
         elif kind in ("tool_call_response", "tool_result"):
-            results.append(_result(part))
+            has_results = True
+            yield Message("tool", [_result(part)])
         elif kind == "server_tool_call":
-            executed.append(_server_tool_call(part))
+            server_calls.append(_server_call(part))
         elif kind == "server_tool_call_response":
-            _add_output(executed, part)
+            _add_server_result(server_calls, part)
         elif kind in ("reasoning", "thinking"):
-            message["reasoning_content"] = message.get("reasoning_content", "") + _text_of(part)
+            parts.append(Reasoning(_text_of(part)))
         elif kind in ("text", "input_text", "output_text", "refusal", ""):
-            text = _text_of(part)
-            if text:
-                blocks.append({"type": "text", "text": text})
+            if _text_of(part):
+                parts.append(Text(_text_of(part)))
         else:
-            blocks.append({"type": string(part.get("modality")) or kind})
-    if blocks or role == "tool":
-        if len(blocks) < 2 and all("text" in block for block in blocks):
-            message["content"] = "".join([block["text"] for block in blocks])
-        else:
-            message["content"] = blocks
-    if calls:
-        message["tool_calls"] = calls
-    if executed:
-        message["executed_tools"] = executed
+            parts.append(Attachment(string(part.get("modality")) or kind))
+    parts += server_calls
+    if has_results and not parts:
+        return
     call_id = string(fields.get("tool_call_id"))
     if call_id:
-        message["tool_call_id"] = call_id
-    yield from results
-    if blocks or calls or executed or not results:
-        yield message
+        parts.insert(0, ToolResult(call_id, ""))  # The message's text is this call's result.
+    yield Message(_ROLES.get(role, role), parts)
 
 
 def _parts(fields: Json) -> list[Json]:
@@ -179,7 +185,7 @@ def _text_of(part: Json) -> str:
     return arguments_text(part.get("content") or part.get("text") or part.get("thinking"))
 
 
-def _calls(fields: Json) -> list[Json]:
+def _calls(fields: Json) -> list[ToolCall]:
     if fields.keys() <= {"role", "content", "parts"}:
         return []
     given = _as_list(fields.get("tool_calls")) or numbered(fields, "tool_calls.", "tool_call.")
@@ -190,61 +196,42 @@ def _calls(fields: Json) -> list[Json]:
     return [_call(mapping(call)) for call in given]
 
 
-def _call(call: Json) -> Json:
+def _call(call: Json) -> ToolCall:
     fields = call | mapping(call.get("function"))
     arguments = fields.get("arguments", fields.get("function.arguments", fields.get("input")))
     name = string(fields.get("name") or fields.get("function.name"))
-    function = {"name": name, "arguments": arguments_text(arguments)}
-    return {"id": string(call.get("id")) or None, "type": "function", "function": function}
+    return ToolCall(string(call.get("id")) or None, name, arguments_text(arguments))
 
 
-def _server_tool_call(part: Json) -> Json:
-    """Returns a call of a tool that the provider ran, as Groq's form of Chat lists it."""
+def _server_call(part: Json) -> ToolCall:
+    """A call of a tool that the provider ran."""
     details = mapping(part.get("server_tool_call"))
-    return {
-        "id": string(part.get("id")) or None,
-        "name": string(part.get("name") or details.get("type")),
-        "arguments": arguments_text(details.get("arguments", other_fields(details, ("type",)))),
-    }
+    name = string(part.get("name") or details.get("type"))
+    arguments = arguments_text(details.get("arguments", other_fields(details, ("type",))))
+    return ToolCall(string(part.get("id")) or None, name, arguments, run_by_provider=True)
 
 
-def _add_output(executed: list[Json], part: Json) -> None:
+def _add_server_result(calls: list[ToolCall], part: Json) -> None:
+    """Puts the result on the latest call with its id, or on a new call if there is none."""
     details = mapping(part.get("server_tool_call_response"))
     call_id = string(part.get("id")) or None
-    calls = [call for call in executed if call_id in (None, call["id"])]
-    if not calls:
-        calls = [{"id": call_id, "name": string(details.get("type"))}]
-        executed += calls
-    calls[-1]["output"] = arguments_text(other_fields(details, ("type",)))
+    result = arguments_text(other_fields(details, ("type",)))
+    for index in reversed(range(len(calls))):
+        if call_id in (None, calls[index].id):
+            calls[index] = replace(calls[index], result=result)
+            return
+    name = string(details.get("type"))
+    calls.append(ToolCall(call_id, name, "", run_by_provider=True, result=result))
 
 
-def _result(part: Json) -> Json:
+def _result(part: Json) -> ToolResult:
     result = part.get("response", part.get("result", part.get("content")))
     call_id = string(part.get("id") or part.get("tool_use_id")) or None
-    return {"role": "tool", "content": arguments_text(result), "tool_call_id": call_id}
+    return ToolResult(call_id, arguments_text(result))
 
 
-def _tool(tool: Json) -> Json:
+def _tool(tool: Json) -> ToolSpec:
     fields = mapping(tool.get("function")) or tool
-    function = {
-        "name": string(fields.get("name") or tool.get("type")),
-        "description": string(fields.get("description")),
-        "parameters": mapping(decoded(fields.get("parameters") or fields.get("input_schema"))),
-    }
-    return {"type": "function", "function": function}
-
-
-def _joined(messages: list[Json]) -> Json:
-    blocks: list[Json] = []
-    for content in (message.get("content", []) for message in messages):
-        if isinstance(content, str):
-            blocks.append({"type": "text", "text": content})
-        else:
-            blocks += content
-    fields = {
-        "content": blocks,
-        "reasoning_content": "".join([m.get("reasoning_content", "") for m in messages]),
-        "tool_calls": [call for message in messages for call in message.get("tool_calls", ())],
-        "executed_tools": [tool for m in messages for tool in m.get("executed_tools", ())],
-    }
-    return {"role": "assistant"} | {key: value for key, value in fields.items() if value}
+    name = string(fields.get("name") or tool.get("type"))
+    schema = mapping(decoded(fields.get("parameters") or fields.get("input_schema")))
+    return ToolSpec(name, string(fields.get("description")), schema)

@@ -24,8 +24,8 @@ from mellow.dialects.conversation import (
     ToolCall,
     ToolResult,
 )
-from mellow.dialects.openai_chat import write_tool
 from mellow.dialects.reading import conversation_of, reply_of
+from mellow.dialects.reported import write_tool
 from mellow.formats.otlp.conventions import TOKENS
 from mellow.formats.otlp.entries import without_span
 from mellow.formats.otlp.spans import OWN_SCOPE
@@ -182,7 +182,10 @@ def _request_attributes(conversation: Conversation) -> Json:
     messages = conversation.messages
     parameters = conversation.parameters
     tools = list(map(write_tool, conversation.tools))
-    definitions = [{"type": "function", **tool["function"]} for tool in tools]
+    definitions = [
+        {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema}
+        for t in conversation.tools
+    ]
     return {
         "gen_ai.input.messages": jsontext.dumps(list(map(_in_genai, messages))),
         "gen_ai.tool.definitions": jsontext.dumps(definitions) if tools else None,
