@@ -15,7 +15,7 @@ from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Payload, Piece, Record, new_id, new_trace_id
 from mellow.base.units import DAY, now
 from mellow.store.database import prepare
-from mellow.store.write.recorder import tidy_some
+from mellow.store.write.recorder import merge_index_step
 from mellow.store.write.writer import LogWriter
 
 RARE_WORD, RARE_MODEL = "zeppelin", "mistral-large"
@@ -61,7 +61,7 @@ async def _fill(home: Home, entries: Iterator[Entry]) -> None:
             # Retention goes by the time of recording, so that is put in the past too.
             with patch("mellow.store.write.writer.now", return_value=batch[0].record.started_us):
                 await writer.append(batch)
-        while await tidy_some(writer):  # As a recorder does after a second's rest.
+        while await merge_index_step(writer):  # As a recorder does after a second's rest.
             pass
 
 

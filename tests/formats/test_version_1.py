@@ -20,7 +20,8 @@ from mellow.formats.importing import import_file
 from mellow.formats.jsonl import as_version_1
 from mellow.formats.verify import verify_export, verify_log
 from mellow.store import migrations
-from mellow.store.database import LogError, prepare
+from mellow.store.database import prepare
+from mellow.store.errors import LogError
 from mellow.store.opening import open_for_reading
 from mellow.store.retention import pruning
 from mellow.store.write.writer import LogWriter

@@ -10,7 +10,8 @@ from mellow.base.errors import UsageError
 from mellow.base.home import network_file_system
 from mellow.core import open_core
 from mellow.formats.verify import verify_log
-from mellow.store.database import LogError, prepare
+from mellow.store.database import prepare
+from mellow.store.errors import LogError
 from tests.support.logfiles import days_ago, files_holding, seqs, sql
 from tests.support.traffic import record_chat
 

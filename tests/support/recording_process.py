@@ -31,7 +31,7 @@ async def start_recording(*arguments):
 
 def write_during_ctrl_z(writer, db):
     os.kill(os.getpid(), signal.SIGTSTP)
-    locks.is_waiting.wait(PATIENCE)
+    locks.suspend_pending.wait(PATIENCE)
     writer.add(db, [system_entry("export", "written during Ctrl-Z")])
 
 

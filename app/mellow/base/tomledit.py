@@ -40,16 +40,16 @@ def change_setting(path: Path, keys: Sequence[str], value: object) -> None:
 
     def change(table: Any) -> None:
         for name in keys[:-1]:
-            table = table.setdefault(as_spelled(name, table), tomlkit.table())
+            table = table.setdefault(existing_key(name, table), tomlkit.table())
         if value is None:
-            table.pop(as_spelled(keys[-1], table), None)
+            table.pop(existing_key(keys[-1], table), None)
         else:
-            table[as_spelled(keys[-1], table)] = value
+            table[existing_key(keys[-1], table)] = value
 
     edit_toml(path, Settings, change)
 
 
-def as_spelled(name: str, table: Any) -> str:
+def existing_key(name: str, table: Any) -> str:
     """Returns the table's key that equals `name` in any letter case, or else `name`."""
     return next((key for key in table if key.lower() == name.lower()), name)
 

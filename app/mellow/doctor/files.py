@@ -15,7 +15,8 @@ from mellow.doctor.check import Check
 from mellow.doctor.context import CheckContext
 from mellow.formats.verify import verify_log
 from mellow.ingest.server.keys import KeyRing
-from mellow.store.database import explained, format_version, prepare
+from mellow.store.database import format_version, prepare
+from mellow.store.errors import as_log_errors
 from mellow.store.migrations import VERSION
 from mellow.store.read.reader import LogReader
 
@@ -76,7 +77,7 @@ async def check_log(context: CheckContext) -> AsyncGenerator[Check, None]:
     """Check that the log opens and is private, and that its hash chain is intact."""
     path = _log_path(context.home)
     try:
-        with explained(path):
+        with as_log_errors(path):
             version = await asyncio.to_thread(format_version, path)
         if version:
             if version < VERSION:

@@ -21,7 +21,7 @@ from mellow.formats.har_export import write_har
 from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Manifest, OmittedRecord, Position
 from mellow.formats.writers import write_csv, write_jsonl, write_markdown
 from mellow.store.chain import ChainedRecord, leaf
-from mellow.store.database import LogError, explained
+from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.parser import parse_filter
 from mellow.store.filters.tree import EVERYTHING, AllOf, AnyOf, Filter, Matches, Not, Unknown, Words
@@ -153,7 +153,7 @@ async def export(
                 write_jsonl(file, manifest, items)
         written.append(manifest)
 
-    with explained(log.path):
+    with as_log_errors(log.path):
         async with pruning_lock(log.path, shared=True):
             found = await selected.summary()
             if not found:

@@ -20,7 +20,8 @@ from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.formats.otlp.file_import import OtlpReader, is_otlp
 from mellow.formats.verify import Verdict, verify_export
 from mellow.store.chain import ChainedRecord
-from mellow.store.database import explained, prepare
+from mellow.store.database import prepare
+from mellow.store.errors import as_log_errors
 from mellow.store.retention.erasing import STEP_PAUSE
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.deduplicate import add_in_place, add_unseen, close_gaps
@@ -189,7 +190,7 @@ async def _batches(
         return batch
 
     items = read(path, note)
-    with explained(path):
+    with as_log_errors(path):
         while batch := await in_thread(take, None):
             yield batch
             if progress:

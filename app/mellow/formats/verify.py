@@ -12,7 +12,7 @@ from mellow.formats.background import in_thread
 from mellow.formats.jsonl import OmittedRecord
 from mellow.formats.jsonl_reader import ExportFile, Fault, cut_off, edited, follow
 from mellow.store.chain import ChainedRecord, Link
-from mellow.store.database import explained
+from mellow.store.errors import as_log_errors
 from mellow.store.locks import pruning_lock
 from mellow.store.read.chain_reader import ChainReader, DamagedContent, Extent
 from mellow.store.read.reader import LogReader
@@ -112,7 +112,7 @@ async def verify_log(
             links = verdict.counted(extent.anchor, _checked_log(reader, extent, report))
             return _run_checks(verdict, links, against, report, is_whole_log=True)
 
-    with explained(log.path):
+    with as_log_errors(log.path):
         async with pruning_lock(log.path, shared=True):
             return await in_thread(work, progress)
 
@@ -142,7 +142,7 @@ async def verify_export(
             )
         return verdict
 
-    with explained(path):
+    with as_log_errors(path):
         return await in_thread(work, progress)
 
 

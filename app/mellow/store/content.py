@@ -79,10 +79,10 @@ def unpack(packed: bytes) -> bytes:
 
 
 def pack_numbers(numbers: Sequence[int]) -> bytes:
-    return pack(spelled_numbers(numbers))
+    return pack(encode_numbers(numbers))
 
 
-def spelled_numbers(numbers: Sequence[int]) -> bytes:
+def encode_numbers(numbers: Sequence[int]) -> bytes:
     """Encodes numbers as a JSON list of their differences.
 
     A long history's ids are nearly consecutive, so they then compress to a few bytes.

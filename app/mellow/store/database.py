@@ -15,22 +15,11 @@ from mellow.base.errors import UsageError
 from mellow.base.home import network_file_system, open_private
 from mellow.store.chain import Link
 from mellow.store.disk_space import make_room_to_open
-from mellow.store.errors import LogDamaged, LogError, explained, lacks_room
-from mellow.store.locks import try_lock, write_lock
+from mellow.store.errors import LogDamaged, as_log_errors, lacks_room
+from mellow.store.locks import write_lock
 from mellow.store.migrations import VERSION, migrate
 from mellow.store.schema import APPLICATION_ID, SCHEMA
-from mellow.store.sql import OLDEST_SQLITE, Db, one_value, portions, slots
-
-__all__ = [
-    "LogError",
-    "connect",
-    "explained",
-    "format_version",
-    "prepare",
-    "rows",
-    "select_in",
-    "try_lock",
-]
+from mellow.store.sql import OLDEST_SQLITE, Db, chunked, one_value, placeholders
 
 T = TypeVar("T")
 
@@ -42,7 +31,7 @@ async def prepare(path: Path) -> str | None:
 
     A file that this version cannot use is not touched.
     """
-    with explained(path):
+    with as_log_errors(path):
         return await asyncio.to_thread(_prepare, path)
 
 
@@ -93,8 +82,8 @@ async def rows(db: aiosqlite.Connection, sql: str, *values: Any) -> list[Any]:
 async def select_in(db: aiosqlite.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
     """Runs SQL that ends in `IN`, with the values as its list."""
     found = []
-    for chunk in portions(values):
-        found += await rows(db, sql + slots(len(chunk)), *chunk)
+    for chunk in chunked(values):
+        found += await rows(db, sql + placeholders(len(chunk)), *chunk)
     return found
 
 

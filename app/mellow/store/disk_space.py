@@ -32,7 +32,7 @@ def check_room(log: Path) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def is_cramped(log: Path) -> bool:
+def is_low(log: Path) -> bool:
     """Whether free space is so low that pruning must take care not to use any."""
     return free_bytes(log) < 2 * FLOOR
 
@@ -73,7 +73,7 @@ def make_room_for(log: Path, needed: int) -> None:
 
 
 @contextmanager
-def reserve_spent(log: Path) -> Iterator[None]:
+def reserve_released(log: Path) -> Iterator[None]:
     """Deletes the reserve file for the length of the block, and then makes it again."""
     reserve_file(log).unlink(missing_ok=True)
     try:

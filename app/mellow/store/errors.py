@@ -47,7 +47,7 @@ class LogDamaged(LogError):
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def as_log_errors(path: Path) -> Iterator[None]:
     """Turns errors from SQLite and the operating system into a LogError about this file."""
     try:
         yield
@@ -70,7 +70,7 @@ def lacks_room(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
-def blames_an_entry(error: Exception) -> bool:
+def is_caused_by_data(error: Exception) -> bool:
     """Whether the data that was written caused the error, so that retrying cannot help."""
     refusals = (sqlite3.IntegrityError, sqlite3.DataError)
     return not isinstance(error, LogError) or isinstance(error.__cause__, refusals)

@@ -18,7 +18,7 @@ from mellow.store.errors import LogHeld
 
 _thread_lock = threading.Lock()
 """Held by the thread that has the write lock."""
-is_waiting = threading.Event()
+suspend_pending = threading.Event()
 """Set while Ctrl-Z waits for a write to end. No new write begins, and a long one gives up."""
 
 _WRITER_POLL_SECONDS = 0.001
@@ -37,7 +37,7 @@ def defer_ctrl_z() -> None:
 
 def suspend() -> None:
     """Stops this process between two writes, and returns when it is resumed."""
-    if is_waiting.is_set():
+    if suspend_pending.is_set():
         return
     with _between_writes():
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
@@ -47,12 +47,12 @@ def suspend() -> None:
 
 @contextmanager
 def _between_writes() -> Iterator[None]:
-    is_waiting.set()
+    suspend_pending.set()
     try:
         with _thread_lock:
             yield
     finally:
-        is_waiting.clear()
+        suspend_pending.clear()
 
 
 def head_file(path: Path) -> Path:
@@ -110,7 +110,7 @@ def write_lock(path: Path, seconds: float) -> Iterator[int]:
 
 
 def _try_write_lock(lock: int) -> bool:
-    if is_waiting.is_set() or not _thread_lock.acquire(blocking=False):
+    if suspend_pending.is_set() or not _thread_lock.acquire(blocking=False):
         return False
     is_taken = False
     try:

@@ -41,7 +41,7 @@ def tag(field: str, value: object) -> str:
     return f"{TAG_MARK}{field.replace('_', '')}x{str(value).encode().lower().hex()}"
 
 
-def spellings(field: str, value: str) -> list[str]:
+def filter_forms(field: str, value: str) -> list[str]:
     """Returns each filter value that finds this field value, such as 404 and 4xx."""
     if field == "tool":
         return value.split(",")
@@ -60,7 +60,7 @@ def _tags(values: tuple[object, ...]) -> bytes:
         tag(field, form)
         for field, value in zip(TAGGED_FIELDS, values, strict=True)
         if value is not None
-        for form in spellings(field, str(value))
+        for form in filter_forms(field, str(value))
     ).encode()
 
 

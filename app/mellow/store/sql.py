@@ -21,8 +21,8 @@ def insert(db: Db, target: str, rows: Sequence[Sequence[Any]]) -> None:
     if not rows:
         return
     width = len(rows[0])
-    for chunk in portions(rows, _MAX_VARIABLES // width):
-        values = ",".join([slots(width)] * len(chunk))
+    for chunk in chunked(rows, _MAX_VARIABLES // width):
+        values = ",".join([placeholders(width)] * len(chunk))
         db.execute(f"INSERT INTO {target} VALUES {values}", list(chain.from_iterable(chunk)))
 
 
@@ -35,7 +35,11 @@ def insert_sparse(db: Db, table: str, names: Sequence[str], rows: Sequence[Seque
 
 def run_in(db: Db, sql: str, values: Sequence[Any]) -> list[Any]:
     """Runs SQL that ends in `IN`, with the values as its list."""
-    return [row for chunk in portions(values) for row in db.execute(sql + slots(len(chunk)), chunk)]
+    return [
+        row
+        for chunk in chunked(values)
+        for row in db.execute(sql + placeholders(len(chunk)), chunk)
+    ]
 
 
 def one_value(db: Db, sql: str, *values: Any) -> Any:
@@ -44,11 +48,11 @@ def one_value(db: Db, sql: str, *values: Any) -> Any:
     return found[0][0] if found else None
 
 
-def portions(values: Sequence[Any], size: int = _MAX_VARIABLES) -> Iterator[Sequence[Any]]:
+def chunked(values: Sequence[Any], size: int = _MAX_VARIABLES) -> Iterator[Sequence[Any]]:
     """Splits the values into chunks, by default as large as one statement can bind."""
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
-def slots(count: int) -> str:
+def placeholders(count: int) -> str:
     """Returns a list of placeholders, such as `(?,?,?)`."""
     return f"({','.join('?' * count)})"

@@ -9,7 +9,7 @@ import pytest
 from mellow.capture.events.types import Recorded
 from mellow.core import open_core
 from mellow.formats.verify import verify_log
-from mellow.store.database import LogError
+from mellow.store.errors import LogError
 from mellow.store.locks import watch_for_waiters, write_lock
 from mellow.store.retention import erasing, pruning, schedule
 from tests.support.logfiles import days_ago, files_holding, found, seqs, sql, written

@@ -34,7 +34,7 @@ KEY = "sk-" + "zqx7" * 8
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(recovery, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(recovery, "MAX_WAIT_SECONDS", 0)
     monkeypatch.setattr(recovery, "LOOK_SECONDS", 0.02)
     monkeypatch.setattr(writer, "_TRY_SECONDS", 0.005)
     monkeypatch.setattr(writer, "_FILE_CHECK_SECONDS", 0)

@@ -14,7 +14,7 @@ from mellow.base.units import now
 from mellow.core import Core
 from mellow.store.filters.tree import Filter
 from mellow.store.read.reader import LogReader
-from mellow.store.read.scoring import rulings_after, stored_calls
+from mellow.store.read.scoring import actions_after, stored_calls
 from mellow.store.read.traces import records_in_trace
 
 Mark = Literal["right", "wrong", "unmarked"]
@@ -48,7 +48,7 @@ class Ratings:
 
     async def catch_up(self) -> None:
         """Reads the ratings that the log has gained."""
-        found = await rulings_after(self._log, _ACTIONS, self._condition, self._read_to)
+        found = await actions_after(self._log, _ACTIONS, self._condition, self._read_to)
         for seq, action, judge, call_id, tool in found:
             self._read_to = seq
             if action == "mark-unmarked":

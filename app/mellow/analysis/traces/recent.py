@@ -16,7 +16,7 @@ from mellow.store.read.traces import (
     TraceCounts,
     newest_trace_ids,
     newest_traces,
-    tallies,
+    trace_counts,
     trace_ids_starting,
     warnings_after,
 )
@@ -58,7 +58,7 @@ async def recent_traces(
     """The traces that were active last, the latest to start first."""
     running = [(record.trace_id, record) for record in in_flight if record.trace_id]
     trace_ids = [trace_id for trace_id, _ in running] + await newest_trace_ids(log, limit)
-    logged = await tallies(log, list(dict.fromkeys(trace_ids))[:limit])
+    logged = await trace_counts(log, list(dict.fromkeys(trace_ids))[:limit])
     warnings = await _warning_counts(log, logged)
     found = {one.first.trace_id: (one.first, _totals(one, warnings)) for one in logged}
     last_outcomes = {one.first.trace_id: one.last_outcome for one in logged}

@@ -18,7 +18,7 @@ from mellow.dialects import reported
 from mellow.dialects.conversation import Message, arguments_text
 from mellow.formats.otlp import conventions, messages
 from mellow.formats.otlp.conventions import amount, count, take, text
-from mellow.formats.otlp.spans import JSON, Arrival, Span
+from mellow.formats.otlp.spans import JSON, Span, SpanOrError
 
 _HEADERS = ("http.request.header.", "http.response.header.", "rpc.request.metadata.")
 
@@ -60,13 +60,13 @@ class SpanReader:
         self.seen = 0
         self._reasons: list[str] = []
 
-    def entry(self, arrival: Arrival) -> Entry | None:
+    def entry(self, span: SpanOrError) -> Entry | None:
         self.seen += 1
         try:
-            if isinstance(arrival, ValueError):
-                raise arrival
-            arrival.check()
-            return _entry(arrival, self._masker)
+            if isinstance(span, ValueError):
+                raise span
+            span.check()
+            return _entry(span, self._masker)
         except ValueError as error:
             self.rejected += 1
             if len(self._reasons) < _REASONS_SHOWN:

@@ -14,7 +14,7 @@ from mellow.capture.masking.masker import Masker
 from mellow.formats.har_import import LARGEST_FILE
 from mellow.formats.otlp.entries import SpanReader
 from mellow.formats.otlp.from_json import DECODER, spans_in_document
-from mellow.formats.otlp.spans import Arrival
+from mellow.formats.otlp.spans import SpanOrError
 from mellow.store.retention.pruning import Progress
 
 # It is matched with NULs removed, so that a file in UTF-16 is recognised and gets a clear error.
@@ -44,12 +44,12 @@ class OtlpReader:
     def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
         text = _text_of(path)
         read = 0
-        for arrivals, end in self._documents(path, text):
-            for number, arrival in enumerate(arrivals, 1):
-                entry = self._spans.entry(arrival)
+        for spans, end in self._documents(path, text):
+            for number, span in enumerate(spans, 1):
+                entry = self._spans.entry(span)
                 if entry:
                     yield entry
-                report(read + (end - read) * number // len(arrivals), len(text))
+                report(read + (end - read) * number // len(spans), len(text))
             read = end
         if self._spans.seen == self._spans.rejected:
             raise UsageError(" ".join([f"{path} holds no span that can be read.", *self.notes()]))
@@ -61,7 +61,7 @@ class OtlpReader:
             notes.append(f"Skipped {plural(self._other_signals, 'document')} of logs or metrics.")
         return notes + self._cut_off_notes
 
-    def _documents(self, path: Path, text: str) -> Iterator[tuple[list[Arrival], int]]:
+    def _documents(self, path: Path, text: str) -> Iterator[tuple[list[SpanOrError], int]]:
         """Yields the spans of each JSON document in the text, and where the document ends."""
         at = 0
         while start := _NOT_SPACE.search(text, at):

@@ -11,7 +11,7 @@ from typing import Any
 
 from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.base.text import well_formed
-from mellow.formats.otlp.spans import Arrival, Span, details, finite, readable
+from mellow.formats.otlp.spans import Span, SpanOrError, details, finite, readable
 
 _BASE64_ID_LENGTHS = (12, 24)
 _MAX_DIGITS = 20
@@ -37,7 +37,7 @@ def _in_camel_case(fields: Json) -> Json:
 DECODER = json.JSONDecoder(object_hook=_in_camel_case, parse_float=Decimal)
 
 
-def spans_in_json(data: bytes) -> Iterator[Arrival]:
+def spans_in_json(data: bytes) -> Iterator[SpanOrError]:
     """Returns the spans, read lazily. Raises ValueError at once if this is no export request."""
     try:
         return spans_in_document(DECODER.decode(data.decode("utf-8-sig")))
@@ -45,7 +45,7 @@ def spans_in_json(data: bytes) -> Iterator[Arrival]:
         raise ValueError(f"it is not valid JSON: {error}") from None
 
 
-def spans_in_document(document: Any) -> Iterator[Arrival]:
+def spans_in_document(document: Any) -> Iterator[SpanOrError]:
     """Like `spans_in_json`, for a document that `DECODER` has parsed."""
     if not isinstance(document, dict) or (document and "resourceSpans" not in document):
         raise ValueError("it has no resourceSpans")
@@ -54,7 +54,7 @@ def spans_in_document(document: Any) -> Iterator[Arrival]:
         for scoped in _objects(group, "scopeSpans") or _objects(group, _OLD_SCOPE_SPANS):
             scope = _text(mapping(scoped.get("scope")).get("name"))
             scopes.append((mapping(group.get("resource")), scope, _objects(scoped, "spans")))
-    return (arrival for scoped in scopes for arrival in _spans(*scoped))
+    return (span for scoped in scopes for span in _spans(*scoped))
 
 
 def _objects(parent: Json, key: str) -> list[Json]:
@@ -64,7 +64,7 @@ def _objects(parent: Json, key: str) -> list[Json]:
     return found
 
 
-def _spans(resource: Json, scope: str, spans: list[Json]) -> Iterator[Arrival]:
+def _spans(resource: Json, scope: str, spans: list[Json]) -> Iterator[SpanOrError]:
     origin: Json = {}
     for span in spans:
         try:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from mellow.base.records import Entry
 from mellow.capture.capture import Capture
 from mellow.formats.otlp.entries import SpanReader
-from mellow.formats.otlp.spans import Arrival
+from mellow.formats.otlp.spans import SpanOrError
 from mellow.store.write.recorder import Recorder
 
 _YIELD_AFTER_SECONDS = 0.002
@@ -16,13 +16,13 @@ _BYTES_PER_WRITE = 2**20
 
 
 async def store_spans(
-    arrivals: Iterator[Arrival], capture: Capture, recorder: Recorder
+    spans: Iterator[SpanOrError], capture: Capture, recorder: Recorder
 ) -> SpanReader:
     """Stores the spans. Returns their reader, which knows which were rejected."""
     reader = SpanReader(capture.caught_up_masker())
     writing: asyncio.Future[None] | None = None
     # The next spans are read while the last are written.
-    async for entries in _batches(arrivals, reader):
+    async for entries in _batches(spans, reader):
         if writing:
             await writing
         # Shielded, so that stored records are announced even if the exporter hangs up.
@@ -32,7 +32,7 @@ async def store_spans(
     return reader
 
 
-async def _batches(arrivals: Iterator[Arrival], reader: SpanReader) -> AsyncIterator[list[Entry]]:
+async def _batches(spans: Iterator[SpanOrError], reader: SpanReader) -> AsyncIterator[list[Entry]]:
     """Yields entries in batches, and lets other tasks run in between.
 
     It stays on the event loop, whose masker knows the secrets that passed through the gateway.
@@ -40,8 +40,8 @@ async def _batches(arrivals: Iterator[Arrival], reader: SpanReader) -> AsyncIter
     batch: list[Entry] = []
     size = 0
     yielded_at = time.monotonic()
-    for arrival in arrivals:
-        entry = reader.entry(arrival)
+    for span in spans:
+        entry = reader.entry(span)
         if entry:
             batch.append(entry)
             if entry.content.response:

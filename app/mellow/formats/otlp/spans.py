@@ -55,7 +55,7 @@ class Span(NamedTuple):
         return self.record_id(self.parent_id) if has_parent else None
 
 
-Arrival = Span | ValueError
+SpanOrError = Span | ValueError
 """A span, or why one could not be read."""
 
 

@@ -20,7 +20,7 @@ from mellow.ingest.run.program import Program
 from mellow.ingest.run.proxy import proxying
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.run_token import RunToken
-from mellow.store.database import LogError
+from mellow.store.errors import LogError
 from mellow.store.read.traces import records_in_trace, warnings_of
 
 if TYPE_CHECKING:

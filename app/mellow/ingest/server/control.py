@@ -16,7 +16,7 @@ from mellow.base.errors import MellowError
 from mellow.base.home import Home, open_private
 from mellow.base.settings import SettingsFile
 from mellow.capture.events.bridge import SERVER, Hello, ask_who, socket_path
-from mellow.store.database import try_lock
+from mellow.store.locks import try_lock
 
 _POLL_SECONDS = 0.02
 _ANSWER_SECONDS = 5

@@ -20,7 +20,7 @@ from mellow.formats.otlp.forwarding.cursor import SIGNATURE_HEADER, signature_of
 from mellow.formats.otlp.from_json import spans_in_json
 from mellow.formats.otlp.from_protobuf import spans_in_protobuf
 from mellow.formats.otlp.intake import store_spans
-from mellow.formats.otlp.spans import JSON, PROTOBUF, Arrival
+from mellow.formats.otlp.spans import JSON, PROTOBUF, SpanOrError
 from mellow.ingest.server.replies import Refusal
 
 LARGEST_BATCH = BODY_LIMIT  # The official exporters send up to 64 MB at once.
@@ -73,7 +73,7 @@ async def receive_spans(
     return _accepted(reader.rejected, " ".join(reader.notes()), media_type)
 
 
-def _parse_spans(body: bytes, encoding: str, media_type: str) -> Iterator[Arrival]:
+def _parse_spans(body: bytes, encoding: str, media_type: str) -> Iterator[SpanOrError]:
     try:
         if len(body) <= LARGEST_BATCH:
             body = _decompress(body, encoding)

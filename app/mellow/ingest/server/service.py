@@ -20,7 +20,7 @@ from mellow.ingest.server.control import listening_host, url_of
 from mellow.ingest.server.gateway import Gateway
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.requests import web_server
-from mellow.store.database import try_lock
+from mellow.store.locks import try_lock
 
 _GRACE_SECONDS = 1
 _BACKLOG = 1024

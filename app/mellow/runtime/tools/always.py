@@ -8,7 +8,7 @@ import tomlkit
 from tomlkit.items import Table
 
 from mellow.base.errors import UsageError
-from mellow.base.tomledit import as_spelled, edit_toml
+from mellow.base.tomledit import edit_toml, existing_key
 from mellow.base.tomlfile import read_toml
 from mellow.runtime.agents import AgentFile
 from mellow.runtime.tools.entries import Group, ToolEntry
@@ -40,8 +40,8 @@ def _approval_key(entry: ToolEntry) -> str:
 
 
 def _allow(position: int, entry: ToolEntry, tool: str, document: Any) -> None:
-    table = document[as_spelled("tools", document)][position]
-    key = as_spelled(_approval_key(entry), table)
+    table = document[existing_key("tools", document)][position]
+    key = existing_key(_approval_key(entry), table)
     if not isinstance(entry, Group):
         _set(table, key, "auto")
     elif key in table:

@@ -10,7 +10,8 @@ import orjson
 from mellow.base.records import Content, Record
 from mellow.store.chain import ChainedRecord, Link
 from mellow.store.content import PieceData, unpack, unpack_content, unpack_numbers
-from mellow.store.database import LogError, explained, open_connection
+from mellow.store.database import open_connection
+from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters.tree import Filter
 from mellow.store.locks import head_file
 from mellow.store.masks import masks_among
@@ -53,7 +54,7 @@ class ChainReader:
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator[Self]:
-        with explained(path):
+        with as_log_errors(path):
             db = open_connection(path)
         with closing(db):
             yield cls(path, db)
@@ -97,26 +98,26 @@ class ChainReader:
             if without_pieces is not None:
                 ids = [piece_id for piece_id in ids if piece_id not in without_pieces]
                 without_pieces.update(ids)
-            with explained(self._path):
+            with as_log_errors(self._path):
                 request = b"".join(self.pieces.of(ids))
             return unpack_content(envelope, request, unpack(response))
         except DAMAGE as error:
             raise DamagedContent(seq) from error
 
     def masks_among(self, tokens: Collection[str]) -> list[str]:
-        with explained(self._path):
+        with as_log_errors(self._path):
             return masks_among(self._db, tokens)
 
     def hash_at(self, seq: int) -> bytes | None:
         """Returns the chain's hash at this seq, or None if the log does not have it."""
         sql = "SELECT hash FROM contents WHERE seq = ?1 UNION ALL "
         sql += "SELECT anchor_hash FROM chain WHERE anchor_seq = ?1"
-        with explained(self._path):
+        with as_log_errors(self._path):
             found: bytes | None = one_value(self._db, sql, seq)
         return found
 
     def _rows(self, sql: str, *values: Any) -> list[Any]:
-        with explained(self._path):
+        with as_log_errors(self._path):
             return self._db.execute(sql, values).fetchall()
 
 

@@ -14,7 +14,7 @@ from mellow.base.records import Content
 from mellow.base.text import as_text
 from mellow.dialects.search_text import plain
 from mellow.store.content import unpack, unpack_content, unpack_numbers
-from mellow.store.database import LogError
+from mellow.store.errors import LogError
 from mellow.store.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
 from mellow.store.search_index import TAGGED_FIELDS, has_words, match_expression, tag
 
@@ -184,7 +184,7 @@ def terms_of(condition: Filter) -> Iterator[Filter]:
         yield condition
 
 
-def narrow(terms: Sequence[Filter]) -> QueryPlan:
+def plan_query(terms: Sequence[Filter]) -> QueryPlan:
     """Splits the terms into one full-text query and those that it cannot answer."""
     wanted = []
     unwanted = []
@@ -247,7 +247,7 @@ def _index_query(condition: Filter) -> str | None:
             if len(searches) == len(parts):
                 return f"({' OR '.join(searches)})"
         case AllOf(parts):
-            search, rest = narrow(parts)
+            search, rest = plan_query(parts)
             if not rest:
                 return search
     return None

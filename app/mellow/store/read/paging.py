@@ -14,12 +14,12 @@ from mellow.store.filters.tree import AllOf, Between, Filter
 from mellow.store.read.filter_sql import (
     Where,
     names_an_id,
-    narrow,
+    plan_query,
     shortest_allowed,
     starts_allowed,
     terms_of,
 )
-from mellow.store.read.vocabulary import spelled_out
+from mellow.store.read.vocabulary import expand_glob
 from mellow.store.schema import RECORD_COLUMNS, SORT_EXPRESSIONS, SPAN
 
 _FEW = 2000
@@ -55,7 +55,7 @@ class PageQuery:
         shortest = shortest_allowed(terms)
         if shortest and await self._are_few(f"records WHERE {_AT_LEAST_AS_LONG}", shortest):
             return await self._select_by_index(_AT_LEAST_AS_LONG, [shortest], condition)
-        search, rest = narrow([await spelled_out(self.db, term) for term in terms])
+        search, rest = plan_query([await expand_glob(self.db, term) for term in terms])
         if search and self.by == "time":
             return await self._search_by_time(search, list(rest))
         if search and await self._are_few("search(?)", search):
@@ -159,8 +159,8 @@ class PageQuery:
         sql = where.sql
         values = [*values, *where.values]
         if self.beyond:
-            slots = ", ".join(f"? AS {column}" for column in Record._fields)
-            edge = f"(SELECT {key} FROM (SELECT {slots}))"
+            columns = ", ".join(f"? AS {column}" for column in Record._fields)
+            edge = f"(SELECT {key} FROM (SELECT {columns}))"
             past = "<" if self.downwards else ">"
             # No row value here: SQLite cannot seek by one in an index on an expression.
             sql += f" AND {key} {past}= {edge} AND ({key} {past} {edge} OR +seq {past} ?)"

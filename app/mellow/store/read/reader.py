@@ -13,14 +13,16 @@ import aiosqlite
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Entry, Record
 from mellow.store.content import unpack, unpack_content, unpack_numbers
-from mellow.store.database import LogError, connect, explained, rows, select_in
+from mellow.store.database import connect, rows, select_in
+from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters.keys import Key
 from mellow.store.filters.tree import EVERYTHING, AllOf, Between, Filter
-from mellow.store.read.filter_sql import FilterFunctions, Where, narrow, terms_of
+from mellow.store.read.filter_sql import FilterFunctions, Where, plan_query, terms_of
 from mellow.store.read.paging import PageQuery
 from mellow.store.read.recency import Recency, latest
 from mellow.store.read.vocabulary import values_of
 from mellow.store.schema import BY_TIME, RECORD_COLUMNS, Order
+from mellow.store.sql import placeholders
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
 _PAGE = 1000
@@ -55,7 +57,7 @@ class LogReader:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[aiosqlite.Connection]:
         """Lends a connection. Cancelling the block interrupts its query."""
-        with explained(self.path):
+        with as_log_errors(self.path):
             db, functions = await self._idle_connection()
             functions.problem = None
             try:
@@ -131,7 +133,7 @@ class LogReader:
         return list(map(Record._make, await self.query(sql, *where.values)))
 
     async def count(self, condition: Filter = EVERYTHING) -> int:
-        search, rest = narrow(list(terms_of(condition)))
+        search, rest = plan_query(list(terms_of(condition)))
         if rest:
             where = Where(condition)
             source = f"records WHERE {where.sql}"
@@ -168,8 +170,8 @@ class LogReader:
         found = []
         for start in range(0, len(in_flight), _IN_FLIGHT_PER_QUERY):
             chunk = in_flight[start : start + _IN_FLIGHT_PER_QUERY]
-            slots = ",".join([f"({','.join('?' * len(Record._fields))})"] * len(chunk))
-            sql = f"WITH records ({RECORD_COLUMNS}) AS (VALUES {slots}) {_SELECT} WHERE {where.sql}"
+            table = ",".join([placeholders(len(Record._fields))] * len(chunk))
+            sql = f"WITH records ({RECORD_COLUMNS}) AS (VALUES {table}) {_SELECT} WHERE {where.sql}"
             found += await self.query(sql, *chain.from_iterable(chunk), *where.values)
         return list(map(Record._make, found))
 

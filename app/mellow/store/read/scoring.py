@@ -17,7 +17,7 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.statistics import three_digits
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.search_index import tag
-from mellow.store.sql import MATERIALIZED, NOT_MATERIALIZED, slots
+from mellow.store.sql import MATERIALIZED, NOT_MATERIALIZED, placeholders
 
 REACH = 2000
 """How many seqs apart two records of the same call can be, and still be matched."""
@@ -253,7 +253,7 @@ async def tool_listings(log: LogReader, trace_id: str | None) -> list[Record]:
     return list(map(Record._make, found))
 
 
-async def rulings_after(
+async def actions_after(
     log: LogReader, actions: Sequence[str], condition: Filter, seq: int
 ) -> list[tuple[int, str, str | None, str, str | None]]:
     """Returns the system records after `seq` that note one of these actions on a call.
@@ -266,7 +266,7 @@ async def rulings_after(
         f"""SELECT seq, tool, model, parent_id,
             (SELECT tool FROM records WHERE id = ruling.parent_id AND {where.sql})
         FROM records AS ruling WHERE seq IN (SELECT rowid FROM search(?) WHERE rowid > ?)
-            AND kind = 'system' AND tool IN {slots(len(actions))} ORDER BY seq""",
+            AND kind = 'system' AND tool IN {placeholders(len(actions))} ORDER BY seq""",
         *(*where.values, " OR ".join(tag("tool", action) for action in actions), seq, *actions),
     )
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from mellow.base.records import Content, Entry, Record
 from mellow.store.content import unpack, unpack_content, unpack_numbers
-from mellow.store.database import LogError, select_in
+from mellow.store.database import select_in
+from mellow.store.errors import LogError
 from mellow.store.read.chain_reader import DAMAGE
 from mellow.store.read.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS

@@ -13,7 +13,7 @@ from mellow.store.read.chain_reader import DAMAGE
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency, latest
 from mellow.store.schema import RECORD_COLUMNS
-from mellow.store.sql import slots
+from mellow.store.sql import placeholders
 from mellow.store.write.markers import unpack_marker
 
 _IS_A_STEP = "source != 'breakpoint'"
@@ -83,7 +83,7 @@ async def trace_ids_starting(log: LogReader, start: str) -> set[str]:
     return set(ends) - {None}
 
 
-async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]:
+async def trace_counts(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]:
     """Returns the totals of each of these traces."""
     sql = f"""SELECT ended, steps, failures, tokens, spent, uncounted, unpriced, (
         SELECT outcome FROM records WHERE trace_id = trace AND {_IS_A_STEP}
@@ -91,7 +91,7 @@ async def tallies(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCounts]
     ), {RECORD_COLUMNS} FROM (
         SELECT trace_id AS trace, max(started_us + coalesce(duration_us, 0)) AS ended,
             sum({_IS_A_STEP}) AS steps,
-            sum({_IS_A_STEP} AND outcome IN {slots(len(FAILURES))}) AS failures,
+            sum({_IS_A_STEP} AND outcome IN {placeholders(len(FAILURES))}) AS failures,
             sum(1.0 * {TOKENS}) FILTER (WHERE kind = 'model') AS tokens,
             sum(cost) FILTER (WHERE kind = 'model') AS spent,
             sum(kind = 'model' AND input_tokens IS NULL AND outcome NOT IN ('failed', 'denied'))

@@ -7,7 +7,7 @@ from mellow.store.database import rows
 from mellow.store.filters.keys import Key
 from mellow.store.filters.tree import AnyOf, Filter, Matches
 from mellow.store.read.filter_sql import Where
-from mellow.store.search_index import TAGGED_FIELDS, spellings, tag
+from mellow.store.search_index import TAGGED_FIELDS, filter_forms, tag
 
 _MAX_VALUES = 500
 _RECENT_RECORDS = 5000
@@ -30,7 +30,7 @@ async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
     if column in TAGGED_FIELDS:
         sql = f"SELECT {column} FROM records WHERE seq IN ({_ONE_RECORD_OF_EACH_TAG})"
         found = await rows(db, sql, tag(column, ""))
-        values = {one for (value,) in found for one in spellings(column, str(value))}
+        values = {one for (value,) in found for one in filter_forms(column, str(value))}
         return sorted(values, key=str.lower)
     if key.type == "id":
         recent = f"SELECT {column} FROM records ORDER BY seq DESC LIMIT {_RECENT_RECORDS}"
@@ -39,7 +39,7 @@ async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
     return []
 
 
-async def spelled_out(db: aiosqlite.Connection, term: Filter) -> Filter:
+async def expand_glob(db: aiosqlite.Connection, term: Filter) -> Filter:
     """Expands a glob into the values that it matches, which the full-text index can find."""
     if not isinstance(term, Matches) or term.syntax != "glob":
         return term

@@ -139,7 +139,7 @@ def _vacuum(writer: LogWriter, db: Db, gives_way: bool) -> bool:
     db.execute("PRAGMA temp_store = FILE")  # It makes a copy of the whole log.
     with writer.locked() as lock:
         has_waiters = watch_for_waiters(lock)
-        is_suspending = locks.is_waiting.is_set
+        is_suspending = locks.suspend_pending.is_set
         db.set_progress_handler(
             lambda: writer.is_closing or is_suspending() or (gives_way and has_waiters()), 5000
         )

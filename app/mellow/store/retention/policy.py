@@ -44,7 +44,7 @@ def policy_in_force(db: Db) -> Policy:
 
 
 async def adopt_policy(
-    writer: LogWriter, settings_file: Path, patience: float
+    writer: LogWriter, settings_file: Path, max_wait: float
 ) -> tuple[Policy, list[Record]]:
     """Puts the policy of config.toml in force.
 
@@ -64,10 +64,10 @@ async def adopt_policy(
     def read_both(db: Db) -> tuple[Policy, Policy | None]:
         return policy_in_force(db), configured_policy(settings_file)
 
-    old, new = await writer.run(read_both, patience)
+    old, new = await writer.run(read_both, max_wait)
     if new is None or new == old:
         return old, []
-    return await writer.write(adopt, patience)
+    return await writer.write(adopt, max_wait)
 
 
 def configured_policy(settings_file: Path) -> Policy | None:

@@ -153,7 +153,7 @@ class Pruning:
 
         Returns whether this call switched.
         """
-        if self._is_low_on_disk or not disk_space.is_cramped(self._writer.path):
+        if self._is_low_on_disk or not disk_space.is_low(self._writer.path):
             return False
         self._is_low_on_disk = True
         await self._writer.run(lambda db: db.executescript(_LOW_DISK_PRAGMAS).close())

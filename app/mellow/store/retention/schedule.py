@@ -10,8 +10,8 @@ from mellow.base.home import Home, file_version
 from mellow.base.settings import LogSettings
 from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Notice, Recorded
-from mellow.store.disk_space import reserve_spent
-from mellow.store.errors import DiskFull, LogError, LogHeld, explained
+from mellow.store.disk_space import reserve_released
+from mellow.store.errors import DiskFull, LogError, LogHeld, as_log_errors
 from mellow.store.locks import pruning_lock
 from mellow.store.retention.policy import (
     Policy,
@@ -26,7 +26,7 @@ from mellow.store.retention.policy import (
 from mellow.store.retention.pruning import Progress, Pruning
 from mellow.store.sql import Db
 from mellow.store.write.spool import SPOOLED, spool_folder
-from mellow.store.write.writer import PATIENCE_SECONDS, LogWriter
+from mellow.store.write.writer import MAX_WAIT_SECONDS, LogWriter
 
 # How often config.toml is checked. The first check waits too, so that it does not delay start-up.
 LOOK_SECONDS = 1.0
@@ -68,7 +68,7 @@ class Retention:
     async def policy(self) -> Policy:
         """The policy in force. A change to config.toml holds even before it can be recorded."""
         try:
-            return await self._adopt_policy(patience=0)
+            return await self._adopt_policy(max_wait=0)
         except LogError:
             return configured_policy(self._settings_file) or self._policy
 
@@ -152,10 +152,10 @@ class Retention:
     async def _clock_jumps(self) -> Sequence[Jump]:
         return await asyncio.to_thread(recent_jumps, self._writer.path.parent)
 
-    async def _adopt_policy(self, patience: float = PATIENCE_SECONDS) -> Policy:
+    async def _adopt_policy(self, max_wait: float = MAX_WAIT_SECONDS) -> Policy:
         version = file_version(self._settings_file)
         if self._policy_version != version:
-            policy, records = await adopt_policy(self._writer, self._settings_file, patience)
+            policy, records = await adopt_policy(self._writer, self._settings_file, max_wait)
             self._policy = policy
             self._policy_version = version
             if records:
@@ -167,7 +167,7 @@ class Retention:
         try:
             await self._adopt_policy()
         except DiskFull:
-            with reserve_spent(self._writer.path):
+            with reserve_released(self._writer.path):
                 await self._adopt_policy()
 
     @asynccontextmanager
@@ -176,9 +176,9 @@ class Retention:
         path = self._writer.path
         pruning = None
         try:
-            with explained(path):
+            with as_log_errors(path):
                 async with pruning_lock(path), AsyncExitStack() as stack:
-                    stack.enter_context(reserve_spent(path))
+                    stack.enter_context(reserve_released(path))
                     # A connection of its own, so that the recorder never queues behind it.
                     writer = await stack.enter_async_context(LogWriter.open(path))
                     try:

@@ -8,7 +8,7 @@ from mellow.store.chain import ChainedRecord
 from mellow.store.retention.policy import policy_in_force
 from mellow.store.schema import SPAN
 from mellow.store.sql import Db, run_in
-from mellow.store.write.writer import PATIENCE_SECONDS, Digested, LogWriter, digested, storable
+from mellow.store.write.writer import MAX_WAIT_SECONDS, Digested, LogWriter, digested, storable
 
 
 async def add_unseen(writer: LogWriter, entries: Sequence[Entry]) -> int:
@@ -17,13 +17,13 @@ async def add_unseen(writer: LogWriter, entries: Sequence[Entry]) -> int:
 
 
 async def append_unseen(
-    writer: LogWriter, entries: Sequence[Entry], patience: float = PATIENCE_SECONDS
+    writer: LogWriter, entries: Sequence[Entry], max_wait: float = MAX_WAIT_SECONDS
 ) -> list[Record]:
     """Appends the entries that the log does not hold yet. Returns their records, with seqs."""
-    return await writer.write(partial(add_unseen_of, writer, digested(entries)), patience)
+    return await writer.write(partial(add_unseen_batch, writer, digested(entries)), max_wait)
 
 
-def add_unseen_of(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
+def add_unseen_batch(writer: LogWriter, batch: list[Digested], db: Db) -> list[Record]:
     """Like `append_unseen`, inside a transaction that the writer is running."""
     writer.check_room()
     return writer.add_batch(db, _unseen(db, batch))
@@ -37,14 +37,14 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
     policy = policy_in_force(db)
     run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
     kept = [entry if entry.record.kind == "system" else policy.apply_to(entry) for entry in entries]
-    return add_unseen_of(writer, digested(kept), db)
+    return add_unseen_batch(writer, digested(kept), db)
 
 
 async def add_in_place(writer: LogWriter, placed: Sequence[tuple[Entry, ChainedRecord]]) -> None:
     """Adds entries with the seqs and hashes that they had in another log, without checking."""
     batch = digested([storable(entry) for entry, _ in placed])
     items = [item._replace(place=at) for item, (_, at) in zip(batch, placed, strict=True)]
-    await writer.write(partial(add_unseen_of, writer, items))
+    await writer.write(partial(add_unseen_batch, writer, items))
 
 
 async def close_gaps(writer: LogWriter) -> None:

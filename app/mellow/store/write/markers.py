@@ -13,7 +13,7 @@ import orjson
 
 from mellow.base.home import open_private
 from mellow.base.records import Content, Entry, Record
-from mellow.store.errors import explained
+from mellow.store.errors import as_log_errors
 from mellow.store.locks import is_unowned, try_lock
 from mellow.store.migrations import record_from_values
 from mellow.store.sql import Db, insert
@@ -36,7 +36,7 @@ class Markers:
     async def leave(self, records: Sequence[Record]) -> None:
         """Writes a marker for each of these activities, which are still in flight."""
         if self._lock is None:
-            with explained(self._writer.path):
+            with as_log_errors(self._writer.path):
                 self._lock = open_private(self._lock_file(self._owner))
             try_lock(self._lock)
         new = [(r.id, self._owner, orjson.dumps(tuple(storable_record(r)))) for r in records]
@@ -45,7 +45,7 @@ class Markers:
             self._writer.check_room()
             insert(db, "markers", new)
 
-        await self._writer.write(job, patience=0)
+        await self._writer.write(job, max_wait=0)
         self.ids.update(record.id for record in records)
 
     async def dead_owners(self) -> list[str]:
@@ -57,11 +57,11 @@ class Markers:
             owners = db.execute(sql, [self._owner]).fetchall()
             return [owner for (owner,) in owners if is_unowned(self._lock_file(owner))]
 
-        return await self._writer.run(job, patience=0)
+        return await self._writer.run(job, max_wait=0)
 
     async def collect_orphans(self, owner: str) -> list[Record]:
         """Records the activities of a process that died, and returns them."""
-        recorded = await self._writer.write(partial(self._record_orphans, owner), patience=0)
+        recorded = await self._writer.write(partial(self._record_orphans, owner), max_wait=0)
         self._lock_file(owner).unlink(missing_ok=True)
         return recorded
 

@@ -21,7 +21,7 @@ from mellow.capture.masking.masker import Masker
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
-from mellow.store.errors import LogError, blames_an_entry
+from mellow.store.errors import LogError, is_caused_by_data
 from mellow.store.filters.keys import KEYS_BY_NAME
 from mellow.store.filters.tree import AllOf, Matches
 from mellow.store.read.reader import LogReader
@@ -81,7 +81,7 @@ class Recorder:
     @property
     def problem(self) -> str | None:
         """What to tell the user when this process ends."""
-        return self.fallback.loss_told or self.failure
+        return self.fallback.loss_message or self.failure
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -161,7 +161,7 @@ class Recorder:
             return
         async with self._write_lock:
             error = await self._try_to_write(entries)
-            if error and blames_an_entry(error):
+            if error and is_caused_by_data(error):
                 # One odd entry must not take the rest of its batch with it.
                 errors = [await self._try_to_write([storable(entry)]) for entry in entries]
                 for (record, _), error in zip(entries, errors, strict=True):
@@ -235,11 +235,11 @@ async def merge_index_when_idle(bus: Bus, writer: LogWriter) -> None:
         async for _ in events.batches():
             await asyncio.sleep(QUIET_SECONDS)
             with suppress(LogError):  # It can wait for the next idle time.
-                while not events.has_news and await tidy_some(writer):
+                while not events.has_news and await merge_index_step(writer):
                     await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def tidy_some(writer: LogWriter) -> bool:
+async def merge_index_step(writer: LogWriter) -> bool:
     """Does one step of merging the search index. Returns whether there may be more to do."""
 
     def merge(db: Db) -> bool:
@@ -248,4 +248,4 @@ async def tidy_some(writer: LogWriter) -> bool:
         db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", [_PAGES_PER_STEP])
         return db.total_changes - before > 1
 
-    return await writer.write(merge, patience=0)
+    return await writer.write(merge, max_wait=0)

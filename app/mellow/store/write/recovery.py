@@ -18,7 +18,7 @@ from mellow.base.text import plural
 from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Abandoned, BacklogChanged, Level, Notice, Recorded
 from mellow.store.disk_space import keep_reserve
-from mellow.store.errors import LogError, blames_an_entry, explained
+from mellow.store.errors import LogError, as_log_errors, is_caused_by_data
 from mellow.store.locks import is_unowned
 from mellow.store.read.chain_reader import ChainReader, DamagedContent
 from mellow.store.sql import Db, one_value
@@ -40,7 +40,7 @@ from mellow.store.write.writer import LogWriter
 PENDING = "SELECT through_seq FROM repricing"
 _REPRICE_BATCH = 500
 
-PATIENCE_SECONDS = 1.0
+MAX_WAIT_SECONDS = 1.0
 LOOK_SECONDS = 1.0
 _LONGEST_START_SECONDS = 1
 _SECONDS_BETWEEN_NOTICES = 10
@@ -74,7 +74,7 @@ class Fallback:
     def __init__(self, bus: Bus, writer: LogWriter, markers: Markers) -> None:
         self.lost = 0
         self.failure: str | None = None
-        self.loss_told: str | None = None
+        self.loss_message: str | None = None
         self.backlog = Backlog()
         """As it stood at most a second ago."""
         self._bus = bus
@@ -93,9 +93,9 @@ class Fallback:
         `write` is given the seconds that it may wait for the log.
         """
         try:
-            records = await write(0 if self._is_spooling else PATIENCE_SECONDS)
+            records = await write(0 if self._is_spooling else MAX_WAIT_SECONDS)
         except LogError as error:
-            if blames_an_entry(error):
+            if is_caused_by_data(error):
                 raise
             await self._spool(entries, error)
         else:
@@ -106,8 +106,8 @@ class Fallback:
     def count_as_lost(self, ids: list[str], error: Exception) -> None:
         self.lost += len(ids)
         self._losses.add(len(ids), error)
-        self.loss_told = f"{plural(self.lost, 'record')} could not be logged. {error}"
-        self.failure = self.loss_told
+        self.loss_message = f"{plural(self.lost, 'record')} could not be logged. {error}"
+        self.failure = self.loss_message
         self._bus.publish(Abandoned(ids))
         self._notify(f"Records are being lost; `mellow status` counts them. {error}", "error")
 
@@ -128,7 +128,7 @@ class Fallback:
 
     async def _spool(self, entries: list[Entry], error: LogError) -> None:
         self._is_spooling = True
-        with explained(self._writer.path):
+        with as_log_errors(self._writer.path):
             await asyncio.to_thread(spool, self._writer.path, entries)
         self.failure = f"New records are kept in the spool until the log takes them. {error}"
         self._bus.publish(Abandoned([record.id for record, _ in entries]))
@@ -158,7 +158,7 @@ class Fallback:
             if loss:
                 job = partial(add_late, self._writer, [loss.entry()])
                 with suppress(LogError):
-                    self._publish(await self._writer.write(job, patience=0))
+                    self._publish(await self._writer.write(job, max_wait=0))
                     self._losses.settle(loss)
 
     def _publish(self, records: list[Record]) -> None:
@@ -187,7 +187,7 @@ async def catch_up(
     for file in list(folder.glob(LOST)):
         loss = Loss.named_by(file)
         if loss and not (own_losses and file == own_losses.file) and is_unowned(file):
-            yield await writer.write(partial(_add_loss, writer, loss, file), patience=0)
+            yield await writer.write(partial(_add_loss, writer, loss, file), max_wait=0)
             file.unlink(missing_ok=True)
     for owner in dead:
         yield await markers.collect_orphans(owner)
@@ -203,9 +203,9 @@ async def _add_spooled(writer: LogWriter, file: Path) -> list[Record]:
         return add_late(writer, read_spooled(file), db)
 
     try:
-        records = await writer.write(job, patience=0)
+        records = await writer.write(job, max_wait=0)
     except Exception as error:
-        if not blames_an_entry(error):
+        if not is_caused_by_data(error):
             raise
         records = []
         counter = LossCounter(writer.path)
@@ -228,7 +228,7 @@ async def reprice_some(writer: LogWriter) -> bool:
     This reads every stored answer of a hosted model. So it works in batches, the newest first, and
     any process goes on where the last one stopped.
     """
-    last = await writer.run(lambda db: one_value(db, PENDING), patience=0)
+    last = await writer.run(lambda db: one_value(db, PENDING), max_wait=0)
     if last is None:
         return False
     after = last - _REPRICE_BATCH
@@ -240,7 +240,7 @@ async def reprice_some(writer: LogWriter) -> bool:
         db.execute("UPDATE repricing SET through_seq = min(through_seq, ?)", [after])
         db.execute("DELETE FROM repricing WHERE through_seq <= (SELECT anchor_seq FROM chain)")
 
-    await writer.write(job, patience=0)
+    await writer.write(job, max_wait=0)
     return True
 
 

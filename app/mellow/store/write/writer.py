@@ -31,13 +31,13 @@ from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.store import disk_space
 from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
-from mellow.store.content import PieceIds, RequestHashes, envelope_of, pack_all, spelled_numbers
+from mellow.store.content import PieceIds, RequestHashes, encode_numbers, envelope_of, pack_all
 from mellow.store.database import open_connection
-from mellow.store.errors import DiskFull, LogDamaged, LogError, LogHeld, explained
+from mellow.store.errors import DiskFull, LogDamaged, LogError, LogHeld, as_log_errors
 from mellow.store.locks import write_lock
 from mellow.store.masks import note_masks
 from mellow.store.search_index import indexed_text
-from mellow.store.sql import Db, insert, insert_sparse, portions, run_in
+from mellow.store.sql import Db, chunked, insert, insert_sparse, run_in
 
 _SALT_BYTES = 16
 _request_hashes = RequestHashes()
@@ -47,7 +47,7 @@ Action = Literal["policy", "prune", "clear", "gap", "lost", "export", "import"]
 T = TypeVar("T")
 
 _BLOBS_PER_RECORD = 4
-PATIENCE_SECONDS = 30
+MAX_WAIT_SECONDS = 30
 """How long a job waits, by default, for a log that another process holds."""
 _TRY_SECONDS = 0.1
 _FILE_CHECK_SECONDS = 0.1
@@ -95,7 +95,7 @@ class LogWriter:
     @asynccontextmanager
     async def open(cls, path: Path) -> AsyncIterator[Self]:
         writer = cls(path)
-        with explained(path):
+        with as_log_errors(path):
             await writer._connection
         try:
             await writer.run(lambda db: db.executescript(_PRAGMAS).close())
@@ -104,27 +104,27 @@ class LogWriter:
             writer.is_closing = True
             await writer._connection.close()
 
-    async def run(self, job: Callable[[Db], T], patience: float = PATIENCE_SECONDS) -> T:
+    async def run(self, job: Callable[[Db], T], max_wait: float = MAX_WAIT_SECONDS) -> T:
         """Runs the job on the connection's thread, with no lock and no transaction.
 
-        While the log is held, the job is retried for `patience` seconds. Each try is short, so that
+        While the log is held, the job is retried for `max_wait` seconds. Each try is short, so that
         other jobs do not queue behind it.
         """
         # Tries are counted, not seconds: this process may itself be suspended in between.
-        for _ in range(round(patience / _TRY_SECONDS) - 1):
+        for _ in range(round(max_wait / _TRY_SECONDS) - 1):
             with suppress(LogHeld):
                 return await self._try(job)
         return await self._try(job)
 
     async def _try(self, job: Callable[[Db], T]) -> T:
         try:
-            with explained(self.path):
+            with as_log_errors(self.path):
                 return await self._connection.run(job)
         except LogDamaged as damage:
             self._fatal_error = damage
             raise
 
-    async def write(self, job: Callable[[Db], T], patience: float = PATIENCE_SECONDS) -> T:
+    async def write(self, job: Callable[[Db], T], max_wait: float = MAX_WAIT_SECONDS) -> T:
         """Runs the job as one transaction, with no other writer in any process."""
 
         def transact(db: Db) -> T:
@@ -140,7 +140,7 @@ class LogWriter:
                         os.pwrite(head_file, self._head.encoded(), 0)
                 return result
 
-        return await self.run(transact, patience)
+        return await self.run(transact, max_wait)
 
     def locked(self) -> AbstractContextManager[int]:
         """Takes the write lock, for a job that cannot be a transaction."""
@@ -167,7 +167,7 @@ class LogWriter:
         self,
         entries: Sequence[Entry],
         marked: Sequence[str] = (),
-        patience: float = PATIENCE_SECONDS,
+        max_wait: float = MAX_WAIT_SECONDS,
     ) -> list[Record]:
         """Appends the entries, and returns their records with seqs.
 
@@ -180,7 +180,7 @@ class LogWriter:
             run_in(db, "DELETE FROM markers WHERE id IN", marked)
             return self.add_batch(db, batch)
 
-        return await self.write(job, patience)
+        return await self.write(job, max_wait)
 
     def add(self, db: Db, entries: Sequence[Entry]) -> list[Record]:
         """Like `append`, for a job that `write` is running."""
@@ -224,8 +224,8 @@ class LogWriter:
             records.append(record)
             chain_rows.append((seq, link, digest, salt))
             blobs += [
-                spelled_numbers(recipe.ids),
-                spelled_numbers([ids[piece.digest] for piece in added]),
+                encode_numbers(recipe.ids),
+                encode_numbers([ids[piece.digest] for piece in added]),
                 envelope_of(content),
                 content.response.body if content.response else b"",
             ]
@@ -235,7 +235,7 @@ class LogWriter:
                 head = Link(seq, link)
 
         insert_sparse(db, "records", Record._fields, records)
-        packed = portions(pack_all(blobs), _BLOBS_PER_RECORD)
+        packed = chunked(pack_all(blobs), _BLOBS_PER_RECORD)
         insert(db, "contents", [(*row, *own) for row, own in zip(chain_rows, packed, strict=True)])
         insert(db, "search (rowid, words)", words)
         new_pieces = [piece.data for recipe in recipes for piece in recipe.new_pieces]
