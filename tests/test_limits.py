@@ -45,7 +45,7 @@ CONSTANTS = {
     "A pattern in a tool's schema": "mellow.runtime.tools.arguments:_PATTERN_SECONDS",
     "A tool's result": "mellow.runtime.tools.results:LONGEST_RESULT",
     "A file that a tool uploads": "mellow.runtime.tools.encoding:LARGEST_UPLOAD",
-    "Pauses in one answer": "mellow.runtime.generation:MOST_PAUSES",
+    "Pauses in one answer": "mellow.runtime.generation:MAX_PAUSES",
     "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MOST_CHAT_TOOLS",
     "Tools from one entry": "mellow.runtime.tools.selection:MAX_TOOLS",
     "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MAX_PAGES",

@@ -27,7 +27,7 @@ from mellow.runtime.approval import Approver, ProgramApprover, ask_dashboards
 from mellow.runtime.approval import Question as Question
 from mellow.runtime.events import ExecutedTool, Listener
 from mellow.runtime.requirements import Requirement, Strategy
-from mellow.runtime.runtime import Answered
+from mellow.runtime.runtime import RunReport
 from mellow.runtime.tools.functions import function_tool as tool
 from mellow.runtime.tools.tool import Tool
 
@@ -170,7 +170,7 @@ class Session:
 
         With no `approver`, an open dashboard is asked to approve tool calls.
         """
-        answered = await self._core.runtime.answer(
+        report = await self._core.runtime.answer(
             agent._agent,
             message,
             source="library",
@@ -179,7 +179,7 @@ class Session:
             approver=self._approver(approver),
             tools=agent._tools,
         )
-        return _reply_or_raise(answered)
+        return _reply_or_raise(report)
 
     async def fork(
         self,
@@ -197,10 +197,10 @@ class Session:
         core = self._core
         record = await find_step(core.log, str(step))
         fork = await fork_at(core, record, changes or {}, agent._agent)
-        answered = await fork.run("library", self._approver(approver), listener, agent._tools)
+        report = await fork.run("library", self._approver(approver), listener, agent._tools)
         for note in fork.notes:
             warnings.warn(note, stacklevel=2)
-        return _reply_or_raise(answered)
+        return _reply_or_raise(report)
 
     def _approver(self, given: Approver | None) -> Approver:
         if given:
@@ -215,22 +215,22 @@ async def open_session() -> AsyncIterator[Session]:
         yield Session(core)
 
 
-def _reply_or_raise(answered: Answered) -> Reply:
-    result = answered.result
+def _reply_or_raise(report: RunReport) -> Reply:
+    result = report.result
     reply = Reply(
-        text=answered.text,
+        text=report.text,
         outcome=result.outcome,
         error=result.error,
-        results=answered.results,
-        attempts=answered.attempts,
+        results=report.results,
+        attempts=report.attempts,
         executed_tools=result.executed_tools,
         thread_id=result.thread_id,
         trace_id=result.trace_id,
         record_id=result.record_id,
     )
-    if not answered.attempts:
+    if not report.attempts:
         # A MellowError says it all in its message. Any other exception keeps its traceback.
-        cause = None if isinstance(answered.error, MellowError) else answered.error
+        cause = None if isinstance(report.error, MellowError) else report.error
         raise RunFailed(reply) from cause
     return reply
 

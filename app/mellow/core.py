@@ -91,7 +91,10 @@ async def open_core(
         log = await stack.enter_async_context(LogReader.open(home.log_file))
         detour = detour_to_breakpoints(capture, bridge, log)
         run = enclosing_run(home, "run")
-        sender = Sender(capture, within_run(run, detour) if run else detour)
+        if run:
+            sender = Sender(capture, within_run(run, detour))
+        else:
+            sender = Sender(capture, detour)
         catalogue = Catalogue(settings, sender)
         forwarding = ForwardScheduler(home, settings, log, capture, bridge)
         await stack.enter_async_context(forwarding.running())

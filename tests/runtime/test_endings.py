@@ -5,7 +5,7 @@ import pytest
 from mellow.dialects.adjustments import adjusted, adjustments_for_host, known_rejection
 from mellow.dialects.conversation import Conversation, Message, Reasoning, Text, ToolSpec
 from mellow.dialects.registry import CHAT_APIS
-from mellow.runtime.generation import MOST_PAUSES
+from mellow.runtime.generation import MAX_PAUSES
 from tests.support import streams
 from tests.support.scripted_agent import STOCK_TOOL, Use
 from tests.support.upstream import DONE, delta, event
@@ -101,10 +101,10 @@ async def test_a_paused_answer_is_sent_back_as_it_came_and_continued(agent):
 
 @pytest.mark.parametrize("api", ["anthropic"])
 async def test_endless_pauses_fail_the_run(agent):
-    for _ in range(MOST_PAUSES + 2):
+    for _ in range(MAX_PAUSES + 2):
         ends(agent, "pause_turn")
     assert "paused" in (await agent.thread("").ask("Hi")).error
-    assert len(agent.model_requests) == MOST_PAUSES + 1
+    assert len(agent.model_requests) == MAX_PAUSES + 1
 
 
 async def test_a_model_that_takes_tools_only_without_reasoning_gets_that_from_then_on(agent):

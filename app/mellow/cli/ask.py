@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mellow.core import Core
     from mellow.runtime.agents import Agent
     from mellow.runtime.approval import Approver
-    from mellow.runtime.runtime import Answered
+    from mellow.runtime.runtime import RunReport
 
 LONGEST_PROMPT = 16 * 2**20
 
@@ -131,7 +131,7 @@ def approver_for(core: "Core", narrator: "Narrator") -> "Approver":
     return ask_dashboards(core.bridge)
 
 
-def raise_if_failed(answered: "Answered", notices: Iterable["Notice"]) -> None:
+def raise_if_failed(answered: "RunReport", notices: Iterable["Notice"]) -> None:
     """Prints the error notices, and raises the run's error if it failed."""
     result = answered.result
     for notice in notices:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mellow.core import Core
     from mellow.replay.fork.external import NextCall
     from mellow.replay.fork.fork import Fork
-    from mellow.replay.fork.point import Changes, Subject
+    from mellow.replay.fork.point import ChangeKind, Changes
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -46,7 +46,7 @@ def fork(
     The fork is a new trace, and earlier steps are reused. Given a replay, the run goes on with
     what the replay got back. One value may be -, for standard input.
     """
-    given: dict[Subject, str | None] = {
+    given: dict[ChangeKind, str | None] = {
         "result": result,
         "arguments": arguments,
         "message": message,

@@ -17,7 +17,7 @@ from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.runtime.agents import Agent
 from mellow.runtime.channels import Channel
 from mellow.runtime.run import Run
-from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
+from mellow.runtime.tools.entries import FunctionEntry, HttpEntry, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import in_thread
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.mcp.pool import McpPool
@@ -80,7 +80,7 @@ async def check_tools(context: CheckContext, agent: Agent, entry: ToolEntry) -> 
         stage = "MCP" if isinstance(entry, McpEntry) else "tool"
         detail = f"{_title(context, entry)} needs {', '.join(unset)}, which is not set."
         return Check(stage, "failed", detail, "Export it, then start Mellow again.")
-    if isinstance(entry, HttpTool):
+    if isinstance(entry, HttpEntry):
         return await _check_reachable(context, entry.name, [entry.url])
     if isinstance(entry, FunctionEntry):
         return await check_code(context, "tool", entry.function, agent.path)
@@ -118,7 +118,7 @@ def _title(context: CheckContext, entry: ToolEntry) -> str:
         return Path(entry.mcp[0]).name
     if isinstance(entry, OpenApiEntry):
         return Path(entry.openapi).name
-    if isinstance(entry, HttpTool):
+    if isinstance(entry, HttpEntry):
         return entry.name
     return entry.tool_name
 

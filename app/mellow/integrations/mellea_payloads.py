@@ -166,7 +166,9 @@ def _validation_post_check(payload: Any) -> Iterator[HookEvent]:
 
 def _sampling_loop_start(payload: Any) -> Iterator[HookEvent]:
     task = _text_of(payload.action)
-    summary = f"{payload.strategy_name}: {task}" if task else payload.strategy_name
+    summary = payload.strategy_name
+    if task:
+        summary += f": {task}"
     yield StepStarted(payload.sampling_id, "sampling", summary, task, budget=payload.loop_budget)
 
 
@@ -249,5 +251,7 @@ def _results(pairs: Iterable[tuple[Any, Any]]) -> list[RequirementResult]:
 
 def _result(requirement: str, result: Any) -> RequirementResult:
     # Mellea gives the requirement itself as the reason for a bare "yes" or "no".
-    reason = "" if result.reason == requirement else str(result.reason or "")
+    reason = ""
+    if result.reason and result.reason != requirement:
+        reason = str(result.reason)
     return RequirementResult(requirement or "(no description)", bool(result), reason)

@@ -178,7 +178,9 @@ class TraceBuilder:
     async def _invoke(self, key: str, call: ToolCall, at_us: int) -> None:
         """Starts a tool call, under the generation that asked for it if only one did."""
         generations = [generation for pending, generation in self._pending_calls if pending == call]
-        context = generations[0] if len(set(generations)) == 1 else self._root
+        context = self._root
+        if len(set(generations)) == 1:
+            context = generations[0]
         if generations:
             self._pending_calls.remove((call, generations[0]))
         step = await self._capture.step(

@@ -146,8 +146,10 @@ def _repair_lines(repair: SamplingRepair) -> Lines:
 
 
 def _loop_end_lines(loop: SamplingLoopEnd) -> Lines:
-    is_met = _count_passed(loop.results) == len(loop.results)
-    opening = "[🎉 SAMPLING-END] SUCCESS in" if is_met else "[💥 SAMPLING-END] FAILED after"
+    if all(result.passed for result in loop.results):
+        opening = "[🎉 SAMPLING-END] SUCCESS in"
+    else:
+        opening = "[💥 SAMPLING-END] FAILED after"
     yield "info", f"{opening} {loop.iterations} iteration(s) using {_STRATEGIES[loop.strategy]}"
     yield "debug", f"   total_attempts={loop.iterations}"
     yield "debug", f"   best_validation_score={_score(loop.results)}"

@@ -144,5 +144,7 @@ def find_agent(folder: Path, name: str) -> Agent:
     same_but_for_case = (path for stem, path in paths.items() if stem.casefold() == name.casefold())
     if path := paths.get(name) or next(same_but_for_case, None):
         return read_agent(path)
-    advice = suggestion(name, paths) if paths else "Write one with `mellow agent new NAME`."
+    advice = "Write one with `mellow agent new NAME`."
+    if paths:
+        advice = suggestion(name, paths)
     raise UsageError(f"There is no agent {one_line(name, 80)!r}. {advice}")

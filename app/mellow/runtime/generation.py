@@ -53,7 +53,7 @@ _OUT_OF_CREDIT = re.compile(r"insufficient_quota|insufficient.balance|credit bal
 
 _HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 
-MOST_PAUSES = 10
+MAX_PAUSES = 10
 
 # The request itself was refused: it is too long, say.
 _REJECTED_STATUSES = (400, 413, 422)
@@ -118,7 +118,7 @@ class _Query(NamedTuple):
     adjustments: list[Adjustment]
 
 
-class Generator:
+class ModelCaller:
     """Makes the model calls of one run."""
 
     def __init__(
@@ -167,7 +167,7 @@ class Generator:
         conversation = replace(conversation, model=model)
         query = _Query(provider, conversation, feedback, judging, adjustments)
         parts: list[Part] = []
-        for _ in range(MOST_PAUSES + 1):
+        for _ in range(MAX_PAUSES + 1):
             message, sent = await self._get_reply(context, query)
             self._adjustments[key] = adjustments
             parts += message.parts
@@ -177,7 +177,7 @@ class Generator:
             messages = [*conversation.messages, so_far]
             query = query._replace(conversation=replace(conversation, messages=messages))
         raise MellowError(
-            f"{name} paused the answer more than {MOST_PAUSES} times. Ask for less at once."
+            f"{name} paused the answer more than {MAX_PAUSES} times. Ask for less at once."
         )
 
     async def _get_reply(self, context: Context, query: _Query) -> tuple[Message, Sent]:
@@ -210,7 +210,9 @@ class Generator:
     async def _send(self, call: CallContext, query: _Query, deltas: _DeltaReporter) -> Sent:
         capture = self._run.capture
         name = query.provider.name
-        prompt = f"{query.judging} (validation check)" if query.judging else self._question
+        prompt = self._question
+        if query.judging:
+            prompt = f"{query.judging} (validation check)"
         try:
             guarded = await _run_pre_call_hooks(
                 capture, call, query.conversation, prompt, query.feedback

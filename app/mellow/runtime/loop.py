@@ -9,7 +9,7 @@ from mellow.base.text import plural
 from mellow.capture.context import Context
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
 from mellow.runtime.agents import AgentFile
-from mellow.runtime.generation import Generator
+from mellow.runtime.generation import ModelCaller
 from mellow.runtime.run import Refused
 from mellow.runtime.tools.invocation import INTERRUPTED
 from mellow.runtime.tools.toolbox import Toolbox
@@ -37,7 +37,7 @@ class ToolLoop:
     def __init__(
         self,
         file: AgentFile,
-        generator: Generator,
+        caller: ModelCaller,
         toolbox: Toolbox,
         history: Sequence[Message],
         turn: list[Message],
@@ -49,7 +49,7 @@ class ToolLoop:
         self.opening = opening
         self._recorded_answer = opening.recorded_answer
         self._file = file
-        self._generator = generator
+        self._caller = caller
         self._turn = turn
         self._save_progress = save_progress
         self._history: list[Message] = []
@@ -107,7 +107,7 @@ class ToolLoop:
         file = self._file
         conversation = Conversation(file.model, messages, self.toolbox.specs, file.parameters)
         try:
-            return await self._generator.generate(context, conversation, feedback=feedback)
+            return await self._caller.generate(context, conversation, feedback=feedback)
         except Refused:
             if messages[-1] is self._turn[-1]:
                 self._drop_refused_message()

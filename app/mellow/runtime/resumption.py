@@ -9,9 +9,9 @@ from mellow.capture.context import Context
 from mellow.dialects.conversation import Message, ToolSpec
 from mellow.runtime.events import TextDelta
 from mellow.runtime.loop import Opening
-from mellow.runtime.reuse import Reused, show_reused
+from mellow.runtime.reuse import ReusedStep, record_reused
 from mellow.runtime.run import Run
-from mellow.runtime.tools.recorded_calls import Settled
+from mellow.runtime.tools.recorded_calls import KnownResult
 from mellow.runtime.tools.repeats import AbsentTool, Repeats
 from mellow.runtime.tools.toolbox import Toolbox
 
@@ -26,12 +26,12 @@ class Resumption:
     history: Sequence[Message]
     turn: Sequence[Message]
     """The user's message, then the tool calls and results up to here."""
-    spent_rounds: int
+    earlier_rounds: int
     """How many of those rounds of calls were made in earlier attempts."""
     opening: Opening
-    settled: Mapping[str | None, Settled]
+    settled: Mapping[str | None, KnownResult]
     """By call id, the known results of the calls in the opening's recorded answer."""
-    reused: Sequence[Reused]
+    reused: Sequence[ReusedStep]
     repeats: Repeats
     tools: Sequence[ToolSpec]
     """The tools as the model was shown them."""
@@ -44,7 +44,7 @@ class Resumption:
         self._check_tools(toolbox)
         self._restore_side_effects(toolbox)
         toolbox.known_results = dict(self.settled)
-        await show_reused(run.capture, context, self.reused)
+        await record_reused(run.capture, context, self.reused)
         answer = self.opening.recorded_answer
         if answer and answer.text:
             run.report(lambda: TextDelta(record_id=context.parent_id or "", text=answer.text))
@@ -72,5 +72,5 @@ class Resumption:
         rounds = [(calls, results) for calls, results in pairwise(self.turn) if calls.tool_calls]
         for number, (calls, results) in enumerate(rounds, 1):
             toolbox.remember(calls.tool_calls, results.tool_results)
-            if number == self.spent_rounds:
+            if number == self.earlier_rounds:
                 toolbox.begin_retry()

@@ -9,14 +9,14 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 
 
-class Reused(NamedTuple):
+class ReusedStep(NamedTuple):
     """A step of the original run, and how deep it is among the reused steps."""
 
     record: Record
     depth: int
 
 
-async def show_reused(capture: Capture, context: Context, steps: Sequence[Reused]) -> None:
+async def record_reused(capture: Capture, context: Context, steps: Sequence[ReusedStep]) -> None:
     """Records each step as a span that points at the original, so nothing is counted twice."""
     parents = [context]
     for record, depth in steps:

@@ -26,14 +26,14 @@ from mellow.runtime.agents import Agent, find_agent, load_agents, read_agent
 from mellow.runtime.approval import Approver
 from mellow.runtime.channels import deliver
 from mellow.runtime.events import EventRecorder, Listener, RunResult, RunStarted
-from mellow.runtime.generation import Generator
+from mellow.runtime.generation import ModelCaller
 from mellow.runtime.loop import Opening, SaveProgress, ToolLoop
 from mellow.runtime.memory.memory import Memory
 from mellow.runtime.memory.notes import note_tools
 from mellow.runtime.memory.thread import Thread
 from mellow.runtime.resumption import Resumption
 from mellow.runtime.run import CutShort, Run, ending_of
-from mellow.runtime.sampling import Attempt, Sampled, Sampler
+from mellow.runtime.sampling import Attempt, Sampler, SamplingResult
 from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.tool import Tool
 from mellow.runtime.tools.toolbox import open_toolbox
@@ -41,7 +41,7 @@ from mellow.runtime.validation import Results, Validator
 from mellow.runtime.workspaces import RemoteAgent, run_remote
 
 
-class Answered(NamedTuple):
+class RunReport(NamedTuple):
     """A run's result, with details for a caller in the same process."""
 
     result: RunResult
@@ -89,7 +89,7 @@ class Runtime:
 
         Raises UsageError for a thread that belongs to another agent.
         """
-        answered = await self.answer(
+        report = await self.answer(
             agent,
             message,
             source=source,
@@ -98,7 +98,7 @@ class Runtime:
             approver=approver,
             asker=asker,
         )
-        return answered.result
+        return report.result
 
     async def answer(
         self,
@@ -113,7 +113,7 @@ class Runtime:
         tools: Sequence[Tool] = (),
         may_retract: bool = True,
         resumption: Resumption | None = None,
-    ) -> Answered:
+    ) -> RunReport:
         """Like `run`, with more `tools`, and how the answer fared against the requirements.
 
         The `asker` is asked for a secret that the stored thread or a note lacks.
@@ -147,7 +147,7 @@ class Runtime:
             except MissingSecret as error:
                 problem = error
             run = Run(agent, self._home, self._sender, transcript.add, approver)
-            generator = Generator(
+            caller = ModelCaller(
                 run,
                 self._catalogue,
                 message,
@@ -156,7 +156,7 @@ class Runtime:
                 adjustments=self._adjustments,
             )
 
-            async def work(root: Step, turn: list[Message], save: SaveProgress) -> Sampled:
+            async def work(root: Step, turn: list[Message], save: SaveProgress) -> SamplingResult:
                 # Raised only here, so that the run is recorded with its failure.
                 if problem:
                     raise problem
@@ -165,7 +165,7 @@ class Runtime:
                     all_tools += note_tools(self.memory.notes, agent.title, restorer)
                 return await self._sample(
                     run,
-                    generator,
+                    caller,
                     tools=all_tools,
                     past=resumption or history,
                     question=message,
@@ -226,19 +226,19 @@ class Runtime:
     async def _sample(
         self,
         run: Run,
-        generator: Generator,
+        caller: ModelCaller,
         tools: Sequence[Tool],
         past: Resumption | Sequence[Message],
         question: str,
         root: Step,
         turn: list[Message],
         save: SaveProgress,
-    ) -> Sampled:
+    ) -> SamplingResult:
         """Loads the tools, and runs the tool loop until an answer meets the requirements."""
         if not question.strip():
             raise UsageError("The message is empty. Write something to ask.")
         file = run.agent.file
-        validator = Validator(run, generator, question)
+        validator = Validator(run, caller, question)
         open_tools = partial(
             open_toolbox,
             run,
@@ -261,7 +261,7 @@ class Runtime:
             opening = Opening(list(turn))
         loop = ToolLoop(
             file,
-            generator,
+            caller,
             toolbox,
             history=history,
             turn=turn,
@@ -272,10 +272,10 @@ class Runtime:
             sampled = await Sampler(run, root, loop, validator).sample()
         else:
             answer = await loop.answer(root.context, loop.first_messages())
-            sampled = Sampled(Attempt(answer), attempts=1)
-        if generator.was_cut_short and sampled.error is None:
+            sampled = SamplingResult(Attempt(answer), attempts=1)
+        if caller.was_cut_short and sampled.error is None:
             advice = "Raise it under `parameters` in the agent's file."
-            return Sampled(
+            return SamplingResult(
                 sampled.best,
                 sampled.attempts,
                 CutShort(f"The token limit cut the answer short. {advice}"),
@@ -297,15 +297,15 @@ class AgentTurn:
     async def perform(
         self,
         thread: Thread | None,
-        work: Callable[[Step, list[Message], SaveProgress], Awaitable[Sampled]],
-    ) -> Answered:
+        work: Callable[[Step, list[Message], SaveProgress], Awaitable[SamplingResult]],
+    ) -> RunReport:
         """Runs `work` under the run's root step. A failure is in the result.
 
         `work` adds to its list the messages that the thread is to keep, apart from the answer.
         """
         root = await self._begin()
         messages: list[Message] = []
-        sampled: Sampled | None = None
+        sampled: SamplingResult | None = None
         error: BaseException | None
         try:
             sampled = await work(root, messages, partial(self._save_progress, thread, root))
@@ -317,12 +317,12 @@ class AgentTurn:
                 await deliver(self.run, root.context, sampled.best.message.text)
         except (Exception, asyncio.CancelledError) as raised:
             error = raised
-        answered = self._finish(root, sampled, error)
+        report = self._finish(root, sampled, error)
         if thread:
-            self._save_turn(thread, [*self._inherited_history, *messages], answered.result)
+            self._save_turn(thread, [*self._inherited_history, *messages], report.result)
         if isinstance(error, asyncio.CancelledError):
             raise error
-        return answered
+        return report
 
     @property
     def _inherited_history(self) -> Sequence[Message]:
@@ -352,7 +352,9 @@ class AgentTurn:
         )
         return root
 
-    def _finish(self, root: Step, sampled: Sampled | None, error: BaseException | None) -> Answered:
+    def _finish(
+        self, root: Step, sampled: SamplingResult | None, error: BaseException | None
+    ) -> RunReport:
         text = sampled.best.message.text if sampled else ""
         outcome: Outcome = "ok"
         detail = text
@@ -369,8 +371,8 @@ class AgentTurn:
             error=record.error,
         )
         if sampled is None:
-            return Answered(result, text, (), 0, error)
-        return Answered(result, text, sampled.best.results, sampled.attempts, error)
+            return RunReport(result, text, (), 0, error)
+        return RunReport(result, text, sampled.best.results, sampled.attempts, error)
 
     def _save_progress(self, thread: Thread | None, root: Step, so_far: Sequence[Message]) -> None:
         if thread is None:

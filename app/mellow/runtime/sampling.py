@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
         return not failures, bool(self.message.text.strip()), -failures
 
 
-class Sampled(NamedTuple):
+class SamplingResult(NamedTuple):
     """The best attempt, how many were made, and why the run failed if it did."""
 
     best: Attempt
@@ -51,7 +51,7 @@ class Sampler:
         self._strategy = run.agent.file.strategy
         self._attempts: list[Attempt] = []
 
-    async def sample(self) -> Sampled:
+    async def sample(self) -> SamplingResult:
         """Makes the attempts and returns the best. Raises if none was completed, or on a block."""
         error: MellowError | None = None
         try:
@@ -75,7 +75,7 @@ class Sampler:
         if error is None and failed:
             unmet = "; ".join(result.requirement for result in failed)
             error = MellowError(f"Requirements not met in {plural(count, 'attempt')}: {unmet}")
-        return Sampled(best, count, error)
+        return SamplingResult(best, count, error)
 
     async def _budget(self) -> int:
         budget = self._run.agent.file.loop_budget
@@ -125,7 +125,9 @@ class Sampler:
     async def _begin_retry(self, record: Record, attempt: Attempt, number: int) -> str | None:
         """Announces a retry, and returns the feedback for the model, if there is any."""
         failed = failed_in(attempt.results)
-        feedback = None if self._strategy == "rejection" else _feedback(failed)
+        feedback = None
+        if self._strategy != "rejection":
+            feedback = _feedback(failed)
         guarded = await self._fire(
             SamplingRepair,
             record,

@@ -19,7 +19,7 @@ from mellow.plugins import RequirementResult, ValidationPostCheck, ValidationPre
 from mellow.plugins.dispatch import fire
 from mellow.runtime.agents import Agent
 from mellow.runtime.events import Validated, Verdict
-from mellow.runtime.generation import Generator
+from mellow.runtime.generation import ModelCaller
 from mellow.runtime.requirements import Requirement
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.functions import call_user_function, in_thread
@@ -61,10 +61,10 @@ Results = Sequence[RequirementResult]
 class Validator:
     """Checks answers against one agent's requirements."""
 
-    def __init__(self, run: Run, generator: Generator, question: str) -> None:
+    def __init__(self, run: Run, caller: ModelCaller, question: str) -> None:
         requirements = run.agent.file.requirements
         self.requirements = tuple(requirement.text for requirement in requirements)
-        self._checks = [check_for(one, run.agent, generator, question) for one in requirements]
+        self._checks = [check_for(one, run.agent, caller, question) for one in requirements]
         self._run = run
 
     async def validate(self, context: Context, answer: str, attempt: int) -> Results:
@@ -113,7 +113,7 @@ class Validator:
         return guarded.results if guarded else results
 
 
-def check_for(requirement: Requirement, agent: Agent, generator: Generator, question: str) -> Check:
+def check_for(requirement: Requirement, agent: Agent, caller: ModelCaller, question: str) -> Check:
     """The function that checks an answer against a requirement.
 
     Raises UsageError at once if a named function is missing, before any model is paid for.
@@ -130,11 +130,11 @@ def check_for(requirement: Requirement, agent: Agent, generator: Generator, ques
         if not callable(function):
             raise UsageError(f"{check} is not a function. Name one that takes the answer.")
         return lambda _, answer: _run_check(function, answer)
-    return partial(ask_judge, generator, agent, requirement, question)
+    return partial(ask_judge, caller, agent, requirement, question)
 
 
 async def ask_judge(
-    generator: Generator,
+    caller: ModelCaller,
     agent: Agent,
     requirement: Requirement,
     question: str,
@@ -153,7 +153,7 @@ async def ask_judge(
     prompt = _JUDGE_PROMPT.format(question=question, answer=answer, requirement=requirement.text)
     conversation = Conversation(model, [Message("user", [Text(prompt)])], (), parameters)
     try:
-        reply = await generator.generate(context, conversation, judging=requirement.text)
+        reply = await caller.generate(context, conversation, judging=requirement.text)
     except MellowError as error:
         return False, f"the judge failed: {error}"
     verdict = read_verdict(reply.text)
@@ -256,11 +256,11 @@ def score(results: Results) -> str:
 
 def report(results: Results) -> str:
     """The score, then a line for each requirement with the failures first."""
-    lines = [
-        f"{'✓' if result.passed else '✗'} {result.requirement}: {result.reason}".removesuffix(": ")
-        for result in sorted(results, key=lambda result: result.passed)
-    ]
-    return "\n".join([score(results), *lines])
+    lines = [score(results)]
+    for result in sorted(results, key=lambda result: result.passed):
+        mark = "✓" if result.passed else "✗"
+        lines.append(f"{mark} {result.requirement}: {result.reason}".removesuffix(": "))
+    return "\n".join(lines)
 
 
 def _verdict(result: RequirementResult, masker: Masker) -> Verdict:

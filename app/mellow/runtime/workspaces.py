@@ -145,11 +145,13 @@ async def _fetch_published(
     listing = await fetch("/v1/agents", AgentList)
     if published := [agent for agent in listing.agents if agent.published]:
         return [RemoteAgent(workspace, agent.name, agent.description) for agent in published]
-    unreadable = f" It cannot read {plural(len(listing.problems), 'agent file')}."
-    raise workspace.failure(
+    problem = (
         f"has {plural(len(listing.agents), 'agent')}, and none is published. "
-        f"Set published = true in an agent's file there.{unreadable if listing.problems else ''}"
+        "Set published = true in an agent's file there."
     )
+    if listing.problems:
+        problem += f" It cannot read {plural(len(listing.problems), 'agent file')}."
+    raise workspace.failure(problem)
 
 
 async def run_remote(

@@ -138,7 +138,7 @@ async def test_a_fork_of_a_fork_keeps_its_changes(agent):
     changes = {"result": "one", "model": "local/big", "message": "Really?"}
     first = await forked(agent.says("1").core, steps["tool"][0], **changes)
     given = (await steps_of(agent.core, first.trace_id))["span"][1]
-    offered = {one.subject: one.text for one in await changeable_at(agent.core, given)}
+    offered = {one.kind: one.text for one in await changeable_at(agent.core, given)}
     assert changes.items() < offered.items()
 
     await forked(agent.says("2").core, given, result="two")

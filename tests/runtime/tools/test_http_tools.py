@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from mellow.capture.masking.masker import Masker
 from mellow.runtime.tools.encoding import LARGEST_UPLOAD
-from mellow.runtime.tools.entries import HttpTool
-from mellow.runtime.tools.http_tools import http_action
+from mellow.runtime.tools.entries import HttpEntry
+from mellow.runtime.tools.http_tools import http_tool
 from mellow.runtime.tools.tool import BadCall
 from tests.support.workshop import AUTO, ORDER, STOCK
 
@@ -19,7 +19,7 @@ MASKER = Masker(b"key", {"SHOP_TOKEN": "a&b {x}"})
 
 
 def action(target, folder=Path(), **fields):
-    return http_action(HttpTool(name="f", url=ORIGIN + target, **fields), folder, MASKER)
+    return http_tool(HttpEntry(name="f", url=ORIGIN + target, **fields), folder, MASKER)
 
 
 def request(target, arguments, **fields):

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from mellow.dialects.conversation import ToolSpec
 from mellow.plugins import ToolPreCall, hook, registered
-from mellow.runtime.tools.definitions import offers_for
+from mellow.runtime.tools.definitions import definitions_for
 from tests.support.scripted_agent import Use
 
 TEXT = {"type": "string"}
@@ -28,7 +28,7 @@ GEMINI_KEYWORDS = {
 
 
 def offered(schema, for_gemini=False):
-    return offers_for([ToolSpec("f", "", schema)], for_gemini=for_gemini)[0].spec.schema
+    return definitions_for([ToolSpec("f", "", schema)], for_gemini=for_gemini)[0].spec.schema
 
 
 async def test_the_model_sees_accepted_names_and_the_tool_and_its_guards_their_own(shop):

@@ -13,7 +13,7 @@ from mellow.dialects.conversation import Conversation, Message, Text
 from mellow.dialects.reading import conversation_of
 from mellow.runtime.agents import Agent
 from mellow.runtime.fields import is_model_name
-from mellow.runtime.generation import Generator
+from mellow.runtime.generation import ModelCaller
 from mellow.runtime.run import Run
 from mellow.runtime.validation import read_verdict
 from mellow.store.read.scoring import StoredCall, stored_calls
@@ -71,7 +71,7 @@ async def judge_calls(
 ) -> Judged:
     """Each verdict is kept as it comes. Raises MellowError if the judge cannot be asked."""
     run = Run(Agent.bare(judge_name(judge)), core.home, core.sender)
-    generator = Generator(run, core.catalogue, _QUESTION, streams=False, may_retract=True)
+    generator = ModelCaller(run, core.catalogue, _QUESTION, streams=False, may_retract=True)
     verdicts: list[bool | None] = []
     for call in calls:
         verdicts.append(await _judge(core, generator, run.agent.file.model, call))
@@ -86,7 +86,7 @@ def judge_name(typed: str) -> str:
     return typed.strip()
 
 
-async def _judge(core: Core, generator: Generator, judge: str, call: StoredCall) -> bool | None:
+async def _judge(core: Core, generator: ModelCaller, judge: str, call: StoredCall) -> bool | None:
     asker = await core.log.entry_at(call.asker_seq)
     if not asker or not (seen := conversation_of(asker)) or not seen.messages:
         return None

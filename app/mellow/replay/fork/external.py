@@ -189,7 +189,10 @@ def _serializations(old: str, new: str) -> Iterator[tuple[str, str]]:
     after = jsontext.parse(new)
     if before is not None:
         for serialize in _SERIALIZERS:
-            yield serialize(before), new if after is None else serialize(after)
+            if after is None:
+                yield serialize(before), new
+            else:
+                yield serialize(before), serialize(after)
 
 
 def _reencode_part(result: str, old: Any, new: Any) -> Reencoded | None:

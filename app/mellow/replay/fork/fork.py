@@ -19,9 +19,9 @@ from mellow.core import Core
 from mellow.dialects.conversation import Message, ToolCall
 from mellow.replay.fork.point import (
     Changeable,
+    ChangeKind,
     Changes,
     ForkPoint,
-    Subject,
     complete_entry,
     request_text,
     response_text,
@@ -31,10 +31,10 @@ from mellow.replay.fork.state import (
     ForkState,
     PendingCalls,
     RecordedPrompt,
+    earlier_rounds,
     pending_at,
     portable,
     reused_before,
-    spent_rounds,
     state_at,
     turn_of,
     unmasked,
@@ -44,7 +44,7 @@ from mellow.runtime.approval import Approver
 from mellow.runtime.events import Listener
 from mellow.runtime.memory.stored import note_made_up_values
 from mellow.runtime.resumption import Resumption
-from mellow.runtime.runtime import Answered
+from mellow.runtime.runtime import RunReport
 from mellow.runtime.tools.repeats import EarlierCall, Repeats
 from mellow.runtime.tools.results import arguments_noted
 from mellow.runtime.tools.tool import Tool
@@ -85,13 +85,13 @@ class Fork:
         approver: Approver | None,
         listener: Listener | None = None,
         tools: Sequence[Tool] = (),
-    ) -> Answered:
+    ) -> RunReport:
         """Runs the fork, and returns once its whole trace is in the log.
 
         A failure is in `.result`. Cancel the task to stop it.
         """
         core = self._core
-        answered = await core.runtime.answer(
+        report = await core.runtime.answer(
             self._agent,
             self._resumption.turn[0].text,
             source=source,
@@ -100,10 +100,10 @@ class Fork:
             tools=tools,
             resumption=self._resumption,
         )
-        if root := core.bus.in_flight.get(answered.result.record_id):
+        if root := core.bus.in_flight.get(report.result.record_id):
             with suppress(LogError):  # The recorder has reported it, and the answer still stands.
                 await core.recorder.settled(root)
-        return answered
+        return report
 
 
 async def fork_at(
@@ -119,10 +119,10 @@ async def fork_at(
     Without an `agent`, the run's is found by its name.
     The `asker` is asked for a masked secret that cannot be looked up.
     """
-    changes = {subject: well_formed(text) for subject, text in changes.items()}
+    changes = {kind: well_formed(text) for kind, text in changes.items()}
     state = await state_at(core, record)
     point = state.point
-    _check_subjects(point, changes)
+    _check_changes(point, changes)
     current = agent or _current_agent(core, point)
     notes = list(_notes_on(point, current, state.recorded, changes))
     prompt, pending = await _prepare_prompt(core, state, changes, asker)
@@ -133,7 +133,7 @@ async def fork_at(
         run_id=point.run.id,
         history=prompt.history[len(agent.file.examples) :],
         turn=turn,
-        spent_rounds=spent_rounds(point),
+        earlier_rounds=earlier_rounds(point),
         opening=opening,
         settled=pending.known_results,
         reused=reused_before(point),
@@ -168,11 +168,11 @@ async def changeable_at(core: Core, record: Record) -> list[Changeable]:
     ]
 
 
-def _check_subjects(point: ForkPoint, changes: Changes) -> None:
+def _check_changes(point: ForkPoint, changes: Changes) -> None:
     """Raises UsageError for a change that is unknown, or does not apply at this point."""
-    for subject in changes:
-        if subject not in get_args(Subject):
-            raise UsageError(f"A fork has no {subject!r}. {suggestion(subject, get_args(Subject))}")
+    for kind in changes:
+        if kind not in get_args(ChangeKind):
+            raise UsageError(f"A fork has no {kind!r}. {suggestion(kind, get_args(ChangeKind))}")
     if "result" not in changes and "arguments" not in changes:
         return
     if point.replay:
@@ -182,7 +182,9 @@ def _check_subjects(point: ForkPoint, changes: Changes) -> None:
         listed = ", ".join(
             f"{tool.reference} {tool.tool or ''}".strip() for tool in tools[:_MAX_TOOLS_LISTED]
         )
-        advice = f"Name one: {listed}." if tools else "This run made none."
+        advice = "This run made none."
+        if tools:
+            advice = f"Name one: {listed}."
         raise UsageError(f"Only a tool call has arguments and a result. {advice}")
 
 
@@ -191,7 +193,7 @@ def _summary(point: ForkPoint, changes: Changes) -> str:
     differences = []
     if point.replay:
         differences.append(f"the response of {point.replay.reference}")
-    differences += [f"your {subject}" for subject in changes]
+    differences += [f"your {kind}" for kind in changes]
     place = "its start" if point.is_start else step.reference
     summary = f"Forking {(point.run.trace_id or '')[:8]} from {place}"
     if differences:
@@ -260,9 +262,9 @@ def _notes_on(
     if current is None:
         return
     differing = [
-        subject
-        for subject in ("model", "instructions", "parameters")
-        if subject not in changes and getattr(current.file, subject) != getattr(recorded, subject)
+        kind
+        for kind in ("model", "instructions", "parameters")
+        if kind not in changes and getattr(current.file, kind) != getattr(recorded, kind)
     ]
     if differing:
         settings = " and ".join(differing)

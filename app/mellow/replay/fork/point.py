@@ -19,7 +19,7 @@ from mellow.base.records import RUNTIME_SOURCES, Entry, Record
 from mellow.base.text import as_text
 from mellow.core import Core
 from mellow.runtime.fields import is_model_name
-from mellow.runtime.reuse import Reused
+from mellow.runtime.reuse import ReusedStep
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import records_by_id
 
@@ -33,22 +33,22 @@ _NOT_A_RUNTIME_STEP = (
     "replay a tool's request and go on from the replay, or use `mellow run --replay --from`."
 )
 
-Subject = Literal["result", "arguments", "message", "instructions", "model", "parameters"]
-Changes = Mapping[Subject, str]
+ChangeKind = Literal["result", "arguments", "message", "instructions", "model", "parameters"]
+Changes = Mapping[ChangeKind, str]
 """What the user changes in a fork, and its new text."""
 
 
 class Changeable(NamedTuple):
     """Something that the user can change at a fork point, for a form to offer."""
 
-    subject: Subject
+    kind: ChangeKind
     label: str
     text: str
     """Its text in the run, masked."""
 
     @property
     def is_multiline(self) -> bool:
-        return self.subject != "model"
+        return self.kind != "model"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +62,8 @@ class Branch:
         return self.steps[0].record
 
     @property
-    def reused(self) -> list[Reused]:
-        return [Reused(step.record, step.depth) for step in self.steps]
+    def reused(self) -> list[ReusedStep]:
+        return [ReusedStep(step.record, step.depth) for step in self.steps]
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,12 +268,12 @@ def checked_model(text: str) -> str:
     return model
 
 
-def checked_object(subject: Subject, text: str) -> Json:
+def checked_object(kind: ChangeKind, text: str) -> Json:
     """Parses the JSON object that the user typed. Raises UsageError."""
     try:
         value = jsontext.loads(text)
     except ValueError as error:
-        raise UsageError(f"The {subject} are not valid JSON: {error}.") from None
+        raise UsageError(f"The {kind} are not valid JSON: {error}.") from None
     if not isinstance(value, dict):
-        raise UsageError(f'The {subject} must be a JSON object, such as {{"name": 1}}.')
+        raise UsageError(f'The {kind} must be a JSON object, such as {{"name": 1}}.')
     return value

@@ -42,11 +42,11 @@ from mellow.replay.fork.point import (
 from mellow.replay.fork.secrets import ForkSecrets
 from mellow.runtime.generation import problem_with, with_unique_ids
 from mellow.runtime.loop import Opening
-from mellow.runtime.reuse import Reused
+from mellow.runtime.reuse import ReusedStep
 from mellow.runtime.sampling import FEEDBACK
 from mellow.runtime.tools.http_tools import result_of
 from mellow.runtime.tools.invocation import INTERRUPTED, NEVER_RUN
-from mellow.runtime.tools.recorded_calls import Settled
+from mellow.runtime.tools.recorded_calls import KnownResult
 from mellow.runtime.tools.results import Result
 from mellow.runtime.tools.tool import ToolFailed
 from mellow.store.read.reader import LogReader
@@ -103,15 +103,18 @@ class RecordedPrompt:
     def changed(self, changes: Changes) -> Self:
         """A copy with the user's changes. Raises UsageError if one is not valid."""
         message = changes.get("message", self.message)
-        typed = changes.get("parameters")
         if not message.strip():
             raise UsageError("The message is empty. Write something to ask.")
+        model = checked_model(changes.get("model", self.model))
+        parameters = self.parameters
+        if "parameters" in changes:
+            parameters = checked_object("parameters", changes["parameters"])
         return replace(
             self,
             message=message,
             instructions=changes.get("instructions", self.instructions),
-            model=checked_model(changes.get("model", self.model)),
-            parameters=self.parameters if typed is None else checked_object("parameters", typed),
+            model=model,
+            parameters=parameters,
         )
 
 
@@ -133,7 +136,7 @@ class PendingCalls(NamedTuple):
     """The model's answer that a fork reuses, if any, and the known results of its tool calls."""
 
     answer: Message | None
-    known_results: dict[str | None, Settled]
+    known_results: dict[str | None, KnownResult]
     """By call id. A call that is not here is to be made."""
 
 
@@ -228,11 +231,11 @@ async def pending_at(
     steps = [await complete_entry(log, tool.record) for tool in point.tools]
     step_of_call = _match_steps(answer.tool_calls, steps)
     branches = {tool.record.id: tool for tool in point.tools}
-    known_results: dict[str | None, Settled] = {}
+    known_results: dict[str | None, KnownResult] = {}
     arguments = {}
     for call_id, step in step_of_call.items():
         if step is None:
-            known_results[call_id] = Settled(Result("cancelled", NEVER_RUN), ())
+            known_results[call_id] = KnownResult(Result("cancelled", NEVER_RUN), ())
             continue
         branch = branches[step.record.id]
         if branch is point.tool:
@@ -293,23 +296,25 @@ def _arguments(step: Entry, changes: Changes) -> str:
     return jsontext.dumps(checked_object("arguments", typed))
 
 
-def _recorded_result(step: Entry, branch: Branch) -> Settled:
-    text = response_text(step) if step.content.response else INTERRUPTED
-    return Settled(Result(step.record.outcome or "interrupted", text), branch.reused)
+def _recorded_result(step: Entry, branch: Branch) -> KnownResult:
+    text = INTERRUPTED
+    if step.content.response:
+        text = response_text(step)
+    return KnownResult(Result(step.record.outcome or "interrupted", text), branch.reused)
 
 
 async def _replacement_result(
     log: LogReader, point: ForkPoint, step: Entry, changes: Changes
-) -> Settled | None:
+) -> KnownResult | None:
     """The result to use for the tool call at the fork point, or None to make the call.
 
     It is made if its arguments were changed, or if nothing was.
     """
     if "result" in changes:
-        return Settled(Result("ok", changes["result"]), (), step.record.id)
+        return KnownResult(Result("ok", changes["result"]), (), step.record.id)
     if point.replay:
         result = await _result_of(log, point.replay)
-        return Settled(result, [Reused(point.replay, 0)], step.record.id)
+        return KnownResult(result, [ReusedStep(point.replay, 0)], step.record.id)
     if changes and "arguments" not in changes and point.tool:
         return _recorded_result(step, point.tool)
     return None
@@ -395,7 +400,7 @@ def turn_of(
     return turn, Opening([question, *since], attempt, feedback, answer)
 
 
-def spent_rounds(point: ForkPoint) -> int:
+def earlier_rounds(point: ForkPoint) -> int:
     """How many rounds of tool calls the earlier attempts made."""
     kinds = [one.record.kind for one in point.before]
     validations = [index for index, kind in enumerate(kinds) if kind == "validation"]
@@ -403,11 +408,11 @@ def spent_rounds(point: ForkPoint) -> int:
     return sum(pair == ("model", "tool") for pair in pairwise(earlier))
 
 
-def reused_before(point: ForkPoint) -> Sequence[Reused]:
+def reused_before(point: ForkPoint) -> Sequence[ReusedStep]:
     """The steps that the fork takes from the original run."""
     steps = [step for branch in point.before for step in branch.reused]
     if point.tool:
         return [*steps, *point.call.reused]
     if point.replay:
-        return [*steps, Reused(point.replay, 0)]
+        return [*steps, ReusedStep(point.replay, 0)]
     return steps

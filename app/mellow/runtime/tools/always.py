@@ -11,7 +11,7 @@ from mellow.base.errors import UsageError
 from mellow.base.tomledit import edit_toml, existing_key
 from mellow.base.tomlfile import read_toml
 from mellow.runtime.agents import AgentFile
-from mellow.runtime.tools.entries import Group, ToolEntry
+from mellow.runtime.tools.entries import GroupEntry, ToolEntry
 
 
 def allow_always(path: Path, entry: ToolEntry, tool: str) -> None:
@@ -34,7 +34,7 @@ def _identity(entry: ToolEntry) -> dict[str, Any]:
 
 
 def _approval_key(entry: ToolEntry) -> str:
-    if isinstance(entry, Group):
+    if isinstance(entry, GroupEntry):
         return "approvals"
     return "approval"
 
@@ -42,7 +42,7 @@ def _approval_key(entry: ToolEntry) -> str:
 def _allow(position: int, entry: ToolEntry, tool: str, document: Any) -> None:
     table = document[existing_key("tools", document)][position]
     key = existing_key(_approval_key(entry), table)
-    if not isinstance(entry, Group):
+    if not isinstance(entry, GroupEntry):
         _set(table, key, "auto")
     elif key in table:
         _set(table[key], tool, "auto")

@@ -100,8 +100,10 @@ def _explain(error: "ValidationError") -> Iterator[str]:
     if branch_errors := _errors_of_intended_branch(error):
         yield from (sentence for inner in branch_errors for sentence in _explain(inner))
         return
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.absolute_path)
-    path = "".join(steps).removeprefix(".")
+    path = ""
+    for step in error.absolute_path:
+        path += f"[{step}]" if isinstance(step, int) else f".{step}"
+    path = path.removeprefix(".")
     prefix = f"{path}." if path else ""
     value: Any = error.instance
     rule: Any = error.validator_value

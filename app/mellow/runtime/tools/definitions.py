@@ -33,7 +33,7 @@ class ToolDefinition:
         return {self.own_names.get(name, name): value for name, value in given.items()}
 
 
-def offers_for(specs: Sequence[ToolSpec], *, for_gemini: bool) -> list[ToolDefinition]:
+def definitions_for(specs: Sequence[ToolSpec], *, for_gemini: bool) -> list[ToolDefinition]:
     """The definitions to send to the model, in the order of `specs`."""
     names = _accepted_names([spec.name for spec in specs], _TOOL_NAME)
     return [_definition(spec, names[spec.name], for_gemini) for spec in specs]

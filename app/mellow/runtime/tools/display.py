@@ -8,13 +8,13 @@ from mellow.capture.masking.restoring import Restorer
 from mellow.runtime.tools.tool import BadCall
 
 
-def as_value(text: str) -> Any:
+def parse_for_display(text: str) -> Any:
     """Parses a JSON object or list. Anything else stays text, since "1.10" is not 1.1."""
     value = jsontext.parse(text)
     return value if isinstance(value, dict | list) else text
 
 
-def with_secrets_of(original: str, text: str, masker: Masker) -> str:
+def unmask_secrets_of(original: str, text: str, masker: Masker) -> str:
     """Unmasks, in `text`, the secrets that `original` holds, and no others."""
     restorer = Restorer(masker, given=[original])
     secrets = {}
@@ -26,7 +26,7 @@ def with_secrets_of(original: str, text: str, masker: Masker) -> str:
 
 def unmasked_edit(original: str, edited: str, masker: Masker) -> str:
     """Unmasks the user's edit of a call's arguments. Raises BadCall for a mask it cannot fill."""
-    text = with_secrets_of(original, edited, masker)
+    text = unmask_secrets_of(original, edited, masker)
     for token in TOKEN.findall(text):
         if token not in original:
             raise BadCall(f"{token} stands for nothing in this call. Write the value itself.")

@@ -21,7 +21,7 @@ _MAX_FILES_LISTED = 20
 _SEPARATORS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 
 
-def beside(folder: Path, name: str) -> Path:
+def resolve_path(folder: Path, name: str) -> Path:
     """Resolves a path in an agent's file against that file's folder."""
     return folder / typed_path(name)
 
@@ -49,7 +49,7 @@ class Upload:
         return FormPart(name, data, self.path.name, kind)
 
 
-def picked_from(folder: Path, name: object) -> Upload:
+def upload_from(folder: Path, name: object) -> Upload:
     """The file in `folder` that the model named. Raises BadCall unless it may be sent.
 
     Hidden files may not, nor those outside the folder. The error does not reveal whether they
@@ -82,51 +82,56 @@ class Place(NamedTuple):
     is_file: bool = False
 
 
-def plain(value: Any) -> str:
+def as_plain_text(value: Any) -> str:
     """A string as it is, and any other value as JSON."""
     if isinstance(value, str):
         return well_formed(value)
     return jsontext.dumps(value)
 
 
-def escaped(value: Any) -> str:
+def percent_encoded(value: Any) -> str:
     """The value as text, percent-encoded."""
-    return quote(plain(value), safe="")
+    return quote(as_plain_text(value), safe="")
 
 
-def in_path(argument: str, place: Place, value: Any) -> str:
+def encode_path(argument: str, place: Place, value: Any) -> str:
     """Encodes a path parameter. Raises BadCall for a value such as "..", or an empty one."""
     if place.style == "matrix":
-        return "".join(f";{pair}" for pair in pairs(place, value))
+        return "".join(f";{pair}" for pair in encode_pairs(place, value))
     prefix = "." if place.style == "label" else ""
     separator = "." if prefix and place.explode else ","
-    text = prefix + separator.join(_format_items(place, value, escaped))
+    text = prefix + separator.join(_format_items(place, value, percent_encoded))
     if value is None or text in ("", ".", ".."):
         raise BadCall(f"{argument} is part of a path, so it cannot be {jsontext.dumps(value)}.")
     return text
 
 
-def in_header(argument: str, place: Place, value: Any) -> str:
+def encode_header(argument: str, place: Place, value: Any) -> str:
     """Encodes a header parameter. Raises BadCall unless it is one line of text."""
-    text = ",".join(_format_items(place, value, plain)).strip()
+    text = ",".join(_format_items(place, value, as_plain_text)).strip()
     if not text.isprintable():
         raise BadCall(f"{argument} goes in a header, so it must be one line of text.")
     return text
 
 
-def pairs(place: Place, value: Any) -> list[str]:
+def encode_pairs(place: Place, value: Any) -> list[str]:
     """Encodes a value as `name=value` pairs for a query, a form or a cookie. Null gives none."""
-    name = escaped(place.name)
+    name = percent_encoded(place.name)
     if value is None:
         return []
     if place.style == "deepObject":
-        return [f"{escaped(key)}={escaped(leaf)}" for key, leaf in _flatten(place.name, value)]
+        return [
+            f"{percent_encoded(key)}={percent_encoded(leaf)}"
+            for key, leaf in _flatten(place.name, value)
+        ]
     if place.style == "json" or not place.explode:
         separator = _SEPARATORS.get(place.style or "", ",")
-        return [f"{name}={separator.join(_format_items(place, value, escaped))}"]
+        return [f"{name}={separator.join(_format_items(place, value, percent_encoded))}"]
     if place.style and isinstance(value, dict):
-        return [pair for key, v in value.items() for pair in pairs(place._replace(name=key), v)]
-    return [f"{name}={escaped(item)}" for item in each(value)]
+        return [
+            pair for key, v in value.items() for pair in encode_pairs(place._replace(name=key), v)
+        ]
+    return [f"{name}={percent_encoded(item)}" for item in non_null_items(value)]
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -141,13 +146,13 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def each(value: Any) -> list[Any]:
+def non_null_items(value: Any) -> list[Any]:
     """A list's items, or a single value in a list, without nulls."""
     items = value if isinstance(value, list) else [value]
     return [item for item in items if item is not None]
 
 
-def body_of(media_type: str, content: Any, places: dict[str, Place]) -> tuple[str, bytes]:
+def encode_body(media_type: str, content: Any, places: dict[str, Place]) -> tuple[str, bytes]:
     """Returns a request's Content-Type and body.
 
     `places` says how to write the form fields that have a style of their own or are files.
@@ -157,12 +162,12 @@ def body_of(media_type: str, content: Any, places: dict[str, Place]) -> tuple[st
     if is_json(media_type):
         return media_type, jsontext.dumps(content).encode()
     if not is_form(media_type):
-        return media_type, plain(content).encode()
+        return media_type, as_plain_text(content).encode()
     if not isinstance(content, dict):
         raise BadCall("The body is a form, so it must be an object.")
     fields = [(places.get(name, Place("field", name)), value) for name, value in content.items()]
     if media_type == FORM:
-        return FORM, "&".join(pair for field in fields for pair in pairs(*field)).encode()
+        return FORM, "&".join(pair for field in fields for pair in encode_pairs(*field)).encode()
     return encode_multipart([part for field in fields for part in _form_parts(*field)])
 
 
@@ -179,7 +184,7 @@ def _form_parts(place: Place, value: Any) -> list[FormPart]:
         return [_form_part(Place("field", key), leaf) for key, leaf in _flatten(place.name, value)]
     if place.style == "json" and isinstance(value, list):
         return [_form_part(place, value)]
-    return [_form_part(place, item) for item in each(value)]
+    return [_form_part(place, item) for item in non_null_items(value)]
 
 
 def _form_part(place: Place, value: Any) -> FormPart:
@@ -187,7 +192,7 @@ def _form_part(place: Place, value: Any) -> FormPart:
         return value.part(place.name)
     kind = "application/json" if isinstance(value, dict | list) else None
     filename = place.name if place.is_file else None
-    return FormPart(well_formed(place.name), plain(value).encode(), filename, kind)
+    return FormPart(well_formed(place.name), as_plain_text(value).encode(), filename, kind)
 
 
 def _format_items(place: Place, value: Any, write: Callable[[Any], str]) -> Iterator[str]:
@@ -201,4 +206,4 @@ def _format_items(place: Place, value: Any, write: Callable[[Any], str]) -> Iter
         for key, item in value.items():
             yield f"{write(key)}{separator}{write(item)}"
     else:
-        yield from map(write, each(value))
+        yield from map(write, non_null_items(value))

@@ -85,7 +85,7 @@ class _SingleToolEntry(_Entry):
     """Whether a retry may call it again. By default only a GET is read-only."""
 
 
-class HttpTool(_SingleToolEntry):
+class HttpEntry(_SingleToolEntry):
     """An entry for a tool that is one HTTP request."""
 
     name: _Name
@@ -132,7 +132,7 @@ class FunctionEntry(_SingleToolEntry):
         return self.name or valid_name(re.split(r"[:.]", self.function)[-1])
 
 
-class Group(_Entry):
+class GroupEntry(_Entry):
     """An entry that provides several tools: an OpenAPI document or an MCP server."""
 
     only: list[_Text] | None = None
@@ -143,7 +143,7 @@ class Group(_Entry):
     headers: Headers = Field(default_factory=dict)
 
 
-class OpenApiEntry(Group):
+class OpenApiEntry(GroupEntry):
     """An entry that makes a tool of each operation in an OpenAPI document."""
 
     openapi: _Text
@@ -160,7 +160,7 @@ class OpenApiEntry(Group):
         return self
 
 
-class McpEntry(Group):
+class McpEntry(GroupEntry):
     """An entry for the tools of an MCP server, given by its URL or its command."""
 
     mcp: Annotated[str | list[str], PlainValidator(_url_or_command)]
@@ -175,9 +175,9 @@ class McpEntry(Group):
         return self
 
 
-ToolEntry = HttpTool | FunctionEntry | OpenApiEntry | McpEntry
+ToolEntry = HttpEntry | FunctionEntry | OpenApiEntry | McpEntry
 _KINDS: dict[str, type[ToolEntry]] = {
-    "url": HttpTool,
+    "url": HttpEntry,
     "function": FunctionEntry,
     "openapi": OpenApiEntry,
     "mcp": McpEntry,
@@ -191,7 +191,9 @@ def _read_entry(given: Any) -> ToolEntry:
     """
     if isinstance(given, ToolEntry):
         return given
-    keys = [key.lower() for key in given] if isinstance(given, dict) else ["url"]
+    if not isinstance(given, dict):
+        return HttpEntry.model_validate(given)  # For pydantic's error about the type.
+    keys = [key.lower() for key in given]
     kinds = [key for key in keys if key in _KINDS]
     if len(kinds) != 1:
         raise ValueError(f"must have exactly one of these keys: {', '.join(_KINDS)}")
@@ -199,7 +201,7 @@ def _read_entry(given: Any) -> ToolEntry:
 
 
 def _check_unique_names(entries: list[ToolEntry]) -> list[ToolEntry]:
-    names = [entry.name for entry in entries if isinstance(entry, HttpTool)]
+    names = [entry.name for entry in entries if isinstance(entry, HttpEntry)]
     names += [entry.tool_name for entry in entries if isinstance(entry, FunctionEntry)]
     for name, count in Counter(names).items():
         if count > 1:

@@ -177,10 +177,17 @@ def _unwrap_lines(text: str) -> str:
 
 
 def _field_definition(parameter: inspect.Parameter, description: str | None) -> tuple[Any, Any]:
-    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-    options: Json = {"description": description} if description else {}
-    default = ... if parameter.default is parameter.empty else parameter.default
-    return Annotated[kind, Field(alias=parameter.name, **options)], default
+    """A parameter's annotation and default, as `create_model` takes them."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        annotation = Any
+    default = parameter.default
+    if default is parameter.empty:
+        default = ...
+    options: Json = {"alias": parameter.name}
+    if description:
+        options["description"] = description
+    return Annotated[annotation, Field(**options)], default
 
 
 def _field_name(parameter: inspect.Parameter) -> str:

@@ -22,16 +22,16 @@ from mellow.runtime.tools.arguments import refuse_unknown
 from mellow.runtime.tools.encoding import (
     Place,
     Upload,
-    beside,
-    body_of,
-    each,
-    escaped,
-    in_header,
-    in_path,
-    pairs,
-    picked_from,
+    encode_body,
+    encode_header,
+    encode_pairs,
+    encode_path,
+    non_null_items,
+    percent_encoded,
+    resolve_path,
+    upload_from,
 )
-from mellow.runtime.tools.entries import HttpTool, Policy
+from mellow.runtime.tools.entries import HttpEntry, Policy
 from mellow.runtime.tools.tool import BadCall, CallSite, ToolFailed
 from mellow.runtime.tools.variables import with_variables
 
@@ -60,7 +60,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class HttpAction:
+class HttpTool:
     """A tool that makes one HTTP request for each call."""
 
     spec: ToolSpec
@@ -110,15 +110,15 @@ class HttpAction:
         for name, folder in self.endpoint.folders.items():
             file_names = values.get(name)
             if isinstance(file_names, list):
-                values[name] = [picked_from(folder, file_name) for file_name in file_names]
+                values[name] = [upload_from(folder, file_name) for file_name in file_names]
             elif file_names is not None:
-                values[name] = picked_from(folder, file_names)
+                values[name] = upload_from(folder, file_names)
         for upload in self._uploads(values):
             upload.check()
         return values
 
     def _uploads(self, values: Json) -> list[Upload]:
-        picked = [one for name in self.endpoint.folders for one in each(values.get(name))]
+        picked = [one for name in self.endpoint.folders for one in non_null_items(values.get(name))]
         return [*self.endpoint.files.values(), *picked]
 
     def _arguments_in(self, values: Json, location: str) -> list[tuple[str, Place, Any]]:
@@ -132,17 +132,17 @@ class HttpAction:
 
     def _url(self, values: Json) -> str:
         def segment(found: re.Match[str]) -> str:
-            return in_path(found[1], self.endpoint.places[found[1]], values[found[1]])
+            return encode_path(found[1], self.endpoint.places[found[1]], values[found[1]])
 
         # Variables come first, so that no argument can name one.
-        path, _, fixed_query = with_variables(self.endpoint.url, self.masker, escaped).partition(
-            "?"
-        )
-        fixed_query = PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), fixed_query)
+        path, _, fixed_query = with_variables(
+            self.endpoint.url, self.masker, percent_encoded
+        ).partition("?")
+        fixed_query = PLACEHOLDER.sub(lambda found: percent_encoded(values[found[1]]), fixed_query)
         taken = {unquote(pair.partition("=")[0]) for pair in fixed_query.split("&")}
         query = [fixed_query] if fixed_query else []
         for argument, place, value in self._arguments_in(values, "query"):
-            added = pairs(place, value)
+            added = encode_pairs(place, value)
             added_names = {unquote(pair.partition("=")[0]) for pair in added}
             if isinstance(value, dict) and added_names & taken:
                 raise BadCall(f"{argument} has a key that the tool sets itself. Leave it out.")
@@ -154,13 +154,13 @@ class HttpAction:
 
     def _headers(self, values: Json) -> list[tuple[str, str]]:
         headers = [
-            (place.name, in_header(argument, place, value))
+            (place.name, encode_header(argument, place, value))
             for argument, place, value in self._arguments_in(values, "header")
             if value is not None
         ]
         cookies = []
         for _, place, value in self._arguments_in(values, "cookie"):
-            cookies += pairs(place, value)
+            cookies += encode_pairs(place, value)
         for name, template in self.endpoint.headers.items():
             text = with_variables(template, self.masker)
             if name.lower() == "cookie":
@@ -183,15 +183,15 @@ class HttpAction:
         else:
             content = {place.name: value for _, place, value in fields} | endpoint.files
         places = endpoint.encodings | {place.name: place for _, place, _ in fields}
-        return body_of(endpoint.media_type, content, places)
+        return encode_body(endpoint.media_type, content, places)
 
 
-def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:
+def http_tool(entry: HttpEntry, folder: Path, masker: Masker) -> HttpTool:
     """Makes the tool for an HTTP entry.
 
     Arguments that the URL does not name go in the body if there is one, or else in the query.
     """
-    paths = {name: beside(folder, path) for name, path in entry.files.items()}
+    paths = {name: resolve_path(folder, path) for name, path in entry.files.items()}
     folders = {n: path for n, path in paths.items() if entry.files[n][-1] == "/" or path.is_dir()}
     files = {name: Upload(path) for name, path in paths.items() if name not in folders}
     parameters = dict.fromkeys(folders, FILE_NAME) | entry.parameters
@@ -210,8 +210,8 @@ def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:
         folders=folders,
         files=files,
     )
-    approval, is_read_only = terms_for(entry.method, entry.approval, entry.read_only)
-    return HttpAction(
+    approval, is_read_only = policy_for(entry.method, entry.approval, entry.read_only)
+    return HttpTool(
         spec=ToolSpec(entry.name, entry.description, schema),
         approval=approval,
         is_read_only=is_read_only,
@@ -221,7 +221,7 @@ def http_action(entry: HttpTool, folder: Path, masker: Masker) -> HttpAction:
     )
 
 
-def terms_for(method: str, approval: Policy | None, read_only: bool | None) -> tuple[Policy, bool]:
+def policy_for(method: str, approval: Policy | None, read_only: bool | None) -> tuple[Policy, bool]:
     """Returns an HTTP tool's approval policy, and whether it is read-only.
 
     Unless the agent's file says otherwise, only a GET runs without approval and may be repeated.
@@ -243,7 +243,9 @@ def result_of(entry: Entry, body: bytes) -> str:
         text = f"[{format_size(len(body))} of binary data]"
     if record.status and record.status >= 300:
         text = without_status(record.status, text)
-        raise ToolFailed(f"HTTP {record.status}: {text}" if text else f"HTTP {record.status}")
+        if not text:
+            raise ToolFailed(f"HTTP {record.status}")
+        raise ToolFailed(f"HTTP {record.status}: {text}")
     if record.outcome != "ok":
         raise ToolFailed(record.error or "The request failed.")
     if response and response.gap:

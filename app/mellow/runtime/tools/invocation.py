@@ -20,7 +20,7 @@ from mellow.runtime.events import ExecutedTool, ToolCalled, ToolReturned
 from mellow.runtime.run import Run, ending_of
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.definitions import ToolDefinition
-from mellow.runtime.tools.display import as_value, with_secrets_of
+from mellow.runtime.tools.display import parse_for_display, unmask_secrets_of
 from mellow.runtime.tools.permission import Denied, Permissions
 from mellow.runtime.tools.results import (
     Result,
@@ -37,7 +37,7 @@ NEVER_RUN = "Never run: the run ended before this call."
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class ToolRunState:
     """What the tool calls of one run have in common."""
 
     run: Run
@@ -61,7 +61,7 @@ class Shared:
 class Invocation:
     """One tool call that the model asked for."""
 
-    def __init__(self, state: Shared, call: ToolCall) -> None:
+    def __init__(self, state: ToolRunState, call: ToolCall) -> None:
         self.executed: ExecutedTool | None = None
         self._state = state
         self._call = call
@@ -191,7 +191,7 @@ class Invocation:
         hidden = []
         for name, value in self._arguments.items():
             real = jsontext.dumps({name: value})
-            masked = with_secrets_of(
+            masked = unmask_secrets_of(
                 jsontext.dumps(model_arguments), self._masker.text(real), self._masker
             )
             if all(token in real for token in TOKEN.findall(masked)):
@@ -238,7 +238,7 @@ class Invocation:
             tool_name=step.record.tool or "",
             success=is_ok,
             execution_time=round(self._seconds * 1000),
-            result=as_value(shown) if is_ok else None,
+            result=parse_for_display(shown) if is_ok else None,
             # An error often quotes the tool's own credentials.
             error=None if is_ok else self._masker.text(shown),
         )
@@ -251,12 +251,14 @@ class Invocation:
         )
 
     def _called_event(self, step: Step) -> ToolCalled:
-        is_empty = self._call.parsed_arguments() == {}
+        arguments: object = {}
+        if self._call.parsed_arguments() != {}:
+            arguments = parse_for_display(well_formed(self._call.arguments))
         return ToolCalled(
             record_id=step.record.id,
             tool_name=step.record.tool or "",
             tool_call_id=self._call.id or "",
-            args={} if is_empty else as_value(well_formed(self._call.arguments)),
+            args=arguments,
         )
 
     def _hook_fields(self, step: Step) -> Json:

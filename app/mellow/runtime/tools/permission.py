@@ -15,7 +15,7 @@ from mellow.runtime.events import ApprovalDecided, Decision
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.definitions import ToolDefinition
-from mellow.runtime.tools.display import as_value, unmasked_edit
+from mellow.runtime.tools.display import parse_for_display, unmasked_edit
 from mellow.runtime.tools.entries import ToolEntry
 from mellow.runtime.tools.repeats import Repeats
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool
@@ -106,7 +106,9 @@ class Permissions:
             if task and task.cancelling():
                 raise asyncio.CancelledError
             if answer is None:
-                need = f"{repeat}, so it needs approval" if repeat else "this tool needs approval"
+                need = "this tool needs approval"
+                if repeat:
+                    need = f"{repeat}, so it needs approval"
                 return _Approval("deny", f"Denied: {need}, and there is nobody to ask.")
             if answer.decision not in ("once", "run", "always"):
                 return _Approval("deny", "Denied by the user.")
@@ -169,6 +171,6 @@ class Permissions:
                 tool_call_id=site.call_id,
                 decision=approval.decision,
                 reason=self._masker.text(approval.reason),
-                args=as_value(edit) if edit else None,
+                args=parse_for_display(edit) if edit else None,
             )
         )

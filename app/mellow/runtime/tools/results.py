@@ -30,8 +30,10 @@ def note_of_change(who: str, arguments: str, hidden: Sequence[str] = ()) -> str:
 
     `hidden` names the arguments that the model is not shown, since a secret was put in them.
     """
-    rest = f", and a secret value for {one_line(', '.join(hidden))}" if hidden else ""
-    return f"[{who} changed the arguments. The call ran with: {arguments}{rest}]\n"
+    note = f"{who} changed the arguments. The call ran with: {arguments}"
+    if hidden:
+        note += f", and a secret value for {one_line(', '.join(hidden))}"
+    return f"[{note}]\n"
 
 
 def arguments_noted(text: str) -> str | None:

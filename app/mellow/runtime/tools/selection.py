@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from mellow.base.errors import UsageError, suggestion
 from mellow.runtime.tools.definitions import unused_name
-from mellow.runtime.tools.entries import Group, Policy, valid_name
+from mellow.runtime.tools.entries import GroupEntry, Policy, valid_name
 
 MAX_TOOLS = 256
 
 
-class Choice(NamedTuple):
+class SelectedTool(NamedTuple):
     """A selected tool: its index in the source's list, its name, and the entry's policy for it."""
 
     position: int
@@ -20,7 +20,7 @@ class Choice(NamedTuple):
     is_read_only: bool
 
 
-def choose(entry: Group, own_names: Sequence[str]) -> list[Choice]:
+def select_tools(entry: GroupEntry, own_names: Sequence[str]) -> list[SelectedTool]:
     """Applies an entry's `only`, `prefix`, `approvals` and `read_only` to a source's tools.
 
     An entry may name a tool as its source does, or as the model sees it, in any letter case. Raises
@@ -34,10 +34,12 @@ def choose(entry: Group, own_names: Sequence[str]) -> list[Choice]:
     strict = [name for name, policy in entry.approvals.items() if policy != "auto"]
     for wanted in [*(entry.only or ()), *strict]:
         if not any(_matches(names, [wanted]) for names in aliases.values()):
-            advice = suggestion(wanted, list(aliases)[:MAX_TOOLS]) if aliases else ""
-            raise UsageError(f"has no tool {wanted}. {advice}".strip())
+            problem = f"has no tool {wanted}."
+            if aliases:
+                problem += " " + suggestion(wanted, list(aliases)[:MAX_TOOLS])
+            raise UsageError(problem.strip())
     chosen = [
-        Choice(position, name, _policy(entry, name, names), _matches(names, entry.read_only))
+        SelectedTool(position, name, _policy(entry, name, names), _matches(names, entry.read_only))
         for position, (name, names) in enumerate(aliases.items())
         if entry.only is None or _matches(names, entry.only)
     ]
@@ -48,7 +50,7 @@ def choose(entry: Group, own_names: Sequence[str]) -> list[Choice]:
     return chosen
 
 
-def _policy(entry: Group, name: str, aliases: set[str]) -> Policy | None:
+def _policy(entry: GroupEntry, name: str, aliases: set[str]) -> Policy | None:
     """A tool's approval policy: by its exact name, or else the strictest pattern that matches."""
     matching = {policy for key, policy in entry.approvals.items() if _matches(aliases, [key])}
     strictness: tuple[Policy, ...] = ("deny", "ask", "auto")

@@ -11,16 +11,16 @@ from mellow.base.user_code import load_object
 from mellow.capture.context import Context
 from mellow.dialects.conversation import ToolCall, ToolResult, ToolSpec
 from mellow.runtime.run import Run
-from mellow.runtime.tools.definitions import ToolDefinition, offers_for
-from mellow.runtime.tools.entries import FunctionEntry, HttpTool, McpEntry, OpenApiEntry, ToolEntry
+from mellow.runtime.tools.definitions import ToolDefinition, definitions_for
+from mellow.runtime.tools.entries import FunctionEntry, HttpEntry, McpEntry, OpenApiEntry, ToolEntry
 from mellow.runtime.tools.functions import function_tool
-from mellow.runtime.tools.http_tools import http_action
-from mellow.runtime.tools.invocation import Invocation, Shared
+from mellow.runtime.tools.http_tools import http_tool
+from mellow.runtime.tools.invocation import Invocation, ToolRunState
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
-from mellow.runtime.tools.recorded_calls import Settled, SettledInvocation
+from mellow.runtime.tools.recorded_calls import KnownResult, KnownResultInvocation
 from mellow.runtime.tools.repeats import AbsentTool, Repeats
 from mellow.runtime.tools.tool import BadCall, Tool
 
@@ -30,11 +30,11 @@ _T = TypeVar("_T")
 class Toolbox:
     """The tools of one run."""
 
-    def __init__(self, state: Shared) -> None:
+    def __init__(self, state: ToolRunState) -> None:
         self.tools = list(state.tools.values())
         self.specs = [definition.spec for definition in state.definitions.values()]
         """The tools as the model sees them."""
-        self.known_results: dict[str | None, Settled] = {}
+        self.known_results: dict[str | None, KnownResult] = {}
         """By call id, the results that a fork already has. Those calls are not made."""
         self._state = state
 
@@ -68,7 +68,7 @@ class Toolbox:
 
     def _invocation(self, call: ToolCall) -> Invocation:
         if known := self.known_results.pop(call.id, None):
-            return SettledInvocation(self._state, call, known)
+            return KnownResultInvocation(self._state, call, known)
         return Invocation(self._state, call)
 
 
@@ -99,7 +99,7 @@ async def open_toolbox(
                 'Rename one, or give an openapi or mcp entry a prefix, such as prefix = "shop_".'
             )
         tools[name] = tool
-    offered = offers_for([tool.spec for tool in tools.values()], for_gemini=for_gemini)
+    offered = definitions_for([tool.spec for tool in tools.values()], for_gemini=for_gemini)
     definitions = {definition.spec.name: definition for definition in offered}
     tools = dict(zip(definitions, tools.values(), strict=True))
     for spec in recorded:
@@ -111,7 +111,7 @@ async def open_toolbox(
         for tool in group:
             entry_of_tool[tool.spec.name] = entry
     permissions = Permissions(run, entry_of_tool, repeats)
-    return Toolbox(Shared(run, tools, definitions, permissions))
+    return Toolbox(ToolRunState(run, tools, definitions, permissions))
 
 
 async def _load_tools(
@@ -119,8 +119,8 @@ async def _load_tools(
 ) -> Sequence[Tool]:
     folder = _folder(run)
     masker = run.capture.caught_up_masker()
-    if isinstance(entry, HttpTool):
-        return [http_action(entry, folder, masker)]
+    if isinstance(entry, HttpEntry):
+        return [http_tool(entry, folder, masker)]
     # Importing and parsing can take seconds, in which the screen would stand still.
     if isinstance(entry, FunctionEntry):
         return [await asyncio.to_thread(_load_function, entry, run.agent.path)]

@@ -21,7 +21,7 @@ async def choose_fork(pane: Pane, record: Record) -> Fork:
     chosen = await pane.ask.pick("Fork here, and change", options)
     if chosen is None:
         return await fork_at(core, record, {}, asker=pane.ask)
-    if chosen.subject == "model":
+    if chosen.kind == "model":
         listings = await core.catalogue.listings()
         names = [
             f"{listing.provider.name}/{model}"
@@ -36,6 +36,6 @@ async def choose_fork(pane: Pane, record: Record) -> Fork:
     while True:
         text = await pane.ask.long_text(chosen.label, advice, text)
         try:
-            return await fork_at(core, record, {chosen.subject: text}, asker=pane.ask)
+            return await fork_at(core, record, {chosen.kind: text}, asker=pane.ask)
         except UsageError as error:
             advice = list(paragraph(str(error), "bad"))

@@ -18,7 +18,7 @@ from mellow.doctor.redaction import Redactor
 from mellow.doctor.render import physical_memory, this_build
 from mellow.formats.writers import inline_code
 from mellow.runtime.agents import find_agent
-from mellow.runtime.tools.entries import FunctionEntry, HttpTool
+from mellow.runtime.tools.entries import FunctionEntry, HttpEntry
 from mellow.views.report.story import Story, block, bullets, quoted, section
 
 _MOST_LISTED = 12
@@ -130,9 +130,9 @@ def _agent_settings(home: Home, name: str) -> dict[str, Any]:
     """Its prompts and tools are in the records, and its URLs and commands may hold secrets."""
     file = find_agent(home.agents_folder, name).file
     approvals = {
-        tool.name if isinstance(tool, HttpTool) else tool.tool_name: tool.approval
+        tool.name if isinstance(tool, HttpEntry) else tool.tool_name: tool.approval
         for tool in file.tools
-        if isinstance(tool, HttpTool | FunctionEntry) and tool.approval
+        if isinstance(tool, HttpEntry | FunctionEntry) and tool.approval
     }
     return file.model_dump(include=_AGENT_SETTINGS, exclude_defaults=True) | {"approval": approvals}
 

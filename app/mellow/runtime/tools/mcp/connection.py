@@ -243,7 +243,9 @@ class ServerProcess(asyncio.Protocol):
         self, command: Sequence[str], environment: dict[str, str], folder: Path
     ) -> AsyncIterator[Any]:
         """Starts the server and yields the SDK's streams. Kills its process group on exit."""
-        program = str(folder / command[0]) if "/" in command[0] else command[0]
+        program = command[0]
+        if "/" in program:
+            program = str(folder / program)
         if not shutil.which(program, path=environment.get("PATH")):
             raise FileNotFoundError(f"there is no program {program}. Install it, or give its path")
         server = StdioServerParameters(

@@ -6,7 +6,7 @@ from typing import Self
 
 from mellow.capture.masking.commands import options_in, pin_secrets
 from mellow.capture.masking.masker import Masker
-from mellow.runtime.tools.encoding import escaped
+from mellow.runtime.tools.encoding import percent_encoded
 from mellow.runtime.tools.entries import McpEntry
 from mellow.runtime.tools.variables import with_variables
 
@@ -28,8 +28,14 @@ class Launch:
         settings = tuple((name, with_variables(text, masker)) for name, text in given.items())
         pin_secrets(settings, masker)
         if isinstance(entry.mcp, str):
-            return cls(with_variables(entry.mcp, masker, escaped), settings, folder)
+            return cls(with_variables(entry.mcp, masker, percent_encoded), settings, folder)
         words = (with_variables(word, masker) for word in entry.mcp)
-        command = tuple(str(Path.home()) + w[1:] if w.startswith("~/") else w for w in words)
+        command = tuple(_expand_home(word) for word in words)
         pin_secrets(options_in(command), masker)
         return cls(command, settings, folder)
+
+
+def _expand_home(word: str) -> str:
+    if word.startswith("~/"):
+        return str(Path.home()) + word[1:]
+    return word

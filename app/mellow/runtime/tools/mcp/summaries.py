@@ -18,7 +18,9 @@ def label_and_role(request: Json) -> tuple[str, Role | None]:
     name = string(mapping(request.get("params")).get("name"))
     if request["method"] == "tools/call" and name:
         return name, "tool-call"
-    return request_label(request), "tool-list" if request["method"] == "tools/list" else None
+    if request["method"] == "tools/list":
+        return request_label(request), "tool-list"
+    return request_label(request), None
 
 
 def request_label(request: Json) -> str:

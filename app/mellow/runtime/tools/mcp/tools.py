@@ -25,7 +25,7 @@ from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.mcp.summaries import finish_with_result
-from mellow.runtime.tools.selection import choose
+from mellow.runtime.tools.selection import select_tools
 from mellow.runtime.tools.tool import CallSite, ToolFailed
 
 
@@ -92,7 +92,7 @@ async def mcp_tools(
             raise MellowError(f"The MCP server {title} cannot be used. {error}") from None
     step.finish("ok", ", ".join(tool.name for tool in listed))
     try:
-        choices = choose(entry, [tool.name for tool in listed])
+        choices = select_tools(entry, [tool.name for tool in listed])
     except UsageError as error:
         raise UsageError(f"The MCP server {title} {error}") from None
     # A server's hints about its tools, such as readOnlyHint, are not trusted.

@@ -87,4 +87,5 @@ def _parse(text: str) -> Any:
     try:
         return jsontext.loads(text) if is_json else read_yaml(text)
     except ValueError as error:
-        raise UsageError(f"cannot be read as {'JSON' if is_json else 'YAML'}: {error}.") from None
+        language = "JSON" if is_json else "YAML"
+        raise UsageError(f"cannot be read as {language}: {error}.") from None

@@ -13,12 +13,12 @@ from mellow.base.jsontext import Json
 from mellow.base.text import one_line
 from mellow.capture.masking.masker import Masker
 from mellow.dialects.conversation import ToolSpec
-from mellow.runtime.tools.encoding import beside
+from mellow.runtime.tools.encoding import resolve_path
 from mellow.runtime.tools.entries import OpenApiEntry, fixed_host_url
-from mellow.runtime.tools.http_tools import Endpoint, HttpAction, terms_for
+from mellow.runtime.tools.http_tools import Endpoint, HttpTool, policy_for
 from mellow.runtime.tools.openapi.document import Document, read_document
 from mellow.runtime.tools.openapi.signature import Signature
-from mellow.runtime.tools.selection import choose
+from mellow.runtime.tools.selection import select_tools
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _TEMPLATE = re.compile(r"\{([^{}]*)\}")
@@ -46,10 +46,10 @@ class _Operation(NamedTuple):
         return one_line(text or f"{self.method} {self.path}", _LONGEST_DESCRIPTION)
 
 
-def openapi_tools(entry: OpenApiEntry, folder: Path, masker: Masker) -> list[HttpAction]:
+def openapi_tools(entry: OpenApiEntry, folder: Path, masker: Masker) -> list[HttpTool]:
     """The tools of an `openapi` entry. Raises UsageError."""
-    path = beside(folder, entry.openapi)
-    uploads = beside(folder, entry.files) if entry.files else None
+    path = resolve_path(folder, entry.openapi)
+    uploads = resolve_path(folder, entry.files) if entry.files else None
     try:
         document = read_document(path)
         operations = list(_operations(document))
@@ -57,15 +57,15 @@ def openapi_tools(entry: OpenApiEntry, folder: Path, masker: Masker) -> list[Htt
             raise UsageError("has no operations under `paths`.")
         schema_counter = count()
         tools = []
-        for choice in choose(entry, [operation.name for operation in operations]):
+        for choice in select_tools(entry, [operation.name for operation in operations]):
             operation = operations[choice.position]
             signature = Signature(document, schema_counter, may_pick_files=uploads is not None)
             endpoint = _endpoint(entry, document, operation, signature, uploads)
             spec = ToolSpec(choice.name, operation.description, signature.schema())
-            approval, is_read_only = terms_for(
+            approval, is_read_only = policy_for(
                 operation.method, choice.approval, choice.is_read_only or None
             )
-            tool = HttpAction(
+            tool = HttpTool(
                 spec=spec,
                 approval=approval,
                 is_read_only=is_read_only,
@@ -155,5 +155,7 @@ def _server(document: Document, operation: _Operation) -> str:
     with suppress(ValueError):
         if "{" not in url:
             return fixed_host_url(url)
-    example = f"http://127.0.0.1:8000{url if url.startswith('/') else ''}"
+    example = "http://127.0.0.1:8000"
+    if url.startswith("/"):
+        example += url
     raise UsageError(f'names no whole server URL. Add one to the entry: server = "{example}".')

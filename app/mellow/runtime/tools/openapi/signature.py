@@ -132,8 +132,10 @@ class Signature:
         name = unused_name(name, self.places)
         if place.is_file:
             file_schema = FILE_NAME if self._may_pick_files else _FILE_TEXT
-            is_list = any(s.get("type") == "array" for s in self._alternatives(schema))
-            schema = {"type": "array", "items": file_schema} if is_list else file_schema
+            if any(option.get("type") == "array" for option in self._alternatives(schema)):
+                schema = {"type": "array", "items": file_schema}
+            else:
+                schema = file_schema
         self.places[name] = place
         self._properties[name] = self._schemas.convert(schema)
         if is_required:
@@ -215,8 +217,10 @@ class _SchemaConverter:
 
 
 def _or_null(schema: Json) -> Json:
-    notes = {"description": schema.pop("description")} if "description" in schema else {}
-    return {"anyOf": [schema, {"type": "null"}], **notes}
+    nullable: Json = {"anyOf": [schema, {"type": "null"}]}
+    if "description" in schema:
+        nullable["description"] = schema.pop("description")
+    return nullable
 
 
 def _field_place(name: str, encoding: Json) -> Place:

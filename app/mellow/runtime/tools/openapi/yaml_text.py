@@ -37,8 +37,10 @@ def read_yaml(text: str) -> Any:
         # Keys such as 200 become text.
         return json.loads(json.dumps(yaml.load(text, _Loader), default=str))
     except yaml.MarkedYAMLError as error:
-        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(f"{error.problem}{line}") from None
+        problem = str(error.problem)
+        if error.problem_mark:
+            problem += f" on line {error.problem_mark.line + 1}"
+        raise ValueError(problem) from None
     except (yaml.YAMLError, TypeError, RecursionError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None
 
