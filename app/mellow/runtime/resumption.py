@@ -29,7 +29,7 @@ class Resumption:
     earlier_rounds: int
     """How many of those rounds of calls were made in earlier attempts."""
     opening: Opening
-    settled: Mapping[str | None, KnownResult]
+    known_results: Mapping[str | None, KnownResult]
     """By call id, the known results of the calls in the opening's recorded answer."""
     reused: Sequence[ReusedStep]
     repeats: Repeats
@@ -43,7 +43,7 @@ class Resumption:
         """Brings the toolbox to the recorded state, and records the reused steps."""
         self._check_tools(toolbox)
         self._restore_side_effects(toolbox)
-        toolbox.known_results = dict(self.settled)
+        toolbox.known_results = dict(self.known_results)
         await record_reused(run.capture, context, self.reused)
         answer = self.opening.recorded_answer
         if answer and answer.text:
@@ -55,7 +55,7 @@ class Resumption:
         answer = self.opening.recorded_answer
         calls = answer.tool_calls if answer else ()
         for call in calls:
-            if call.name in absent and call.id not in self.settled:
+            if call.name in absent and call.id not in self.known_results:
                 raise UsageError(
                     f"{call.name} cannot be run: the agent does not have it here. "
                     "Give its result instead, or fork with the agent that has it."

@@ -135,7 +135,7 @@ async def fork_at(
         turn=turn,
         earlier_rounds=earlier_rounds(point),
         opening=opening,
-        settled=pending.known_results,
+        known_results=pending.known_results,
         reused=reused_before(point),
         repeats=await _repeats(core, point, pending, changes),
         tools=prompt.tools,

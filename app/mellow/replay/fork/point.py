@@ -140,16 +140,16 @@ async def _run_of(log: LogReader, step: Record) -> tuple[Record, list[Branch]]:
         raise UsageError(f"{step.reference} {_IMPORTED}")
     if not step.trace_id or step.source not in RUNTIME_SOURCES:
         raise UsageError(f"{step.reference} {_NOT_A_RUNTIME_STEP}")
-    course = await course_of(log, step.trace_id, step)
-    if course.run is None:
+    timeline = await course_of(log, step.trace_id, step)
+    if timeline.run is None:
         raise UsageError("This run has not ended yet, or its first record is no longer in the log.")
     branches: list[Branch] = []
-    for timeline_step in course.moves:
+    for timeline_step in timeline.moves:
         if timeline_step.depth:
             branches[-1].steps.append(timeline_step)
         else:
             branches.append(Branch([timeline_step]))
-    return course.run, branches
+    return timeline.run, branches
 
 
 def _branch_index(step: Record, branches: list[Branch]) -> int | None:
