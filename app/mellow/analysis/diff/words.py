@@ -1,6 +1,7 @@
 """Compares two texts: first by line and sentence, then by word."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -36,6 +37,15 @@ def diff_text(before: str, after: str, effort: Effort) -> list[Edit]:
         else:
             edits.append(edit)
     return _merged(edits)
+
+
+def common_prefix_length(before: str, after: str) -> int:
+    """How many characters the texts share at their start."""
+
+    def differ_up_to(index: int) -> bool:
+        return before[: index + 1] != after[: index + 1]
+
+    return bisect_left(range(min(len(before), len(after))), True, key=differ_up_to)
 
 
 def _split_into_words(whole: Edit, effort: Effort) -> list[Edit]:

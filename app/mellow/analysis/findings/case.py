@@ -1,4 +1,4 @@
-"""A trace, laid out for the rules."""
+"""`Case`: one trace, read and indexed for the rules of `mellow why`."""
 
 import asyncio
 from collections import defaultdict
@@ -6,40 +6,43 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from mellow.analysis.findings.facts import Facts, FactsCache, read_facts
-from mellow.analysis.findings.request_limits import RequestLimits, read_offer
-from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, follow
+from mellow.analysis.findings.request_limits import RequestLimits, read_limits
+from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, link_turns
 from mellow.base.records import Record
 from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
 from mellow.capture.linking.tool_steps import end_of
 from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 
-_MOST_OFFERS = 24
+_MAX_REQUESTS_READ = 24
 
 
 class Case:
-    def __init__(self, records: Sequence[Record], known: FactsCache) -> None:
+    """The records of a trace, their facts, and the turns and tool uses among them."""
+
+    def __init__(self, records: Sequence[Record], cache: FactsCache) -> None:
         self.records = records
         """In order of their start."""
-        self.turns = follow(records, known.facts)
+        self.turns = link_turns(records, cache.facts)
         self.uses = [use for turn in self.turns for use in turn.uses]
         self.explained: set[str] = set()
         """The records that a finding accounts for already. Later rules leave them alone."""
-        self._known = known
+        self._cache = cache
         self._by_id = {record.id: record for record in records}
         self._use_by_step = {use.step_id: use for use in self.uses}
         self._children: defaultdict[str | None, list[Record]] = defaultdict(list)
         for record in records:
             self._children[record.parent_id].append(record)
-        self.ending = next(filter(_is_whole_run, reversed(self._children[None])), None)
+        runs = [record for record in self._children[None] if _is_whole_run(record)]
+        self.run = runs[-1] if runs else None
         """The record of the run as a whole. Without it, more steps may yet come."""
 
     def facts(self, record: Record) -> Facts:
-        return self._known.facts[record.id]
+        return self._cache.facts[record.id]
 
-    def offer(self, turn: ModelTurn) -> RequestLimits | None:
-        """Known only for the turns that `_in_question` picks."""
-        return self._known.offers.get(turn.record.id)
+    def limits(self, turn: ModelTurn) -> RequestLimits | None:
+        """What the turn's request allowed. It is read only for a few turns."""
+        return self._cache.limits.get(turn.record.id)
 
     def children(self, record_id: str) -> Sequence[Record]:
         return self._children.get(record_id, ())
@@ -52,23 +55,25 @@ class Case:
         return self._use_by_step.get(record.id) or self._use_by_step.get(record.parent_id or "")
 
     def unexplained(self, *kinds: str) -> Iterator[Record]:
+        """The records of these kinds that no finding accounts for yet."""
         return (r for r in self.records if r.kind in kinds and r.id not in self.explained)
 
     def has_ended_after(self, record: Record) -> bool:
-        run = self.ending
+        """Whether the run ended, without being cancelled, after this record started."""
+        run = self.run
         return bool(run and run.outcome != "cancelled" and end_of(run) >= record.started_us)
 
 
 async def open_case(log: LogReader, records: Iterable[Record]) -> Case:
-    """There must be at least one record, and all must be in the log."""
+    """Reads a case from the log. There must be at least one record, and all must be in the log."""
     ordered = sorted(with_mcp_calls_placed(list(records)), key=attrgetter("started_us", "seq"))
     # Of a call that was changed at a breakpoint, only the version that the program saw counts.
     ordered = [record for record in ordered if record.source != "breakpoint"] or ordered
-    known = await read_facts(log, ordered)
-    case = await asyncio.to_thread(Case, ordered, known)
-    for record in _in_question(case.turns):
-        if record.id not in known.offers:
-            known.offers[record.id] = await read_offer(log, record)
+    cache = await read_facts(log, ordered)
+    case = await asyncio.to_thread(Case, ordered, cache)
+    for record in _calls_needing_limits(case.turns):
+        if record.id not in cache.limits:
+            cache.limits[record.id] = await read_limits(log, record)
     return case
 
 
@@ -76,7 +81,7 @@ def _is_whole_run(record: Record) -> bool:
     return record.kind == "run" or (record.kind == "span" and record.source == "otlp")
 
 
-def _in_question(turns: Sequence[ModelTurn]) -> list[Record]:
+def _calls_needing_limits(turns: Sequence[ModelTurn]) -> list[Record]:
     """The first call of each tool, with and without a result, and the first of each odd answer."""
     firsts: dict[tuple[str, bool] | str, Record] = {}
     for turn in turns:
@@ -84,6 +89,6 @@ def _in_question(turns: Sequence[ModelTurn]) -> list[Record]:
             firsts.setdefault((use.call.name, use.is_answered), turn.record)
         if hit_token_limit(turn.record):
             firsts.setdefault("cut off", turn.record)
-        if turn.written_call:
+        if turn.call_in_text:
             firsts.setdefault("written call", turn.record)
-    return list(firsts.values())[-_MOST_OFFERS:]
+    return list(firsts.values())[-_MAX_REQUESTS_READ:]

@@ -14,7 +14,7 @@ from mellow.analysis.findings.rules import (
     tool_results,
 )
 from mellow.analysis.findings.rules.failures import failures
-from mellow.analysis.findings.rules.hidden import hidden_complaints
+from mellow.analysis.findings.rules.hidden import hidden_errors
 from mellow.analysis.findings.rules.loops import exhausted_runs, repeating_loops
 from mellow.analysis.findings.rules.sampling import sampling
 from mellow.analysis.traces.tree import Trace
@@ -29,9 +29,9 @@ _RULES: Sequence[Rule] = (
     tool_calls.denied_tools,
     tool_calls.unknown_tools,
     tool_calls.bad_arguments,
-    tool_calls.written_calls,
+    tool_calls.calls_in_text,
     tool_results.missing_results,
-    hidden_complaints,
+    hidden_errors,
     tool_results.changed_results,
     answers.cut_off_answers,
     answers.missing_answers,
@@ -49,28 +49,30 @@ _RULES: Sequence[Rule] = (
 )
 """From the particular to the general: a failure that one has explained is not reported again."""
 
-_MOST_REMEMBERED = 5000
-_MOST_ARRIVALS = 2000
+_MAX_CACHED_TRACES = 5000
+_MAX_NEW_RECORDS = 2000
 """After more new records than this, starting afresh is cheaper than reading them."""
 
 
 async def diagnose(log: LogReader, trace: Trace) -> list[Finding]:
-    """The likeliest first. Asking again reads only the content that the trace has gained."""
+    """A trace's findings, likeliest first. Asking again reads only the content that is new."""
     return await findings_among(log, logged_steps(trace))
 
 
 def logged_steps(trace: Trace) -> list[Record]:
+    """The trace's records that are in the log."""
     return [step.record for step in trace.steps if step.record.seq]
 
 
 async def company_of(log: LogReader, record: Record) -> list[Record]:
-    """What the log holds of the record's trace, or else of the record."""
+    """What the log holds of the record's trace, or just the record if it is in none."""
     if record.trace_id:
         return await records_in_trace(log, record.trace_id, 0)
     return [record] if record.seq else []
 
 
 async def findings_among(log: LogReader, records: Sequence[Record]) -> list[Finding]:
+    """The findings for one trace's records, or for a record in none, likeliest first."""
     if not records:
         return []
     case = await open_case(log, records)
@@ -90,40 +92,50 @@ def _apply(rules: Sequence[Rule], case: Case) -> list[Finding]:
 
 
 class FindingMarks:
-    """Keep one for as long as the table lives. A call may be cancelled at any moment."""
+    """Tells which rows of the activity table a finding names.
+
+    Keep one for as long as the table lives. A call may be cancelled at any moment.
+    """
 
     def __init__(self, log: LogReader) -> None:
         self._log = log
         self._marked: dict[str, set[str]] = {}
-        """By the id of a trace, or of a record that is in none."""
-        self._anchor_seq = self._head_seq = 0
+        """The ids that findings name, by the id of a trace or of a record that is in none."""
+        self._anchor_seq = 0
+        self._head_seq = 0
 
     async def among(self, records: Sequence[Record]) -> set[str]:
-        """The ids of those that a finding names. Only traces that have grown are read again."""
+        """The ids of the records that a finding names. Only traces that grew are read again."""
         await self._forget_what_changed()
         marked: set[str] = set()
-        for key, record in {one.trace_id or one.id: one for one in records if one.seq}.items():
-            marked |= self._marked[key] if key in self._marked else await self._read(key, record)
+        by_trace = {record.trace_id or record.id: record for record in records if record.seq}
+        for key, record in by_trace.items():
+            if key in self._marked:
+                marked |= self._marked[key]
+            else:
+                marked |= await self._read(key, record)
         return marked.intersection([record.id for record in records])
 
     async def _read(self, key: str, record: Record) -> set[str]:
         head_seq = self._head_seq
         findings = await findings_among(self._log, await company_of(self._log, record))
         named = {one.id for finding in findings for one in finding.records}
-        if head_seq == self._head_seq:  # Or another call has seen arrivals that this one missed.
+        # If the head moved, another call has seen new records that this one missed.
+        if head_seq == self._head_seq:
             self._marked[key] = named
         return named
 
     async def _forget_what_changed(self) -> None:
-        anchor_seq, head_seq = await self._log.anchor_seq(), await self._log.head_seq()
+        anchor_seq = await self._log.anchor_seq()
+        head_seq = await self._log.head_seq()
         is_too_much = (
-            head_seq - self._head_seq > _MOST_ARRIVALS or len(self._marked) > _MOST_REMEMBERED
+            head_seq - self._head_seq > _MAX_NEW_RECORDS or len(self._marked) > _MAX_CACHED_TRACES
         )
         if is_too_much or anchor_seq != self._anchor_seq:
             self._marked.clear()
         elif self._marked and head_seq > self._head_seq:
-            for record in await self._log.appended(
-                EVERYTHING, after=self._head_seq, up_to=head_seq
-            ):
+            new = await self._log.appended(EVERYTHING, after=self._head_seq, up_to=head_seq)
+            for record in new:
                 self._marked.pop(record.trace_id or record.id, None)
-        self._anchor_seq, self._head_seq = anchor_seq, head_seq
+        self._anchor_seq = anchor_seq
+        self._head_seq = head_seq

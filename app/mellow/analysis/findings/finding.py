@@ -1,4 +1,4 @@
-"""A finding: something in a trace that may explain a wrong result, and the phrases for one."""
+"""`Finding`, and the phrases from which rules build one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """Something in a trace that may explain a wrong result."""
+
     rule: str
     title: str
     explanation: str
@@ -22,7 +24,7 @@ class Finding:
     next_step: str
     """Commands stand between backticks."""
     records: Sequence[Record]
-    """Those that show it, all of them in the log. The one to open comes first."""
+    """The records that show it, all of them in the log. The one to open comes first."""
     likelihood: int
     """From 0 to 100. It orders findings, and is no probability."""
 
@@ -38,7 +40,7 @@ class Finding:
 
 
 def grouped(items: Iterable[T], cause: Callable[[T], Hashable]) -> list[list[T]]:
-    """One cause is one finding."""
+    """The items in groups with the same cause. Each group makes one finding."""
     groups: defaultdict[Hashable, list[T]] = defaultdict(list)
     for item in items:
         groups[cause(item)].append(item)
@@ -46,23 +48,28 @@ def grouped(items: Iterable[T], cause: Callable[[T], Hashable]) -> list[list[T]]
 
 
 def distinct(*records: Record | None) -> list[Record]:
+    """The records in their order, without repeats and None."""
     return list({record.id: record for record in records if record}.values())
 
 
 def lines(*texts: str | None) -> str:
+    """The texts that are not empty, one to a line."""
     return "\n".join(filter(None, texts))
 
 
 def quote(text: str | None, label: str = "") -> str:
-    return f"  {label}{one_line(text, 220)}" if text and text.strip() else ""
+    """An indented line of evidence, or nothing if the text is blank."""
+    if not text or not text.strip():
+        return ""
+    return f"  {label}{one_line(text, 220)}"
 
 
 def how_often(count: int) -> str:
     return f"It happened {count:,} times." if count > 1 else ""
 
 
-def subject(record: Record) -> str:
-    """What a title calls the record."""
+def display_name(record: Record) -> str:
+    """What a finding's title calls the record."""
     if record.kind == "model":
         return one_line(record.model or "The model", 40)
     if record.method and record.url:

@@ -1,4 +1,4 @@
-"""What a model request allowed. It takes the whole request to tell, so few are read."""
+"""What a model request allowed. Finding out takes the whole request, so few are read."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,18 +11,20 @@ from mellow.store.read.reader import LogReader
 
 
 class RequestLimits(NamedTuple):
+    """The tools that a request offered, and how it restricted the answer."""
+
     tools: Mapping[str, ToolSpec]
-    forces_a_call: bool
-    """As clients do to get their answer as a tool's arguments."""
+    forces_tool_call: bool
+    """The model had to call a tool. Clients ask that to get an answer as a tool's arguments."""
     token_limit: int | None
 
 
-async def read_offer(log: LogReader, record: Record) -> RequestLimits | None:
+async def read_limits(log: LogReader, record: Record) -> RequestLimits | None:
     entry = await log.entry_at(record.seq)
-    return await asyncio.to_thread(_offer_in, entry) if entry else None
+    return await asyncio.to_thread(_limits_in, entry) if entry else None
 
 
-def _offer_in(entry: Entry) -> RequestLimits | None:
+def _limits_in(entry: Entry) -> RequestLimits | None:
     found = request_of(entry)
     if found is None:
         return None

@@ -14,47 +14,56 @@ from mellow.capture.linking.history import chat_dialect, last_message_text, resu
 from mellow.capture.linking.tool_steps import tool_step_id, tool_steps
 from mellow.dialects.conversation import Message, ToolCall
 
-_WRITTEN_CALL = re.compile(
+_CALL_IN_TEXT = re.compile(
     r'\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"\s*:|<function=([\w.-]+)>'
 )
 
 
 @dataclass(slots=True, eq=False)
 class ModelTurn:
-    """A model call."""
+    """A model call in a trace, with the calls before and after it in its conversation."""
 
     record: Record
     facts: Facts
     previous: "ModelTurn | None" = None
-    following: "ModelTurn | None" = None
-    """The first call that took up this one's answer."""
+    next_turn: "ModelTurn | None" = None
+    """The first call that sent this one's answer back."""
     uses: "list[ToolUse]" = field(default_factory=list)
 
     @property
-    def said(self) -> Message:
-        return self.facts.reply.message if self.facts.reply else Message("assistant", ())
+    def answer(self) -> Message:
+        if self.facts.reply:
+            return self.facts.reply.message
+        return Message("assistant", ())
 
     @property
-    def written_call(self) -> str | None:
+    def call_in_text(self) -> str | None:
         """The name of a tool whose call stands in the answer's text, where nothing runs it."""
-        found = None if self.uses else _WRITTEN_CALL.search(self.said.text)
-        return found and (found[1] or found[2])
+        if self.uses:
+            return None
+        match = _CALL_IN_TEXT.search(self.answer.text)
+        if match is None:
+            return None
+        return match[1] or match[2]
 
 
 @dataclass(slots=True, eq=False)
 class ToolUse:
-    asker: ModelTurn
+    """One tool call: the turn that asked for it, the step that ran it, and its result."""
+
+    turn: ModelTurn
     call: ToolCall
     step_id: str
-    """The parent of the requests that were made for it."""
+    """The parent id of the requests that were made for it."""
     step: Record | None = None
-    told: str | None = None
+    """The record of the tool's run, observed or inferred."""
+    result: str | None = None
     """The result, as the model got it."""
     is_answered: bool = False
-    """With no `told`, the result held no text."""
+    """A result was sent. If `result` is None, it held no text."""
 
 
-def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
+def link_turns(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
     """The turns of a trace, linked to each other and to their tool uses.
 
     `records` must be in order of their start.
@@ -63,16 +72,15 @@ def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelT
     records_by_id = {record.id: record for record in records}
     answers = TraceAnswerIndex[ModelTurn]()
     for turn in turns:
-        sent = turn.facts.sent
-        if sent:
-            _link_to_previous(turn, sent, answers)
+        request = turn.facts.request
+        if request:
+            _link_to_previous(turn, request, answers)
         if turn.record.outcome != "ok":
             continue
-        if sent:
-            answers.add(turn, AnswerInContext.of(sent.history, sent.last_words, turn.said))
-        else:
-            answers.add(turn, AnswerInContext.of(0, "", turn.said))
-        for index, call in enumerate(turn.said.tool_calls):
+        history = request.history if request else 0
+        question = request.last_message_text if request else ""
+        answers.add(turn, AnswerInContext.of(history, question, turn.answer))
+        for index, call in enumerate(turn.answer.tool_calls):
             step_id = tool_step_id(turn.record, index)
             turn.uses.append(ToolUse(turn, call, step_id, records_by_id.get(step_id)))
     _attach_observed_steps(records, {turn.record.id: turn for turn in turns}, facts)
@@ -80,59 +88,78 @@ def follow(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelT
 
 
 def _link_to_previous(
-    turn: ModelTurn, sent: RequestFacts, answers: TraceAnswerIndex[ModelTurn]
+    turn: ModelTurn, request: RequestFacts, answers: TraceAnswerIndex[ModelTurn]
 ) -> None:
     resent = None
-    if sent.tail.answer:
-        question = last_message_text(sent.tail.before)
-        resent = AnswerInContext.of(sent.resent, question, sent.tail.answer)
-    candidates = next(answers.candidates(resent, sent.tail.results), None)
+    if request.tail.answer:
+        question = last_message_text(request.tail.before)
+        resent = AnswerInContext.of(request.history_before_answer, question, request.tail.answer)
+    candidates = next(answers.candidates(resent, request.tail.results), None)
     if not candidates:
         return
     previous = candidates[-1]
     turn.previous = previous
-    if previous.following is None:
-        previous.following = turn
-        _note_results(previous, turn.record, sent)
+    if previous.next_turn is None:
+        previous.next_turn = turn
+        _attach_results(previous, turn.record, request)
 
 
-def _note_results(asker: ModelTurn, record: Record, sent: RequestFacts) -> None:
-    calls, dialect = [use.call for use in asker.uses], chat_dialect(record)
-    resent = sent.tail.answer.tool_calls if sent.tail.answer else []
+def _attach_results(turn: ModelTurn, later: Record, request: RequestFacts) -> None:
+    """Gives the turn's tool uses the results that a later call's request holds."""
+    calls = [use.call for use in turn.uses]
+    resent = request.tail.answer.tool_calls if request.tail.answer else []
     if calls_fingerprint(resent) == calls_fingerprint(calls):
         calls = resent  # Some clients give the calls ids of their own.
-    results = results_for(calls, dialect, sent.tail) if dialect else []
-    steps = tool_steps(asker.record, calls, results, record.started_us)
-    for use, call, (_, content) in zip(asker.uses, calls, steps, strict=True):
-        use.told = as_text(content.response.body) if content.response else None
-        use.is_answered = use.told is not None or _is_named_twice(call, sent)
+    dialect = chat_dialect(later)
+    results = results_for(calls, dialect, request.tail) if dialect else []
+    steps = tool_steps(turn.record, calls, results, later.started_us)
+    for use, call, step in zip(turn.uses, calls, steps, strict=True):
+        if step.content.response:
+            use.result = as_text(step.content.response.body)
+        use.is_answered = use.result is not None or _has_result_id(call, request)
 
 
-def _is_named_twice(call: ToolCall, sent: RequestFacts) -> bool:
-    """By the call and by its result, which may be just an image."""
-    quoted, needed = dumps(call.id).encode(), 2 if sent.tail.answer else 1
-    return bool(call.id) and sum([piece.data.count(quoted) for piece in sent.newest]) >= needed
+def _has_result_id(call: ToolCall, request: RequestFacts) -> bool:
+    """Whether a result names the call's id. It finds a result that is only an image."""
+    if not call.id:
+        return False
+    quoted = dumps(call.id).encode()
+    mentions = sum([piece.data.count(quoted) for piece in request.newest])
+    if request.tail.answer:
+        mentions -= 1  # The call itself.
+    return mentions > 0
 
 
 def _attach_observed_steps(
     records: Sequence[Record], turns: Mapping[str, ModelTurn], facts: Mapping[str, Facts]
 ) -> None:
-    """Each goes to the latest call with its arguments, or else to the latest answer's first."""
-    alike, named = defaultdict[int, list[ToolUse]](list), dict[str, list[ToolUse]]()
+    """Gives each tool run that the program reported to the tool use that asked for it.
+
+    That is the latest use with the same arguments, or else the latest answer's first of that name.
+    """
+    by_fingerprint: defaultdict[int, list[ToolUse]] = defaultdict(list)
+    by_name: dict[str, list[ToolUse]] = {}
     for record in records:
-        if turn := turns.get(record.id):
-            named |= {use.call.name: [] for use in turn.uses}
-            for use in reversed(turn.uses):
-                alike[calls_fingerprint([use.call])].append(use)
-                named[use.call.name].append(use)
+        if record.id in turns:
+            uses = turns[record.id].uses
+            by_name |= {use.call.name: [] for use in uses}
+            for use in reversed(uses):
+                by_fingerprint[calls_fingerprint([use.call])].append(use)
+                by_name[use.call.name].append(use)
         elif record.kind == "tool" and record.tool and not record.inferred:
-            ran = calls_fingerprint([ToolCall(None, record.tool, facts[record.id].given)])
-            if free := _last_free(alike[ran]) or _last_free(named.get(record.tool, [])):
-                free.step, free.step_id = record, record.id
+            fingerprint = calls_fingerprint([ToolCall(None, record.tool, facts[record.id].input)])
+            match = _pop_unmatched(by_fingerprint[fingerprint])
+            if match is None:
+                match = _pop_unmatched(by_name.get(record.tool, []))
+            if match:
+                match.step = record
+                match.step_id = record.id
 
 
-def _last_free(uses: list[ToolUse]) -> ToolUse | None:
+def _pop_unmatched(uses: list[ToolUse]) -> ToolUse | None:
+    """Takes uses off the end of the list, up to one that has no observed step yet."""
     while uses:
-        if (use := uses.pop()).step is None or use.step.inferred:
+        use = uses.pop()
+        if use.step is None or use.step.inferred:
             return use
     return None

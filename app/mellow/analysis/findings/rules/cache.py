@@ -1,4 +1,4 @@
-"""A prompt cache that was not used, though the conversation went on."""
+"""Rules for a prompt cache that was not used, though the conversation went on."""
 
 import asyncio
 import re
@@ -14,19 +14,22 @@ from mellow.base.units import MINUTE, format_duration
 from mellow.capture.linking.tool_steps import end_of
 from mellow.store.read.reader import LogReader
 
-_SMALLEST_CACHED = 1024
-"""In tokens. Providers cache no shorter prompt, and a local server reads one in no time."""
-_SHORTEST_LIFE = 5 * MINUTE
-_MOST_COMPARED = 3
+_MIN_CACHED_TOKENS = 1024
+"""Providers cache no shorter prompt, and a local server reads one in no time."""
+_MIN_CACHE_LIFETIME = 5 * MINUTE
+_MAX_PAIRS_COMPARED = 3
 _MESSAGE_NUMBER = re.compile(r"\w+\[(\d+)\]")
 
 Pair = tuple[ModelTurn, ModelTurn]
 
 
 async def broken_caches(log: LogReader, case: Case) -> list[Finding]:
-    """Comparing two whole requests is slow, so their pieces and counters pick the suspects."""
-    suspects = [pair for pair in _misses(case) if not _repeats_its_start(*pair)]
-    for at, (before, after) in enumerate(suspects[:_MOST_COMPARED]):
+    """Finds a change early in the prompt that made the cache miss.
+
+    Comparing two whole requests is slow, so their pieces and counters pick the suspects.
+    """
+    suspects = [pair for pair in _misses(case) if not _keeps_prefix(*pair)]
+    for at, (before, after) in enumerate(suspects[:_MAX_PAIRS_COMPARED]):
         broken = await _break_between(log, before.record, after.record)
         if broken and (after.record.cached_tokens is not None or _is_early(broken, before)):
             return [_broken_cache(broken, suspects[at:])]
@@ -34,13 +37,14 @@ async def broken_caches(log: LogReader, case: Case) -> list[Finding]:
 
 
 def expired_caches(case: Case) -> Iterator[Finding]:
+    """Finds an unchanged prompt that missed the cache after a long pause."""
     expired = [
         (before.record, after.record)
         for before, after in _misses(case)
-        if _repeats_its_start(before, after)
+        if _keeps_prefix(before, after)
         and after.record.cached_tokens == 0
         and (before.record.cached_tokens or before.record.cache_write_tokens)
-        and after.record.started_us - end_of(before.record) > _SHORTEST_LIFE
+        and after.record.started_us - end_of(before.record) > _MIN_CACHE_LIFETIME
     ]
     if expired:
         before, after = expired[0]
@@ -56,33 +60,47 @@ def expired_caches(case: Case) -> Iterator[Finding]:
 
 
 def _misses(case: Case) -> Iterator[Pair]:
+    """The pairs of turns where the later could have used the cache, and mostly did not."""
     for turn in case.turns:
         if turn.previous and turn.record.outcome == "ok":
-            old, new = turn.previous.record, turn.record
+            old = turn.previous.record
+            new = turn.record
             size = min(old.input_tokens or 0, new.input_tokens or 0)
             is_same_model = (old.url, old.model) == (new.url, new.model)
-            if is_same_model and size >= _SMALLEST_CACHED and (new.cached_tokens or 0) < size / 2:
+            if is_same_model and size >= _MIN_CACHED_TOKENS and (new.cached_tokens or 0) < size / 2:
                 yield turn.previous, turn
 
 
-def _repeats_its_start(before: ModelTurn, after: ModelTurn) -> bool:
-    old, new = before.facts.sent, after.facts.sent
-    return bool(old and new and (old.history, old.closing) == (new.resent, new.closing))
+def _keeps_prefix(before: ModelTurn, after: ModelTurn) -> bool:
+    old = before.facts.request
+    new = after.facts.request
+    if old is None or new is None:
+        return False
+    return old.history == new.history_before_answer and old.after_messages == new.after_messages
 
 
 async def _break_between(log: LogReader, before: Record, after: Record) -> PrefixBreak | None:
-    old, new = await log.entry_at(before.seq), await log.entry_at(after.seq)
-    return (await asyncio.to_thread(compare_turns, old, new)).prefix_break if old and new else None
+    old = await log.entry_at(before.seq)
+    new = await log.entry_at(after.seq)
+    if old is None or new is None:
+        return None
+    change = await asyncio.to_thread(compare_turns, old, new)
+    return change.prefix_break
 
 
 def _is_early(broken: PrefixBreak, before: ModelTurn) -> bool:
-    """With no counter to go by, a change among the later messages is taken to cost little."""
-    number, sent = _MESSAGE_NUMBER.match(broken.subject), before.facts.sent
-    return not number or not sent or int(number[1]) < (sent.length - 1) / 2
+    """Whether the break comes before the later half of the messages.
+
+    With no counter to go by, a later one is taken to cost little.
+    """
+    number = _MESSAGE_NUMBER.match(broken.subject)
+    request = before.facts.request
+    return not number or not request or int(number[1]) < (request.length - 1) / 2
 
 
 def _broken_cache(broken: PrefixBreak, pairs: Sequence[Pair]) -> Finding:
-    before, after = (turn.record for turn in pairs[0])
+    before = pairs[0][0].record
+    after = pairs[0][1].record
     return Finding(
         "cache-broken",
         f"A change in {broken.subject} broke the prompt cache",

@@ -1,16 +1,16 @@
-"""A channel that delivered nothing, and a workspace that shows no agents."""
+"""Rules for a channel that delivered nothing, and for a workspace that shows no agents."""
 
 from collections.abc import Iterator
 
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import (
     Finding,
+    display_name,
     distinct,
     grouped,
     how_often,
     lines,
     quote,
-    subject,
 )
 from mellow.base.records import Record
 from mellow.base.text import one_line
@@ -24,20 +24,24 @@ _WORKSPACE_ADVICE = {
 def undelivered(case: Case) -> Iterator[Finding]:
     failed = (record for record in case.unexplained("channel") if record.outcome == "failed")
     for records in grouped(failed, lambda record: (record.host, record.status)):
-        record, parent = records[0], case.parent(records[0])
-        sending = parent if parent and parent.kind == "channel" else None
-        channel = _name(sending or record)
-        title = f"The answer was never sent to {channel}"
+        record = records[0]
+        parent = case.parent(record)
+        if parent and parent.kind == "channel":
+            delivery = parent
+            title = f"The answer was sent to {_name(delivery)}, which did not acknowledge it"
+        else:
+            delivery = record
+            title = f"The answer was never sent to {_name(delivery)}"
         yield Finding(
             "not-delivered",
-            f"The answer was sent to {channel}, which did not acknowledge it" if sending else title,
+            title,
             lines(
                 quote(record.error),
                 "A run counts as complete whether or not its answer arrives.",
                 how_often(len(records)),
             ),
             "Check the channel's URL and format in the agent's file. "
-            f"`mellow show {(sending or record).seq}` prints the message.",
+            f"`mellow show {delivery.seq}` prints the message.",
             records,
             80,
         )
@@ -62,10 +66,11 @@ def empty_workspaces(case: Case) -> Iterator[Finding]:
 
 def _name(record: Record) -> str:
     """The name of a step's channel or workspace."""
-    return one_line(record.label, 40) if record.label else subject(record)
+    return one_line(record.label, 40) if record.label else display_name(record)
 
 
 def _stage(identity: Record, last: Record) -> str:
+    """A sentence on how far the listing got, given its first and last requests."""
     if last is identity:
         return "Signing in did not work."
     catalogue = "has nothing to offer" if last.outcome == "ok" else "could not be read"

@@ -1,4 +1,4 @@
-"""Steps that failed, and the cause that each one's status and error text point to."""
+"""The rule for steps that failed. Each one's status and error text point to a cause."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -7,27 +7,30 @@ from typing import NamedTuple
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import (
     Finding,
+    display_name,
     distinct,
     grouped,
     how_often,
     lines,
     quote,
-    subject,
     try_again,
 )
 from mellow.analysis.findings.rules.loops import is_out_of_steps
 from mellow.base.records import FAILURES, RUNTIME_SOURCES, WITHHELD, Record
 
 _BAD_ENDINGS = (*FAILURES, "truncated")
-_RECOVERED = 45
+_LESS_LIKELY_IF_RECOVERED = 45
 """How much less likely a failure is to matter once a later try has worked."""
-_ASIDE = 20
+_LESS_LIKELY_IF_INCIDENTAL = 20
 _ID = re.compile(r"\b\w*\d\w*\b")
-_TELLING_START = 40
+_ERROR_CHARS_COMPARED = 40
 
 
 class Cause(NamedTuple):
-    """Its texts are templates, which `rules/failures.py` fills in."""
+    """A kind of failure.
+
+    Its texts are templates, with the fields `it`, `host`, `seq`, `status` and `again`.
+    """
 
     rule: str
     title: str
@@ -35,13 +38,20 @@ class Cause(NamedTuple):
     likelihood: int = 90
 
 
-def _sign(words: str, *statuses: int, kind: str | None = None) -> Callable[[Record], bool]:
-    def shows(record: Record) -> bool:
-        is_said = words and re.search(words, record.error or "", re.IGNORECASE)
-        is_exchange = record.kind == kind if kind else record.kind in ("model", "http")
-        return is_exchange and (record.status in statuses or bool(is_said))
+def _error_matches(
+    pattern: str, *statuses: int, kind: str | None = None
+) -> Callable[[Record], bool]:
+    """A test for an exchange that has one of these statuses, or this pattern in its error."""
+    kinds = (kind,) if kind else ("model", "http")
 
-    return shows
+    def matches(record: Record) -> bool:
+        if record.kind not in kinds:
+            return False
+        if record.status in statuses:
+            return True
+        return bool(pattern and re.search(pattern, record.error or "", re.IGNORECASE))
+
+    return matches
 
 
 def _is_cut_call(record: Record) -> bool:
@@ -49,17 +59,20 @@ def _is_cut_call(record: Record) -> bool:
     return record.kind == "model" and is_at_limit and record.tool is not None
 
 
-def _is_under_a_200(record: Record) -> bool:
+def _failed_after_success_status(record: Record) -> bool:
     return record.outcome == "failed" and record.status is not None and record.status < 300
 
 
 def is_by_a_breakpoint(record: Record) -> bool:
-    """An edited request is still answered by its server."""
+    """Whether a breakpoint decided the outcome. An edited request still goes to its server."""
     return record.ruling not in (None, "request edited")
 
 
 def _is_refused_by_a_replay(record: Record) -> bool:
-    """A guard blocks a call before it has any status, and the gateway with a 401 or a 403."""
+    """Whether an offline replay denied the call.
+
+    A guard's denial differs in that it has no status, and the gateway's is a 401 or a 403.
+    """
     is_denied = record.outcome == "denied" and record.method is not None
     return is_denied and (record.source == "run" or record.status == 400)
 
@@ -103,7 +116,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_LOAD_FAILED, kind="model"),
+        _error_matches(_LOAD_FAILED, kind="model"),
         Cause(
             "model-load-failed",
             "{host} could not load or run {it}",
@@ -112,7 +125,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_LOADING, kind="model"),
+        _error_matches(_LOADING, kind="model"),
         Cause(
             "model-loading",
             "{it} was still being loaded",
@@ -120,7 +133,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_QUOTA, 402, kind="model"),
+        _error_matches(_QUOTA, 402, kind="model"),
         Cause(
             "quota",
             "The account at {host} is out of quota or credit",
@@ -128,7 +141,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_RATE, 429),
+        _error_matches(_RATE, 429),
         Cause(
             "rate-limit",
             "{host} limited the rate of requests",
@@ -137,7 +150,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_CONTEXT, kind="model"),
+        _error_matches(_CONTEXT, kind="model"),
         Cause(
             "context-overflow",
             "The prompt does not fit the context of {it}",
@@ -146,7 +159,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_NO_MODEL, kind="model"),
+        _error_matches(_NO_MODEL, kind="model"),
         Cause(
             "unknown-model",
             "{host} does not have the model {it}",
@@ -154,7 +167,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign(_KEY, 401, 403, kind="model"),
+        _error_matches(_KEY, 401, 403, kind="model"),
         Cause(
             "auth",
             "{host} refused the credentials",
@@ -162,11 +175,11 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _sign("", 401, 403),
+        _error_matches("", 401, 403),
         Cause("auth", "{host} refused the credentials for {it}", "Check its key. {again}", 86),
     ),
     (
-        _sign(
+        _error_matches(
             r"nothing is listening|did not answer in time|the connection to \S+ failed"
             r"|the certificate of \S+ is not trusted"
         ),
@@ -178,7 +191,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _is_under_a_200,
+        _failed_after_success_status,
         Cause("hidden-error", "{it} answered {status}, and then reported an error", "{again}"),
     ),
     (
@@ -202,99 +215,124 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         Cause("failed", "{it} failed", "{again}", 55),
     ),
 ]
-_PLAIN = Cause("failed", "{it} failed", "{again}", 82)
+_UNKNOWN_CAUSE = Cause("failed", "{it} failed", "{again}", 82)
 
 
 def cause_of(record: Record) -> Cause:
-    return next((cause for shows, cause in _CAUSES if shows(record)), _PLAIN)
+    """The first cause that fits a failed record."""
+    return next((cause for matches, cause in _CAUSES if matches(record)), _UNKNOWN_CAUSE)
 
 
 def failures(case: Case) -> Iterator[Finding]:
+    """One finding for each cause of failure, at the steps where it began."""
     # A replay that worked did nothing for the run.
     successes = (r for r in case.records if r.outcome == "ok" and r.source != "pingmate")
-    last_success = {_errand(record): record.started_us for record in successes}
+    last_success = {_retry_key(record): record.started_us for record in successes}
     failed = [record for record in case.records if _has_failed(record)]
-    recovered = {r.id for r in failed if last_success.get(_errand(r), 0) > r.started_us}
+    recovered = {r.id for r in failed if last_success.get(_retry_key(r), 0) > r.started_us}
     symptoms = {r.id for r in failed if _is_symptom(case, r, recovered)}
     roots = [r for r in failed if r.id not in symptoms and not _is_accounted_for(case, r)]
-    for group in grouped(roots, _cause):
-        # The one to open is a failure that stood.
+    for group in grouped(roots, _group_key):
+        # The one to open is a failure that no later try made good.
         group.sort(key=lambda record: record.id in recovered)
         yield _finding(case, group, symptoms, is_recovered=group[0].id in recovered)
 
 
 def _has_failed(record: Record) -> bool:
-    """A program that gives up on a breakpoint's silence cancels its call."""
+    """Whether it ended badly, or was cancelled while a breakpoint kept it waiting."""
     is_given_up = record.outcome == "cancelled" and is_by_a_breakpoint(record)
     return is_given_up or record.outcome in _BAD_ENDINGS
 
 
 def _is_accounted_for(case: Case, record: Record) -> bool:
-    """Other findings name a model call for what it was sent, which need not be why it failed."""
+    """Whether another rule reports this failure.
+
+    Other findings name a model call for what it was sent, which need not be why it failed.
+    """
     return is_out_of_steps(record) or (record.id in case.explained and record.kind != "model")
 
 
-def _errand(record: Record) -> Hashable:
-    """The same for each try at one thing."""
+def _retry_key(record: Record) -> Hashable:
+    """A key that is the same for each try at one thing."""
     what = record.title if record.kind != "model" else record.model
     return record.kind, record.url, what
 
 
-def _cause(record: Record) -> Hashable:
+def _group_key(record: Record) -> Hashable:
+    """A key that is the same for the failures that make one finding."""
     cause = cause_of(record)
-    is_plain = cause.rule == "failed" and not record.status
-    words = _ID.sub("", record.error or "")[:_TELLING_START] if is_plain else record.status
-    return cause, record.kind, record.host or record.tool, record.model, words
+    detail: Hashable = record.status
+    if cause.rule == "failed" and not record.status:
+        detail = _ID.sub("", record.error or "")[:_ERROR_CHARS_COMPARED]
+    return cause, record.kind, record.host or record.tool, record.model, detail
 
 
 def _is_symptom(case: Case, record: Record, recovered: set[str]) -> bool:
-    children = case.children(record.id) if record.kind != "model" else ()
+    """Whether the record failed only because a step beneath it did."""
+    children = case.children(record.id)
+    if record.kind == "model" or not children:
+        return False
+    if record.outcome == "truncated" and children[-1].id in case.explained:
+        return True
     # An agent's run outlives a failed tool, so there only its last step can have ended it.
-    is_agent = record.kind in ("run", "sampling") and record.source in RUNTIME_SOURCES
-    return any(
-        _has_failed(child) and child.id not in recovered
-        for child in (children[-1:] if is_agent else children)
-    ) or (record.outcome == "truncated" and any(c.id in case.explained for c in children[-1:]))
+    if record.kind in ("run", "sampling") and record.source in RUNTIME_SOURCES:
+        children = children[-1:]
+    return any(_has_failed(child) and child.id not in recovered for child in children)
 
 
 def _finding(
     case: Case, records: Sequence[Record], symptoms: set[str], *, is_recovered: bool
 ) -> Finding:
-    record, cause = records[0], cause_of(records[0])
-    wait = case.facts(record).retry_after
-    names = {"it": subject(record), "host": record.host or "The server", "seq": record.seq}
-    names |= {"status": record.status, "again": try_again(record)}
+    record = records[0]
+    cause = cause_of(record)
+    fields = {
+        "it": display_name(record),
+        "host": record.host or "The server",
+        "seq": record.seq,
+        "status": record.status,
+        "again": try_again(record),
+    }
+    likelihood = cause.likelihood
+    if is_recovered:
+        likelihood -= _LESS_LIKELY_IF_RECOVERED
+    elif _is_incidental(case, record):
+        likelihood -= _LESS_LIKELY_IF_INCIDENTAL
+    parents = [parent for one in records for parent in _failed_parents(case, one, symptoms)]
     return Finding(
         cause.rule,
-        cause.title.format_map(names),
+        cause.title.format_map(fields),
         lines(
             "The error's text was withheld." if record.error == WITHHELD else quote(record.error),
-            quote(wait, "retry-after: "),
-            _aftermath(case, record),
+            quote(case.facts(record).retry_after, "retry-after: "),
+            _passed_on_as_success(case, record),
             how_often(len(records)),
             "A later try worked." if is_recovered else "",
         ),
-        cause.next_step.format_map(names),
-        distinct(*records, *(one for r in records for one in _victims(case, r, symptoms))),
-        cause.likelihood - (_RECOVERED if is_recovered else _ASIDE * _is_aside(case, record)),
+        cause.next_step.format_map(fields),
+        distinct(*records, *parents),
+        likelihood,
     )
 
 
-def _is_aside(case: Case, record: Record) -> bool:
-    """A request for no tool, such as telemetry, that the program outlived."""
-    has_ended_well = case.ending is not None and case.ending.outcome == "ok"
+def _is_incidental(case: Case, record: Record) -> bool:
+    """Whether it is a request outside any tool, such as telemetry, in a run that ended well."""
+    has_ended_well = case.run is not None and case.run.outcome == "ok"
     return record.kind == "http" and has_ended_well and not case.use_of(record)
 
 
-def _aftermath(case: Case, record: Record) -> str:
+def _passed_on_as_success(case: Case, record: Record) -> str:
+    """Lines of evidence, if a tool gave the model this failure as its result."""
     use = case.use_of(record)
-    if use and use.told and use.step and use.step.outcome == "ok":
-        return lines(f"{subject(use.step)} passed this on as a success:", quote(use.told))
+    if use and use.result and use.step and use.step.outcome == "ok":
+        return lines(f"{display_name(use.step)} passed this on as a success:", quote(use.result))
     return ""
 
 
-def _victims(case: Case, record: Record, symptoms: set[str]) -> Iterator[Record]:
+def _failed_parents(case: Case, record: Record, symptoms: set[str]) -> Iterator[Record]:
+    """The steps above the record that failed because of it, nearest first."""
     seen = set()
-    while (parent := case.parent(record)) and parent.id in symptoms and parent.id not in seen:
+    parent = case.parent(record)
+    while parent and parent.id in symptoms and parent.id not in seen:
         seen.add(parent.id)
-        yield (record := parent)
+        yield parent
+        parent = case.parent(parent)

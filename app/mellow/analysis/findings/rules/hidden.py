@@ -1,70 +1,80 @@
-"""Warnings and errors inside a response that counts as a success."""
+"""The rule for warnings and errors inside a response that counts as a success."""
 
 from collections.abc import Iterator, Sequence
 
 from mellow.analysis.findings.case import Case
-from mellow.analysis.findings.equivalence import holds
+from mellow.analysis.findings.equivalence import contains_words
 from mellow.analysis.findings.finding import (
     Finding,
     can_fork,
+    display_name,
     grouped,
     how_often,
     lines,
     quote,
-    subject,
     try_again,
 )
-from mellow.analysis.findings.hidden_errors import Complaint
+from mellow.analysis.findings.hidden_errors import HiddenError
 from mellow.base.records import Record
 
 _LIKELIHOODS = {"error": 80, "warning": 76, "deprecation": 15}
-_UNDER_A_TOOL = 8
+_MORE_LIKELY_UNDER_A_TOOL = 8
 _NOUNS = {"error": "an error", "warning": "a warning", "deprecation": "a deprecation notice"}
 
 
-def hidden_complaints(case: Case) -> Iterator[Finding]:
+def hidden_errors(case: Case) -> Iterator[Finding]:
     def cause(record: Record) -> tuple[str | None, ...]:
-        first = case.facts(record).complaints[0]
-        return record.host or record.tool, first.gravity, first.text.partition(":")[0]
+        first = case.facts(record).hidden_errors[0]
+        return record.host or record.tool, first.severity, first.text.partition(":")[0]
 
     records = (r for r in case.records if r.kind != "tool" or r.id not in case.explained)
-    telling = [r for r in records if case.facts(r).complaints and not _passes_one_on(case, r)]
-    for group in grouped(telling, cause):
+    affected = [r for r in records if case.facts(r).hidden_errors and not _repeats_a_child(case, r)]
+    for group in grouped(affected, cause):
         yield _finding(case, group)
 
 
-def _passes_one_on(case: Case, record: Record) -> bool:
+def _repeats_a_child(case: Case, record: Record) -> bool:
+    """Whether this is a tool that only passes on the error of one of its requests."""
     return record.kind == "tool" and any(
-        child.outcome != "ok" or case.facts(child).complaints for child in case.children(record.id)
+        child.outcome != "ok" or case.facts(child).hidden_errors
+        for child in case.children(record.id)
     )
 
 
 def _finding(case: Case, records: Sequence[Record]) -> Finding:
     record = records[0]
-    complaints, use = case.facts(record).complaints, case.use_of(record)
-    gravity, place, _ = complaints[0]
+    errors = case.facts(record).hidden_errors
+    severity, place, _ = errors[0]
+    if place == "header":
+        where = "a header"
+    elif record.status:
+        where = f"its {place}"
+    else:
+        where = "its result"
     verdict = f"answered {record.status}" if record.status else "succeeded"
-    where = "a header" if place == "header" else f"its {place if record.status else 'result'}"
+    evidence = [quote(error.text) for error in errors]
+    likelihood = _LIKELIHOODS[severity]
+    use = case.use_of(record)
+    if use:
+        likelihood += _MORE_LIKELY_UNDER_A_TOOL
+        if record.status:
+            evidence.append(_what_the_model_got(use.result, errors[0]))
     return Finding(
-        f"hidden-{gravity}",
-        f"{subject(record)} {verdict} with {_NOUNS[gravity]} in {where}",
-        lines(
-            *(quote(complaint.text) for complaint in complaints),
-            _what_the_model_got(use.told, complaints[0]) if use and record.status else "",
-            how_often(len(records)),
-        ),
+        f"hidden-{severity}",
+        f"{display_name(record)} {verdict} with {_NOUNS[severity]} in {where}",
+        lines(*evidence, how_often(len(records))),
         _next_step(record, use.step if use else None),
         records,
-        _LIKELIHOODS[gravity] + _UNDER_A_TOOL * bool(use),
+        likelihood,
     )
 
 
-def _what_the_model_got(told: str | None, complaint: Complaint) -> str:
-    if not told or complaint.gravity == "deprecation":
+def _what_the_model_got(result: str | None, hidden_error: HiddenError) -> str:
+    if not result or hidden_error.severity == "deprecation":
         return ""
-    if holds(told, complaint.text.partition(":")[2]):
+    if contains_words(result, hidden_error.text.partition(":")[2]):
         return "The model was told of it."
-    return lines("The model never saw that. It was given only:", quote(told))
+    return lines("The model never saw that. It was given only:", quote(result))
 
 
 def _next_step(record: Record, step: Record | None) -> str:

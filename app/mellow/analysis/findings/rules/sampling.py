@@ -1,4 +1,4 @@
-"""Why requirements fail, why repair does not help, and why sampling takes long."""
+"""Rules for requirements that fail, repairs that do not help, and sampling that takes long."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +15,8 @@ _REQUIREMENTS_SHOWN = 3
 
 
 class _Attempt(NamedTuple):
+    """One try at an answer: its check, the step that holds it, and its model calls."""
+
     check: Record
     step: Record | None
     calls: Sequence[Record]
@@ -41,12 +43,13 @@ def sampling(case: Case) -> Iterator[Finding]:
 
 
 def _attempt(case: Case, check: Record) -> _Attempt:
-    parent, facts = case.parent(check), case.facts(check)
+    parent = case.parent(check)
+    facts = case.facts(check)
     step = parent if parent and parent.kind == "sampling" else None
     calls = [r for r in case.children(step.id) if r.kind == "model"] if step else []
     marked = [line[2:] for line in split_lines(facts.result or "") if line.startswith(_FAILED_MARK)]
     unmet = {line.partition(": ")[0]: line for line in marked}
-    return _Attempt(check, step, calls, facts.given, unmet)
+    return _Attempt(check, step, calls, facts.input, unmet)
 
 
 def _unmet(case: Case, attempts: Sequence[_Attempt]) -> Finding:
@@ -55,14 +58,17 @@ def _unmet(case: Case, attempts: Sequence[_Attempt]) -> Finding:
     names = always or list(last.unmet)
     what = f'"{one_line(names[0], 44)}"' if len(always) == 1 else "the requirements"
     reasons = [quote(last.unmet[name], _FAILED_MARK) for name in names[:_REQUIREMENTS_SHOWN]]
-    loop = last.step and case.parent(last.step)
+    records = _evidence(attempts[::-1])
+    loop = case.parent(last.step) if last.step else None
+    if loop and loop.outcome != "ok":
+        records.append(loop)
     return Finding(
         "requirement-unmet",
         f"The answer did not meet {what} in {plural(len(attempts), 'attempt')}",
-        lines(*reasons or [quote(last.check.error)], quote(last.answer, "last answer: ")),
+        lines(lines(*reasons) or quote(last.check.error), quote(last.answer, "last answer: ")),
         "If the answer is right, fix the check. If not, put the requirement in the prompt. "
-        + try_again((attempts[0].calls or [last.check])[0], "--instructions TEXT"),
-        distinct(*_evidence(attempts[::-1]), loop if loop and loop.outcome != "ok" else None),
+        + try_again(_first_call(attempts[0]) or last.check, "--instructions TEXT"),
+        distinct(*records),
         72,
     )
 
@@ -70,7 +76,7 @@ def _unmet(case: Case, attempts: Sequence[_Attempt]) -> Finding:
 def _futile_repair(case: Case, attempts: Sequence[_Attempt]) -> Finding:
     last = attempts[-1]
     why, advice = _why_repair_failed(case, attempts)
-    feedback = case.facts(last.step).given if last.step else ""
+    feedback = case.facts(last.step).input if last.step else ""
     compare = ""
     if attempts[0].calls and last.calls:
         pair = f"{attempts[0].calls[-1].seq} {last.calls[-1].seq}"
@@ -89,8 +95,11 @@ def _futile_repair(case: Case, attempts: Sequence[_Attempt]) -> Finding:
 
 
 def _why_repair_failed(case: Case, attempts: Sequence[_Attempt]) -> tuple[str, str]:
-    sent = [case.facts(one.calls[0]).sent if one.calls else None for one in attempts[:2]]
-    is_same_prompt = sent[0] and sent[1] and sent[0].history == sent[1].history
+    """The reason, and the advice."""
+    first, second = [
+        case.facts(one.calls[0]).request if one.calls else None for one in attempts[:2]
+    ]
+    is_same_prompt = first and second and first.history == second.history
     first_step = attempts[0].step
     if is_same_prompt or (first_step and first_step.role == "rejection"):
         return "the model was not told what failed", 'Use a strategy that does, such as "repair".'
@@ -113,13 +122,18 @@ def _slow_sampling(attempts: Sequence[_Attempt], failed: Sequence[_Attempt]) -> 
             f"Rejected answers took {_time_of(failed)} of {_time_of(attempts)}.",
         ),
         "Put what failed in the first prompt. "
-        + try_again((failed[0].calls or [failed[0].check])[0], "--instructions TEXT"),
+        + try_again(_first_call(failed[0]) or failed[0].check, "--instructions TEXT"),
         _evidence(failed),
         30,
     )
 
 
+def _first_call(attempt: _Attempt) -> Record | None:
+    return next(iter(attempt.calls), None)
+
+
 def _always_unmet(attempts: Sequence[_Attempt]) -> list[str]:
+    """The requirements that failed in every attempt."""
     return [name for name in attempts[-1].unmet if all(name in one.unmet for one in attempts)]
 
 

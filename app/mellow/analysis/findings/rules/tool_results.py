@@ -1,12 +1,13 @@
-"""A tool's result reached the model changed, or not at all."""
+"""Rules for a tool's result that reached the model changed, or not at all."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mellow.analysis.diff.words import common_prefix_length
 from mellow.analysis.findings.case import Case
-from mellow.analysis.findings.equivalence import change_by_tool, change_in_passing, holds
+from mellow.analysis.findings.equivalence import change_by_tool, change_in_passing, contains_words
 from mellow.analysis.findings.finding import (
     Finding,
     can_fork,
@@ -23,12 +24,14 @@ from mellow.base.text import one_line
 
 # How Mellow's runtime ends a result that is too long.
 _CUT_BY_RUNTIME = re.compile(r"\[Cut off: this is (the first [\d,]+ of [\d,]+ bytes)\.[^\n]*\]$")
-_IS_THE_ANSWER = re.compile(r"final|structured|respon[ds]|answer|finish|done|submit", re.I)
-_TURNS_SEARCHED = 3
-_QUOTED = 60
+_FINAL_ANSWER_TOOL = re.compile(r"final|structured|respon[ds]|answer|finish|done|submit", re.I)
+_MAX_TURNS_SEARCHED = 3
+_QUOTED_CHARS = 60
 
 
 class _Change(NamedTuple):
+    """How a tool use's result changed, and the record that holds it unchanged."""
+
     use: ToolUse
     origin: Record
     how: str
@@ -38,14 +41,14 @@ def changed_results(case: Case) -> Iterator[Finding]:
     changes = filter(None, (_change(case, use) for use in case.uses))
     for group in grouped(changes, lambda change: change.use.call.name):
         use, origin, how = group[0]
-        receiver = use.asker.following.record if use.asker.following else origin
+        receiver = use.turn.next_turn.record if use.turn.next_turn else origin
         step = use.step if use.step and can_fork(use.step) else receiver
         yield Finding(
             "result-changed",
             f"The result of {one_line(use.call.name, 40)} reached the model changed",
             lines(
                 how,
-                *_side_by_side(case.facts(origin).result or "", use.told or ""),
+                *_side_by_side(case.facts(origin).result or "", use.result or ""),
                 how_often(len(group)),
             ),
             f"Check how the result is passed on. {try_again(step, '--result TEXT')}",
@@ -54,89 +57,130 @@ def changed_results(case: Case) -> Iterator[Finding]:
         )
 
 
-def _side_by_side(returned: str, told: str) -> Iterator[str]:
-    """From a little before where they part."""
-    pairs = enumerate(zip(returned, told, strict=False))
-    shared = next((at for at, (one, other) in pairs if one != other), min(len(returned), len(told)))
-    start = 0 if shared < _QUOTED * 2 // 3 else shared - _QUOTED // 3
-    for label, text in (("returned:  ", returned), ("model got: ", told)) * (returned != told):
-        yield quote(one_line("…" * bool(start) + text[start:], _QUOTED) or "(nothing)", label)
+def _side_by_side(returned: str, received: str) -> Iterator[str]:
+    """Quotes both texts, from a little before their first difference."""
+    if returned == received:
+        return
+    shared = common_prefix_length(returned, received)
+    for label, text in (("returned:  ", returned), ("model got: ", received)):
+        if shared >= _QUOTED_CHARS * 2 // 3:
+            text = "…" + text[shared - _QUOTED_CHARS // 3 :]
+        yield quote(one_line(text, _QUOTED_CHARS) or "(nothing)", label)
 
 
 def _change(case: Case, use: ToolUse) -> _Change | None:
-    step, told = use.step, use.told
-    if told is None or (step and step.outcome != "ok"):
+    step = use.step
+    received = use.result
+    if received is None or (step and step.outcome != "ok"):
         return None
-    if step and (cut := _CUT_BY_RUNTIME.search(told[-200:])):
-        return _Change(use, step, f"It was too long, so the model got only {cut[1]}.")
-    returned = case.facts(step).result if step and not step.inferred else None
-    if step and returned and (how := change_in_passing(returned, told)):
-        return _Change(use, step, how)
-    # What a tool makes of several responses is its own affair.
-    match _requests(case, use):
-        case [request] if request.outcome == "ok" and (body := case.facts(request).result):
-            may_be_void = request.method != "GET" and told in ("", "None", "null", "undefined")
-            how = None if may_be_void else change_by_tool(body, told)
-            return _Change(use, request, how) if how else None
-    return None
+    if step:
+        if cut := _CUT_BY_RUNTIME.search(received[-200:]):
+            return _Change(use, step, f"It was too long, so the model got only {cut[1]}.")
+        returned = case.facts(step).result
+        if returned and not step.inferred:
+            how = change_in_passing(returned, received)
+            if how:
+                return _Change(use, step, how)
+    return _change_from_response(case, use, received)
+
+
+def _change_from_response(case: Case, use: ToolUse, received: str) -> _Change | None:
+    """Compares the result with the response to the tool's request, if it made just one."""
+    requests = _requests(case, use)
+    if len(requests) != 1 or requests[0].outcome != "ok":
+        return None
+    [request] = requests
+    body = case.facts(request).result
+    # A tool that changes something need not return anything.
+    is_void = request.method != "GET" and received in ("", "None", "null", "undefined")
+    if not body or is_void:
+        return None
+    how = change_by_tool(body, received)
+    return _Change(use, request, how) if how else None
 
 
 def missing_results(case: Case) -> Iterator[Finding]:
     starts = [turn.record.started_us for turn in case.turns]
     lost = [use for use in case.uses if not use.is_answered and _is_lost(case, use, starts)]
-    for uses in grouped(lost, lambda use: (use.call.name, _origin(case, use) is None)):
-        use, name = uses[0], one_line(uses[0].call.name, 40)
-        origin, following = _origin(case, use), use.asker.following
-        records = distinct(
-            following.record if following else None,
-            *(record for one in uses for record in (_origin(case, one), one.asker.record)),
-        )
+    for uses in grouped(lost, lambda use: (use.call.name, _proof_of_run(case, use) is None)):
+        yield _missing_result(case, uses)
+
+
+def _missing_result(case: Case, uses: Sequence[ToolUse]) -> Finding:
+    first = uses[0]
+    name = one_line(first.call.name, 40)
+    involved: list[Record | None] = []
+    if first.turn.next_turn:
+        involved.append(first.turn.next_turn.record)
         sequel = "The next request holds no result for it."
-        told = lines(sequel if following else "No later request took it up.", how_often(len(uses)))
-        show = f"`mellow show {records[0].seq}` prints what was sent."
-        if origin:
-            title = f"{name} ran, but its result never reached the model"
-            evidence = lines(quote(str(use.call)), quote(case.facts(origin).result, "returned: "))
-            advice = f"Send the result back under the call's id. {show}"
-            yield Finding("result-missing", title, lines(evidence, told), advice, records, 87)
-        else:
-            title = f"The model asked for {name}, and nothing shows that it ran"
-            advice = (
-                f"Check that the program has the tool, may run it, and answers the call. {show}"
-            )
-            evidence = lines(quote(str(use.call)), told)
-            yield Finding("tool-never-ran", title, evidence, advice, records, 87)
+    else:
+        sequel = "No later request took it up."
+    for use in uses:
+        involved += [_proof_of_run(case, use), use.turn.record]
+    records = distinct(*involved)
+    show = f"`mellow show {records[0].seq}` prints what was sent."
+    proof = _proof_of_run(case, first)
+    if proof:
+        returned = quote(case.facts(proof).result, "returned: ")
+        return Finding(
+            "result-missing",
+            f"{name} ran, but its result never reached the model",
+            lines(quote(str(first.call)), returned, sequel, how_often(len(uses))),
+            f"Send the result back under the call's id. {show}",
+            records,
+            87,
+        )
+    return Finding(
+        "tool-never-ran",
+        f"The model asked for {name}, and nothing shows that it ran",
+        lines(quote(str(first.call)), sequel, how_often(len(uses))),
+        f"Check that the program has the tool, may run it, and answers the call. {show}",
+        records,
+        87,
+    )
 
 
 def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
-    asker, origin = use.asker, _origin(case, use)
-    if (use.step or asker.record).id in case.explained or (origin and origin.outcome != "ok"):
+    """Whether a result that was not sent under its call's id should have been."""
+    turn = use.turn
+    proof = _proof_of_run(case, use)
+    if (use.step or turn.record).id in case.explained or (proof and proof.outcome != "ok"):
         return False
-    after = bisect_right(starts, asker.record.started_us)
-    later = [asker.following] if asker.following else case.turns[after : after + _TURNS_SEARCHED]
-    if not all(turn.facts.sent for turn in later):
-        return False
-    result = case.facts(origin).result if origin else None
+    if turn.next_turn:
+        later_turns = [turn.next_turn]
+    else:
+        after = bisect_right(starts, turn.record.started_us)
+        later_turns = case.turns[after : after + _MAX_TURNS_SEARCHED]
     # Some programs hand a result over as the user's words, or as their own answer.
-    texts = [turn.facts.sent.last_words for turn in later if turn.facts.sent]
-    texts += [case.facts(case.ending).result or ""] if case.ending and not later else []
-    if result and any(holds(text, result) for text in texts):
+    texts = []
+    for later in later_turns:
+        if later.facts.request is None:
+            return False
+        texts.append(later.facts.request.last_message_text)
+    if case.run and not later_turns:
+        texts.append(case.facts(case.run).result or "")
+    result = case.facts(proof).result if proof else None
+    if result and any(contains_words(text, result) for text in texts):
         return False
-    return asker.following is not None or _was_owed_at_the_end(case, use)
+    return turn.next_turn is not None or _was_due_when_run_ended(case, use)
 
 
-def _was_owed_at_the_end(case: Case, use: ToolUse) -> bool:
-    run, offer = case.ending, case.offer(use.asker)
-    if not run or not case.has_ended_after(use.asker.record):
+def _was_due_when_run_ended(case: Case, use: ToolUse) -> bool:
+    run = case.run
+    limits = case.limits(use.turn)
+    if not run or not case.has_ended_after(use.turn.record):
         return False
-    # A run that failed in the open has said why it stopped.
+    # A failed run of Mellow's own, or one that sent spans, has recorded why it stopped.
     has_said_why = run.outcome != "ok" and run.source not in TRAFFIC_SOURCES
-    is_the_answer = not offer or offer.forces_a_call or _IS_THE_ANSWER.search(use.call.name)
+    # Some clients get the final answer as the arguments of a tool that never runs.
+    is_the_answer = (
+        not limits or limits.forces_tool_call or _FINAL_ANSWER_TOOL.search(use.call.name)
+    )
     return not has_said_why and not is_the_answer
 
 
-def _origin(case: Case, use: ToolUse) -> Record | None:
-    """The record that shows that the tool ran."""
+def _proof_of_run(case: Case, use: ToolUse) -> Record | None:
+    """The record that shows that the tool ran: its own step, or else its last request."""
     if use.step and not use.step.inferred:
         return use.step
     return next(reversed(_requests(case, use)), None)
