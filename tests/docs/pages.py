@@ -20,7 +20,7 @@ def tokens(page):
 def blocks(page, *languages):
     """The language of an indented block is ""."""
     found = (token for token in tokens(page) if token.type in ("fence", "code_block"))
-    return [token.content for token in found if token.info in languages]
+    return [token.content for token in found if token.info.partition(" ")[0] in languages]
 
 
 def code_spans(page):

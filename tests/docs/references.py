@@ -117,7 +117,7 @@ def _field_docstrings(model):
 
 REFERENCES = {
     "reference/commands.md": ("commands", commands),
-    "guide/dashboard.md": ("keys", dashboard_keys),
+    "reference/dashboard.md": ("keys", dashboard_keys),
     "reference/filters.md": ("keys", filter_keys),
     "reference/settings.md": ("settings", settings),
 }
