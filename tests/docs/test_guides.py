@@ -87,7 +87,7 @@ class Shell:
                 assert matches(printed, shown), f"$ {line}\n{printed}"
 
     async def type(self, line, shown):
-        """Returns what the line prints. For a background job, that is as many lines as are shown."""
+        """Returns what the line prints. Of a background job, as many lines as are shown."""
         if line.endswith("&"):
             job = await self.start(f"exec {line[:-1]}")
             return "".join([(await job.stdout.readline()).decode() for _ in shown.splitlines()])
@@ -97,7 +97,7 @@ class Shell:
             variables = (self.folder / ".environment").read_text().split("\0")
             self.environment = dict(one.split("=", 1) for one in variables if one)
             return printed.decode()
-        if line.startswith("mellow replay") or "mellow send" in line.partition("|")[0]:
+        if line.startswith(("mellow replay", "mellow send")):
             # Into a pipe, these write the body as it came. The page shows a terminal.
             line = f"{ON_A_TERMINAL} {line}"
         printed, _ = await (await self.start(line)).communicate()
