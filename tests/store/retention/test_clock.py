@@ -152,6 +152,19 @@ async def test_records_expire_under_a_clock_that_stays_set_back(machine, core):
     assert await left(core) == []
 
 
+async def test_a_start_with_a_dead_clock_battery_deletes_nothing_later(machine, core):
+    await record(core)
+    machine.restart_after(-3650 * DAY)
+    await record(core)
+    machine.restart_after(3651 * DAY)
+    await record(core)
+    machine.run_for(2 * DAY)
+    await record(core)
+    machine.clock -= 2 * HOUR
+
+    assert await left(core) == [1, 2, 3, 4]
+
+
 async def test_a_damaged_clock_file_is_replaced(machine, core):
     (core.home.data_folder / "clock.json").write_text("[1, 2")
     await record(core)

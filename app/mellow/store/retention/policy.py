@@ -131,11 +131,12 @@ def note_future_dated(db: Db) -> None:
 
 
 def _last_expired_of_future_dated(db: Db, cutoff: int) -> int:
-    if not has_future_dates(db):
-        return 0
-    return (
-        one_value(db, "SELECT max(through_seq) FROM future_dated WHERE clock_us < ?", cutoff) or 0
+    # Once the clock has passed a record's date, that date counts: the note's clock may be wrong.
+    sql = (
+        "SELECT coalesce(max(seq), 0) FROM future_dated CROSS JOIN records ON seq = through_seq "
+        "WHERE clock_us < ? AND recorded_us > ?"
     )
+    return int(one_value(db, sql, cutoff, now()))
 
 
 def has_work(db: Db, jumps: Sequence[Jump]) -> bool:
