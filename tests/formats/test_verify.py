@@ -213,7 +213,7 @@ async def test_a_file_that_ends_mid_line_is_cut_off(exported):
 
 async def test_a_line_is_read_whole_up_to_the_limit_and_refused_past_it(exported, monkeypatch):
     path = await exported()
-    monkeypatch.setattr(jsonl_reader, "_STRETCH", 7)
+    monkeypatch.setattr(jsonl_reader, "_CHUNK_SIZE", 7)
     assert (await verify_export(path)).ok
     monkeypatch.setattr(jsonl_reader, "_LONGEST_LINE", 100)
     with pytest.raises(UsageError, match="a line of over 100 B"):

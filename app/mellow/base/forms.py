@@ -66,7 +66,9 @@ class Multipart:
             return None
         delimiter = f"--{found[1] or found[2]}".encode()
         segments = body.split(delimiter)
-        return cls(delimiter, segments) if segments[-1].startswith(b"--") else None
+        if not segments[-1].startswith(b"--"):
+            return None
+        return cls(delimiter, segments)
 
     @property
     def parts(self) -> list[FormPart]:

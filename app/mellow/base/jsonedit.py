@@ -83,7 +83,11 @@ def _locate(body: bytes, path: JsonPath) -> tuple[int, int, JsonPath]:
         if body[start] not in b"{[":
             raise UsageError(f"{place} is not an object or a list, so it has no {step!r}.")
         children = {key: (first, last) for key, first, last in scanner.children(start)}
-        key = str(step) if body.startswith(b"{", start) else _index(step, len(children), place)
+        key: str | int
+        if body.startswith(b"{", start):
+            key = str(step)
+        else:
+            key = _index(step, len(children), place)
         if key not in children:
             return start, end, path[depth:]
         start, end = children[key]

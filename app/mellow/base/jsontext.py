@@ -37,8 +37,10 @@ def loads(data: bytes | str) -> Any:
 
 def _loads_leniently(data: bytes | str) -> Any:
     """Parses JSON that has NaN, a lone surrogate or bytes that are not UTF-8."""
+    if not isinstance(data, str):
+        data = data.decode("utf-8", "replace")
     try:
-        return _decoder.decode(data if isinstance(data, str) else data.decode("utf-8", "replace"))
+        return _decoder.decode(data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
 

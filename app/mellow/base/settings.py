@@ -197,4 +197,6 @@ class SettingsFile:
         return self._settings
 
     def _read(self) -> Settings:
-        return read_toml(self.path, Settings) if self.path.exists() else Settings()
+        if not self.path.exists():
+            return Settings()
+        return read_toml(self.path, Settings)

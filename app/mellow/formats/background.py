@@ -45,14 +45,24 @@ async def in_thread(work: Callable[[Progress], T], progress: Progress | None) ->
     return await uncancelled(loop.run_in_executor(None, work, report), on_cancel=stop)
 
 
-def first_half(progress: Progress) -> Progress:
+def first_half(progress: Progress | None) -> Progress:
     """Reports the first of two passes as the first half of the progress."""
-    return lambda done, total: progress(done, 2 * total)
+
+    def report(done: int, total: int) -> None:
+        if progress:
+            progress(done, 2 * total)
+
+    return report
 
 
-def second_half(progress: Progress) -> Progress:
+def second_half(progress: Progress | None) -> Progress:
     """Reports the second of two passes as the second half of the progress."""
-    return lambda done, total: progress(total + done, 2 * total)
+
+    def report(done: int, total: int) -> None:
+        if progress:
+            progress(total + done, 2 * total)
+
+    return report
 
 
 async def uncancelled(work: Awaitable[T], on_cancel: Callable[[], None] = lambda: None) -> T:

@@ -157,8 +157,9 @@ async def export(
         async with pruning_lock(log.path, shared=True):
             found = await selected.summary()
             if not found:
-                only_http = " HAR holds only HTTP exchanges." if format == "har" else ""
-                raise MellowError(_NOTHING_MATCHES + only_http)
+                if format == "har":
+                    raise MellowError(f"{_NOTHING_MATCHES} HAR holds only HTTP exchanges.")
+                raise MellowError(_NOTHING_MATCHES)
             summary = found
             flags = await selected.flags(summary)
             try:

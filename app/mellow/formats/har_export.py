@@ -26,7 +26,10 @@ def write_har(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]
 
 
 def _entry(chained: ChainedRecord) -> Json:
-    fields = chained.record.as_json() if chained.content else public_metadata(chained.record)
+    if chained.content:
+        fields = chained.record.as_json()
+    else:
+        fields = public_metadata(chained.record)
     content = chained.content or Content()
     total = fields["duration_ms"] or 0
     wait = min(total, fields["first_token_ms"] or total)

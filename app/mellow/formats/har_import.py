@@ -249,7 +249,9 @@ def _form(headers: Headers, parameters: list[Json]) -> tuple[Headers, Payload]:
     else:
         body = urlencode([(part.name, part.value) for part in parts]).encode()
     others = [pair for pair in headers if pair[0].lower() != "content-type"]
-    gap = NOT_CAPTURED if any(part.filename and not part.value for part in parts) else None
+    gap = None
+    if any(part.filename and not part.value for part in parts):
+        gap = NOT_CAPTURED
     return [*others, ("Content-Type", media_type)], Payload(body=body, gap=gap)
 
 
@@ -281,8 +283,9 @@ def _headers(message: Json, media_type: Any) -> Headers:
 
 def _body(holder: Json) -> Payload:
     text = _as_string(holder.get("text"))
-    comment = string(holder.get("comment"))
-    gap = "the HAR file holds only part of it" if comment.startswith("Not whole") else None
+    gap = None
+    if string(holder.get("comment")).startswith("Not whole"):
+        gap = "the HAR file holds only part of it"
     if string(holder.get("encoding") or holder.get("_encoding")).lower() != "base64":
         return Payload(body=well_formed(text).encode(), gap=gap)
     try:

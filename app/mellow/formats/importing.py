@@ -53,7 +53,7 @@ async def import_file(
     verdict = await _verify_first(path, progress)
     if not verdict.ok:
         raise MellowError(f"{path} does not verify, so nothing was imported. {verdict.fault}")
-    return await _add(core, path, _entries_of_export, second_half(progress) if progress else None)
+    return await _add(core, path, _entries_of_export, second_half(progress))
 
 
 async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None = None) -> Verdict:
@@ -72,7 +72,7 @@ async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None 
     await prepare(home.log_file)
     async with (
         LogWriter.open(home.log_file) as writer,
-        aclosing(_batches(path, placed, second_half(progress) if progress else None)) as batches,
+        aclosing(_batches(path, placed, second_half(progress))) as batches,
     ):
         async for batch in batches:
             await add_in_place(writer, batch)
@@ -163,7 +163,7 @@ def _entry(chained: ChainedRecord, splitter: RequestSplitter) -> Entry:
 async def _verify_first(path: Path, progress: Progress | None) -> Verdict:
     if path.is_fifo() or path.is_char_device():
         raise UsageError(f"{path} is not a regular file, and must be read twice. Save it first.")
-    return await verify_export(path, progress=first_half(progress) if progress else None)
+    return await verify_export(path, progress=first_half(progress))
 
 
 async def _batches(

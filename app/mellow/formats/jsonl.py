@@ -173,7 +173,9 @@ def _field(line: Json, name: str) -> Any:
         return moment
     if name.endswith("_us"):
         milliseconds = line[_json_name(name)]
-        return None if milliseconds is None else round(float(milliseconds) * MILLISECOND)
+        if milliseconds is None:
+            return None
+        return round(float(milliseconds) * MILLISECOND)
     if name == "summary":
         return line[name] or ""  # It is null in an export without content.
     return line[name]

@@ -226,9 +226,14 @@ class ExportFile:
             yield item
 
     def _item(self, line: Any) -> ChainedRecord | OmittedRecord:
-        item = OmittedRecord.read(line) if line["type"] == "leaf" else read_record(line)
         # Whatever a reader of the line would see must follow from what the chain covers.
-        expected = item.line() if isinstance(item, OmittedRecord) else record_line(item)
+        item: ChainedRecord | OmittedRecord
+        if line["type"] == "leaf":
+            item = OmittedRecord.read(line)
+            expected = item.line()
+        else:
+            item = read_record(line)
+            expected = record_line(item)
         if self.manifest.format_version == 1:
             expected = as_version_1(expected)
         fields = differing_fields(expected, line)

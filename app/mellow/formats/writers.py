@@ -59,7 +59,10 @@ def write_markdown(file: TextIO, manifest: Manifest, records: Iterable[ChainedRe
 
 
 def _row(chained: ChainedRecord, manifest: Manifest) -> Json:
-    fields = chained.record.as_json() if manifest.content else public_metadata(chained.record)
+    if manifest.content:
+        fields = chained.record.as_json()
+    else:
+        fields = public_metadata(chained.record)
     return fields | {"hash": chained.hash.hex()}
 
 

@@ -66,8 +66,9 @@ def pruning_file(path: Path) -> Path:
 
 def try_lock(descriptor: int, *, shared: bool = False) -> bool:
     """Locks the file without waiting. Returns whether it succeeded."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -107,6 +107,9 @@ def _entry(span: Span, masker: Masker) -> Entry:
 def _record(span: Span, details: Json, attributes: Json) -> Record:
     server = conventions.server_of(attributes)
     error = _error(span, details)
+    duration_us = None
+    if span.end_ns >= span.start_ns:
+        duration_us = (span.end_ns - span.start_ns) // 1000
     return Record(
         id=span.record_id(span.span_id),
         started_us=span.start_ns // 1000,
@@ -116,7 +119,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
         locality="cloud" if conventions.is_hosted(attributes, server) else "local",
         outcome="failed" if error else "ok",
         error=one_line(error, _LONGEST_ERROR) if error else None,
-        duration_us=(span.end_ns - span.start_ns) // 1000 if span.end_ns >= span.start_ns else None,
+        duration_us=duration_us,
         host=one_line(server.authority) if server else None,
         status=count(attributes, conventions.STATUS),
         agent=one_line(text(attributes, conventions.AGENT)) or None,
@@ -131,7 +134,9 @@ def _error(span: Span, details: Json) -> str | None:
     if not span.is_error and not category:
         return None
     raised = [e["attributes"] for e in details.get("events", ()) if e["name"] == "exception"]
-    thrown = text(raised[-1], ("exception.message", "exception.type")) if raised else ""
+    thrown = ""
+    if raised:
+        thrown = text(raised[-1], ("exception.message", "exception.type"))
     return details.get("status", "").strip() or thrown or category or "The span reports an error."
 
 

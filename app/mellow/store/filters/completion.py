@@ -58,7 +58,9 @@ async def complete(text: str, cursor: int, values: ValuesInLog) -> list[Completi
         items = list(_LIST_ITEM.finditer(text[start:end]))
         start, end = _span_at(cursor, ((start + i.start(), start + i.end()) for i in items))
         listed = [item[0] for item in items if head.end() + item.start() != start]
-    known = key.choices if key.type == "choice" else [*await values(key), *key.choices]
+    known = list(key.choices)
+    if key.type != "choice":
+        known = await values(key) + known
     typed = re.sub(r"""^["']|["']$|\\(?=["\\])""", "", text[start:cursor])  # Without quoting.
     quoted = [quote(value) for value in _matching_values(typed, known)]
     suggestions = [value for value in quoted if value not in listed]

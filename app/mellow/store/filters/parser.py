@@ -191,7 +191,8 @@ class _Parser:
             value = spaced[0]
             quoted = False
         else:
-            value, quoted = self._value(_LIST_ITEM if self._is_list(key, operator) else _BARE)
+            bare = _LIST_ITEM if self._is_list(key, operator) else _BARE
+            value, quoted = self._value(bare)
         if not value:
             raise self._error(head.start(), f"Put a value right after {head[0]}")
         try:

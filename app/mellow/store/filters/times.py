@@ -65,8 +65,10 @@ def _split_date(typed: str) -> tuple[date | None, str]:
         year = int(found[5] or _last_year_with(month, day))
     else:
         return None, typed
+    if not 1 < year < 9999:
+        year = 0  # `date` refuses it. In its first and last year, a zone can overflow.
     try:
-        return date(year if 1 < year < 9999 else 0, month, day), typed[found.end() :].strip()
+        return date(year, month, day), typed[found.end() :].strip()
     except ValueError:
         raise ValueError(f"There is no such date as {found[0].rstrip('t _,')}.") from None
 

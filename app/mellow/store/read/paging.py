@@ -165,15 +165,20 @@ class PageQuery:
             # No row value here: SQLite cannot seek by one in an index on an expression.
             sql += f" AND {key} {past}= {edge} AND ({key} {past} {edge} OR +seq {past} ?)"
             values += [*self.beyond, *self.beyond, self.beyond.seq or 0]
-        ordering = self._ordered_by(order) if order else self._ordered_by(key, "seq")
+        if order:
+            ordering = self._ordered_by(order)
+            page_ordering = self._ordered_by("seq")
+        else:
+            ordering = self._ordered_by(key, "seq")
+            page_ordering = ordering
         # Only the seqs are sorted; whole rows are read for those that make the page.
         page = f"SELECT seq AS chosen FROM {source} WHERE {sql} {ordering} LIMIT ?"
-        sql = f"SELECT {RECORD_COLUMNS} FROM records WHERE seq IN ({page}) "
-        sql += self._ordered_by("seq") if order else ordering
+        sql = f"SELECT {RECORD_COLUMNS} FROM records WHERE seq IN ({page}) {page_ordering}"
         return list(map(Record._make, await rows(self.db, sql, *values, self.limit)))
 
     def _ordered_by(self, *keys: str) -> str:
-        return "ORDER BY " + ", ".join(f"{key} DESC" if self.downwards else key for key in keys)
+        direction = " DESC" if self.downwards else ""
+        return "ORDER BY " + ", ".join(key + direction for key in keys)
 
 
 def _join_records(hits: str) -> str:

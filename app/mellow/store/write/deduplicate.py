@@ -36,7 +36,11 @@ def add_late(writer: LogWriter, entries: Sequence[Entry], db: Db) -> list[Record
     """
     policy = policy_in_force(db)
     run_in(db, "DELETE FROM markers WHERE id IN", [record.id for record, _ in entries])
-    kept = [entry if entry.record.kind == "system" else policy.apply_to(entry) for entry in entries]
+    kept = []
+    for entry in entries:
+        if entry.record.kind != "system":
+            entry = policy.apply_to(entry)
+        kept.append(entry)
     return add_unseen_batch(writer, digested(kept), db)
 
 

@@ -61,10 +61,13 @@ def _span(entry: Entry) -> Span:
     if record.outcome != "ok":
         message = "" if record.withheld else well_formed(record.error or "")
         status = Status(code=Status.STATUS_CODE_ERROR, message=message or record.outcome or "")
+    parent_span_id = b""
+    if record.parent_id and record.trace_id:
+        parent_span_id = _id(record.parent_id, 8)
     return Span(
         trace_id=_id(record.trace_id or f"trace of {record.id}", 16),
         span_id=_id(record.id, 8),
-        parent_span_id=_id(record.parent_id, 8) if record.parent_id and record.trace_id else b"",
+        parent_span_id=parent_span_id,
         name=_name(record),
         kind=Span.SPAN_KIND_CLIENT if record.host else Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=_nanoseconds(record.started_us),
@@ -100,7 +103,9 @@ def _name(record: Record) -> str:
 
 def _attributes(record: Record) -> Json:
     operation = _operation(record)
-    kind = "EMBEDDING" if operation == "embeddings" else _OPENINFERENCE_KINDS.get(record.kind)
+    kind = _OPENINFERENCE_KINDS.get(record.kind, "CHAIN")
+    if operation == "embeddings":
+        kind = "EMBEDDING"
     host, port = _host_and_port(record.host or "")
     attributes: Json = {
         "mellow.kind": record.kind,
@@ -108,7 +113,7 @@ def _attributes(record: Record) -> Json:
         "mellow.outcome": record.outcome,
         "mellow.locality": record.locality,
         "mellow.replay_of": record.replay_of,
-        "openinference.span.kind": kind or "CHAIN",
+        "openinference.span.kind": kind,
         "gen_ai.operation.name": operation,
         "gen_ai.agent.name": record.agent,
         "error.type": None if record.outcome == "ok" else record.outcome,
