@@ -1,8 +1,4 @@
-"""A model request, in the parts that a provider caches.
-
-The parts stay as they were sent, since the conversation model leaves fields out and any field may
-be the one that changed.
-"""
+"""Compares two model requests by their parameters, tools, system prompt and messages."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -32,18 +28,29 @@ SYSTEM = "system prompt"
 
 @dataclass(frozen=True)
 class Prompt:
+    """A model request, in the parts that a provider caches.
+
+    The parts stay as they were sent, since the conversation model leaves fields out and any
+    field may be the one that changed.
+    """
+
     dialect: Dialect
     document: Json
 
     @classmethod
     def of(cls, entry: Entry) -> Self | None:
-        record, request = entry.record, entry.content.request
+        record = entry.record
+        request = entry.content.request
         dialect = dialect_of(record)
-        document = read_document(text_of(request)) if dialect and request else None
-        if dialect is None or not isinstance(document, dict):
+        if dialect is None or request is None:
+            return None
+        document = read_document(text_of(request))
+        if not isinstance(document, dict):
             return None
         model = dialect.model_in(record.url or "")
-        return cls(dialect, document | {"model": model} if model else document)
+        if model:
+            document["model"] = model
+        return cls(dialect, document)
 
     @cached_property
     def tools(self) -> list[DeclaredTool]:
@@ -51,10 +58,10 @@ class Prompt:
 
     @cached_property
     def messages(self) -> list[Any]:
-        given = self.document.get(self.dialect.history_key, [])
-        if isinstance(given, str):
-            return [self.dialect.write_message("user", given)]
-        return given if isinstance(given, list) else [given]
+        history = self.document.get(self.dialect.history_key, [])
+        if isinstance(history, str):
+            return [self.dialect.write_message("user", history)]
+        return history if isinstance(history, list) else [history]
 
     @property
     def system(self) -> Any:
@@ -78,13 +85,13 @@ class Prompt:
 
     def message_text(self, index: int) -> str:
         item = self.messages[index]
-        return _spoken(self.dialect.read_message(item)) or dumps(item)
+        return _message_text(self.dialect.read_message(item)) or dumps(item)
 
     def neutral(self) -> Self:
-        """In a form that is the same for every dialect."""
+        """The prompt in a form that is the same for every dialect."""
         conversation = self.dialect.read_request(self.document)
         common = REPORTED_DIALECT
-        messages = [common.write_message(m.role, _spoken(m)) for m in conversation.messages]
+        messages = [common.write_message(m.role, _message_text(m)) for m in conversation.messages]
         tools = [
             {"name": tool.name, "description": tool.description, "parameters": tool.schema}
             for tool in conversation.tools
@@ -93,25 +100,14 @@ class Prompt:
         return replace(self, dialect=common, document=conversation.parameters | parts)
 
 
-def _without_list(document: Json, path: tuple[str, ...]) -> Json:
-    """A copy without the list at `path`, or an object that held nothing else."""
-    key = path[0]
-    value = document.get(key)
-    if len(path) == 1:
-        return other_fields(document, (key,)) if isinstance(value, list) else document
-    if not isinstance(value, dict):
-        return document
-    inner = _without_list(value, path[1:])
-    return document | {key: inner} if inner else other_fields(document, (key,))
-
-
 def tool_name(tool: DeclaredTool) -> str:
     return f"tool {tool.name}".rstrip()
 
 
 def prompt_changes(before: Prompt, after: Prompt, effort: Effort) -> Iterator[Change]:
     if before.dialect is not after.dialect:
-        before, after = before.neutral(), after.neutral()
+        before = before.neutral()
+        after = after.neutral()
     yield from ValueDiff(effort, "parameter").changes(before.parameters, after.parameters)
     yield from _tool_changes(before.tools, after.tools, effort)
     yield from ValueDiff(effort, "message", SYSTEM).changes(before.system, after.system)
@@ -133,37 +129,36 @@ def _tool_changes(
     for name, wrapper_key in wrapper_keys.items():
         diff = ValueDiff(effort, "tool", name)
         for change in diff.changes(old.get(name, ABSENT), new.get(name, ABSENT)):
-            yield _without_step(wrapper_key, change)
-    orders = (
-        ", ".join(name.removeprefix("tool ") for name in names if name in old and name in new)
-        for names in (old, new)
-    )
-    yield from ValueDiff(effort, "tool", "order of tools").changes(next(orders), next(orders))
+            yield _without_first_key(wrapper_key, change)
+    old_order = ", ".join(name.removeprefix("tool ") for name in old if name in new)
+    new_order = ", ".join(name.removeprefix("tool ") for name in new if name in old)
+    yield from ValueDiff(effort, "tool", "order of tools").changes(old_order, new_order)
 
 
 def _message_changes(before: Prompt, after: Prompt, effort: Effort) -> Iterator[Change]:
-    old, new = before.messages, after.messages
+    old = before.messages
+    new = after.messages
     for stretch in differing_stretches(old, new, effort):
         for i, j in pairs(stretch, lambda i, j: before.role(i) == after.role(j)):
             if i is not None and j is not None:
-                changes = ValueDiff(effort, "message", after.message_name(j)).changes(
-                    old[i], new[j]
-                )
-                yield from (_without_step(after.dialect.content_key, change) for change in changes)
+                diff = ValueDiff(effort, "message", after.message_name(j))
+                for change in diff.changes(old[i], new[j]):
+                    yield _without_first_key(after.dialect.content_key, change)
             elif i is not None:
                 yield Change("message", before.message_name(i), (), before.message_text(i), ABSENT)
             elif j is not None:
                 yield Change("message", after.message_name(j), (), ABSENT, after.message_text(j))
 
 
-def _without_step(obvious: str | None, change: Change) -> Change:
+def _without_first_key(key: str | None, change: Change) -> Change:
+    """The change without an obvious first key, such as `content`, in its path."""
     is_whole = len(change.path) == 1 and ABSENT in (change.before, change.after)
-    if change.path[:1] != (obvious,) or is_whole:
+    if change.path[:1] != (key,) or is_whole:
         return change
     return change._replace(path=change.path[1:])
 
 
-def _spoken(message: Message) -> str:
+def _message_text(message: Message) -> str:
     return "\n".join(filter(None, map(_part_text, message.parts)))
 
 
@@ -176,3 +171,17 @@ def _part_text(part: Part) -> str:
         case Reasoning():
             return f"(thinking) {part.text}"
     return part.text
+
+
+def _without_list(document: Json, path: tuple[str, ...]) -> Json:
+    """A copy without the list at `path`, or an object that held nothing else."""
+    key = path[0]
+    value = document.get(key)
+    if len(path) == 1:
+        return other_fields(document, (key,)) if isinstance(value, list) else document
+    if not isinstance(value, dict):
+        return document
+    inner = _without_list(value, path[1:])
+    if inner:
+        return document | {key: inner}
+    return other_fields(document, (key,))

@@ -1,4 +1,4 @@
-"""What differs between two records: their requests, responses and models' answers."""
+"""Compares two records: their requests, their responses and the models' answers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,105 +18,165 @@ from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_for
 
-SILENCE = Reply(Message("assistant", ()), Usage(), None, None, None, complete=False)
+SILENCE = Reply(
+    Message("assistant", ()), Usage(), model=None, finish_reason=None, error=None, complete=False
+)
+"""Stands in for the reply of a call that got no response."""
 
 
-def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Change]:
-    old, new = before.message, after.message
-    if old.parts and new.parts:
-        yield from _envelope_changes(before, after)
-    yield from ValueDiff(effort, "reasoning", "reasoning").changes(old.reasoning, new.reasoning)
-    yield from ValueDiff(effort, "text", "answer").changes(old.text, new.text)
-    yield from _call_changes(_calls(old), _calls(new), effort)
-    attached = ValueDiff(effort, "attachment", "attachments")
-    yield from attached.changes(_attachments(old), _attachments(new))
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """What differs between two records."""
+
+    before: Record
+    after: Record
+    response: Sequence[Change]
+    request: Sequence[Change]
+    caveats: Sequence[str]
+    """What could not be compared, as sentences."""
+
+    @property
+    def is_same_response(self) -> bool:
+        """Whether the responses differ only in noise. Timing, tokens and cost do not count."""
+        return not self.caveats and all(change.noise for change in self.response)
+
+    @property
+    def is_same(self) -> bool:
+        return self.is_same_response and all(change.noise for change in self.request)
+
+    def as_json(self) -> Json:
+        return {
+            "before": self.before.as_json(),
+            "after": self.after.as_json(),
+            "same": self.is_same,
+            "caveats": list(self.caveats),
+            "response": [change.as_json() for change in self.response],
+            "request": [change.as_json() for change in self.request],
+        }
 
 
-def _envelope_changes(before: Reply, after: Reply) -> Iterator[Change]:
-    if before.model and after.model and before.model != after.model:
-        yield Change("record", "answered by", (), before.model, after.model)
-    if before.common_reason != after.common_reason:
-        old = before.finish_reason or "unknown"
-        new = after.finish_reason or "unknown"
-        yield Change("record", "stopped by", (), old, new)
+def compare(before: Entry, after: Entry) -> Comparison:
+    """Compares two records of any kind."""
+    old = before.record
+    new = after.record
+    response = list(_field_changes(old, new, "status", "outcome"))
+    request = list(_field_changes(old, new, "kind", "method"))
+    if not old.withheld and not new.withheld:
+        response += _response_changes(before, after, Effort())
+        request += _request_changes(before, after, Effort())
+    caveats = [*caveats_of(before, "first"), *caveats_of(after, "second")]
+    return Comparison(old, new, response, request, caveats)
 
 
-def _call_changes(
-    before: Sequence[ToolCall], after: Sequence[ToolCall], effort: Effort
-) -> Iterator[Change]:
-    old, new = list(map(_call_value, before)), list(map(_call_value, after))
-    for stretch in differing_stretches(old, new, effort):
-        for i, j in pairs(stretch, lambda i, j: before[i].name == after[j].name):
-            if i is not None and j is not None:
-                diff = ValueDiff(effort, "tool_call", f"{after[j].name}()")
-                yield from diff.changes(old[i]["arguments"], new[j]["arguments"])
-            elif i is not None:
-                yield Change("tool_call", "", (), str(before[i]), ABSENT)
-            elif j is not None:
-                yield Change("tool_call", "", (), ABSENT, str(after[j]))
+def caveats_of(entry: Entry, ordinal: str) -> Iterator[str]:
+    """Sentences on why the entry cannot be compared whole. They call it by `ordinal`."""
+    record, content = entry
+    if record.withheld:
+        yield f"The {ordinal} record's content was withheld, so it cannot be compared."
+    elif record.outcome is None:
+        yield f"The {ordinal} record is still running."
+    for side, payload in (("request", content.request), ("response", content.response)):
+        if payload and payload.gap:
+            yield f"The {ordinal} {side} is not whole: {payload.gap}."
 
 
-def _call_value(call: ToolCall) -> Json:
-    arguments = {} if call.parsed_arguments() == {} else read_document(call.arguments)
-    return {"name": call.name, "arguments": call.arguments if arguments is None else arguments}
+def _field_changes(before: Record, after: Record, *names: str) -> Iterator[Change]:
+    for name in names:
+        old = getattr(before, name)
+        new = getattr(after, name)
+        if old != new:
+            yield Change("record", name, (), old or ABSENT, new or ABSENT)
 
 
-def _calls(message: Message) -> list[ToolCall]:
-    return [part for part in message.parts if isinstance(part, ToolCall)]
+def _request_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
+    old = before.content.request or Payload()
+    new = after.content.request or Payload()
+    if not before.record.method and not after.record.method:
+        yield from _field_changes(before.record, after.record, "tool", "agent", "model")
+        if not old.body and not new.body:
+            yield from _field_changes(before.record, after.record, "summary")
+    yield from url_changes(before.record.url or "", after.record.url or "", effort)
+    for change in header_changes(old.headers, new.headers):
+        # A replay leaves Host to the URL, so only two that disagree say anything.
+        if (
+            change.subject == "host"
+            and change.before in (ABSENT, before.record.host)
+            and change.after in (ABSENT, after.record.host)
+        ):
+            change = change._replace(noise="transport detail")
+        yield change
+    if old.body == new.body:
+        return
+    old_prompt = Prompt.of(before)
+    new_prompt = Prompt.of(after)
+    if not old_prompt or not new_prompt:
+        yield from body_changes(old, new, effort)
+        return
+    changes = list(prompt_changes(old_prompt, new_prompt, effort))
+    yield from changes
+    if not changes and old_prompt.dialect is new_prompt.dialect:
+        yield from body_changes(old, new, effort)
 
 
-def _attachments(message: Message) -> list[Json]:
-    return [part.block for part in message.parts if isinstance(part, Attachment)]
-
-
-def response_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
-    old, new = before.content.response, after.content.response
-    old_reply, new_reply = (reply_of(e) if e.content.response else SILENCE for e in (before, after))
-    is_answer = _says_something(old_reply) or _says_something(new_reply)
-    errors = [_error(entry, shows_body=not is_answer) for entry in (before, after)]
-    yield from ValueDiff(effort, "record", "error").changes(errors[0], errors[1])
+def _response_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
+    old = before.content.response
+    new = after.content.response
+    old_reply = reply_of(before) if old else SILENCE
+    new_reply = reply_of(after) if new else SILENCE
+    is_answer = _is_answer(old_reply) or _is_answer(new_reply)
+    old_error = _error(before, shows_body=not is_answer)
+    new_error = _error(after, shows_body=not is_answer)
+    yield from ValueDiff(effort, "record", "error").changes(old_error, new_error)
     if old and new:
         yield from header_changes(old.headers, new.headers)
     if not is_answer or not old_reply or not new_reply:
-        yield from _folded_body_changes(old or Payload(), new or Payload(), effort)
+        yield from _body_changes_with_noise(old or Payload(), new or Payload(), effort)
         return
-    said = list(reply_changes(old_reply, new_reply, effort))
-    yield from said
+    answer_changes = list(reply_changes(old_reply, new_reply, effort))
+    yield from answer_changes
     if old and new and old.body != new.body:
         dialect = _shared_dialect(before.record, after.record)
         if old_reply.has_other_answers or new_reply.has_other_answers:
-            yield from _folded_body_changes(old, new, effort)
+            yield from _body_changes_with_noise(old, new, effort)
         elif _is_stream(old) or _is_stream(new) or dialect is None:
             yield size_change("raw body", old, new)._replace(noise="encoding")
         elif old_reply.message.parts and new_reply.message.parts:
-            changes = _folded_body_changes(old, new, effort)
-            yield from _beside_the_answer(dialect, changes, bool(said))
+            changes = _body_changes_with_noise(old, new, effort)
+            yield from _changes_outside_answer(dialect, changes, bool(answer_changes))
 
 
-def _says_something(reply: Reply | None) -> bool:
-    """Embeddings do not: their reply only counts the vectors."""
+def _is_answer(reply: Reply | None) -> bool:
+    """Whether the reply holds an answer. That of embeddings only counts the vectors."""
     return reply is not None and any(not isinstance(p, Attachment) for p in reply.message.parts)
 
 
 def _error(entry: Entry, *, shows_body: bool) -> object:
-    record, response = entry.record, entry.content.response
+    """The record's error, unless it only quotes a body that the diff shows anyway."""
+    record = entry.record
+    response = entry.content.response
     quotes_body = response and response.body and (record.status or 400) >= 400
-    return ABSENT if not record.error or (shows_body and quotes_body) else record.error
+    if not record.error or (shows_body and quotes_body):
+        return ABSENT
+    return record.error
 
 
-def _folded_body_changes(before: Payload, after: Payload, effort: Effort) -> Iterator[Change]:
+def _body_changes_with_noise(before: Payload, after: Payload, effort: Effort) -> Iterator[Change]:
     for change in body_changes(before, after, effort):
         noise = response_noise(change)
         yield change._replace(noise=noise) if noise else change
 
 
-def _beside_the_answer(
+def _changes_outside_answer(
     dialect: Dialect, changes: Iterator[Change], answer_differs: bool
 ) -> Iterator[Change]:
-    """If the answers read the same, anything else that differs, such as a citation, is news."""
+    """The changes in two bodies that comparing the answers has not shown.
+
+    If the answers read the same, any other change, such as a citation, counts.
+    """
     answer_keys = ("text", dialect.content_key, *dialect.argument_keys)
     for change in changes:
-        path, name = change.path, change.path[-1] if change.path else None
+        path = change.path
+        name = change.path[-1] if change.path else None
         if answer_differs and any(step in answer_keys for step in path[1:-1]):
             continue
         if path and path[0] in dialect.usage_keys:
@@ -140,84 +200,55 @@ def _shared_dialect(before: Record, after: Record) -> Dialect | None:
     return dialect if dialect is dialect_for(after.method, after.url) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    before: Record
-    after: Record
-    response: Sequence[Change]
-    request: Sequence[Change]
-    caveats: Sequence[str]
-    """What could not be compared, as sentences."""
-
-    @property
-    def is_same_response(self) -> bool:
-        """Timing, tokens and cost are measurements, and do not count."""
-        return not self.caveats and all(change.noise for change in self.response)
-
-    @property
-    def is_same(self) -> bool:
-        return self.is_same_response and all(change.noise for change in self.request)
-
-    def as_json(self) -> Json:
-        return {
-            "before": self.before.as_json(),
-            "after": self.after.as_json(),
-            "same": self.is_same,
-            "caveats": list(self.caveats),
-            "response": [change.as_json() for change in self.response],
-            "request": [change.as_json() for change in self.request],
-        }
+def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Change]:
+    """Compares two models' answers, whatever their dialects."""
+    old = before.message
+    new = after.message
+    if old.parts and new.parts:
+        yield from _envelope_changes(before, after)
+    yield from ValueDiff(effort, "reasoning", "reasoning").changes(old.reasoning, new.reasoning)
+    yield from ValueDiff(effort, "text", "answer").changes(old.text, new.text)
+    yield from _call_changes(_calls(old), _calls(new), effort)
+    attached = ValueDiff(effort, "attachment", "attachments")
+    yield from attached.changes(_attachments(old), _attachments(new))
 
 
-def compare(before: Entry, after: Entry) -> Comparison:
-    old, new = before.record, after.record
-    response = list(_field_changes(old, new, "status", "outcome"))
-    request = list(_field_changes(old, new, "kind", "method"))
-    if not old.withheld and not new.withheld:
-        response += response_changes(before, after, Effort())
-        request += _request_changes(before, after, Effort())
-    caveats = [*caveats_of(before, "first"), *caveats_of(after, "second")]
-    return Comparison(old, new, response, request, caveats)
+def _envelope_changes(before: Reply, after: Reply) -> Iterator[Change]:
+    if before.model and after.model and before.model != after.model:
+        yield Change("record", "answered by", (), before.model, after.model)
+    if before.common_reason != after.common_reason:
+        old = before.finish_reason or "unknown"
+        new = after.finish_reason or "unknown"
+        yield Change("record", "stopped by", (), old, new)
 
 
-def caveats_of(entry: Entry, ordinal: str) -> Iterator[str]:
-    record, content = entry
-    if record.withheld:
-        yield f"The {ordinal} record's content was withheld, so it cannot be compared."
-    elif record.outcome is None:
-        yield f"The {ordinal} record is still running."
-    for side, payload in (("request", content.request), ("response", content.response)):
-        if payload and payload.gap:
-            yield f"The {ordinal} {side} is not whole: {payload.gap}."
+def _call_changes(
+    before: Sequence[ToolCall], after: Sequence[ToolCall], effort: Effort
+) -> Iterator[Change]:
+    old = list(map(_call_value, before))
+    new = list(map(_call_value, after))
+    for stretch in differing_stretches(old, new, effort):
+        for i, j in pairs(stretch, lambda i, j: before[i].name == after[j].name):
+            if i is not None and j is not None:
+                diff = ValueDiff(effort, "tool_call", f"{after[j].name}()")
+                yield from diff.changes(old[i]["arguments"], new[j]["arguments"])
+            elif i is not None:
+                yield Change("tool_call", "", (), str(before[i]), ABSENT)
+            elif j is not None:
+                yield Change("tool_call", "", (), ABSENT, str(after[j]))
 
 
-def _field_changes(before: Record, after: Record, *names: str) -> Iterator[Change]:
-    for name in names:
-        old, new = getattr(before, name), getattr(after, name)
-        if old != new:
-            yield Change("record", name, (), old or ABSENT, new or ABSENT)
+def _call_value(call: ToolCall) -> Json:
+    """The call as JSON. Arguments that cannot be parsed stay text."""
+    if call.parsed_arguments() == {}:
+        return {"name": call.name, "arguments": {}}
+    arguments = read_document(call.arguments)
+    return {"name": call.name, "arguments": call.arguments if arguments is None else arguments}
 
 
-def _request_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
-    old, new = before.content.request or Payload(), after.content.request or Payload()
-    if not before.record.method and not after.record.method:
-        yield from _field_changes(before.record, after.record, "tool", "agent", "model")
-        if not old.body and not new.body:
-            yield from _field_changes(before.record, after.record, "summary")
-    yield from url_changes(before.record.url or "", after.record.url or "", effort)
-    for change in header_changes(old.headers, new.headers):
-        # A replay leaves Host to the URL, so only two that disagree say anything.
-        is_implied = change.subject == "host" and all(
-            host in (ABSENT, entry.record.host)
-            for host, entry in ((change.before, before), (change.after, after))
-        )
-        yield change._replace(noise="transport detail") if is_implied else change
-    if old.body == new.body:
-        return
-    old_prompt, new_prompt = Prompt.of(before), Prompt.of(after)
-    if not old_prompt or not new_prompt:
-        yield from body_changes(old, new, effort)
-    elif changes := list(prompt_changes(old_prompt, new_prompt, effort)):
-        yield from changes
-    elif old_prompt.dialect is new_prompt.dialect:
-        yield from body_changes(old, new, effort)
+def _calls(message: Message) -> list[ToolCall]:
+    return [part for part in message.parts if isinstance(part, ToolCall)]
+
+
+def _attachments(message: Message) -> list[Json]:
+    return [part.block for part in message.parts if isinstance(part, Attachment)]

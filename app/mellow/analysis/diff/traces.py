@@ -1,4 +1,4 @@
-"""What differs between two traces, step by step."""
+"""Compares two traces, step by step."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -38,16 +38,19 @@ State = Literal["same", "changed", "removed", "added", "unknown"]
 
 @dataclass(frozen=True)
 class ComparedStep:
+    """A step of a trace, with the content that is compared."""
+
     move: TimelineStep
     entry: Entry
     reply: Reply | None = None
     settings: Json | None = None
-    """Of a model call: what it sends on every turn."""
-    told: Sequence[tuple[str, str]] = ()
-    """Of a model call: the role and text of what no step before it has shown."""
+    """Of a model call: what it sends on every turn, such as its model and tools."""
+    new_messages: Sequence[tuple[str, str]] = ()
+    """Of a model call: the role and text of each message that no earlier step has shown."""
 
     @property
     def is_whole(self) -> bool:
+        """Whether the log holds all of its content."""
         record, content = self.entry
         is_gone = self.move.taken == "reused" and record.id == self.move.shown.id
         is_cut = any(side and side.gap for side in (content.request, content.response))
@@ -59,6 +62,7 @@ class ComparedStep:
 
     @property
     def name(self) -> Hashable:
+        """What it called: a tool, an address, or a model that asked for the same tools."""
         record = self.entry.record
         if record.kind == "model":
             return self.kind, record.tool
@@ -66,23 +70,198 @@ class ComparedStep:
         return self.kind, record.tool or address or record.title
 
     @cached_property
-    def aim(self) -> Hashable:
+    def intent(self) -> Hashable:
         """What it set out to do, whatever came of it."""
         if self.reply:
             return self.name, tuple(map(str, self.reply.message.tool_calls))
-        record, request = self.entry.record, self.entry.content.request
+        record = self.entry.record
+        request = self.entry.content.request
         return self.name, record.url, None if record.kind == "model" else _body(request)
 
 
-def steps_of(moves: Sequence[TimelineStep], entries: dict[str, Entry]) -> Iterator[ComparedStep]:
+_Key = Callable[[ComparedStep], Hashable]
+_PAIRING_KEYS: Sequence[_Key] = [attrgetter(key) for key in ("intent", "name", "kind")]
+"""Steps are paired by the first of these that they share."""
+
+
+class StepPair(NamedTuple):
+    """Two steps that correspond, or one that only one trace has."""
+
+    before: ComparedStep | None
+    after: ComparedStep | None
+    state: State
+    changes: Sequence[Change] = ()
+
+    def as_json(self) -> Json:
+        return {
+            "state": self.state,
+            "before": _step_json(self.before),
+            "after": _step_json(self.after),
+            "changes": [change.as_json() for change in self.changes],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class ComparedTrace:
+    """One side of a comparison: its steps and its final answer."""
+
+    course: Timeline
+    steps: Sequence[ComparedStep]
+    answer: str | None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.course.run.outcome if self.course.run else None
+
+    def made(self, kind: str) -> int:
+        """How many steps of this kind it made. A fork's reused steps do not count."""
+        return sum(move.taken == "here" and move.record.kind == kind for move in self.course.moves)
+
+    @property
+    def reused(self) -> int:
+        return sum(move.taken == "reused" for move in self.course.moves)
+
+    def as_json(self) -> Json:
+        counts = {"model_calls": self.made("model"), "tool_calls": self.made("tool")}
+        ending = {"answer": self.answer, "outcome": self.outcome}
+        return self.course.summary.as_json() | ending | counts | {"reused": self.reused}
+
+
+@dataclass(frozen=True, slots=True)
+class TraceComparison:
+    """What differs between two traces."""
+
+    before: ComparedTrace
+    after: ComparedTrace
+    pairs: Sequence[StepPair]
+
+    @property
+    def first_difference(self) -> int | None:
+        """The index in `pairs` of the first that is known to differ."""
+        states = (pair.state for pair in self.pairs)
+        return next(
+            (index for index, one in enumerate(states) if one not in ("same", "unknown")), None
+        )
+
+    @property
+    def unknown(self) -> int:
+        return sum(pair.state == "unknown" for pair in self.pairs)
+
+    @property
+    def is_same(self) -> bool:
+        before = self.before
+        after = self.after
+        ends_alike = (before.answer, before.outcome) == (after.answer, after.outcome)
+        return ends_alike and all(pair.state == "same" for pair in self.pairs)
+
+    def as_json(self) -> Json:
+        return {
+            "before": self.before.as_json(),
+            "after": self.after.as_json(),
+            "same": self.is_same,
+            "first_difference": self.first_difference,
+            "steps": [pair.as_json() for pair in self.pairs],
+        }
+
+
+async def compare_traces(log: LogReader, before_id: str, after_id: str) -> TraceComparison:
+    """Compares two traces of the log. Raises NoSuchTrace."""
+    before = await _load(log, before_id)
+    after = await _load(log, after_id)
+    effort = Effort()
+    shown: set[str] = set()
+    aligned = _aligned(before.steps, after.steps, _PAIRING_KEYS, Effort())
+    return TraceComparison(before, after, [_pair(*steps, shown, effort) for steps in aligned])
+
+
+async def _load(log: LogReader, trace_id: str) -> ComparedTrace:
+    course = await course_of(log, trace_id)
+    records = [move.record for move in course.moves]
+    if course.run:
+        records.append(course.run)
+    entries = await entries_without_repeats(log, records)
+    steps = list(_compared_steps(course.moves, entries))
+    run = entries.get(course.run.id) if course.run else None
+    return ComparedTrace(course, steps, _final_answer(run, steps))
+
+
+def _final_answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | None:
+    """The answer that the runtime chose. For other programs, the last one."""
+    if run and run.record.source in RUNTIME_SOURCES and run.record.outcome == "ok":
+        asked = run.content.request
+        answered = run.content.response
+        if asked and asked.body and answered:
+            return as_text(answered.body)
+    calls = [step for step in steps if step.entry.record.kind == "model"]
+    top = min([step.move.depth for step in calls], default=0)
+    last = next((step.reply for step in reversed(calls) if step.move.depth == top), None)
+    if last and last.message.text:
+        return last.message.text
+    return None
+
+
+def _aligned(
+    before: Sequence[ComparedStep],
+    after: Sequence[ComparedStep],
+    keys: Sequence[_Key],
+    effort: Effort,
+) -> Iterator[tuple[ComparedStep | None, ComparedStep | None]]:
+    """Pairs steps by the first key, then those left over by the next, and so on."""
+    if not keys or not before or not after:
+        yield from ((step, None) for step in before)
+        yield from ((None, step) for step in after)
+        return
+    i = j = 0
+    for old, new in align(list(map(keys[0], before)), list(map(keys[0], after)), effort):
+        yield from zip(before[i : old.start], after[j : new.start], strict=True)
+        i = old.stop
+        j = new.stop
+        yield from _aligned(before[old.start : i], after[new.start : j], keys[1:], effort)
+    yield from zip(before[i:], after[j:], strict=True)
+
+
+def _pair(
+    before: ComparedStep | None, after: ComparedStep | None, shown: set[str], effort: Effort
+) -> StepPair:
+    """Compares two steps.
+
+    `shown` holds the changed settings so far. Each shows only at the first step that has it.
+    """
+    if before is None:
+        return StepPair(before, after, "added")
+    if after is None:
+        return StepPair(before, after, "removed")
+    is_known = before.is_whole and after.is_whole
+    if is_known and before.entry.record.id == after.entry.record.id:
+        return StepPair(before, after, "same")
+    settings = [one for one in _setting_changes(before, after, effort) if repr(one) not in shown]
+    shown.update(map(repr, settings))
+    changes = [*settings, *_step_changes(before, after, effort)]
+    if changes:
+        return StepPair(before, after, "changed", changes)
+    return StepPair(before, after, "same" if is_known else "unknown")
+
+
+def _step_json(step: ComparedStep | None) -> Json | None:
+    if step is None:
+        return None
+    return step.move.record.as_json() | {"depth": step.move.depth, "taken": step.move.taken}
+
+
+def _compared_steps(
+    moves: Sequence[TimelineStep], entries: dict[str, Entry]
+) -> Iterator[ComparedStep]:
     seen: set[str] = set()
     for move in moves:
         content = entries[move.record.id].content if move.record.id in entries else Content()
         entry = Entry(move.record, content)
         if conversation := conversation_of(entry):
-            told = list(_news(conversation.messages, seen))
-            step = ComparedStep(move, entry, reply_of(entry), _settings(entry, conversation), told)
-            seen.update(_texts(step.reply.message) if step.reply else ())
+            new_messages = list(_new_messages(conversation.messages, seen))
+            step = ComparedStep(
+                move, entry, reply_of(entry), _settings(entry, conversation), new_messages
+            )
+            if step.reply:
+                seen.update(_texts(step.reply.message))
             yield step
             continue
         if move.record.kind == "tool":
@@ -91,31 +270,13 @@ def steps_of(moves: Sequence[TimelineStep], entries: dict[str, Entry]) -> Iterat
         yield ComparedStep(move, entry)
 
 
-def step_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> list[Change]:
-    """What went in comes first. Ids, times and the like are left out."""
-    if before.settings is None or after.settings is None:
-        comparison = compare(before.entry, after.entry)
-        changes = [*comparison.request, *comparison.response]
-        return [change for change in changes if not _is_noise(change, after)]
-    return [*_told_changes(before.told, after.told, effort), *_said_changes(before, after, effort)]
-
-
-def setting_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
-    if before.settings and after.settings and before.settings != after.settings:
-        yield from ValueDiff(effort, "parameter").changes(before.settings, after.settings)
-
-
-def _body(payload: Payload | None) -> bytes:
-    return payload.body if payload else b""
-
-
 def _settings(entry: Entry, conversation: Conversation) -> Json:
-    opening = conversation.messages[:1]
+    first = conversation.messages[:1]
     dialect = dialect_of(entry.record) or REPORTED_DIALECT
     return other_fields(conversation.parameters, dialect.transport_keys) | {
         "server": entry.record.host,
         "model": conversation.model or entry.record.model,
-        "instructions": "".join([message.text for message in opening if message.role == "system"]),
+        "instructions": "".join([message.text for message in first if message.role == "system"]),
         "tools": {
             tool.name: {"description": tool.description, "parameters": tool.schema}
             for tool in conversation.tools
@@ -123,10 +284,13 @@ def _settings(entry: Entry, conversation: Conversation) -> Json:
     }
 
 
-def _news(messages: Sequence[Message], seen: set[str]) -> Iterator[tuple[str, str]]:
-    for at, message in enumerate(messages):
-        is_question = at == len(messages) - 1 and message.role == "user"
-        for text in () if at == 0 and message.role == "system" else _texts(message):
+def _new_messages(messages: Sequence[Message], seen: set[str]) -> Iterator[tuple[str, str]]:
+    """The role and text of each message that is not in `seen`, and of the question. Adds them."""
+    for index, message in enumerate(messages):
+        if index == 0 and message.role == "system":
+            continue  # It counts among the settings.
+        is_question = index == len(messages) - 1 and message.role == "user"
+        for text in _texts(message):
             if text not in seen or (is_question and text == message.text):
                 seen.add(text)
                 yield message.role, text
@@ -142,183 +306,61 @@ def _texts(message: Message) -> Iterator[str]:
             yield part.text
 
 
-def _told_changes(
+def _step_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> list[Change]:
+    """The changes in a step's input, then in its output. Ids and times are left out."""
+    if before.settings is None or after.settings is None:
+        comparison = compare(before.entry, after.entry)
+        changes = [*comparison.request, *comparison.response]
+        return [change for change in changes if not _is_noise(change, after)]
+    return [
+        *_message_changes(before.new_messages, after.new_messages, effort),
+        *_answer_changes(before, after, effort),
+    ]
+
+
+def _setting_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
+    if before.settings and after.settings and before.settings != after.settings:
+        yield from ValueDiff(effort, "parameter").changes(before.settings, after.settings)
+
+
+def _message_changes(
     before: Sequence[tuple[str, str]], after: Sequence[tuple[str, str]], effort: Effort
 ) -> Iterator[Change]:
     for stretch in differing_stretches(before, after, effort):
         for i, j in pairs(stretch, lambda i, j: before[i][0] == after[j][0]):
-            old, new = (
-                ABSENT if at is None else side[at][1] for side, at in ((before, i), (after, j))
-            )
-            role = after[j][0] if j is not None else before[i or 0][0]
+            old: object = ABSENT
+            new: object = ABSENT
+            role = ""
+            if i is not None:
+                role, old = before[i]
+            if j is not None:
+                role, new = after[j]
             yield from ValueDiff(effort, "message", f"{role} message").changes(old, new)
 
 
-def _said_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
-    old, new = before.entry.record, after.entry.record
+def _answer_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -> Iterator[Change]:
+    old = before.entry.record
+    new = after.entry.record
     if old.outcome != new.outcome:
         yield Change("record", "outcome", (), old.outcome, new.outcome)
     yield from ValueDiff(effort, "record", "error").changes(
         old.error or ABSENT, new.error or ABSENT
     )
-    # A changed model is told once, with the settings.
-    said = [replace(step.reply or SILENCE, model=None) for step in (before, after)]
-    yield from reply_changes(said[0], said[1], effort)
+    # A changed model is shown once, with the settings.
+    old_reply = replace(before.reply or SILENCE, model=None)
+    new_reply = replace(after.reply or SILENCE, model=None)
+    yield from reply_changes(old_reply, new_reply, effort)
 
 
 def _is_noise(change: Change, step: ComparedStep) -> bool:
     kind = step.entry.record.kind
     if change.part == "record" and change.subject == "agent":
         return True
-    if (
-        change.part == "body"
-        and kind == "mcp"
-        and change.path[-1:] in (("id",), ("progressToken",))
-    ):
+    is_request_id = change.path[-1:] in (("id",), ("progressToken",))
+    if kind == "mcp" and change.part == "body" and is_request_id:
         return len(change.path) == 1 or "_meta" in change.path
     return bool(change.noise or (change.part == "body" and response_noise(change)))
 
 
-_Key = Callable[[ComparedStep], Hashable]
-_LIKENESSES: Sequence[_Key] = [attrgetter(key) for key in ("aim", "name", "kind")]
-"""Steps are paired by the first of these that they share."""
-
-
-class StepPair(NamedTuple):
-    before: ComparedStep | None
-    after: ComparedStep | None
-    state: State
-    changes: Sequence[Change] = ()
-
-    def as_json(self) -> Json:
-        return {
-            "state": self.state,
-            "before": self.before and _step_json(self.before),
-            "after": self.after and _step_json(self.after),
-            "changes": [change.as_json() for change in self.changes],
-        }
-
-
-@dataclass(frozen=True, slots=True)
-class ComparedTrace:
-    course: Timeline
-    steps: Sequence[ComparedStep]
-    answer: str | None
-
-    @property
-    def outcome(self) -> Outcome | None:
-        return self.course.run.outcome if self.course.run else None
-
-    def made(self, kind: str) -> int:
-        """A fork's reused steps do not count."""
-        return sum(move.taken == "here" and move.record.kind == kind for move in self.course.moves)
-
-    @property
-    def reused(self) -> int:
-        return sum(move.taken == "reused" for move in self.course.moves)
-
-    def as_json(self) -> Json:
-        counts = {"model_calls": self.made("model"), "tool_calls": self.made("tool")}
-        ending = {"answer": self.answer, "outcome": self.outcome}
-        return self.course.summary.as_json() | ending | counts | {"reused": self.reused}
-
-
-@dataclass(frozen=True, slots=True)
-class TraceComparison:
-    before: ComparedTrace
-    after: ComparedTrace
-    pairs: Sequence[StepPair]
-
-    @property
-    def first_difference(self) -> int | None:
-        """Its index in `pairs`."""
-        states = (pair.state for pair in self.pairs)
-        return next((at for at, one in enumerate(states) if one not in ("same", "unknown")), None)
-
-    @property
-    def unknown(self) -> int:
-        return sum(pair.state == "unknown" for pair in self.pairs)
-
-    @property
-    def is_same(self) -> bool:
-        before, after = self.before, self.after
-        ends_alike = (before.answer, before.outcome) == (after.answer, after.outcome)
-        return ends_alike and all(pair.state == "same" for pair in self.pairs)
-
-    def as_json(self) -> Json:
-        return {
-            "before": self.before.as_json(),
-            "after": self.after.as_json(),
-            "same": self.is_same,
-            "first_difference": self.first_difference,
-            "steps": [pair.as_json() for pair in self.pairs],
-        }
-
-
-async def compare_traces(log: LogReader, before_id: str, after_id: str) -> TraceComparison:
-    """Raises NoSuchTrace."""
-    before, after = await _side(log, before_id), await _side(log, after_id)
-    effort, told = Effort(), set[str]()
-    aligned = _aligned(before.steps, after.steps, _LIKENESSES, Effort())
-    return TraceComparison(before, after, [_pair(*steps, told, effort) for steps in aligned])
-
-
-async def _side(log: LogReader, trace_id: str) -> ComparedTrace:
-    course = await course_of(log, trace_id)
-    records = [move.record for move in course.moves]
-    entries = await entries_without_repeats(log, [*records, *filter(None, [course.run])])
-    steps = list(steps_of(course.moves, entries))
-    return ComparedTrace(
-        course, steps, _answer(entries.get(course.run.id) if course.run else None, steps)
-    )
-
-
-def _answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | None:
-    """The runtime records the answer that it chose. Of other programs, the last is taken."""
-    if run and run.record.source in RUNTIME_SOURCES and run.record.outcome == "ok":
-        asked, answered = run.content.request, run.content.response
-        if asked and asked.body and answered:
-            return as_text(answered.body)
-    calls = [step for step in steps if step.entry.record.kind == "model"]
-    top = min([step.move.depth for step in calls], default=0)
-    last = next((step.reply for step in reversed(calls) if step.move.depth == top), None)
-    return last.message.text or None if last else None
-
-
-def _aligned(
-    before: Sequence[ComparedStep],
-    after: Sequence[ComparedStep],
-    keys: Sequence[_Key],
-    effort: Effort,
-) -> Iterator[tuple[ComparedStep | None, ComparedStep | None]]:
-    if not keys or not before or not after:
-        yield from ((step, None) for step in before)
-        yield from ((None, step) for step in after)
-        return
-    i = j = 0
-    for old, new in align(list(map(keys[0], before)), list(map(keys[0], after)), effort):
-        yield from zip(before[i : old.start], after[j : new.start], strict=True)
-        i, j = old.stop, new.stop
-        yield from _aligned(before[old.start : i], after[new.start : j], keys[1:], effort)
-    yield from zip(before[i:], after[j:], strict=True)
-
-
-def _pair(
-    before: ComparedStep | None, after: ComparedStep | None, told: set[str], effort: Effort
-) -> StepPair:
-    """`told` holds the changed settings so far. Each shows at the first step that has it."""
-    if before is None or after is None:
-        return StepPair(before, after, "added" if after else "removed")
-    is_known = before.is_whole and after.is_whole
-    if is_known and before.entry.record.id == after.entry.record.id:
-        return StepPair(before, after, "same")
-    settings = [one for one in setting_changes(before, after, effort) if repr(one) not in told]
-    told.update(map(repr, settings))
-    changes = [*settings, *step_changes(before, after, effort)]
-    return StepPair(
-        before, after, "changed" if changes else "same" if is_known else "unknown", changes
-    )
-
-
-def _step_json(step: ComparedStep) -> Json:
-    return step.move.record.as_json() | {"depth": step.move.depth, "taken": step.move.taken}
+def _body(payload: Payload | None) -> bytes:
+    return payload.body if payload else b""

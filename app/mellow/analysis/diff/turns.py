@@ -30,6 +30,8 @@ _MAX_READS_AFTER_MATCH = 12
 
 @dataclass(frozen=True, slots=True)
 class TurnChange:
+    """What a model call's request changed since the turn before."""
+
     before: Record
     after: Record
     changes: Sequence[Change] = ()
@@ -49,12 +51,15 @@ class TurnChange:
 
 
 def compare_turns(before: Entry, after: Entry) -> TurnChange:
-    old, new = Prompt.of(before), Prompt.of(after)
+    """Compares two model requests, and finds where the later would miss the prompt cache."""
+    old = Prompt.of(before)
+    new = Prompt.of(after)
     if not old or not new:
         caveats = [*caveats_of(before, "earlier"), *caveats_of(after, "later")]
         unread = "These are not two conversations that Mellow can read."
         return TurnChange(before.record, after.record, caveats=caveats or [unread])
-    old, new = without_markers(old), without_markers(new)
+    old = without_markers(old)
+    new = without_markers(new)
     key = new.dialect.continuation_key
     if key and new.document.get(key):
         # The provider holds the history, so every message here is an added one.
@@ -67,7 +72,8 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
         broken = named_break("API", old.dialect.name, new.dialect.name)
     else:
         broken = find_break(old, new)
-    return TurnChange(before.record, after.record, list(prompt_changes(old, new, Effort())), broken)
+    changes = list(prompt_changes(old, new, Effort()))
+    return TurnChange(before.record, after.record, changes, broken)
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,7 +172,8 @@ def _rank(candidate: Entry, later: _ModelCall) -> _Rank | None:
     earlier = _ModelCall.of(candidate)
     if earlier is None:
         return None
-    old, new = earlier.record, later.record
+    old = earlier.record
+    new = later.record
     in_same_trace = new.trace_id is not None and new.trace_id == old.trace_id
     continuation = find_continuation(
         earlier.transcript, later.transcript, in_same_trace=in_same_trace

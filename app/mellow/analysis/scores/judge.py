@@ -22,6 +22,7 @@ from mellow.store.retention.pruning import Progress
 NOTHING_TO_JUDGE = (
     "There is nothing to judge: each call has a ruling, or its prompt is not in the log."
 )
+_BATCH_SIZE = 200
 _LAST_MESSAGES = 8
 _QUESTION = "Was this the right tool to call?"
 _PROMPT = """\
@@ -45,6 +46,8 @@ secret that was removed from the record.
 
 
 class Judged(NamedTuple):
+    """How many calls got each verdict."""
+
     right: int = 0
     wrong: int = 0
     unclear: int = 0
@@ -56,20 +59,25 @@ class Judged(NamedTuple):
 
 
 async def calls_to_judge(core: Core, scorer: Scorer, limit: int) -> list[StoredCall]:
-    """The newest that nobody has ruled on, and whose model call is in the log with its content."""
+    """The newest calls without a rating whose model call is in the log, with its content."""
     board = await scorer.refresh()
     seqs = sorted((seq for tool in board.tools for seq in tool.counts.newest), reverse=True)
     calls: list[StoredCall] = []
     while seqs and len(calls) < limit:
-        some, seqs = await stored_calls(core.log, seqs[:200]), seqs[200:]
-        calls += [one for one in some[::-1] if one.offer and not scorer.rulings.on(one.record.id)]
+        for call in reversed(await stored_calls(core.log, seqs[:_BATCH_SIZE])):
+            if call.offer and not scorer.rulings.on(call.record.id):
+                calls.append(call)
+        seqs = seqs[_BATCH_SIZE:]
     return calls[:limit]
 
 
 async def judge_calls(
     core: Core, calls: Sequence[StoredCall], judge: str, progress: Progress | None = None
 ) -> Judged:
-    """Each verdict is kept as it comes. Raises MellowError if the judge cannot be asked."""
+    """Asks the judge about each call, and records each verdict as it comes.
+
+    Raises MellowError if the judge cannot be asked.
+    """
     run = Run(Agent.bare(judge_name(judge)), core.home, core.sender)
     generator = ModelCaller(run, core.catalogue, _QUESTION, streams=False, may_retract=True)
     verdicts: list[bool | None] = []
@@ -77,23 +85,25 @@ async def judge_calls(
         verdicts.append(await _judge(core, generator, run.agent.file.model, call))
         if progress:
             progress(len(verdicts), len(calls))
-    return Judged(*map(verdicts.count, (True, False, None)))
+    return Judged(verdicts.count(True), verdicts.count(False), verdicts.count(None))
 
 
 def judge_name(typed: str) -> str:
+    """The judge's `provider/model`. Raises UsageError if the text is not one."""
     if not is_model_name(typed.strip()):
         raise UsageError("Name the judge as provider/model, such as ollama/llama3.2.")
     return typed.strip()
 
 
 async def _judge(core: Core, generator: ModelCaller, judge: str, call: StoredCall) -> bool | None:
-    asker = await core.log.entry_at(call.asker_seq)
-    if not asker or not (seen := conversation_of(asker)) or not seen.messages:
+    model_call = await core.log.entry_at(call.asker_seq)
+    conversation = conversation_of(model_call) if model_call else None
+    if not conversation or not conversation.messages:
         return None
-    asking = Conversation(judge, [Message("user", [Text(_prompt(seen, call))])])
+    request = Conversation(judge, [Message("user", [Text(_prompt(conversation, call))])])
     # The source keeps the judge's own calls out of every score.
     context = Context("system", parent_id=call.record.id, agent="judge")
-    reply = await generator.generate(context, asking, judging=_QUESTION)
+    reply = await generator.generate(context, request, judging=_QUESTION)
     is_right, reason = read_verdict(core.capture.caught_up_masker().text(reply.text))
     if is_right is None:
         return None
@@ -101,19 +111,22 @@ async def _judge(core: Core, generator: ModelCaller, judge: str, call: StoredCal
     return is_right
 
 
-def _prompt(seen: Conversation, call: StoredCall) -> str:
-    messages = seen.messages
+def _prompt(conversation: Conversation, call: StoredCall) -> str:
+    """The judge's prompt. It shows the first message, the user's last, and the last few."""
+    messages = conversation.messages
     question = max((n for n, one in enumerate(messages) if one.role == "user"), default=0)
     shown = sorted({0, question, *range(len(messages))[-_LAST_MESSAGES:]})
     return _PROMPT.format(
-        tools="\n".join(f"{tool.name}: {one_line(tool.description, 400)}" for tool in seen.tools),
-        conversation="\n".join(_said(messages[n]) for n in shown),
+        tools="\n".join(
+            f"{tool.name}: {one_line(tool.description, 400)}" for tool in conversation.tools
+        ),
+        conversation="\n".join(_message_line(messages[n]) for n in shown),
         call=f"{call.record.tool} {one_line(as_text(call.given), 1000)}",
         question=_QUESTION,
     )
 
 
-def _said(message: Message) -> str:
+def _message_line(message: Message) -> str:
     results = (result.text for result in message.tool_results)
     parts = [message.text, *map(str, message.tool_calls), *results]
     return f"{message.role}: {one_line(' '.join(parts), 2000)}"

@@ -1,4 +1,4 @@
-"""The course that a trace took: its steps in order, with a fork's reused steps read as the real."""
+"""A trace as a flat list of steps, in which a fork's reused steps read as the originals."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -13,10 +13,12 @@ SECOND_VERSIONS = ("pingmate", "breakpoint")
 """The sources of records that are another version of the one that `replay_of` names."""
 
 Taken = Literal["here", "reused", "given"]
-_FRAMES = ("run", "sampling")
+_CONTAINER_KINDS = ("run", "sampling")
 
 
 class TimelineStep(NamedTuple):
+    """A step, and whether it ran in this trace or was taken from elsewhere."""
+
     record: Record
     """For a reused step, the record that holds its content."""
     depth: int
@@ -28,59 +30,69 @@ class TimelineStep(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
+    """The steps of one run, in order."""
+
     summary: TraceSummary
     run: Record | None
     moves: list[TimelineStep]
-    """Without the run and its attempts, which only frame them."""
+    """Without the run and its attempts, which only hold other steps."""
 
 
 async def course_of(log: LogReader, trace_id: str, around: Record | None = None) -> Timeline:
-    """With `around`, only of the run that holds that step. One program may make several."""
+    """The timeline of a trace.
+
+    One program may make several runs. With `around`, it is only of the run that holds that step.
+    """
     trace = await load_trace(log, trace_id)
     steps = _run_around(trace.steps, around) if around else trace.steps
     records = [step.record for step in steps]
-    reused = await records_by_id(log, [r.replay_of or "" for r in records if _points_back(r)])
+    reused = await records_by_id(log, [r.replay_of or "" for r in records if _is_placeholder(r)])
     run = next((s.record for s in steps if not s.depth and s.record.kind == "run"), None)
-    moves, depths = [], [0]
+    timeline_steps = []
+    # For each depth in the tree, the depth in the timeline, which leaves some levels out.
+    depths = [0]
     for step in steps:
-        record, depth = step.record, depths[step.depth]
-        is_move = record.kind not in _FRAMES and not _is_aside(record, run)
-        depths[step.depth + 1 :] = [depth + is_move]
-        if is_move:
-            moves.append(_move(record, depth, reused))
-    return Timeline(trace.summary, run, moves)
+        depth = depths[step.depth]
+        if step.record.kind not in _CONTAINER_KINDS and not _is_left_out(step.record, run):
+            timeline_steps.append(_timeline_step(step.record, depth, reused))
+            depth += 1
+        depths[step.depth + 1 :] = [depth]
+    return Timeline(trace.summary, run, timeline_steps)
 
 
 def _run_around(steps: list[TraceStep], record: Record) -> list[TraceStep]:
-    for at, run in enumerate(steps):
+    """The steps of the nested run that holds the record, or else all of them."""
+    for start, run in enumerate(steps):
         if run.depth and run.record.kind == "run":
-            after = (n for n in range(at + 1, len(steps)) if steps[n].depth <= run.depth)
-            own = [replace(s, depth=s.depth - run.depth) for s in steps[at : next(after, None)]]
-            if any(step.record.id == record.id for step in own):
-                return own
+            end = start + 1
+            while end < len(steps) and steps[end].depth > run.depth:
+                end += 1
+            if any(step.record.id == record.id for step in steps[start:end]):
+                return [replace(step, depth=step.depth - run.depth) for step in steps[start:end]]
     return steps
 
 
-def _points_back(record: Record) -> bool:
+def _is_placeholder(record: Record) -> bool:
+    """Whether the record stands in a fork for a step that did not run again."""
     return record.kind == "span" and record.replay_of is not None
 
 
-def _is_aside(record: Record, run: Record | None) -> bool:
-    """What the program itself never saw, and an MCP server's start, which only a first run has."""
+def _is_left_out(record: Record, run: Record | None) -> bool:
+    """Whether the program never saw it, or it is an MCP server's start, which forks lack."""
     is_start = record.kind == "mcp" and record.source in RUNTIME_SOURCES and record.outcome == "ok"
     return record.source in SECOND_VERSIONS or bool(is_start and run and record.parent_id == run.id)
 
 
-def _move(shown: Record, depth: int, reused: dict[str, Record]) -> TimelineStep:
-    if not _points_back(shown):
+def _timeline_step(shown: Record, depth: int, reused: dict[str, Record]) -> TimelineStep:
+    if not _is_placeholder(shown):
         return TimelineStep(shown, depth, "here", shown)
     if shown.tool:
         return TimelineStep(_as_tool(shown), depth, "given", shown)
     record = reused.get(shown.replay_of or "", shown)
     taken: Taken = "given" if record.source == "pingmate" else "reused"
-    return TimelineStep(
-        _as_tool(record) if record.kind == "span" and record.tool else record, depth, taken, shown
-    )
+    if record.kind == "span" and record.tool:
+        record = _as_tool(record)
+    return TimelineStep(record, depth, taken, shown)
 
 
 def _as_tool(given: Record) -> Record:

@@ -9,6 +9,8 @@ Rerun = Literal["fork", "replay"]
 
 
 class Totals(NamedTuple):
+    """The time, steps, tokens and cost of some steps together."""
+
     started_us: int
     ended_us: int
     steps: int
@@ -24,24 +26,34 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, moment: int, warnings: int = 0) -> Self:
-        """A step in flight has lasted until `moment`."""
-        start, is_running = record.started_us, record.outcome is None
+        """The totals of one record. A step in flight has lasted until `moment`."""
+        start = record.started_us
+        is_running = record.outcome is None
         end = max(start, moment) if is_running else start + (record.duration_us or 0)
+        is_step = record.source != "breakpoint"
         # Other steps may repeat the usage of the model calls beneath them.
         is_model = record.kind == "model"
-        tokens = _sum(record.input_tokens, record.output_tokens) if is_model else None
-        cost = record.cost if is_model else None
-        has_ended, is_step = is_model and not is_running, record.source != "breakpoint"
+        has_ended = is_model and not is_running
         has_run = has_ended and record.outcome not in ("failed", "denied")
-        is_unpriced = has_ended and not record.has_exact_cost
-        gaps = int(has_run and record.input_tokens is None), int(is_unpriced)
-        failures = int(is_step and record.outcome in FAILURES)
-        return cls(start, end, int(is_step), failures, tokens, cost, *gaps, is_running, warnings)
+        return cls(
+            started_us=start,
+            ended_us=end,
+            steps=int(is_step),
+            failures=int(is_step and record.outcome in FAILURES),
+            tokens=_sum(record.input_tokens, record.output_tokens) if is_model else None,
+            cost=record.cost if is_model else None,
+            uncounted_calls=int(has_run and record.input_tokens is None),
+            unpriced_calls=int(has_ended and not record.has_exact_cost),
+            is_running=is_running,
+            warnings=warnings,
+        )
 
     @property
     def known_cost(self) -> float | None:
-        """Free calls beside unpriced ones tell nothing of the cost."""
-        return (self.cost or None) if self.unpriced_calls else self.cost
+        """The cost, or None if there are only free calls beside unpriced ones."""
+        if self.unpriced_calls and not self.cost:
+            return None
+        return self.cost
 
     def plus(self, other: "Totals") -> "Totals":
         return Totals(
@@ -59,6 +71,8 @@ class Totals(NamedTuple):
 
 
 class TraceSummary(NamedTuple):
+    """A trace as one row of a list."""
+
     trace_id: str
     started_us: int
     duration_us: int
@@ -95,7 +109,8 @@ class TraceSummary(NamedTuple):
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
         del fields["title_without_role"]
-        started, duration = fields.pop("started_us"), fields.pop("duration_us")
+        started = fields.pop("started_us")
+        duration = fields.pop("duration_us")
         fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0
         return fields | {"started_at": rfc3339(started), "duration_ms": duration / MILLISECOND}
 
@@ -109,4 +124,9 @@ def _rerun(first: Record) -> Rerun | None:
 
 
 def _sum(one: Any, other: Any) -> Any:
-    return other if one is None else one if other is None else one + other
+    """The sum of the values that are not None, or None."""
+    if one is None:
+        return other
+    if other is None:
+        return one
+    return one + other

@@ -1,4 +1,4 @@
-"""The end of a model request's history, read without parsing the rest of it."""
+"""Reads the end of a model request's history, without parsing the rest of it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,26 +12,31 @@ from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
 from mellow.dialects.search_text import message_prose
 
-_FEWEST_PIECES = 4
+_MIN_PIECES_WITH_ANSWER = 4
 """The request's opening, a question, its answer and one more message."""
-_LONGEST_TAIL = 256
+_MAX_TAIL_PIECES = 256
 _SEPARATORS = b", \t\r\n"
 
 
 class Tail(NamedTuple):
+    """The end of a request's history."""
+
     before: Sequence[Piece]
+    """The pieces that precede the answer."""
     answer: Message | None
     """The model's last answer, as the client sent it back."""
     results: Sequence[ToolResult]
+    """The tool results that follow it."""
 
 
 def chat_dialect(record: Record) -> Dialect | None:
-    """None for embeddings too: a tool may ask for them, as for anything else."""
+    """The dialect of a chat call. None for embeddings, which a tool may ask for like any data."""
     dialect = dialect_of(record)
     return dialect if dialect and dialect.is_chat else None
 
 
 def through_newest(content: Content) -> Sequence[Piece]:
+    """The request's pieces, up to and including its newest message."""
     pieces = content.pieces
     for end in range(len(pieces), 0, -1):
         if pieces[end - 1] is content.newest:
@@ -49,32 +54,42 @@ def last_message_text(pieces: Sequence[Piece]) -> str:
 
 
 def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
-    if len(pieces) < _FEWEST_PIECES and not dialect.keeps_history:
+    """Reads messages backwards from the end of the pieces, as far as the model's last answer."""
+    if len(pieces) < _MIN_PIECES_WITH_ANSWER and not dialect.keeps_history:
         return Tail(pieces, None, ())
-    said: list[Message] = []
+    answer_items: list[Message] = []
     results: list[ToolResult] = []
-    end, may_be_prefill = len(pieces), True
-    while end and pieces[end - 1].is_message and len(pieces) - end < _LONGEST_TAIL:
+    end = len(pieces)
+    may_be_prefill = True
+    while end and pieces[end - 1].is_message and len(pieces) - end < _MAX_TAIL_PIECES:
         message = _message(dialect, pieces[end - 1])
         if message.role == "assistant":
-            # In Responses, one answer is several items.
-            said += [] if may_be_prefill else [message]
-        elif said:
+            # At the very end it is the start of an answer, for the model to go on with.
+            if not may_be_prefill:
+                answer_items.append(message)  # In Responses, one answer is several items.
+        elif answer_items:
             break
         else:
-            results[:0], may_be_prefill = _results_in(message), False
+            results[:0] = _results_in(message)
+            may_be_prefill = False
         end -= 1
-    parts = [part for message in reversed(said) for part in message.parts]
-    return Tail(pieces[:end], Message("assistant", parts) if said else None, results)
+    if not answer_items:
+        return Tail(pieces[:end], None, results)
+    parts = [part for message in reversed(answer_items) for part in message.parts]
+    return Tail(pieces[:end], Message("assistant", parts), results)
 
 
 def results_for(calls: Sequence[ToolCall], dialect: Dialect, tail: Tail) -> list[ToolResult]:
-    """Some clients resend an answer's calls one at a time, each followed by its result."""
+    """The results of an answer's calls.
+
+    Some clients resend the calls one at a time, each followed by its result.
+    """
     results = list(tail.results)
     missing = {call.id for call in calls if call.id} - {result.call_id for result in results}
     while missing and tail.answer and len(tail.answer.tool_calls) < len(calls):
         tail = read_tail(dialect, tail.before)
-        if not (found := [result for result in tail.results if result.call_id in missing]):
+        found = [result for result in tail.results if result.call_id in missing]
+        if not found:
             break
         results += found
         missing -= {result.call_id for result in found}
@@ -82,7 +97,7 @@ def results_for(calls: Sequence[ToolCall], dialect: Dialect, tail: Tail) -> list
 
 
 def as_resent(calls: Sequence[ToolCall], tail: Tail) -> Sequence[ToolCall]:
-    """With the ids that the results use, if the client made up its own."""
+    """The calls, with the ids that the results use if the client made up its own."""
     resent = tail.answer.tool_calls if tail.answer else []
     if len(resent) != len(calls) or {call.id for call in calls} & {one.id for one in resent}:
         return calls
@@ -99,14 +114,14 @@ def response_continued(dialect: Dialect, content: Content) -> str:
 
 
 def _results_in(message: Message) -> list[ToolResult]:
-    """A result that is only an image or a file reads as its placeholder."""
-    return [
-        replace(part, text=f"[{after.label}]")
-        if isinstance(after, Attachment) and not part.text
-        else part
-        for part, after in pairwise([*message.parts, None])
-        if isinstance(part, ToolResult)
-    ]
+    """A message's tool results. One that is only an image or a file reads as its label."""
+    results = []
+    for part, following in pairwise([*message.parts, None]):
+        if isinstance(part, ToolResult):
+            if isinstance(following, Attachment) and not part.text:
+                part = replace(part, text=f"[{following.label}]")
+            results.append(part)
+    return results
 
 
 def _message(dialect: Dialect, piece: Piece) -> Message:

@@ -19,7 +19,7 @@ from mellow.capture.linking.history import (
 )
 from mellow.capture.linking.tool_requests import OpenCalls
 from mellow.capture.linking.tool_steps import tool_steps
-from mellow.capture.linking.turns import LinkedTurn, Prompt, RecentTurns, Scope
+from mellow.capture.linking.turns import LinkedTurn, PromptKey, RecentTurns, Scope
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.dialect import Dialect
 
@@ -100,7 +100,7 @@ class Linker:
             resent = AnswerInContext.of(history, last_message_text(tail.before), tail.answer)
         return self._turns.with_answer(resent, tail.results, scope, moment)
 
-    def _failed_attempt(self, entry: Entry, prompt: Prompt, scope: Scope) -> LinkedTurn | None:
+    def _failed_attempt(self, entry: Entry, prompt: PromptKey, scope: Scope) -> LinkedTurn | None:
         """The failed call that this one retries, if an SDK marked it as a retry."""
         if not _is_retry(entry.content):
             return None

@@ -18,17 +18,19 @@ from mellow.dialects.conversation import ToolCall
 
 
 def with_mcp_calls_placed(records: Sequence[Record]) -> list[Record]:
+    """The records, with each MCP tool call under the inferred tool call that was running."""
     by_start = attrgetter("started_us")
     calls = sorted((one for one in records if one.kind == "mcp" and one.tool), key=by_start)
-    coming = sorted((one for one in records if one.inferred == "record"), key=by_start)[::-1]
-    waiting: list[Record] = []
+    upcoming = sorted((one for one in records if one.inferred == "record"), key=by_start)[::-1]
+    running: list[Record] = []
     placed: dict[str, Record] = {}
     taken: set[str] = set()
     for call in calls:
-        while coming and coming[-1].started_us - HEAD_START <= call.started_us:
-            waiting.append(coming.pop())
-        waiting = [t for t in waiting if t.duration_us is None or end_of(t) >= call.started_us]
-        if tool := _asking_for(call, waiting, taken):
+        while upcoming and upcoming[-1].started_us - HEAD_START <= call.started_us:
+            running.append(upcoming.pop())
+        running = [t for t in running if t.duration_us is None or end_of(t) >= call.started_us]
+        tool = _tool_call_for(call, running, taken)
+        if tool:
             taken.add(tool.id)
             placed[call.id] = call._replace(
                 parent_id=tool.id, inferred="parent", observed_parent_id=call.parent_id
@@ -74,7 +76,7 @@ def _number(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _asking_for(call: Record, tools: Sequence[Record], taken: Collection[str]) -> Record | None:
+def _tool_call_for(call: Record, tools: Sequence[Record], taken: Collection[str]) -> Record | None:
     """The tool call that an MCP call was made for. Among several, the arguments decide."""
     # Clients put the server's name before the tool's.
     named = [tool for tool in tools if (tool.tool or "").endswith(call.tool or "")]

@@ -21,7 +21,7 @@ _STALE_AFTER = MINUTE
 
 Scope = tuple[str, str | None]
 """Where a call came from: its source, and the trace that was observed, if any."""
-Prompt = tuple[int, str]
+PromptKey = tuple[int, str]
 """The fingerprint of a request's messages, and the text of the last one."""
 
 
@@ -61,7 +61,7 @@ class RecentTurns:
     def add(
         self,
         turn: LinkedTurn,
-        prompt: Prompt,
+        prompt: PromptKey,
         answer: AnswerInContext | None,
         response_id: str | None,
     ) -> None:
@@ -81,7 +81,7 @@ class RecentTurns:
     def with_response_id(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
         return _choose(_in_scope(self._index.with_key(response_id), scope, moment), moment)
 
-    def failed_with(self, prompt: Prompt, scope: Scope, moment: int) -> LinkedTurn | None:
+    def failed_with(self, prompt: PromptKey, scope: Scope, moment: int) -> LinkedTurn | None:
         turns = self._index.with_key(("failed", hash(prompt)))
         return _choose(_in_scope(turns, scope, moment), moment)
 
