@@ -37,9 +37,12 @@ class Check:
 
     def map_text(self, change: Callable[[str], str]) -> Self:
         """A copy with `change` applied to each of its texts."""
-        next_step = change(self.next_step) if self.next_step else self.next_step
-        quoted = change(self.quoted) if self.quoted else self.quoted
-        return replace(self, detail=change(self.detail), next_step=next_step, quoted=quoted)
+        check = replace(self, detail=change(self.detail))
+        if self.next_step:
+            check = replace(check, next_step=change(self.next_step))
+        if self.quoted:
+            check = replace(check, quoted=change(self.quoted))
+        return check
 
 
 @dataclass(slots=True)

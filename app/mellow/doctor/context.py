@@ -107,7 +107,9 @@ class CheckContext:
         for provider in (*self.declared, *self.candidates):
             if provider.name == name:
                 listing = await self.listing(provider)
-                return listing if provider in self.declared or not listing.problem else None
+                if listing.problem and provider not in self.declared:
+                    return None  # Discovery found nothing there.
+                return listing
         return None
 
     def _read_files(self) -> None:

@@ -60,8 +60,11 @@ def check_disk(home: Home) -> Check:
 
 
 def check_keys(home: Home) -> Check:
+    keys = []
     try:
-        keys = KeyRing(home).all() if os.path.isdir(home.data_folder) else []  # noqa: PTH112
+        # Reading them would create the folder.
+        if os.path.isdir(home.data_folder):  # noqa: PTH112
+            keys = KeyRing(home).all()
     except MellowError as error:
         return Check.of_error("keys", str(error), "Create the keys again.")
     if not keys:
@@ -105,7 +108,10 @@ def _check_log_file(path: Path, records: int, settings: Settings | None) -> Chec
     state = f"{plural(records, 'record')} in {format_size(_size_of(path))}"
     if settings:
         days = settings.log.retention
-        state += f", kept for {days:g} days" if days else ", kept forever"
+        if days:
+            state += f", kept for {days:g} days"
+        else:
+            state += ", kept forever"
         if settings.log.content == "metadata":
             state += ", without content"
     return Check("log", "ok", f"{state}.")

@@ -49,8 +49,9 @@ async def check_model(context: CheckContext) -> AsyncGenerator[Check, None]:
     if isinstance(probe, Check):
         yield probe
         return
-    cost = "" if probe.provider.origin.is_local else ", which may cost a little"
-    plan = f"up to 4 requests of at most {MOST_TOKENS} tokens each{cost}"
+    plan = f"up to 4 requests of at most {MOST_TOKENS} tokens each"
+    if not probe.provider.origin.is_local:
+        plan += ", which may cost a little"
     yield Check("model", "ok", f"Using {probe.provider.name}/{probe.model}: {plan}.")
     failed = None
     stages = {"request": probe.request, "streaming": probe.streaming, "tools": probe.tools}

@@ -128,7 +128,9 @@ _READERS: dict[str, Callable[[Json], list[LoadedModel] | None]] = {
 def _check_reach(listing: Listing) -> Check:
     if listing.status:
         return Check("reach", "ok", "It answers.")
-    first = "Start it" if listing.provider.origin.is_local else "Check the network and any proxy"
+    first = "Check the network and any proxy"
+    if listing.provider.origin.is_local:
+        first = "Start it"
     advice = f"{first}, or correct providers.{listing.provider.name}.base_url."
     return Check("reach", "failed", listing.problem or "", advice)
 
@@ -181,10 +183,13 @@ def _check_models(listing: Listing) -> Check:
         if listing.status == 429 or listing.status >= 500:
             advice = "The fault is the provider's. Look at its log or status page, and try again."
         unlisted = f"{provider.models_url} gives no model list (HTTP {listing.status})."
-        quoted = None if listing.problem.endswith("not a model list") else listing.problem
-        return Check("models", "failed", unlisted, advice, quoted)
+        if listing.problem.endswith("not a model list"):
+            return Check("models", "failed", unlisted, advice)
+        return Check("models", "failed", unlisted, advice, quoted=listing.problem)
     if not models:
-        advice = "`ollama pull MODEL` gets one." if provider.api == "ollama" else "Load one there."
+        advice = "Load one there."
+        if provider.api == "ollama":
+            advice = "`ollama pull MODEL` gets one."
         return Check("models", "warning", "It lists none.", advice)
     named = ", ".join(models[:_MODELS_NAMED])
     if len(models) > _MODELS_NAMED:

@@ -73,7 +73,9 @@ def _check_free_port(host: str, port: int) -> Check:
             return _port_in_use(port)
         reason = f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}."
         return Check("port", "failed", reason, "Check server.host and server.port.")
-    return Check("port", "ok", f"{port} is free." if port else "The server takes any free one.")
+    if not port:
+        return Check("port", "ok", "The server takes any free one.")
+    return Check("port", "ok", f"{port} is free.")
 
 
 def _port_in_use(port: int) -> Check:

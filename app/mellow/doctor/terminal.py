@@ -57,4 +57,6 @@ def _colours(name: str) -> str:
         return "no colour"
     if os.environ.get("COLORTERM", "").lower() in ("truecolor", "24bit"):
         return "true colour"
-    return "256 colours" if "256" in name else "16 colours"
+    if "256" in name:
+        return "256 colours"
+    return "16 colours"

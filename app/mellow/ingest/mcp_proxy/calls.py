@@ -66,8 +66,9 @@ class CallRecorder:
 
     def end(self, ending: ConnectionEnd) -> None:
         """Finish the calls that are still waiting for a response."""
-        closing = "The client closed the connection. " if ending.by == "client" else ""
-        reason = f"No answer came. {closing}{ending.reason}"
+        reason = f"No answer came. {ending.reason}"
+        if ending.by == "client":
+            reason = f"No answer came. The client closed the connection. {ending.reason}"
         for calls in self._pending.values():
             for call in calls:
                 _end_unanswered(call, "failed", reason, ending.seen_us)
@@ -111,7 +112,8 @@ class CallRecorder:
 
     def _label_and_role(self, sender: Side, request: Json) -> tuple[str, Role | None]:
         if sender == "server":
-            label, role = f"server asks {request_label(request)}", None
+            label = f"server asks {request_label(request)}"
+            role = None
         else:
             label, role = label_and_role(request)
         arguments = mapping(mapping(request.get("params")).get("arguments"))
@@ -206,7 +208,9 @@ def _end_unanswered(call: _Call, outcome: Outcome, reason: str, at: int) -> None
 
 def _id_key(request_id: Any) -> Hashable:
     """A request's id as a dictionary key. 1 and 1.0 are one id, and "1" and true are others."""
-    return request_id if type(request_id) in (int, float) else jsontext.dumps(request_id)
+    if isinstance(request_id, int | float) and not isinstance(request_id, bool):
+        return request_id
+    return jsontext.dumps(request_id)
 
 
 def _error_gist(error: Any) -> str:

@@ -31,7 +31,9 @@ def run_proxy(command: Sequence[str], on_problem: Callable[[str], None]) -> int:
     is_clean = status == 0 or -status in relay.signals_sent
     log.put(ConnectionEnd(relay.ended_by, is_clean, _describe_exit(status), now()))
     log.close()
-    return status if status >= 0 else 128 - status
+    if status < 0:
+        return 128 - status  # 128 plus the signal's number.
+    return status
 
 
 def _start_log(

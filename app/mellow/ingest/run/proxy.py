@@ -286,7 +286,9 @@ class _Proxy:
         self, tunnel: Origin | None, incoming: web.BaseRequest, received: Headers
     ) -> web.StreamResponse:
         target = incoming.raw_path
-        url = f"{tunnel}{target}" if tunnel and target.startswith("/") else target
+        url = target
+        if tunnel and target.startswith("/"):
+            url = f"{tunnel}{target}"
         try:
             origin = origin_of(url)
         except ValueError:

@@ -47,10 +47,12 @@ class Caller:
         if scope and not is_intake:
             self.require(scope, path)
             return
+        if self.key is None and self.is_local:
+            return
         # A key that is sent is held to its scopes, even where none would be needed.
-        needs_scope = path not in (IDENTITY, SCHEMA) if self.key else not self.is_local
-        if needs_scope:
-            self.require("ingest" if is_intake else "models", "A request from another machine")
+        if self.key and path in (IDENTITY, SCHEMA):
+            return
+        self.require("ingest" if is_intake else "models", "A request from another machine")
 
     def require(self, scope: str, purpose: str) -> None:
         """Raise Refusal unless the caller's key has `scope`. `purpose` opens the message."""

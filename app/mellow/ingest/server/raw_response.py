@@ -70,7 +70,10 @@ class RawResponse(web.StreamResponse):
 
     def end(self) -> None:
         """End the body cleanly."""
-        self._write(chunk_of(b"") if self._is_chunked else b"")
+        if self._is_chunked:
+            self._write(chunk_of(b""))
+        else:
+            self._write(b"")  # The head may still be unsent.
 
     def abort(self) -> None:
         """Close the connection without ending the body, so that the client sees a failure."""

@@ -29,8 +29,8 @@ async def send_request(
 
     `rest` is the part of the body that follows `request.body`. The caller releases the connection.
     """
-    headers = list(request.headers if rest else _with_content_length(request))
     body = request.body
+    headers = list(request.headers) if rest else list(_with_content_length(request))
     if rest and not header(headers, "content-length"):
         headers.append(("Transfer-Encoding", "chunked"))
         body = chunk_of(body)

@@ -1,4 +1,4 @@
-"""A request on its way to being sent. Of a recorded one it holds the masks, never the secrets."""
+"""The draft: an HTTP request that can be edited and then sent."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +37,11 @@ _HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    """An editable request. It is immutable: each `with_…` method returns a changed copy.
+
+    A draft of a recorded request holds that record's masks, never the secrets.
+    """
+
     method: str = "GET"
     url: str = ""
     headers: Headers = ()
@@ -47,13 +52,15 @@ class Draft:
     literals: frozenset[str] = frozenset()
     """References that came with recorded or imported text. They are never expanded."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Those that its .http file defines."""
+    """The variables that its .http file defines."""
     name: str | None = None
     file: Path | None = None
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
-        record, request = entry.record, entry.content.request
+        """A draft of a recorded request. Raises UsageError if that cannot be sent again."""
+        record = entry.record
+        request = entry.content.request
         if record.source == "otlp":
             raise UsageError(
                 "A span only reports a call and holds no request, so it cannot be replayed. "
@@ -82,19 +89,28 @@ class Draft:
         return mask_places(self.url, self.headers, self.body)
 
     def keeping_literal(self, *foreign_texts: str) -> Self:
-        """For text that the user did not write: what looks like a reference in it stays text."""
+        """A copy in which whatever looks like a reference in these texts is not expanded.
+
+        It is for text that the user did not write, such as a recorded body.
+        """
         # An editor shows text with its escapes resolved, and writes it back without them.
-        stretches = {stretch for text in foreign_texts for stretch in _BRACED.findall(text)}
-        stretches.update(text for text in foreign_texts if "\\u007" in text or "%7" in text)
-        spellings = {s for t in stretches for s in (t, jsontext.unescape(t), unquote_plus(t))}
-        found = {name for text in spellings for name in REFERENCE.findall(text)}
+        candidates: set[str] = set()
+        for text in foreign_texts:
+            candidates.update(_BRACED.findall(text))
+            if "\\u007" in text or "%7" in text:  # Its braces may be escaped.
+                candidates.add(text)
+        found: set[str] = set()
+        for text in candidates:
+            for form in (text, jsontext.unescape(text), unquote_plus(text)):
+                found.update(REFERENCE.findall(form))
         return replace(self, literals=self.literals | found)
 
     def masked(self, masker: Masker) -> Self:
-        """With the secrets that the user typed masked too, for a draft that is to be kept."""
+        """A copy with the secrets that the user typed masked too, so that it can be stored."""
         typed = TypedSecrets(masker, self.references())
         headers = [(name, typed.header(name, value)) for name, value in self.headers]
-        url, body = typed.url(self.url), typed.body(self.body)
+        url = typed.url(self.url)
+        body = typed.body(self.body)
         masks = list(dict.fromkeys([*self.masks, *typed.masks]))
         return replace(self, url=url, headers=headers, body=body, masks=masks)
 
@@ -109,18 +125,23 @@ class Draft:
 
     @property
     def may_change_something(self) -> bool:
+        """Whether sending it could have side effects. A model call has none."""
         return self.method not in ("GET", "HEAD", "OPTIONS") and self.conversation() is None
 
     def conversation(self) -> Conversation | None:
-        """None unless this is a model call."""
+        """The request as a conversation, or None unless it is a model call."""
         dialect = dialect_for(self.method, self.url)
-        document = jsontext.parse(self.body) if dialect else None
-        if not dialect or not isinstance(document, dict):
+        if not dialect:
+            return None
+        document = jsontext.parse(self.body)
+        if not isinstance(document, dict):
             return None
         conversation = dialect.read_request(document)
         was_model_call = self.original is not None and self.original.kind == "model"
         names_a_model = conversation.model or dialect.model_in(self.url)
-        return conversation if names_a_model or was_model_call else None
+        if names_a_model or was_model_call:
+            return conversation
+        return None
 
     def with_method(self, method: str) -> Self:
         if not _HTTP_TOKEN.fullmatch(method.strip()):
@@ -131,7 +152,8 @@ class Draft:
         url = url.strip()
         if not url.isprintable():
             raise UsageError("A URL cannot hold line breaks or other control characters.")
-        if not any(name not in self.literals for name in REFERENCE.findall(url)):
+        has_references = any(name not in self.literals for name in REFERENCE.findall(url))
+        if not has_references:
             try:
                 origin_of(url)
             except ValueError as error:
@@ -139,24 +161,30 @@ class Draft:
         return replace(self, url=url)
 
     def with_headers(self, lines: Sequence[str]) -> Self:
-        """Replaces them all."""
+        """Replace all the headers with these `Name: value` lines."""
         return replace(self, headers=[parse_header(line) for line in lines if line.strip()])
 
     def with_header(self, line: str) -> Self:
-        """Sets one, in its old place if it had one. As with curl, `Name:` removes it."""
+        """Set one header, in its old place if it had one. As with curl, `Name:` removes it."""
         name, value = parse_header(line)
         names = [known.lower() for known, _ in self.headers]
         headers = [pair for pair in self.headers if pair[0].lower() != name.lower()]
         if value:
-            place = names.index(name.lower()) if name.lower() in names else len(headers)
+            place = len(headers)
+            if name.lower() in names:
+                place = names.index(name.lower())
             headers.insert(place, (name, value))
         return replace(self, headers=headers)
 
     def with_text(self, path: JsonPath, text: str) -> Self:
+        """Set a string in the JSON body."""
         return replace(self, body=write_value(self.body, path, jsontext.dumps(text)))
 
     def with_value(self, path: JsonPath, typed: str) -> Self:
-        """Text stays text where text stood. Elsewhere, what reads as JSON is taken as JSON."""
+        """Set a value in the JSON body from what the user typed.
+
+        In place of a string it stays a string. Elsewhere, what reads as JSON is taken as JSON.
+        """
         value = jsontext.parse(typed)
         is_json = value is not None or typed.strip() == "null"
         replaces_text = (read_value(self.body, path) or b"").startswith(b'"')
@@ -165,6 +193,7 @@ class Draft:
         return self.with_json(path, typed)
 
     def with_json(self, path: JsonPath, typed: str) -> Self:
+        """Set a value in the JSON body from JSON text. Raises UsageError if that is invalid."""
         try:
             jsontext.loads(typed)
         except ValueError as error:

@@ -71,7 +71,9 @@ class TypedSecrets:
         def masked(segment: str) -> str:
             data, masks = self._masker.data(segment.encode("utf-8", "surrogateescape"), place)
             self.masks += masks
-            return data.decode("utf-8", "surrogateescape") if masks else segment
+            if not masks:
+                return segment
+            return data.decode("utf-8", "surrogateescape")
 
         segments = self._reference_or_mask.split(text)
         segments[::2] = map(masked, segments[::2])

@@ -86,7 +86,9 @@ class Unmasker:
                 record = await self._find(record.replay_of)
             except MellowError:
                 return "unknown"
-        return "import" if record and record.source == "import" else "user"
+        if record and record.source == "import":
+            return "import"
+        return "user"
 
     def _look_up(self, mask: Mask, author: _Author, restorer: Restorer) -> str | None:
         # An imported file could name any secret, to have it sent to a server of its choosing.

@@ -270,7 +270,9 @@ class Guard:
                 await _copy(server, local_end)
 
         # Some servers speak first.
-        copying_back = None if is_web else asyncio.create_task(copy_back())
+        copying_back = None
+        if not is_web:
+            copying_back = asyncio.create_task(copy_back())
         try:
             first = await _first_bytes(local_end)
             request = http_in(first)
@@ -366,9 +368,11 @@ def _is_connected(client: socket.socket) -> bool:
 
 async def _connect_to_us(client: socket.socket, destination: Address) -> tuple[socket.socket, int]:
     """Connects the program's socket to Mellow. Returns our end, and the errno for the program."""
-    is_ipv4 = client.family == socket.AF_INET or destination[0].startswith("::ffff:")
-    family = socket.AF_INET if is_ipv4 else socket.AF_INET6
-    host = "127.0.0.1" if is_ipv4 else "::1"
+    family = socket.AF_INET6
+    host = "::1"
+    if client.family == socket.AF_INET or destination[0].startswith("::ffff:"):
+        family = socket.AF_INET
+        host = "127.0.0.1"
     with closing(socket.create_server((host, 0), family=family)) as acceptor:
         acceptor.setblocking(False)
         if client.family != family:

@@ -333,7 +333,9 @@ class RecordedResponse:
         self._unmasker = unmasker
         self._events = _events(self._response)
         self._cues = cues_for(recorded, self._events, exchanges)
-        self._head_start = _HEAD_START_SECONDS if follows_an_event(recorded, exchanges) else 0
+        self._head_start = 0.0
+        if follows_an_event(recorded, exchanges):
+            self._head_start = _HEAD_START_SECONDS
         self._stays_open = _was_closed_by_the_client(recorded.entry)
         self._headers = unmasker.headers()
         self._unmasked: list[bytes] = []
@@ -412,7 +414,8 @@ class RecordedResponse:
         content_type = header(self._response.headers, "content-type")
         if self._record.method == "GET" and framer_for(content_type):
             await asyncio.Event().wait()
-        await asyncio.sleep(2 * (self._record.duration_us or 0) / SECOND + _HANG_UP_SECONDS)
+        recorded_seconds = (self._record.duration_us or 0) / SECOND
+        await asyncio.sleep(2 * recorded_seconds + _HANG_UP_SECONDS)
         raise RecordingExhausted
 
 

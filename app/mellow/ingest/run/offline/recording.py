@@ -358,7 +358,9 @@ def _start_of(reference: str, records: Sequence[Record]) -> int:
     if wanted == "last":
         found = list(filter(_is_an_exchange, records))[-1:]
     if len(found) != 1:
-        problem = "Several steps' ids start with" if found else "This recording has no step"
+        problem = "This recording has no step"
+        if found:
+            problem = "Several steps' ids start with"
         raise UsageError(f"{problem} {reference!r}. `mellow log trace:ID` lists the steps.")
     # A tool's first request can start a moment before its inferred step does.
     return min(one.started_us for one in records if found[0].id in (one.id, one.parent_id))

@@ -69,7 +69,9 @@ def _body_fields(text: str, content_type: str) -> list[tuple[str, Any]]:
 
 def _exact_float(number: str) -> float | dict[str, str]:
     """Parse a JSON float. A long one stays text, since rounding could make two of them equal."""
-    return float(number) if len(number) <= 15 else {"\0": number}
+    if len(number) > 15:
+        return {"\0": number}
+    return float(number)
 
 
 def _form_fields(place: str, text: str) -> list[tuple[str, Any]]:

@@ -107,7 +107,9 @@ class ResponseUnmasker:
             return MaskPosition(0, "url")
         line = before.rpartition("\n")[2].removeprefix("data:")
         is_json = line.lstrip().startswith(("{", "[")) or jsontext.parse(events[number]) is not None
-        inner = open_string(line) if is_json else None
+        if not is_json:
+            return position_after(line)
+        inner = open_string(line)
         if inner is None:
             return position_after(line)
         key = _KEY_AT_THE_END.search(line)

@@ -15,7 +15,8 @@ const { promisify } = require("util");
 const plainConnect = net.connect;
 const secureConnect = tls.connect;
 
-function adjust(proxy, authority) {
+// Patches net and tls so that the connections of HTTP clients go through the proxy.
+function patchHttpClients(proxy, authority) {
   const credentials = Buffer.from(`${proxy.username}:${proxy.password}`).toString("base64");
   let isForHttp = false;
 
@@ -23,15 +24,16 @@ function adjust(proxy, authority) {
     plainConnect({ host: proxy.hostname, port: proxy.port, timeout, signal }).setNoDelay();
 
   function connectHead({ host, port }) {
-    const name = host || "localhost";
-    const target = `${name.includes(":") && name[0] !== "[" ? `[${name}]` : name}:${port}`;
+    let name = host || "localhost";
+    if (name.includes(":") && name[0] !== "[") name = `[${name}]`;
+    const target = `${name}:${port}`;
     return (
       `CONNECT ${target} HTTP/1.1\r\nProxy-Authorization: Basic ${credentials}\r\n` +
       "Mellow-Reply: none\r\n\r\n"
     );
   }
 
-  function takesTunnel(options) {
+  function shouldTunnel(options) {
     const wasForHttp = isForHttp;
     isForHttp = false;
     if (!wasForHttp || !options?.port || options.path || options.socket) return false;
@@ -41,14 +43,14 @@ function adjust(proxy, authority) {
   }
 
   net.connect = net.createConnection = function connect(options, ...rest) {
-    if (!takesTunnel(options)) return plainConnect(options, ...rest);
+    if (!shouldTunnel(options)) return plainConnect(options, ...rest);
     const socket = toProxy(options);
     socket.write(connectHead(options));
     return typeof rest[0] === "function" ? socket.once("connect", rest[0]) : socket;
   };
 
   tls.connect = function connect(options, ...rest) {
-    if (!takesTunnel(options)) return secureConnect(options, ...rest);
+    if (!shouldTunnel(options)) return secureConnect(options, ...rest);
     const ca = options.ca && [options.ca, authority].flat();
     // As the first listener, it writes before the handshake starts.
     const socket = toProxy(options).once("connect", () => socket.write(connectHead(options)));
@@ -61,21 +63,22 @@ function adjust(proxy, authority) {
     queueMicrotask(() => (isForHttp = false));
   });
 
-  const opening = (open) =>
-    function (...given) {
+  // Wraps a function so that a connection which it opens counts as one for HTTP.
+  const forHttp = (open) =>
+    function (...args) {
       isForHttp = true;
       try {
-        return open.apply(this, given);
+        return open.apply(this, args);
       } finally {
         isForHttp = false;
       }
     };
-  http.Agent.prototype.createConnection = opening(net.connect);
-  https.Agent.prototype.createConnection = opening(https.Agent.prototype.createConnection);
+  http.Agent.prototype.createConnection = forHttp(net.connect);
+  https.Agent.prototype.createConnection = forHttp(https.Agent.prototype.createConnection);
   // A request may bring its own way to connect in place of an agent, as WebSocket clients do.
   for (const client of [http, https]) {
-    client.request = opening(client.request);
-    client.get = opening(client.get);
+    client.request = forHttp(client.request);
+    client.get = forHttp(client.get);
   }
 }
 
@@ -84,7 +87,7 @@ function keepChildrenInTheRun() {
   const names = (process.env.MELLOW_PASSED_ON ?? "").split(" ").filter((one) => process.env[one]);
   const variables = Object.fromEntries(names.map((name) => [name, process.env[name]]));
 
-  function inTheRun(own) {
+  function withRunVariables(own) {
     if (own.MELLOW_PROXY) return own;
     const preload = `--require ${JSON.stringify(__filename)}`;
     return {
@@ -99,27 +102,28 @@ function keepChildrenInTheRun() {
   childProcess.ChildProcess.prototype.spawn = function (options) {
     if (!options?.envPairs) return spawn.call(this, options);
     const own = Object.fromEntries(options.envPairs.map((pair) => pair.split(/=(.*)/s, 2)));
-    const envPairs = Object.entries(inTheRun(own)).map((pair) => pair.join("="));
+    const envPairs = Object.entries(withRunVariables(own)).map((pair) => pair.join("="));
     return spawn.call(this, { ...options, envPairs });
   };
   for (const name of ["spawnSync", "execSync", "execFileSync"]) {
     const run = childProcess[name];
-    childProcess[name] = (...given) =>
-      run(...given.map((one) => (one?.env ? { ...one, env: inTheRun(one.env) } : one)));
+    childProcess[name] = (...args) =>
+      run(...args.map((one) => (one?.env ? { ...one, env: withRunVariables(one.env) } : one)));
   }
 }
 
 // In a replay, HTTP that does not take the tunnel is stopped. ingest/run/offline/guard.py says what
 // is in the folder.
 function stopEscapes(proxy, folder) {
-  const has = (name) => fs.existsSync(path.join(folder, name));
-  const tell = (name, text = "") => fs.appendFileSync(path.join(folder, name), text);
+  const guardHas = (name) => fs.existsSync(path.join(folder, name));
+  const writeToGuard = (name, text = "") => fs.appendFileSync(path.join(folder, name), text);
   const isLocal = (host) => /^(localhost|(::ffff:)?127\.0\.0\.1|\[?::1\]?)$/.test(host);
   const mayReach = (host, port) =>
-    !has("offline") || (isLocal(host) && (String(port) === proxy.port || has(`own-${port}`)));
+    !guardHas("offline") ||
+    (isLocal(host) && (String(port) === proxy.port || guardHas(`own-${port}`)));
 
   function refusal(method, url, remark) {
-    tell("escapes", `${method} ${url} ${remark}\n`);
+    writeToGuard("escapes", `${method} ${url} ${remark}\n`);
     const error = new Error("Mellow: a replay lets no HTTP request out.");
     return Object.assign(error, { code: "ECONNREFUSED" });
   }
@@ -138,34 +142,34 @@ function stopEscapes(proxy, folder) {
   // Only sockets that the program connects: its standard output is a socket too.
   const unchecked = new WeakSet();
   const { connect } = net.Socket.prototype;
-  net.Socket.prototype.connect = function (...given) {
+  net.Socket.prototype.connect = function (...args) {
     unchecked.add(this);
-    return connect.apply(this, given);
+    return connect.apply(this, args);
   };
   const connectTls = tls.connect;
-  tls.connect = (...given) => {
-    if (has("offline")) tell(`shim-${process.pid}`);
-    const socket = connectTls(...given);
+  tls.connect = (...args) => {
+    if (guardHas("offline")) writeToGuard(`shim-${process.pid}`);
+    const socket = connectTls(...args);
     unchecked.add(socket);
     return socket;
   };
   for (const name of ["_write", "_writev"]) {
     const write = net.Socket.prototype[name];
-    net.Socket.prototype[name] = function checking(...given) {
-      if (!unchecked.has(this)) return write.apply(this, given);
-      const done = given.at(-1);
+    net.Socket.prototype[name] = function checking(...args) {
+      if (!unchecked.has(this)) return write.apply(this, args);
+      const done = args.at(-1);
       if (this.connecting) {
         const fail = () => done(new Error("The socket closed before it was connected."));
         this.once("close", fail);
-        this.once("connect", () => checking.apply(this.off("close", fail), given));
+        this.once("connect", () => checking.apply(this.off("close", fail), args));
         return;
       }
-      const chunks = name === "_write" ? [given[0]] : given[0].map(({ chunk }) => chunk);
+      const chunks = name === "_write" ? [args[0]] : args[0].map(({ chunk }) => chunk);
       const start = chunks.map((chunk) => chunk.slice(0, 8192).toString("latin1")).join("");
       const error = refusalOf(this, start);
       if (error) return done(error);
       if (start) unchecked.delete(this);
-      return write.apply(this, given);
+      return write.apply(this, args);
     };
   }
 
@@ -197,7 +201,7 @@ const { MELLOW_PROXY, MELLOW_AUTHORITY } = process.env;
 if (MELLOW_PROXY && fs.existsSync(MELLOW_AUTHORITY)) {
   const proxy = new URL(MELLOW_PROXY);
   const guardFolder = path.join(path.dirname(MELLOW_AUTHORITY), "replay");
-  adjust(proxy, fs.readFileSync(MELLOW_AUTHORITY));
+  patchHttpClients(proxy, fs.readFileSync(MELLOW_AUTHORITY));
   keepChildrenInTheRun();
   if (fs.existsSync(guardFolder)) stopEscapes(proxy, guardFolder);
 }

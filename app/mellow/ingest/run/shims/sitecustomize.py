@@ -59,7 +59,9 @@ def _stop_http(connection: Any, data: Any) -> None:
     with suppress(ValueError):  # There has been no handshake yet.
         if is_tls and _MELLOWS_CERTIFICATE in (connection.getpeercert(True) or b""):
             return
-    peer = connection.getpeername() if hasattr(connection, "getpeername") else ("unknown", 0)
+    peer: Any = ("unknown", 0)
+    if hasattr(connection, "getpeername"):
+        peer = connection.getpeername()
     if not peer:  # One of a pair of sockets.
         return
     remark = "It came from Python."
@@ -314,13 +316,13 @@ class _Finder:
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _PATCHES or name in self._finding:
+        if name not in _PATCHES or name in self._finding or name in sys.modules:
             return None
         from importlib.util import find_spec
 
         self._finding.add(name)
         try:
-            spec: Any = None if name in sys.modules else find_spec(name)
+            spec: Any = find_spec(name)
         finally:
             self._finding.discard(name)
         if spec and spec.loader:

@@ -102,7 +102,9 @@ async def activity(call: ApiRequest) -> Activity:
     query = call.query(ActivityQuery)
     log = call.core.log
     try:
-        beyond = await log.find(query.before) if query.before else None
+        beyond = None
+        if query.before:
+            beyond = await log.find(query.before)
         found = await log.page(parse_filter(query.filter), limit=query.limit + 1, beyond=beyond)
     except UsageError as error:
         raise Refusal(400, str(error)) from None

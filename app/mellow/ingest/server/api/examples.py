@@ -70,7 +70,9 @@ def _model_call(route: Route, listings: Sequence[Listing]) -> RouteExample:
             path = f"/p/{provider.name}{rest}"
         scope = "models" if provider.key_variable else None
         return RouteExample(path, {"model": models[0], **body}, scope)
-    path = f"/p/PROVIDER{_CHAT}" if route.path == _NAMED_PROVIDER else route.path
+    path = route.path
+    if path == _NAMED_PROVIDER:
+        path = f"/p/PROVIDER{_CHAT}"
     return RouteExample(path, {"model": "MODEL", **body}, None)
 
 

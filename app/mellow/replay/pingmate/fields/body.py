@@ -30,25 +30,25 @@ _FILE_HELP = "Type a file's path to send that file instead."
 
 
 def body_type(draft: Draft) -> str:
+    """The kind of body, as a key of `_MEDIA_TYPES`."""
     if _multipart(draft):
         return "multipart"
     if draft.media_type == _BINARY or not _is_text(draft.body):
         return "binary"
     if draft.media_type == FORM:
         return "form"
-    return (
-        "json"
-        if draft.media_type.endswith("json")
-        else "raw"
-        if draft.body or draft.media_type
-        else "none"
-    )
+    if draft.media_type.endswith("json"):
+        return "json"
+    if draft.body or draft.media_type:
+        return "raw"
+    return "none"
 
 
 def body_fields(draft: Draft) -> Iterator[Field]:
     kind = body_type(draft)
     yield Field("body type", "body type", kind, _write_type, choices=list(_MEDIA_TYPES))
-    if multipart := _multipart(draft):
+    multipart = _multipart(draft)
+    if multipart:
         yield from _part_fields(multipart)
     elif kind == "binary":
         size = f"({format_size(len(draft.body))})"
@@ -56,10 +56,11 @@ def body_fields(draft: Draft) -> Iterator[Field]:
     elif kind != "none":
         text = as_text(draft.body)
         yield Field("body", "body", text, _write_body, is_multiline=True, interest=3 if text else 0)
-    for index, (name, value) in enumerate(
-        forms.read_pairs(as_text(draft.body)) if kind == "form" else ()
-    ):
-        write, remove = partial(_write_pair, index), partial(_write_pair, index, text=None)
+    if kind != "form":
+        return
+    for index, (name, value) in enumerate(forms.read_pairs(as_text(draft.body))):
+        write = partial(_write_pair, index)
+        remove = partial(_write_pair, index, text=None)
         yield Field(f"form {index}", name, value, write, remove, is_multiline=True, interest=3)
 
 
@@ -83,6 +84,7 @@ def json_problem(draft: Draft) -> str | None:
 
 
 def read_upload(path: str) -> bytes:
+    """Read the file at a path that the user typed. Raises UsageError."""
     file = typed_path(path.strip().removeprefix("@"))
     try:
         if not file.is_file():
@@ -99,13 +101,16 @@ def _is_text(data: bytes) -> bool:
 
 
 def _multipart(draft: Draft) -> Multipart | None:
+    if draft.media_type != MULTIPART:
+        return None
     content_type = header(draft.headers, "content-type")
-    return Multipart.read(content_type, draft.body) if draft.media_type == MULTIPART else None
+    return Multipart.read(content_type, draft.body)
 
 
 def _part_fields(multipart: Multipart) -> Iterator[Field]:
     for index, part in enumerate(multipart.parts):
-        key, remove = f"part {index}", partial(_write_part, multipart, index, None)
+        key = f"part {index}"
+        remove = partial(_write_part, multipart, index, None)
         if part.filename is None and _is_text(part.value):
             write = partial(_write_part_text, multipart, index)
             text = as_text(part.value)
@@ -113,7 +118,7 @@ def _part_fields(multipart: Multipart) -> Iterator[Field]:
         else:
             write = partial(_write_part_file, multipart, index, part.name)
             text = f"{part.filename or 'data'} ({format_size(len(part.value))})"
-            yield Field(key, part.name, "", write, remove, _FILE_HELP, summary=text)
+            yield Field(key, part.name, "", write, remove, help=_FILE_HELP, summary=text)
 
 
 def _write_part(multipart: Multipart, index: int, part: FormPart | None, draft: Draft) -> Draft:
@@ -125,14 +130,16 @@ def _write_part_text(multipart: Multipart, index: int, draft: Draft, text: str) 
 
 
 def _write_part_file(multipart: Multipart, index: int, name: str, draft: Draft, path: str) -> Draft:
-    data, filename = read_upload(path), Path(path.strip().removeprefix("@")).name
+    data = read_upload(path)
+    filename = Path(path.strip().removeprefix("@")).name
     part = FormPart(name, data, filename, mimetypes.guess_type(filename)[0] or _BINARY)
     return _write_part(multipart, index, part, draft).keeping_literal(as_text(data))
 
 
 def _add_file(draft: Draft, text: str) -> Draft:
     name, equals, path = text.partition("=")
-    if not equals or not (multipart := _multipart(draft)):
+    multipart = _multipart(draft)
+    if not equals or not multipart:
         raise UsageError("Write the field's name and the file's path as name=path.")
     return _write_part_file(multipart, len(multipart.parts), name, draft, path)
 
@@ -163,7 +170,10 @@ def _write_file(draft: Draft, path: str) -> Draft:
 
 
 def _write_type(draft: Draft, kind: str) -> Draft:
-    """Fields carry over between JSON, forms and multipart. Raw and binary keep the bytes."""
+    """Change the kind of body.
+
+    Fields carry over between JSON, forms and multipart. Raw and binary keep the bytes.
+    """
     pairs = _pairs(draft)
     changed = draft.with_header(f"Content-Type: {_MEDIA_TYPES[kind]}")
     if kind == "none":
@@ -174,10 +184,13 @@ def _write_type(draft: Draft, kind: str) -> Draft:
         content_type, empty = forms.encode_multipart([])
         changed = replace(changed.with_header(f"Content-Type: {content_type}"), body=empty)
         return reduce(_with_pair, pairs, changed)
-    return reduce(_with_pair, pairs, replace(changed, body=b"")) if kind == "form" else changed
+    if kind == "form":
+        return reduce(_with_pair, pairs, replace(changed, body=b""))
+    return changed
 
 
 def _pairs(draft: Draft) -> list[tuple[str, str]]:
+    """The body's text fields as names and values, from multipart, a form or a JSON object."""
     if multipart := _multipart(draft):
         return [(p.name, as_text(p.value)) for p in multipart.parts if p.filename is None]
     if body_type(draft) == "form":

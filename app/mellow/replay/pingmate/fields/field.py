@@ -10,6 +10,8 @@ Write = Callable[[Draft, str], Draft]
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One editable part of a draft: its text, and how to write new text back."""
+
     key: str
     """Stays the same across edits."""
     label: str
@@ -25,11 +27,11 @@ class Field:
     message_index: int | None = None
     """Which item of a model call's history it belongs to."""
     interest: int = 0
-    """The editor opens on the last of the fields with the most."""
+    """How likely it is to be edited. The editor opens on the last field with the highest."""
 
     @property
     def value(self) -> tuple[str, str, str]:
-        """Equal for the same field in two drafts, even if it has moved."""
+        """What to compare: it is equal for the same field in two drafts, even if it has moved."""
         return self.label, self.text, self.summary
 
 

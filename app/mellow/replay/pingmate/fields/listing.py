@@ -23,18 +23,47 @@ _AUTH_HELP = "Bearer TOKEN, or Basic user:password. {{$processEnv NAME}} reads a
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "host")
 
 
+def fields_of(draft: Draft, providers: Sequence[Provider] = ()) -> list[Field]:
+    """All of a draft's fields. A model call can be moved to any of `providers` that suits it."""
+    fields = [*request_fields(draft), *body_fields(draft), *option_fields(draft)]
+    conversation = draft.conversation()
+    if conversation:
+        fields += [*provider_field(draft, providers), *model_fields(draft, conversation)]
+    return fields
+
+
+def content_fields(draft: Draft) -> list[Field]:
+    """The fields without the send options, for a request that is already on its way."""
+    options = {field.key for field in option_fields(draft)}
+    return [field for field in fields_of(draft) if field.key not in options]
+
+
+def additions_to(draft: Draft, at: Field) -> list[Addition]:
+    """What can be added to the draft while the field `at` is selected."""
+    conversation = draft.conversation()
+    for_model = model_additions(draft, conversation, at) if conversation else ()
+    return [*for_model, *body_additions(draft), *request_additions()]
+
+
+def likeliest_edit(fields: Sequence[Field]) -> Field:
+    """The field that the editor opens on."""
+    return max(reversed(fields), key=lambda field: field.interest)
+
+
 def request_fields(draft: Draft) -> Iterator[Field]:
     yield Field("method", "method", draft.method, Draft.with_method)
     url_help = "A URL, or a pasted curl command. {{name}} is a variable."
     yield Field("url", "url", draft.url, Draft.with_url, help=url_help, interest=1)
-    for index, (name, value) in enumerate(forms.read_pairs(_sent_part(draft).partition("?")[2])):
-        write, remove = partial(_write_query, index), partial(_write_query, index, text=None)
+    query = _url_without_fragment(draft).partition("?")[2]
+    for index, (name, value) in enumerate(forms.read_pairs(query)):
+        write = partial(_write_query, index)
+        remove = partial(_write_query, index, text=None)
         yield Field(f"query {index}", f"?{name}", value, write, remove, interest=0 if index else 2)
     headers = "\n".join(f"{name}: {value}" for name, value in draft.headers)
     headers_help = "One to a line, as Name: value."
     yield Field("headers", "headers", headers, _write_headers, help=headers_help, is_multiline=True)
     auth = header(draft.headers, "authorization")
-    yield Field("auth", "auth", auth, _write_auth, partial(_write_auth, text=""), _AUTH_HELP)
+    yield Field("auth", "auth", auth, _write_auth, partial(_write_auth, text=""), help=_AUTH_HELP)
 
 
 def option_fields(draft: Draft) -> Iterator[Field]:
@@ -44,7 +73,9 @@ def option_fields(draft: Draft) -> Iterator[Field]:
     redirects = "follow" if options.follow_redirects else "show"
     yield Field("redirects", "redirects", redirects, _write_redirects, choices=("show", "follow"))
     check = "check" if options.check_certificate else "do not check"
-    yield Field("tls", "certificate", check, _write_check, choices=("check", "do not check"))
+    yield Field(
+        "tls", "certificate", check, _write_certificate_check, choices=("check", "do not check")
+    )
 
 
 def request_additions() -> Iterator[Addition]:
@@ -52,19 +83,19 @@ def request_additions() -> Iterator[Addition]:
     yield Addition("Header", "Name: value", _add_header)
 
 
-def _sent_part(draft: Draft) -> str:
-    """A fragment never leaves the client, and would swallow a query that came after it."""
+def _url_without_fragment(draft: Draft) -> str:
+    """The URL up to any `#`. A fragment is never sent, and would swallow a query after it."""
     return draft.url.partition("#")[0]
 
 
 def _write_query(index: int, draft: Draft, text: str | None) -> Draft:
-    address, _, query = _sent_part(draft).partition("?")
+    address, _, query = _url_without_fragment(draft).partition("?")
     query = forms.with_pair_value(query, index, text)
     return draft.with_url(f"{address}?{query}" if query else address)
 
 
 def _add_query(draft: Draft, text: str) -> Draft:
-    address, _, query = _sent_part(draft).partition("?")
+    address, _, query = _url_without_fragment(draft).partition("?")
     name, _, value = text.partition("=")
     return draft.with_url(f"{address}?{forms.with_new_pair(query, name, value)}")
 
@@ -82,8 +113,10 @@ def _write_auth(draft: Draft, text: str) -> Draft:
 
 
 def _write_timeout(draft: Draft, text: str) -> Draft:
+    if text.strip()[-1:].isdigit():
+        text += "s"
     try:
-        seconds = parse_duration(f"{text}s" if text.strip()[-1:].isdigit() else text) / SECOND
+        seconds = parse_duration(text) / SECOND
     except ValueError as error:
         raise UsageError(str(error)) from None
     if not seconds:
@@ -95,7 +128,7 @@ def _write_redirects(draft: Draft, text: str) -> Draft:
     return replace(draft, options=replace(draft.options, follow_redirects=text == "follow"))
 
 
-def _write_check(draft: Draft, text: str) -> Draft:
+def _write_certificate_check(draft: Draft, text: str) -> Draft:
     return replace(draft, options=replace(draft.options, check_certificate=text == "check"))
 
 
@@ -107,24 +140,24 @@ def provider_field(draft: Draft, providers: Sequence[Provider]) -> Iterator[Fiel
     if located is None:
         return
     api, path = located
-    able = {}
+    capable = {}
     for provider in providers:
         if _speaks(provider, api):
-            able[provider.name] = provider.for_chat() if api == "openai" else provider
-    current = next((name for name, one in able.items() if one.url_for(path) == address), "")
-    if able.keys() - {current}:
-        write = partial(_send_to, able, path)
-        yield Field("provider", "provider", current, write, choices=list(able))
+            capable[provider.name] = provider.for_chat() if api == "openai" else provider
+    current = next((name for name, one in capable.items() if one.url_for(path) == address), "")
+    if capable.keys() - {current}:
+        write = partial(_send_to, capable, path)
+        yield Field("provider", "provider", current, write, choices=list(capable))
 
 
 def _speaks(provider: Provider, api: str) -> bool:
     # Local servers answer in several dialects, whichever one they are listed under.
-    is_polyglot = provider.origin.is_local and api in ("openai", "anthropic")
-    return is_polyglot or api in (provider.api, provider.for_chat().api)
+    is_multi_dialect = provider.origin.is_local and api in ("openai", "anthropic")
+    return is_multi_dialect or api in (provider.api, provider.for_chat().api)
 
 
 def _send_to(providers: dict[str, Provider], path: str, draft: Draft, name: str) -> Draft:
-    """The old provider's credentials stay behind."""
+    """Address the draft to another provider, with its credentials in place of the old ones."""
     provider = providers[name]
     pairs = draft.url.partition("?")[2].split("&")
     query = "&".join(pair for pair in pairs if not pair.startswith("key="))
@@ -133,31 +166,13 @@ def _send_to(providers: dict[str, Provider], path: str, draft: Draft, name: str)
         for key, value in draft.headers
         if not is_secret_header(key) and key.lower() not in _ACCOUNT_HEADERS
     ]
-    moved = replace(draft, headers=kept, url=provider.url_for(path) + (query and f"?{query}"))
-    key = provider.key_variable and environment_reference(provider.key_variable)
+    url = provider.url_for(path)
+    if query:
+        url += f"?{query}"
+    moved = replace(draft, headers=kept, url=url)
+    key = None
+    if provider.key_variable:
+        key = environment_reference(provider.key_variable)
     for own_name, value in provider.own_headers(key):
         moved = moved.with_header(f"{own_name}: {value}")
     return moved
-
-
-def fields_of(draft: Draft, providers: Sequence[Provider] = ()) -> list[Field]:
-    fields = [*request_fields(draft), *body_fields(draft), *option_fields(draft)]
-    if conversation := draft.conversation():
-        fields += [*provider_field(draft, providers), *model_fields(draft, conversation)]
-    return fields
-
-
-def content_fields(draft: Draft) -> list[Field]:
-    """For a request that is already on its way, and so has no options for sending."""
-    options = {field.key for field in option_fields(draft)}
-    return [field for field in fields_of(draft) if field.key not in options]
-
-
-def additions_to(draft: Draft, at: Field) -> list[Addition]:
-    conversation = draft.conversation()
-    for_model = model_additions(draft, conversation, at) if conversation else ()
-    return [*for_model, *body_additions(draft), *request_additions()]
-
-
-def likeliest_edit(fields: Sequence[Field]) -> Field:
-    return max(reversed(fields), key=lambda field: field.interest)

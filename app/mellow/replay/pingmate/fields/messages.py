@@ -122,8 +122,11 @@ def _parameter_field(name: str, raw: bytes) -> Field:
 
 
 def _json_field(key: str, label: str, path: JsonPath, raw: bytes) -> Field:
-    write, remove = partial(_write_json, path), partial(_remove, path)
-    return Field(key, label, as_text(raw), write, remove, "JSON.", is_multiline=raw[:1] in b"{[")
+    write = partial(_write_json, path)
+    remove = partial(_remove, path)
+    return Field(
+        key, label, as_text(raw), write, remove, help="JSON.", is_multiline=raw[:1] in b"{["
+    )
 
 
 def _write_text(path: JsonPath, draft: Draft, text: str) -> Draft:

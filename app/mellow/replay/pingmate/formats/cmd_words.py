@@ -40,6 +40,7 @@ def cmd_commands(text: str, variable: Callable[[str], str]) -> list[ShellCommand
 def _lines(text: str, *, carets_in_quotes: bool) -> list[str]:
     """What cmd.exe hands to each program. Older Chrome escapes inside quotes too."""
     if carets_in_quotes:
+        # Escape each bare quote, so that a caret after it still counts.
         text = re.sub(r'\^.|"', lambda found: '^"' if found[0] == '"' else found[0], text)
     lines: list[list[str]] = [[]]
     for found in _LINE_PIECE.finditer(text):

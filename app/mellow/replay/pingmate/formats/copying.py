@@ -123,7 +123,8 @@ def _escape_url(url: str) -> str:
 def _flags(draft: Draft, url: str) -> list[str]:
     options = draft.options
     is_head = draft.method == "HEAD" and not draft.body
-    is_implied = is_head or draft.method == ("POST" if draft.body else "GET")
+    default_method = "POST" if draft.body else "GET"
+    is_implied = is_head or draft.method == default_method
     method = draft.method if draft.method.isalpha() else _quoted(draft.method)
     flags = {
         f"-X {method}": not is_implied,
@@ -175,12 +176,21 @@ def _shell_word(parts: Parts) -> str:
     texts = [part for part in parts if isinstance(part, str)]
     if len(texts) == len(parts):
         return _quoted("".join(texts))
+    word = ""
     if all(text.isprintable() and not re.search(r'["$`\\!]', text) for text in texts):
-        pieces = [
-            part if isinstance(part, str) else f"${{{_shell_variable(part)}}}" for part in parts
-        ]
-        return '"' + re.sub(r"\$\{(\w+)\}$", r"$\1", "".join(pieces)) + '"'
-    return "".join(_quoted(p) if isinstance(p, str) else f'"${_shell_variable(p)}"' for p in parts)
+        for part in parts:
+            if isinstance(part, str):
+                word += part
+            else:
+                word += "${" + _shell_variable(part) + "}"
+        # A variable at the end needs no braces.
+        return '"' + re.sub(r"\$\{(\w+)\}$", r"$\1", word) + '"'
+    for part in parts:
+        if isinstance(part, str):
+            word += _quoted(part)
+        else:
+            word += f'"${_shell_variable(part)}"'
+    return word
 
 
 def _shell_variable(variable: Variable) -> str:
@@ -261,13 +271,25 @@ def _python_script(draft: Draft, names: SecretNames) -> str:
 
 
 def _python_text(parts: Parts) -> str:
-    return " + ".join(repr(p) if isinstance(p, str) else _python_value(p) for p in parts) or "''"
+    """The parts as a Python expression of type str."""
+    terms = []
+    for part in parts:
+        if isinstance(part, str):
+            terms.append(repr(part))
+        else:
+            terms.append(_python_value(part))
+    return " + ".join(terms) or "''"
 
 
 def _python_bytes(parts: Parts) -> str:
-    return " + ".join(
-        repr(to_bytes(p)) if isinstance(p, str) else f"{_python_value(p)}.encode()" for p in parts
-    )
+    """The parts as a Python expression of type bytes."""
+    terms = []
+    for part in parts:
+        if isinstance(part, str):
+            terms.append(repr(to_bytes(part)))
+        else:
+            terms.append(f"{_python_value(part)}.encode()")
+    return " + ".join(terms)
 
 
 def _python_value(variable: Variable) -> str:

@@ -170,7 +170,9 @@ def _printf_output(template: str, words: list[str]) -> str:
         if piece not in ("%s", "%b"):
             raise UsageError(f"Mellow reads only %s and %b in printf, not {piece}.")
         word = next(remaining, "")
-        return resolve_escapes(word) if piece == "%b" else word
+        if piece == "%b":
+            return resolve_escapes(word)
+        return word
 
     text = "".join(map(printed, re.split("(%.?)", template)))
     if next(remaining, None) is not None:

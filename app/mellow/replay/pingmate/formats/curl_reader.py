@@ -118,7 +118,9 @@ class _DraftBuilder:
 
     def _refuse_unsupported(self) -> None:
         for option in self._unused.values():
-            name = "variable" if option.name.startswith("expand-") else option.name
+            name = option.name
+            if name.startswith("expand-"):
+                name = "variable"
             if name in _UNSUPPORTED:
                 advice = _UNSUPPORTED[name]
                 raise UsageError(

@@ -34,7 +34,9 @@ def environment_named(folder: Path, name: str | None) -> dict[str, str]:
     environments = _merged(folder)
     if name is None or name in environments:
         return environments.get(name or SHARED, {})
-    fix = suggestion(name, environments) if environments else f"Add it to {folder / _PUBLIC}."
+    fix = f"Add it to {folder / _PUBLIC}."
+    if environments:
+        fix = suggestion(name, environments)
     raise UsageError(f"There is no environment {name}. {fix}")
 
 
@@ -51,7 +53,9 @@ def _merged(folder: Path) -> dict[str, dict[str, str]]:
 
 
 def _read(path: Path) -> dict[str, dict[str, str]]:
-    text = decoded(read_bytes(path), str(path)) if path.exists() else ""
+    if not path.exists():
+        return {}
+    text = decoded(read_bytes(path), str(path))
     try:
         # Numbers keep their spelling, so that version 1.10 does not become 1.1.
         document = json.loads(text.rstrip() or "{}", parse_int=str, parse_float=str)

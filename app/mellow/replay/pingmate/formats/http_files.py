@@ -68,7 +68,9 @@ class HttpFile:
         text = "\n".join(line for block in self.blocks for line in block.lines).rstrip("\n") + "\n"
         if b"\r\n" in self.data:
             text = text.replace("\n", "\r\n")
-        return text.encode("utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8")
+        if self.data.startswith(codecs.BOM_UTF8):
+            return text.encode("utf-8-sig")
+        return text.encode()
 
 
 def read_http_file(path: Path) -> list[Draft]:
@@ -283,8 +285,13 @@ def _aliased(draft: Draft, lines: list[str], name: str) -> tuple[Draft, list[str
     while alias in draft.literals or alias in draft.variables:
         alias += "_"
 
+    def reference(found: re.Match[str]) -> str:
+        if found[1] == name:
+            return "{{" + alias + "}}"
+        return found[0]
+
     def renamed(text: str) -> str:
-        return REFERENCE.sub(lambda f: f"{{{{{alias}}}}}" if f[1] == name else f[0], text)
+        return REFERENCE.sub(reference, text)
 
     headers = [(key, renamed(value)) for key, value in draft.headers]
     variables = {**draft.variables, alias: f"{{{{{name}}}}}"}
@@ -302,7 +309,9 @@ def definition_lines(variables: Mapping[str, str]) -> list[str]:
         for name, value in variables.items()
         if value.isprintable() and value == value.strip()
     ]
-    return [*lines, ""] if lines else []
+    if lines:
+        lines.append("")
+    return lines
 
 
 def directive_lines(draft: Draft) -> list[str]:
@@ -314,9 +323,10 @@ def directive_lines(draft: Draft) -> list[str]:
     if not options.check_certificate:
         lines.append("# @insecure")
     if options.timeout != SendOptions().timeout:
-        whole = options.timeout == int(options.timeout)
-        amount = f"{options.timeout:.0f}" if whole else f"{max(1, options.timeout * 1000):.0f} ms"
-        lines.append(f"# @timeout {amount}")
+        if options.timeout == int(options.timeout):
+            lines.append(f"# @timeout {options.timeout:.0f}")
+        else:
+            lines.append(f"# @timeout {max(1, options.timeout * 1000):.0f} ms")
     present = {name for _, text in draft.places() for name in REFERENCE.findall(text)}
     return lines + [f"# @literal {name}" for name in sorted(present & draft.literals)]
 
@@ -334,7 +344,9 @@ def inline_body(draft: Draft) -> list[str] | None:
         return None
     [block, *others] = blocks_of("\n".join(["GET /", "", *lines]), "")
     read_back = body_of(block.body, draft.media_type, lambda _: "\0")
-    return lines if read_back == text and not others else None
+    if others or read_back != text:
+        return None
+    return lines
 
 
 def _new_block(file: HttpFile, name: str) -> RequestBlock:

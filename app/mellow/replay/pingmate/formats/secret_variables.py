@@ -62,8 +62,10 @@ class SecretNames(Expander):
         if is_placeholder(value) or TOKEN.search(value):
             return value
         kind = re.sub(r"[^A-Z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name.upper())
+        if not is_secret_header(kind):
+            kind += "_SECRET"
         token = self._masker.token(super().secret(name, value))
-        self._invent_name(token, kind if is_secret_header(kind) else f"{kind}_SECRET")
+        self._invent_name(token, kind)
         return token
 
     def masked(self, draft: Draft) -> Draft:
@@ -133,7 +135,9 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
     def masks_to_references(text: str) -> str:
         def reference(found: re.Match[str]) -> str:
             name = names.names.get(found[0])
-            return environment_reference(name, draft.literals) if name else found[0]
+            if not name:
+                return found[0]
+            return environment_reference(name, draft.literals)
 
         return TOKEN.sub(reference, text)
 
