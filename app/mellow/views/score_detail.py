@@ -123,7 +123,7 @@ def _rulings(tool: ToolScore, is_wide: bool) -> str:
 def _times(tool: ToolScore, is_wide: bool) -> list[Line]:
     latency = tool.counts.latency
     p50, p95 = latency.percentiles(50, 95)
-    times = {"p50": p50, "p95": p95, "mean": latency.mean_us, "max": latency.most_us}
+    times = {"p50": p50, "p95": p95, "mean": latency.mean_us, "max": latency.max_us}
     pairs: list[Line] = [
         [(f"{name} ", "muted"), scores.known(time, scores.took), ("  ", "plain")]
         for name, time in times.items()

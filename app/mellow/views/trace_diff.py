@@ -51,7 +51,7 @@ def _rows(
 
 
 def _heading(side: ComparedTrace) -> list[Line]:
-    summary = side.course.summary
+    summary = side.timeline.summary
     rerun = f" · {summary.rerun}" if summary.rerun else ""
     when = cells.moment(summary.started_us)[0]
     return [[(summary.trace_id[:8], "strong"), (f" · {when}{rerun}", "muted")]]
@@ -73,7 +73,7 @@ def _answer(side: ComparedTrace, width: int, unfolded: bool) -> list[Line]:
 
 
 def _figures(side: ComparedTrace) -> dict[str, Span | None]:
-    summary, run = side.course.summary, side.course.run
+    summary, run = side.timeline.summary, side.timeline.run
     reused = f", {side.reused:,} reused" if side.reused else ""
     calls = f"{side.made('model'):,} model, {side.made('tool'):,} tool{reused}"
     return {
@@ -111,7 +111,7 @@ def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[
 
 
 def _step_line(pair: StepPair, width: int) -> Line:
-    moves = [step.move for step in (pair.before, pair.after) if step]
+    moves = [step.timeline_step for step in (pair.before, pair.after) if step]
     taken = next((move.taken for move in moves if move.taken != "here"), "")
     names = " → ".join(dict.fromkeys(move.record.reference for move in moves))
     ending: Line = [(f"  {taken}" if taken else "", "accent"), (f"  {names}", "muted")]
@@ -133,4 +133,4 @@ def _changes(pair: StepPair, unfolded: bool) -> Iterator[Line]:
 
 def _indent(pair: StepPair) -> str:
     step = pair.after or pair.before
-    return "  " * min(step.move.depth if step else 0, _DEEPEST_INDENT)
+    return "  " * min(step.timeline_step.depth if step else 0, _DEEPEST_INDENT)

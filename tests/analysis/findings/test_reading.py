@@ -3,7 +3,7 @@
 import asyncio
 
 from mellow.analysis.findings import facts
-from mellow.analysis.findings.diagnosis import FindingMarks, company_of, findings_among
+from mellow.analysis.findings.diagnosis import FindingMarks, findings_among, records_of_trace
 from mellow.base.records import Entry
 from tests.support.chats import use
 from tests.support.entries import completion
@@ -44,7 +44,7 @@ async def test_a_record_in_no_trace_has_findings_and_a_mark(program):
     program.http(response_headers=WARNING, trace_id=None)
     program.http(trace_id=None)
     warned, _ = records = await program.save()
-    [finding] = await findings_among(program.log, await company_of(program.log, warned))
+    [finding] = await findings_among(program.log, await records_of_trace(program.log, warned))
     assert finding.records == [warned]
     assert await FindingMarks(program.log).among(records) == {warned.id}
 

@@ -76,7 +76,7 @@ async def test_a_call_with_no_result_yet_holds_its_request_and_opens_its_answer(
     await record_http(core, "http://127.0.0.1:9/stock/ab-100")
     asker, _ = await found(core)
     _, waiting, request = (await load_trace(core.log, asker.trace_id)).steps
-    assert (waiting.record.summary, waiting.opens) == ('get_stock(sku="ab-100")', asker)
+    assert (waiting.record.summary, waiting.record_to_open) == ('get_stock(sku="ab-100")', asker)
     assert (request.depth, request.is_inferred) == (2, True)
 
     chat.result(call, "0")

@@ -153,7 +153,9 @@ def _identifying_field(old: Sequence[Any], new: Sequence[Any]) -> str | None:
         return None
     # With nothing inserted, a count or a flag that happens to recur must not shift the items.
     needed = len(old) // 2 + 1 if len(old) == len(new) else 1
-    return best if shared[best] >= needed else None
+    if shared[best] >= needed:
+        return best
+    return None
 
 
 def _values(items: Sequence[Any], field: str) -> list[str]:

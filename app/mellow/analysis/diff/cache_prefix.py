@@ -151,7 +151,10 @@ def _break_in_text(subject: str, path: Path, before: Any, after: Any) -> PrefixB
     old = _text(before)
     new = _text(after)
     at = common_prefix_length(old, new)
-    shared = old[:at] if at <= _QUOTED_CHARS else f"…{old[at - _QUOTED_CHARS // 2 : at]}"
+    if at <= _QUOTED_CHARS:
+        shared = old[:at]
+    else:
+        shared = f"…{old[at - _QUOTED_CHARS // 2 : at]}"
     return PrefixBreak(subject, path, at, shared, _shortened(old[at:]), _shortened(new[at:]))
 
 
@@ -164,4 +167,6 @@ def _text(value: Any) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}…"
+    if len(text) <= _QUOTED_CHARS:
+        return text
+    return f"{text[:_QUOTED_CHARS]}…"

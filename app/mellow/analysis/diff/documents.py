@@ -47,7 +47,9 @@ def is_same_scalar(before: Any, after: Any) -> bool:
 def _parse_float(literal: str) -> float:
     number = float(literal)
     is_exact = repr(number) == literal or Decimal(repr(number)) == Decimal(literal)
-    return number if is_exact else LongNumber(literal)
+    if is_exact:
+        return number
+    return LongNumber(literal)
 
 
 def _is_too_deep(document: Any) -> bool:
@@ -55,7 +57,9 @@ def _is_too_deep(document: Any) -> bool:
     for _ in range(_MAX_DEPTH):
         below = []
         for container in level:
-            items = container.values() if type(container) is dict else container
+            items = container
+            if type(container) is dict:
+                items = container.values()
             below += [item for item in items if type(item) in (dict, list)]
         level = below
         if not level:

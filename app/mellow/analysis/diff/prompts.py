@@ -61,7 +61,9 @@ class Prompt:
         history = self.document.get(self.dialect.history_key, [])
         if isinstance(history, str):
             return [self.dialect.write_message("user", history)]
-        return history if isinstance(history, list) else [history]
+        if isinstance(history, list):
+            return history
+        return [history]
 
     @property
     def system(self) -> Any:
@@ -178,7 +180,9 @@ def _without_list(document: Json, path: tuple[str, ...]) -> Json:
     key = path[0]
     value = document.get(key)
     if len(path) == 1:
-        return other_fields(document, (key,)) if isinstance(value, list) else document
+        if isinstance(value, list):
+            return other_fields(document, (key,))
+        return document
     if not isinstance(value, dict):
         return document
     inner = _without_list(value, path[1:])

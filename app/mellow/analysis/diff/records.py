@@ -18,7 +18,7 @@ from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_for
 
-SILENCE = Reply(
+NO_REPLY = Reply(
     Message("assistant", ()), Usage(), model=None, finish_reason=None, error=None, complete=False
 )
 """Stands in for the reply of a call that got no response."""
@@ -121,8 +121,8 @@ def _request_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Ch
 def _response_changes(before: Entry, after: Entry, effort: Effort) -> Iterator[Change]:
     old = before.content.response
     new = after.content.response
-    old_reply = reply_of(before) if old else SILENCE
-    new_reply = reply_of(after) if new else SILENCE
+    old_reply = reply_of(before) if old else NO_REPLY
+    new_reply = reply_of(after) if new else NO_REPLY
     is_answer = _is_answer(old_reply) or _is_answer(new_reply)
     old_error = _error(before, shows_body=not is_answer)
     new_error = _error(after, shows_body=not is_answer)
@@ -197,7 +197,9 @@ def _is_stream(payload: Payload) -> bool:
 def _shared_dialect(before: Record, after: Record) -> Dialect | None:
     """The dialect of both responses. A call that was only reported has none of its own."""
     dialect = dialect_for(before.method, before.url)
-    return dialect if dialect is dialect_for(after.method, after.url) else None
+    if dialect is dialect_for(after.method, after.url):
+        return dialect
+    return None
 
 
 def reply_changes(before: Reply, after: Reply, effort: Effort) -> Iterator[Change]:

@@ -10,9 +10,9 @@ from zlib import crc32
 from mellow.analysis.diff.alignment import Effort, align, differing_stretches, pairs
 from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.noise import response_noise
-from mellow.analysis.diff.records import SILENCE, compare, reply_changes
+from mellow.analysis.diff.records import NO_REPLY, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
-from mellow.analysis.traces.timeline import Timeline, TimelineStep, course_of
+from mellow.analysis.traces.timeline import Timeline, TimelineStep, load_timeline
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload
 from mellow.base.text import as_text
@@ -40,7 +40,7 @@ State = Literal["same", "changed", "removed", "added", "unknown"]
 class ComparedStep:
     """A step of a trace, with the content that is compared."""
 
-    move: TimelineStep
+    timeline_step: TimelineStep
     entry: Entry
     reply: Reply | None = None
     settings: Json | None = None
@@ -52,7 +52,7 @@ class ComparedStep:
     def is_whole(self) -> bool:
         """Whether the log holds all of its content."""
         record, content = self.entry
-        is_gone = self.move.taken == "reused" and record.id == self.move.shown.id
+        is_gone = self.timeline_step.taken == "reused" and record.id == self.timeline_step.shown.id
         is_cut = any(side and side.gap for side in (content.request, content.response))
         return not (record.withheld or is_gone or is_cut)
 
@@ -76,7 +76,9 @@ class ComparedStep:
             return self.name, tuple(map(str, self.reply.message.tool_calls))
         record = self.entry.record
         request = self.entry.content.request
-        return self.name, record.url, None if record.kind == "model" else _body(request)
+        if record.kind == "model":
+            return self.name, record.url
+        return self.name, record.url, _body(request)
 
 
 _Key = Callable[[ComparedStep], Hashable]
@@ -105,26 +107,31 @@ class StepPair(NamedTuple):
 class ComparedTrace:
     """One side of a comparison: its steps and its final answer."""
 
-    course: Timeline
+    timeline: Timeline
     steps: Sequence[ComparedStep]
     answer: str | None
 
     @property
     def outcome(self) -> Outcome | None:
-        return self.course.run.outcome if self.course.run else None
+        if not self.timeline.run:
+            return None
+        return self.timeline.run.outcome
 
     def made(self, kind: str) -> int:
         """How many steps of this kind it made. A fork's reused steps do not count."""
-        return sum(move.taken == "here" and move.record.kind == kind for move in self.course.moves)
+        return sum(
+            timeline_step.taken == "here" and timeline_step.record.kind == kind
+            for timeline_step in self.timeline.steps
+        )
 
     @property
     def reused(self) -> int:
-        return sum(move.taken == "reused" for move in self.course.moves)
+        return sum(timeline_step.taken == "reused" for timeline_step in self.timeline.steps)
 
     def as_json(self) -> Json:
         counts = {"model_calls": self.made("model"), "tool_calls": self.made("tool")}
         ending = {"answer": self.answer, "outcome": self.outcome}
-        return self.course.summary.as_json() | ending | counts | {"reused": self.reused}
+        return self.timeline.summary.as_json() | ending | counts | {"reused": self.reused}
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,14 +182,14 @@ async def compare_traces(log: LogReader, before_id: str, after_id: str) -> Trace
 
 
 async def _load(log: LogReader, trace_id: str) -> ComparedTrace:
-    course = await course_of(log, trace_id)
-    records = [move.record for move in course.moves]
-    if course.run:
-        records.append(course.run)
+    timeline = await load_timeline(log, trace_id)
+    records = [timeline_step.record for timeline_step in timeline.steps]
+    if timeline.run:
+        records.append(timeline.run)
     entries = await entries_without_repeats(log, records)
-    steps = list(_compared_steps(course.moves, entries))
-    run = entries.get(course.run.id) if course.run else None
-    return ComparedTrace(course, steps, _final_answer(run, steps))
+    steps = list(_compared_steps(timeline.steps, entries))
+    run = entries.get(timeline.run.id) if timeline.run else None
+    return ComparedTrace(timeline, steps, _final_answer(run, steps))
 
 
 def _final_answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | None:
@@ -193,8 +200,8 @@ def _final_answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | Non
         if asked and asked.body and answered:
             return as_text(answered.body)
     calls = [step for step in steps if step.entry.record.kind == "model"]
-    top = min([step.move.depth for step in calls], default=0)
-    last = next((step.reply for step in reversed(calls) if step.move.depth == top), None)
+    top = min([step.timeline_step.depth for step in calls], default=0)
+    last = next((step.reply for step in reversed(calls) if step.timeline_step.depth == top), None)
     if last and last.message.text:
         return last.message.text
     return None
@@ -245,29 +252,35 @@ def _pair(
 def _step_json(step: ComparedStep | None) -> Json | None:
     if step is None:
         return None
-    return step.move.record.as_json() | {"depth": step.move.depth, "taken": step.move.taken}
+    return step.timeline_step.record.as_json() | {
+        "depth": step.timeline_step.depth,
+        "taken": step.timeline_step.taken,
+    }
 
 
 def _compared_steps(
-    moves: Sequence[TimelineStep], entries: dict[str, Entry]
+    steps: Sequence[TimelineStep], entries: dict[str, Entry]
 ) -> Iterator[ComparedStep]:
     seen: set[str] = set()
-    for move in moves:
-        content = entries[move.record.id].content if move.record.id in entries else Content()
-        entry = Entry(move.record, content)
+    for timeline_step in steps:
+        if timeline_step.record.id in entries:
+            content = entries[timeline_step.record.id].content
+        else:
+            content = Content()
+        entry = Entry(timeline_step.record, content)
         if conversation := conversation_of(entry):
             new_messages = list(_new_messages(conversation.messages, seen))
             step = ComparedStep(
-                move, entry, reply_of(entry), _settings(entry, conversation), new_messages
+                timeline_step, entry, reply_of(entry), _settings(entry, conversation), new_messages
             )
             if step.reply:
                 seen.update(_texts(step.reply.message))
             yield step
             continue
-        if move.record.kind == "tool":
-            call = ToolCall(None, move.record.tool or "", as_text(_body(content.request)))
+        if timeline_step.record.kind == "tool":
+            call = ToolCall(None, timeline_step.record.tool or "", as_text(_body(content.request)))
             seen.update([str(call), as_text(_body(content.response))])
-        yield ComparedStep(move, entry)
+        yield ComparedStep(timeline_step, entry)
 
 
 def _settings(entry: Entry, conversation: Conversation) -> Json:
@@ -347,8 +360,8 @@ def _answer_changes(before: ComparedStep, after: ComparedStep, effort: Effort) -
         old.error or ABSENT, new.error or ABSENT
     )
     # A changed model is shown once, with the settings.
-    old_reply = replace(before.reply or SILENCE, model=None)
-    new_reply = replace(after.reply or SILENCE, model=None)
+    old_reply = replace(before.reply or NO_REPLY, model=None)
+    new_reply = replace(after.reply or NO_REPLY, model=None)
     yield from reply_changes(old_reply, new_reply, effort)
 
 

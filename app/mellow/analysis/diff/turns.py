@@ -14,7 +14,7 @@ from mellow.analysis.diff.records import caveats_of
 from mellow.base.jsontext import Json, dumps
 from mellow.base.records import Entry, Record
 from mellow.capture.linking.continuation import Continuation, Transcript, find_continuation
-from mellow.capture.linking.history import chat_dialect, response_continued
+from mellow.capture.linking.history import chat_dialect, previous_response_id
 from mellow.dialects.conversation import other_fields
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import conversation_of, reply_of
@@ -94,7 +94,7 @@ class _ModelCall:
             return None
         reply = reply_of(entry)
         transcript = Transcript.of(conversation.messages, reply.message if reply else None)
-        return cls(entry.record, dialect, transcript, response_continued(dialect, entry.content))
+        return cls(entry.record, dialect, transcript, previous_response_id(dialect, entry.content))
 
 
 class _Rank(NamedTuple):

@@ -64,7 +64,7 @@ def logged_steps(trace: Trace) -> list[Record]:
     return [step.record for step in trace.steps if step.record.seq]
 
 
-async def company_of(log: LogReader, record: Record) -> list[Record]:
+async def records_of_trace(log: LogReader, record: Record) -> list[Record]:
     """What the log holds of the record's trace, or just the record if it is in none."""
     if record.trace_id:
         return await records_in_trace(log, record.trace_id, 0)
@@ -118,7 +118,7 @@ class FindingMarks:
 
     async def _read(self, key: str, record: Record) -> set[str]:
         head_seq = self._head_seq
-        findings = await findings_among(self._log, await company_of(self._log, record))
+        findings = await findings_among(self._log, await records_of_trace(self._log, record))
         named = {one.id for finding in findings for one in finding.records}
         # If the head moved, another call has seen new records that this one missed.
         if head_seq == self._head_seq:

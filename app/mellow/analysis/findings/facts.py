@@ -144,7 +144,9 @@ def _end_of_messages(dialect: Dialect, pieces: Sequence[Piece]) -> int:
     start = end
     while start and pieces[start - 1].is_message:
         start -= 1
-    key = _TRAILING_KEY.search(pieces[start - 1].data[-64:]) if start else None
+    key = None
+    if start:
+        key = _TRAILING_KEY.search(pieces[start - 1].data[-64:])
     if key and key[1].decode() in dialect.system_keys:
         return _end_of_messages(dialect, pieces[:start])
     return end

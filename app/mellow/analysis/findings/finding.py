@@ -65,7 +65,9 @@ def quote(text: str | None, label: str = "") -> str:
 
 
 def how_often(count: int) -> str:
-    return f"It happened {count:,} times." if count > 1 else ""
+    if count > 1:
+        return f"It happened {count:,} times."
+    return ""
 
 
 def display_name(record: Record) -> str:

@@ -26,7 +26,10 @@ async def notes_on(log: LogReader, records: Sequence[Record]) -> list[str]:
     if not logged:
         return list(_running_notes(running))
     case = await open_case(log, logged)
-    endings = _running_notes(running) if running else _ending_notes(case)
+    if running:
+        endings = _running_notes(running)
+    else:
+        endings = _ending_notes(case)
     return [
         *endings,
         *_missing_content_notes(case),
@@ -45,7 +48,9 @@ def _running_notes(running: Sequence[Record]) -> Iterator[str]:
 
 def _breakpoint_notes(case: Case) -> Iterator[str]:
     for records in grouped((one for one in case.records if one.ruling), attrgetter("ruling")):
-        more = f", and {len(records) - 1:,} more" if len(records) > 1 else ""
+        more = ""
+        if len(records) > 1:
+            more = f", and {len(records) - 1:,} more"
         yield f"A breakpoint stepped in at #{records[0].seq}{more}: {records[0].ruling}."
 
 

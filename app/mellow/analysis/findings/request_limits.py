@@ -21,7 +21,9 @@ class RequestLimits(NamedTuple):
 
 async def read_limits(log: LogReader, record: Record) -> RequestLimits | None:
     entry = await log.entry_at(record.seq)
-    return await asyncio.to_thread(_limits_in, entry) if entry else None
+    if not entry:
+        return None
+    return await asyncio.to_thread(_limits_in, entry)
 
 
 def _limits_in(entry: Entry) -> RequestLimits | None:

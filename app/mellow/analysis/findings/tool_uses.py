@@ -107,11 +107,15 @@ def _link_to_previous(
 def _attach_results(turn: ModelTurn, later: Record, request: RequestFacts) -> None:
     """Gives the turn's tool uses the results that a later call's request holds."""
     calls = [use.call for use in turn.uses]
-    resent = request.tail.answer.tool_calls if request.tail.answer else []
+    resent = []
+    if request.tail.answer:
+        resent = request.tail.answer.tool_calls
     if calls_fingerprint(resent) == calls_fingerprint(calls):
         calls = resent  # Some clients give the calls ids of their own.
     dialect = chat_dialect(later)
-    results = results_for(calls, dialect, request.tail) if dialect else []
+    results = []
+    if dialect:
+        results = results_for(calls, dialect, request.tail)
     steps = tool_steps(turn.record, calls, results, later.started_us)
     for use, call, step in zip(turn.uses, calls, steps, strict=True):
         if step.content.response:

@@ -43,8 +43,8 @@ class Scorer:
         """The scores as of now. A call that is cancelled keeps what it has counted for the next."""
         async with self._lock:
             counts = await self._count_up_to(await self._settle(progress))
-            await self.rulings.catch_up()
-            selections = self.rulings.by_tool()
+            await self.ratings.catch_up()
+            selections = self.ratings.by_tool()
             newest_calls = {name: tool.newest for name, tool in counts.tools.items()}
             parameters = await self._checker.check(newest_calls)
         tools = [
@@ -59,7 +59,7 @@ class Scorer:
         self._settled_to = self._after_seq
         self._settled = _Counts({}, {})
         self._checker = Checker(self._log)
-        self.rulings = Ratings(self._log, self._condition)
+        self.ratings = Ratings(self._log, self._condition)
 
     async def _settle(self, progress: Progress | None) -> int:
         """Adds all but the newest records to the settled counts, and returns the log's last seq.

@@ -53,7 +53,9 @@ class Judged(NamedTuple):
     unclear: int = 0
 
     def __str__(self) -> str:
-        unclear = f", {self.unclear:,} without a verdict" if self.unclear else ""
+        unclear = ""
+        if self.unclear:
+            unclear = f", {self.unclear:,} without a verdict"
         count = plural(sum(self), "call")
         return f"Judged {count}, model-labelled: {self.right} right, {self.wrong} wrong{unclear}."
 
@@ -65,7 +67,7 @@ async def calls_to_judge(core: Core, scorer: Scorer, limit: int) -> list[StoredC
     calls: list[StoredCall] = []
     while seqs and len(calls) < limit:
         for call in reversed(await stored_calls(core.log, seqs[:_BATCH_SIZE])):
-            if call.offer and not scorer.rulings.on(call.record.id):
+            if call.offer and not scorer.ratings.on(call.record.id):
                 calls.append(call)
         seqs = seqs[_BATCH_SIZE:]
     return calls[:limit]

@@ -82,7 +82,9 @@ class ModelScore(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.provider}/{self.model}" if self.provider else self.model
+        if self.provider:
+            return f"{self.provider}/{self.model}"
+        return self.model
 
     @property
     def calls(self) -> int:

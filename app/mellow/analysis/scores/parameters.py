@@ -69,7 +69,9 @@ class Checker:
         offered = await self._offered.for_call(call)
         spec = offered.get(record.tool or "")
         written = await self._as_written(call)
-        arguments = written.parsed_arguments() if written and record.outcome == "ok" else None
+        arguments = None
+        if written and record.outcome == "ok":
+            arguments = written.parsed_arguments()
         return _Checked(
             started_us=record.started_us,
             seq=record.seq or 0,
@@ -114,7 +116,9 @@ def _fault(call: StoredCall, spec: ToolSpec | None, written: ToolCall | None) ->
         return _short_fault(call.refusal, record.tool)
     if record.outcome == "ok" and (is_own or spec is None):
         return ""
-    return _schema_fault(spec, written) if spec else None
+    if not spec:
+        return None
+    return _schema_fault(spec, written)
 
 
 def _schema_fault(spec: ToolSpec, written: ToolCall) -> str | None:
@@ -196,13 +200,17 @@ class OfferedTools:
     async def _in_request(self, call: StoredCall) -> list[ToolSpec]:
         model_call = await self._log.entry_at(call.asker_seq)
         conversation = conversation_of(model_call) if model_call else None
-        return list(map(_in_json_schema, conversation.tools)) if conversation else []
+        if not conversation:
+            return []
+        return list(map(_in_json_schema, conversation.tools))
 
     async def _in_mcp_listings(self, call: Record) -> list[ToolSpec]:
         specs = []
         for listing in await tool_listings(self._log, call.trace_id):
             entry = await self._log.entry_at(listing.seq)
-            body = entry.content.response.body if entry and entry.content.response else b""
+            body = b""
+            if entry and entry.content.response:
+                body = entry.content.response.body
             for tool in map(mapping, sequence(mapping(jsontext.parse(body)).get("tools"))):
                 specs.append(
                     ToolSpec(string(tool.get("name")), "", mapping(tool.get("inputSchema")))

@@ -116,7 +116,9 @@ async def _tool_call_for(log: LogReader, record: Record) -> Record:
         return await _tool_call_for(log, await log.find(record.replay_of))
     if _is_call(record):
         return record
-    trace = await records_in_trace(log, record.trace_id, 0) if record.trace_id else []
+    trace = []
+    if record.trace_id:
+        trace = await records_in_trace(log, record.trace_id, 0)
     calls = list(filter(_is_call, trace))
     matches = [call for call in calls if call.id == record.parent_id]
     if not matches and record.kind == "model" and record.tool:

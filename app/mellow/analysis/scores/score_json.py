@@ -34,10 +34,10 @@ def _tool_json(tool: ToolScore) -> Json:
     p50, p95 = latency.percentiles(50, 95)
     times = {
         "mean": latency.mean_us,
-        "min": latency.least_us,
+        "min": latency.min_us,
         "p50": p50,
         "p95": p95,
-        "max": latency.most_us,
+        "max": latency.max_us,
     }
     return {
         "tool": tool.name,
@@ -99,4 +99,6 @@ def _figures(sums: Sums) -> Json:
 
 
 def _milliseconds(duration_us: float | None) -> float | None:
-    return None if duration_us is None else round(duration_us / MILLISECOND, 3)
+    if duration_us is None:
+        return None
+    return round(duration_us / MILLISECOND, 3)

@@ -45,19 +45,19 @@ class Latency:
     counts: Counter[int] = field(default_factory=Counter)
     """By duration, rounded down to three digits."""
     total_us: float = 0
-    least_us: int | None = None
-    most_us: int | None = None
+    min_us: int | None = None
+    max_us: int | None = None
 
     def add(self, rounded: int, count: int, total: float, min_us: int, max_us: int) -> None:
         """Counts a group of calls whose durations round to the same value."""
         self.counts[rounded] += count
         self.total_us += total
-        if self.least_us is None or min_us < self.least_us:
-            self.least_us = min_us
-        self.most_us = max(self.most_us or 0, max_us)
+        if self.min_us is None or min_us < self.min_us:
+            self.min_us = min_us
+        self.max_us = max(self.max_us or 0, max_us)
 
     def plus(self, other: "Latency") -> "Latency":
-        ends = (self.least_us, self.most_us, other.least_us, other.most_us)
+        ends = (self.min_us, self.max_us, other.min_us, other.max_us)
         known = [end for end in ends if end is not None]
         counts = self.counts + other.counts
         total = self.total_us + other.total_us
@@ -65,7 +65,9 @@ class Latency:
 
     @property
     def mean_us(self) -> float | None:
-        return self.total_us / self.counts.total() if self.counts else None
+        if not self.counts:
+            return None
+        return self.total_us / self.counts.total()
 
     def percentiles(self, *percents: int) -> list[int | None]:
         return percentiles(self.counts, *percents)

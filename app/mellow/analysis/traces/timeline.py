@@ -34,11 +34,11 @@ class Timeline:
 
     summary: TraceSummary
     run: Record | None
-    moves: list[TimelineStep]
+    steps: list[TimelineStep]
     """Without the run and its attempts, which only hold other steps."""
 
 
-async def course_of(log: LogReader, trace_id: str, around: Record | None = None) -> Timeline:
+async def load_timeline(log: LogReader, trace_id: str, around: Record | None = None) -> Timeline:
     """The timeline of a trace.
 
     One program may make several runs. With `around`, it is only of the run that holds that step.

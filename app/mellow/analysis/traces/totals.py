@@ -29,7 +29,10 @@ class Totals(NamedTuple):
         """The totals of one record. A step in flight has lasted until `moment`."""
         start = record.started_us
         is_running = record.outcome is None
-        end = max(start, moment) if is_running else start + (record.duration_us or 0)
+        if is_running:
+            end = max(start, moment)
+        else:
+            end = start + (record.duration_us or 0)
         is_step = record.source != "breakpoint"
         # Other steps may repeat the usage of the model calls beneath them.
         is_model = record.kind == "model"

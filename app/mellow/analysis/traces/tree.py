@@ -14,7 +14,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import TRAFFIC_SOURCES, Content, Entry, Record
 from mellow.base.units import now
 from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
-from mellow.capture.linking.tool_steps import asked_tool, tool_step_id
+from mellow.capture.linking.tool_steps import tool_step_id, unanswered_tool_step
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
 from mellow.store.read.reader import LogReader
@@ -46,7 +46,7 @@ class TraceStep:
         return bool(self.record.inferred and self.record.parent_id)
 
     @property
-    def opens(self) -> Record:
+    def record_to_open(self) -> Record:
         """The record to show or edit for this step."""
         return self.model_call or self.record
 
@@ -214,7 +214,12 @@ async def _requested_calls(log: LogReader, model_call: Record) -> list[Record]:
     except MellowError:  # It was pruned just now, or is damaged. Its row still names the tools.
         reply = None
     if reply:
-        return [asked_tool(model_call, n, call) for n, call in enumerate(reply.message.tool_calls)]
+        return [
+            unanswered_tool_step(model_call, n, call)
+            for n, call in enumerate(reply.message.tool_calls)
+        ]
     named = (ToolCall(None, name, "") for name in (model_call.tool or "").split(","))
-    calls = (Entry(asked_tool(model_call, n, call), Content()) for n, call in enumerate(named))
+    calls = (
+        Entry(unanswered_tool_step(model_call, n, call), Content()) for n, call in enumerate(named)
+    )
     return [call.without_content().record for call in calls]

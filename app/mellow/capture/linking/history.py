@@ -32,7 +32,9 @@ class Tail(NamedTuple):
 def chat_dialect(record: Record) -> Dialect | None:
     """The dialect of a chat call. None for embeddings, which a tool may ask for like any data."""
     dialect = dialect_of(record)
-    return dialect if dialect and dialect.is_chat else None
+    if dialect and dialect.is_chat:
+        return dialect
+    return None
 
 
 def through_newest(content: Content) -> Sequence[Piece]:
@@ -50,7 +52,9 @@ def history_fingerprint(pieces: Sequence[Piece]) -> int:
 
 
 def last_message_text(pieces: Sequence[Piece]) -> str:
-    return message_prose(pieces[-1].data) if pieces else ""
+    if not pieces:
+        return ""
+    return message_prose(pieces[-1].data)
 
 
 def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
@@ -104,7 +108,7 @@ def as_resent(calls: Sequence[ToolCall], tail: Tail) -> Sequence[ToolCall]:
     return [replace(call, id=one.id) for call, one in zip(calls, resent, strict=True)]
 
 
-def response_continued(dialect: Dialect, content: Content) -> str:
+def previous_response_id(dialect: Dialect, content: Content) -> str:
     """The id of the response before, where the provider keeps the history."""
     body = content.request.body if content.request else b""
     key = dialect.continuation_key

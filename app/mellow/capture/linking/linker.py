@@ -12,8 +12,8 @@ from mellow.capture.linking.history import (
     chat_dialect,
     history_fingerprint,
     last_message_text,
+    previous_response_id,
     read_tail,
-    response_continued,
     results_for,
     through_newest,
 )
@@ -71,9 +71,14 @@ class Linker:
         previous = self._previous_turn(entry, dialect, tail, scope)
         if not record.trace_id:
             related = previous or self._failed_attempt(entry, prompt, scope)
-            trace_id = related.record.trace_id if related else _new_trace_id(record)
+            if related:
+                trace_id = related.record.trace_id
+            else:
+                trace_id = _new_trace_id(record)
             record = record._replace(trace_id=trace_id, inferred="trace")
-        tools = _finish_tool_calls(previous, record, dialect, tail) if previous else []
+        tools = []
+        if previous:
+            tools = _finish_tool_calls(previous, record, dialect, tail)
 
         turn = LinkedTurn(record, scope, calls=())
         answer = None
@@ -91,7 +96,7 @@ class Linker:
     ) -> LinkedTurn | None:
         moment = entry.record.started_us
         if dialect.keeps_history:
-            response_id = response_continued(dialect, entry.content)
+            response_id = previous_response_id(dialect, entry.content)
             if response_id:
                 return self._turns.with_response_id(response_id, scope, moment)
         resent = None

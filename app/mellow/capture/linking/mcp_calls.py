@@ -73,7 +73,9 @@ def _canonical(arguments: object) -> str:
 
 def _number(text: str) -> float:
     number = float(text)
-    return int(number) if number.is_integer() else number
+    if number.is_integer():
+        return int(number)
+    return number
 
 
 def _tool_call_for(call: Record, tools: Sequence[Record], taken: Collection[str]) -> Record | None:
@@ -83,7 +85,9 @@ def _tool_call_for(call: Record, tools: Sequence[Record], taken: Collection[str]
     if len(named) > 1:
         named = [tool for tool in named if _have_same_arguments(tool, call)]
     candidates = [tool for tool in named if tool.id not in taken] or named
-    return candidates[-1] if candidates else None
+    if not candidates:
+        return None
+    return candidates[-1]
 
 
 def _have_same_arguments(tool: Record, call: Record) -> bool:

@@ -24,7 +24,7 @@ def end_of(record: Record) -> int:
     return record.started_us + (record.duration_us or 0)
 
 
-def asked_tool(model_call: Record, index: int, call: ToolCall) -> Record:
+def unanswered_tool_step(model_call: Record, index: int, call: ToolCall) -> Record:
     """The record of a tool call whose result has not been seen."""
     return Record(
         id=tool_step_id(model_call, index),
@@ -46,8 +46,8 @@ def tool_steps(
 ) -> list[Entry]:
     """An entry for each call. It lasts from the answer to the request that brought the results."""
     steps = []
-    for index, (call, parts) in enumerate(zip(calls, paired(calls, results), strict=True)):
-        record = asked_tool(model_call, index, call)
+    for index, (call, parts) in enumerate(zip(calls, results_by_call(calls, results), strict=True)):
+        record = unanswered_tool_step(model_call, index, call)
         response = None
         if parts:
             text = "\n".join([part.text for part in parts])
@@ -66,7 +66,9 @@ def _payload(text: str) -> Payload:
     return Payload(body=well_formed(text).encode())
 
 
-def paired(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> list[list[ToolResult]]:
+def results_by_call(
+    calls: Sequence[ToolCall], results: Sequence[ToolResult]
+) -> list[list[ToolResult]]:
     """The results of each call.
 
     They are matched by id where ids tell the calls apart, and otherwise by name and order.

@@ -16,7 +16,7 @@ from mellow.base.jsonedit import read_value
 from mellow.base.jsontext import JsonPath
 from mellow.base.records import Entry, Mask, Record
 from mellow.base.text import is_binary
-from mellow.capture.linking.tool_steps import end_of, paired, tool_step_id
+from mellow.capture.linking.tool_steps import end_of, results_by_call, tool_step_id
 from mellow.capture.masking.masker import TOKEN
 from mellow.dialects.conversation import ToolResult
 from mellow.dialects.reading import conversation_of, reply_of
@@ -105,7 +105,7 @@ async def _results_sent(log: LogReader, request: Record) -> tuple[Entry, list[To
     call = await complete_entry(log, min(later, key=attrgetter("started_us")), with_response=False)
     results = _last_results(call)
     if tool and requesting_call and (reply := reply_of(await complete_entry(log, requesting_call))):
-        for index, parts in enumerate(paired(reply.message.tool_calls, results)):
+        for index, parts in enumerate(results_by_call(reply.message.tool_calls, results)):
             if tool_step_id(requesting_call, index) == tool.id:
                 return call, parts
     return call, results

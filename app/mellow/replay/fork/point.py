@@ -9,7 +9,7 @@ from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
 from mellow.analysis.traces.timeline import (
     SECOND_VERSIONS,
     TimelineStep,
-    course_of,
+    load_timeline,
 )
 from mellow.analysis.traces.tree import load_trace
 from mellow.base import jsontext
@@ -140,11 +140,11 @@ async def _run_of(log: LogReader, step: Record) -> tuple[Record, list[Branch]]:
         raise UsageError(f"{step.reference} {_IMPORTED}")
     if not step.trace_id or step.source not in RUNTIME_SOURCES:
         raise UsageError(f"{step.reference} {_NOT_A_RUNTIME_STEP}")
-    timeline = await course_of(log, step.trace_id, step)
+    timeline = await load_timeline(log, step.trace_id, step)
     if timeline.run is None:
         raise UsageError("This run has not ended yet, or its first record is no longer in the log.")
     branches: list[Branch] = []
-    for timeline_step in timeline.moves:
+    for timeline_step in timeline.steps:
         if timeline_step.depth:
             branches[-1].steps.append(timeline_step)
         else:

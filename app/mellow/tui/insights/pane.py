@@ -174,14 +174,14 @@ class Insights(Pane):
 
     @async_action
     async def action_why(self) -> None:
-        from mellow.analysis.findings.diagnosis import company_of
+        from mellow.analysis.findings.diagnosis import records_of_trace
         from mellow.tui.why import explain, explain_absence
 
         record = self.activity.current
         if record is None:
             await explain_absence(self, self.filter_bar.text)
             return
-        records = list(await company_of(self.source.log, record))
+        records = list(await records_of_trace(self.source.log, record))
         if record.trace_id:
             in_flight = self.source.in_flight()
             records += [other for other in in_flight if other.trace_id == record.trace_id]

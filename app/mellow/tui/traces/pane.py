@@ -239,7 +239,7 @@ class Traces(Pane):
         step = self.waterfall.step
         if step is None:
             raise UsageError("This trace has no steps in the log.")
-        return step.opens
+        return step.record_to_open
 
     def _go_to_level(self, level: Level) -> None:
         self._level = level
@@ -307,4 +307,4 @@ class Traces(Pane):
         self.waterfall.show(trace, at)
         step = self.waterfall.step
         if self._level == "detail" and step:
-            self.detail.show(step.opens, None)
+            self.detail.show(step.record_to_open, None)

@@ -31,7 +31,9 @@ def cut_off_answers(case: Case) -> Iterator[Finding]:
         return
     turn = turns[0]
     limits = case.limits(turn)
-    limit = f"of {limits.token_limit:,}" if limits and limits.token_limit else "that the server set"
+    limit = "that the server set"
+    if limits and limits.token_limit:
+        limit = f"of {limits.token_limit:,}"
     rule = "cut-off-answer"
     likelihood = 85
     if turn.answer.text:

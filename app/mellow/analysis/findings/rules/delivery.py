@@ -66,12 +66,16 @@ def empty_workspaces(case: Case) -> Iterator[Finding]:
 
 def _name(record: Record) -> str:
     """The name of a step's channel or workspace."""
-    return one_line(record.label, 40) if record.label else display_name(record)
+    if record.label:
+        return one_line(record.label, 40)
+    return display_name(record)
 
 
 def _stage(identity: Record, last: Record) -> str:
     """A sentence on how far the listing got, given its first and last requests."""
     if last is identity:
         return "Signing in did not work."
-    catalogue = "has nothing to offer" if last.outcome == "ok" else "could not be read"
+    catalogue = "could not be read"
+    if last.outcome == "ok":
+        catalogue = "has nothing to offer"
     return f"Signing in worked, but the catalogue {catalogue}."

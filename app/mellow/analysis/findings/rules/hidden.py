@@ -51,7 +51,9 @@ def _finding(case: Case, records: Sequence[Record]) -> Finding:
         where = f"its {place}"
     else:
         where = "its result"
-    verdict = f"answered {record.status}" if record.status else "succeeded"
+    verdict = "succeeded"
+    if record.status:
+        verdict = f"answered {record.status}"
     evidence = [quote(error.text) for error in errors]
     likelihood = _LIKELIHOODS[severity]
     use = case.use_of(record)

@@ -46,7 +46,9 @@ def _attempt(case: Case, check: Record) -> _Attempt:
     parent = case.parent(check)
     facts = case.facts(check)
     step = parent if parent and parent.kind == "sampling" else None
-    calls = [r for r in case.children(step.id) if r.kind == "model"] if step else []
+    calls = []
+    if step:
+        calls = [r for r in case.children(step.id) if r.kind == "model"]
     marked = [line[2:] for line in split_lines(facts.result or "") if line.startswith(_FAILED_MARK)]
     unmet = {line.partition(": ")[0]: line for line in marked}
     return _Attempt(check, step, calls, facts.input, unmet)
@@ -56,7 +58,9 @@ def _unmet(case: Case, attempts: Sequence[_Attempt]) -> Finding:
     last = attempts[-1]
     always = _always_unmet(attempts)
     names = always or list(last.unmet)
-    what = f'"{one_line(names[0], 44)}"' if len(always) == 1 else "the requirements"
+    what = "the requirements"
+    if len(always) == 1:
+        what = f'"{one_line(names[0], 44)}"'
     reasons = [quote(last.unmet[name], _FAILED_MARK) for name in names[:_REQUIREMENTS_SHOWN]]
     records = _evidence(attempts[::-1])
     loop = case.parent(last.step) if last.step else None

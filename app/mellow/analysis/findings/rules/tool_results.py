@@ -41,7 +41,9 @@ def changed_results(case: Case) -> Iterator[Finding]:
     changes = filter(None, (_change(case, use) for use in case.uses))
     for group in grouped(changes, lambda change: change.use.call.name):
         use, origin, how = group[0]
-        receiver = use.turn.next_turn.record if use.turn.next_turn else origin
+        receiver = origin
+        if use.turn.next_turn:
+            receiver = use.turn.next_turn.record
         step = use.step if use.step and can_fork(use.step) else receiver
         yield Finding(
             "result-changed",
@@ -96,7 +98,9 @@ def _change_from_response(case: Case, use: ToolUse, received: str) -> _Change | 
     if not body or is_void:
         return None
     how = change_by_tool(body, received)
-    return _Change(use, request, how) if how else None
+    if not how:
+        return None
+    return _Change(use, request, how)
 
 
 def missing_results(case: Case) -> Iterator[Finding]:
