@@ -26,7 +26,6 @@ _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 
 def input_messages(attributes: Json, events: list[Json]) -> list[Message]:
     """What the model was given, from the first convention that has it."""
-    """Returns the messages that were sent to the model."""
     given = (
         _as_list(attributes.get("gen_ai.input.messages"))
         or numbered(attributes, "llm.input_messages.", "message.")
@@ -47,7 +46,6 @@ def input_messages(attributes: Json, events: list[Json]) -> list[Message]:
 
 def choices(attributes: Json, events: list[Json]) -> list[Choice]:
     """What the model answered, from the first convention that has it."""
-    """Returns the model's answers, as the `choices` of a Chat response."""
     given = (
         _as_list(attributes.get("gen_ai.output.messages"))
         or numbered(attributes, "llm.output_messages.", "message.")
