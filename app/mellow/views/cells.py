@@ -1,4 +1,8 @@
-"""A record's fields, each short enough for a table cell. Colour is never the only signal."""
+"""Formats a record's fields as table cells.
+
+A cell is a span: a text and a tone. The text alone always carries the meaning, since a terminal may
+have no colour.
+"""
 
 import math
 
@@ -27,14 +31,16 @@ _KIND_TONES: dict[str, Tone] = {
 
 
 def clock(record: Record) -> Span:
+    """When the record started."""
     return moment(record.started_us)
 
 
 def moment(started_us: int) -> Span:
-    """The time if it is today's, and otherwise the date."""
+    """The time of day for a moment today, and otherwise the date."""
     started = to_datetime(started_us)
-    is_today = started.date() == to_datetime(now()).date()
-    return f"{started:%H:%M:%S}" if is_today else f"{started:%b %d}", "muted"
+    if started.date() == to_datetime(now()).date():
+        return f"{started:%H:%M:%S}", "muted"
+    return f"{started:%b %d}", "muted"
 
 
 def kind(record: Record) -> Span:
@@ -46,7 +52,9 @@ def source(record: Record) -> Span:
 
 
 def locality(record: Record) -> Span:
-    return ("↗cloud", "warning") if record.locality == "cloud" else ("local", "muted")
+    if record.locality == "cloud":
+        return "↗cloud", "warning"
+    return "local", "muted"
 
 
 def destination(record: Record) -> Span:
@@ -54,16 +62,24 @@ def destination(record: Record) -> Span:
 
 
 def summary(record: Record) -> Span:
-    text = record.summary_without_role if record.role == "reused" else record.summary
-    return "↻ " * bool(record.replay_of) + text, "muted" if record.withheld else "plain"
+    """The summary, with a mark if the record repeats another."""
+    text = record.summary
+    if record.role == "reused":  # The status cell says so.
+        text = record.summary_without_role
+    if record.replay_of:
+        text = f"↻ {text}"
+    if record.withheld:
+        return text, "muted"
+    return text, "plain"
 
 
 def _is_reused(record: Record) -> bool:
-    """A fork's pointer to a step. Its own outcome says nothing of how that step went."""
+    """Whether this is a fork's pointer to an earlier step, whose own outcome means nothing."""
     return record.kind == "span" and record.replay_of is not None and record.tool is None
 
 
 def status(record: Record) -> Span:
+    """The HTTP status, or the outcome where that says more."""
     if _is_reused(record):
         return "reused", "muted"
     if record.status and record.outcome == "ok":
@@ -74,12 +90,15 @@ def status(record: Record) -> Span:
 
 
 def duration(record: Record) -> Span:
-    if record.duration_us is None:
-        return UNKNOWN if record.outcome else ("", "muted")
-    return format_duration(record.duration_us), "plain"
+    if record.duration_us is not None:
+        return format_duration(record.duration_us), "plain"
+    if record.outcome is None:
+        return "", "muted"
+    return UNKNOWN
 
 
 def tokens(record: Record) -> Span:
+    """A finished model call's input and output tokens, such as `1.2k→40`."""
     counts = (record.input_tokens, record.output_tokens)
     if record.kind != "model" or record.outcome is None:
         return "", "muted"
@@ -97,19 +116,32 @@ def cost(record: Record) -> Span:
 
 
 def dollars(amount: float, is_lower_bound: bool = False) -> str:
+    """A cost in dollars, with more decimal places for a small one. Only zero reads as zero."""
     if is_lower_bound:
-        # Rounded down, so that it stays true. The small term undoes a float's own error.
-        places = 2 if amount >= 0.1 else 4
-        if amount < 0.0001:
-            places = 5
-        bound = math.floor(amount * 10**places + 1e-6) / 10**places
-        return f"≥${bound:,.{places}f}" if bound else "≥$0"
-    places = 2 if amount >= 0.1 or not amount else 4 if amount >= 0.001 else 5
-    return f"${max(amount, 0.00001 * bool(amount)):,.{places}f}"
+        return _at_least_dollars(amount)
+    if amount == 0 or amount >= 0.1:
+        return f"${amount:,.2f}"
+    if amount >= 0.001:
+        return f"${amount:.4f}"
+    return f"${max(amount, 0.00001):.5f}"
+
+
+def _at_least_dollars(amount: float) -> str:
+    if amount >= 0.1:
+        places = 2
+    elif amount >= 0.0001:
+        places = 4
+    else:
+        places = 5
+    # Rounded down, so that it stays true. The small term undoes a float's own error.
+    bound = math.floor(amount * 10**places + 1e-6) / 10**places
+    if not bound:
+        return "≥$0"
+    return f"≥${bound:,.{places}f}"
 
 
 def verdict(record: Record) -> list[Span]:
-    """Status, outcome and duration, for a title."""
+    """The status, the outcome and the duration, for a title."""
     spans: list[Span] = [status(record)]
     if record.status and record.status < 400 and record.outcome != "ok":
         spans.insert(0, (f"{record.status} ", "plain"))

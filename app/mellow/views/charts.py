@@ -13,56 +13,80 @@ _WIDEST_COLUMN = 6
 
 
 def sparkline(values: Sequence[float]) -> str:
-    """Zero is a dot, so that a quiet stretch differs from a nearly quiet one."""
+    """One bar for each value. Zero is a dot, so that it differs from a small value."""
     top = max(values, default=0)
-    return "".join(
-        _BARS[round(value / top * (len(_BARS) - 1))] if value else "·" for value in values
-    )
+    bars = []
+    for value in values:
+        if value:
+            bars.append(_BARS[round(value / top * (len(_BARS) - 1))])
+        else:
+            bars.append("·")
+    return "".join(bars)
 
 
 def bar(share: float, width: int) -> str:
-    """Anything above zero shows."""
+    """A horizontal bar for a share from 0 to 1. Any share above zero is visible."""
     whole, eighths = divmod(ceil(share * width * 8), 8)
     return ("█" * whole + _BAR_ENDS[eighths]).rstrip()
 
 
 def columns(shares: Sequence[float | None], width: int, height: int, tone: Tone) -> list[Line]:
-    """One for each share, spread over the width. Zero is a faint line, and unknown is a gap."""
-    placed: list[float | None] = [None] * width
+    """A column chart of shares from 0 to 1. Zero is a faint line, and None is a gap."""
+    gap = 1 if width >= 3 * len(shares) else 0
+    share_at: list[float | None] = [None] * width
     for index, share in enumerate(shares):
-        start, end = (n * width // len(shares) for n in (index, index + 1))
-        size = min(end - start - (width >= 3 * len(shares)), _WIDEST_COLUMN)
-        placed[start : start + size] = [share] * size
-    rows = ([_cell(share, height, level, tone) for share in placed] for level in range(height))
-    return [_joined(row) for row in rows][::-1]
+        start = index * width // len(shares)
+        end = (index + 1) * width // len(shares)
+        size = min(end - start - gap, _WIDEST_COLUMN)
+        share_at[start : start + size] = [share] * size
+    return [
+        _merged([_column_cell(share, height, level, tone) for share in share_at])
+        for level in reversed(range(height))
+    ]
 
 
 def curve(shares: Sequence[float | None], width: int, height: int, tone: Tone) -> list[Line]:
-    """A line through the shares. It breaks where one is unknown, and a lone one is a dot."""
-    spread = (shares[x * len(shares) // width] for x in range(width))
-    levels = [None if share is None else round(share * (height - 1)) for share in spread]
+    """A line chart of shares from 0 to 1. It breaks at None, and a lone point is a dot."""
+    share_at = [shares[x * len(shares) // width] for x in range(width)]
+    levels = [None if share is None else round(share * (height - 1)) for share in share_at]
     neighbours = list(zip([None, *levels], levels, [*levels[1:], None], strict=False))
-    rows = ("".join(_stroke(y, *near) for near in neighbours) for y in reversed(range(height)))
-    return [[(row, tone)] for row in rows]
+    lines: list[Line] = []
+    for y in reversed(range(height)):
+        row = "".join(_curve_cell(y, before, level, after) for before, level, after in neighbours)
+        lines.append([(row, tone)])
+    return lines
 
 
-def _stroke(y: int, before: int | None, level: int | None, after: int | None) -> str:
+def _curve_cell(y: int, before: int | None, level: int | None, after: int | None) -> str:
+    """The character in row `y` of a column, given the curve's level there and on each side."""
     if level is None:
         return " "
     if before is None or before == level:
-        return " " if y != level else "•" if before is None and after is None else "─"
-    if y in (level, before):
-        return "╭╯╰╮"[(y == before) + 2 * (level < before)]
-    return "│" if min(before, level) < y < max(before, level) else " "
+        if y != level:
+            return " "
+        return "•" if before is None and after is None else "─"
+    is_rising = level > before
+    if y == level:
+        return "╭" if is_rising else "╰"
+    if y == before:
+        return "╯" if is_rising else "╮"
+    if min(before, level) < y < max(before, level):
+        return "│"
+    return " "
 
 
-def _cell(share: float | None, height: int, level: int, tone: Tone) -> Span:
+def _column_cell(share: float | None, height: int, level: int, tone: Tone) -> Span:
     if share == 0 and level == 0:
         return _BARS[0], "faint"
-    eighths = ceil((share or 0) * height * 8) - level * 8
-    return _BARS[min(eighths, 8) - 1] if eighths > 0 else " ", tone
+    if share is None:
+        return " ", tone
+    eighths = ceil(share * height * 8) - level * 8
+    if eighths <= 0:
+        return " ", tone
+    return _BARS[min(eighths, 8) - 1], tone
 
 
-def _joined(cells: Sequence[Span]) -> Line:
+def _merged(cells: Sequence[Span]) -> Line:
+    """Joins neighbouring cells of one tone into one span."""
     runs = groupby(cells, itemgetter(1))
     return [("".join(text for text, _ in run), tone) for tone, run in runs]

@@ -1,4 +1,4 @@
-"""A conversation as one line a message, with the newest open."""
+"""Shows a conversation: earlier messages folded to one line each, and the newest in full."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,17 +21,24 @@ _ROLE_WIDTH = 10
 def conversation_lines(
     conversation: Conversation, answer: Message | None, *, width: int | None
 ) -> Sequence[Line]:
-    """Earlier messages are cut to `width`. With None, every message is open."""
-    messages = conversation.messages
-    folded = 0 if width is None else max(0, len(messages) - 1)
-    blocks: list[Sequence[Line]] = [[_folded(message, width or 0) for message in messages[:folded]]]
-    for message in [*messages[folded:], *([answer] if answer and answer.parts else [])]:
-        heading = [_role(message)]
-        blocks += [[BLANK, heading] if any(blocks) else [heading], message_lines(message, "  ")]
+    """The messages and the answer. Earlier ones are folded to `width`, unless that is None."""
+    in_full = list(conversation.messages)
+    folded: list[Line] = []
+    if width is not None:
+        folded = [_folded(message, width) for message in in_full[:-1]]
+        in_full = in_full[-1:]
+    if answer and answer.parts:
+        in_full.append(answer)
+    blocks: list[Sequence[Line]] = [folded]
+    for message in in_full:
+        if any(blocks):
+            blocks.append([BLANK])
+        blocks += [[[_role(message)]], message_lines(message, "  ")]
     return Joined(*blocks)
 
 
 def message_lines(message: Message, indent: str = "") -> Sequence[Line]:
+    """A message in full, with each part on lines of its own."""
     return Joined(*(paragraph(text, tone, indent) for text, tone in _spans(message) if text))
 
 
@@ -58,8 +65,8 @@ def _span(part: Part) -> Span:
             return f"→ {part} (run by the provider)\n{part.result}".rstrip(), "literal"
         case ToolCall():
             return f"→ {part}", "literal"
-        case ToolResult():
-            return (f"✗ {part.text}", "bad") if part.is_error else (part.text, "plain")
+        case ToolResult(is_error=True):
+            return f"✗ {part.text}", "bad"
         case Attachment():
             return f"[{part.label}]", "muted"
     return part.text, "plain"

@@ -1,4 +1,4 @@
-"""The pages that show one record."""
+"""The pages of the detail view, which shows one record."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -22,6 +22,8 @@ _Fact = tuple[str, str | None]
 
 
 class Detail:
+    """Makes the pages for one entry. Each method that returns lines is a page, or part of one."""
+
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self.record = entry.record
@@ -38,25 +40,31 @@ class Detail:
         return Joined(self.result(), [BLANK], self.facts())
 
     def result(self) -> Sequence[Line]:
-        """What came back, and anything about it that should not be missed."""
-        record, response = self.record, self.entry.content.response
+        """What came back, with any error or warning above it."""
+        record = self.record
+        response = self.entry.content.response
         if record.withheld:
             return [[(WITHHELD_NOTE, "warning")]]
-        alerts: list[Line] = [[(record.error, "bad")]] if record.error else []
+        alerts: list[Line] = []
+        if record.error:
+            alerts.append([(record.error, "bad")])
         if response is None:
             return alerts or note("No response.")
         if record.error and not record.method:
-            said = as_text(response.body)
-            if one_line(said, 1000) == record.error:  # A step's error is its result, in one line.
-                return lines.paragraph(said, "bad")
+            result = as_text(response.body)
+            if one_line(result, 1000) == record.error:  # A step's error is its result, in one line.
+                return lines.paragraph(result, "bad")
         alerts += header_warnings(response)
         if self.reply and self.reply.message.parts:
             return Joined(alerts, message_lines(self.reply.message))
         # The error of a refusal that is not JSON already quotes its body.
         is_quoted = (record.status or 0) >= 400 and not response.body.lstrip().startswith(b"{")
-        return alerts if is_quoted else Joined(alerts, lines.body(response))
+        if is_quoted:
+            return alerts
+        return Joined(alerts, lines.body(response))
 
     def facts(self) -> list[Line]:
+        """A table of the record's model, tokens, timing and origin."""
         return [
             [(f"{label:<{_LABEL_WIDTH}}", "muted"), (value, "plain")]
             for label, value in (*self._model_facts(), *_record_facts(self.record))
@@ -64,6 +72,7 @@ class Detail:
         ]
 
     def messages(self, width: int | None) -> Sequence[Line]:
+        """The conversation. Earlier messages are folded to `width`, unless that is None."""
         if self.conversation is None:
             return self._missing("This is not a conversation that Mellow can read.")
         answer = self.reply.message if self.reply else None
@@ -85,6 +94,7 @@ class Detail:
         return [*sent, BLANK, *_header_lines(f"HTTP {record.status}", content.response.headers)]
 
     def events(self) -> Sequence[Line]:
+        """The events of a streamed response."""
         content = self.entry.content
         frames = frames_of(content.response) if content.response else None
         if frames is None:
@@ -92,40 +102,49 @@ class Detail:
         return event_lines(frames, content.event_times_ms) or note("The stream held no events.")
 
     def raw(self) -> Sequence[Line]:
+        """Both bodies exactly as they were sent."""
         content = self.entry.content
-        sides = (("Request", content.request), ("Response", content.response))
-        blocks = [
-            Joined(
-                [[(f"{name}, {format_size(len(side.body))}", "strong")]], lines.raw(side), [BLANK]
-            )
-            for name, side in sides
-            if side
-        ]
+        blocks: list[Sequence[Line]] = []
+        for name, payload in (("Request", content.request), ("Response", content.response)):
+            if payload:
+                title: Line = [(f"{name}, {format_size(len(payload.body))}", "strong")]
+                blocks += [[title], lines.raw(payload), [BLANK]]
         return Joined(*blocks) or self._missing("No content was stored.")
 
-    def _body(self, payload: Payload | None, missing: str) -> Sequence[Line]:
-        return lines.body(payload) if payload else self._missing(missing)
+    def _body(self, payload: Payload | None, if_missing: str) -> Sequence[Line]:
+        if payload is None:
+            return self._missing(if_missing)
+        return lines.body(payload)
 
     def _missing(self, reason: str) -> Sequence[Line]:
-        return [[(WITHHELD_NOTE, "warning")]] if self.record.withheld else note(reason)
+        """Says why a page is empty."""
+        if self.record.withheld:
+            return [[(WITHHELD_NOTE, "warning")]]
+        return note(reason)
 
     def _model_facts(self) -> Iterator[_Fact]:
-        record, conversation = self.record, self.conversation
+        record = self.record
+        conversation = self.conversation
         if record.kind != "model":
             return
         yield "model", " at ".join(filter(None, (record.model, record.provider)))
         if conversation:
-            given = (f"{k}={jsontext.dumps(v)}" for k, v in conversation.parameters.items())
-            yield "parameters", "  ".join(one_line(pair, 80) for pair in given)
+            parameters = conversation.parameters.items()
+            pairs = (f"{name}={jsontext.dumps(value)}" for name, value in parameters)
+            yield "parameters", "  ".join(one_line(pair, 80) for pair in pairs)
             yield "tools", ", ".join(tool.name for tool in conversation.tools)
         if record.outcome is None:
             return
         yield "tokens", _tokens(record)
-        yield "cost", "unknown" if record.cost is None else cells.cost(record)[0]
+        if record.cost is None:
+            yield "cost", "unknown"
+        else:
+            yield "cost", cells.dollars(record.cost, record.cost_is_lower_bound)
         yield "stopped by", record.finish_reason
 
 
 def header_warnings(response: Payload) -> list[Line]:
+    """A line for each response header that warns of something."""
     return [[(f"⚠ {warning}", "warning")] for warning in warnings_in(response.headers)]
 
 
@@ -133,26 +152,35 @@ def _record_facts(record: Record) -> Iterator[_Fact]:
     started = to_datetime(record.started_us)
     where = "left this machine" if record.locality == "cloud" else "stayed on this machine"
     yield "timing", _timing(record)
-    yield "request", record.method and f"{record.method} {record.url}"
+    if record.method:
+        yield "request", f"{record.method} {record.url}"
     yield "started", f"{started:%Y-%m-%d %H:%M:%S}.{started.microsecond // 1000:03} {started:%Z}"
     yield "source", f"{record.source}, {where}"
     yield "agent", record.agent
     yield "replay of", record.replay_of
     yield "trace", record.trace_id
-    yield "record", f"{record.id}, {record.reference} in the chain" if record.seq else record.id
+    if record.seq:
+        yield "record", f"{record.id}, {record.reference} in the chain"
+    else:
+        yield "record", record.id
 
 
 def _tokens(record: Record) -> str:
-    def side(count: int | None, name: str, **shares: int | None) -> str:
-        parts = [f"{n:,} {label.replace('_', ' ')}" for label, n in shares.items() if n]
-        total = "unknown" if count is None else f"{count:,}"
-        return f"{total} {name}" + (f" ({', '.join(parts)})" if parts else "")
-
     if record.input_tokens is None and record.output_tokens is None:
         return "not reported"
-    cache = {"from_cache": record.cached_tokens, "to_cache": record.cache_write_tokens}
-    taken = side(record.input_tokens, "in", **cache)
-    return f"{taken}, {side(record.output_tokens, 'out', reasoning=record.reasoning_tokens)}"
+    cache = {"from cache": record.cached_tokens, "to cache": record.cache_write_tokens}
+    tokens_in = _token_count(record.input_tokens, "in", cache)
+    tokens_out = _token_count(record.output_tokens, "out", {"reasoning": record.reasoning_tokens})
+    return f"{tokens_in}, {tokens_out}"
+
+
+def _token_count(total: int | None, direction: str, parts: dict[str, int | None]) -> str:
+    """A count with its parts, such as `1,200 in (1,024 from cache)`."""
+    number = "unknown" if total is None else f"{total:,}"
+    details = [f"{count:,} {name}" for name, count in parts.items() if count]
+    if not details:
+        return f"{number} {direction}"
+    return f"{number} {direction} ({', '.join(details)})"
 
 
 def _timing(record: Record) -> str | None:
@@ -167,7 +195,8 @@ def _timing(record: Record) -> str | None:
 
 
 def _header_lines(title: str, headers: Headers) -> list[Line]:
-    def tone(name: str) -> Tone:
-        return "warning" if is_warning(name) else "plain"
-
-    return [[(title, "strong")], *([(f"{n}: ", "key"), (v, tone(n))] for n, v in headers)]
+    result: list[Line] = [[(title, "strong")]]
+    for name, value in headers:
+        tone: Tone = "warning" if is_warning(name) else "plain"
+        result.append([(f"{name}: ", "key"), (value, tone)])
+    return result

@@ -1,35 +1,37 @@
-"""The doctor's findings, laid out for a screen."""
+"""Lays out the doctor's checks for the dashboard."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from rich.cells import cell_len
-
-from mellow.base.text import Line, plain_text
+from mellow.base.text import Line
 from mellow.doctor.check import Section
 from mellow.doctor.render import section_lines
-from mellow.views.lines import BLANK
+from mellow.views.lines import BLANK, padded
 
 _TWO_COLUMNS = 140
 _GAP = 4
 _ON_THE_LEFT = 3
-"""The sections about Mellow itself. They are always there, so no section changes sides."""
+"""How many sections are about Mellow itself. They are always there, so none changes sides."""
 
 
 def doctor_lines(sections: Sequence[Section], width: int) -> list[Line]:
+    """The sections in one column, or in two on a wide screen."""
     if width < _TWO_COLUMNS:
         return _column(sections, width)
     half = (width - _GAP) // 2
-    columns = _column(sections[:_ON_THE_LEFT], half), _column(sections[_ON_THE_LEFT:], half)
+    left_column = _column(sections[:_ON_THE_LEFT], half)
+    right_column = _column(sections[_ON_THE_LEFT:], half)
     return [
-        [*left, (" " * (half + _GAP - cell_len(plain_text(left))), "plain"), *right]
-        for left, right in zip_longest(*columns, fillvalue=BLANK)
+        [*padded(left, half + _GAP), *right]
+        for left, right in zip_longest(left_column, right_column, fillvalue=BLANK)
     ]
 
 
 def _column(sections: Sequence[Section], width: int) -> list[Line]:
     lines: list[Line] = []
     for section in sections:
-        waiting: list[Line] = [] if section.is_done else [[("  … checking", "accent")]]
-        lines += [*section_lines(section, width), *waiting, BLANK]
+        lines += section_lines(section, width)
+        if not section.is_done:
+            lines.append([("  … checking", "accent")])
+        lines.append(BLANK)
     return lines[:-1]

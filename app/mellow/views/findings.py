@@ -1,4 +1,4 @@
-"""Findings as lines."""
+"""What `mellow why` shows: findings, their evidence and the next step to take."""
 
 import re
 import textwrap
@@ -9,11 +9,12 @@ from mellow.analysis.findings.finding import Finding, try_again
 from mellow.base.records import Record
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines
 from mellow.views import cells
+from mellow.views.lines import BLANK, spaced
 
 _INDENT = "   "
 _RECORDS_SHOWN = 3
 _COMMAND = re.compile(r"`([^`]*)`")
-_TIE = "\ue000"
+_UNBREAKABLE_SPACE = "\ue000"
 """Stands for the spaces of a command while a text is wrapped."""
 
 
@@ -23,32 +24,48 @@ def verdict_lines(
     """All that `mellow why` prints about these records, of which some may be in flight."""
     first = min(records, key=attrgetter("started_us"))
     logged = [record for record in records if record.seq]
-    so_far = " so far" * (len(logged) < len(records))
-    name = f"trace {first.trace_id[:8]}" if first.trace_id else first.reference
-    count = plural(len(findings), "finding") if findings else "No findings"
-    heading: Line = [
-        (count, "warning" if findings else "good"),
-        (f"{so_far} in {name}", "plain"),
-        (f" · {plural(len(logged), 'record')}" if first.trace_id else "", "muted"),
+    is_running = len(logged) < len(records)
+    lines: list[Line] = [
+        _heading(first, len(findings), len(logged), is_running),
+        [(one_line(cells.summary(first)[0], width), "muted")],
     ]
-    body = diagnosis_lines(findings, width) or (
-        [] if so_far else _where_else_to_look(logged, width)
-    )
-    title: Line = [(one_line(cells.summary(first)[0], width), "muted")]
-    return [heading, title, *[()] * bool(body), *body, *note_lines(notes, width)]
+    if findings:
+        lines += [BLANK, *diagnosis_lines(findings, width)]
+    elif not is_running:
+        lines += [BLANK, *_where_else_to_look(logged, width)]
+    return lines + note_lines(notes, width)
+
+
+def _heading(first: Record, findings: int, records: int, is_running: bool) -> Line:
+    count: Span = ("No findings", "good")
+    if findings:
+        count = (plural(findings, "finding"), "warning")
+    so_far = " so far" if is_running else ""
+    if not first.trace_id:
+        return [count, (f"{so_far} in {first.reference}", "plain")]
+    return [
+        count,
+        (f"{so_far} in trace {first.trace_id[:8]}", "plain"),
+        (f" · {plural(records, 'record')}", "muted"),
+    ]
 
 
 def note_lines(notes: Sequence[str], width: int) -> list[Line]:
-    """Each after a blank line."""
-    return [line for note in notes for line in ((), *advice_lines(note, width, "Note: "))]
+    """The notes, each after a blank line."""
+    lines: list[Line] = []
+    for note in notes:
+        lines += [BLANK, *advice_lines(note, width, "Note: ")]
+    return lines
 
 
 def absence_lines(reasons: Sequence[tuple[str, str]], width: int) -> list[Line]:
-    """For `why_no_records`."""
-    room = max(len(topic) for topic, _ in reasons) + 2
-    checks = (advice_lines(text, width, topic.ljust(room)) for topic, text in reasons)
-    title: Line = [("There is no record to explain. If you expected one, check:", "strong")]
-    return [title, (), *(line for lines in checks for line in lines)]
+    """What to check when nothing was recorded. Each reason is a topic and its advice."""
+    title = "There is no record to explain. If you expected one, check:"
+    lines: list[Line] = [[(title, "strong")], BLANK]
+    topic_width = max(len(topic) for topic, _ in reasons) + 2
+    for topic, advice in reasons:
+        lines += advice_lines(advice, width, topic.ljust(topic_width))
+    return lines
 
 
 def _where_else_to_look(records: Sequence[Record], width: int) -> list[Line]:
@@ -56,19 +73,23 @@ def _where_else_to_look(records: Sequence[Record], width: int) -> list[Line]:
         record for record in records if record.kind == "model" and record.source != "breakpoint"
     ]
     last = max(calls or records, key=attrgetter("started_us"))
-    show = f"`mellow show {last.seq}` prints what was sent and what came back."
-    advice = f"{show} {try_again(last, '--instructions TEXT')}" if calls and last.method else show
-    advice = try_again(last) if last.withheld else advice
+    advice = f"`mellow show {last.seq}` prints what was sent and what came back."
+    if last.withheld:
+        advice = try_again(last)
+    elif calls and last.method:
+        advice += f" {try_again(last, '--instructions TEXT')}"
     return advice_lines(f"No rule applies, which does not prove the result right. {advice}", width)
 
 
 def diagnosis_lines(findings: Sequence[Finding], width: int) -> list[Line]:
     """All the findings, numbered, with a blank line between them."""
-    blocks = (finding_lines(one, number, width) for number, one in enumerate(findings, 1))
-    return [line for block in blocks for line in (*block, ())][:-1]
+    return spaced(
+        finding_lines(finding, number, width) for number, finding in enumerate(findings, 1)
+    )
 
 
 def finding_lines(finding: Finding, number: int, width: int) -> list[Line]:
+    """One finding: its title, explanation, records and next step."""
     titles = _wrapped(finding.title, width, f"{number}. ")
     heading: list[Line] = [[(text, "strong")] for text in titles]
     return [
@@ -80,25 +101,30 @@ def finding_lines(finding: Finding, number: int, width: int) -> list[Line]:
 
 
 def advice_lines(text: str, width: int, label: str = "") -> list[Line]:
-    """Its commands stand out, and each stays on one line so that it can be copied."""
-    tied = _COMMAND.sub(lambda found: found[0].replace(" ", _TIE), text)
-    lines = _wrapped(tied, width, label, break_long_words=False)
-    return [
-        [(line[: len(label)], "accent"), *_with_commands(line[len(label) :].replace(_TIE, " "))]
-        for line in lines
-    ]
+    """Wraps advice. Each command in it is highlighted, and kept on one line for copying."""
+    protected = _COMMAND.sub(lambda found: found[0].replace(" ", _UNBREAKABLE_SPACE), text)
+    lines: list[Line] = []
+    for line in _wrapped(protected, width, label, break_long_words=False):
+        rest = line[len(label) :].replace(_UNBREAKABLE_SPACE, " ")
+        lines.append([(line[: len(label)], "accent"), *_with_commands(rest)])
+    return lines
 
 
 def _with_commands(text: str) -> Iterator[Span]:
     for index, part in enumerate(_COMMAND.split(text)):
-        yield (f"`{part}`", "literal") if index % 2 else (part, "plain")
+        if index % 2:  # The split gives text and commands in turn.
+            yield f"`{part}`", "literal"
+        else:
+            yield part, "plain"
 
 
 def _explanation(text: str, width: int) -> Iterator[Line]:
     for paragraph in split_lines(text):
-        is_quote = paragraph.startswith("  ")
-        tone: Tone = "warning" if is_quote else "plain"
-        margin = f"{_INDENT}│ " if is_quote else _INDENT
+        tone: Tone = "plain"
+        margin = _INDENT
+        if paragraph.startswith("  "):  # A quotation from a record.
+            tone = "warning"
+            margin += "│ "
         for line in textwrap.wrap(paragraph.strip(), max(20, width - len(margin))):
             yield [(margin, "muted"), (line, tone)]
 
@@ -107,7 +133,8 @@ def _records(finding: Finding, width: int) -> Iterator[Line]:
     shown = finding.records[:_RECORDS_SHOWN]
     room = max((len(record.reference) for record in shown), default=0)
     for record in shown:
-        name, (kind, tone) = f"{_INDENT}{record.reference:<{room}} ", cells.kind(record)
+        name = f"{_INDENT}{record.reference:<{room}} "
+        kind, tone = cells.kind(record)
         summary = one_line(record.summary, max(10, width - len(name) - len(kind) - 2))
         yield [(name, "accent"), (kind, tone), (f"  {summary}", "muted")]
     if more := len(finding.records) - len(shown):

@@ -1,11 +1,15 @@
-"""Long documents whose lines are styled only when shown, and fitted to the terminal's width."""
+"""Building blocks for views: lazy sequences of lines, bodies as lines, and fitting to a width.
+
+A line is a sequence of spans, each a text and a tone. The lines of a long document are styled only
+when they are shown.
+"""
 
 import json
 import re
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, zip_longest
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, zip_longest
 from typing import Generic, TypeVar, overload
 
 import orjson
@@ -20,10 +24,14 @@ BLANK: Line = ()
 T = TypeVar("T")
 _HEX_ROW = 16
 _JSON_LINE = re.compile(r'( *)("[^"\\]*(?:\\.[^"\\]*)*": )?(.*?)(,?)', re.S)
+# Only a string makes a line long, and this pattern reads one quickly.
+_LONG_JSON_LINE = re.compile(r'( *)("[^"\\]*": )?(.*")(,?)', re.S)
 _ENCODED_DATA = re.compile(r'"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{1024}[A-Za-z0-9+/=]*"')
 
 
 class _Lazy(Sequence[Line]):
+    """A sequence that makes each line when it is asked for."""
+
     @abstractmethod
     def _line(self, index: int) -> Line: ...
 
@@ -33,12 +41,17 @@ class _Lazy(Sequence[Line]):
     def __getitem__(self, index: slice) -> list[Line]: ...
     def __getitem__(self, index: int | slice) -> Line | list[Line]:
         chosen = range(len(self))[index]
-        return self._line(chosen) if isinstance(chosen, int) else list(map(self._line, chosen))
+        if isinstance(chosen, int):
+            return self._line(chosen)
+        return list(map(self._line, chosen))
 
 
 class Styled(_Lazy, Generic[T]):
+    """One line for each item, made by `style` when it is shown."""
+
     def __init__(self, items: Sequence[T], style: Callable[[T], Line]) -> None:
-        self._items, self._style = items, style
+        self._items = items
+        self._style = style
 
     def __len__(self) -> int:
         return len(self._items)
@@ -48,6 +61,8 @@ class Styled(_Lazy, Generic[T]):
 
 
 class Joined(_Lazy):
+    """Several sequences of lines as one, without copying them."""
+
     def __init__(self, *parts: Sequence[Line]) -> None:
         self._parts = parts
         self._starts = [0, *accumulate(map(len, parts))]
@@ -61,14 +76,37 @@ class Joined(_Lazy):
 
 
 def paragraph(text: str, tone: Tone = "plain", indent: str = "") -> Sequence[Line]:
+    """The lines of a text, all in one tone."""
     return Styled(split_lines(text), lambda line: [(indent + line, tone)])
 
 
 def note(text: str) -> list[Line]:
+    """One muted line."""
     return [[(text, "muted")]]
 
 
+def separated(spans: Iterable[Span], separator: Span) -> list[Span]:
+    """The spans with the separator between each two."""
+    line: list[Span] = []
+    for span in spans:
+        if line:
+            line.append(separator)
+        line.append(span)
+    return line
+
+
+def spaced(blocks: Iterable[Sequence[Line]]) -> list[Line]:
+    """The blocks that are not empty, with a blank line between each two."""
+    lines: list[Line] = []
+    for block in blocks:
+        if lines and block:
+            lines.append(BLANK)
+        lines += block
+    return lines
+
+
 def body(payload: Payload) -> Sequence[Line]:
+    """A body for reading: indented if it is JSON, and only described if it is binary."""
     gap: list[Line] = []
     if payload.gap:
         gap = [[(f"This body is not whole: {payload.gap}.", "warning")]]
@@ -80,20 +118,24 @@ def body(payload: Payload) -> Sequence[Line]:
 
 
 def raw(payload: Payload) -> Sequence[Line]:
-    """Text exactly as it was sent, and anything else as a hex dump."""
+    """A body exactly as it was sent: as text if it is UTF-8, and otherwise as a hex dump."""
     data = payload.body
-    if not is_binary(data) and (text := as_text(data)).encode() == data:
-        return Styled(text.split("\n"), lambda line: [(line, "plain")])
+    if not is_binary(data):
+        text = as_text(data)
+        if text.encode() == data:
+            return Styled(text.split("\n"), lambda line: [(line, "plain")])
 
-    def row(offset: int) -> Line:
-        some = data[offset : offset + _HEX_ROW]
-        letters = "".join(chr(byte) if 32 <= byte < 127 else "·" for byte in some)
-        return [(f"{offset:08x}  ", "muted"), (f"{some.hex(' '):<49}", "plain"), (letters, "muted")]
+    def hex_row(offset: int) -> Line:
+        chunk = data[offset : offset + _HEX_ROW]
+        letters = "".join(chr(byte) if 32 <= byte < 127 else "·" for byte in chunk)
+        digits = f"{chunk.hex(' '):<49}"
+        return [(f"{offset:08x}  ", "muted"), (digits, "plain"), (letters, "muted")]
 
-    return Styled(range(0, len(data), _HEX_ROW), row)
+    return Styled(range(0, len(data), _HEX_ROW), hex_row)
 
 
 def json_or_text(text: str) -> Sequence[Line]:
+    """Indented and highlighted JSON, or plain lines if the text is not JSON."""
     try:
         # Numbers keep their spelling, so that 1.0 and 20-digit ids show as they were sent.
         exact = orjson.Fragment
@@ -105,15 +147,12 @@ def json_or_text(text: str) -> Sequence[Line]:
 
 
 def _json_line(text: str) -> Line:
-    found = _JSON_LINE.fullmatch(text) if len(text) < 1024 else _long_json_line(text)
+    pattern = _JSON_LINE if len(text) < 1024 else _LONG_JSON_LINE
+    found = pattern.fullmatch(text)
     if not found:
         return [(text, "plain")]
     indent, key, value, comma = found.groups("")
     return [(indent + key, "key"), _json_value(value), (comma, "muted")]
-
-
-def _long_json_line(text: str) -> re.Match[str] | None:
-    return re.fullmatch(r'( *)("[^"\\]*": )?(.*")(,?)', text, re.S)
 
 
 def _json_value(value: str) -> Span:
@@ -121,23 +160,30 @@ def _json_value(value: str) -> Span:
         return f'"{data[1] or ""}…" ({format_size(len(value) - 2)} of base64)', "muted"
     if value.startswith('"'):
         return value, "plain"
-    return value, "muted" if value[:1] in "{}[]" else "literal"
+    if value[:1] in "{}[]":
+        return value, "muted"
+    return value, "literal"
 
 
 def line_width(line: Line) -> int:
-    # Span by span: most are plain or repeated, and those are measured at once.
+    """How many terminal cells the line takes."""
+    # Measured span by span, because cell_len is quick for plain or repeated text.
     return sum(cell_len(text) for text, _ in line)
 
 
 def padded(line: Line, width: int) -> Line:
+    """The line with spaces added up to the width."""
     return [*line, (" " * (width - line_width(line)), "plain")]
 
 
 def cut(line: Line, width: int) -> Line:
+    """The line shortened to the width, with an ellipsis if anything was cut off."""
     if line_width(line) <= width:
         return line
+    if width <= 0:
+        return []
     kept: list[Span] = []
-    for text, tone in line if width > 0 else ():
+    for text, tone in line:
         if cell_len(text) >= width:
             return [*kept, (set_cell_size(text, width - 1) + "…", tone)]
         kept.append((text, tone))
@@ -146,7 +192,12 @@ def cut(line: Line, width: int) -> Line:
 
 
 def side_by_side(blocks: Sequence[Sequence[Line]], widths: Sequence[int]) -> list[Line]:
-    def fitted(line: Line | None, width: int) -> Line:
-        return padded(cut([(visible(text), tone) for text, tone in line or ()], width), width)
-
-    return [[*chain(*map(fitted, row, widths))] for row in zip_longest(*blocks)]
+    """Lays blocks of lines out as columns, each cut or padded to its width."""
+    lines: list[Line] = []
+    for row in zip_longest(*blocks, fillvalue=BLANK):
+        spans: list[Span] = []
+        for line, width in zip(row, widths, strict=False):
+            printable = [(visible(text), tone) for text, tone in line]
+            spans += padded(cut(printable, width), width)
+        lines.append(spans)
+    return lines

@@ -1,4 +1,4 @@
-"""Events as entries of the live log."""
+"""Turns the bus's events into entries of the live log."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -21,13 +21,13 @@ from mellow.views import cells
 Category = Literal["generation", "validation", "sampling", "tools", "requests", "runs", "system"]
 
 _LEVEL_TONES: dict[Level, Tone] = {"info": "muted", "warning": "warning", "error": "bad"}
-_OPENINGS = {
+_START_LABELS = {
     "run": "run-start",
     "model": "model-call",
     "tool": "tool-call",
     "approval": "approval?",
 }
-_ENDINGS = {"run": "run-end", "model": "model-reply", "tool": "tool-result"}
+_END_LABELS = {"run": "run-end", "model": "model-reply", "tool": "tool-result"}
 _CATEGORIES: dict[str, Category] = {
     "model": "generation",
     "tool": "tools",
@@ -39,8 +39,10 @@ _CLOCK_WIDTH = 10
 
 
 class LogEntry(NamedTuple):
+    """The lines of the live log for one event."""
+
     moment: int
-    """When it happened. An ending is announced a little later than that."""
+    """When it happened, which for an activity's end is a little before it is announced."""
     category: Category
     lines: Sequence[Line]
     record_id: str | None = None
@@ -48,6 +50,7 @@ class LogEntry(NamedTuple):
 
 
 def log_entries(event: Event) -> Iterator[LogEntry]:
+    """The entries for an event. Some events have none."""
     match event:
         case Explained():
             lines: list[Line] = [
@@ -55,14 +58,14 @@ def log_entries(event: Event) -> Iterator[LogEntry]:
             ]
             entry = _entry(event.moment_us, event.category, lines, event.record_id)
             yield entry._replace(is_detail=event.level == "debug")
-        case Started(record) if record.kind in _OPENINGS and not _is_explained(record):
-            line = _labelled(_OPENINGS[record.kind], cells.kind(record)[1], record.summary)
+        case Started(record) if record.kind in _START_LABELS and not _is_explained(record):
+            line = _labelled(_START_LABELS[record.kind], cells.kind(record)[1], record.summary)
             yield _entry(record.started_us, _category(record), [line], record.id)
         case Recorded(records):
             for record in records:
                 if not _is_explained(record):
                     ended = record.started_us + (record.duration_us or 0)
-                    yield _entry(ended, _category(record), [_ending(record)], record.id)
+                    yield _entry(ended, _category(record), [_end_line(record)], record.id)
         case Notice(text, level):
             yield system_entry(level, _LEVEL_TONES[level], text)
         case PeerJoined(peer) if peer.role == "server":
@@ -72,25 +75,29 @@ def log_entries(event: Event) -> Iterator[LogEntry]:
 
 
 def system_entry(label: str, tone: Tone, text: str) -> LogEntry:
+    """An entry for a message from Mellow itself."""
     return _entry(now(), "system", [_labelled(label, tone, " ".join(text.split()))])
 
 
 def _entry(
     moment: int, category: Category, lines: list[Line], record_id: str | None = None
 ) -> LogEntry:
-    clock = f"{to_datetime(moment):%H:%M:%S}"
-    stamped: list[Line] = [
-        [(("" if n else clock).ljust(_CLOCK_WIDTH), "muted"), *line] for n, line in enumerate(lines)
-    ]
+    """An entry with the time before its first line."""
+    stamped: list[Line] = []
+    margin = f"{to_datetime(moment):%H:%M:%S}"
+    for line in lines:
+        stamped.append([(margin.ljust(_CLOCK_WIDTH), "muted"), *line])
+        margin = ""
     return LogEntry(moment, category, stamped, record_id)
 
 
 def _is_explained(record: Record) -> bool:
-    """The runtime tells of these steps in the debug plugins' words, unless a call goes wrong."""
-    is_told = record.kind in ("validation", "sampling") or (
-        record.kind == "model" and record.outcome in (None, "ok")
-    )
-    return is_told and record.source in RUNTIME_SOURCES and record.parent_id is not None
+    """Whether the debug plugins already log this step, so that it needs no entry of its own."""
+    if record.source not in RUNTIME_SOURCES or record.parent_id is None:
+        return False
+    if record.kind == "model":
+        return record.outcome in (None, "ok")
+    return record.kind in ("validation", "sampling")
 
 
 def _category(record: Record) -> Category:
@@ -98,22 +105,20 @@ def _category(record: Record) -> Category:
 
 
 def _tone_of(text: str, event: Explained) -> Tone:
-    return (
-        "bad"
-        if text.lstrip(" [").startswith("❌")
-        else "muted"
-        if event.level == "debug"
-        else "plain"
-    )
+    if text.lstrip(" [").startswith("❌"):
+        return "bad"
+    if event.level == "debug":
+        return "muted"
+    return "plain"
 
 
-def _ending(record: Record) -> Line:
+def _end_line(record: Record) -> Line:
     label, text = _labelled(
-        _ENDINGS.get(record.kind, record.kind), cells.kind(record)[1], record.summary
+        _END_LABELS.get(record.kind, record.kind), cells.kind(record)[1], record.summary
     )
     status, tone = cells.status(record)
-    took = "" if record.duration_us is None else f"{format_duration(record.duration_us)}  "
-    return [label, (f"{status} ", tone), (took, "muted"), text]
+    duration = "" if record.duration_us is None else f"{format_duration(record.duration_us)}  "
+    return [label, (f"{status} ", tone), (duration, "muted"), text]
 
 
 def _labelled(label: str, tone: Tone, text: str) -> Line:

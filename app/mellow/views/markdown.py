@@ -1,4 +1,4 @@
-"""A model's Markdown as toned lines. Links and images stay text: nothing is opened or fetched."""
+"""Renders a model's Markdown as lines. Links and images stay text, and nothing is fetched."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,10 @@ from functools import cache, lru_cache
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
-from rich.cells import cell_len
 
-from mellow.base.text import Line, Span, Tone, plain_text
+from mellow.base.text import Line, Span, Tone
 from mellow.capture.masking.masker import TOKEN
-from mellow.views.lines import BLANK
+from mellow.views.lines import BLANK, line_width, padded
 
 _FENCE_OR_BREAK = re.compile(r"^ {0,3}(`{3,}|~{3,})|\n\n+(?=\S)", re.MULTILINE)
 _INLINE_TONES: dict[str, Tone] = {
@@ -19,23 +18,39 @@ _INLINE_TONES: dict[str, Tone] = {
     "s": "removed",
     "link": "key",
 }
-_UNDERSCORE = "\U0010fffc"
+_UNDERSCORE_STAND_IN = "\U0010fffc"
 # Past this a block is data, not prose, and parsing it at each new word would stall the screen.
 _LONGEST_BLOCK = 20_000
 
 
 def markdown_lines(text: str, indent: str = "") -> list[Line]:
-    """Text that grows is parsed again only from its last block on."""
-    lines = [line for block in _blocks(text) for line in (BLANK, *_block_lines(block))][1:]
-    return [[(indent + line[0][0], line[0][1]), *line[1:]] if line else line for line in lines]
+    """Renders Markdown. Blocks are cached, so of a growing text only the last is parsed again."""
+    lines: list[Line] = []
+    for block in _blocks(text):
+        lines.append(BLANK)
+        lines += [_indented(line, indent) for line in _block_lines(block)]
+    return lines[1:]
+
+
+def _indented(line: Line, indent: str) -> Line:
+    if not line:
+        return line
+    (text, tone), *rest = line
+    return [(indent + text, tone), *rest]
 
 
 def _blocks(text: str) -> Iterator[str]:
-    start, fence = 0, ""
+    """Splits the text at blank lines, except inside a code fence."""
+    start = 0
+    open_fence = ""
     for found in _FENCE_OR_BREAK.finditer(text):
-        if mark := found[1]:
-            fence = "" if fence and mark.startswith(fence) else fence or mark
-        elif not fence:
+        fence = found[1]
+        if open_fence:
+            if fence and fence.startswith(open_fence):
+                open_fence = ""
+        elif fence:
+            open_fence = fence
+        else:
             yield text[start : found.start()]
             start = found.end()
     if text[start:].strip():
@@ -52,20 +67,22 @@ def _parser() -> MarkdownIt:
 def _block_lines(block: str) -> list[Line]:
     if len(block) > _LONGEST_BLOCK:
         return [[(line, "plain")] for line in block.split("\n")]
-    # The underscores around a mask are no emphasis.
-    guarded = TOKEN.sub(lambda mask: mask[0].replace("_", _UNDERSCORE), block)
+    # A stand-in keeps the underscores around a mask from being read as emphasis.
+    guarded = TOKEN.sub(lambda mask: mask[0].replace("_", _UNDERSCORE_STAND_IN), block)
     lines = _lines(SyntaxTreeNode(_parser().parse(guarded)))
     if guarded == block:
         return lines
-    return [[(text.replace(_UNDERSCORE, "_"), tone) for text, tone in line] for line in lines]
+    return [
+        [(text.replace(_UNDERSCORE_STAND_IN, "_"), tone) for text, tone in line] for line in lines
+    ]
 
 
 def _lines(node: SyntaxTreeNode) -> list[Line]:
     match node.type:
         case "inline":
-            return _split(list(_spans(node, "plain")))
+            return _split_at_breaks(list(_spans(node, "plain")))
         case "heading":
-            return _split(list(_spans(node.children[0], "heading")))
+            return _split_at_breaks(list(_spans(node.children[0], "heading")))
         case "fence" | "code_block":
             code = node.content.removesuffix("\n").split("\n")
             return [[("│ ", "faint"), (line, "literal")] for line in code]
@@ -76,34 +93,38 @@ def _lines(node: SyntaxTreeNode) -> list[Line]:
         case "bullet_list" | "ordered_list":
             return [line for item in node.children for line in _list_item(item)]
     inner = [line for child in node.children for line in _lines(child)]
-    return [[("▎ ", "faint"), *line] for line in inner] if node.type == "blockquote" else inner
+    if node.type == "blockquote":
+        return [[("▎ ", "faint"), *line] for line in inner]
+    return inner
 
 
 def _list_item(item: SyntaxTreeNode) -> list[Line]:
     marker = f"{item.info}. " if item.info else "• "
-    lines = _lines(item) or [BLANK]
-    return [[(" " * len(marker) if n else marker, "accent"), *line] for n, line in enumerate(lines)]
+    lines: list[Line] = []
+    for line in _lines(item) or [BLANK]:
+        lines.append([(marker, "accent"), *line])
+        marker = " " * len(marker)
+    return lines
 
 
 def _table(table: SyntaxTreeNode) -> list[Line]:
-    rows = [
-        [
-            list(_spans(cell.children[0], "strong" if cell.type == "th" else "plain"))
-            for cell in row.children
-        ]
-        for section in table.children
-        for row in section.children
-    ]
-    widths = [
-        max(cell_len(plain_text(cell)) for cell in column) for column in zip(*rows, strict=False)
-    ]
+    rows = []
+    for section in table.children:
+        for row in section.children:
+            rows.append([_table_cell(cell) for cell in row.children])
+    widths = [max(map(line_width, column)) for column in zip(*rows, strict=False)]
+    lines: list[Line] = []
+    for cells in rows:
+        spans: list[Span] = []
+        for cell, width in zip(cells, widths, strict=False):
+            spans += padded(cell, width + 2)
+        lines.append(spans)
+    return lines
 
-    def padded(cell: list[Span], width: int) -> list[Span]:
-        return [*cell, (" " * (width - cell_len(plain_text(cell)) + 2), "plain")]
 
-    return [
-        [span for pair in zip(row, widths, strict=False) for span in padded(*pair)] for row in rows
-    ]
+def _table_cell(cell: SyntaxTreeNode) -> Line:
+    tone: Tone = "strong" if cell.type == "th" else "plain"
+    return list(_spans(cell.children[0], tone))
 
 
 def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
@@ -112,13 +133,15 @@ def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
             yield "\n", tone
         elif child.children:
             yield from _spans(child, _INLINE_TONES.get(child.type, tone))
+        elif child.type == "code_inline":
+            yield child.content, "literal"
         else:
-            yield child.content, "literal" if child.type == "code_inline" else tone
+            yield child.content, tone
         if child.type in ("link", "image") and child.markup != "autolink":
             yield f" ({child.attrs.get('href') or child.attrs.get('src')})", "muted"
 
 
-def _split(spans: list[Span]) -> list[Line]:
+def _split_at_breaks(spans: list[Span]) -> list[Line]:
     # The empty span takes the indent, which a wrapped line then hangs under.
     lines: list[list[Span]] = [[("", "plain")]]
     for span in spans:

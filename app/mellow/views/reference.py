@@ -1,4 +1,4 @@
-"""An operation of the OpenAPI document as lines."""
+"""The API reference that the dashboard shows, made from the OpenAPI document."""
 
 from collections.abc import Iterator
 
@@ -11,56 +11,65 @@ _BOUNDS = {"minimum": "at least", "maximum": "at most", "default": "default"}
 
 
 def needed_key(operation: Json) -> Span:
-    """For a caller on this machine."""
-    keyed, *keyless = operation["security"]
-    return ("–", "muted") if keyless else (", ".join(keyed["key"]) or "any", "literal")
+    """The scope of the key that a caller on this machine needs, as a table cell."""
+    scopes, is_optional = _security(operation)
+    if is_optional:
+        return "–", "muted"
+    return ", ".join(scopes) or "any", "literal"
 
 
 class Reference:
+    """Describes the operations of an OpenAPI document."""
+
     def __init__(self, document: Json) -> None:
-        self._paths, self._schemas = document["paths"], document["components"]["schemas"]
+        self._paths = document["paths"]
+        self._schemas = document["components"]["schemas"]
 
     def operation(self, method: str, path: str) -> Json:
         found: Json = self._paths[path][method.lower()]
         return found
 
     def lines(self, method: str, path: str, example: Json | None) -> list[Line]:
+        """The page of one operation: its key, parameters, body, example and reply."""
         operation = self.operation(method, path)
         lines: list[Line] = [
             [(f"{method} {path}", "strong")],
             [(f"{operation['summary']}.", "plain")],
         ]
         parameters = [
-            (p["name"], p["schema"], f"in the {p['in']}") for p in operation["parameters"]
+            (parameter["name"], parameter["schema"], f"in the {parameter['in']}")
+            for parameter in operation["parameters"]
         ]
-        parts: dict[str, list[Line]] = {
+        example_lines = json_or_text(jsontext.dumps(example)) if example else ()
+        sections: dict[str, list[Line]] = {
             "Key": [[("  ", "plain"), *_key_line(operation)]],
             "Parameters": list(self._fields(parameters)),
-            "Body": list(self._content(operation.get("requestBody", {}), is_sent=True)),
-            "Example": [
-                [("  ", "plain"), *line]
-                for line in (json_or_text(jsontext.dumps(example)) if example else ())
-            ],
-            "Reply": list(self._content(operation["responses"]["200"], is_sent=False)),
+            "Body": list(self._content(operation.get("requestBody", {}), is_request=True)),
+            "Example": [[("  ", "plain"), *line] for line in example_lines],
+            "Reply": list(self._content(operation["responses"]["200"], is_request=False)),
         }
-        for title, part in parts.items():
-            lines += [BLANK, [(title, "heading")], *part] if part else []
+        for title, section in sections.items():
+            if section:
+                lines += [BLANK, [(title, "heading")], *section]
         return lines
 
-    def _content(self, side: Json, *, is_sent: bool) -> Iterator[Line]:
-        forms: list[Json] = list(side.get("content", {}).values())
-        schema = self._resolved(forms[0].get("schema", {}) if forms else {})
-        required = schema.get("required", ()) if is_sent else ()
-        fields = schema.get("properties", {}).items()
-        yield from self._fields([(n, field, "required" * (n in required)) for n, field in fields])
+    def _content(self, body: Json, *, is_request: bool) -> Iterator[Line]:
+        """Describes a request body or a response."""
+        media_type: Json = next(iter(body.get("content", {}).values()), {})
+        schema = self._resolved(media_type.get("schema", {}))
+        fields = []
+        for name, field in schema.get("properties", {}).items():
+            is_required = is_request and name in schema.get("required", ())
+            fields.append((name, field, "required" if is_required else ""))
+        yield from self._fields(fields)
         if "oneOf" in schema:
             yield [("  Server-sent events, each of one of these types:", "plain")]
             yield [("  " + ", ".join(map(self._event_name, schema["oneOf"])), "key")]
-        elif "properties" not in schema and "description" in side:
-            yield [(f"  {side['description']}.", "muted")]
+        elif "properties" not in schema and "description" in body:
+            yield [(f"  {body['description']}.", "muted")]
 
     def _fields(self, fields: list[tuple[str, Json, str]]) -> Iterator[Line]:
-        """Each is a name, its schema and a note."""
+        """Lists fields, each given as its name, its schema and a note."""
         room = max((len(name) for name, _, _ in fields), default=0)
         for name, schema, note in fields:
             bounds = [
@@ -74,36 +83,50 @@ class Reference:
                 yield [(f"    {one_line(description, 300)}", "muted")]
 
     def _type(self, schema: Json) -> str:
+        """A schema's type in a few words."""
         if "$ref" in schema:
             fields = self._resolved(schema).get("properties", {})
-            return f"{{{one_line(', '.join(fields), 60)}}}" if fields else "object"
-        if choices := schema.get("anyOf"):
-            return " or ".join(map(self._type, choices))
-        if values := [schema["const"]] if "const" in schema else schema.get("enum"):
-            return " | ".join(map(jsontext.dumps, values))
-        return (
-            f"list of {self._type(schema['items'])}"
-            if "items" in schema
-            else schema.get("type", "any")
-        )
+            if not fields:
+                return "object"
+            return "{" + one_line(", ".join(fields), 60) + "}"
+        if schema.get("anyOf"):
+            return " or ".join(map(self._type, schema["anyOf"]))
+        if "const" in schema:
+            return jsontext.dumps(schema["const"])
+        if schema.get("enum"):
+            return " | ".join(map(jsontext.dumps, schema["enum"]))
+        if "items" in schema:
+            return f"list of {self._type(schema['items'])}"
+        return str(schema.get("type", "any"))
 
     def _event_name(self, schema: Json) -> str:
         fields = self._resolved(schema)["properties"]
-        return self._event_name(fields["event"]) if "event" in fields else fields["type"]["const"]
+        if "event" in fields:
+            return self._event_name(fields["event"])
+        return str(fields["type"]["const"])
 
     def _resolved(self, schema: Json) -> Json:
+        """The schema that a `$ref` points to, or else the schema itself."""
         found: Json = self._schemas.get(schema.get("$ref", "").rpartition("/")[2], schema)
         return found
 
 
+def _security(operation: Json) -> tuple[list[str], bool]:
+    """The scopes that a key needs, and whether a caller on this machine may do without one."""
+    with_key, *without_key = operation["security"]
+    return with_key["key"], bool(without_key)
+
+
 def _key_line(operation: Json) -> Line:
-    keyed, *keyless = operation["security"]
-    scope: Span = (", ".join(keyed["key"]), "literal")
-    needed: Line = [("One with the scope ", "plain"), scope] if keyed["key"] else [("Any", "plain")]
-    if not keyless:
-        return [*needed, (".", "plain")]
-    if not keyed["key"]:
+    scopes, is_optional = _security(operation)
+    if not scopes and is_optional:
         return [("None from this machine.", "plain")]
-    elsewhere = "From another, or to spend Mellow's own provider key"
-    others = elsewhere if keyed["key"] == ["models"] else "From another"
-    return [(f"None from this machine. {others}: ", "plain"), scope, (".", "plain")]
+    if not scopes:
+        return [("Any.", "plain")]
+    if not is_optional:
+        lead = "One with the scope "
+    elif scopes == ["models"]:
+        lead = "None from this machine. From another, or to spend Mellow's own provider key: "
+    else:
+        lead = "None from this machine. From another: "
+    return [(lead, "plain"), (", ".join(scopes), "literal"), (".", "plain")]

@@ -14,26 +14,27 @@ from mellow.ingest.run.offline.request_key import is_compared_header
 from mellow.ingest.run.session import RunSummary
 from mellow.views.cells import dollars
 from mellow.views.diff_changes import change_lines
-from mellow.views.lines import BLANK
+from mellow.views.lines import BLANK, separated
 
-_NOTHING = (
+_NOTHING_CAPTURED = (
     "nothing was captured. The program made no HTTP request, or its client ignores https_proxy, "
     "has a proxy of its own, or runs in a container or under sudo."
 )
 
 _MOST_NAMED = 3
 _ANY_MASK = "__masked__"
-"""Every mask reads so in a difference, since each home masks a secret in its own way."""
+"""Replaces every mask in a diff, since two homes give one secret different masks."""
 
 
 def closing_line(report: RunSummary) -> Line:
+    """The last line of a run: its totals and its trace's id."""
     if not report.is_logged:
         return [(f"mellow: the log does not hold all of trace {report.trace_id}.", "warning")]
     if not report.calls:
-        told = "no request was made." if report.playback else _NOTHING
-        return [(f"mellow: {told}", "warning")]
-    items = [*_figures(report), (f"trace {report.trace_id}", "strong")]
-    return [("mellow: ", "muted"), *[s for one in items for s in ((" · ", "muted"), one)][1:]]
+        problem = "no request was made." if report.playback else _NOTHING_CAPTURED
+        return [(f"mellow: {problem}", "warning")]
+    items: list[Span] = [*_figures(report), (f"trace {report.trace_id}", "strong")]
+    return [("mellow: ", "muted"), *separated(items, (" · ", "muted"))]
 
 
 def _figures(report: RunSummary) -> Iterator[Span]:
@@ -56,54 +57,70 @@ def _figures(report: RunSummary) -> Iterator[Span]:
 
 
 def _tokens(models: Sequence[Record]) -> str:
-    told = [call for call in models if (call.input_tokens, call.output_tokens) != (None, None)]
-    total = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in told)
-    at_least = "≥" * (len(told) < len(models))
-    return f"{at_least}{format_count(total)} tokens" if told else "tokens unknown"
+    counted = [call for call in models if (call.input_tokens, call.output_tokens) != (None, None)]
+    if not counted:
+        return "tokens unknown"
+    total = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in counted)
+    if len(counted) < len(models):
+        return f"≥{format_count(total)} tokens"
+    return f"{format_count(total)} tokens"
 
 
 def _cost(models: Sequence[Record]) -> str:
     costs = [call.cost for call in models if call.cost is not None]
     if all(call.has_exact_cost for call in models):
         return dollars(sum(costs))
-    return dollars(sum(costs), is_lower_bound=True) if any(costs) else "cost unknown"
+    if any(costs):
+        return dollars(sum(costs), is_lower_bound=True)
+    return "cost unknown"
 
 
 def replay_lines(playback: Playback) -> Iterator[Line]:
-    name = playback.recording.name
+    """What went wrong in an offline replay: refused requests, unused ones, direct connections."""
     for miss in playback.misses:
         yield from _miss_lines(miss)
-    if more := playback.refused - len(playback.misses):
-        yield _said(f"{plural(more, 'more request')} refused.", "bad")
-    if playback.failure and not playback.misses:
-        yield _said(playback.failure, "bad")
-    elif not playback.misses and (unused := playback.recording.unused):
-        named = _some([f"{name(one)} {one_line(one.summary, 40)}" for one in unused])
-        yield _said(f"{plural(len(unused), 'recorded request')} not made: {named}", "warning")
-    if unreachable := playback.guard.unreachable:
-        named = _some(list(unreachable.values()))
-        yield _said(f"The program tried to connect to {named} directly, and could not.", "warning")
-    if unwatched := playback.guard.unwatched:
-        named = _some([one_line(name) for name in sorted(unwatched)])
-        yield _said(f"The connections of {named} could not be watched.", "warning")
+    unlisted = playback.refused - len(playback.misses)
+    if unlisted:
+        yield _message(f"{plural(unlisted, 'more request')} refused.", "bad")
+    if not playback.misses:
+        recording = playback.recording
+        unused = recording.unused
+        if playback.failure:
+            yield _message(playback.failure, "bad")
+        elif unused:
+            names = [f"{recording.name(call)} {one_line(call.summary, 40)}" for call in unused]
+            count = plural(len(unused), "recorded request")
+            yield _message(f"{count} not made: {_first_few(names)}", "warning")
+    guard = playback.guard
+    if guard.unreachable:
+        places = _first_few(list(guard.unreachable.values()))
+        text = f"The program tried to connect to {places} directly, and could not."
+        yield _message(text, "warning")
+    if guard.unwatched:
+        programs = _first_few([one_line(name) for name in sorted(guard.unwatched)])
+        yield _message(f"The connections of {programs} could not be watched.", "warning")
 
 
-def _said(text: str, tone: Tone) -> Line:
+def _message(text: str, tone: Tone) -> Line:
     return [("mellow: ", "muted"), (text, tone)]
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMED
     first = ", ".join(names[:_MOST_NAMED])
-    return f"{first} and {more:,} more" if more > 0 else first
+    if more > 0:
+        return f"{first} and {more:,} more"
+    return first
 
 
 def _miss_lines(miss: Miss) -> Iterator[Line]:
+    """A refused request, and how it differs from the nearest recorded one."""
     record = miss.asked.record
-    yield _said(f"Refused {record.method} {one_line(record.url or '')}", "bad")
+    yield _message(f"Refused {record.method} {one_line(record.url or '')}", "bad")
     yield [(f"  {miss.reason}", "plain")]
     if miss.nearest:
-        yield from ([("  ", "plain"), *line] for line in change_lines(_changes(miss.nearest, miss)))
+        for line in change_lines(_changes(miss.nearest, miss)):
+            yield [("  ", "plain"), *line]
     yield BLANK
 
 
@@ -113,9 +130,14 @@ def _changes(nearest: Entry, miss: Miss) -> list[Change]:
 
 
 def _as_matched(entry: Entry) -> Entry:
-    """Without the differences that a replay overlooks."""
-    record, request = entry.record, entry.content.request or Payload()
-    headers = [(n, TOKEN.sub(_ANY_MASK, v)) for n, v in request.headers if is_compared_header(n)]
+    """The request without the differences that a replay ignores."""
+    record = entry.record
+    request = entry.content.request or Payload()
+    headers = [
+        (name, TOKEN.sub(_ANY_MASK, value))
+        for name, value in request.headers
+        if is_compared_header(name)
+    ]
     body = TOKEN.sub(_ANY_MASK, request.body.decode("latin-1")).encode("latin-1")
-    alike = replace(request, headers=headers, body=body)
-    return Entry(record._replace(url=TOKEN.sub(_ANY_MASK, record.url or "")), Content(alike))
+    normalised = replace(request, headers=headers, body=body)
+    return Entry(record._replace(url=TOKEN.sub(_ANY_MASK, record.url or "")), Content(normalised))

@@ -1,4 +1,4 @@
-"""Repeated sends: how many succeeded, how long they took and what came back."""
+"""The results of repeated sends: how many succeeded, how long they took and what came back."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,13 @@ _CHART_WIDTH = 36
 
 
 def samples_lines(samples: Samples) -> Sequence[Line]:
+    """The counts and the latencies, then each distinct answer."""
     answers = samples.answers
-    blocks: list[Sequence[Line]] = [
-        [
-            [
-                (f"{samples.succeeded} of {plural(samples.count, 'send')} ok", _tone(samples)),
-                (f" · {plural(len(answers), 'distinct answer')}", "plain"),
-            ],
-            *latency_lines(samples),
-        ]
+    counts: Line = [
+        (f"{samples.succeeded} of {plural(samples.count, 'send')} ok", _tone(samples)),
+        (f" · {plural(len(answers), 'distinct answer')}", "plain"),
     ]
+    blocks: list[Sequence[Line]] = [[counts, *_latency_lines(samples)]]
     for answer in answers:
         heading: Line = [(f"{answer.count}× ", "strong"), cells.status(answer.first)]
         blocks += [[BLANK, heading], paragraph(answer.text or "(empty)", indent="  ")]
@@ -30,6 +27,7 @@ def samples_lines(samples: Samples) -> Sequence[Line]:
 
 
 def uptime(samples: Samples) -> Span:
+    """The state of a monitored request, and the share of its checks that passed."""
     if not samples.count:
         return "waiting for the first check", "muted"
     # Rounded down: one failure in a thousand must not read as 100%.
@@ -38,19 +36,26 @@ def uptime(samples: Samples) -> Span:
     return f"{state} · {share:g}% of {plural(samples.count, 'check')} ok", _tone(samples)
 
 
-def latency_lines(samples: Samples) -> list[Line]:
+def _latency_lines(samples: Samples) -> list[Line]:
+    """The percentiles, and a chart of the latest sends in which a failure is a cross."""
+    lines: list[Line] = []
+    figures = [f"{name} {format_duration(time)}" for name, time in samples.latency.items()]
+    if figures:
+        lines.append([(" · ".join(figures), "muted")])
     recent = list(samples.recent)[-_CHART_WIDTH:]
-    bars = sparkline([(r.duration_us or 0) if r.outcome == "ok" else 0 for r in recent])
+    durations = [(record.duration_us or 0) if record.outcome == "ok" else 0 for record in recent]
     chart: list[Span] = [
         (bar, "accent") if record.outcome == "ok" else ("✗", "bad")
-        for bar, record in zip(bars, recent, strict=True)
+        for bar, record in zip(sparkline(durations), recent, strict=True)
     ]
-    spread = " · ".join(f"{name} {format_duration(t)}" for name, t in samples.latency.items())
-    lines: list[Line] = [[(spread, "muted")]] if spread else []
-    return [*lines, chart] if chart else lines
+    if chart:
+        lines.append(chart)
+    return lines
 
 
 def _tone(samples: Samples) -> Tone:
-    return (
-        "good" if samples.succeeded == samples.count else "warning" if samples.succeeded else "bad"
-    )
+    if samples.succeeded == samples.count:
+        return "good"
+    if samples.succeeded:
+        return "warning"
+    return "bad"

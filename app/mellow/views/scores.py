@@ -21,96 +21,117 @@ _ROOM_FOR_A_SENTENCE = 40
 class _Column(NamedTuple):
     title: str
     is_numeric: bool = True
-    spared: int = 0
-    """When the table is too wide, the columns with the highest go first. With 0 it stays."""
+    drop_order: int = 0
+    """When the table is too wide, the highest is dropped first. A column with 0 always stays."""
 
 
 _TOOL_COLUMNS = (
-    _Column("tool", False),
+    _Column("tool", is_numeric=False),
     _Column("calls"),
     _Column("success"),
-    _Column("p50", spared=2),
-    _Column("p95", spared=1),
+    _Column("p50", drop_order=2),
+    _Column("p95", drop_order=1),
     _Column("params"),
     _Column("selection"),
-    _Column("advice", False),
-    _Column("", False, spared=3),
+    _Column("advice", is_numeric=False),
+    _Column("", is_numeric=False, drop_order=3),
 )
 _MODEL_COLUMNS = (
-    _Column("model", False),
+    _Column("model", is_numeric=False),
     _Column("calls"),
     _Column("errors"),
     _Column("p50"),
-    _Column("p95", spared=3),
-    _Column("first token", spared=1),
+    _Column("p95", drop_order=3),
+    _Column("first token", drop_order=1),
     _Column("tok/s"),
-    _Column("cache", spared=2),
+    _Column("cache", drop_order=2),
     _Column("cost"),
 )
 
 
 def tool_table(tools: Sequence[ToolScore], width: int) -> list[Line]:
-    """The titles, and then the rows."""
+    """A line of titles, then a line for each tool."""
     return _table(_TOOL_COLUMNS, list(map(_tool_cells, tools)), width)
 
 
 def model_table(models: Sequence[ModelScore], width: int) -> list[Line]:
+    """A line of titles, then a line for each model."""
     return _table(_MODEL_COLUMNS, list(map(_model_cells, models)), width)
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A share as a percentage. It is never rounded to 0% or to 100%."""
+    if share >= 1:
+        return "100%"
     if 0 < share < 0.01:
         return "<1%"
-    return f"{min(share, 0.99) if share < 1 else 1:.0%}"
+    return f"{min(share, 0.99):.0%}"
 
 
-def graded(share: float | None, sign: str = "") -> Span:
+def graded_percent(share: float | None, prefix: str = "") -> Span:
+    """A percentage, in a tone that says how good it is."""
     if share is None:
         return UNKNOWN
-    return sign + percent(share), "good" if share > 0.95 else "warning" if share >= 0.75 else "bad"
+    text = prefix + percent(share)
+    if share > 0.95:
+        return text, "good"
+    if share >= 0.75:
+        return text, "warning"
+    return text, "bad"
 
 
-def took(duration_us: float) -> str:
+def duration_text(duration_us: float) -> str:
     return format_duration(round(duration_us))
 
 
-def speed(tokens_per_second: float) -> str:
-    is_slow = tokens_per_second < 9.95
-    return f"{tokens_per_second:.1f}" if is_slow else format_count(round(tokens_per_second))
+def speed_text(tokens_per_second: float) -> str:
+    if tokens_per_second < 9.95:
+        return f"{tokens_per_second:.1f}"
+    return format_count(round(tokens_per_second))
 
 
-def known(value: float | None, spell: Callable[[float], str]) -> Span:
-    return UNKNOWN if value is None else (spell(value), "plain")
+def optional_cell(value: float | None, format_value: Callable[[float], str]) -> Span:
+    """A cell for a value that may be unknown."""
+    if value is None:
+        return UNKNOWN
+    return format_value(value), "plain"
 
 
 def success(tool: ToolScore) -> Span:
-    return graded(tool.success_rate, "≈" if tool.counts.inferred else "")
+    """The tool's success rate, marked as an estimate if any call was inferred."""
+    return graded_percent(tool.success_rate, "≈" if tool.counts.inferred else "")
 
 
 def accuracy(selection: SelectionScore) -> Span:
     if selection.accuracy is None:
         return "not scored", "muted"
-    text, tone = graded(selection.accuracy)
-    return text + " model-labelled" * bool(selection.judged), tone
+    text, tone = graded_percent(selection.accuracy)
+    if selection.judged:
+        text += " model-labelled"
+    return text, tone
 
 
 def cost(model: ModelScore) -> Span:
     is_lower_bound = model.sums.cost_is_lower_bound
-    return known(model.measure("cost"), lambda amount: dollars(amount, is_lower_bound))
+    return optional_cell(model.measure("cost"), lambda amount: dollars(amount, is_lower_bound))
 
 
 def _tool_cells(tool: ToolScore) -> list[Span]:
     advice = recommendations(tool)
+    advice_cells: list[Span] = [("", "warning"), ("", "muted")]
+    if advice:
+        advice_cells = [(f"⚠ {len(advice)}", "warning"), (advice[0], "muted")]
     return [
         (tool.name, "literal"),
         (format_count(tool.calls), "plain"),
         success(tool),
-        *(known(duration, took) for duration in tool.counts.latency.percentiles(50, 95)),
-        graded(tool.parameters.quality),
+        *(
+            optional_cell(duration, duration_text)
+            for duration in tool.counts.latency.percentiles(50, 95)
+        ),
+        graded_percent(tool.parameters.quality),
         accuracy(tool.selection),
-        (f"⚠ {len(advice)}" if advice else "", "warning"),
-        (advice[0] if advice else "", "muted"),
+        *advice_cells,
     ]
 
 
@@ -120,10 +141,13 @@ def _model_cells(model: ModelScore) -> list[Span]:
         (model.name, "accent"),
         (format_count(model.calls), "plain"),
         (percent(errors), "bad" if errors else "muted"),
-        *(known(duration, took) for duration in percentiles(model.counts.latencies, 50, 95)),
-        known(percentiles(model.counts.first_tokens, 50)[0], took),
-        known(model.measure("speed"), speed),
-        known(model.measure("cache_use"), percent),
+        *(
+            optional_cell(duration, duration_text)
+            for duration in percentiles(model.counts.latencies, 50, 95)
+        ),
+        optional_cell(percentiles(model.counts.first_tokens, 50)[0], duration_text),
+        optional_cell(model.measure("speed"), speed_text),
+        optional_cell(model.measure("cache_use"), percent),
         cost(model),
     ]
 
@@ -132,30 +156,41 @@ def _table(columns: Sequence[_Column], rows: list[list[Span]], width: int) -> li
     titles: list[Span] = [(column.title, "muted") for column in columns]
     rows = [titles, *([(visible(text), tone) for text, tone in row] for row in rows)]
     widths = _widths(columns, rows, width)
+    last = max(widths)
 
-    def placed(cell: Span, place: int) -> Line:
-        text = cut([cell], widths[place])
-        lead = widths[place] - line_width(text) if columns[place].is_numeric else 0
-        return padded([(" " * lead, "plain"), *text], widths[place] + _GAP * (place < max(widths)))
+    def aligned(cell: Span, index: int) -> Line:
+        text = cut([cell], widths[index])
+        indent = 0
+        if columns[index].is_numeric:
+            indent = widths[index] - line_width(text)
+        gap = 0 if index == last else _GAP
+        return padded([(" " * indent, "plain"), *text], widths[index] + gap)
 
-    return [[span for place in widths for span in placed(row[place], place)] for row in rows]
+    return [[span for index in widths for span in aligned(row[index], index)] for row in rows]
 
 
 def _widths(columns: Sequence[_Column], rows: list[list[Span]], width: int) -> dict[int, int]:
-    """By place, for the columns that fit. One without a title takes the room that is left."""
-    widths = {
-        place: max(line_width([row[place]]) for row in rows) if title else _ROOM_FOR_A_SENTENCE
-        for place, (title, *_) in enumerate(columns)
-    }
-    name, widths[0] = min(widths[0], _LONGEST_NAME), 0
+    """The width of each column that fits, by its index.
+
+    The first column, the name, shrinks to fit. A last one without a title takes what is left.
+    """
+    widths = {}
+    for index, column in enumerate(columns):
+        if column.title:
+            widths[index] = max(line_width([row[index]]) for row in rows)
+        else:
+            widths[index] = _ROOM_FOR_A_SENTENCE
+    name_width = min(widths[0], _LONGEST_NAME)
+    widths[0] = 0
 
     def room() -> int:
         return width - sum(widths.values()) - _GAP * (len(widths) - 1)
 
-    for place in sorted(widths, key=lambda place: -columns[place].spared):
-        if columns[place].spared and room() < min(name, _ROOM_FOR_A_NAME):
-            del widths[place]
-    widths[0] = max(8, min(name, room()))
-    if not columns[max(widths)].title:
-        widths[max(widths)] += max(0, room())
+    for index in sorted(widths, key=lambda index: -columns[index].drop_order):
+        if columns[index].drop_order and room() < min(name_width, _ROOM_FOR_A_NAME):
+            del widths[index]
+    widths[0] = max(8, min(name_width, room()))
+    last = max(widths)
+    if not columns[last].title:
+        widths[last] += max(0, room())
     return widths

@@ -1,4 +1,4 @@
-"""A streamed response: its events with their timing, and its text as it arrives."""
+"""Views of a streamed response: its events with their timing, and its text as it arrives."""
 
 from collections.abc import Sequence
 
@@ -13,20 +13,30 @@ from mellow.views.lines import Styled, note
 _STALL_MS = 1000
 
 
+def is_stream(response: Payload) -> bool:
+    return framer_for(header(response.headers, "content-type"), response.body) is not None
+
+
 def frames_of(response: Payload) -> list[Frame] | None:
+    """The events of a stored response, or None if it was not a stream."""
     framer = framer_for(header(response.headers, "content-type"), response.body)
-    return [*framer.feed(response.body), *framer.close()] if framer else None
+    if framer is None:
+        return None
+    return [*framer.feed(response.body), *framer.close()]
 
 
 def event_lines(frames: Sequence[Frame], times_ms: Sequence[int]) -> Sequence[Line]:
-    """Each with its time since the start, and the wait since the event before."""
+    """A line for each event, with its time since the start and the wait since the one before."""
 
     def line(index: int) -> Line:
         name, data = frames[index]
-        event: Line = [(name and f"{name} ", "key"), (as_text(data), "plain")]
+        label = f"{name} " if name else ""
+        event: Line = [(label, "key"), (as_text(data), "plain")]
         if index >= len(times_ms):
             return [(f"{index + 1:>5}  ", "muted"), *event]
-        wait = times_ms[index] - (times_ms[index - 1] if index else 0)
+        wait = times_ms[index]
+        if index:
+            wait -= times_ms[index - 1]
         timing = f"{times_ms[index] / 1000:6.3f}s {f'+{wait}':>5} "
         return [(timing, "warning" if wait >= _STALL_MS else "muted"), *event]
 
@@ -34,11 +44,11 @@ def event_lines(frames: Sequence[Frame], times_ms: Sequence[int]) -> Sequence[Li
 
 
 def live_lines(streamed: Streamed | None, indent: str = "") -> Sequence[Line]:
+    """The answer so far, with a cursor at its end."""
     if not streamed or not (streamed.text or streamed.reasoning):
         return note(f"{indent}Waiting for the response…")
-    parts: list[Part] = [Reasoning(streamed.reasoning)] if streamed.reasoning else []
-    return message_lines(Message("assistant", [*parts, Text(f"{streamed.text}▌")]), indent)
-
-
-def is_stream(response: Payload) -> bool:
-    return framer_for(header(response.headers, "content-type"), response.body) is not None
+    parts: list[Part] = []
+    if streamed.reasoning:
+        parts.append(Reasoning(streamed.reasoning))
+    parts.append(Text(f"{streamed.text}▌"))
+    return message_lines(Message("assistant", parts), indent)

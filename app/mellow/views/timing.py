@@ -1,4 +1,4 @@
-"""Where the time of a request went, as bars on one scale."""
+"""A chart of the phases of requests, from connecting to the last byte."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,7 @@ _TONES: dict[str, Tone] = {
 
 
 def timing_lines(entries: Sequence[tuple[str, Entry]]) -> list[Line]:
+    """A block for each named entry, the last one first. All bars are on one scale."""
     longest = max(entry.record.duration_us or 0 for _, entry in entries)
     lines: list[Line] = []
     for name, entry in reversed(entries):
@@ -34,6 +35,7 @@ def timing_lines(entries: Sequence[tuple[str, Entry]]) -> list[Line]:
 
 
 def _phase_lines(entry: Entry, scale: float) -> list[Line]:
+    """A bar for each phase. `scale` is in cells per microsecond."""
     ends = dict(entry.content.phase_ends_us)
     if "first byte" in ends:
         ends["body"] = entry.record.duration_us or 0

@@ -1,54 +1,74 @@
-"""The totals above the table."""
+"""The line of totals above the activity table."""
 
 from mellow.base.text import Line, Span, plural
 from mellow.base.units import format_count, format_duration
 from mellow.store.read.statistics import Statistics
 from mellow.views.cells import dollars
 from mellow.views.charts import sparkline
+from mellow.views.lines import separated
 
-_SEPARATOR = " · "
 _NARROW = 120
 
 
 def totals_line(totals: Statistics, width: int) -> tuple[Line, Line]:
     """The figures, and a chart of activity over time if there is room for it."""
     is_narrow = width < _NARROW
+    items = _counts(totals, is_narrow)
+    for text in (_latency(totals), _tokens(totals, is_narrow), _cost(totals, is_narrow)):
+        if text:
+            items.append((text, "muted"))
+    line = separated(items, (" · ", "faint"))
+    if totals.count <= 1:
+        return line, []
+    room = width - sum(len(text) for text, _ in line) - 2
+    chart = _chart(totals.timeline, room)
+    return line, [("▁", "faint") if bar == "·" else (bar, "accent") for bar in chart]
+
+
+def _counts(totals: Statistics, is_narrow: bool) -> list[Span]:
     items: list[Span] = [(plural(totals.count, "event"), "plain")]
     if totals.count:
         cloud = "↗cloud" if is_narrow else "left this machine"
         items.append((f"{totals.failed:,} failed", "bad" if totals.failed else "muted"))
         items.append((f"{totals.cloud:,} {cloud}", "warning" if totals.cloud else "muted"))
-    if totals.p50_us is not None and totals.p95_us is not None:
-        p50, p95 = format_duration(totals.p50_us), format_duration(totals.p95_us)
-        items.append((f"p50 {p50}, p95 {p95}".replace(" ms", "ms").replace(" s", "s"), "muted"))
-    if totals.input_tokens is not None or totals.output_tokens is not None:
-        tokens = format_count((totals.input_tokens or 0) + (totals.output_tokens or 0))
-        items.append((_at_least(f"{tokens} tok", totals.calls_without_tokens, is_narrow), "muted"))
-    elif totals.calls_without_tokens and not is_narrow:
-        items.append(("tokens unknown", "muted"))
-    if totals.cost is not None:
-        cost = dollars(totals.cost, totals.cost_is_lower_bound)
-        if totals.calls_without_cost and not is_narrow:
-            cost += f" ({plural(totals.calls_without_cost, 'call')} unknown)"
-        items.append((cost, "muted"))
-    elif totals.calls_without_cost and not is_narrow:
-        items.append(("cost unknown", "muted"))
-    line: list[Span] = [span for item in items for span in ((_SEPARATOR, "faint"), item)][1:]
-    room = width - sum(len(text) for text, _ in line) - 2
-    chart = _chart(totals.timeline, room) if totals.count > 1 else ""
-    return line, [("▁", "faint") if bar == "·" else (bar, "accent") for bar in chart]
+    return items
 
 
-def _at_least(total: str, unknown_calls: int, is_narrow: bool) -> str:
+def _latency(totals: Statistics) -> str | None:
+    if totals.p50_us is None or totals.p95_us is None:
+        return None
+    text = f"p50 {format_duration(totals.p50_us)}, p95 {format_duration(totals.p95_us)}"
+    return text.replace(" ms", "ms").replace(" s", "s")
+
+
+def _tokens(totals: Statistics, is_narrow: bool) -> str | None:
+    unknown_calls = totals.calls_without_tokens
+    if totals.input_tokens is None and totals.output_tokens is None:
+        if unknown_calls and not is_narrow:
+            return "tokens unknown"
+        return None
+    total = format_count((totals.input_tokens or 0) + (totals.output_tokens or 0))
     if not unknown_calls:
-        return total
-    return f"≥{total}" if is_narrow else f"{total} + {plural(unknown_calls, 'call')} unknown"
+        return f"{total} tok"
+    if is_narrow:
+        return f"≥{total} tok"
+    return f"{total} tok + {plural(unknown_calls, 'call')} unknown"
+
+
+def _cost(totals: Statistics, is_narrow: bool) -> str | None:
+    shows_unknown = totals.calls_without_cost > 0 and not is_narrow
+    if totals.cost is None:
+        return "cost unknown" if shows_unknown else None
+    cost = dollars(totals.cost, totals.cost_is_lower_bound)
+    if shows_unknown:
+        cost += f" ({plural(totals.calls_without_cost, 'call')} unknown)"
+    return cost
 
 
 def _chart(timeline: list[int], room: int) -> str:
-    for merged in (1, 2, 3, 4):
-        if len(timeline) / merged <= room:
-            return sparkline(
-                [sum(timeline[i : i + merged]) for i in range(0, len(timeline), merged)]
-            )
+    """A sparkline that fits, with up to four buckets to a bar. Empty if none fits."""
+    for per_bar in (1, 2, 3, 4):
+        if len(timeline) / per_bar <= room:
+            starts = range(0, len(timeline), per_bar)
+            return sparkline([sum(timeline[start : start + per_bar]) for start in starts])
     return ""

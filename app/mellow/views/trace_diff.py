@@ -1,4 +1,4 @@
-"""How a comparison of two traces reads."""
+"""Shows the comparison of two traces."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -11,10 +11,14 @@ from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, vi
 from mellow.base.units import format_duration
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
-from mellow.views.lines import BLANK, cut, line_width, padded, side_by_side
+from mellow.views.lines import BLANK, cut, line_width, note, padded, side_by_side
 
-_LABEL, _GUTTER = 9, 2
-_ANSWER_LINES, _CHANGE_LINES, _EQUAL_STEPS = 6, 10, 4
+_LABEL_WIDTH = 9
+_GUTTER = 2
+# More than these are folded.
+_ANSWER_LINES = 6
+_CHANGE_LINES = 10
+_EQUAL_STEPS = 4
 _DEEPEST_INDENT = 4
 _SIGNS: dict[State, Span] = {
     "same": ("=", "muted"),
@@ -29,22 +33,23 @@ def trace_diff_lines(
     comparison: TraceComparison, width: int, *, unfolded: bool = False
 ) -> Sequence[Line]:
     """The answers and totals, then the steps. `unfolded` lists long runs of equal steps too."""
-    column = max(10, (width - _LABEL) // 2)
-    table = [
-        line
-        for label, *sides in _rows(comparison, column - _GUTTER, unfolded)
-        for line in side_by_side([[[(label, "muted")]], *sides], [_LABEL, column, column])
-    ]
+    column = max(10, (width - _LABEL_WIDTH) // 2)
+    table: list[Line] = []
+    for label, before, after in _rows(comparison, column - _GUTTER, unfolded):
+        table += side_by_side([note(label), before, after], [_LABEL_WIDTH, column, column])
     return [*table, BLANK, *_verdict(comparison), *_steps(comparison, width, unfolded)]
 
 
 def _rows(
     comparison: TraceComparison, width: int, unfolded: bool
 ) -> Iterator[tuple[str, list[Line], list[Line]]]:
-    before, after = comparison.before, comparison.after
+    """The rows of the table: a label, and the lines of each trace."""
+    before = comparison.before
+    after = comparison.after
     yield "trace", _heading(before), _heading(after)
     yield "answer", _answer(before, width, unfolded), _answer(after, width, unfolded)
-    old, new = _figures(before), _figures(after)
+    old = _figures(before)
+    new = _figures(after)
     for label in old:
         if old[label] or new[label]:
             yield label, [[old[label] or cells.UNKNOWN]], [[new[label] or cells.UNKNOWN]]
@@ -61,27 +66,31 @@ def _answer(side: ComparedTrace, width: int, unfolded: bool) -> list[Line]:
     if side.answer is None:
         return [[cells.UNKNOWN]]
     text = side.answer if unfolded else one_line(side.answer, width * (_ANSWER_LINES + 1))
-    rows = [
-        part
-        for paragraph in split_lines(text)
-        for row in wrap(visible(paragraph), width) or [""]
-        for part in chop_cells(row, width) or [""]
-    ]
+    rows: list[str] = []
+    for paragraph in split_lines(text):
+        for row in wrap(visible(paragraph), width) or [""]:
+            # Wrapping counts characters, and a wide one takes two cells.
+            rows += chop_cells(row, width) or [""]
     if len(rows) > _ANSWER_LINES and not unfolded:
-        rows[_ANSWER_LINES - 1 :] = [rows[_ANSWER_LINES - 1][: width - 2].rstrip() + " …"]
+        del rows[_ANSWER_LINES:]
+        rows[-1] = rows[-1][: width - 2].rstrip() + " …"
     return [[(row, "plain")] for row in rows]
 
 
 def _figures(side: ComparedTrace) -> dict[str, Span | None]:
-    summary, run = side.timeline.summary, side.timeline.run
-    reused = f", {side.reused:,} reused" if side.reused else ""
-    calls = f"{side.made('model'):,} model, {side.made('tool'):,} tool{reused}"
+    summary = side.timeline.summary
+    run = side.timeline.run
+    calls = f"{side.made('model'):,} model, {side.made('tool'):,} tool"
+    if side.reused:
+        calls += f", {side.reused:,} reused"
+    tokens = trace_cells.tokens(summary)
+    cost = trace_cells.cost(summary)
     return {
-        "outcome": run and cells.status(run),
+        "outcome": cells.status(run) if run else None,
         "calls": (calls, "plain"),
         "time": (format_duration(summary.duration_us), "plain"),
-        "tokens": None if summary.tokens is None else (trace_cells.tokens(summary), "plain"),
-        "cost": None if summary.cost is None else (trace_cells.cost(summary), "plain"),
+        "tokens": (tokens, "plain") if tokens else None,
+        "cost": (cost, "plain") if cost else None,
     }
 
 
@@ -96,6 +105,7 @@ def _verdict(comparison: TraceComparison) -> Iterator[Line]:
 
 
 def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[Line]:
+    """The paired steps with their changes. A long run of equal steps is folded."""
     first = comparison.first_difference
     for is_same, group in groupby(enumerate(comparison.pairs), lambda one: one[1].state == "same"):
         pairs = list(group)
@@ -103,20 +113,22 @@ def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[
             yield _step_line(pairs[0][1], width)
             yield [(f"  ⋯ {len(pairs) - 2:,} more steps are the same", "muted")]
             pairs = pairs[-1:]
-        for at, pair in pairs:
-            if at == first:
+        for index, pair in pairs:
+            if index == first:
                 yield cut([("▼ first difference ", "accent"), ("─" * (width - 19), "faint")], width)
             yield _step_line(pair, width)
             yield from _changes(pair, unfolded)
 
 
 def _step_line(pair: StepPair, width: int) -> Line:
-    moves = [step.timeline_step for step in (pair.before, pair.after) if step]
-    taken = next((move.taken for move in moves if move.taken != "here"), "")
-    names = " → ".join(dict.fromkeys(move.record.reference for move in moves))
-    ending: Line = [(f"  {taken}" if taken else "", "accent"), (f"  {names}", "muted")]
+    steps = [step.timeline_step for step in (pair.before, pair.after) if step]
+    taken = next((step.taken for step in steps if step.taken != "here"), "")
+    names = " → ".join(dict.fromkeys(step.record.reference for step in steps))
+    ending: list[Span] = [(f"  {names}", "muted")]
+    if taken:
+        ending.insert(0, (f"  {taken}", "accent"))
     tone: Tone = "muted" if pair.state == "same" else "strong"
-    summary = visible(moves[-1].record.summary)
+    summary = visible(steps[-1].record.summary)
     room = width - line_width(ending)
     title = cut([_SIGNS[pair.state], (f" {_indent(pair)}{summary}", tone)], room)
     return [*padded(title, room), *ending]
@@ -125,12 +137,17 @@ def _step_line(pair: StepPair, width: int) -> Line:
 def _changes(pair: StepPair, unfolded: bool) -> Iterator[Line]:
     indent = f"    {_indent(pair)}"
     lines = list(change_lines(pair.changes))
-    shown = lines if unfolded or len(lines) <= _CHANGE_LINES + 1 else lines[:_CHANGE_LINES]
-    yield from ([(indent, "plain"), *line] for line in shown)
+    shown = lines
+    if not unfolded and len(lines) > _CHANGE_LINES + 1:
+        shown = lines[:_CHANGE_LINES]
+    for line in shown:
+        yield [(indent, "plain"), *line]
     if len(shown) < len(lines):
         yield [(f"{indent}⋯ {plural(len(lines) - len(shown), 'more line')}", "muted")]
 
 
 def _indent(pair: StepPair) -> str:
     step = pair.after or pair.before
-    return "  " * min(step.timeline_step.depth if step else 0, _DEEPEST_INDENT)
+    if step is None:
+        return ""
+    return "  " * min(step.timeline_step.depth, _DEEPEST_INDENT)

@@ -1,5 +1,8 @@
 """A trace as a waterfall: one line a step, with a bar on the trace's own time scale."""
 
+from collections.abc import Sequence
+from math import ceil
+
 from mellow.analysis.traces.totals import Totals, TraceSummary
 from mellow.analysis.traces.tree import Trace, TraceStep
 from mellow.base.records import FAILURES
@@ -7,11 +10,19 @@ from mellow.base.text import Line, Span, Tone, plural, visible
 from mellow.base.units import format_count, format_duration, to_datetime
 from mellow.views import cells, trace_cells
 from mellow.views.charts import sparkline
-from mellow.views.lines import cut, line_width, padded
+from mellow.views.lines import cut, line_width, padded, separated
 
 _INFERRED = "≈"
-_STATUS, _DURATION, _TOKENS, _COST = 10, 8, 10, 9
-_ROOM_FOR_BAR, _ROOM_FOR_TOKENS, _ROOM_FOR_COST, _ROOM_FOR_KIND = 56, 72, 100, 120
+_STATUS_WIDTH = 10
+_DURATION_WIDTH = 8
+_TOKENS_WIDTH = 10
+_COST_WIDTH = 9
+# The width of screen from which each optional column is shown.
+_ROOM_FOR_BAR = 56
+_ROOM_FOR_TOKENS = 72
+_ROOM_FOR_COST = 100
+_ROOM_FOR_KIND = 120
+_TITLE_TONES: dict[str, Tone] = {"run": "strong", "sampling": "strong", "tool": "literal"}
 _SEPARATOR: Span = (" · ", "faint")
 
 
@@ -21,19 +32,18 @@ def step_lines(trace: Trace, step: TraceStep, width: int, *, is_folded: bool = F
     columns = _columns(trace.summary, step, width, is_folded)
     room = width - line_width(columns)
     rails = step.rails[-max(1, room // 6) :]
-    fold = ("▸ " if is_folded else "▾ ") if step.has_children else "─ " if rails else "  "
-    lead: Line = [(_guides(rails), "faint"), (fold, "muted" if step.has_children else "faint")]
-    hidden = _hidden(step) if is_folded else []
+    hidden = _hidden_counts(step) if is_folded else []
+    lead: Line = [(_branch(rails), "faint"), _fold_mark(step, is_folded)]
     title = cut([*lead, *_title(step)], room - line_width(hidden))
     lines: list[Line] = [cut([*padded([*title, *hidden], room), *columns], width)]
-    below = "".join(["│ " if goes_on else "  " for goes_on in rails])
-    below += "│ " if step.has_children and not is_folded else "  "
+    below = _guides([*rails, step.has_children and not is_folded])
     for warning in step.warnings:
         lines.append(cut([(below, "faint"), (f"⚠ {visible(warning)}", "warning")], width))
     return lines
 
 
 def trace_heading(trace: Trace, width: int) -> list[Line]:
+    """The lines above the steps: the title, the totals and the growth of the context."""
     summary = trace.summary
     started = f"  {to_datetime(summary.started_us):%b %d %H:%M:%S}"
     shown_id = summary.trace_id if width >= _ROOM_FOR_KIND else summary.trace_id[:8]
@@ -42,33 +52,53 @@ def trace_heading(trace: Trace, width: int) -> list[Line]:
     title = padded(cut([(trace_cells.title(summary)[0], "strong")], room), room)
     totals = _totals(trace)
     lines: list[Line] = [[*title, *origin], totals]
-    notes = [note for note in (_context(trace, width), _legend(trace)) if note]
-    for note in notes:
+    for note in filter(None, (_context_growth(trace, width), _legend(trace))):
         joined = [*lines[-1], _SEPARATOR, *note]
-        lines[-1:] = [joined] if line_width(joined) <= width else [lines[-1], note]
+        if line_width(joined) <= width:
+            lines[-1] = joined
+        else:
+            lines.append(note)
     return [cut(line, width) for line in lines]
 
 
 def summary_line(summary: TraceSummary, width: int) -> Line:
     """A trace as one row of a list."""
     columns = [
-        _right(trace_cells.state(summary), _STATUS + 1),
-        _right((plural(summary.steps, "step"), "muted"), 10),
-        _right((format_duration(summary.duration_us), "plain"), _DURATION),
+        _right_aligned(trace_cells.state(summary), _STATUS_WIDTH + 1),
+        _right_aligned((plural(summary.steps, "step"), "muted"), 10),
+        _right_aligned((format_duration(summary.duration_us), "plain"), _DURATION_WIDTH),
     ]
-    if width >= _ROOM_FOR_COST:
-        columns.append(_right(_token_total(summary), _TOKENS + 1))
-        columns.append(_right(_cost_total(summary), _COST + 1))
     lead = f"{summary.trace_id[:8]}  {cells.moment(summary.started_us)[0]:<8}  "
-    source = f"{summary.source:<10}" * (width >= _ROOM_FOR_COST)
+    if width >= _ROOM_FOR_COST:
+        lead += f"{summary.source:<10}"
+        columns.append(_right_aligned(_token_total(summary), _TOKENS_WIDTH + 1))
+        columns.append(_right_aligned(_cost_total(summary), _COST_WIDTH + 1))
     room = width - line_width(columns)
-    title = cut([(lead + source, "muted"), trace_cells.title(summary)], room)
+    title = cut([(lead, "muted"), trace_cells.title(summary)], room)
     return cut([*padded(title, room), *columns], width)
 
 
-def _guides(rails: tuple[bool, ...]) -> str:
-    above = "".join(["│ " if goes_on else "  " for goes_on in rails[:-1]])
-    return above + ("├─" if rails[-1] else "└─") if rails else ""
+def _guides(rails: Sequence[bool]) -> str:
+    """The tree's vertical lines. A rail is true where another step follows at that level."""
+    return "".join(["│ " if continues else "  " for continues in rails])
+
+
+def _branch(rails: Sequence[bool]) -> str:
+    """The tree's lines before a step."""
+    if not rails:
+        return ""
+    corner = "├─" if rails[-1] else "└─"
+    return _guides(rails[:-1]) + corner
+
+
+def _fold_mark(step: TraceStep, is_folded: bool) -> Span:
+    if is_folded:
+        return "▸ ", "muted"
+    if step.has_children:
+        return "▾ ", "muted"
+    if step.rails:
+        return "─ ", "faint"
+    return "  ", "faint"
 
 
 def _title(step: TraceStep) -> Line:
@@ -78,15 +108,19 @@ def _title(step: TraceStep) -> Line:
         tone = "bad"
         if record.error and record.error[:20] not in text:
             text += f": {record.error}"
-    elif record.kind in ("run", "sampling", "tool") and not record.withheld:
-        tone = "literal" if record.kind == "tool" else "strong"
-    mark: Line = [(f"{_INFERRED} ", "muted")] if step.is_inferred else []
-    return [*mark, (visible(text), tone)]
+    elif not record.withheld:
+        tone = _TITLE_TONES.get(record.kind, tone)
+    if step.is_inferred:
+        return [(f"{_INFERRED} ", "muted"), (visible(text), tone)]
+    return [(visible(text), tone)]
 
 
-def _hidden(step: TraceStep) -> Line:
+def _hidden_counts(step: TraceStep) -> Line:
+    """How many steps, failures and warnings a folded step hides."""
     totals = step.totals
-    failures = totals.failures - (step.record.outcome in FAILURES)
+    failures = totals.failures
+    if step.record.outcome in FAILURES:
+        failures -= 1
     warnings = totals.warnings - len(step.warnings)
     counts: list[tuple[str, int, Tone]] = [
         ("+", totals.steps - 1, "muted"),
@@ -97,67 +131,91 @@ def _hidden(step: TraceStep) -> Line:
 
 
 def _columns(summary: TraceSummary, step: TraceStep, width: int, is_folded: bool) -> list[Span]:
-    record, totals = step.record, step.totals
-    is_unanswered = step.model_call and record.outcome
-    status: Span = ("no result", "warning") if is_unanswered else cells.status(record)
-    start, duration = record.started_us, record.duration_us or 0
-    took, tokens, cost = cells.duration(record), cells.tokens(record), cells.cost(record)
+    """The cells to the right of a step's title. A folded step shows the totals beneath it."""
+    record = step.record
+    status = cells.status(record)
+    if step.model_call and record.outcome:
+        status = ("no result", "warning")
     if is_folded:
-        start, tokens, cost = totals.started_us, _token_total(totals), _cost_total(totals)
+        start = step.totals.started_us
+        tokens = _token_total(step.totals)
+        cost = _cost_total(step.totals)
+    else:
+        start = record.started_us
+        tokens = cells.tokens(record)
+        cost = cells.cost(record)
     if is_folded or record.outcome is None:
-        duration = totals.ended_us - start
-        took = format_duration(duration), "plain"
+        duration = step.totals.ended_us - start
+        duration_cell: Span = (format_duration(duration), "plain")
+    else:
+        duration = record.duration_us or 0
+        duration_cell = cells.duration(record)
+
     columns = []
     if width >= _ROOM_FOR_KIND:
-        columns.append(_right(cells.kind(record), 11))
-    columns.append(_right(status, _STATUS))
+        columns.append(_right_aligned(cells.kind(record), 11))
+    columns.append(_right_aligned(status, _STATUS_WIDTH))
     if width >= _ROOM_FOR_BAR:
-        columns += _bar(summary, step, start, duration, width // (4 if width >= 140 else 7))
-    columns.append(_right(took, _DURATION))
+        bar_width = width // 4 if width >= 140 else width // 7
+        columns += _bar(summary, step, start, duration, bar_width)
+    columns.append(_right_aligned(duration_cell, _DURATION_WIDTH))
     if width >= _ROOM_FOR_TOKENS and summary.tokens is not None:
-        columns.append(_right(tokens, _TOKENS))
+        columns.append(_right_aligned(tokens, _TOKENS_WIDTH))
     if width >= _ROOM_FOR_COST and summary.cost:
-        columns.append(_right(cost, _COST))
+        columns.append(_right_aligned(cost, _COST_WIDTH))
     return columns
 
 
 def _bar(
-    summary: TraceSummary, step: TraceStep, start: int, duration: int, size: int
+    summary: TraceSummary, step: TraceStep, start: int, duration: int, width: int
 ) -> list[Span]:
-    """Drawn in half cells, and never shorter than one of them."""
-    scale = 2 * size / max(summary.duration_us, 1)
-    first = min(int((start - summary.started_us) * scale), 2 * size - 1)
-    last = min(max(round((start + duration - summary.started_us) * scale), first + 1), 2 * size)
-    bar = "╺" * (first % 2) + "━" * (last // 2 - (first + 1) // 2) + "╸" * (last % 2)
-    tone = "bad" if step.record.outcome in FAILURES else cells.kind(step.record)[1]
+    """A step's bar on the trace's time scale. It is drawn in half cells, and is at least one."""
+    halves = 2 * width
+    scale = halves / max(summary.duration_us, 1)
+    offset = start - summary.started_us
+    first = min(int(offset * scale), halves - 1)
+    last = min(max(round((offset + duration) * scale), first + 1), halves)
+    bar = "━" * (last // 2 - (first + 1) // 2)
+    if first % 2:
+        bar = "╺" + bar
+    if last % 2:
+        bar += "╸"
+    _, tone = cells.kind(step.record)
+    if step.record.outcome in FAILURES:
+        tone = "bad"
     before = first // 2
-    return [(" " + "·" * before, "faint"), (bar, tone), ("·" * (size - before - len(bar)), "faint")]
+    after = width - before - len(bar)
+    return [(" " + "·" * before, "faint"), (bar, tone), ("·" * after, "faint")]
 
 
 def _totals(trace: Trace) -> Line:
     summary = trace.summary
-    warnings = summary.warnings
-    uncounted = summary.uncounted_calls if summary.tokens else 0
-    figures: list[tuple[object, Span]] = [
-        (summary.outcome in (None, "cancelled", "truncated"), cells.OUTCOMES[summary.outcome]),
-        (True, (plural(summary.steps, "step"), "plain")),
-        (summary.failures, (f"✗ {summary.failures:,} failed", "bad")),
-        (warnings, (f"⚠ {plural(warnings, 'warning')}", "warning")),
-        (True, (format_duration(summary.duration_us), "plain")),
-        (summary.tokens, _token_total(summary)),
-        (uncounted, (f"{plural(uncounted, 'call')} uncounted", "muted")),
-        (summary.cost, _cost_total(summary)),
-    ]
-    return [span for is_shown, figure in figures if is_shown for span in (_SEPARATOR, figure)][1:]
+    figures: list[Span] = []
+    if summary.outcome in (None, "cancelled", "truncated"):
+        figures.append(cells.OUTCOMES[summary.outcome])
+    figures.append((plural(summary.steps, "step"), "plain"))
+    if summary.failures:
+        figures.append((f"✗ {summary.failures:,} failed", "bad"))
+    if summary.warnings:
+        figures.append((f"⚠ {plural(summary.warnings, 'warning')}", "warning"))
+    figures.append((format_duration(summary.duration_us), "plain"))
+    if summary.tokens:
+        figures.append(_token_total(summary))
+        if summary.uncounted_calls:
+            figures.append((f"{plural(summary.uncounted_calls, 'call')} uncounted", "muted"))
+    if summary.cost:
+        figures.append(_cost_total(summary))
+    return separated(figures, _SEPARATOR)
 
 
-def _context(trace: Trace, width: int) -> Line:
+def _context_growth(trace: Trace, width: int) -> Line:
+    """A sparkline of the input tokens of the trace's model calls."""
     calls = [step.record for step in trace.steps if step.record.kind == "model"]
     sizes = [call.input_tokens for call in calls if call.input_tokens]
     if len(sizes) < 2:
         return []
-    merged = -(-len(sizes) // max(1, width // 4))
-    chart = sparkline([max(sizes[at : at + merged]) for at in range(0, len(sizes), merged)])
+    per_bar = ceil(len(sizes) / max(1, width // 4))
+    chart = sparkline([max(sizes[at : at + per_bar]) for at in range(0, len(sizes), per_bar)])
     growth = f" {format_count(sizes[0])} → {format_count(sizes[-1])}"
     return [("context ", "muted"), (chart, "accent"), (growth, "muted")]
 
@@ -165,18 +223,22 @@ def _context(trace: Trace, width: int) -> Line:
 def _legend(trace: Trace) -> Line:
     if any(step.is_inferred for step in trace.steps):
         return [(f"{_INFERRED} inferred", "muted")]
-    is_joined = len(trace.steps) > 1 and any(step.record.inferred for step in trace.steps)
-    return [("joined by inference", "muted")] if is_joined else []
+    if len(trace.steps) > 1 and any(step.record.inferred for step in trace.steps):
+        return [("joined by inference", "muted")]
+    return []
 
 
-def _token_total(sums: Totals | TraceSummary) -> Span:
-    tokens = trace_cells.tokens(sums)
-    return tokens and f"{tokens} tok", "muted"
+def _token_total(totals: Totals | TraceSummary) -> Span:
+    tokens = trace_cells.tokens(totals)
+    if not tokens:
+        return "", "muted"
+    return f"{tokens} tok", "muted"
 
 
-def _cost_total(sums: Totals | TraceSummary) -> Span:
-    return trace_cells.cost(sums), "muted"
+def _cost_total(totals: Totals | TraceSummary) -> Span:
+    return trace_cells.cost(totals), "muted"
 
 
-def _right(span: Span, size: int) -> Span:
-    return f" {span[0]}".rjust(size), span[1]
+def _right_aligned(span: Span, width: int) -> Span:
+    text, tone = span
+    return f" {text}".rjust(width), tone

@@ -1,4 +1,4 @@
-"""What the trace ran on: the build, the places, the models and the changed settings."""
+"""A report's sections on what the trace ran on: the build, hosts, models and settings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -34,6 +34,7 @@ _EXECUTORS: dict[Source, str] = {
 
 
 async def setup(story: Story) -> str:
+    """The section on the build, the trace, its hosts and its models."""
     summary = story.trace.summary
     facts = [
         f"Build that wrote this report: {this_build()}",
@@ -47,6 +48,7 @@ async def setup(story: Story) -> str:
 
 
 def performance(story: Story) -> str:
+    """The section on each model's speed and the machine's memory."""
     speeds = [f"{_name(calls[0])}: {_speed(calls)}" for calls in _by_model(story)]
     memory = (
         f"Physical memory of the reporter's machine: {physical_memory()}. What a model takes of "
@@ -56,10 +58,12 @@ def performance(story: Story) -> str:
 
 
 def changed_settings(story: Story, home: Home, settings: Settings, redactor: Redactor) -> str:
+    """The section on the settings and agent files that differ from the defaults."""
     changed = settings.model_dump(exclude_defaults=True, exclude={"theme", "filters", "prices"})
     changed.get("server", {}).pop("allowed_hosts", None)
     used = {record.provider for record in story.records}
-    changed["providers"] = {n: p for n, p in changed.get("providers", {}).items() if n in used}
+    providers = changed.get("providers", {})
+    changed["providers"] = {name: table for name, table in providers.items() if name in used}
     paragraphs = [quoted("config.toml", redactor.text("\n".join(_assignments(changed))))]
     if not any(_assignments(changed)):
         paragraphs = ["config.toml: none."]
@@ -67,11 +71,12 @@ def changed_settings(story: Story, home: Home, settings: Settings, redactor: Red
         with suppress(UsageError):  # It ran elsewhere, or its file is gone.
             lines = "\n".join(_assignments(_agent_settings(home, name)))
             paragraphs.append(f"The agent {inline_code(name)}:\n\n{block(redactor.text(lines))}")
-    now = "Those that differ from the defaults, as they stand now: the log does not keep them."
-    return section("Changed settings", now, *paragraphs)
+    intro = "Those that differ from the defaults, as they stand now: the log does not keep them."
+    return section("Changed settings", intro, *paragraphs)
 
 
 def _executor(story: Story) -> str:
+    """What ran the trace, in words."""
     first = story.run or story.records[0]
     if first.agent and "@" in first.agent and story.of_kind("workspace"):
         return f"the agent {inline_code(first.agent)}, in a remote workspace"
@@ -83,14 +88,14 @@ def _executor(story: Story) -> str:
 
 
 def _destinations(story: Story) -> list[str]:
-    # What a breakpoint ruled on reached its server as a second version, or not at all.
+    # A request that was changed at a breakpoint was sent as another record, or not at all.
     sent = (one for one in story.records if one.host and not one.ruling)
     calls = Counter((one.host, one.locality, one.kind) for one in sent)
-    return [
-        f"{'Remote' if locality == 'cloud' else 'Local'}: {plural(count, f'{kind} call')} to "
-        f"{inline_code(host)}"
-        for (host, locality, kind), count in calls.most_common(_MOST_LISTED)
-    ]
+    lines = []
+    for (host, locality, kind), count in calls.most_common(_MOST_LISTED):
+        place = "Remote" if locality == "cloud" else "Local"
+        lines.append(f"{place}: {plural(count, f'{kind} call')} to {inline_code(host)}")
+    return lines
 
 
 def _by_model(story: Story) -> list[list[Record]]:
@@ -103,18 +108,18 @@ def _by_model(story: Story) -> list[list[Record]]:
 def _name(call: Record) -> str:
     model = inline_code(call.model) if call.model else "an unnamed model"
     server = call.provider or call.host
-    return f"{model} on {inline_code(server) if server else 'an unknown provider'}"
+    if not server:
+        return f"{model} on an unknown provider"
+    return f"{model} on {inline_code(server)}"
 
 
 async def _model(story: Story, calls: list[Record]) -> str:
+    text = f"Model and provider: {_name(calls[0])}, {plural(len(calls), 'call')}"
     conversation = conversation_of(await story.entry(calls[0]))
-    parameters = conversation and conversation.parameters
-    given = (
-        f", first with {inline_code(one_line(jsontext.dumps(parameters), 300))}"
-        if parameters
-        else ""
-    )
-    return f"Model and provider: {_name(calls[0])}, {plural(len(calls), 'call')}{given}"
+    if conversation and conversation.parameters:
+        parameters = one_line(jsontext.dumps(conversation.parameters), 300)
+        text += f", first with {inline_code(parameters)}"
+    return text
 
 
 def _speed(calls: list[Record]) -> str:
@@ -123,24 +128,32 @@ def _speed(calls: list[Record]) -> str:
     speed = "tokens per second unknown, since no usage was reported"
     if speeds:
         speed = f"{median(speeds):,.1f} tokens per second (median of {plural(len(speeds), 'call')})"
-    return f"{speed}, first token after {format_duration(int(median(waits)))}" if waits else speed
+    if waits:
+        speed += f", first token after {format_duration(int(median(waits)))}"
+    return speed
 
 
 def _agent_settings(home: Home, name: str) -> dict[str, Any]:
-    """Its prompts and tools are in the records, and its URLs and commands may hold secrets."""
+    """The settings of an agent that are safe to report.
+
+    Its prompts and tools are in the records already, and its URLs and commands may hold secrets.
+    """
     file = find_agent(home.agents_folder, name).file
-    approvals = {
-        tool.name if isinstance(tool, HttpEntry) else tool.tool_name: tool.approval
-        for tool in file.tools
-        if isinstance(tool, HttpEntry | FunctionEntry) and tool.approval
-    }
+    approvals = {}
+    for tool in file.tools:
+        if isinstance(tool, HttpEntry) and tool.approval:
+            approvals[tool.name] = tool.approval
+        elif isinstance(tool, FunctionEntry) and tool.approval:
+            approvals[tool.tool_name] = tool.approval
     return file.model_dump(include=_AGENT_SETTINGS, exclude_defaults=True) | {"approval": approvals}
 
 
 def _assignments(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Nested settings as `dotted.key = value` lines."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _assignments(value, f"{prefix}{key}.")
+        elif value is None:  # Only a retention can be changed to None.
+            yield f'{prefix}{key} = "forever"'
         else:
-            # Only a retention can be changed to None.
-            yield f"{prefix}{key} = {jsontext.dumps('forever' if value is None else value)}"
+            yield f"{prefix}{key} = {jsontext.dumps(value)}"

@@ -43,51 +43,9 @@ _ABOUT_FINDINGS = (
 )
 
 
-async def reproduction(story: Story, file_name: str) -> str:
-    file = shlex.quote(f"./{file_name}" if file_name.startswith("-") else file_name)
-    looking = block(f"mellow verify {file}\nmellow tui {file}")
-    opening = "These take this very file, and leave your own log alone:"
-    return section("Reproduce it", opening, looking, *await _running(story, file))
-
-
-async def _running(story: Story, file: str) -> list[str]:
-    requests = [
-        record
-        for record in story.records
-        if record.method and record.source not in ("otlp", "breakpoint")
-    ]
-    if any(record.withheld for record in story.records):
-        return [f"Without content nothing can be replayed. Steps to reproduce: {TO_FILL_IN}."]
-    if not requests:
-        return [f"The trace holds no request to replay. Steps to reproduce: {TO_FILL_IN}."]
-    offline = "This answers the program from the recording, with no network and no cost"
-    replay, run = f"mellow run --replay {file} --", story.run
-    if run and run.source == "run":
-        running = quoted(offline, f"{replay} {await story.given(run)}")
-    elif story.turn:
-        running = await _asking_again(story, story.turn)
-    else:
-        running = f"{quoted(offline, f'{replay} COMMAND')}\n\nThe COMMAND: {TO_FILL_IN}."
-        running += _GATEWAY_ONLY * any(record.source == "gateway" for record in requests)
-    return [running, _sending_again(requests, file)]
-
-
-async def _asking_again(story: Story, turn: Record) -> str:
-    models = [f"{call.provider}/{call.model}" for call in story.of_kind("model")]
-    partner, question = turn.agent or next(iter(models), "MODEL"), await story.given(turn)
-    words = [partner, question if len(question) <= _LONGEST_QUESTION else "PROMPT"]
-    asking = shlex.join(["mellow", "ask", *["--"] * question.startswith("-"), *words])
-    needs = "agent file" if turn.agent else "provider"
-    return quoted(f"With the reporter's {needs}, this asks again, in a new thread", asking)
-
-
-def _sending_again(requests: list[Record], file: str) -> str:
-    last = ([record for record in requests if record.kind == "model"] or requests)[-1]
-    commands = f"mellow import {file}\nmellow replay {shlex.quote(last.id)} --url URL"
-    return quoted("This sends its last call to a server of yours", commands)
-
-
 class WrittenReport(NamedTuple):
+    """Where a report was written, and what it holds."""
+
     path: Path
     records: int
     findings: int
@@ -97,6 +55,7 @@ class WrittenReport(NamedTuple):
 
 
 def default_name(trace_id: str) -> str:
+    """The file name for a trace's report."""
     return f"mellow-report-{''.join(filter(str.isalnum, trace_id))[:8]}.md"
 
 
@@ -104,15 +63,17 @@ async def write_report(
     core: Core,
     trace_id: str,
     path: Path,
-    told: ReporterNotes | None = None,
+    notes: ReporterNotes | None = None,
     *,
     content: bool = True,
     replace: bool = False,
 ) -> WrittenReport:
+    """Writes the report on a trace. `replace` allows it to overwrite a file."""
     checked_destination(path, core.home, replace=replace)
     trace = await load_trace(core.log, trace_id)
-    story, findings = Story(core.log, trace, has_content=content), await diagnose(core.log, trace)
-    sections = await _sections(core, story, told or ReporterNotes(), findings, path.name)
+    story = Story(core.log, trace, has_content=content)
+    findings = await diagnose(core.log, trace)
+    sections = await _sections(core, story, notes or ReporterNotes(), findings, path.name)
     # The records were masked as they were stored. What the user has just typed was not.
     text = core.capture.caught_up_masker().text("\n\n".join(filter(None, sections)) + "\n")
     seqs = frozenset(record.seq for record in story.records if record.seq)
@@ -123,42 +84,98 @@ async def write_report(
 
 
 async def _sections(
-    core: Core, story: Story, told: ReporterNotes, findings: Sequence[Finding], file_name: str
+    core: Core, story: Story, notes: ReporterNotes, findings: Sequence[Finding], file_name: str
 ) -> list[str | None]:
-    examination = CheckRunner(core.home)
-    await examination.run()
+    doctor = CheckRunner(core.home)
+    await doctor.run()
     suspects = {record.id for finding in findings for record in finding.records}
     return [
         _opening(story),
-        await sequence.results(story, told),
+        await sequence.results(story, notes),
         _findings(story, findings),
-        await reproduction(story, file_name),
+        await _reproduction(story, file_name),
         await setup.setup(story),
-        setup.changed_settings(story, core.home, core.settings.current(), examination.redactor()),
-        await sequence.prompt(story, told),
-        sequence.exercised(story, told),
-        await sequence.tool_loop(story, told, suspects),
+        setup.changed_settings(story, core.home, core.settings.current(), doctor.redactor()),
+        await sequence.prompt(story, notes),
+        sequence.exercised(story, notes),
+        await sequence.tool_loop(story, notes, suspects),
         await oauth(story),
         setup.performance(story),
         section(
             "Doctor",
             "As it stood when the report was written, redacted.",
-            block(as_text(examination.sections(redact=True))),
+            block(as_text(doctor.sections(redact=True))),
         ),
         section("Evidence", "The trace's records and their chain. An edit below fails `verify`."),
     ]
 
 
 def _opening(story: Story) -> str:
-    held = (
-        "It holds the trace's prompts, answers, tool results, headers and hosts. Secrets that "
-        "Mellow recognised are masked."
-        if story.holds_content
-        else "It holds no content: only times, statuses, token counts, URLs without their "
-        "queries, and the names of models, agents and tools."
-    )
+    if story.holds_content:
+        contents = (
+            "It holds the trace's prompts, answers, tool results, headers and hosts. Secrets that "
+            "Mellow recognised are masked."
+        )
+    else:
+        contents = (
+            "It holds no content: only times, statuses, token counts, URLs without their "
+            "queries, and the names of models, agents and tools."
+        )
     title = one_line((story.run or story.records[0]).summary, 80)
-    return f"# Mellow report: {inline_code(title)}\n\n{held}"
+    return f"# Mellow report: {inline_code(title)}\n\n{contents}"
+
+
+async def _reproduction(story: Story, file_name: str) -> str:
+    """The section with the commands that open the report and run the trace again."""
+    if file_name.startswith("-"):  # It would be read as an option.
+        file_name = f"./{file_name}"
+    file = shlex.quote(file_name)
+    commands = block(f"mellow verify {file}\nmellow tui {file}")
+    opening = "These take this very file, and leave your own log alone:"
+    return section("Reproduce it", opening, commands, *await _rerun_paragraphs(story, file))
+
+
+async def _rerun_paragraphs(story: Story, file: str) -> list[str]:
+    requests = [
+        record
+        for record in story.records
+        if record.method and record.source not in ("otlp", "breakpoint")
+    ]
+    if any(record.withheld for record in story.records):
+        return [f"Without content nothing can be replayed. Steps to reproduce: {TO_FILL_IN}."]
+    if not requests:
+        return [f"The trace holds no request to replay. Steps to reproduce: {TO_FILL_IN}."]
+    offline = "This answers the program from the recording, with no network and no cost"
+    replay = f"mellow run --replay {file} --"
+    if story.run and story.run.source == "run":
+        rerun = quoted(offline, f"{replay} {await story.input_text(story.run)}")
+    elif story.agent_run:
+        rerun = await _ask_command(story, story.agent_run)
+    else:
+        rerun = f"{quoted(offline, f'{replay} COMMAND')}\n\nThe COMMAND: {TO_FILL_IN}."
+        if any(record.source == "gateway" for record in requests):
+            rerun += _GATEWAY_ONLY
+    return [rerun, _replay_command(requests, file)]
+
+
+async def _ask_command(story: Story, run: Record) -> str:
+    models = [f"{call.provider}/{call.model}" for call in story.of_kind("model")]
+    target = run.agent or next(iter(models), "MODEL")
+    question = await story.input_text(run)
+    words = ["mellow", "ask"]
+    if question.startswith("-"):
+        words.append("--")
+    if len(question) > _LONGEST_QUESTION:
+        question = "PROMPT"
+    command = shlex.join([*words, target, question])
+    needs = "agent file" if run.agent else "provider"
+    return quoted(f"With the reporter's {needs}, this asks again, in a new thread", command)
+
+
+def _replay_command(requests: list[Record], file: str) -> str:
+    last = ([record for record in requests if record.kind == "model"] or requests)[-1]
+    commands = f"mellow import {file}\nmellow replay {shlex.quote(last.id)} --url URL"
+    return quoted("This sends its last call to a server of yours", commands)
 
 
 def _findings(story: Story, findings: Sequence[Finding]) -> str:
@@ -174,13 +191,13 @@ def _finding(story: Story, finding: Finding) -> str:
     records = ", ".join(record.reference for record in finding.records[:_MOST_RECORDS_NAMED])
     label = f"{inline_code(finding.rule)}, shown by {records}"
     if not story.has_content:
-        return f"{label}."  # Its words quote the content.
-    next_step = _by_id(story, finding.next_step)
+        return f"{label}."  # The rest of a finding quotes content.
+    next_step = _with_ids(story, finding.next_step)
     return quoted(label, f"{finding.title}\n{finding.explanation}\nNext: {next_step}")
 
 
-def _by_id(story: Story, advice: str) -> str:
-    """An import gives records new numbers, and keeps their ids."""
+def _with_ids(story: Story, advice: str) -> str:
+    """Replaces the record numbers in commands with ids, which an import does not change."""
     ids = {str(record.seq): shell_word(record.id) for record in story.records}
 
     def named(numbers: re.Match[str]) -> str:
