@@ -46,3 +46,15 @@ async def test_a_url_never_reaches_pythons_logging(core, upstream, caplog):
     await core.sender.send(PINGMATE, Request("GET", f"{upstream.url}/?key=CANARY123456"))
 
     assert upstream.calls and "CANARY" not in caplog.text
+
+
+async def test_a_connection_is_reused_after_a_response_larger_than_its_buffer(core, upstream):
+    body = b"0123456789abcdef" * 2**17
+    upstream.answer = lambda call: call.reply(body)
+
+    for _ in range(2):
+        sent = await core.sender.send(PINGMATE, Request("POST", upstream.url, [], body))
+        assert sent.body == body
+
+    assert [call.body for call in upstream.calls] == [body, body]
+    assert len({call.writer for call in upstream.calls}) == 1
