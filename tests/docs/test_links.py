@@ -38,5 +38,7 @@ def test_the_files_that_the_manual_names_exist():
         (name, span)
         for name, span in from_every_page(code_spans)
         if re.fullmatch(r"(app|benchmarks|examples|tests|widgets)/[\w./]*", span)
+        # The reader of the dialect recipe creates these.
+        and "acme" not in span
     ]
     assert named and [(name, path) for name, path in named if not (ROOT / path).exists()] == []
