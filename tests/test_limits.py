@@ -46,7 +46,7 @@ CONSTANTS = {
     "A tool's result": "mellow.runtime.tools.results:LONGEST_RESULT",
     "A file that a tool uploads": "mellow.runtime.tools.encoding:LARGEST_UPLOAD",
     "Pauses in one answer": "mellow.runtime.generation:MAX_PAUSES",
-    "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MOST_CHAT_TOOLS",
+    "Tools in a request to OpenAI, Azure or Groq": "mellow.dialects.adjustments:MAX_CHAT_TOOLS",
     "Tools from one entry": "mellow.runtime.tools.selection:MAX_TOOLS",
     "Pages of an MCP server's tools": "mellow.runtime.tools.mcp.connection:_MAX_PAGES",
     "An OpenAPI document": "mellow.runtime.tools.openapi.document:LARGEST_DOCUMENT",

@@ -15,6 +15,7 @@ from mellow.dialects.conversation import (
     ToolSpec,
     Usage,
     arguments_text,
+    holds_only_results,
     other_fields,
     token_count,
 )
@@ -86,7 +87,7 @@ def _read_turn(turn, path):
     for index, block in enumerate(map(mapping, sequence(turn.get("blocks")))):
         if "cachePoint" not in block:
             parts.append(_read_block(block, (*path, "blocks", index)))
-    if parts and all(isinstance(part, ToolResult) for part in parts):
+    if holds_only_results(parts):
         return Message("tool", parts)
     speaker = string(turn.get("speaker"))
     return Message(_ROLES.get(speaker, speaker), parts)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mellow.base.jsontext import Json
 from mellow.dialects.conversation import Conversation, Message, Reasoning, other_fields
 
-MOST_CHAT_TOOLS = 128
+MAX_CHAT_TOOLS = 128
 
 _OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com")
 _HOSTS_WITH_TOOL_LIMIT = (*_OPENAI_HOSTS, "api.groq.com")
@@ -21,6 +21,8 @@ _UNKNOWN_FIELD = r"unsupported|extra_forbidden|not permitted|unrecognized|unknow
 
 
 class Adjustment(NamedTuple):
+    """A change to a request, and the error that asks for it."""
+
     description: str
     """Completes "Trying again …"."""
     rejection: re.Pattern[str]
@@ -85,6 +87,7 @@ _ADJUSTMENTS = (
 
 
 def adjustments_for_host(host: str) -> list[Adjustment]:
+    """The adjustments that a host is known to need."""
     return [adjustment for adjustment in _ADJUSTMENTS if host in adjustment.hosts]
 
 
@@ -99,13 +102,14 @@ def token_limit_for_host(host: str, limit: int) -> Json:
 
 
 def adjusted(conversation: Conversation, adjustments: Iterable[Adjustment]) -> Conversation:
+    """The conversation with each adjustment applied."""
     for adjustment in adjustments:
         conversation = adjustment.apply(conversation)
     return conversation
 
 
 def adjustment_after(rejected: Conversation, error: str) -> Adjustment | None:
-    """The adjustment that a server's error asks for. None overrides the user's parameters."""
+    """The adjustment that a server's error asks for, if any. The user's parameters always win."""
     for adjustment in _ADJUSTMENTS:
         if adjustment.rejection.search(error) and adjustment.apply(rejected) != rejected:
             return adjustment
@@ -119,15 +123,15 @@ def advice_after(rejected: Conversation, error: str) -> str | None:
             'Set reasoning_effort = "none" under `parameters` in the agent\'s file, '
             "or choose another model."
         )
-    if len(rejected.tools) > MOST_CHAT_TOOLS and re.search("tools|function", error, re.I):
+    if len(rejected.tools) > MAX_CHAT_TOOLS and re.search("tools|function", error, re.I):
         return _fewer_tools(rejected)
     return None
 
 
 def known_rejection(conversation: Conversation, host: str) -> str | None:
     """Why this host is certain to reject the request, if it is."""
-    if len(conversation.tools) > MOST_CHAT_TOOLS and host.endswith(_HOSTS_WITH_TOOL_LIMIT):
-        return f"{host} takes at most {MOST_CHAT_TOOLS} tools. {_fewer_tools(conversation)}"
+    if len(conversation.tools) > MAX_CHAT_TOOLS and host.endswith(_HOSTS_WITH_TOOL_LIMIT):
+        return f"{host} takes at most {MAX_CHAT_TOOLS} tools. {_fewer_tools(conversation)}"
     return None
 
 

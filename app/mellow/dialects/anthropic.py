@@ -24,6 +24,7 @@ from mellow.dialects.conversation import (
     Usage,
     add_result,
     arguments_text,
+    holds_only_results,
     other_fields,
     token_count,
     token_sum,
@@ -63,12 +64,13 @@ class MessagesApi(ChatApi):
         thinking = mapping(conversation.parameters.get("thinking"))
         limit = _DEFAULT_MAX_TOKENS + (token_count(thinking.get("budget_tokens")) or 0)
         request: Json = {"model": conversation.model, "max_tokens": limit, "stream": True}
-        if system := [m.text for m in conversation.messages if m.role == "system"]:
+        system = [m.text for m in conversation.messages if m.role == "system"]
+        if system:
             request["system"] = "\n\n".join(system)
         messages: list[Json] = []
         for message in conversation.messages:
             role = "assistant" if message.role == "assistant" else "user"
-            blocks = [block for part in message.parts if (block := _write_block(part))]
+            blocks = list(filter(None, map(_write_block, message.parts)))
             if message.role == "system" or not blocks:
                 continue
             # The results of parallel calls must share one message.
@@ -116,12 +118,13 @@ class AnthropicMessages(Dialect):
 
     def read_request(self, request: Json) -> Conversation:
         messages = []
-        if system := list(_read_content(request.get("system"), ("system",))):
+        system = list(_read_content(request.get("system"), ("system",)))
+        if system:
             messages.append(Message("system", system))
         for index, message in enumerate(map(mapping, sequence(request.get("messages")))):
             parts = list(_read_content(message.get("content"), ("messages", index, "content")))
-            only_results = parts and all(isinstance(part, ToolResult) for part in parts)
-            messages.append(Message("tool" if only_results else string(message.get("role")), parts))
+            role = "tool" if holds_only_results(parts) else string(message.get("role"))
+            messages.append(Message(role, parts))
         tools = [
             ToolSpec(
                 string(t.get("name")), string(t.get("description")), mapping(t.get("input_schema"))
@@ -166,6 +169,7 @@ DIALECT = AnthropicMessages()
 
 
 def _read_content(content: Any, path: JsonPath) -> Iterator[Part]:
+    """The parts of a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         yield Text(content, path)
     for index, block in enumerate(map(mapping, sequence(content))):
@@ -176,7 +180,9 @@ def _read_content(content: Any, path: JsonPath) -> Iterator[Part]:
 
 
 def _read_result(block: Json, path: JsonPath) -> Iterator[Part]:
-    call_id, failed = string(block.get("tool_use_id")) or None, block.get("is_error") is True
+    """A tool_result block, as one ToolResult for each text in it, and any attachments."""
+    call_id = string(block.get("tool_use_id")) or None
+    failed = block.get("is_error") is True
     content = block.get("content")
     blocks = enumerate(map(mapping, sequence(content)))
     parts = [_read_block(inner, (*path, index)) for index, inner in blocks]
@@ -207,6 +213,7 @@ def _read_block(block: Json, path: JsonPath = ()) -> Part:
 
 
 def _write_block(part: Part) -> Json | None:
+    """A part as a content block. None for one that the API would refuse."""
     match part:
         # The API refuses a blank text.
         case Text(text=text) if text.strip():
@@ -217,10 +224,18 @@ def _write_block(part: Part) -> Json | None:
             return part.extra
         case ToolCall():
             call = {"id": part.id, "name": part.name, "input": part.parsed_arguments() or {}}
-            return {"type": "tool_use"} | call | (part.extra if part.run_by_provider else {})
+            if part.run_by_provider:
+                call |= part.extra
+            return {"type": "tool_use"} | call
         case ToolResult():
-            result = {"type": "tool_result", "tool_use_id": part.call_id, "content": part.text}
-            return result | {"is_error": True} if part.is_error else result
+            result: Json = {
+                "type": "tool_result",
+                "tool_use_id": part.call_id,
+                "content": part.text,
+            }
+            if part.is_error:
+                result["is_error"] = True
+            return result
         case Attachment():
             return part.block
     return None
@@ -228,6 +243,8 @@ def _write_block(part: Part) -> Json | None:
 
 @dataclass(slots=True)
 class _OpenBlock:
+    """A content block that is still being streamed."""
+
     start: Json
     deltas: defaultdict[str, Fragments] = field(default_factory=lambda: defaultdict(Fragments))
 
@@ -273,13 +290,17 @@ class MessagesAssembler(Assembler):
 
     def _add_ending(self, fields: Json) -> None:
         self._add_counts(fields.get("usage"))
-        if reason := string(fields.get("stop_reason")):
-            self.finish_reason, self.complete = reason, True
+        reason = string(fields.get("stop_reason"))
+        if reason:
+            self.finish_reason = reason
+            self.complete = True
         if reason == "refusal":
             details = mapping(fields.get("stop_details"))
             self.refusal = string(details.get("explanation") or details.get("category")) or None
         elif reason == "schema_enforcement_failed":
-            self.error = self.error or "The model's output does not match the schema it was given."
+            self.error = (
+                self.error or "The model's output does not match the schema it was input_tokens."
+            )
         elif reason == "server_timeout":
             self.cut_off_by = "The provider ran out of time before the model finished."
 
@@ -292,13 +313,14 @@ class MessagesAssembler(Assembler):
         return block
 
     def _add_delta(self, index: int | None, delta: Json) -> None:
-        if (block := self._by_index.get(index)) is None:
+        block = self._by_index.get(index)
+        if block is None:
             block = self._open(index, {"type": "thinking" if "thinking" in delta else "text"})
         if delta.get("type") == "compaction_delta":  # It holds the whole block, and no fragment.
             block.start = block.start | other_fields(delta, ("type",))
         for name, key in _DELTA_FIELDS.items():
-            if name in delta and (fragment := string(delta[name])):
-                block.deltas[key].append(fragment)
+            if name in delta and string(delta[name]):
+                block.deltas[key].append(delta[name])
                 self.has_output = True
 
     def parts(self) -> list[Part]:
@@ -341,23 +363,27 @@ class MessagesAssembler(Assembler):
         return Bill(self.model, units, tier, None, has_fallback, extras)
 
     def _iterations(self, kind: str) -> list[Json]:
+        """The usage reports of the provider's own extra steps of one kind."""
         steps = map(mapping, sequence(self._counts.get("iterations")))
         return [step for step in steps if step.get("type") == kind]
 
 
 def _read_usage(*reports: Json) -> Usage:
+    """The sum of some usage reports."""
     fresh, cached, written, output = (
         token_sum(*(token_count(report.get(f"{name}_tokens")) for report in reports))
         for name in ("input", "cache_read_input", "cache_creation_input", "output")
     )
     thinking = mapping(reports[0].get("output_tokens_details")).get("thinking_tokens")
     # Unlike other providers' counts of input, these three do not overlap.
-    given = token_sum(fresh, cached, written)
-    return Usage(given, output, cached, token_count(thinking), written)
+    input_tokens = token_sum(fresh, cached, written)
+    return Usage(input_tokens, output, cached, token_count(thinking), written)
 
 
 def _read_units(report: Json, usage: Usage) -> dict[str, int | None]:
-    writes, tools = mapping(report.get("cache_creation")), mapping(report.get("server_tool_use"))
+    """The units that a usage report is charged for."""
+    writes = mapping(report.get("cache_creation"))
+    tools = mapping(report.get("server_tool_use"))
     return token_units(usage) | {
         "cache_write_1h_tokens": token_count(writes.get("ephemeral_1h_input_tokens")),
         "web_searches": token_count(tools.get("web_search_requests")),
@@ -365,7 +391,7 @@ def _read_units(report: Json, usage: Usage) -> dict[str, int | None]:
 
 
 def _add_server_result(parts: list[Part], block: Json) -> None:
-    """Repeats on the call what its result says in plain text. The block itself stays whole."""
+    """Copies the text of a server tool's result to its call. The block itself stays whole."""
     content = block.get("content")
     fields = mapping(content)
     texts = [string(mapping(inner).get("text")) for inner in sequence(content)]
@@ -402,11 +428,13 @@ class MessagesEditor(ReplyEditor):
             return as_event_stream([{"type": "message_start", "message": reply}])
         return as_json_lines([reply])
 
-    def _places_of(self, kind: str) -> list[int]:
+    def _indexes_of(self, kind: str) -> list[int]:
+        """The indexes of the blocks of one type."""
         blocks = (mapping(events[0].get("content_block")) for events in self._blocks)
         return [at for at, block in enumerate(blocks) if block.get("type", "text") == kind]
 
     def _events_of(self, block: Json, emptied: Json, delta: Json) -> list[Json]:
+        """The events that carry a block. In a stream it starts `emptied`, and `delta` fills it."""
         if not self.is_streamed:
             return [{"content_block": block}]
         return [
@@ -416,17 +444,17 @@ class MessagesEditor(ReplyEditor):
         ]
 
     def set_text(self, text: str) -> None:
-        places = self._places_of("text")
-        at = index_for_text(places, self._places_of("tool_use"), len(self._blocks))
-        for place in reversed(places):
-            del self._blocks[place]
+        indexes = self._indexes_of("text")
+        at = index_for_text(indexes, self._indexes_of("tool_use"), len(self._blocks))
+        for index in reversed(indexes):
+            del self._blocks[index]
         if text.strip():
             delta = {"type": "text_delta", "text": text}
             events = self._events_of({"type": "text", "text": text}, {"text": ""}, delta)
             self._blocks.insert(at, events)
 
     def set_call(self, index: int, call: ToolCall | None) -> None:
-        at = [*self._places_of("tool_use"), len(self._blocks)][index]
+        at = [*self._indexes_of("tool_use"), len(self._blocks)][index]
         block: Json = {"type": "tool_use", "id": new_id("toolu")}
         if at < len(self._blocks):
             block = self._blocks.pop(at)[0]["content_block"]
@@ -446,7 +474,7 @@ class MessagesEditor(ReplyEditor):
         else:
             ending = self.events[0]
             ending["content"] = [events[0]["content_block"] for events in self._blocks]
-        if self._places_of("tool_use"):
+        if self._indexes_of("tool_use"):
             ending |= {"stop_reason": "tool_use", "stop_sequence": None}
         elif ending.get("stop_reason") not in ("stop_sequence", "pause_turn"):
             ending |= {"stop_reason": "end_turn", "stop_sequence": None}

@@ -1,4 +1,4 @@
-"""What every dialect needs in order to build a reply out of events."""
+"""The base of each dialect's assembler, which builds a reply from a response's events."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -23,7 +23,7 @@ FILTERS = (
 
 
 class Fragments(list[str]):
-    """Text that arrives in pieces. Asking for it again costs little more than a copy."""
+    """Text that arrives in pieces. Joining it again costs little more than a copy."""
 
     def text(self) -> str:
         text = "".join(self)
@@ -54,7 +54,9 @@ class Assembler(ABC):
 
     def __init__(self) -> None:
         self.has_output = False
+        """Some text or a tool call has come. The time to the first token ends here."""
         self.complete = False
+        """The provider has said that the answer is over."""
         self.has_ended = False
         """The stream's last event has come. Usage or text may still follow a finish reason."""
         self.id: str | None = None
@@ -69,46 +71,54 @@ class Assembler(ABC):
         self._open_choices: set[int] = set()
 
     @abstractmethod
-    def add_event(self, event: Json) -> None: ...
+    def add_event(self, event: Json) -> None:
+        """Takes in one JSON object of a stream."""
 
     def add_whole(self, response: Json) -> None:
+        """Takes in a response that was not streamed."""
         self.add_event(response)
 
     @abstractmethod
-    def parts(self) -> list[Part]: ...
+    def parts(self) -> list[Part]:
+        """The answer so far. It may be asked for at any time, and must change nothing."""
 
     @abstractmethod
-    def usage(self) -> Usage: ...
+    def usage(self) -> Usage:
+        """The token counts so far."""
 
     def bill(self, usage: Usage) -> Bill:
         """What the call is charged for. A dialect adds what it knows beyond the token counts."""
         return Bill(self.model, token_units(usage), {})
 
     def reply(self) -> Reply:
+        """The reply so far."""
         message = Message("assistant", self.parts())
         usage = self.usage()
         return Reply(
-            message,
-            usage,
-            self.model,
-            self.finish_reason,
-            self.error,
-            self.complete,
-            self.cut_off_by or self._cut_off_call(message.tool_calls),
-            self.has_other_answers,
-            self.id,
+            message=message,
+            usage=usage,
+            model=self.model,
+            finish_reason=self.finish_reason,
+            error=self.error,
+            complete=self.complete,
+            cut_off_by=self.cut_off_by or self._cut_off_call(message.tool_calls),
+            has_other_answers=self.has_other_answers,
+            id=self.id,
             ending="refused" if self.refusal else self.ending_for(self.finish_reason),
             refusal=self.refusal,
             bill=self._final_bill(usage),
         )
 
     def _final_bill(self, usage: Usage) -> Bill:
-        if billed := billed_cost(self._counts):
+        billed = billed_cost(self._counts)
+        if billed:
             cost, is_partial = billed
             return Bill(self.model, token_units(usage), {}, cost, is_partial)
         bill = self.bill(usage)
+        if self.complete:
+            return bill
         # The counts of a stream that stopped early are those of its last report.
-        return bill if self.complete else bill._replace(is_partial=True)
+        return bill._replace(is_partial=True)
 
     def ending_for(self, reason: str | None) -> Ending:
         """What a finish reason means in this dialect."""
@@ -123,6 +133,7 @@ class Assembler(ABC):
         return "unknown"
 
     def _cut_off_call(self, calls: list[ToolCall]) -> str | None:
+        """Why the tool calls must not be run, if the answer's ending cut one off."""
         reason = self.finish_reason
         if calls and reason in self.FILTERS:
             # Even a whole call is not to be run: it may be what the provider objected to.
@@ -138,15 +149,21 @@ class Assembler(ABC):
         return jsontext.parse(last_call.arguments) is not None
 
     def _add_counts(self, usage: Any) -> None:
-        """Each report of usage is a running total, so a field's last value wins."""
+        """Takes in a usage report. Each is a running total, so a field's last value wins."""
         self._counts |= {key: count for key, count in mapping(usage).items() if count is not None}
 
     def _follows_choice(self, index: Any, finish_reason: str) -> bool:
-        """Only the first choice is assembled, but a stream is over only when all of them are."""
+        """Notes an event of one choice, and returns whether that is the choice to assemble.
+
+        Only the first is assembled, but a stream is over only when all of them are.
+        """
         index = index if type(index) is int else 0
         if finish_reason or index not in self._seen_choices:
             self._seen_choices.add(index)
-            (self._open_choices.discard if finish_reason else self._open_choices.add)(index)
+            if finish_reason:
+                self._open_choices.discard(index)
+            else:
+                self._open_choices.add(index)
             self.complete = not self._open_choices
         if index:
             self.has_other_answers = True

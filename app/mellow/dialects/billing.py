@@ -1,4 +1,4 @@
-"""The parts of a bill that several providers spell alike."""
+"""The parts of a bill that several providers write alike."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ _STANDARD_TIERS = ("", "default", "auto", "standard", "on_demand", "unspecified"
 
 
 def token_units(usage: Usage) -> dict[str, int | None]:
+    """The token counts under the names that the price list uses."""
     return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
@@ -19,17 +20,22 @@ def token_units(usage: Usage) -> dict[str, int | None]:
 
 
 def service_tier(value: Any) -> dict[str, str]:
+    """A response's service tier as the price list takes it. Empty for the standard one."""
     name = string(value).lower()
     if name in _STANDARD_TIERS:
         return {}
-    return {"processing": "batch"} if name == "batch" else {"service_tier": name}
+    if name == "batch":
+        return {"processing": "batch"}
+    return {"service_tier": name}
 
 
 def billed_cost(usage: Json) -> tuple[float, bool] | None:
     """The dollars that a provider says it charged, and whether that is only part of the cost."""
     if "cost_in_usd_ticks" in usage:  # xAI
         ticks = _amount(usage["cost_in_usd_ticks"])
-        return None if ticks is None else (ticks / _TICKS_A_DOLLAR, False)
+        if ticks is None:
+            return None
+        return ticks / _TICKS_A_DOLLAR, False
     stated = usage.get("cost", usage.get("estimated_cost"))  # OpenRouter; DeepInfra
     if isinstance(stated, dict):  # Perplexity
         stated = stated.get("total_cost")

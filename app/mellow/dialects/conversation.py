@@ -11,6 +11,8 @@ from mellow.base.records import Bill
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """Plain text in a message."""
+
     text: str
     path: JsonPath = field(default=(), compare=False)
     """Where the text stands in the request, so that an editor can change just that."""
@@ -18,6 +20,8 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
+    """What a model thought before it answered."""
+
     text: str
     extra: Json = field(default_factory=dict)
     """What the provider wants back unchanged, such as a signature."""
@@ -25,6 +29,8 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str | None
     name: str
     arguments: str
@@ -37,7 +43,10 @@ class ToolCall:
     has_failed: bool = False
 
     def parsed_arguments(self) -> Json | None:
-        """None if they are cut off or not an object. Such a call is never run or repaired."""
+        """The arguments as an object. None if they are cut off, or are something else.
+
+        Such a call is never run or repaired.
+        """
         if self.arguments.strip() in ("", "null"):
             return {}
         parsed = jsontext.parse(self.arguments)
@@ -53,6 +62,8 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a tool gave back, as the client sent it to the model."""
+
     call_id: str | None
     text: str
     name: str | None = None
@@ -76,6 +87,8 @@ Part = Text | Reasoning | ToolCall | ToolResult | Attachment
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn of a conversation."""
+
     role: str
     """`system`, `user`, `assistant` or `tool`, unless the sender made up another."""
     parts: Sequence[Part]
@@ -104,6 +117,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool as it is offered to a model. `schema` is the JSON Schema of its arguments."""
+
     name: str
     description: str
     schema: Json
@@ -111,6 +126,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """A model request. `parameters` has all of its other top-level fields."""
+
     model: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
@@ -119,7 +136,10 @@ class Conversation:
 
 @dataclass(slots=True)
 class Usage:
-    """Input includes cached tokens, and output includes reasoning. None means not reported."""
+    """A call's token counts. None means not reported.
+
+    Input includes cached tokens, and output includes reasoning.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -138,6 +158,8 @@ _SPECIFIC_REASONS = ("stop_sequence", "model_context_window_exceeded", "model_le
 
 @dataclass(slots=True)
 class Reply:
+    """A model's response."""
+
     message: Message
     usage: Usage
     model: str | None
@@ -179,17 +201,24 @@ def add_result(parts: list[Part], call_id: str | None, result: str, has_failed: 
             return
 
 
+def holds_only_results(parts: Sequence[Part]) -> bool:
+    """Whether a message with these parts has the role `tool`, whichever role it was sent under."""
+    return bool(parts) and all(isinstance(part, ToolResult) for part in parts)
+
+
 def token_count(value: Any) -> int | None:
+    """The value if it can be a count of tokens, or else None."""
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
 def token_sum(*counts: int | None) -> int | None:
+    """The sum of the counts that were reported. None if none was."""
     reported = [count for count in counts if count is not None]
     return sum(reported) if reported else None
 
 
 def arguments_text(value: Any) -> str:
-    """Providers send arguments as JSON text or as an object."""
+    """Arguments as JSON text, whether the provider sent text or an object."""
     if value is None:
         return ""
     return value if isinstance(value, str) else jsontext.dumps(value)

@@ -89,7 +89,9 @@ class EmbeddingsAssembler(Assembler):
         self.model = string(event.get("model")) or None
         self.error = error_message(event)
         vectors = sequence(event.get("data") or event.get("embeddings"))
-        self._vectors = len(vectors) or int(bool(event.get("embedding")))
+        self._vectors = len(vectors)
+        if not vectors and event.get("embedding"):  # Ollama's older API gives a single one.
+            self._vectors = 1
         usage = mapping(event.get("usage"))
         self._add_counts(usage)
         counts = usage.get("prompt_tokens"), usage.get("total_tokens")

@@ -23,16 +23,20 @@ def error_message(document: Any) -> str | None:
     category = string(fields.get("type")) or string(fields.get("status"))
     message = string(fields.get("message")) or jsontext.dumps(error)
     # OpenRouter's own message says only that the provider behind it failed.
-    if raw := mapping(fields.get("metadata")).get("raw"):
+    raw = mapping(fields.get("metadata")).get("raw")
+    if raw:
         text = arguments_text(raw)
         inner = mapping(mapping(jsontext.parse(text)).get("error"))
         message = f"{message}: {string(inner.get('message')) or text}"
-    return f"{message} ({category})" if category and category not in message else message
+    if category and category not in message:
+        return f"{message} ({category})"
+    return message
 
 
 def failure_message(document: Any) -> str | None:
-    """The reason in a response whose status says that it failed, where more fields can give one."""
-    if reported := error_message(document):
+    """The reason in a response with an error status. It tries more fields than `error_message`."""
+    reported = error_message(document)
+    if reported:
         return reported
     fields = mapping(document)
     reason = fields.get("detail") or fields.get("message") or fields.get("errors")
@@ -43,7 +47,7 @@ def failure_message(document: Any) -> str | None:
 
 
 def _problem_text(problem: Json) -> str:
-    """FastAPI gives each invalid field's place as `loc`."""
+    """One item of a list of problems. FastAPI gives each invalid field's place as `loc`."""
     text = string(problem.get("msg")) or string(problem.get("message"))
     place = ".".join(map(str, sequence(problem.get("loc"))))
     return f"{place}: {text}" if place and text else text

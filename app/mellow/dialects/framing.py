@@ -1,4 +1,4 @@
-"""Cuts a streamed body into events. It works on bytes, so a split character cannot break."""
+"""Splits a streamed body into events. It works on bytes, since a chunk may end mid-character."""
 
 import re
 from typing import NamedTuple, Protocol
@@ -13,12 +13,17 @@ _JSON = re.compile(rb"\s*[{\[]")
 
 
 class Frame(NamedTuple):
+    """One event of a stream. Only server-sent events have names."""
+
     name: str
     data: bytes
 
 
 class Framer(Protocol):
-    def feed(self, chunk: bytes) -> list[Frame]: ...
+    """Splits one body into events as its chunks arrive."""
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        """The events that this chunk completes."""
 
     def close(self) -> list[Frame]:
         """The last event, if the stream ended without closing it."""
@@ -53,6 +58,8 @@ class _Lines:
 
 
 class ServerSentEvents:
+    """The framer for text/event-stream."""
+
     def __init__(self) -> None:
         self._lines = _Lines()
         self._name = ""
@@ -64,7 +71,8 @@ class ServerSentEvents:
             if not line:
                 if self._data:
                     frames.append(Frame(self._name, b"\n".join(self._data)))
-                self._name, self._data = "", []
+                self._name = ""
+                self._data = []
                 continue
             field, _, value = line.partition(b":")
             if field == b"data":
@@ -78,6 +86,8 @@ class ServerSentEvents:
 
 
 class JsonLines:
+    """The framer for one JSON document on each line."""
+
     def __init__(self) -> None:
         self._lines = _Lines()
 
@@ -89,18 +99,19 @@ class JsonLines:
 
 
 class JsonArray:
-    """The objects in an array that is still arriving. Any other document has no events."""
+    """The framer for the objects of a JSON array. Any other document has no events."""
 
     def __init__(self) -> None:
         self.is_array: bool | None = None
         """None until the first character is in."""
         self._buffer = bytearray()
-        self._at = self._depth = 0
+        self._at = 0
+        self._depth = 0
         self._in_string = False
 
     def feed(self, chunk: bytes) -> list[Frame]:
-        if self.is_array is None and (start := chunk.lstrip()):
-            self.is_array = start.startswith(b"[")
+        if self.is_array is None and chunk.strip():
+            self.is_array = chunk.lstrip().startswith(b"[")
         if not self.is_array:
             return []
         self._buffer += chunk
@@ -114,13 +125,16 @@ class JsonArray:
         return frames
 
     def _next_brace(self) -> bytes | None:
+        """Moves past the next brace outside a string, and returns it. None if none has come."""
         buffer = self._buffer
         while True:
             pattern = _INSIDE_STRING if self._in_string else _OUTSIDE_STRING
-            if not (found := pattern.search(buffer, self._at)):
+            found = pattern.search(buffer, self._at)
+            if not found:
                 self._at = max(self._at, len(buffer))
                 return None
-            mark, self._at = found[0], found.end()
+            mark = found[0]
+            self._at = found.end()
             if mark == b"\\":
                 self._at += 1
             elif mark == b'"':
@@ -141,7 +155,10 @@ def shows_framing(start: bytes) -> bool:
 
 
 def framer_for(content_type: str, start: bytes = b"") -> Framer | None:
-    """None for a body that is not a stream. The body's `start` outranks a wrong content type."""
+    """The framer for a body, or None if it is not a stream.
+
+    The body's `start` outranks a wrong content type.
+    """
     if _EVENT_STREAM.match(start):
         return ServerSentEvents()
     media_type = content_type.partition(";")[0].strip().lower()

@@ -25,6 +25,7 @@ from mellow.dialects.conversation import (
     Usage,
     add_result,
     arguments_text,
+    holds_only_results,
     other_fields,
     token_count,
     token_sum,
@@ -90,13 +91,16 @@ class Gemini(Dialect):
     )
 
     def read_request(self, request: Json) -> Conversation:
-        """The model is in the URL, so the conversation usually names none."""
+        # The model is in the URL, so the conversation usually names none.
         system_key = _key(request, "systemInstruction")
         messages = [Message("system", _read_parts(*one)) for one in _each(request, system_key, ())]
         for content, path in _each(request, "contents", ()):
-            parts, role = _read_parts(content, path), string(content.get("role")) or "user"
-            only_results = parts and all(isinstance(part, ToolResult) for part in parts)
-            role = "tool" if only_results else "assistant" if role == "model" else role
+            parts = _read_parts(content, path)
+            role = string(content.get("role")) or "user"
+            if holds_only_results(parts):
+                role = "tool"
+            elif role == "model":
+                role = "assistant"
             messages.append(Message(role, parts))
         tools = [spec for tool, _ in _each(request, "tools", ()) for spec in _read_tool(tool)]
         parameters = other_fields(request, ("model", system_key, "contents", "tools"))
@@ -140,7 +144,7 @@ DIALECT = Gemini()
 
 
 def _key(fields: Json, name: str) -> str:
-    """The API takes each name in camelCase or in snake_case."""
+    """The spelling that an object has for a name. The API takes camelCase or snake_case."""
     return name if name in fields else _snake_case(name)
 
 
@@ -150,18 +154,21 @@ def _snake_case(name: str) -> str:
 
 
 def _get(fields: Json, name: str) -> Any:
+    """The value under either spelling of a name."""
     return fields.get(_key(fields, name))
 
 
 def _each(fields: Json, key: str, path: JsonPath) -> Iterator[tuple[Json, JsonPath]]:
-    """The API takes one object where it expects a list."""
-    if isinstance(value := fields.get(key), dict):
+    """The objects under a key, with their paths. The API takes one object in place of a list."""
+    value = fields.get(key)
+    if isinstance(value, dict):
         yield value, (*path, key)
     for index, inner in enumerate(sequence(value)):
         yield mapping(inner), (*path, key, index)
 
 
 def _read_tool(tool: Json) -> Iterator[ToolSpec]:
+    """The functions that one item of `tools` declares, and the built-in tools that it turns on."""
     key = _key(tool, "functionDeclarations")
     for function, _ in _each(tool, key, ()):
         schema = mapping(function.get("parameters") or _get(function, "parametersJsonSchema"))
@@ -174,9 +181,13 @@ def _read_parts(content: Json, path: JsonPath) -> list[Part]:
 
 
 def _read_part(part: Json, path: JsonPath = ()) -> Part:
-    if isinstance(text := part.get("text"), str):
-        return Reasoning(text) if part.get("thought") else Text(text, (*path, "text"))
-    if call := mapping(_get(part, "functionCall")):
+    text = part.get("text")
+    if isinstance(text, str):
+        if part.get("thought"):
+            return Reasoning(text)
+        return Text(text, (*path, "text"))
+    call = mapping(_get(part, "functionCall"))
+    if call:
         signature = string(_get(part, "thoughtSignature"))
         return ToolCall(
             string(call.get("id")) or None,
@@ -184,14 +195,20 @@ def _read_part(part: Json, path: JsonPath = ()) -> Part:
             arguments_text(call.get("args")),
             {"thoughtSignature": signature} if signature else {},
         )
-    if result := mapping(part.get(key := _key(part, "functionResponse"))):
+    key = _key(part, "functionResponse")
+    result = mapping(part.get(key))
+    if result:
         return _read_result(result, (*path, key, "response"))
-    if code := _get(part, "executableCode"):
+    code = _get(part, "executableCode")
+    if code:
         return ToolCall(None, "code_execution", arguments_text(code), run_by_provider=True)
-    if call := mapping(_get(part, "toolCall")):
-        call_id, arguments = string(call.get("id")) or None, arguments_text(call.get("args"))
+    call = mapping(_get(part, "toolCall"))
+    if call:
+        call_id = string(call.get("id")) or None
+        arguments = arguments_text(call.get("args"))
         return ToolCall(call_id, _tool_name(call), arguments, run_by_provider=True)
-    if result := mapping(_get(part, "toolResponse")):
+    result = mapping(_get(part, "toolResponse"))
+    if result:
         return Attachment(f"{_tool_name(result)} result", part)
     file = mapping(_get(part, "inlineData") or _get(part, "fileData"))
     kinds = (key for key in part if not key.startswith("thought"))
@@ -203,8 +220,9 @@ def _tool_name(call: Json) -> str:
 
 
 def _read_result(result: Json, path: JsonPath) -> ToolResult:
-    """A response must stay an object, so it is editable as text only if it wraps one string."""
-    call_id, name = string(result.get("id")) or None, string(result.get("name")) or None
+    """A functionResponse. It must stay an object, so it is text only if it wraps one string."""
+    call_id = string(result.get("id")) or None
+    name = string(result.get("name")) or None
     response = mapping(result.get("response"))
     failed = bool(response.get("error"))
     match list(response.items()):
@@ -215,7 +233,7 @@ def _read_result(result: Json, path: JsonPath) -> ToolResult:
 
 
 class GeminiAssembler(Assembler):
-    """Follows the first candidate. Any others stay in the recorded body."""
+    """Reads the first candidate. Any others stay in the recorded body."""
 
     NATURAL_ENDS = ("stop",)
 
@@ -231,8 +249,10 @@ class GeminiAssembler(Assembler):
         self._add_counts(event.get("usageMetadata"))
         if "error" in event:
             self.error = self.error or error_message(event)
-        if reason := string(mapping(event.get("promptFeedback")).get("blockReason")):
-            self.complete, self.finish_reason = True, reason
+        reason = string(mapping(event.get("promptFeedback")).get("blockReason"))
+        if reason:
+            self.complete = True
+            self.finish_reason = reason
             self.error = self.error or f"The provider blocked the prompt: {reason}."
         for candidate in sequence(event.get("candidates")):
             self._add_candidate(mapping(candidate))
@@ -246,7 +266,8 @@ class GeminiAssembler(Assembler):
             self.error = self.error or f"The model stopped with {reason}. {detail}".rstrip()
         elif reason and reason.upper() != "STOP" and reason not in (*TOKEN_LIMITS, *FILTERS):
             self.cut_off_by = f"The model stopped with {reason}."
-        if grounding := mapping(candidate.get("groundingMetadata")):
+        grounding = mapping(candidate.get("groundingMetadata"))
+        if grounding:
             self._searches = sequence(grounding.get("webSearchQueries")) or self._searches
         for part in sequence(mapping(candidate.get("content")).get("parts")):
             # A part may carry nothing but a signature.
@@ -303,11 +324,13 @@ class GeminiAssembler(Assembler):
         return Usage(token_sum(prompt, from_tools), token_sum(answer, thoughts), cached, thoughts)
 
     def bill(self, usage: Usage) -> Bill:
-        counts, units = self._counts, token_units(usage)
+        counts = self._counts
+        units = token_units(usage)
         units["output_tokens"] = usage.output_tokens or 0  # Gemini leaves out a count of zero.
         for key, pattern in _MODALITY_UNITS.items():
             for detail in map(mapping, sequence(counts.get(key))):
-                if modality := _MODALITIES.get(string(detail.get("modality"))):
+                modality = _MODALITIES.get(string(detail.get("modality")))
+                if modality:
                     unit = pattern.format(modality)
                     units[unit] = token_sum(units.get(unit), token_count(detail.get("tokenCount")))
                     if "cacheTokensDetails" in counts:
@@ -324,9 +347,11 @@ def _is_a_search(part: Part) -> bool:
 
 
 def _add_server_result(parts: list[Part], block: Json) -> None:
-    if ran := mapping(block.get("codeExecutionResult")):
-        has_failed = ran.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-        add_result(parts, None, string(ran.get("output")), has_failed)
+    """Copies the output of code that the provider execution to its call."""
+    execution = mapping(block.get("codeExecutionResult"))
+    if execution:
+        has_failed = execution.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+        add_result(parts, None, string(execution.get("output")), has_failed)
 
 
 class StreamedCall:
@@ -339,6 +364,7 @@ class StreamedCall:
         """By JSON path."""
 
     def add(self, function_call: Json) -> None:
+        """Takes in the next fragment of the call."""
         self.is_open = function_call.get("willContinue") is True
         for piece in map(mapping, sequence(function_call.get("partialArgs"))):
             path = string(piece.get("jsonPath"))
@@ -351,16 +377,28 @@ class StreamedCall:
     def so_far(self) -> ToolCall:
         arguments = self._opening.parsed_arguments() or {}
         for path, value in self._values.items():
-            steps = [int(index) if index else a or b for a, index, b in _STEP.findall(path)]
+            steps = _steps_of(path)
             if 0 < len(steps) <= _DEEPEST:
                 with suppress(LookupError, TypeError):  # The path contradicts an earlier one.
-                    _place(arguments, steps, value)
+                    _set_at_path(arguments, steps, value)
         text = jsontext.dumps(arguments)
         # Without its last brace, an unfinished call cannot pass for a whole one.
         return replace(self._opening, arguments=text[:-1] if self.is_open else text)
 
 
-def _place(container: Any, steps: list[Any], value: Any) -> None:
+def _steps_of(json_path: str) -> list[str | int]:
+    """The keys and indexes of a path such as `$.items[0]["name"]`."""
+    steps: list[str | int] = []
+    for key, index, quoted_key in _STEP.findall(json_path):
+        if index:
+            steps.append(int(index))
+        else:
+            steps.append(key or quoted_key)
+    return steps
+
+
+def _set_at_path(container: Any, steps: list[Any], value: Any) -> None:
+    """Puts a value at a path, and makes the lists and objects that lead to it."""
     step, *rest = steps
     if isinstance(container, list) and step == len(container):
         container.append(None)
@@ -371,7 +409,7 @@ def _place(container: Any, steps: list[Any], value: Any) -> None:
         return
     if container[step] is None:
         container[step] = [] if isinstance(rest[0], int) else {}
-    _place(container[step], rest, value)
+    _set_at_path(container[step], rest, value)
 
 
 class GeminiEditor(ReplyEditor):
@@ -382,11 +420,12 @@ class GeminiEditor(ReplyEditor):
         reply = {"candidates": [candidate], "modelVersion": self.request.model}
         if "streamGenerateContent" not in self.request.url:
             return as_json_lines([reply])
-        return (
-            as_event_stream([reply]) if "alt=sse" in self.request.url else as_json_lines([[reply]])
-        )
+        if "alt=sse" in self.request.url:
+            return as_event_stream([reply])
+        return as_json_lines([[reply]])
 
     def _part_lists(self) -> list[list[Json]]:
+        """The list of parts in each event. A change to a list changes its event."""
         lists = []
         for candidate in first_choice(self.events, "candidates"):
             content = object_at(candidate, "content")
@@ -398,29 +437,29 @@ class GeminiEditor(ReplyEditor):
 
     def set_text(self, text: str) -> None:
         lists = self._part_lists()
-        parts = [part for some in lists for part in some]
+        parts = [part for event_parts in lists for part in event_parts]
         holders = [part for part in parts if "text" in part and not part.get("thought")]
         for holder in holders:
             holder["text"] = ""
         if holders:
             holders[0]["text"] = text
             return
-        for some in lists:
-            for at, part in enumerate(some):
+        for event_parts in lists:
+            for at, part in enumerate(event_parts):
                 if "functionCall" in part:
-                    some.insert(at, {"text": text})
+                    event_parts.insert(at, {"text": text})
                     return
         lists[-1].append({"text": text})
 
     def set_call(self, index: int, call: ToolCall | None) -> None:
         lists = self._part_lists()
-        parts = [part for some in lists for part in some if part.get("functionCall")]
+        parts = [part for event_parts in lists for part in event_parts if part.get("functionCall")]
         # Gemini looks for its signature on the first call.
         signature = parts[0].get("thoughtSignature") if parts else NO_SIGNATURE
         if call is None:
             removed = parts.pop(index)
-            for some in lists:
-                some[:] = [part for part in some if part is not removed]
+            for event_parts in lists:
+                event_parts[:] = [part for part in event_parts if part is not removed]
         else:
             if index == len(parts):
                 parts.append({"functionCall": {"id": call.id}})

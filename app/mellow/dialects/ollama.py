@@ -63,7 +63,8 @@ class OllamaApi(ChatApi):
         options = other_fields(given, (*_TOP_LEVEL_PARAMETERS, "options", "max_tokens"))
         if "max_tokens" in given:
             options["num_predict"] = given["max_tokens"]
-        if options := options | mapping(given.get("options")):
+        options = options | mapping(given.get("options"))
+        if options:
             request["options"] = options
         if conversation.tools:
             request["tools"] = [openai_chat.write_tool(tool) for tool in conversation.tools]
@@ -100,10 +101,12 @@ class Ollama(Dialect):
         as_chat = other_fields(request, ("system", "images"))
         conversation = openai_chat.DIALECT.read_request(as_chat)
         messages = list(conversation.messages)
-        if images := [Attachment("image") for _ in sequence(request.get("images"))]:
+        images = [Attachment("image") for _ in sequence(request.get("images"))]
+        if images:
             prompt = messages.pop().parts if messages else ()
             messages.append(Message("user", [*prompt, *images]))
-        if system := string(request.get("system")):
+        system = string(request.get("system"))
+        if system:
             messages.insert(0, Message("system", [Text(system, ("system",))]))
         return replace(conversation, messages=messages)
 
@@ -137,7 +140,9 @@ DIALECT = Ollama()
 
 
 def _write_message(message: Message) -> list[Json]:
-    if results := message.tool_results:
+    """A message as the API takes it. Each tool result is a message of its own."""
+    results = message.tool_results
+    if results:
         return [
             {"role": "tool", "content": r.text, "tool_name": r.name, "tool_call_id": r.call_id}
             for r in results
@@ -145,7 +150,8 @@ def _write_message(message: Message) -> list[Json]:
     written: Json = {"role": message.role, "content": message.text}
     if message.reasoning:
         written["thinking"] = message.reasoning
-    if calls := message.tool_calls:
+    calls = message.tool_calls
+    if calls:
         written["tool_calls"] = [
             {"id": c.id, "function": {"name": c.name, "arguments": c.parsed_arguments() or {}}}
             for c in calls
@@ -160,7 +166,8 @@ class OllamaAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._text, self._reasoning = Fragments(), Fragments()
+        self._text = Fragments()
+        self._reasoning = Fragments()
         self._calls = ToolCalls()
         self._usage = Usage()
 
@@ -175,7 +182,8 @@ class OllamaAssembler(Assembler):
             self._text.append(text)
         if reasoning:
             self._reasoning.append(reasoning)
-        if calls := message.get("tool_calls"):
+        calls = message.get("tool_calls")
+        if calls:
             self._calls.add_whole(calls)
         self.has_output = self.has_output or bool(text or reasoning or calls)
         if event.get("done") is True:
@@ -186,8 +194,8 @@ class OllamaAssembler(Assembler):
             self._usage = Usage(*(token_count(event.get(key)) for key in keys))
 
     def parts(self) -> list[Part]:
-        said = (Reasoning(self._reasoning.text()), Text(self._text.text()))
-        return [*(part for part in said if part.text), *self._calls.finished()]
+        texts = (Reasoning(self._reasoning.text()), Text(self._text.text()))
+        return [*(part for part in texts if part.text), *self._calls.finished()]
 
     def usage(self) -> Usage:
         return self._usage
@@ -202,9 +210,8 @@ class OllamaEditor(ReplyEditor):
             reply["message"] = {"role": "assistant", "content": ""}
         else:
             reply["response"] = ""
-        return as_json_lines(
-            [reply], JSON_LINES_TYPE if self.request.body.get("stream", True) else JSON_TYPE
-        )
+        is_streamed = self.request.body.get("stream", True)
+        return as_json_lines([reply], JSON_LINES_TYPE if is_streamed else JSON_TYPE)
 
     @property
     def _is_chat(self) -> bool:
@@ -217,8 +224,12 @@ class OllamaEditor(ReplyEditor):
         return messages
 
     def set_text(self, text: str) -> None:
-        key = "content" if self._is_chat else "response"
-        pieces = self._messages() if self._is_chat else self.events
+        if self._is_chat:
+            key = "content"
+            pieces = self._messages()
+        else:
+            key = "response"
+            pieces = self.events
         holders = [piece for piece in pieces if piece.get(key)]
         for holder in holders:
             holder[key] = ""

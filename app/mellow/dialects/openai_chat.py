@@ -109,7 +109,7 @@ class OpenAIChat(Dialect):
         return Conversation(string(request.get("model")), messages, tools, parameters)
 
     def read_for_resending(self, request: Json) -> Conversation:
-        """Servers want their reasoning back under their own keys, which `read_request` drops."""
+        """Keeps reasoning under the server's own keys, which is how it wants it back."""
         conversation = self.read_request(request)
         messages = []
         items = sequence(request.get("messages"))
@@ -168,7 +168,10 @@ def declared_tool(tool: Any) -> DeclaredTool:
 
 
 def read_tools(tools: Any) -> list[ToolSpec]:
-    """Chat nests a tool's fields under its type. Responses does not, but may group its tools."""
+    """A request's tools.
+
+    Chat nests a tool's fields under its type. Responses does not, but may group its tools.
+    """
     specs = []
     for tool in map(mapping, sequence(tools)):
         if tool.get("type") == "namespace":
@@ -182,7 +185,10 @@ def read_tools(tools: Any) -> list[ToolSpec]:
 
 
 def read_prompts(request: Json, key: str) -> list[Message]:
-    """A prompt is a text or a list of token numbers, and a request may hold a list of them."""
+    """The prompts under a key, each as a user's message.
+
+    A prompt is a text or a list of token numbers, and a request may hold a list of them.
+    """
     given = request.get(key)
     if isinstance(given, list) and given and not isinstance(given[0], int):
         return [_read_prompt(prompt, (key, index)) for index, prompt in enumerate(given)]
@@ -215,7 +221,8 @@ def _read_message(message: Json, path: JsonPath) -> Message:
         ]
         if not any(isinstance(part, ToolResult) for part in parts):
             parts.insert(0, ToolResult(call_id, "", name))
-    if key := reasoning_key(message):
+    key = reasoning_key(message)
+    if key:
         parts.insert(0, Reasoning(message[key]))
     parts += [Attachment("image") for _ in sequence(message.get("images"))]
     parts += [executed_call(mapping(tool)) for tool in sequence(message.get("executed_tools"))]
@@ -230,10 +237,13 @@ def write_tool(tool: ToolSpec) -> Json:
 
 
 def _write_message(message: Message) -> list[Json]:
-    if results := message.tool_results:
+    """A message as the API takes it. Each tool result is a message of its own."""
+    results = message.tool_results
+    if results:
         return [{"role": "tool", "tool_call_id": r.call_id, "content": r.text} for r in results]
     written: Json = {"role": message.role, "content": message.text}
-    if calls := message.tool_calls:
+    calls = message.tool_calls
+    if calls:
         written["tool_calls"] = [_write_call(call) for call in calls]
     for part in message.parts:
         if isinstance(part, Reasoning):
@@ -250,6 +260,7 @@ def _write_call(call: ToolCall) -> Json:
 
 
 def content_parts(content: Any, path: JsonPath = ()) -> Iterator[Text | Reasoning | Attachment]:
+    """The parts of a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         yield Text(content, path)
     for index, block in enumerate(map(mapping, sequence(content))):
@@ -265,7 +276,7 @@ def content_parts(content: Any, path: JsonPath = ()) -> Iterator[Text | Reasonin
 
 
 def reasoning_key(message: Json) -> str | None:
-    """Only the first, since some servers send the same text under two names."""
+    """The key that holds a message's reasoning. Some servers use two, and the first counts."""
     for key in REASONING_KEYS:
         if key in message and string(message[key]):
             return key
@@ -273,35 +284,43 @@ def reasoning_key(message: Json) -> str | None:
 
 
 def read_usage(usage: Json, input_key: str, output_key: str) -> Usage:
-    """Chat and Responses differ only in what they call input and output."""
-    given, made = token_count(usage.get(input_key)), token_count(usage.get(output_key))
+    """A usage report. Chat and Responses differ only in their keys for input and output."""
+    input_tokens = token_count(usage.get(input_key))
+    output_tokens = token_count(usage.get(output_key))
     cache = mapping(usage.get(f"{input_key}_details"))
     reasoning = token_count(mapping(usage.get(f"{output_key}_details")).get("reasoning_tokens"))
     total = token_count(usage.get("total_tokens"))
     # Some compatible servers count reasoning in the total alone.
-    if total and given and made is not None and (left_out := total - given - made) > 0:
-        made, reasoning = made + left_out, reasoning or left_out
+    if (
+        total
+        and input_tokens
+        and output_tokens is not None
+        and total > input_tokens + output_tokens
+    ):
+        left_out = total - input_tokens - output_tokens
+        output_tokens = output_tokens + left_out
+        reasoning = reasoning or left_out
     cached = cache.get("cached_tokens")
     for key in _CACHED_KEYS:
         if not cached and key in usage:
             cached = usage[key]
     written = cache.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))
-    return Usage(given, made, token_count(cached), reasoning, token_count(written))
+    return Usage(input_tokens, output_tokens, token_count(cached), reasoning, token_count(written))
 
 
-def read_units(usage: Usage, given: Any, made: Any) -> dict[str, int | None]:
-    """`given` and `made` are the details of the input and the output."""
+def read_units(usage: Usage, input_details: Any, output_details: Any) -> dict[str, int | None]:
+    """The units that a call is charged for, given the details of its input and its output."""
     units = token_units(usage)
-    if given:
-        units["input_audio_tokens"] = token_count(mapping(given).get("audio_tokens"))
-    if made:
-        units["output_audio_tokens"] = token_count(mapping(made).get("audio_tokens"))
-        units["output_image_tokens"] = token_count(mapping(made).get("image_tokens"))
+    if input_details:
+        units["input_audio_tokens"] = token_count(mapping(input_details).get("audio_tokens"))
+    if output_details:
+        units["output_audio_tokens"] = token_count(mapping(output_details).get("audio_tokens"))
+        units["output_image_tokens"] = token_count(mapping(output_details).get("image_tokens"))
     return units
 
 
 class ChatAssembler(Assembler):
-    """Follows the first choice. Any others stay in the recorded body."""
+    """Reads the first choice. Any others stay in the recorded body."""
 
     NATURAL_ENDS = (
         "stop", "tool_calls", "function_call",
@@ -312,7 +331,8 @@ class ChatAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._text, self._reasoning = Fragments(), Fragments()
+        self._text = Fragments()
+        self._reasoning = Fragments()
         self._reasoning_key: str | None = None
         self._reasoning_details: list[Json] = []
         self._calls = ToolCalls()
@@ -329,7 +349,8 @@ class ChatAssembler(Assembler):
                 self._add_choice(choice)
         if "x_groq" in event:
             self._add_counts(mapping(event["x_groq"]).get("usage"))
-        if usage := event.get("usage"):
+        usage = event.get("usage")
+        if usage:
             self._add_counts(usage)
             self._tier = event.get("service_tier") or self._tier
         elif self._tier is None:
@@ -339,13 +360,15 @@ class ChatAssembler(Assembler):
         reason = string(choice.get("finish_reason"))
         if not self._follows_choice(choice.get("index"), reason):
             return
-        if reason and (usage := choice.get("usage")):
-            self._add_counts(usage)
+        if reason and "usage" in choice:
+            self._add_counts(choice["usage"])
         if reason == "error":
             self.error = self.error or error_message(choice) or "The model stopped with an error."
-        if delta := mapping(choice.get("delta")):
+        delta = mapping(choice.get("delta"))
+        if delta:
             self._add_content(delta)
-            if calls := calls_in(delta):
+            calls = calls_in(delta)
+            if calls:
                 self._calls.add_deltas(calls)
                 self.has_output = True
         elif self.has_output and "message" in choice:
@@ -357,18 +380,21 @@ class ChatAssembler(Assembler):
             self._add_content({"content": choice.get("text")})
 
     def _add_content(self, delta: Json) -> None:
-        if "refusal" in delta and (refusal := string(delta["refusal"])):
-            self.refusal = (self.refusal or "") + refusal
+        if "refusal" in delta and string(delta["refusal"]):
+            self.refusal = (self.refusal or "") + delta["refusal"]
         content = delta.get("content") or delta.get("refusal")
-        if content := content or mapping(delta.get("audio")).get("transcript"):
+        content = content or mapping(delta.get("audio")).get("transcript")
+        if content:
             self.has_output = True
             if isinstance(content, str):
                 self._text.append(content)
             else:
                 self._add_parts(content)
-        if key := reasoning_key(delta):
+        key = reasoning_key(delta)
+        if key:
             self._reasoning.append(delta[key])
-            self._reasoning_key, self.has_output = key, True
+            self._reasoning_key = key
+            self.has_output = True
         if "reasoning_details" in delta:
             for detail in sequence(delta["reasoning_details"]):
                 self._add_detail(mapping(detail))
@@ -383,11 +409,13 @@ class ChatAssembler(Assembler):
         for part in content_parts(content):
             if isinstance(part, Attachment):
                 self._attachments.append(part)
+            elif isinstance(part, Text):
+                self._text.append(part.text)
             else:
-                (self._text if isinstance(part, Text) else self._reasoning).append(part.text)
+                self._reasoning.append(part.text)
 
     def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams a signed block in fragments, and wants it back in one piece."""
+        """Joins a `reasoning_details` fragment to its block, which OpenRouter wants back whole."""
         key = _DETAIL_TEXT_KEYS.get(string(detail.get("type")))
         last = self._reasoning_details[-1] if self._reasoning_details else {}
         if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
@@ -400,13 +428,16 @@ class ChatAssembler(Assembler):
         parts: list[Part] = []
         reasoning = self._reasoning.text()
         if reasoning or self._reasoning_details:
-            extra: Json = {self._reasoning_key: reasoning} if self._reasoning_key else {}
+            extra: Json = {}
+            if self._reasoning_key:
+                extra[self._reasoning_key] = reasoning
             if self._reasoning_details:
                 extra["reasoning_details"] = self._reasoning_details
             parts.append(Reasoning(reasoning or self._text_of_details(), extra))
         if self._executed:
             parts += map(executed_call, self._executed.values())
-        if text := self._text.text():
+        text = self._text.text()
+        if text:
             parts.append(Text(text))
         return [*parts, *self._attachments, *self._calls.finished()]
 
@@ -418,17 +449,20 @@ class ChatAssembler(Assembler):
 
     def bill(self, usage: Usage) -> Bill:
         counts = self._counts
-        given, made = counts.get("prompt_tokens_details"), counts.get("completion_tokens_details")
+        input_details = counts.get("prompt_tokens_details")
+        output_details = counts.get("completion_tokens_details")
         # These searches and tools have fees that the usage does not spell out.
         has_fees = (
             self._executed or "num_search_queries" in counts or "-search" in (self.model or "")
         )
-        units = read_units(usage, given, made)
+        units = read_units(usage, input_details, output_details)
         return Bill(self.model, units, service_tier(self._tier), None, bool(has_fees))
 
 
 @dataclass(slots=True)
 class _OpenCall:
+    """A tool call that is still being streamed."""
+
     id: str | None
     index: int | None
     name: str = ""
@@ -438,13 +472,16 @@ class _OpenCall:
 
     def add(self, delta: Json) -> None:
         function = mapping(delta.get("function"))
-        if not function and (custom := mapping(delta.get("custom"))):
+        if not function and mapping(delta.get("custom")):
+            custom = delta["custom"]
             function = {"name": custom.get("name"), "arguments": custom.get("input")}
             self.takes_free_text = True
-        if (name := string(function.get("name"))) != self.name:
+        name = string(function.get("name"))
+        if name != self.name:
             self.name += name
         self.arguments.append(arguments_text(function.get("arguments")))
-        if extra_content := delta.get("extra_content"):
+        extra_content = delta.get("extra_content")
+        if extra_content:
             self.extra["extra_content"] = extra_content
 
     def is_followed_by(self, delta: Json) -> bool:
@@ -465,7 +502,10 @@ class _OpenCall:
 
 
 class ToolCalls:
-    """Gathers tool calls. Neither `id` nor `index` can be relied on to be there, or to differ."""
+    """Gathers tool calls, whole or from fragments.
+
+    Neither `id` nor `index` can be relied on to be there, or to differ.
+    """
 
     def __init__(self) -> None:
         self._calls: list[_OpenCall] = []
@@ -480,7 +520,8 @@ class ToolCalls:
     def add_deltas(self, deltas: Any) -> None:
         for delta in sequence(deltas):
             if isinstance(delta, dict):
-                call_id, index = string(delta.get("id")) or None, delta.get("index")
+                call_id = string(delta.get("id")) or None
+                index = delta.get("index")
                 index = index if isinstance(index, int) else None
                 call = self._continued(call_id, index, delta) or self._open(call_id, index)
                 if call_id and not call.id:
@@ -493,17 +534,21 @@ class ToolCalls:
         return [c.finished() for c in self._calls if c.id or c.name or c.arguments.text()]
 
     def _open(self, call_id: str | None, index: int | None) -> _OpenCall:
-        self._calls.append(call := _OpenCall(call_id, index))
+        call = _OpenCall(call_id, index)
+        self._calls.append(call)
         for key in ((call_id, index), (call_id, None), (None, index), (None, None)):
             self._latest[key] = call
         return call
 
     def _continued(self, call_id: str | None, index: int | None, delta: Json) -> _OpenCall | None:
-        """Matches on id, then on index, then takes the latest call."""
-        if call_id and (namesake := self._latest.get((call_id, None))):
+        """The call that a fragment continues: by id, then by index, or else the latest."""
+        if call_id and (call_id, None) in self._latest:
             # Some servers give all the calls of a turn one id, and tell them apart by index.
-            is_named = mapping(delta.get("function")).get("name")
-            return self._latest.get((call_id, index)) or (None if is_named else namesake)
+            if (call_id, index) in self._latest:
+                return self._latest[call_id, index]
+            if mapping(delta.get("function")).get("name"):
+                return None
+            return self._latest[call_id, None]
         call = self._latest.get((None, index))
         if call is None or (call_id and call.id) or call.is_followed_by(delta):
             return None
@@ -511,8 +556,9 @@ class ToolCalls:
 
 
 def calls_in(message: Json) -> Any:
-    """The older form of the API had one `function_call` in place of a list."""
-    if calls := message.get("tool_calls"):
+    """A message's list of tool calls. The older API had one `function_call` instead."""
+    calls = message.get("tool_calls")
+    if calls:
         return calls
     function = message.get("function_call")
     if function and any(mapping(function).values()):
@@ -532,12 +578,12 @@ def executed_call(tool: Json) -> ToolCall:
 
 
 def free_text_arguments(text: str) -> str:
-    """OpenAI's custom tools take plain text, which would otherwise read as broken JSON."""
+    """The plain text input of a custom tool as JSON arguments, so that it does not look broken."""
     return jsontext.dumps({"input": text})
 
 
 def free_text_input(call: ToolCall) -> str:
-    """The input of one of OpenAI's custom tools."""
+    """The reverse of `free_text_arguments`. Raises UsageError for any other arguments."""
     match call.parsed_arguments():
         case {"input": str(text), **others} if not others:
             return text
@@ -563,13 +609,16 @@ class ChatEditor(ReplyEditor):
             choice["message"] = {"role": "assistant", "content": ""}
         reply = {"id": self.request.reply_id, "object": kind, "created": now() // SECOND}
         reply |= {"model": self.request.model, "choices": [choice]}
-        return as_event_stream([reply]) if is_streamed else as_json_lines([reply])
+        if is_streamed:
+            return as_event_stream([reply])
+        return as_json_lines([reply])
 
     @property
     def _is_completion(self) -> bool:
         return "messages" not in self.request.body
 
     def _messages(self) -> list[Json]:
+        """The message of a whole response, or each delta of a stream."""
         choices = first_choice(self.events, "choices")
         if not self.is_streamed:
             return [object_at(choices[0], "message")]
@@ -624,7 +673,10 @@ class ChatEditor(ReplyEditor):
         custom_tools = {string(mapping(one.get("custom")).get("name")) for one in described}
         calls = gathered.finished()
         first_extra = calls[0].extra if calls else {}
-        calls[index : index + 1] = [call] if call else []
+        if call:
+            calls[index : index + 1] = [call]
+        else:
+            del calls[index : index + 1]
         written = [self._written_call(one, one.name in custom_tools) for one in calls]
         if not written:
             return
@@ -651,7 +703,8 @@ class ChatEditor(ReplyEditor):
 
     def finish(self) -> None:
         reason = "stop"
-        for message in [] if self._is_completion else self._messages():
+        messages = [] if self._is_completion else self._messages()
+        for message in messages:
             if message.get("tool_calls"):
                 reason = "tool_calls"
             elif mapping(message.get("function_call")).get("name"):

@@ -58,8 +58,8 @@ _DELTAS = {
     "response.mcp_call_arguments.delta": ("mcp_call", "arguments"),
     "response.code_interpreter_call_code.delta": ("code_interpreter_call", "code"),
 }
-_ADD_TOOLS = ("tool_search_output", "additional_tools")
-_ENDINGS = ("completed", "incomplete", "failed", "cancelled")
+_ITEMS_THAT_ADD_TOOLS = ("tool_search_output", "additional_tools")
+_FINAL_STATUSES = ("completed", "incomplete", "failed", "cancelled")
 _NOT_ARGUMENTS = (
     "type", "id", "call_id", "status", "result", "results", "output", "outputs", "error",
 )  # fmt: skip
@@ -97,13 +97,15 @@ class OpenAIResponses(Dialect):
 
     def read_request(self, request: Json) -> Conversation:
         messages = []
-        if instructions := string(request.get("instructions")):
+        instructions = string(request.get("instructions"))
+        if instructions:
             messages.append(Message("system", [Text(instructions, ("instructions",))]))
-        if isinstance(given := request.get("input"), str):
+        given = request.get("input")
+        if isinstance(given, str):
             messages.append(Message("user", [Text(given, ("input",))]))
         tools = read_tools(request.get("tools"))
         for index, item in enumerate(map(mapping, sequence(given))):
-            if item.get("type") in _ADD_TOOLS:
+            if item.get("type") in _ITEMS_THAT_ADD_TOOLS:
                 tools += read_tools(item.get("tools"))
             message = _read_item(item, ("input", index))
             # One turn of the model is several items: its reasoning, its text and each call.
@@ -143,6 +145,7 @@ DIALECT = OpenAIResponses()
 
 
 def _read_item(item: Json, path: JsonPath = ()) -> Message:
+    """One item of the input or the output, as a message."""
     kind = string(item.get("type")) or "message"
     if kind == "message":
         parts = list(content_parts(item.get("content"), (*path, "content")))
@@ -165,6 +168,7 @@ def _paragraphs(content: Any) -> str:
 
 
 def _read_call(kind: str, item: Json) -> ToolCall:
+    """Any item whose type ends in `_call`."""
     if kind == "custom_tool_call":
         arguments = free_text_arguments(string(item.get("input")))
     elif "arguments" in item or kind == "function_call":
@@ -192,30 +196,38 @@ def _is_in_a_container(call: Json) -> bool:
 
 def _result_of(call: Json) -> str:
     """What a tool that the provider ran gave back, or its error."""
-    if error := call.get("error"):
+    error = call.get("error")
+    if error:
         fields = mapping(error)
-        told = string(fields.get("message")) or _paragraphs(fields.get("content"))
-        return told or arguments_text(error)
+        message = string(fields.get("message")) or _paragraphs(fields.get("content"))
+        return message or arguments_text(error)
     if call.get("type") == "image_generation_call":
         return "[image]" if call.get("result") else ""
-    if outputs := list(map(mapping, sequence(call.get("outputs")))):
+    outputs = list(map(mapping, sequence(call.get("outputs"))))
+    if outputs:
         return "\n".join([string(one.get("logs")) or f"[{one.get('type')}]" for one in outputs])
     return arguments_text(call.get("output") or call.get("results") or None)
 
 
 def _read_output(item: Json, path: JsonPath) -> list[Part]:
-    call_id, output = string(item.get("call_id")) or None, item.get("output")
+    """Any item whose type ends in `_call_output`."""
+    call_id = string(item.get("call_id")) or None
+    output = item.get("output")
     parts = list(content_parts(output, path))
     if "image_url" in mapping(output):
         return [ToolResult(call_id, ""), Attachment("image", mapping(output))]
     if not any(isinstance(part, Text) for part in parts):
         files = [p for p in parts if isinstance(p, Attachment) and p.label in ("image", "file")]
-        return [ToolResult(call_id, "" if files else arguments_text(output)), *files]
+        if files:
+            return [ToolResult(call_id, ""), *files]
+        return [ToolResult(call_id, arguments_text(output))]
     return [ToolResult(call_id, p.text, path=p.path) if isinstance(p, Text) else p for p in parts]
 
 
 @dataclass(slots=True)
-class _Item:
+class _OpenItem:
+    """An output item, which may still be streaming."""
+
     fields: Json
     deltas: dict[str, Fragments] = field(default_factory=dict)
     parts: list[Part] | None = None
@@ -227,10 +239,11 @@ class _Item:
         streamed = {key: fragments.text() for key, fragments in self.deltas.items()}
         return list(_read_item(self.fields | streamed).parts)
 
-    def finish(self, fields: Json) -> "_Item":
+    def finish(self, fields: Json) -> "_OpenItem":
         # A compacted history repeats what the user said, and that is no part of the answer.
         is_repeated = fields.get("role") in ("user", "system", "developer")
-        self.fields, self.parts = fields, [] if is_repeated else list(_read_item(fields).parts)
+        self.fields = fields
+        self.parts = [] if is_repeated else list(_read_item(fields).parts)
         return self
 
 
@@ -241,14 +254,15 @@ class ResponsesAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._items: list[_Item] = []
-        self._by_key: dict[str | int, _Item] = {}
+        self._items: list[_OpenItem] = []
+        self._by_key: dict[str | int, _OpenItem] = {}
         self._tier: Any = None
 
     def add_event(self, event: Json) -> None:
         kind = string(event.get("type"))
         if kind in _DELTAS:
-            if text := string(event.get("delta")):
+            text = string(event.get("delta"))
+            if text:
                 self._fragments(event, *_DELTAS[kind]).append(text)
                 self.has_output = True
         elif kind == "response.output_item.added":
@@ -260,7 +274,7 @@ class ResponsesAssembler(Assembler):
             self.has_output = True
         elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
             self._fragments(event, "reasoning", "summary").append("\n\n")
-        elif "response" in event or kind.removeprefix("response.") in _ENDINGS:
+        elif "response" in event or kind.removeprefix("response.") in _FINAL_STATUSES:
             self._add_response(mapping(event.get("response")), kind.removeprefix("response."))
         else:
             self.error = self.error or error_message(event)
@@ -276,24 +290,26 @@ class ResponsesAssembler(Assembler):
         self._add_counts(response.get("usage"))
         self._tier = response.get("service_tier") or self._tier
         # A proxy may send response.completed for a response whose status says otherwise.
-        endings = [name for name in _ENDINGS if name in (event_name, response.get("status"))]
+        endings = [name for name in _FINAL_STATUSES if name in (event_name, response.get("status"))]
         if not endings:
             return
         reason = string(mapping(response.get("incomplete_details")).get("reason"))
-        self.complete, self.finish_reason = True, reason or endings[-1]
+        self.complete = True
+        self.finish_reason = reason or endings[-1]
         self.has_ended = True
         self._add_output(sequence(response.get("output")))
         if endings[-1] == "failed":
             self.error = self.error or "The response failed, and the provider gave no reason."
         elif endings[-1] != "completed":
-            self.cut_off_by = f"The response is {endings[-1]}{f': {reason}' if reason else ''}."
+            detail = f": {reason}" if reason else ""
+            self.cut_off_by = f"The response is {endings[-1]}{detail}."
 
     def _add_output(self, output: list[Any]) -> None:
-        """The final list may be empty or short, so it counts only if it has more to tell."""
+        """Takes in the final list of items, unless the stream gave more. It may be short."""
         items = self._items
         is_as_long = len(output) == len(items)
         if len(output) > len(items) or (is_as_long and any(item.parts is None for item in items)):
-            self._items = [_Item({}).finish(mapping(fields)) for fields in output]
+            self._items = [_OpenItem({}).finish(mapping(fields)) for fields in output]
 
     def _fragments(self, event: Json, kind: str, key: str) -> Fragments:
         item_id = event.get("item_id")
@@ -302,8 +318,8 @@ class ResponsesAssembler(Assembler):
             item.deltas[key] = Fragments()
         return item.deltas[key]
 
-    def _open(self, event: Json, fields: Json) -> _Item:
-        item = _Item(fields)
+    def _open(self, event: Json, fields: Json) -> _OpenItem:
+        item = _OpenItem(fields)
         self._items.append(item)
         self.has_output = self.has_output or "name" in fields
         for key in (fields.get("id"), fields.get("call_id"), event.get("output_index")):
@@ -311,15 +327,22 @@ class ResponsesAssembler(Assembler):
                 self._by_key[key] = item
         return item
 
-    def _find(self, event: Json, item_id: Any, kind: Any) -> _Item | None:
-        """Servers leave out the id or the index, change the id, or use one index twice."""
-        if item_id and (item := self._by_key.get(string(item_id))):
+    def _find(self, event: Json, item_id: Any, kind: Any) -> _OpenItem | None:
+        """The item that an event belongs to.
+
+        Servers leave out the id or the index, change the id, or use one index twice.
+        """
+        item = self._by_key.get(string(item_id)) if item_id else None
+        if item:
             return item
-        if isinstance(index := event.get("output_index"), int):
+        index = event.get("output_index")
+        if isinstance(index, int):
             item = self._by_key.get(index)
         else:
             item = self._items[-1] if self._items else None
-        return item if item and item.parts is None and item.fields.get("type") == kind else None
+        if item and item.parts is None and item.fields.get("type") == kind:
+            return item
+        return None
 
     def reply(self) -> Reply:
         blocks = (block for item in self._items for block in sequence(item.fields.get("content")))
@@ -334,8 +357,10 @@ class ResponsesAssembler(Assembler):
 
     def bill(self, usage: Usage) -> Bill:
         counts = self._counts
-        given, made = counts.get("input_tokens_details"), counts.get("output_tokens_details")
-        web_searches = file_searches = 0
+        input_details = counts.get("input_tokens_details")
+        output_details = counts.get("output_tokens_details")
+        web_searches = 0
+        file_searches = 0
         has_fees = False
         for item in self._items:
             kind = item.fields.get("type")
@@ -347,12 +372,14 @@ class ResponsesAssembler(Assembler):
                 file_searches += 1
             elif kind in _TOOLS_WITH_HIDDEN_FEES or _is_in_a_container(item.fields):
                 has_fees = True
-        units = read_units(usage, given, made)
+        units = read_units(usage, input_details, output_details)
         units |= {"web_searches": web_searches, "storage_searches": file_searches}
         return Bill(self.model, units, service_tier(self._tier), is_partial=has_fees)
 
 
 class _EditedItem(NamedTuple):
+    """An output item in the editor."""
+
     fields: Json
     events: list[Json]
     """Those that streamed it. Empty if it is new, changed or was not streamed."""
@@ -402,17 +429,20 @@ class ResponsesEditor(ReplyEditor):
         return as_json_lines([reply])
 
     def _calls(self) -> list[int]:
+        """The indexes of the items that are calls for the client to run."""
         read = (_read_item(item.fields) for item in self._items)
         return [at for at, message in enumerate(read) if message.tool_calls]
 
     def set_text(self, text: str) -> None:
-        places = [at for at, item in enumerate(self._items) if item.fields.get("type") == "message"]
-        at = index_for_text(places, self._calls(), len(self._items))
+        indexes = [
+            at for at, item in enumerate(self._items) if item.fields.get("type") == "message"
+        ]
+        at = index_for_text(indexes, self._calls(), len(self._items))
         message: Json = {"type": "message", "id": new_id("msg"), "role": "assistant"}
-        if places:
-            message |= self._items[places[-1]].fields
-        for place in reversed(places):
-            del self._items[place]
+        if indexes:
+            message |= self._items[indexes[-1]].fields
+        for position in reversed(indexes):
+            del self._items[position]
         if text:
             part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
             self._items.insert(
@@ -467,8 +497,9 @@ class ResponsesEditor(ReplyEditor):
 
 
 def _output_index(item: _EditedItem) -> int:
-    index = item.events[0]["output_index"] if item.events else 0
-    return index if isinstance(index, int) else 0
+    if item.events and isinstance(item.events[0]["output_index"], int):
+        return item.events[0]["output_index"]
+    return 0
 
 
 def _with_arguments(item: Json, call: ToolCall) -> Json:
@@ -487,29 +518,31 @@ def _with_arguments(item: Json, call: ToolCall) -> Json:
 
 
 def _item_events(item: Json) -> Iterator[Json]:
+    """The events that stream one item."""
     added = "response.output_item.added"
-    place: Json = {"item_id": item.get("id")}
+    position: Json = {"item_id": item.get("id")}
     if item.get("type") == "message":
         yield {"type": added, "item": item | {"content": [], "status": "in_progress"}}
         for index, part in enumerate(objects_in(item.get("content"))):
-            yield from (one | place | {"content_index": index} for one in _part_events(part))
+            yield from (one | position | {"content_index": index} for one in _part_events(part))
     elif item.get("type") == "function_call":
         kind = "response.function_call_arguments"
         arguments = item.get("arguments")
         yield {"type": added, "item": item | {"arguments": "", "status": "in_progress"}}
-        yield {"type": f"{kind}.delta", "delta": arguments} | place
-        yield {"type": f"{kind}.done", "arguments": arguments, "name": item.get("name")} | place
+        yield {"type": f"{kind}.delta", "delta": arguments} | position
+        yield {"type": f"{kind}.done", "arguments": arguments, "name": item.get("name")} | position
     elif item.get("type") == "custom_tool_call":
         kind = "response.custom_tool_call_input"
         yield {"type": added, "item": item | {"input": "", "status": "in_progress"}}
-        yield {"type": f"{kind}.delta", "delta": item.get("input")} | place
-        yield {"type": f"{kind}.done", "input": item.get("input")} | place
+        yield {"type": f"{kind}.delta", "delta": item.get("input")} | position
+        yield {"type": f"{kind}.done", "input": item.get("input")} | position
     else:
         yield {"type": added, "item": item}
     yield {"type": "response.output_item.done", "item": item}
 
 
 def _part_events(part: Json) -> Iterator[Json]:
+    """The events that stream one part of a message."""
     if "text" in part:
         yield {"type": "response.content_part.added", "part": part | {"text": ""}}
         yield {"type": "response.output_text.delta", "delta": part["text"], "logprobs": []}

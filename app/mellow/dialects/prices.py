@@ -36,18 +36,21 @@ _EXTRA_RATES = {
     "storage_searches": "storage_searches_kcount",
 }
 """Units that cost more than plain tokens. Without their own rate, a cost is a lower bound."""
-_DEARER_TIERS = ("priority", "fast", "ultrafast", "performance", "us")
+_COSTLIER_TIERS = ("priority", "fast", "ultrafast", "performance", "us")
 _PREFIX_AND_DATE = re.compile(r"^.*/|[-@](?:latest|\d[\d-]{2,})$")
 
 
 class Cost(NamedTuple):
+    """What a call cost, or at least cost."""
+
     dollars: float
     is_lower_bound: bool = False
 
 
 def may_have_a_price(entry: Entry, own_prices: Mapping[str, Price]) -> bool:
-    """A quick test that spares most local calls the work of `with_cost`."""
-    record, bill = entry.record, entry.content.bill
+    """Whether `with_cost` could find a cost. This quick test spares most local calls that work."""
+    record = entry.record
+    bill = entry.content.bill
     if record.ruling or (record.replay_of and record.cost == 0):
         return False  # The user or a recording answered it.
     if bill and bill.cost is not None:
@@ -93,13 +96,16 @@ def with_corrected_cost(entry: Entry) -> Entry:
     """
     record, content = entry
     if record.cost is not None:
-        old = _listed_cost(record, _bill_of(record)) if _may_be_listed(record) else None
+        if not _may_be_listed(record):
+            return entry
+        old = _listed_cost(record, _bill_of(record))
         if not old or not math.isclose(old.dollars, record.cost):
             return entry
     return with_cost(Entry(record._replace(cost=None), content), {})
 
 
 def load_price_list() -> None:
+    """Loads the price list now, so that the first call does not wait for it."""
     from genai_prices.data_snapshot import get_snapshot
 
     get_snapshot()
@@ -110,12 +116,15 @@ def _may_be_listed(record: Record) -> bool:
 
 
 def _names_only_its_provider(record: Record) -> bool:
-    """A span calls any compatible server `openai`. It left this machine if its model is listed."""
+    """Whether the record is a span that has a provider's name and no host.
+
+    A span calls any compatible server `openai`. The call left this machine if its model is listed.
+    """
     return record.source == "otlp" and record.provider is not None and record.host is None
 
 
 def _bill_of(record: Record) -> Bill:
-    """For a call whose response is not at hand."""
+    """A bill from the record's counts, for a call whose response is not at hand."""
     units = {
         "input_tokens": record.input_tokens,
         "output_tokens": record.output_tokens,
@@ -153,17 +162,20 @@ def _lacks_a_count(bill: Bill, *, charges_output: bool) -> bool:
 
 def _own_price(record: Record, bill: Bill, own_prices: Mapping[str, Price]) -> Price | None:
     for model in filter(None, (record.model, bill.model)):
-        if price := own_prices.get(f"{record.provider}/{model}") or own_prices.get(model):
+        price = own_prices.get(f"{record.provider}/{model}") or own_prices.get(model)
+        if price:
             return price
     return None
 
 
 def _own_cost(record: Record, bill: Bill, own_prices: Mapping[str, Price]) -> Cost | None:
+    """The cost at the user's own prices."""
     price = _own_price(record, bill, own_prices)
     if price is None:
         return None
     units = _plain_units(bill)
-    read, written = units["cache_read_tokens"], units["cache_write_tokens"]
+    read = units["cache_read_tokens"]
+    written = units["cache_write_tokens"]
     for_an_hour = min(bill.units.get("cache_write_1h_tokens") or 0, written)
     read_rate = price.input if price.cached is None else price.cached
     write_rate = price.input if price.cache_write is None else price.cache_write
@@ -181,18 +193,19 @@ def _own_cost(record: Record, bill: Bill, own_prices: Mapping[str, Price]) -> Co
     if price.cache_write is None and price.input and written > for_an_hour:
         unpriced.add("cache_write_tokens")
     is_lower_bound = bool(unpriced) or _lacks_a_count(bill, charges_output=price.output > 0)
-    extras = [_own_cost(_asking(record, extra), extra, own_prices) for extra in bill.extras]
+    extras = [_own_cost(_with_model_of(record, extra), extra, own_prices) for extra in bill.extras]
     return _total(Cost(millionths / _MILLION, is_lower_bound), extras)
 
 
-def _asking(record: Record, extra: Bill) -> Record:
+def _with_model_of(record: Record, extra: Bill) -> Record:
     """The record, as if it had asked for the model that did this extra work."""
     return record._replace(model=extra.model) if extra.model else record
 
 
 def _listed_cost(record: Record, bill: Bill) -> Cost | None:
+    """The cost at the list prices, with that of any extra work by other models."""
     extras = [
-        _listed_part(_asking(record, extra), extra._replace(model=extra.model or bill.model))
+        _listed_part(_with_model_of(record, extra), extra._replace(model=extra.model or bill.model))
         for extra in bill.extras
     ]
     return _total(_listed_part(record, bill), extras)
@@ -208,7 +221,10 @@ def _listed_part(record: Record, bill: Bill) -> Cost | None:
 
 
 def _model_names(requested: str, answered: str | None) -> list[str]:
-    """The requested name counts only if it spells the same model. A deployment's may mislead."""
+    """The names to look a model up by.
+
+    The requested name counts only if it is the same model, since a deployment's name may mislead.
+    """
     if not answered or answered == requested:
         return [requested]
     if _PREFIX_AND_DATE.sub("", answered.lower()) == _PREFIX_AND_DATE.sub("", requested.lower()):
@@ -217,7 +233,7 @@ def _model_names(requested: str, answered: str | None) -> list[str]:
 
 
 def _cost_of_model(record: Record, model: str, bill: Bill) -> Cost | None:
-    """Raises LookupError if the list lacks the server or the model."""
+    """The list price of a bill. Raises LookupError if the list lacks the server or the model."""
     moment = to_datetime(record.started_us)
     is_lower_bound = False
     units: Mapping[str, int | None] = bill.units
@@ -236,7 +252,7 @@ def _cost_of_model(record: Record, model: str, bill: Bill) -> Cost | None:
             moment = today
         for key, name in bill.tier.items():
             if _calculate(record, model, units, moment, {key: name}).model_price == standard:
-                if name not in _DEARER_TIERS:
+                if name not in _COSTLIER_TIERS:
                     return None
                 is_lower_bound = True
         price = _calculate(record, model, units, moment, bill.tier)
@@ -257,6 +273,7 @@ def _calculate(
     moment: datetime,
     tier: Mapping[str, str],
 ) -> "PriceCalculation":
+    """Asks genai-prices for the price at the record's server."""
     import genai_prices
 
     # A call that `mellow run` saw go through the gateway has its provider's host, but not its URL.

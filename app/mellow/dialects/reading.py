@@ -24,7 +24,7 @@ _JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")
 
 
 class ReplyReader:
-    """Follows one response body, whether it is a stream or one document."""
+    """Reads one response body into a Reply, whether it is a stream or one document."""
 
     def __init__(self, dialect: Dialect, content_type: str) -> None:
         self.assembler = dialect.assembler()
@@ -40,7 +40,7 @@ class ReplyReader:
         return self._framer is not None
 
     def feed(self, chunk: bytes) -> int:
-        """Returns how many events the chunk completed."""
+        """Takes in the next chunk, and returns how many events it completed."""
         if self._start == b"" and not self._framer and chunk.startswith(b"{"):
             self._start = None  # The usual case, which needs no closer look.
         elif self._start is not None:
@@ -55,6 +55,7 @@ class ReplyReader:
         return self._add(framer.feed(chunk)) if framer else 0
 
     def close(self, body: bytes) -> Reply:
+        """Ends the reading. `body` is the whole body, for a response that was not a stream."""
         if self._framer:
             self._add([*self._framer.feed(self._start or b""), *self._framer.close()])
         if self._array and self._array.is_array:
@@ -66,7 +67,8 @@ class ReplyReader:
         return self.assembler.reply()
 
     def _read_whole(self, body: bytes) -> None:
-        if isinstance(document := jsontext.parse(body), dict):
+        document = jsontext.parse(body)
+        if isinstance(document, dict):
             self.assembler.add_whole(document)
             self.assembler.complete = True
         elif _JSON_LINES.match(body):
@@ -110,7 +112,9 @@ def conversation_of(entry: Entry) -> Conversation | None:
 
 
 def reply_of(entry: Entry) -> Reply | None:
-    dialect, response = dialect_of(entry.record), entry.content.response
+    """A recorded model response as a Reply. None for any other record."""
+    dialect = dialect_of(entry.record)
+    response = entry.content.response
     if not dialect or not response:
         return None
     reader = ReplyReader(dialect, header(response.headers, "content-type"))

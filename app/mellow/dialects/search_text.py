@@ -64,15 +64,17 @@ _cached_prose = lru_cache(maxsize=512)(_prose)
 
 
 def body_prose(data: bytes) -> str:
+    """The words of a body that is not a model call's."""
     return "" if is_binary(data) else plain(as_text(data[:_SEARCHED_BYTES]))
 
 
 def plain(text: str) -> str:
-    """Without escapes, so that `\\nword` is found as `word`."""
+    """Text without its JSON escapes, so that `\\nword` is found as `word`."""
     return well_formed(jsontext.unescape(text)) if "\\" in text else text
 
 
 def _strings(message: Any, keys: SearchKeys) -> Iterator[str]:
+    """The searchable strings of a message, in order."""
     waiting = [message]
     while waiting:
         value = waiting.pop()
@@ -90,4 +92,5 @@ def _strings(message: Any, keys: SearchKeys) -> Iterator[str]:
 
 
 def _is_encoded_data(text: str) -> bool:
+    """Whether a text looks like base64, which nobody searches for."""
     return len(text) > _LONGEST_WORD and " " not in text and '"' not in text and text.isascii()

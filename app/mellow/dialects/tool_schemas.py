@@ -28,27 +28,28 @@ _GEMINI_KEYWORDS = (
     "type", "description", "title", "default", "nullable", "pattern", "minimum", "maximum",
     "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties",
 )  # fmt: skip
-_TOLD_TO_GEMINI = (
+_DESCRIBED_FOR_GEMINI = (
     "enum", "format", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems",
 )  # fmt: skip
 # References are written out for Gemini, and a small schema can refer to one part many times.
-_MOST_EXPANSIONS = 200
+_MAX_EXPANSIONS = 200
 
 
 def portable_schema(schema: Json) -> Json:
-    """Valid under draft 2020-12, with a plain object at its root, as OpenAI and Anthropic need."""
+    """The schema as OpenAI and Anthropic need it: valid in draft 2020-12, with an object root."""
     root = _modernised(schema)
     flat = _flattened(root, root, set())
     result = {key: value for key, value in flat.items() if key not in _REFUSED_AT_THE_ROOT}
     result["type"] = "object"
     result.setdefault("properties", {})
-    if rule := _alternatives_in_words(root):
+    rule = _alternatives_in_words(root)
+    if rule:
         result = _with_note(result, rule)
-    return _with_sound_references(result, root)
+    return _with_valid_references(result, root)
 
 
 def gemini_schema(portable: Json) -> Json:
-    """Gemini takes a subset of OpenAPI 3.0's schemas, and rejects any other keyword."""
+    """A portable schema in the subset of OpenAPI 3.0 that Gemini takes."""
     return {"properties": {}} | _GeminiWriter(portable).written(portable, ())
 
 
@@ -59,7 +60,7 @@ def with_lowercase_types(schema: Json) -> Json:
 
 
 def rewrite_bounds(schema: Json) -> None:
-    """In OpenAPI 3.0 and draft 4, the exclusive bounds are flags on `minimum` and `maximum`."""
+    """Turns exclusive bounds into numbers. In OpenAPI 3.0 and draft 4, they are flags."""
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)
@@ -79,7 +80,7 @@ def _with_children(schema: Json, rewrite: Callable[[Any], Json]) -> Json:
 
 
 def _modernised(given: Any) -> Json:
-    """Without the forms of older drafts, and the slips, that validators reject."""
+    """The schema without the forms of older drafts, and the mistakes, that validators reject."""
     schema = {
         key: value
         for key, value in mapping(given).items()
@@ -111,7 +112,7 @@ def _types_of(schema: Json) -> list[str]:
 
 
 def _is_plain_pattern(pattern: Any) -> bool:
-    """Providers reject what their own engine lacks, such as \\p{L}."""
+    """Whether a pattern compiles. Providers reject what their engine lacks, such as \\p{L}."""
     try:
         with warnings.catch_warnings(action="ignore"):
             re.compile(pattern)
@@ -189,13 +190,13 @@ def _alternatives_in_words(root: Json) -> str | None:
     return "Give one of these sets of arguments: " + " or ".join(f"({a})" for a in alternatives)
 
 
-def _with_sound_references(result: Json, root: Json) -> Json:
-    """Every `$ref` points into `$defs`, since the parts that it named may be moved or renamed."""
+def _with_valid_references(result: Json, root: Json) -> Json:
+    """The schema with every `$ref` pointing into `$defs`, since other parts may have moved."""
     definitions = dict(mapping(result.get("$defs")))
     names = {f"#/$defs/{name}": name for name in definitions}
 
-    def mended(schema: Json) -> Json:
-        schema = _with_children(schema, mended)
+    def repointed(schema: Json) -> Json:
+        schema = _with_children(schema, repointed)
         if "$ref" not in schema:
             return schema
         reference = string(schema.pop("$ref"))
@@ -208,13 +209,15 @@ def _with_sound_references(result: Json, root: Json) -> Json:
                 name += "_"
             names[reference] = name
             definitions[name] = {}
-            definitions[name] = mended(_without_definitions(target))
+            definitions[name] = repointed(_without_definitions(target))
         return {"$ref": f"#/$defs/{names[reference]}"} | schema
 
     for name in list(definitions):
-        definitions[name] = mended(definitions[name])
-    result = mended(_without_definitions(result))
-    return result | {"$defs": definitions} if definitions else result
+        definitions[name] = repointed(definitions[name])
+    result = repointed(_without_definitions(result))
+    if definitions:
+        result["$defs"] = definitions
+    return result
 
 
 def _without_definitions(schema: Json) -> Json:
@@ -222,20 +225,24 @@ def _without_definitions(schema: Json) -> Json:
 
 
 class _GeminiWriter:
+    """Rewrites one schema for Gemini, which has no references, `allOf` or lists of types."""
+
     def __init__(self, root: Json) -> None:
         self._root = root
         self._expansions = 0
 
     def written(self, schema: Json, within: tuple[str, ...]) -> Json:
-        """`within` has the references that are being written out, so that a cycle ends."""
+        """The rewritten schema. `within` has the references being expanded, to end a cycle."""
         schema = dict(schema)
-        if reference := schema.pop("$ref", None):
+        reference = schema.pop("$ref", None)
+        if reference:
             target = _target(self._root, reference) or {}
             self._expansions += 1
-            if reference in within or (within and self._expansions > _MOST_EXPANSIONS):
+            if reference in within or (within and self._expansions > _MAX_EXPANSIONS):
                 target = {key: target[key] for key in ("type", "description") if key in target}
             return self.written(target | schema, (*within, reference))
-        if branches := sequence(schema.pop("allOf", None)):
+        branches = sequence(schema.pop("allOf", None))
+        if branches:
             if len(branches) == 1 and "properties" not in schema:
                 return self.written(branches[0] | schema, within)
             return self._merged([*branches, schema], within)
@@ -246,6 +253,7 @@ class _GeminiWriter:
         return self._single(schema, within)
 
     def _merged(self, branches: list[Json], within: tuple[str, ...]) -> Json:
+        """One schema for the branches of an `allOf`."""
         parts = [self.written(branch, within) for branch in branches]
         merged: Json = {}
         for part in parts:
@@ -259,6 +267,7 @@ class _GeminiWriter:
         return self._single(merged | {"type": kind}, within)
 
     def _union(self, schema: Json, within: tuple[str, ...]) -> Json:
+        """A schema with alternatives. A null alternative becomes `nullable`."""
         notes: Json = {key: schema.pop(key) for key in ("description", "default") if key in schema}
         branches = sequence(schema.pop("anyOf", None)) + sequence(schema.pop("oneOf", None))
         if "properties" in schema and branches:
@@ -275,6 +284,7 @@ class _GeminiWriter:
         return _any_of(forms) | notes
 
     def _single(self, schema: Json, within: tuple[str, ...]) -> Json:
+        """A schema of one type. Keywords that Gemini lacks move into the description."""
         kind = schema.get("type") or _implied_type(schema)
         result = {key: schema[key] for key in _GEMINI_KEYWORDS if key in schema}
         values = [value for value in sequence(schema.get("enum")) if value is not None]
@@ -282,7 +292,7 @@ class _GeminiWriter:
             result["enum"] = values
         if kind == "string" and schema.get("format") == "date-time":
             result["format"] = "date-time"
-        for key in _TOLD_TO_GEMINI:
+        for key in _DESCRIBED_FOR_GEMINI:
             if key in schema and key not in result:
                 result = _with_note(result, f"({key}: {jsontext.dumps(schema[key])})")
         if kind is None:
@@ -296,13 +306,15 @@ class _GeminiWriter:
             positions = sequence(schema.get("prefixItems"))
             items = _any_of(positions) if positions else mapping(schema.get("items"))
             result["items"] = self.written(items, within)
-        if kind == "object" and (properties := mapping(schema.get("properties"))):
+        properties = mapping(schema.get("properties"))
+        if kind == "object" and properties:
             result["properties"] = {n: self.written(one, within) for n, one in properties.items()}
             result["required"] = [name for name in schema.get("required", ()) if name in properties]
         return result
 
 
 def _implied_type(schema: Json) -> str | None:
+    """The type of a schema that names none, judged by its other keywords."""
     if "properties" in schema:
         return "object"
     if "items" in schema:
