@@ -100,7 +100,7 @@ async def channel(core, url):
 async def workspace(core, url):
     team = Workspace("team", WorkspaceSettings(url=url, api_key_env="TEAM_KEY"))
     try:
-        await team.request(core.sender, Context("sandbox"), "/v1/identity", silence=10)
+        await team.request(core.sender, Context("sandbox"), "/v1/identity", timeout=10)
     except MellowError as error:
         return str(error)
     return None
