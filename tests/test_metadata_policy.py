@@ -53,7 +53,7 @@ async def test_a_relayed_call_shows_no_content_to_a_dashboard_the_api_or_the_dis
         own = server.bus.subscribe(Streamed, gets_withheld_text=True)
         body = chat_body("A PRIVATE question")
         asking = asyncio.create_task(ask(gateway, "POST", f"{CHAT}?q=PRIVATE", body=body))
-        await eventually(lambda: own.has_news)
+        await eventually(lambda: own.has_events)
         await eventually(lambda: [one for one in dashboard.bridge.in_flight() if one.model])
         in_flight = dashboard.bridge.in_flight() + server.bridge.in_flight()
         slow_model.set()

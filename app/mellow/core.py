@@ -16,12 +16,12 @@ from mellow.capture.events.bridge import Bridge
 from mellow.capture.events.bus import Bus
 from mellow.capture.events.types import Peer, Role
 from mellow.capture.http.sender import Sender
-from mellow.capture.http.transport import Detour
+from mellow.capture.http.transport import SendHook
 from mellow.capture.masking.masker import Masker
 from mellow.capture.parent_run import enclosing_run, within_run
 from mellow.capture.providers.catalogue import Catalogue
 from mellow.formats.otlp.forwarding.scheduler import ForwardScheduler
-from mellow.replay.breakpoints.hook import detour_to_breakpoints
+from mellow.replay.breakpoints.hook import breakpoint_hook
 from mellow.store.database import prepare
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
@@ -41,7 +41,7 @@ class Core:
     bus: Bus
     bridge: Bridge
     capture: Capture
-    detour: Detour
+    send_hook: SendHook
     """Sends a request by way of the breakpoints, if any are set."""
     sender: Sender
     catalogue: Catalogue
@@ -89,12 +89,12 @@ async def open_core(
         await stack.enter_async_context(bridge.open())
         writer = await stack.enter_async_context(LogWriter.open(home.log_file))
         log = await stack.enter_async_context(LogReader.open(home.log_file))
-        detour = detour_to_breakpoints(capture, bridge, log)
+        send_hook = breakpoint_hook(capture, bridge, log)
         run = enclosing_run(home, "run")
         if run:
-            sender = Sender(capture, within_run(run, detour))
+            sender = Sender(capture, within_run(run, send_hook))
         else:
-            sender = Sender(capture, detour)
+            sender = Sender(capture, send_hook)
         catalogue = Catalogue(settings, sender)
         forwarding = ForwardScheduler(home, settings, log, capture, bridge)
         await stack.enter_async_context(forwarding.running())
@@ -108,7 +108,7 @@ async def open_core(
             bus=bus,
             bridge=bridge,
             capture=capture,
-            detour=detour,
+            send_hook=send_hook,
             sender=sender,
             catalogue=catalogue,
             log=log,

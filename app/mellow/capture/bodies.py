@@ -18,11 +18,13 @@ _Decoder = Callable[[bytes, int], bytes]
 
 
 class BodyCopy:
+    """Collects a body chunk by chunk, and undoes its content-encoding."""
+
     def __init__(self, content_encoding: str) -> None:
         self.gap: str | None = None
         """Why the copy is not the whole body, if it is not."""
         self._chunks: list[bytes] = []
-        self._room = BODY_LIMIT
+        self._bytes_left = BODY_LIMIT
         self._decoders: list[_Decoder] = []
         if content_encoding:
             self._choose_decoders(content_encoding)
@@ -36,42 +38,45 @@ class BodyCopy:
                 self.gap = "its Content-Encoding is not one that Mellow can read"
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns what the chunk added to the copy."""
+        """Adds a chunk, and returns its decoded bytes."""
         if self.gap:
             return b""
         is_over = False
         try:
             for decode in self._decoders:
-                chunk = decode(chunk, self._room + 1)
-                is_over = is_over or len(chunk) > self._room
+                chunk = decode(chunk, self._bytes_left + 1)
+                is_over = is_over or len(chunk) > self._bytes_left
         except (zlib.error, zstandard.ZstdError, brotli.error):
             self.gap = "it is not valid data in its Content-Encoding"
             return b""
-        if is_over or len(chunk) > self._room:
+        if is_over or len(chunk) > self._bytes_left:
             self.gap = f"it is over {format_size(BODY_LIMIT)}, so only its start was kept"
-            chunk = chunk[: self._room]
-        self._room -= len(chunk)
+            chunk = chunk[: self._bytes_left]
+        self._bytes_left -= len(chunk)
         self._chunks.append(chunk)
         return chunk
 
     def joined(self) -> bytes:
+        """The decoded body so far."""
         self._chunks = [b"".join(self._chunks)]
         return self._chunks[0]
 
 
 def _deflate() -> _Decoder:
-    """Some servers leave out the zlib header, and clients accept that."""
+    """A decoder for `deflate`, with or without the zlib header that some servers leave out."""
     start = b""
     chosen: _Decoder | None = None
 
     def decode(chunk: bytes, limit: int) -> bytes:
         nonlocal start, chosen
         if chosen is None:
-            chunk = start = start + chunk
+            start += chunk
+            chunk = start
             if len(start) < 2:
                 return b""
             is_zlib = start[0] & 0x0F == 8 and int.from_bytes(start[:2]) % 31 == 0
-            chosen = _zlib() if is_zlib or start.startswith(b"\x1f\x8b") else _zlib(_NO_HEADER)
+            is_gzip = start.startswith(b"\x1f\x8b")
+            chosen = _zlib(_GZIP_OR_ZLIB if is_zlib or is_gzip else _NO_HEADER)
         return chosen(chunk, limit)
 
     return decode
@@ -101,8 +106,8 @@ def _zstd() -> _Decoder:
 
     def decode(chunk: bytes, limit: int) -> bytes:
         decoded = bytearray()
-        for at in range(0, len(chunk), step):
-            decoded += stream.decompress(chunk[at : at + step])
+        for offset in range(0, len(chunk), step):
+            decoded += stream.decompress(chunk[offset : offset + step])
             if len(decoded) >= limit:
                 break
         return bytes(decoded)

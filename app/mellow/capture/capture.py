@@ -1,4 +1,4 @@
-"""All that a producer needs in order to be recorded."""
+"""The entry point for recording: starts exchanges and steps, and publishes notices."""
 
 from contextlib import suppress
 
@@ -16,11 +16,13 @@ from mellow.dialects.registry import dialect_for, needs_no_model
 
 
 class Capture:
+    """Starts recorded activities. What they publish on the bus is already masked."""
+
     def __init__(self, bus: Bus, masker: Masker) -> None:
         self.bus = bus
         self._masker = masker
         self.taps = Taps(bus)
-        self._cutter = RequestSplitter()
+        self._splitter = RequestSplitter()
 
     @classmethod
     def unrecorded(cls, masker: Masker) -> "Capture":
@@ -36,16 +38,18 @@ class Capture:
         return self._masker
 
     def read(self, request: Request) -> RequestCopy:
-        """Look into a request without recording it, as the gateway must before it can route."""
+        """Decodes and parses a request without recording it, as the gateway must to route it."""
         copy = BodyCopy(header(request.headers, "content-encoding"))
         body = copy.feed(request.body)
         # A failure to understand a request never fails it.
         with suppress(Exception):
             dialect = dialect_for(request.method, request.url)
             # Paths that Mellow cannot read as a conversation may still name a model to route by.
-            cut = self._cutter.cut(body, dialect) if body else None
-            model = (cut and cut.model) or (dialect.model_in(request.url) if dialect else None)
-            return RequestCopy(body, copy.gap, dialect, cut, model)
+            split = self._splitter.split(body, dialect) if body else None
+            model = split.model if split else None
+            if dialect and not model:
+                model = dialect.model_in(request.url)
+            return RequestCopy(body, copy.gap, dialect, split, model)
         return RequestCopy(body, copy.gap)
 
     async def exchange(
@@ -57,7 +61,8 @@ class Capture:
         copy: RequestCopy | None = None,
         kind: Kind | None = None,
     ) -> Exchange:
-        await self.bus.room()
+        """Starts recording an HTTP exchange, once the recorder can take more."""
+        await self.bus.wait_for_capacity()
         return self.exchange_at_once(context, request, copy or self.read(request), provider, kind)
 
     def exchange_at_once(
@@ -69,11 +74,15 @@ class Capture:
         kind: Kind | None = None,
         began: int | None = None,
     ) -> Exchange:
-        """For a caller that has waited for room on the bus, or is being cancelled and cannot."""
+        """Starts an exchange without waiting for the recorder.
+
+        For a caller that has waited already, or is being cancelled and cannot.
+        """
         # Any API may have a path that ends in /messages; a model call also names a model.
         if not copy.dialect or not (copy.model or provider or needs_no_model(request.url)):
-            copy = RequestCopy(copy.body, copy.gap, None, None, copy.model if provider else None)
-        kind = kind or ("model" if copy.dialect else "http")
+            copy = RequestCopy(copy.body, copy.gap, model=copy.model if provider else None)
+        if kind is None:
+            kind = "model" if copy.dialect else "http"
         return Exchange(
             self.bus, self.caught_up_masker(), context, request, copy, provider, kind, began
         )
@@ -89,15 +98,20 @@ class Capture:
         started_us: int | None = None,
         role: Role | None = None,
     ) -> Step:
-        """`started_us` is for an activity that is recorded some time after it was seen."""
-        await self.bus.room()
+        """Starts recording an activity that is not an HTTP exchange.
+
+        `label` says what it is about, and `given` is its input. `started_us` is for an activity
+        that is recorded some time after it was seen.
+        """
+        await self.bus.wait_for_capacity()
         return Step(
             self.bus, self.caught_up_masker(), context, kind, label, given, tool, started_us, role
         )
 
     def quoted(self, content: str) -> str:
-        """Content for a notice or a log line, as far as the content policy allows."""
+        """Content for a notice or a log line, or a placeholder if the policy withholds it."""
         return WITHHELD if self.bus.withholds_content() else content
 
     def notice(self, text: str, level: Level = "info") -> None:
+        """Publishes a masked line for the live log."""
         self.bus.publish(Notice(self.caught_up_masker().text(text), level))

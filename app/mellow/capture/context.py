@@ -1,4 +1,4 @@
-"""Who caused an activity, and where it hangs in a trace."""
+"""The context of an activity: its source, and its place in a trace."""
 
 import re
 from collections.abc import Mapping
@@ -15,12 +15,15 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-"
 
 
 def trace_id_in(traceparent: str) -> str | None:
+    """The trace id in a W3C `traceparent` header, if the header is valid."""
     found = _TRACEPARENT.match(traceparent)
     return found[1] if found else None
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """The fields that a new record takes from whatever caused it."""
+
     source: Source
     trace_id: str | None = None
     parent_id: str | None = None
@@ -28,15 +31,17 @@ class Context:
     agent: str | None = None
 
     def under(self, parent: Record) -> Self:
+        """The context for activities that `parent` causes."""
         return replace(self, parent_id=parent.id)
 
     def new_record(self, kind: Kind, summary: str) -> Record:
+        """The record of an activity that starts now."""
         return Record(
-            new_id(),
-            now(),
-            kind,
-            self.source,
-            summary,
+            id=new_id(),
+            started_us=now(),
+            kind=kind,
+            source=self.source,
+            summary=summary,
             agent=self.agent,
             trace_id=self.trace_id,
             parent_id=self.parent_id,
@@ -45,6 +50,8 @@ class Context:
 
 
 def inherited_context(source: Source, environment: Mapping[str, str]) -> Context | None:
-    """For a process that runs under `mellow run`."""
+    """The context that `mellow run` passed to this process, or None outside a run."""
     found = _TRACEPARENT.match(environment.get(RUN_VARIABLE, ""))
-    return Context(source, found[1], found[2]) if found else None
+    if not found:
+        return None
+    return Context(source, trace_id=found[1], parent_id=found[2])

@@ -36,7 +36,7 @@ from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_field
 from mellow.dialects.conversation import Reply
 
 OnText = Callable[[str, str], None]
-"""Is told a model's text and reasoning so far, unmasked."""
+"""A callback that gets a model's text and reasoning so far, unmasked."""
 
 _LIVE_TEXT_SECONDS = 0.05
 _LIVE_TEXT_CHARACTERS_A_SECOND = 100_000
@@ -61,9 +61,10 @@ class Request:
 
 
 class Exchange:
-    """Announces itself when made. Call `respond`, `feed` for each chunk, then `finish`.
+    """An HTTP exchange in flight. It publishes `Started` when made.
 
-    A `moment` or `began` is a `perf_counter_ns`, from a caller who tells of something late.
+    Call `respond`, then `feed` for each chunk, then `finish`. A caller that reports something late
+    passes when it happened as `began` or `moment`, a value of `perf_counter_ns`.
     """
 
     def __init__(
@@ -77,13 +78,14 @@ class Exchange:
         kind: Kind,
         began: int | None = None,
     ) -> None:
-        self._bus, self._masker = bus, masker
+        self._bus = bus
+        self._masker = masker
         self._dialect = copy.dialect
         self._response = ResponseCopy(copy.dialect, is_from_provider=provider is not None)
         self._first_token: int | None = None
         self._event_times: list[int] = []
         self._phase_ends: list[tuple[str, int]] = []
-        self._live_text: asyncio.TimerHandle | None = None
+        self._live_text_timer: asyncio.TimerHandle | None = None
         self._live_text_delay = _LIVE_TEXT_SECONDS
         self._entry: Entry | None = None
         self.on_text: OnText | None = None
@@ -91,17 +93,22 @@ class Exchange:
         origin = origin_of(request.url)
         try:
             self._request = mask_request(masker, request.url, request.headers, copy)
-            host, target = masker.text(origin.authority), target_of(self._request.url)
+            host = masker.text(origin.authority)
+            target = target_of(self._request.url)
         except Exception:
             self._request = MaskedRequest(f"{origin}/{WITHHELD}", _UNMASKABLE)
-            host, target = origin.authority, WITHHELD
+            host = origin.authority
+            target = WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
         summary, question = self._summary_in_flight()
         record = context.new_record(kind, summary)
         self._began = began or time.perf_counter_ns()
+        started_us = record.started_us
+        if began:
+            started_us -= self._elapsed()
         self.record = record._replace(
-            started_us=record.started_us - (self._elapsed() if began else 0),
+            started_us=started_us,
             locality="local" if origin.is_local else "cloud",
             method=request.method,
             url=self._request.url,
@@ -128,7 +135,7 @@ class Exchange:
 
     @property
     def response_body(self) -> bytes:
-        """Decoded and unmasked."""
+        """The response's body so far, decoded and unmasked."""
         return self._response.body
 
     def so_far(self) -> Entry:
@@ -137,23 +144,27 @@ class Exchange:
         return Entry(self.record._replace(status=self._response.status), self._content(head, ""))
 
     def answer_in_place(self, ruling: str) -> None:
-        """Mellow answers, and not the server. So this leaves no machine, and spends no tokens."""
+        """Notes that a breakpoint gives the answer, so the call is local and uses no tokens."""
         self.record = self.record._replace(ruling=ruling)
 
     def stay_offline(self, original_id: str | None) -> None:
-        """A recording answers it, or refuses it. So it leaves no machine, and costs nothing."""
+        """Notes that an offline replay answers or refuses, so the call is local and free."""
         cost = 0.0 if self.record.kind == "model" else None
         self.record = self.record._replace(replay_of=original_id, locality="local", cost=cost)
 
     def end_phase(self, phase: str, moment: int | None = None) -> None:
+        """Notes when a phase such as `connect` or `TLS` ended."""
         self._phase_ends.append((phase, self._elapsed(moment)))
 
     def respond(self, status: int, headers: Headers, moment: int | None = None) -> None:
+        """Takes the head of the response."""
         self.end_phase("first byte", moment)
         self._response.begin(status, headers)
 
     def feed(self, chunk: bytes, moment: int | None = None) -> None:
-        if not (events := self._response.feed(chunk)):
+        """Takes a chunk of the response's body, still in its content-encoding."""
+        events = self._response.feed(chunk)
+        if not events:
             return
         elapsed = self._elapsed(moment)
         self._event_times += [elapsed // MILLISECOND] * events
@@ -161,21 +172,24 @@ class Exchange:
             self._first_token = elapsed
         if self.record.kind != "model":
             return
-        if self._live_text is None and (self.on_text or self._bus.wants(Streamed)):
+        if self._live_text_timer is None and (self.on_text or self._bus.wants(Streamed)):
             loop = asyncio.get_running_loop()
-            self._live_text = loop.call_later(self._live_text_delay, self._announce_text)
+            self._live_text_timer = loop.call_later(self._live_text_delay, self._publish_live_text)
 
     def finish(
         self, ending: Ending = "closed", problem: str | None = None, moment: int | None = None
     ) -> Entry:
-        """`problem` says why the exchange did not end by itself. Only the first call counts."""
+        """Ends the exchange and returns its masked entry. Only the first call counts.
+
+        `problem` says why the exchange did not end by itself.
+        """
         if self._entry:
             return self._entry
         duration = self._elapsed(moment)
-        if self._live_text:
-            self._live_text.cancel()
+        if self._live_text_timer:
+            self._live_text_timer.cancel()
         self._response.close(ending)
-        outcome, error = self._response.verdict(ending, problem)
+        outcome, error = self._response.outcome_and_error(ending, problem)
         record = self.record._replace(
             outcome=outcome,
             gist=None,
@@ -186,42 +200,46 @@ class Exchange:
         try:
             self._entry = self._masked_entry(record, error)
         except Exception:
-            record = record._replace(error=error and WITHHELD)
+            if error:
+                record = record._replace(error=WITHHELD)
             self._entry = Entry(record, self._content(_UNMASKABLE, ""))
         self._bus.publish(Finished(self._entry))
         return self._entry
 
     def _masked_entry(self, record: Record, error: str | None) -> Entry:
         masker = self._masker
-        response, said = self._response.masked(masker, self._is_made_up)
+        response, message = self._response.masked(masker, self._is_made_up)
         if error:
             record = record._replace(error=one_line(masker.text(error), _LONGEST_ERROR))
         if record.kind == "model":
-            record = record._replace(**reply_fields(record, self._title, self.reply, said, masker))
+            record = record._replace(
+                **reply_fields(record, self._title, self.reply, message, masker)
+            )
         else:
             record = record._replace(summary=one_line(self._title))
         if record.ruling:
             summary = one_line(f"[{record.ruling}] {record.summary}")
-            spent = _NOTHING_SPENT if record.kind == "model" else {}
-            record = record._replace(summary=summary, locality="local", **spent)
-        answer = answer_of(said, self.reply.id) if self.reply else None
-        return Entry(record, self._content(response, searchable_text(said), answer))
+            record = record._replace(summary=summary, locality="local")
+            if record.kind == "model":
+                record = record._replace(**_NOTHING_SPENT)
+        answer = answer_of(message, self.reply.id) if self.reply else None
+        return Entry(record, self._content(response, searchable_text(message), answer))
 
     def _content(
         self, response: Payload, output: str, answer: ModelAnswer | None = None
     ) -> Content:
         request = self._request
         return Content(
-            request.payload,
-            None if self._response.status is None else response,
-            request.masks,
-            self._event_times,
-            output,
-            request.pieces,
-            request.newest,
-            self._phase_ends,
-            answer,
-            self.reply.bill if self.reply else None,
+            request=request.payload,
+            response=None if self._response.status is None else response,
+            masks=request.masks,
+            event_times_ms=self._event_times,
+            output=output,
+            pieces=request.pieces,
+            newest=request.newest,
+            phase_ends_us=self._phase_ends,
+            answer=answer,
+            bill=self.reply.bill if self.reply else None,
         )
 
     def _summary_in_flight(self) -> tuple[str, str | None]:
@@ -233,14 +251,16 @@ class Exchange:
                 return summary, summary[len(prefix) :]
         return one_line(self._title), None
 
-    def _announce_text(self) -> None:
-        self._live_text = None
+    def _publish_live_text(self) -> None:
+        """Gives the answer so far to `on_text` and, masked, to the bus."""
+        self._live_text_timer = None
         with suppress(Exception):
-            message = self._response.said_so_far()
-            text, reasoning = message.text, message.reasoning
-            # Each announcement repeats the whole text, so long texts are announced less often.
-            share = (len(text) + len(reasoning)) / _LIVE_TEXT_CHARACTERS_A_SECOND
-            self._live_text_delay = max(_LIVE_TEXT_SECONDS, share)
+            message = self._response.message_so_far()
+            text = message.text
+            reasoning = message.reasoning
+            # Each event repeats the whole text, so a long text is published less often.
+            delay = (len(text) + len(reasoning)) / _LIVE_TEXT_CHARACTERS_A_SECOND
+            self._live_text_delay = max(_LIVE_TEXT_SECONDS, delay)
             if self.on_text:
                 self.on_text(text, reasoning)
             if not self._bus.wants(Streamed):
@@ -256,4 +276,5 @@ class Exchange:
         return not holds(self._request.payload.body, value)
 
     def _elapsed(self, moment: int | None = None) -> int:
+        """Microseconds from the start of the exchange to the moment, or to now."""
         return ((moment or time.perf_counter_ns()) - self._began) // 1000

@@ -1,4 +1,4 @@
-"""The limit of open files. Each relayed call takes two, and the log must never go without."""
+"""Keeps file descriptors in reserve for the log. Each relayed call takes two."""
 
 import errno
 import resource
@@ -19,21 +19,23 @@ def raise_limit() -> None:
 
 
 def limit() -> int:
+    """How many files this process may have open."""
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return sys.maxsize if soft == resource.RLIM_INFINITY else soft
 
 
 def is_in_reserve(connection: socket.socket, promised: int = 0) -> bool:
-    """Whether a new socket took one of the last descriptors, counting those soon to be needed.
+    """Whether a new socket took one of the reserved descriptors.
 
-    The system gives out the lowest free descriptor, so all below this one are in use.
+    `promised` counts descriptors that will soon be needed. The system gives out the lowest free
+    one, so all below this socket's are in use.
     """
     allowed = limit()
     return connection.fileno() + promised >= allowed - min(_RESERVE, allowed // 4)
 
 
 def outside_reserve(connection: socket.socket) -> socket.socket:
-    """Returns a new socket, or closes it and raises OSError if the log may need its place."""
+    """Returns the socket, or closes it and raises OSError if it took a reserved descriptor."""
     if is_in_reserve(connection):
         connection.close()
         raise OSError(errno.EMFILE, "Too many open files")
@@ -41,6 +43,7 @@ def outside_reserve(connection: socket.socket) -> socket.socket:
 
 
 def advice() -> str:
+    """What to tell the user when the limit is reached."""
     return (
         f"Mellow has reached its limit of {limit():,} open files. "
         "Make fewer calls at once, or raise the limit that `ulimit -Hn` shows."

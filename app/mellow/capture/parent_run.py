@@ -1,6 +1,7 @@
-"""Mellow's own requests under `mellow run`. Their sender records them, in the run's trace.
+"""Handles Mellow's own requests when this process runs under `mellow run`.
 
-The run's proxy is told to leave them alone, and tells in turn what a replay did with them.
+This process records them, in the run's trace. A request header tells the run's proxy not to record
+them too, and response headers tell what an offline replay did with them.
 """
 
 import os
@@ -15,7 +16,7 @@ from mellow.base.home import Home
 from mellow.base.records import Source, header
 from mellow.capture.context import Context, inherited_context
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.http.transport import Detour, Fetch, Response
+from mellow.capture.http.transport import Fetch, Response, SendHook
 
 SELF_RECORDED = "x-mellow-recorded"
 REPLAY_OF = "x-mellow-replay-of"
@@ -23,36 +24,41 @@ REFUSED = "x-mellow-refused"
 
 
 def enclosing_run(home: Home, source: Source) -> Context | None:
-    """None unless this process is under a run that writes to the same log."""
-    run = inherited_context(source, os.environ)
-    folder = Path(os.environ.get("MELLOW_AUTHORITY", "")).parent
-    return run if run and (home.run_path / folder.name).is_dir() and folder.name else None
+    """The context of the run that this process is under, if that run writes to the same log."""
+    run_folder = Path(os.environ.get("MELLOW_AUTHORITY", "")).parent.name
+    if run_folder and (home.run_path / run_folder).is_dir():
+        return inherited_context(source, os.environ)
+    return None
 
 
-def within_run(run: Context, detour: Detour) -> Detour:
-    def way(
+def within_run(run: Context, send_hook: SendHook) -> SendHook:
+    """Wraps a send hook, so that requests join the run's trace and are recorded only here."""
+
+    def hook_in_run(
         exchange: Exchange, request: Request, fetch: Fetch
     ) -> AbstractAsyncContextManager[Response]:
         if not exchange.record.trace_id:
             exchange.record = exchange.record._replace(
                 trace_id=run.trace_id, parent_id=run.parent_id
             )
-        past_the_proxy = partial(_past_the_proxy, exchange, fetch)
-        return detour(exchange, request, past_the_proxy) or past_the_proxy(request)
+        fetch_through_run = partial(_fetch_through_run, exchange, fetch)
+        return send_hook(exchange, request, fetch_through_run) or fetch_through_run(request)
 
-    return way
+    return hook_in_run
 
 
 @asynccontextmanager
-async def _past_the_proxy(
+async def _fetch_through_run(
     exchange: Exchange, fetch: Fetch, request: Request
 ) -> AsyncIterator[Response]:
-    async with fetch(replace(request, headers=[*request.headers, (SELF_RECORDED, "1")])) as answer:
-        original, refusal = (unquote(header(answer.headers, name)) for name in (REPLAY_OF, REFUSED))
+    marked = replace(request, headers=[*request.headers, (SELF_RECORDED, "1")])
+    async with fetch(marked) as response:
+        original = unquote(header(response.headers, REPLAY_OF))
+        refusal = unquote(header(response.headers, REFUSED))
         if original or refusal:
             exchange.stay_offline(original or None)
         if refusal:
-            exchange.respond(answer.status, ())
+            exchange.respond(response.status, ())
             exchange.finish("denied", refusal)
             raise ConnectionAbortedError
-        yield answer._replace(headers=[pair for pair in answer.headers if pair[0] != REPLAY_OF])
+        yield response._replace(headers=[pair for pair in response.headers if pair[0] != REPLAY_OF])

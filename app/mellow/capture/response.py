@@ -22,88 +22,21 @@ from mellow.dialects.search_text import plain
 
 Ending = Literal["closed", "broken", "cancelled", "denied"]
 
-_SILENCE = Message("assistant", ())
+_EMPTY_MESSAGE = Message("assistant", ())
 _QUOTED_BYTES = 64 * 1024
 
 
-def masked_message(message: Message, masker: Masker, *, by_model: ByModel = False) -> Message:
-    """The same object if it holds no secret. Neighbouring texts are joined, as a reader would."""
-    calls = [part for part in message.parts if isinstance(part, ToolCall)]
-    reasoning, text = message.reasoning, message.text
-    masked_reasoning = masker.text(reasoning, by_model=by_model)
-    masked_text = masker.text(text, by_model=by_model)
-    masked_calls = [
-        replace(
-            call,
-            name=masker.text(call.name),
-            arguments=masker.text(call.arguments, by_model=by_model),
-        )
-        for call in calls
-    ]
-    if (masked_reasoning, masked_text, masked_calls) == (reasoning, text, calls):
-        return message
-    return Message(message.role, [Reasoning(masked_reasoning), Text(masked_text), *masked_calls])
-
-
-def remember_cut_endings(message: Message, masker: Masker) -> None:
-    calls = (part.arguments for part in message.parts if isinstance(part, ToolCall))
-    for text in (message.reasoning, message.text, *calls):
-        remember_cut_secrets(masker, text)
-
-
-def reply_fields(
-    record: Record, title: str, reply: Reply | None, said: Message, masker: Masker
-) -> dict[str, Any]:
-    """The fields that a model's reply fills in. `said` is its message, masked."""
-    model = record.model or (reply and reply.model and one_line(masker.text(reply.model)))
-    shown_error = record.error if record.outcome == "failed" or not said.text else None
-    summary = _headline(model or title, said, shown_error)
-    tool = None
-    if calls := said.tool_calls:
-        # Reformatted arguments may show a secret that their JSON hid.
-        summary = masker.text(summary, by_model=True)
-        tool = one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None
-    fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary), "tool": tool}
-    if not reply:
-        return fields
-    usage = reply.usage
-    return fields | {
-        "finish_reason": reply.finish_reason and one_line(masker.text(reply.finish_reason)),
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "cached_tokens": usage.cached_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "reasoning_tokens": usage.reasoning_tokens,
-    }
-
-
-def answer_of(said: Message, response_id: str | None) -> ModelAnswer | None:
-    text, calls = said.text, [(call.id, call.name, call.arguments) for call in said.tool_calls]
-    return ModelAnswer(text, calls, response_id) if text or calls or response_id else None
-
-
-def searchable_text(message: Message) -> str:
-    calls = (part for part in message.parts if isinstance(part, ToolCall))
-    texts = [message.reasoning, message.text, *(f"{c.name} {plain(c.arguments)}" for c in calls)]
-    return "\n".join(filter(None, texts))
-
-
-def _headline(model: str, message: Message, error: str | None) -> str:
-    if error:
-        return f"{model}: {error}"
-    if calls := message.tool_calls:
-        return f"{model} → {', '.join(map(str, calls))}"
-    said = message.text.lstrip() or message.reasoning.lstrip()
-    return f"{model}: {said}" if said else model
-
-
 class ResponseCopy:
-    """Only `masked` can raise. A body that breaks the dialect's reader is still kept as bytes."""
+    """Collects a response as it arrives, and reads a model's reply from it.
+
+    Only `masked` can raise. A body that breaks the dialect's reader is still kept as bytes.
+    """
 
     def __init__(self, dialect: Dialect | None, *, is_from_provider: bool) -> None:
         self.status: int | None = None
         self.reply: Reply | None = None
-        self._dialect, self._is_from_provider = dialect, is_from_provider
+        self._dialect = dialect
+        self._is_from_provider = is_from_provider
         self.headers: Headers = ()
         self._copy = BodyCopy("")
         self._reader: ReplyReader | None = None
@@ -121,46 +54,52 @@ class ResponseCopy:
 
     @property
     def is_answered(self) -> bool:
-        """The model has said that it is done, whether or not the connection has closed."""
+        """Whether the model has finished its answer, though the connection may be open."""
         return self._reader is not None and self._reader.assembler.complete
 
     @property
     def has_ended(self) -> bool:
-        """The stream's last event has come, so a broken connection has lost nothing."""
+        """Whether the stream's last event has come, so that a break would lose nothing."""
         return self._reader is not None and self._reader.assembler.has_ended
 
     @property
     def is_mid_answer(self) -> bool:
-        """A model's stream has begun and, as far as Mellow can read it, has not ended."""
+        """Whether a model's stream has begun and, as far as Mellow can read, not ended."""
         if not self._reader or not self._reader.is_stream or self._copy.gap:
             return False
         return not self.is_answered and not self._reader.assembler.error
 
     def begin(self, status: int, headers: Headers) -> None:
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
         self._copy = BodyCopy(header(headers, "content-encoding"))
         content_type = header(headers, "content-type")
         with suppress(Exception):
             self._framer = framer_for(content_type)
             self._is_stream = self._framer is not None
-            self._reader = ReplyReader(self._dialect, content_type) if self._dialect else None
+            if self._dialect:
+                self._reader = ReplyReader(self._dialect, content_type)
 
     def feed(self, chunk: bytes) -> int:
-        """Returns how many of a stream's events the chunk completed."""
+        """Adds a chunk, and returns how many of a stream's events it completed."""
         decoded = self._copy.feed(chunk)
         try:
             if self._reader:
                 return self._reader.feed(decoded)
             # A replay needs the times of any stream's events, to keep them in step with requests.
-            return len(self._framer.feed(decoded)) if self._framer and not self._dialect else 0
+            if self._framer and not self._dialect:
+                return len(self._framer.feed(decoded))
         except Exception:
             self._reader = None
-            return 0
+        return 0
 
-    def said_so_far(self) -> Message:
-        return Message("assistant", self._reader.assembler.parts()) if self._reader else _SILENCE
+    def message_so_far(self) -> Message:
+        if not self._reader:
+            return _EMPTY_MESSAGE
+        return Message("assistant", self._reader.assembler.parts())
 
     def close(self, ending: Ending) -> None:
+        """Reads the reply, and notes whether the body is whole."""
         try:
             if self._reader:
                 self.reply = self._reader.close(self.body)
@@ -171,19 +110,22 @@ class ResponseCopy:
         if not self._gap and self._is_cut_short(ending):
             self._gap = "the exchange ended before the body did"
 
-    def verdict(self, ending: Ending, problem: str | None) -> tuple[Outcome, str | None]:
+    def outcome_and_error(self, ending: Ending, problem: str | None) -> tuple[Outcome, str | None]:
         """The outcome and, unmasked, the reason for it."""
-        reply, status = self.reply, self.status
+        reply = self.reply
+        status = self.status
         if ending == "denied":
             return "denied", problem
         if reply and reply.error:
             return "failed", reply.error
         if status is not None and status >= 400:
-            return "failed", _complaint(status, self.body)
+            return "failed", _http_error_text(status, self.body)
         if ending == "cancelled" and self._is_cut_short(ending):
             return "cancelled", problem
         if ending == "broken" and self._is_cut_short(ending):
-            return "failed" if status is None else "truncated", problem
+            if status is None:
+                return "failed", problem
+            return "truncated", problem
         if self.is_mid_answer:
             return "truncated", "The stream ended before the model finished."
         if reply and reply.cut_off_by:
@@ -191,13 +133,16 @@ class ResponseCopy:
         return "ok", None
 
     def _is_cut_short(self, ending: Ending) -> bool:
-        """A client may leave once it has its answer. A server must finish its stream."""
+        """Whether part of the response was lost.
+
+        A client may leave once it has its answer, but a server must finish its stream.
+        """
         if ending == "cancelled":
             return not self.is_answered
         return ending == "broken" and not self.has_ended
 
     def masked(self, masker: Masker, by_model: ByModel) -> tuple[Payload, Message]:
-        """What the record keeps, and what the model said."""
+        """The masked response, and the model's masked message."""
         if self._gap:
             remember_cut_secrets(masker, as_text(self.body[-_QUOTED_BYTES:]))
         if self.reply and (self._gap or self.is_mid_answer):
@@ -210,40 +155,144 @@ class ResponseCopy:
         return self._mask(masker, by_model)
 
     def _mask(self, masker: Masker, by_model: ByModel) -> tuple[Payload, Message]:
-        reply, body = self.reply, self.body
+        reply = self.reply
+        body = self.body
         headers, _ = masker.headers(self.headers)
-        said = masked_message(reply.message, masker, by_model=by_model) if reply else _SILENCE
+        message = _EMPTY_MESSAGE
+        is_clean = False
+        if reply:
+            message = masked_message(reply.message, masker, by_model=by_model)
+            has_no_secret = message is reply.message and bool(message.text or message.tool_calls)
+            is_clean = has_no_secret and _is_read_whole(reply)
         # Joining the fragments is slow. An answer that was read whole and is clean needs none.
-        is_read = reply and _is_read_whole(reply)
-        is_clean = reply and said is reply.message and (said.text or said.tool_calls)
-        if not (is_read and is_clean) and self._is_in_fragments(body):
+        if not is_clean and self._is_in_fragments(body):
             body = mask_fragments(masker, body)
-        body, _ = masker.data(body, by_model=partial(_was_left_in, said))
-        return Payload(headers, body, self._gap), said
+        body, _ = masker.data(body, by_model=partial(_was_left_in, message))
+        return Payload(headers, body, self._gap), message
 
     def _is_in_fragments(self, body: bytes) -> bool:
-        """Gemini streams a JSON array, and some servers give a stream the wrong content type."""
-        if self._is_stream or not self._is_from_provider:
-            return self._is_stream
+        """Whether the body is a stream, whose events may split a secret."""
+        if self._is_stream:
+            return True
+        if not self._is_from_provider:
+            return False
+        # Gemini streams a JSON array, and some servers give a stream the wrong content type.
         return body.startswith((b"[", b"data:", b"event:")) or b"}\n{" in body
 
 
-def _was_left_in(said: Message, value: str) -> bool:
-    """Whether the masked answer holds it. One event alone may look like a secret."""
-    texts = [said.text, said.reasoning, *(call.arguments for call in said.tool_calls)]
+def masked_message(message: Message, masker: Masker, *, by_model: ByModel = False) -> Message:
+    """The message with its secrets masked, or the same object if it holds none.
+
+    Neighbouring texts are joined first, since a secret may lie across two of them.
+    """
+    calls = [part for part in message.parts if isinstance(part, ToolCall)]
+    reasoning = message.reasoning
+    text = message.text
+    masked_reasoning = masker.text(reasoning, by_model=by_model)
+    masked_text = masker.text(text, by_model=by_model)
+    masked_calls = [
+        replace(
+            call,
+            name=masker.text(call.name),
+            arguments=masker.text(call.arguments, by_model=by_model),
+        )
+        for call in calls
+    ]
+    if (masked_reasoning, masked_text, masked_calls) == (reasoning, text, calls):
+        return message
+    return Message(message.role, [Reasoning(masked_reasoning), Text(masked_text), *masked_calls])
+
+
+def remember_cut_endings(message: Message, masker: Masker) -> None:
+    """Teaches the masker any secret whose start ends an answer that was cut off."""
+    calls = (part.arguments for part in message.parts if isinstance(part, ToolCall))
+    for text in (message.reasoning, message.text, *calls):
+        remember_cut_secrets(masker, text)
+
+
+def reply_fields(
+    record: Record, title: str, reply: Reply | None, message: Message, masker: Masker
+) -> dict[str, Any]:
+    """The record's fields that a model's reply fills in. `message` is the reply's, masked."""
+    model = record.model
+    if not model and reply and reply.model:
+        model = one_line(masker.text(reply.model))
+    shown_error = record.error if record.outcome == "failed" or not message.text else None
+    summary = _headline(model or title, message, shown_error)
+    tool = None
+    if calls := message.tool_calls:
+        # Reformatted arguments may show a secret that their JSON hid.
+        summary = masker.text(summary, by_model=True)
+        tool = one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None
+    fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary), "tool": tool}
+    if not reply:
+        return fields
+    finish_reason = reply.finish_reason
+    if finish_reason:
+        finish_reason = one_line(masker.text(finish_reason))
+    usage = reply.usage
+    return fields | {
+        "finish_reason": finish_reason,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+    }
+
+
+def answer_of(message: Message, response_id: str | None) -> ModelAnswer | None:
+    """What linking needs of a model's message, or None if the message is empty."""
+    text = message.text
+    calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
+    if text or calls or response_id:
+        return ModelAnswer(text, calls, response_id)
+    return None
+
+
+def searchable_text(message: Message) -> str:
+    """A model's message as plain text for the search index."""
+    calls = (part for part in message.parts if isinstance(part, ToolCall))
+    texts = [message.reasoning, message.text, *(f"{c.name} {plain(c.arguments)}" for c in calls)]
+    return "\n".join(filter(None, texts))
+
+
+def _headline(model: str, message: Message, error: str | None) -> str:
+    """The summary of a finished model call."""
+    if error:
+        return f"{model}: {error}"
+    if calls := message.tool_calls:
+        return f"{model} → {', '.join(map(str, calls))}"
+    text = message.text.lstrip() or message.reasoning.lstrip()
+    if text:
+        return f"{model}: {text}"
+    return model
+
+
+def _was_left_in(message: Message, value: str) -> bool:
+    """Whether the masked answer still holds the value.
+
+    A value can look like a secret in one event, and not in the whole answer.
+    """
+    texts = [message.text, message.reasoning, *(call.arguments for call in message.tool_calls)]
     return any(holds(well_formed(text).encode(), value) for text in texts)
 
 
 def _is_read_whole(reply: Reply) -> bool:
-    """Reasoning without text is kept unread, in the provider's own form."""
+    """Whether the message holds all of the reply's text.
+
+    Reasoning without text does not count as read: it is kept in the provider's own form.
+    """
     is_unread = any(isinstance(part, Reasoning) and not part.text for part in reply.message.parts)
     return reply.complete and not reply.has_other_answers and not is_unread
 
 
-def _complaint(status: int, body: bytes) -> str:
+def _http_error_text(status: int, body: bytes) -> str:
+    """The provider's error message, or else the status and the start of the body."""
     # Far more than a record shows, so that no secret is cut in two before it is masked.
     quoted = body[:_QUOTED_BYTES]
     with suppress(Exception):
-        if reported := failure_message(jsontext.parse(body)):
+        reported = failure_message(jsontext.parse(body))
+        if reported:
             return reported
     return f"HTTP {status} {without_status(status, as_text(quoted))}"

@@ -1,4 +1,4 @@
-"""Works out again what the log and its exports leave out of a model call."""
+"""Derives again the parts of an entry that the log and its exports do not store."""
 
 from dataclasses import replace
 
@@ -9,18 +9,22 @@ from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_of
 
 
-def restored(entry: Entry, cutter: RequestSplitter) -> Entry:
+def restored(entry: Entry, splitter: RequestSplitter) -> Entry:
+    """The entry with a model call's answer, search text, bill and request pieces."""
     record, content = entry
-    if reply := reply_of(entry):
+    reply = reply_of(entry)
+    if reply:
         answer = answer_of(reply.message, reply.id)
         output = searchable_text(reply.message)
         content = replace(content, output=output, answer=answer, bill=reply.bill)
-    cut = None
+    split = None
     if record.kind == "model" and content.request:
-        cut = cutter.cut(content.request.body, dialect_of(record))
-    if cut:
-        for part in cut.slices:
-            part.piece = part.piece or Piece(part.raw, part.is_message)
-        pieces = [part.piece for part in cut.slices if part.piece]
-        content = replace(content, pieces=pieces, newest=cut.newest.piece if cut.newest else None)
+        split = splitter.split(content.request.body, dialect_of(record))
+    if split:
+        for part in split.slices:
+            if part.piece is None:  # The stored body is masked already.
+                part.piece = Piece(part.raw, part.is_message)
+        pieces = [part.piece for part in split.slices if part.piece]
+        newest = split.newest.piece if split.newest else None
+        content = replace(content, pieces=pieces, newest=newest)
     return Entry(record, content)

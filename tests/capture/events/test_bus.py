@@ -40,7 +40,7 @@ async def test_a_lossless_subscriber_holds_producers_back_until_it_reads_or_leav
     for release in (events.take, events.close):
         for text in "abc":
             bus.publish(Notice(text))
-        producer = asyncio.create_task(bus.room())
+        producer = asyncio.create_task(bus.wait_for_capacity())
         await asyncio.sleep(0)
         assert not producer.done()
         release()

@@ -228,7 +228,7 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "part",
     [
-        "mellow.capture.request.RequestSplitter.cut",
+        "mellow.capture.request.RequestSplitter.split",
         "mellow.dialects.dialect.message_prose",
         "mellow.capture.response._headline",
         "mellow.dialects.reading.ReplyReader.__init__",

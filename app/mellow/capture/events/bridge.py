@@ -1,8 +1,11 @@
 """Joins the event buses of one user's Mellow processes, through Unix sockets.
 
-Each process offers a socket and, as it starts, calls on all the others. A link stays open if
-either side watches, so nobody polls and even a short command is seen from its first event.
-A question has a connection to itself, so it is never skipped, and either side's leaving ends it.
+Each process listens on a socket and, as it starts, connects to all the others. A connection stays
+open if either side watches the other's events. So nobody polls, and even a short command is seen
+from its first event.
+
+A process can also ask another a question. That uses a connection of its own, so it is never dropped
+as events can be, and either side ends it by disconnecting.
 """
 
 import asyncio
@@ -36,11 +39,11 @@ LONGEST_LINE = 64 * 2**20
 SHARED_EVENTS = (Started, Streamed, Recorded, Abandoned, Notice, Explained)
 
 SERVER = "server"
-"""The one socket name that is used again. The others are random."""
+"""The name of the server's socket. Other processes' names are random."""
 
 Responder = Callable[[str], Coroutine[Any, Any, str | None]]
 
-_PATIENCE_SECONDS = 0.5
+_TIMEOUT_SECONDS = 0.5
 _PAUSE_SECONDS = 0.02
 
 
@@ -56,7 +59,7 @@ class Hello:
 
 @dataclass(frozen=True, slots=True)
 class Breakpoints:
-    """All that the sender has set, after a change."""
+    """All the breakpoints that the sender has, sent after each change."""
 
     breakpoints: list[Breakpoint]
 
@@ -80,12 +83,13 @@ def _adapter(name: bytes) -> TypeAdapter[Any]:
 
 
 def encode(message: Message) -> bytes:
+    """A message as one line: the name of its class, a space, and JSON."""
     name = type(message).__name__.encode()
     return b"%s %s\n" % (name, _adapter(name).dump_json(message, warnings=False))
 
 
 def decode(line: bytes) -> Message | None:
-    """None for a line that this version cannot read."""
+    """The message in a line, or None if this version cannot read it."""
     name, _, body = line.partition(b" ")
     try:
         message: Message = _adapter(name).validate_json(body)
@@ -94,7 +98,7 @@ def decode(line: bytes) -> Message | None:
     return message
 
 
-async def ask_who(socket: Path) -> Hello | None:
+async def read_greeting(socket: Path) -> Hello | None:
     """The greeting of the process behind a socket, or None if there is none."""
     try:
         reader, writer = await asyncio.open_unix_connection(socket, limit=LONGEST_LINE)
@@ -110,7 +114,10 @@ async def ask_who(socket: Path) -> Hello | None:
 
 
 async def ask(socket: Path, topic: str, question: str) -> str | None:
-    """None if the process ends the connection without an answer. Cancelling withdraws it."""
+    """Asks the process behind a socket a question. Cancelling withdraws it.
+
+    Returns None if the process ends the connection without an answer.
+    """
     try:
         reader, writer = await asyncio.open_unix_connection(socket, limit=LONGEST_LINE)
     except OSError:
@@ -131,12 +138,14 @@ def socket_path(folder: Path, name: str) -> Path:
 
 
 class Bridge:
+    """This process's connections to the other Mellow processes."""
+
     def __init__(self, bus: Bus, me: Peer, folder: Path) -> None:
         self.me = me
         self.peers: dict[Peer, dict[str, Record]] = {}
         """The processes that this one watches, and what each has in flight."""
         self.breakpoints: dict[Peer, list[Breakpoint]] = {}
-        """Of each process that has any, this one included. They end with their process."""
+        """The breakpoints of each process that has any, this one included."""
         self._bus = bus
         self._folder = folder
         self._watchers: dict[Peer, Subscription[Event]] = {}
@@ -163,8 +172,11 @@ class Bridge:
             del self._responders[topic]
 
     def set_breakpoints(self, breakpoints: list[Breakpoint]) -> None:
-        """For a process that watches, since only its links stay open."""
-        self._note_breakpoints(self.me, breakpoints)
+        """Sets this process's breakpoints and tells the others.
+
+        Only a process that watches can have any, since only its connections stay open.
+        """
+        self._store_breakpoints(self.me, breakpoints)
         for writer in self._writers:
             self._send_breakpoints(writer)
 
@@ -175,27 +187,28 @@ class Bridge:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
+        """Listens and connects to the other processes, for as long as the block lasts."""
         own = socket_path(self._folder, self.me.name)
-        # Bound under another name, or a newcomer could take it for dead before it listens.
+        # Bound under another name, or a new process could delete it as dead before it listens.
         unready = own.with_suffix(".new")
-        server = await asyncio.start_unix_server(self._answer, unready, limit=LONGEST_LINE)
+        server = await asyncio.start_unix_server(self._accept, unready, limit=LONGEST_LINE)
         unready.chmod(0o600)
         unready.replace(own)
         try:
             others = [path for path in self._folder.glob("*.sock") if path != own]
-            await asyncio.gather(*map(self._call_on, others))
+            await asyncio.gather(*map(self._connect_to, others))
             yield
         finally:
             own.unlink(missing_ok=True)
             server.close()
-            await self._hang_up()
+            await self._close_links()
 
-    async def _call_on(self, path: Path) -> None:
+    async def _connect_to(self, path: Path) -> None:
         try:
             # A stopped process never answers, and must not hold this one up.
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 reader, writer = await asyncio.open_unix_connection(path, limit=LONGEST_LINE)
-                await self._link(reader, writer).wait()
+                await self._start_link(reader, writer).wait()
         except ConnectionRefusedError:
             # A new server may have just put its own socket in the dead one's place.
             if path.stem != SERVER:
@@ -203,17 +216,20 @@ class Bridge:
         except OSError:
             pass
 
-    def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._link(reader, writer)
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._start_link(reader, writer)
 
-    def _link(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> asyncio.Event:
+    def _start_link(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> asyncio.Event:
+        """Serves a connection in a task. The event is set once the other side has greeted."""
         greeted = asyncio.Event()
-        link = asyncio.create_task(self._converse(reader, writer, greeted))
+        link = asyncio.create_task(self._serve_link(reader, writer, greeted))
         self._links.add(link)
         link.add_done_callback(self._links.discard)
         return greeted
 
-    async def _converse(
+    async def _serve_link(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, greeted: asyncio.Event
     ) -> None:
         try:
@@ -234,17 +250,19 @@ class Bridge:
     async def _reply(
         self, question: Said, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
+        """Answers a question, unless the asker leaves or the responder stops first."""
         if question.topic not in self._responders:
             return
         responder, stopped = self._responders[question.topic]
         answering = asyncio.create_task(responder(question.text))
-        withdrawn = asyncio.create_task(_closed(reader))
+        withdrawn = asyncio.create_task(_wait_until_closed(reader))
         try:
             endings: list[asyncio.Future[Any]] = [answering, withdrawn, stopped]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            if answering.done() and (answer := answering.result()) is not None:
+            answer = answering.result() if answering.done() else None
+            if answer is not None:
                 writer.write(encode(Said(answer)))
-                # As a sender, so that a process which ends at once still delivers its answer.
+                # Closing waits for senders, so a process that ends now still delivers its answer.
                 self._senders.add(withdrawn)
                 withdrawn.add_done_callback(self._senders.discard)
                 await withdrawn
@@ -256,11 +274,11 @@ class Bridge:
         self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         peer = hello.peer
-        # Two processes that start together call each other. Each then sends on one link only.
+        # Two processes that start together connect to each other. Each sends on one link only.
         sends = peer.watches and peer not in self._watchers
         if sends:
             self._start_sending(peer, writer)
-        self._note_breakpoints(peer, hello.breakpoints)
+        self._store_breakpoints(peer, hello.breakpoints)
         self._writers.add(writer)
         if self.me.watches:  # They may have changed since the greeting.
             self._send_breakpoints(writer)
@@ -269,21 +287,23 @@ class Bridge:
             while line := await reader.readline():
                 message = decode(line)
                 if isinstance(message, Breakpoints):
-                    self._note_breakpoints(peer, message.breakpoints)
+                    self._store_breakpoints(peer, message.breakpoints)
                 elif self.me.watches and isinstance(message, Event | Hello):
                     receives = True
                     self._receive(peer, message)
         finally:
             self._writers.discard(writer)
-            self._note_breakpoints(peer, [])
+            self._store_breakpoints(peer, [])
             if sends:
                 self._watchers.pop(peer).close()
-            if receives and (in_flight := self.peers.pop(peer, None)) is not None:
+            if receives and peer in self.peers:
+                in_flight = self.peers.pop(peer)
                 self._bus.publish_from_peer(Abandoned(list(in_flight)))
                 self._bus.publish_from_peer(PeerLeft(peer))
 
     def _start_sending(self, peer: Peer, writer: asyncio.StreamWriter) -> None:
-        events = self._watchers[peer] = self._bus.subscribe(*SHARED_EVENTS, local_only=True)
+        events = self._bus.subscribe(*SHARED_EVENTS, local_only=True)
+        self._watchers[peer] = events
         writer.transport.set_write_buffer_limits(0)  # Once drained, all is with the kernel.
         writer.write(self._hello())
         sender = asyncio.create_task(self._send(events, writer))
@@ -301,14 +321,15 @@ class Bridge:
                 await writer.drain()
 
     def _hello(self, skipped: int = 0) -> bytes:
-        in_flight, breakpoints = self._bus.in_flight.values(), self.breakpoints.get(self.me, [])
+        in_flight = self._bus.in_flight.values()
+        breakpoints = self.breakpoints.get(self.me, [])
         return encode(Hello(self.me, list(in_flight), skipped, breakpoints))
 
     def _send_breakpoints(self, writer: asyncio.StreamWriter) -> None:
         if not writer.is_closing():
             writer.write(encode(Breakpoints(self.breakpoints.get(self.me, []))))
 
-    def _note_breakpoints(self, peer: Peer, breakpoints: list[Breakpoint]) -> None:
+    def _store_breakpoints(self, peer: Peer, breakpoints: list[Breakpoint]) -> None:
         if breakpoints:
             self.breakpoints[peer] = breakpoints
         else:
@@ -319,27 +340,28 @@ class Bridge:
             self.peers[peer] = {}
             self._bus.publish_from_peer(PeerJoined(peer))
         known = self.peers[peer]
-        for event in _catch_up(known, message) if isinstance(message, Hello) else [message]:
+        events = _events_from_hello(known, message) if isinstance(message, Hello) else [message]
+        for event in events:
             track(known, event)
             self._bus.publish_from_peer(event)
 
-    async def _hang_up(self) -> None:
+    async def _close_links(self) -> None:
         for events in self._watchers.values():
             events.close()
         if self._senders:
-            await asyncio.wait(self._senders, timeout=_PATIENCE_SECONDS)
+            await asyncio.wait(self._senders, timeout=_TIMEOUT_SECONDS)
         tasks = self._links | self._senders
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _closed(reader: asyncio.StreamReader) -> None:
+async def _wait_until_closed(reader: asyncio.StreamReader) -> None:
     with suppress(OSError):
         await reader.read()
 
 
-def _catch_up(known: dict[str, Record], hello: Hello) -> list[Event]:
+def _events_from_hello(known: dict[str, Record], hello: Hello) -> list[Event]:
     """The events that turn what was known of a peer into what it now reports."""
     events: list[Event] = [Started(record) for record in hello.in_flight if record.id not in known]
     if hello.skipped:

@@ -13,17 +13,22 @@ E = TypeVar("E", bound=Event)
 
 QUEUE_LIMIT = 2048
 _FLOOD = 300
-"""Events a second."""
+"""More events a second than anyone could read."""
 
 
 class Batch(NamedTuple, Generic[E]):
+    """The events that a subscriber gets in one read."""
+
     events: list[E]
     skipped: int
     """How many events were dropped before these because the subscriber fell behind."""
 
 
 class Subscription(Generic[E]):
-    """A queue of events, read in batches. Closing it ends the reading once it is empty."""
+    """A subscriber's queue of events, read in batches.
+
+    After it is closed, reading ends once the queue is empty.
+    """
 
     def __init__(
         self, *, limit: int, lossless: bool, local_only: bool, on_close: Callable[[Any], None]
@@ -54,10 +59,11 @@ class Subscription(Generic[E]):
             self._emptied.set()
 
     @property
-    def has_news(self) -> bool:
+    def has_events(self) -> bool:
         return bool(self._events)
 
     def put(self, event: E) -> None:
+        """Adds an event. Unless the queue is lossless, a full one drops its oldest."""
         self._events.append(event)
         self._weight += event.weight
         while not self.lossless and self._weight > self._limit and len(self._events) > 1:
@@ -67,7 +73,7 @@ class Subscription(Generic[E]):
         self._arrived.set()
 
     def take(self) -> Batch[E]:
-        """All that waits now, which may be nothing."""
+        """Removes and returns all the waiting events, which may be none."""
         batch = Batch(list(self._events), self._skipped)
         self._events.clear()
         self._weight = self._skipped = 0
@@ -88,24 +94,28 @@ class Subscription(Generic[E]):
             await self._arrived.wait()
             if self._closed and not self._events:
                 return
-            batch, before, last = self.take(), last, time.monotonic()
+            batch = self.take()
+            now = time.monotonic()
+            interval = now - last
+            last = now
             yield batch
             # A queue of one only says that something has changed, so it is never too full.
             if not self._closed and (self._limit == 1 or self._weight < self._limit // 2):
-                if flooded_pause and _count(batch) > _FLOOD * max(pause, last - before):
+                if flooded_pause and _count(batch) > _FLOOD * max(pause, interval):
                     await asyncio.sleep(flooded_pause - pause)
                 await asyncio.sleep(pause)
 
-    async def room(self) -> None:
+    async def wait_for_capacity(self) -> None:
         while self._weight >= self._limit and not self._closed:
             self._emptied.clear()
             await self._emptied.wait()
 
 
 class Bus:
-    """Publishing never waits, so a task that is being cancelled can still announce its end.
+    """Delivers events to the subscribers of their type.
 
-    Producers instead await `room` before they begin an activity.
+    Publishing never waits, so a task that is being cancelled can still announce its end. Producers
+    instead await `wait_for_capacity` before they begin an activity.
     """
 
     def __init__(self) -> None:
@@ -124,9 +134,11 @@ class Bus:
         local_only: bool = False,
         gets_withheld_text: bool = False,
     ) -> Subscription[E]:
-        """A full queue drops its oldest events; a lossless one holds producers back instead.
+        """Opens a queue for events of these types.
 
-        `gets_withheld_text` is for a screen that shows only the answers to its own requests.
+        A full queue drops its oldest events; a lossless one holds producers back instead.
+        `local_only` leaves out other processes' events. `gets_withheld_text` is for a screen that
+        shows only the answers to its own requests.
         """
         subscription: Subscription[Event] = Subscription(
             limit=limit, lossless=lossless, local_only=local_only, on_close=self._remove
@@ -139,10 +151,11 @@ class Bus:
         return subscription  # type: ignore[return-value]  # It gets only the types it named.
 
     def wants(self, event_type: type[Event]) -> bool:
-        """Lets a producer skip the work for an event that nobody would see."""
+        """Whether anyone subscribes to this type, so that a producer can skip needless work."""
         return bool(self._subscribers.get(event_type))
 
     def publish(self, event: Event) -> None:
+        """Delivers an event of this process, with no more content than the policy allows."""
         subscribers = self._subscribers.get(type(event), [])
         if isinstance(event, Started) and self.withholds_content():
             event = Started(Entry(event.record, Content()).without_content().record)
@@ -153,14 +166,15 @@ class Bus:
             subscription.put(event)
 
     def publish_from_peer(self, event: Event) -> None:
+        """Delivers an event that came from another process."""
         for subscription in self._subscribers.get(type(event), ()):
             if not subscription.local_only:
                 subscription.put(event)
 
-    async def room(self) -> None:
+    async def wait_for_capacity(self) -> None:
         """Wait until every lossless subscriber can take more."""
         for subscription in tuple(self._lossless):
-            await subscription.room()
+            await subscription.wait_for_capacity()
 
     def _remove(self, subscription: Subscription[Event]) -> None:
         for subscribers in (self._lossless, *self._subscribers.values()):

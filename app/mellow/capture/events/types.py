@@ -1,4 +1,4 @@
-"""What happens, as producers announce it. All text in an event is already masked."""
+"""The events that pass over the bus. All text in them is already masked."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,32 +9,34 @@ Level = Literal["info", "warning", "error"]
 Role = Literal["server", "dashboard", "command"]
 Side = Literal["request", "response"]
 
-_BYTES_A_PLACE = 32_768
+_BYTES_PER_WEIGHT = 32_768
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """The base of all events."""
+
     @property
     def weight(self) -> int:
-        """How many places the event takes in a queue, so that a bound on places bounds memory."""
+        """How much of a queue's limit the event uses, so that the limit bounds memory."""
         return 1
 
     @property
     def count(self) -> int:
-        """How many events it stands for, when a subscriber is told what it missed."""
+        """How many events this counts as, when a subscriber is told how many it missed."""
         return 1
 
 
 @dataclass(frozen=True, slots=True)
 class Started(Event):
-    """An activity is in flight."""
+    """An activity has begun."""
 
     record: Record
 
 
 @dataclass(frozen=True, slots=True)
 class Streamed(Event):
-    """All that a model has said so far, so that an observer who missed some is still right."""
+    """A model's answer so far. It is whole each time, so a missed event loses nothing."""
 
     id: str
     text: str
@@ -42,19 +44,19 @@ class Streamed(Event):
 
     @property
     def weight(self) -> int:
-        return 1 + (len(self.text) + len(self.reasoning)) // _BYTES_A_PLACE
+        return 1 + (len(self.text) + len(self.reasoning)) // _BYTES_PER_WEIGHT
 
 
 @dataclass(frozen=True, slots=True)
 class Finished(Event):
-    """An activity ended and awaits the recorder. It stays in its own process."""
+    """An activity has ended, and waits for the recorder. Other processes never get this."""
 
     entry: Entry
 
     @property
     def weight(self) -> int:
         sides = (self.entry.content.request, self.entry.content.response)
-        return 1 + sum([len(side.body) for side in sides if side]) // _BYTES_A_PLACE
+        return 1 + sum([len(side.body) for side in sides if side]) // _BYTES_PER_WEIGHT
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +83,7 @@ class Abandoned(Event):
 
 @dataclass(frozen=True, slots=True)
 class BacklogChanged(Event):
-    """More or fewer records wait for the log, or are missing from it, in any process."""
+    """The count of spooled or lost records has changed, in any process."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,18 +121,26 @@ class Peer:
 
 @dataclass(frozen=True, slots=True)
 class Breakpoint:
+    """Holds the requests or the responses that match a filter."""
+
     side: Side
     filter: str
 
     def __str__(self) -> str:
-        return f"{self.side}s matching {self.filter}" if self.filter else f"all {self.side}s"
+        if self.filter:
+            return f"{self.side}s matching {self.filter}"
+        return f"all {self.side}s"
 
 
 @dataclass(frozen=True, slots=True)
 class PeerJoined(Event):
+    """This process has begun to get another one's events."""
+
     peer: Peer
 
 
 @dataclass(frozen=True, slots=True)
 class PeerLeft(Event):
+    """A process whose events this one was getting has gone."""
+
     peer: Peer

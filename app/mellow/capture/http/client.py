@@ -28,7 +28,10 @@ logging.getLogger("httpx").addFilter(lambda _: not _is_sending.get())
 
 
 class Client(httpx.AsyncClient):
-    """A failure of the network is an OSError, which `connection_problem` can explain."""
+    """The httpx client for Mellow's own requests.
+
+    A failure of the network is an OSError, which `connection_problem` can explain.
+    """
 
     def __init__(self, *, verify: bool = True, connect_anew: bool = False) -> None:
         super().__init__(
@@ -46,12 +49,12 @@ class Client(httpx.AsyncClient):
 
 
 async def _hide_location(response: httpx.Response) -> None:
-    """httpx would fail on an odd Location, even though it is not asked to follow it."""
+    """Removes Location, since httpx fails on an odd one even when it follows no redirect."""
     response.headers.pop("location", None)
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """Sends requests by the rules of `network`, with a pool for each server."""
+    """Sends requests by the rules of `policy`, with a pool for each server."""
 
     def __init__(self, *, verify: bool = True, connect_anew: bool = False) -> None:
         self._verify = verify

@@ -46,6 +46,8 @@ class ProxyFailure(ConnectionError):
 
 @dataclass(frozen=True, slots=True)
 class Proxy:
+    """An HTTP or SOCKS proxy from the user's environment."""
+
     scheme: str
     host: str
     port: int
@@ -74,12 +76,13 @@ class Proxy:
 
 
 def basic_credentials(user: str, password: str) -> str:
+    """The value of a header for Basic authentication."""
     pair = f"{user}:{password}".encode("utf-8", "surrogateescape")
     return f"Basic {base64.b64encode(pair).decode()}"
 
 
 def proxy_for(origin: Origin) -> Proxy | None:
-    """The user's proxy for a server. Raises ProxyFailure sooner than go round an unusable one."""
+    """The user's proxy for a server. Raises ProxyFailure if it is unusable, and never skips it."""
     # It is slow to import, and `mellow run` needs this module before its program starts.
     from urllib.request import getproxies, proxy_bypass
 
@@ -99,7 +102,10 @@ def proxy_for(origin: Origin) -> Proxy | None:
 
 
 def proxy_for_own_request(origin: Origin) -> Proxy | None:
-    """Under `mellow run`, Mellow's own requests all go to the run, so that a replay has them."""
+    """The proxy for a request of Mellow's own.
+
+    Under `mellow run` that is always the run's proxy, so that a replay can answer the request.
+    """
     if url := os.environ.get("MELLOW_PROXY"):
         return _parse_proxy(url, "MELLOW_PROXY")
     return proxy_for(origin)
@@ -194,7 +200,7 @@ def _bundled_roots() -> str:
 
 
 def _certificates_in(places: Iterable[str]) -> list[bytes]:
-    """Only the certificates: a file may hold a private key beside them."""
+    """The PEM certificates in these files and folders, without any private key."""
     files: list[Path] = []
     for place in map(Path, dict.fromkeys(places)):
         with suppress(OSError):
@@ -236,7 +242,7 @@ async def connect(
 async def start_tls(
     transport: asyncio.Transport, protocol: asyncio.Protocol, host: str, context: ssl.SSLContext
 ) -> asyncio.Transport:
-    """Returns the transport that takes the place of the given one."""
+    """Starts TLS on a connection, and returns the transport that replaces the given one."""
     if transport.is_closing():
         raise Dropped
     async with asyncio.timeout(CONNECT_SECONDS):
@@ -248,7 +254,7 @@ async def start_tls(
 
 
 def is_quiet(transport: asyncio.Transport) -> bool:
-    """False if the server has closed an idle connection, even before the event loop notices."""
+    """Whether an idle connection is still usable. This sees a close before the loop does."""
     if transport.is_closing():
         return False
     poll = select.poll()
@@ -275,7 +281,7 @@ async def _open_socket(host: str, port: int) -> socket.socket:
 
 
 def _prepared(upstream: socket.socket) -> socket.socket:
-    """With TCP keepalive: a NAT forgets a connection that is silent while a model thinks."""
+    """Turns on TCP keepalive, since a NAT forgets a connection while a model thinks."""
     outside_reserve(upstream)
     upstream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     upstream.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, _KEEPALIVE_SECONDS)

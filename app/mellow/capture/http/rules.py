@@ -26,7 +26,7 @@ _HOP_BY_HOP = frozenset(
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
 
-_TELLING_HEADER = re.compile("warn|error|deprecat|sunset|retry-after|^location$", re.IGNORECASE)
+_WARNING_HEADER = re.compile("warn|error|deprecat|sunset|retry-after|^location$", re.IGNORECASE)
 
 
 def decode_headers(raw: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
@@ -43,7 +43,7 @@ def encode_head(first_line: str, headers: Headers) -> bytes:
 
 
 def end_to_end(headers: Headers, *also_drop: str) -> list[tuple[str, str]]:
-    """Without the headers that belong to one connection."""
+    """The headers without the hop-by-hop ones, which belong to one connection."""
     dropped = _dropped(header(headers, "connection"), *also_drop)
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
@@ -54,16 +54,13 @@ def _dropped(connection: str, *also: str) -> frozenset[str]:
 
 
 def without_status(status: int, body: str) -> str:
-    """Many servers open an error's text with its status: `404: Not Found`."""
+    """An error's text without the status that may open it, as in `404: Not Found`."""
     return re.sub(rf"\A{status}:? ", "", body)
 
 
 def connection_problem(origin: Origin, error: BaseException) -> str:
     """Says why a call got no whole response, and what to do."""
-    # Libraries wrap the telling error in vague ones, so look through all its causes.
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause)
+    causes = _causes_of(error)
     server = origin.authority
     failed = f"The connection to {server} failed"
     if any(isinstance(cause, OSError) and cause.errno == errno.EMFILE for cause in causes):
@@ -74,6 +71,18 @@ def connection_problem(origin: Origin, error: BaseException) -> str:
         if isinstance(cause, ConnectionRefusedError):
             return f"Nothing is listening at {server}. Is the server running?"
     return _server_problem(server, causes) + _note_on_proxy(origin)
+
+
+def _causes_of(error: BaseException) -> list[BaseException]:
+    """The error and all that led to it. Libraries wrap a precise error in vague ones."""
+    causes = [error]
+    while True:
+        cause = causes[-1].__cause__ or causes[-1].__context__
+        if cause is None or cause in causes:
+            return causes
+        if isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        causes.append(cause)
 
 
 def _server_problem(server: str, causes: list[BaseException]) -> str:
@@ -94,7 +103,7 @@ def _server_problem(server: str, causes: list[BaseException]) -> str:
 
 
 def _note_on_proxy(origin: Origin) -> str:
-    """Once a proxy has taken the connection, its faults look like the server's."""
+    """A sentence that names the proxy, if any, since its faults can look like the server's."""
     with suppress(ProxyFailure):
         if proxy := proxy_for(origin):
             return f" The call went through {proxy}."
@@ -106,10 +115,10 @@ def retry_after(headers: Headers) -> float | None:
     milliseconds = header(headers, "retry-after-ms").strip()
     if _NUMBER.fullmatch(milliseconds):
         return float(milliseconds) / 1000
-    asked = header(headers, "retry-after").strip()
-    if _NUMBER.fullmatch(asked):
-        return float(asked)
-    until = _timestamp(asked)
+    value = header(headers, "retry-after").strip()
+    if _NUMBER.fullmatch(value):
+        return float(value)
+    until = _timestamp(value)
     if until is None:
         return None
     # The server's own clock, since ours may differ.
@@ -126,8 +135,10 @@ def _timestamp(date: str) -> float | None:
 
 
 def is_warning(name: str) -> bool:
-    return _TELLING_HEADER.search(name) is not None
+    """Whether a response header of this name deserves the user's attention."""
+    return _WARNING_HEADER.search(name) is not None
 
 
 def warnings_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    """The headers that warn of something, as `name: value`."""
     return [f"{name.lower()}: {value}" for name, value in headers if is_warning(name)]

@@ -17,7 +17,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, OnText, Request
 from mellow.capture.http.policy import CONNECT_SECONDS
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem
-from mellow.capture.http.transport import Detour, Response
+from mellow.capture.http.transport import Response, SendHook
 from mellow.dialects.conversation import Reply
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ _PHASES = {"connection.connect_tcp.complete": "connect", "connection.start_tls.c
 
 @dataclass(frozen=True, slots=True)
 class SendOptions:
+    """The user's choices for sending a request."""
+
     timeout: float = DEFAULT_TIMEOUT
     """How many seconds the server may stay silent."""
     follow_redirects: bool = False
@@ -39,7 +41,10 @@ class SendOptions:
 
 
 class Sent(NamedTuple):
-    """All but the entry is unmasked: for the model or the next request, never for a screen."""
+    """The result of a request.
+
+    Only the entry is masked. The rest is for the model or the next request, never for a screen.
+    """
 
     entry: Entry
     body: bytes
@@ -48,8 +53,11 @@ class Sent(NamedTuple):
 
 
 class Sender:
-    def __init__(self, capture: Capture, detour: Detour | None = None) -> None:
-        self.capture, self._detour = capture, detour
+    """Sends and records requests, with a pooled client for each server."""
+
+    def __init__(self, capture: Capture, send_hook: SendHook | None = None) -> None:
+        self.capture = capture
+        self._send_hook = send_hook
         self._clients: dict[tuple[Origin, bool, bool], httpx.AsyncClient] = {}
 
     async def send(
@@ -66,7 +74,10 @@ class Sender:
         on_chunk: OnChunk | None = None,
         on_text: OnText | None = None,
     ) -> Sent:
-        """Sends just the given headers, and follows no redirect. A failure is in the record."""
+        """Sends a request with just the given headers, and follows no redirect.
+
+        A failure of the network is not raised: it is in the record.
+        """
         import httpx
 
         origin = origin_of(request.url)
@@ -78,10 +89,10 @@ class Sender:
             if on_start:
                 on_start(exchange.record)
             fetch = partial(_fetch, client, exchange, timeout)
-            held = self._detour and self._detour(exchange, request, fetch)
+            held = self._send_hook(exchange, request, fetch) if self._send_hook else None
             async with held or fetch(request) as response:
                 headers = response.headers
-                await _take_in(response, exchange, on_chunk)
+                await _read_response(response, exchange, on_chunk)
             exchange.finish()
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             exchange.finish("broken", connection_problem(origin, error))
@@ -92,6 +103,7 @@ class Sender:
     def client_for(
         self, origin: Origin, check_certificate: bool = True, connect_anew: bool = False
     ) -> "httpx.AsyncClient":
+        """The client for a server. What is sent on it directly is not recorded."""
         # Imported late: the dashboard's first frame should not wait for it.
         from mellow.capture.http.client import Client
 
@@ -124,7 +136,8 @@ async def _fetch(
         extensions={"timeout": limits.as_dict(), "trace": trace},
     )
     # httpx would resolve /a/../b, and a replay must send what was sent.
-    if _DOT_SEGMENT.match(target := target_of(request.url)):
+    target = target_of(request.url)
+    if _DOT_SEGMENT.match(target):
         outgoing.extensions["target"] = quote(target, safe=string.punctuation).encode()
     response = await client.send(outgoing, stream=True)
     try:
@@ -134,7 +147,8 @@ async def _fetch(
         await response.aclose()
 
 
-async def _take_in(response: Response, exchange: Exchange, on_chunk: OnChunk | None) -> None:
+async def _read_response(response: Response, exchange: Exchange, on_chunk: OnChunk | None) -> None:
+    """Feeds the response to the exchange. Times out if it stays open after its last event."""
     exchange.respond(response.status, response.headers)
     async with asyncio.timeout(None) as idle:
         async for chunk in response.chunks:

@@ -1,4 +1,4 @@
-"""What lies between an exchange and the network, so that a breakpoint can stand there."""
+"""The interface between an exchange and the network, where a breakpoint can step in."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
@@ -9,6 +9,8 @@ from mellow.capture.exchange import Exchange, Request
 
 
 class Response(NamedTuple):
+    """A response whose head has arrived."""
+
     status: int
     headers: Headers
     chunks: AsyncIterator[bytes]
@@ -16,5 +18,6 @@ class Response(NamedTuple):
 
 
 Fetch = Callable[[Request], AbstractAsyncContextManager[Response]]
-Detour = Callable[[Exchange, Request, Fetch], AbstractAsyncContextManager[Response] | None]
-"""Gives None if the exchange is to take the straight way."""
+"""Sends a request over the network."""
+SendHook = Callable[[Exchange, Request, Fetch], AbstractAsyncContextManager[Response] | None]
+"""A hook that may take over the sending of a request. It returns None to leave it alone."""

@@ -20,10 +20,13 @@ from mellow.capture.providers.provider import Provider
 
 
 class Catalogue:
+    """Knows the providers from the settings and from discovery, and caches their models."""
+
     def __init__(self, settings: SettingsFile, sender: Sender) -> None:
         self.gateway_port = settings.current().server.port
-        """Mellow is never its own provider, though the user's environment may point at it."""
-        self._settings, self._sender = settings, sender
+        """Mellow's own port. The environment may point at it, but it is never a provider."""
+        self._settings = settings
+        self._sender = sender
         self._read_key = sender.capture.caught_up_masker().read_variable
         self._declared: list[Provider] = []
         self._declared_for: tuple[Settings, int] | None = None
@@ -33,7 +36,7 @@ class Catalogue:
         self._refreshing: asyncio.Task[None] | None = None
 
     async def listings(self, max_age: float = float("inf")) -> list[Listing]:
-        """Asks the providers again if the last answer is older than `max_age` seconds."""
+        """Each provider's models, fetched again if they are over `max_age` seconds old."""
         is_stale = time.monotonic() - self._listed_at > max_age
         # A refresh that was already under way may be for settings that have since changed.
         while is_stale or self._listed_for is not self._settings.current():
@@ -44,7 +47,10 @@ class Catalogue:
         return self._listings
 
     async def provider(self, name: str) -> Provider:
-        """A provider whose address is known is returned without asking anyone for models."""
+        """The provider with this name. Raises UsageError if there is none.
+
+        Models are listed only if the name is not known without that.
+        """
         known = self.declared()
         if self._listed_for is self._settings.current():
             known += [listing.provider for listing in self._listings]
@@ -59,10 +65,13 @@ class Catalogue:
 
     def only_provider(self) -> Provider | None:
         """The one provider, if the settings leave no room for another."""
-        # Where there were several, `listings` is about to look at the file anyway.
-        if _has_one(self._settings.latest) and _has_one(settings := self._settings.current()):
-            return next(iter(self._declared_in(settings)), None)
-        return None
+        # Checked first without reading the file, which `listings` is then about to do anyway.
+        if not _allows_only_one(self._settings.latest):
+            return None
+        settings = self._settings.current()
+        if not _allows_only_one(settings):
+            return None
+        return next(iter(self._declared_in(settings)), None)
 
     def declared(self) -> list[Provider]:
         """The providers in the settings, then those whose keys are in the environment."""
@@ -70,10 +79,13 @@ class Catalogue:
 
     def candidates(self) -> list[Provider]:
         """The places on this machine where discovery looks for a provider."""
-        usual = local_candidates(os.environ) if self._settings.current().discover else []
-        return [one for one in _unlike(self.declared(), usual) if not self._is_mellow(one)]
+        if not self._settings.current().discover:
+            return []
+        usual = local_candidates(os.environ)
+        return [one for one in _new_among(self.declared(), usual) if not self._is_mellow(one)]
 
     async def list_now(self, provider: Provider) -> Listing:
+        """Asks one provider for its models, without the cache."""
         try:
             key = self.key_of(provider)
         except UsageError as error:
@@ -83,7 +95,10 @@ class Catalogue:
         return await list_models(self._sender, provider, key)
 
     def takes_one_of(self, keys: Container[str], provider: Provider) -> bool:
-        key = provider.key_variable and self._read_key(provider.key_variable)
+        """Whether the provider's own key is among these."""
+        if not provider.key_variable:
+            return False
+        key = self._read_key(provider.key_variable)
         return bool(key and key in keys)
 
     def is_for_another(self, key: str, provider: Provider) -> bool:
@@ -96,6 +111,7 @@ class Catalogue:
         return not may_be_a_proxy and issuer_of(key) not in (None, provider.origin.host)
 
     def key_of(self, provider: Provider) -> str | None:
+        """The provider's key, or None if it takes none. Raises UsageError if it is unset."""
         if not provider.key_variable:
             return None
         if key := self._read_key(provider.key_variable):
@@ -117,30 +133,36 @@ class Catalogue:
                 for name, given in settings.providers.items()
             ]
             if settings.discover:
-                providers += _unlike(providers, hosted_providers(os.environ))
+                providers += _new_among(providers, hosted_providers(os.environ))
             self._declared = [one for one in providers if not self._is_mellow(one)]
             self._declared_for = (settings, self.gateway_port)
         return self._declared
 
     async def _refresh(self) -> None:
-        settings, declared = self._settings.current(), self.declared()
+        settings = self._settings.current()
+        declared = self.declared()
         listings = await asyncio.gather(*map(self.list_now, [*declared, *self.candidates()]))
         self._listings = [one for one in listings if one.provider in declared or not one.problem]
-        self._listed_for, self._listed_at = settings, time.monotonic()
+        self._listed_for = settings
+        self._listed_at = time.monotonic()
 
     def _is_mellow(self, provider: Provider) -> bool:
         return provider.origin.is_local and provider.origin.port == self.gateway_port
 
 
-def _has_one(settings: Settings) -> bool:
+def _allows_only_one(settings: Settings) -> bool:
     return not settings.discover and len(settings.providers) == 1
 
 
-def _unlike(known: list[Provider], found: list[Provider]) -> list[Provider]:
-    """Those that are not already known under some name."""
+def _new_among(known: list[Provider], found: list[Provider]) -> list[Provider]:
+    """The found providers that share neither a name nor an address with a known one."""
+    names = {provider.name for provider in known}
+    addresses = set(map(_address, known))
+    return [one for one in found if one.name not in names and _address(one) not in addresses]
 
-    def place(provider: Provider) -> tuple[str, int]:
-        return "" if provider.origin.is_local else provider.origin.host, provider.origin.port
 
-    names, places = {provider.name for provider in known}, set(map(place, known))
-    return [one for one in found if one.name not in names and place(one) not in places]
+def _address(provider: Provider) -> tuple[str, int]:
+    """The host and the port. All names of this machine count as one host."""
+    if provider.origin.is_local:
+        return "", provider.origin.port
+    return provider.origin.host, provider.origin.port

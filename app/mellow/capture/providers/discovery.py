@@ -1,4 +1,4 @@
-"""Where providers are likely to be, going by custom and by the environment."""
+"""Finds providers from the environment's variables and from the usual local ports."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class _Vendor(NamedTuple):
     api: Api
     url: str
     key_prefixes: tuple[str, ...] = ()
-    """Only those that no other vendor uses."""
+    """How its keys start, where no other vendor's start the same way."""
     more_key_variables: tuple[str, ...] = ()
     more_url_variables: tuple[str, ...] = ()
 
@@ -29,7 +29,7 @@ class _Vendor(NamedTuple):
 
     @property
     def url_variables(self) -> tuple[str, ...]:
-        """LangChain and LiteLLM read NAME_API_BASE."""
+        """The variables that may name its URL. LangChain and LiteLLM read NAME_API_BASE."""
         name = self.name.upper()
         return (f"{name}_BASE_URL", *self.more_url_variables, f"{name}_API_BASE")
 
@@ -70,7 +70,7 @@ def issuer_of(key: str) -> str | None:
 
 
 def local_candidates(environment: Mapping[str, str]) -> list[Provider]:
-    """Each counts as found only once it has listed its models."""
+    """The usual local servers. One counts as found only once it has listed its models."""
     llama_port = environment.get("LLAMA_ARG_PORT", "8080")
     candidates = [
         Provider("ollama", "ollama", _ollama_url(_before_mellow(environment, "OLLAMA_HOST"))),
@@ -81,7 +81,10 @@ def local_candidates(environment: Mapping[str, str]) -> list[Provider]:
 
 
 def hosted_providers(environment: Mapping[str, str]) -> list[Provider]:
-    """A key belongs to whichever server the user's own SDK would send it to."""
+    """The vendors whose keys are in the environment.
+
+    Each is at the URL to which the user's own SDK would send that key.
+    """
     providers = []
     for vendor in _VENDORS:
         url = _base_url(vendor, environment)
@@ -95,8 +98,10 @@ def hosted_providers(environment: Mapping[str, str]) -> list[Provider]:
 
 
 def _base_url(vendor: _Vendor, environment: Mapping[str, str]) -> str:
+    """The vendor's URL, or the one that a variable puts in its place."""
     for variable in vendor.url_variables:
-        if url := _before_mellow(environment, variable).rstrip("/"):
+        url = _before_mellow(environment, variable).rstrip("/")
+        if url:
             if vendor.url.startswith(f"{url}/"):
                 return vendor.url
             if vendor.name == "groq" and not url.endswith("/v1"):
@@ -106,6 +111,7 @@ def _base_url(vendor: _Vendor, environment: Mapping[str, str]) -> str:
 
 
 def _is_key_for(host: str, variable: str, environment: Mapping[str, str]) -> bool:
+    """Whether the variable holds a real key that is meant for this host."""
     key = environment.get(variable, "").strip()
     if is_placeholder(key) or key.startswith("mlw_"):
         return False
@@ -120,7 +126,8 @@ def _is_key_for(host: str, variable: str, environment: Mapping[str, str]) -> boo
         is_vertex = environment.get("GOOGLE_GENAI_USE_VERTEXAI", "").lower() in ("1", "true")
         if is_vertex:
             return False
-    if variable == ANTHROPIC_TOKEN:  # It is mostly a gateway's, and set where Mellow cannot see.
+    # This token is mostly for a gateway, whose URL may be set where Mellow cannot see it.
+    if variable == ANTHROPIC_TOKEN:
         return issuer_of(key) == host or host != "api.anthropic.com"
     return issuer_of(key) in (None, host)
 
@@ -141,15 +148,16 @@ def pointed_at(url: str, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _before_mellow(environment: Mapping[str, str], variable: str) -> str:
-    """The saved value counts only until the user points the variable somewhere else."""
-    value, mellow = environment.get(variable, "").strip(), environment.get(POINTED_AT)
+    """The variable's value, or the one saved for it if it now points at Mellow."""
+    value = environment.get(variable, "").strip()
+    mellow = environment.get(POINTED_AT)
     if mellow and (value == mellow or value.startswith(f"{mellow}/")):
         return environment.get(_SAVED + variable, "").strip()
     return value
 
 
 def _ollama_url(host: str) -> str:
-    """OLLAMA_HOST may leave out the scheme, the host or the port."""
+    """The URL for a value of OLLAMA_HOST, which may lack the scheme, the host or the port."""
     if "://" not in host:
         address, slash, path = host.partition("/")
         port = "" if re.search(r":\d+$", address) else ":11434"

@@ -31,12 +31,14 @@ _VERSION = re.compile(r"(?:[-@](?:latest|0|\d{3,4}|\d{8}|\d{4}-\d\d-\d\d)|:lates
 
 @dataclass(frozen=True)
 class Listing:
+    """A provider's models, or the reason why they could not be listed."""
+
     provider: Provider
     models: Sequence[str] = ()
     problem: str | None = None
     """Why the models could not be listed."""
     status: int | None = None
-    """None if there was no answer."""
+    """The HTTP status, or None if there was no answer."""
     entries: Mapping[str, Json] = field(default_factory=dict, compare=False, repr=False)
     """What the provider says of each model."""
 
@@ -45,6 +47,7 @@ class Listing:
         return [model for model in self.models if _can_chat(model, self.entries.get(model, {}))]
 
     def offers(self, model: str) -> bool:
+        """Whether the provider lists this model."""
         # Ollama lists `smol:latest` and answers to `smol`.
         return model in self.models or f"{model}:latest" in self.models
 
@@ -61,7 +64,10 @@ class Listing:
 
 
 def _can_chat(model: str, entry: Json) -> bool:
-    """By its name, and by what Gemini, Mistral, OpenRouter and Together say of a model."""
+    """Whether a model can hold a conversation.
+
+    This goes by its name, and by what Gemini, Mistral, OpenRouter and Together say of it.
+    """
     methods = sequence(entry.get("supportedGenerationMethods"))
     if methods and "generateContent" not in methods:
         return False
@@ -76,23 +82,24 @@ def _can_chat(model: str, entry: Json) -> bool:
 
 
 async def list_models(sender: Sender, provider: Provider, key: str | None) -> Listing:
+    """Asks the provider for its models. A failure is in the listing's `problem`."""
     try:
         status, document = await look_up(sender, provider, provider.models_url, key)
     except MellowError as error:
         return Listing(provider, problem=str(error))
     if not 200 <= status < 300 or not document.keys() & {"data", "models"}:
         reason = error_message(document) or f"HTTP {status}, not a model list"
-        return Listing(
-            provider, (), one_line(sender.capture.caught_up_masker().text(reason), 300), status
-        )
-    entries = {name: entry for entry in entries_in(document) if (name := name_of(entry))}
-    return Listing(provider, list(entries), None, status, entries)
+        masked = sender.capture.caught_up_masker().text(reason)
+        return Listing(provider, problem=one_line(masked, 300), status=status)
+    entries = {name_of(entry): entry for entry in entries_in(document)}
+    entries.pop("", None)
+    return Listing(provider, list(entries), status=status, entries=entries)
 
 
 async def look_up(
     sender: Sender, provider: Provider, url: str, key: str | None
 ) -> tuple[int, Json]:
-    """A GET that leaves no record. Raises MellowError if no answer comes."""
+    """The status and the JSON of an unrecorded GET. Raises MellowError if no answer comes."""
     import httpx
 
     origin = provider.origin
@@ -110,9 +117,11 @@ async def look_up(
 
 
 def entries_in(document: Json) -> list[Json]:
+    """The models' entries in a list of any provider's."""
     return list(map(mapping, sequence(document.get("data") or document.get("models"))))
 
 
 def name_of(entry: Json) -> str:
+    """The model's name in an entry, or an empty text."""
     name = string(entry.get("id") or entry.get("name")) or ""
     return one_line(well_formed(name).removeprefix("models/"), _LONGEST_NAME)

@@ -1,4 +1,4 @@
-"""One model server."""
+"""A provider: one model server, with its URLs and its way of taking a key."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,8 @@ ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 
 @dataclass(frozen=True)
 class Provider:
+    """A model server's name, API and address, and the variable that holds its key."""
+
     name: str
     api: Api
     base_url: str
@@ -44,13 +46,14 @@ class Provider:
         return replace(self, api="openai", base_url=self.url_for(openai_path))
 
     def key_header(self, key: str) -> tuple[str, str]:
+        """The header that carries a key to this provider."""
         name = PROVIDER_APIS[self.api].key_header
         if name and self.key_variable != ANTHROPIC_TOKEN:
             return name, key
         return "Authorization", f"Bearer {key}"
 
     def own_headers(self, key: str | None) -> list[tuple[str, str]]:
-        """For a request that Mellow makes itself."""
+        """The headers for a request that Mellow makes itself."""
         headers = [self.key_header(key)] if key else []
         return [*headers, *PROVIDER_APIS[self.api].headers]
 

@@ -15,7 +15,7 @@ from mellow.base.addresses import Origin
 from mellow.base.errors import MellowError
 from mellow.base.home import Home, open_private
 from mellow.base.settings import SettingsFile
-from mellow.capture.events.bridge import SERVER, Hello, ask_who, socket_path
+from mellow.capture.events.bridge import SERVER, Hello, read_greeting, socket_path
 from mellow.store.locks import try_lock
 
 _POLL_SECONDS = 0.02
@@ -66,7 +66,7 @@ async def find_server(home: Home) -> Hello | None:
     """The running server's greeting, with its pid and URL, or None if none is running."""
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
-            return await ask_who(socket_path(home.run_folder(), SERVER))
+            return await read_greeting(socket_path(home.run_folder(), SERVER))
     except TimeoutError:
         raise MellowError("The server is running but does not answer. Is it suspended?") from None
 

@@ -91,7 +91,7 @@ class Relay:
         # What another process records has passed the breakpoints there.
         if exchange.record.id not in self._core.bus.in_flight:
             return None
-        return self._core.detour(exchange, request, partial(self._fetch, origin, tap))
+        return self._core.send_hook(exchange, request, partial(self._fetch, origin, tap))
 
     async def _send(
         self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None

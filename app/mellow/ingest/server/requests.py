@@ -83,7 +83,7 @@ class ActiveRequests:
         Reading stops just past the size that a record keeps. The relay streams any remainder.
         """
         # While the recorder is behind, bodies wait with their clients and not in our memory.
-        await self._capture.bus.room()
+        await self._capture.bus.wait_for_capacity()
         if incoming.headers.get("expect", "").lower() == "100-continue" and incoming.transport:
             incoming.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = []

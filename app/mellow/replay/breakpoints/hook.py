@@ -5,14 +5,14 @@ from contextlib import AbstractAsyncContextManager
 from mellow.capture.capture import Capture
 from mellow.capture.events.bridge import Bridge
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.http.transport import Detour, Fetch, Response
+from mellow.capture.http.transport import Fetch, Response, SendHook
 from mellow.store.read.reader import LogReader
 
 
-def detour_to_breakpoints(capture: Capture, bridge: Bridge, log: LogReader) -> Detour:
+def breakpoint_hook(capture: Capture, bridge: Bridge, log: LogReader) -> SendHook:
     """A hook that sends exchanges through the breakpoints. With none set, it does nothing."""
 
-    def detour(
+    def send_hook(
         exchange: Exchange, request: Request, fetch: Fetch
     ) -> AbstractAsyncContextManager[Response] | None:
         # What PingMate sends is not held: the user has just edited it.
@@ -22,4 +22,4 @@ def detour_to_breakpoints(capture: Capture, bridge: Bridge, log: LogReader) -> D
 
         return Interceptor(capture, bridge, log, exchange).response(request, fetch)
 
-    return detour
+    return send_hook

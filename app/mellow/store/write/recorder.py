@@ -235,7 +235,7 @@ async def merge_index_when_idle(bus: Bus, writer: LogWriter) -> None:
         async for _ in events.batches():
             await asyncio.sleep(QUIET_SECONDS)
             with suppress(LogError):  # It can wait for the next idle time.
-                while not events.has_news and await merge_index_step(writer):
+                while not events.has_events and await merge_index_step(writer):
                     await asyncio.sleep(_PAUSE_SECONDS)
 
 

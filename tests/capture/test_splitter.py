@@ -17,38 +17,38 @@ REQUESTS = st.dictionaries(
 )
 
 
-def joined(cut):
-    return b"".join(part.raw for part in cut.slices)
+def joined(split):
+    return b"".join(part.raw for part in split.slices)
 
 
 @given(st.lists(st.tuples(REQUESTS, st.sampled_from([None, 0, 2])), max_size=4))
 def test_a_cut_is_lossless_whatever_was_cut_before(requests):
-    cutter = RequestSplitter()
+    splitter = RequestSplitter()
     for request, indent in requests * 2:
         body = json.dumps(request, indent=indent, ensure_ascii=False).encode()
-        cut = cutter.cut(body, DIALECT)
-        assert joined(cut) == body
-        assert [s.raw for s in cut.slices] == [
-            s.raw for s in RequestSplitter().cut(body, DIALECT).slices
+        split = splitter.split(body, DIALECT)
+        assert joined(split) == body
+        assert [s.raw for s in split.slices] == [
+            s.raw for s in RequestSplitter().split(body, DIALECT).slices
         ]
         model = request.get("model")
-        assert cut.model == (model if model and isinstance(model, str) else None)
+        assert split.model == (model if model and isinstance(model, str) else None)
 
 
 @given(REQUESTS, st.data())
 def test_damaged_json_is_cut_losslessly_or_not_at_all(request, data):
-    cutter, body = RequestSplitter(), json.dumps(request).encode()
-    cutter.cut(body, DIALECT)
+    splitter, body = RequestSplitter(), json.dumps(request).encode()
+    splitter.split(body, DIALECT)
     start, end = (data.draw(st.integers(0, len(body))) for _ in range(2))
     damaged = body[:start] + data.draw(st.binary(max_size=2)) + body[end:]
-    cut = cutter.cut(damaged, DIALECT)
-    assert cut is None or joined(cut) == damaged
+    split = splitter.split(damaged, DIALECT)
+    assert split is None or joined(split) == damaged
 
 
 def test_resent_messages_are_the_same_slices():
-    cutter, history = RequestSplitter(), [{"content": str(n)} for n in range(4)]
+    splitter, history = RequestSplitter(), [{"content": str(n)} for n in range(4)]
     first, second = (
-        cutter.cut(json.dumps({"messages": history[:n]}).encode(), DIALECT) for n in (3, 4)
+        splitter.split(json.dumps({"messages": history[:n]}).encode(), DIALECT) for n in (3, 4)
     )
     assert second.slices[:4] == first.slices[:4]
     assert second.newest.raw == b', {"content": "3"}'
@@ -56,6 +56,6 @@ def test_resent_messages_are_the_same_slices():
 
 def test_a_flood_of_tiny_messages_is_not_cut_to_the_end():
     body = json.dumps({"model": "m", "messages": [{}] * 100_000}).encode()
-    cut = RequestSplitter().cut(body, DIALECT)
-    assert (joined(cut), cut.model) == (body, "m")
-    assert len(cut.slices) < 30_000
+    split = RequestSplitter().split(body, DIALECT)
+    assert (joined(split), split.model) == (body, "m")
+    assert len(split.slices) < 30_000
