@@ -34,6 +34,7 @@ from mellow.capture.masking.streams import mask_so_far
 from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
+from mellow.dialects.search_text import message_prose
 
 OnText = Callable[[str, str], None]
 """A callback that gets a model's text and reasoning so far, unmasked."""
@@ -247,7 +248,8 @@ class Exchange:
         if self._dialect and self._request.model and self._request.newest:
             with suppress(Exception):
                 prefix = f"{self._request.model} ← "
-                summary = one_line(prefix + self._dialect.search_text(self._request.newest.data))
+                question = message_prose(self._request.newest.data, self._dialect.search_keys)
+                summary = one_line(prefix + question)
                 return summary, summary[len(prefix) :]
         return one_line(self._title), None
 

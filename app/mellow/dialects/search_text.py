@@ -46,7 +46,7 @@ COMMON_KEYS = SearchKeys(
 def message_prose(data: bytes, keys: SearchKeys = COMMON_KEYS) -> str:
     """The words of a message. `data` is its JSON, perhaps after a comma.
 
-    Text for the index or for a screen comes from `Dialect.search_text`, which passes its keys.
+    Text for the index or for a screen needs the dialect's `search_keys`.
     The common keys are enough to compare two messages of one dialect.
     """
     if len(data) <= _LONGEST_CACHED:
