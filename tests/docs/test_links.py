@@ -33,6 +33,19 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES if DOCS in page.parents and page not in listed] == []
 
 
+def test_the_architecture_page_names_only_files_and_names_that_exist():
+    package = ROOT / "app" / "mellow"
+    spans = set(code_spans(DOCS / "internals" / "architecture.md"))
+    paths = [span for span in spans if re.fullmatch(r"[\w/]+(/|\.py)", span)]
+    names = {word for span in spans if re.fullmatch(r"[\w.]+", span) for word in span.split(".")}
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+
+    assert [
+        path for path in paths if not ((package / path).exists() or (ROOT / path).exists())
+    ] == []
+    assert names - set(re.findall(r"\w+", source)) <= {"pyproject"}
+
+
 def test_the_files_that_the_manual_names_exist():
     named = [
         (name, span)

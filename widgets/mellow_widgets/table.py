@@ -131,7 +131,7 @@ class Table(PaintedWidget, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if not offset:
+        if offset is None:
             return
         index = self._top + offset.y - self._header_rows
         if index == self.cursor and self.keys:

@@ -141,7 +141,7 @@ def import_(
 def prune(as_json: JsonFlag = False) -> None:
     """Delete the records that are older than the retention, now."""
     count = _with_core("Pruning", lambda core, progress: core.prune(progress=progress))
-    done = f"Pruned {plural(count, 'record')}. Agent memory is separate, and is not pruned."
+    done = f"Pruned {plural(count, 'record')}."
     if count:
         _print_result(count, as_json, done)
     else:
