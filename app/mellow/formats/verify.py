@@ -20,8 +20,8 @@ from mellow.store.retention.pruning import Progress
 
 _MAX_NAMED = 10
 _SCOPE = (
-    "This checks integrity: that the records are as they were recorded, apart from their costs "
-    "and inferred links. "
+    "This checks integrity: that the records are as they were recorded, apart from their costs, "
+    "roles and inferred links. "
     "It does not say whether an answer was right."
 )
 
