@@ -19,8 +19,7 @@ from mellow.base.home import Home, typed_path
 from mellow.base.records import Outcome
 from mellow.core import Core, open_core
 from mellow.plugins import RequirementResult
-from mellow.replay.fork.fork import fork_at
-from mellow.replay.fork.point import Changes, find_step
+from mellow.replay.fork import Changes, find_step, fork_at
 from mellow.runtime import agents
 from mellow.runtime.approval import Answer as Answer
 from mellow.runtime.approval import Approver, ProgramApprover, ask_dashboards

@@ -12,14 +12,12 @@ from mellow.base.home import Home
 from mellow.base.settings import SettingsFile
 from mellow.base.units import now
 from mellow.capture.capture import Capture
-from mellow.capture.events.bridge import Bridge
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Peer, Role
+from mellow.capture.events import Bridge, Bus, Peer, Role
 from mellow.capture.http.sender import Sender
 from mellow.capture.http.transport import SendHook
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.capture.parent_run import enclosing_run, within_run
-from mellow.capture.providers.catalogue import Catalogue
+from mellow.capture.providers import Catalogue
 from mellow.formats.otlp.forwarding.scheduler import ForwardScheduler
 from mellow.replay.breakpoints.hook import breakpoint_hook
 from mellow.store.database import prepare

@@ -1,1 +1,5 @@
-"""What Mellow works out from the log: traces, diffs, findings and scores."""
+"""What Mellow works out from the log.
+
+Its public face is four packages: `traces`, `diff`, `findings` (the rules of `mellow why`) and
+`scores`.
+"""

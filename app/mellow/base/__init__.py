@@ -1,1 +1,4 @@
-"""Records, settings, paths, text, JSON and TOML: what every other package builds on."""
+"""What every other package builds on: records, settings, paths, errors, text, JSON and TOML.
+
+Start at `records.py`. Every module here is public.
+"""

@@ -5,10 +5,9 @@ from contextlib import suppress
 from mellow.base.records import WITHHELD, Kind, Role, header
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus, NullBus
-from mellow.capture.events.types import Level, Notice
+from mellow.capture.events import Bus, Level, Notice, NullBus
 from mellow.capture.exchange import Exchange, Request
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.capture.request import RequestCopy, RequestSplitter
 from mellow.capture.step import Step
 from mellow.capture.tap import Taps

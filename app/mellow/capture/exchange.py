@@ -26,11 +26,8 @@ from mellow.base.records import (
 from mellow.base.text import one_line
 from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Finished, Started, Streamed
-from mellow.capture.masking.escapes import holds
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.streams import mask_so_far
+from mellow.capture.events import Bus, Finished, Started, Streamed
+from mellow.capture.masking import Masker, holds, mask_so_far
 from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply

@@ -12,8 +12,7 @@ from functools import lru_cache, partial
 from mellow.base import jsontext
 from mellow.base.records import Headers, Mask, Payload, Piece
 from mellow.base.text import one_line
-from mellow.capture.masking.escapes import holds
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker, holds
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
 

@@ -10,9 +10,7 @@ from mellow.base.records import Headers, ModelAnswer, Outcome, Payload, Record, 
 from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.http.rules import without_status
-from mellow.capture.masking.escapes import holds
-from mellow.capture.masking.masker import ByModel, Masker
-from mellow.capture.masking.streams import mask_fragments, remember_cut_secrets
+from mellow.capture.masking import ByModel, Masker, holds, mask_fragments, remember_cut_secrets
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.errors import failure_message

@@ -5,9 +5,8 @@ import time
 from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload, Role
 from mellow.base.text import one_line
 from mellow.capture.context import Context
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Finished, Started
-from mellow.capture.masking.masker import Masker
+from mellow.capture.events import Bus, Finished, Started
+from mellow.capture.masking import Masker
 
 
 class Step:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 
 from mellow.base.records import Headers
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Notice, Streamed
+from mellow.capture.events import Bus, Notice, Streamed
 from mellow.capture.exchange import Exchange
 from mellow.capture.response import Ending
 

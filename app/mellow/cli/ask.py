@@ -14,7 +14,7 @@ from mellow.cli.running import recording, run
 from mellow.cli.sending import terminal_asker
 
 if TYPE_CHECKING:
-    from mellow.capture.events.types import Notice
+    from mellow.capture.events import Notice
     from mellow.cli.narration import Narrator
     from mellow.core import Core
     from mellow.runtime.agents import Agent
@@ -91,7 +91,7 @@ def find_agent(core: "Core", name: str) -> "Agent":
 async def _ask(
     name: str, message: str, thread_id: str | None, *, as_json: bool, debug: bool
 ) -> None:
-    from mellow.capture.events.types import Notice
+    from mellow.capture.events import Notice
     from mellow.cli.narration import Narrator
 
     async with recording() as core:

@@ -12,7 +12,7 @@ from mellow.cli.replay import HeaderOption, SetOption, apply_edits
 from mellow.cli.running import run
 
 if TYPE_CHECKING:
-    from mellow.capture.events.types import Breakpoint, Side
+    from mellow.capture.events import Breakpoint, Side
     from mellow.replay.breakpoints.session import Hold
 
 
@@ -67,7 +67,7 @@ def break_(
     ] = None,
 ) -> None:
     """Hold what a filter matches, to edit, answer or fail it."""
-    from mellow.capture.events.types import Breakpoint
+    from mellow.capture.events import Breakpoint
     from mellow.cli.approval_prompt import has_terminal
     from mellow.replay.breakpoints.matching import checked
     from mellow.replay.breakpoints.session import checked_failure

@@ -43,8 +43,8 @@ def diff(
 
 async def _refer_to_traces(log: "LogReader", references: list[str]) -> bool:
     """Whether to compare traces: one is a trace's id, all are runs, or `last` is a fork."""
-    from mellow.analysis.diff.traces import forked_from
-    from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
+    from mellow.analysis.diff import forked_from
+    from mellow.analysis.traces import NoSuchTrace, find_trace, is_last
 
     if len(references) == 1 and is_last(references[0]):
         trace_id = (await log.find("last")).trace_id
@@ -65,8 +65,8 @@ async def _refer_to_traces(log: "LogReader", references: list[str]) -> bool:
 async def _diff_traces(
     log: "LogReader", references: list[str], unfolded: bool, as_json: bool
 ) -> None:
-    from mellow.analysis.diff.traces import compare_traces, forked_from
-    from mellow.analysis.traces.recent import find_trace
+    from mellow.analysis.diff import compare_traces, forked_from
+    from mellow.analysis.traces import find_trace
     from mellow.views.trace_diff import trace_diff_lines
 
     traces = [await find_trace(log, reference) for reference in references]
@@ -89,8 +89,7 @@ async def _diff_traces(
 async def _diff_records(
     log: "LogReader", references: list[str], unfolded: bool, as_json: bool
 ) -> None:
-    from mellow.analysis.diff.records import compare
-    from mellow.analysis.diff.turns import compare_turns
+    from mellow.analysis.diff import compare, compare_turns
     from mellow.views.diff import diff_headline, diff_lines, turn_lines
     from mellow.views.lines import BLANK
 
@@ -114,7 +113,7 @@ async def _diff_records(
 
 async def _counterpart(log: "LogReader", entry: "Entry") -> "Entry":
     """What one record is compared with: a replay's original, or the turn before."""
-    from mellow.analysis.diff.turns import previous_turn
+    from mellow.analysis.diff import previous_turn
 
     record = entry.record
     if record.replay_of:

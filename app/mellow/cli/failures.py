@@ -9,7 +9,7 @@ from mellow.cli.output import print_stderr
 
 
 def print_failure(text: str) -> None:
-    from mellow.capture.masking.masker import fit_to_print
+    from mellow.capture.masking import fit_to_print
 
     print_stderr(fit_to_print(text))
 

@@ -14,9 +14,7 @@ from mellow.cli.sending import SendFlags, terminal_asker
 
 if TYPE_CHECKING:
     from mellow.core import Core
-    from mellow.replay.fork.external import NextCall
-    from mellow.replay.fork.fork import Fork
-    from mellow.replay.fork.point import ChangeKind, Changes
+    from mellow.replay.fork import ChangeKind, Changes, Fork, NextCall
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -68,9 +66,7 @@ def fork(
 
 
 async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: bool) -> None:
-    from mellow.replay.fork.fork import fork_at
-    from mellow.replay.fork.from_replay import NextCall, continue_from, is_replay
-    from mellow.replay.fork.point import find_step
+    from mellow.replay.fork import NextCall, continue_from, find_step, fork_at, is_replay
 
     async with recording() as core:
         record = await find_step(core.log, reference)
@@ -86,7 +82,7 @@ async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: 
 
 
 async def _run_fork(core: "Core", fork: "Fork", as_json: bool) -> None:
-    from mellow.capture.events.types import Notice
+    from mellow.capture.events import Notice
     from mellow.cli.ask import approver_for, raise_if_failed
     from mellow.cli.narration import Narrator
 

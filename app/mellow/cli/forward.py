@@ -62,7 +62,7 @@ async def _backlog(core: "Core") -> "Json":
     """How far forwarding is behind the log, and its totals so far."""
     from mellow.base.units import SECOND, now
     from mellow.formats.otlp.forwarding.cursor import Cursor, cursor_file
-    from mellow.store.filters.tree import EVERYTHING
+    from mellow.store.filters import EVERYTHING
 
     cursor = Cursor.read(cursor_file(core.home))
     done = max(cursor.seq, await core.log.anchor_seq())

@@ -23,7 +23,7 @@ app = typer.Typer(
 def _memory() -> "Memory":
     from mellow.base.home import Home
     from mellow.base.settings import SettingsFile
-    from mellow.capture.masking.masker import Masker
+    from mellow.capture.masking import Masker
     from mellow.runtime.memory.memory import Memory
 
     home = Home.find()

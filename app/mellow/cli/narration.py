@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from mellow.base import jsontext
 from mellow.base.text import one_line, visible_lines
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.cli.output import print_stderr, write
 from mellow.runtime.events import (
     ApprovalDecided,

@@ -21,7 +21,7 @@ from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
     from mellow.base.records import Entry, Payload, Record
-    from mellow.store.filters.tree import Filter
+    from mellow.store.filters import Filter
 
 RecordId = Annotated[
     str, typer.Argument(metavar="ID", help="A record's id, the start of it, its seq, or `last`.")
@@ -45,7 +45,7 @@ def filter_text(words: list[str] | None) -> str:
 
 
 def read_filter(words: list[str] | None) -> "Filter":
-    from mellow.store.filters.parser import parse_filter
+    from mellow.store.filters import parse_filter
 
     return parse_filter(filter_text(words))
 
@@ -150,7 +150,7 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
 
 def _write_curl(entry: "Entry") -> None:
     from mellow.base.home import Home
-    from mellow.capture.masking.masker import Masker
+    from mellow.capture.masking import Masker
     from mellow.replay.pingmate.draft import Draft
     from mellow.replay.pingmate.formats.copying import as_curl
 
@@ -158,7 +158,7 @@ def _write_curl(entry: "Entry") -> None:
 
 
 def _write_body(entry: "Entry", payload: "Payload | None") -> None:
-    from mellow.capture.masking.masker import TOKEN
+    from mellow.capture.masking import TOKEN
     from mellow.views.detail import WITHHELD_NOTE
 
     if payload is None and entry.record.withheld:

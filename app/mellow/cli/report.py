@@ -44,7 +44,7 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Write one file from which others can reproduce a trace."""
-    from mellow.analysis.traces.recent import find_trace
+    from mellow.analysis.traces import find_trace
     from mellow.base.home import Home
     from mellow.core import open_core
     from mellow.views.report.story import ReporterNotes

@@ -11,10 +11,9 @@ from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
-    from mellow.analysis.scores.board import Board
-    from mellow.analysis.scores.ratings import Mark
+    from mellow.analysis.scores import Board, Mark
     from mellow.core import Core
-    from mellow.store.filters.tree import Filter
+    from mellow.store.filters import Filter
 
 _MAX_DETAILED = 10
 _MAX_WIDTH = 160
@@ -47,7 +46,7 @@ def score(
     marks: dict[Mark, list[str] | None] = {"right": right, "wrong": wrong, "unmarked": unmark}
 
     async def command() -> None:
-        from mellow.analysis.scores.board import Scorer
+        from mellow.analysis.scores import Scorer
 
         if judge is not None or any(marks.values()):
             await _mark_and_judge(marks, condition, judge, limit)
@@ -62,7 +61,7 @@ def score(
 async def _mark_and_judge(
     marks: "dict[Mark, list[str] | None]", condition: "Filter", judge: str | None, limit: int
 ) -> None:
-    from mellow.analysis.scores.ratings import mark_call
+    from mellow.analysis.scores import mark_call
     from mellow.base.home import Home
     from mellow.core import open_core
 
@@ -80,9 +79,9 @@ async def _mark_and_judge(
 
 
 async def _judge(core: "Core", condition: "Filter", judge: str, limit: int) -> None:
-    from mellow.analysis.scores.board import Scorer
-    from mellow.analysis.scores.judge import (
+    from mellow.analysis.scores import (
         NOTHING_TO_JUDGE,
+        Scorer,
         calls_to_judge,
         judge_calls,
         judge_name,
@@ -98,7 +97,7 @@ async def _judge(core: "Core", condition: "Filter", judge: str, limit: int) -> N
 
 
 def _show(board: "Board", is_filtered: bool, as_json: bool) -> None:
-    from mellow.analysis.scores.score_json import board_json
+    from mellow.analysis.scores import board_json
 
     if as_json:
         print_json(board_json(board))

@@ -13,7 +13,7 @@ from mellow.cli.output import JsonFlag, print_json, print_stderr, print_table, w
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
-    from mellow.capture.events.bus import Batch
+    from mellow.capture.events import Batch
     from mellow.core import Core
 
 
@@ -31,7 +31,7 @@ def serve(
     import asyncio
 
     from mellow.base.home import Home
-    from mellow.capture.events.types import Notice
+    from mellow.capture.events import Notice
     from mellow.ingest.server.service import serving
 
     async def announce(core: "Core") -> None:
@@ -157,7 +157,7 @@ def env(as_json: JsonFlag = False) -> None:
     To apply them: `eval "$(mellow env)"`
     """
     from mellow.base.home import Home
-    from mellow.capture.providers.discovery import pointed_at
+    from mellow.capture.providers import pointed_at
     from mellow.ingest.server.control import find_server, future_url
 
     home = Home.find()

@@ -41,7 +41,7 @@ def trace(
 
 
 async def _list_traces(log: "LogReader", limit: int, width: int, as_json: bool) -> None:
-    from mellow.analysis.traces.recent import recent_traces
+    from mellow.analysis.traces import recent_traces
     from mellow.store.read.traces import long_running
     from mellow.views.waterfall import summary_line
 
@@ -55,8 +55,7 @@ async def _list_traces(log: "LogReader", limit: int, width: int, as_json: bool) 
 
 
 async def _show_trace(log: "LogReader", reference: str, width: int, as_json: bool) -> None:
-    from mellow.analysis.traces.recent import find_trace, is_last, loose_last_record
-    from mellow.analysis.traces.tree import load_trace
+    from mellow.analysis.traces import find_trace, is_last, load_trace, loose_last_record
     from mellow.store.read.traces import long_running
 
     running = await long_running(log)

@@ -45,7 +45,7 @@ def why(
 
 async def _records_to_explain(log: "LogReader", reference: str) -> "list[Record]":
     """The records of the trace, with its steps in flight, or one record that is in none."""
-    from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last, loose_last_record
+    from mellow.analysis.traces import NoSuchTrace, find_trace, is_last, loose_last_record
     from mellow.store.read.traces import long_running, records_in_trace
 
     running = await long_running(log)
@@ -83,8 +83,7 @@ async def _print_diagnosis(
     log: "LogReader", records: "Sequence[Record]", width: int, as_json: bool
 ) -> bool:
     """Prints the findings. Returns True if records are logged and there are no findings."""
-    from mellow.analysis.findings.diagnosis import findings_among
-    from mellow.analysis.findings.notes import notes_on
+    from mellow.analysis.findings import findings_among, notes_on
     from mellow.views.findings import verdict_lines
 
     logged = [record for record in records if record.seq]

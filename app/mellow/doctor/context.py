@@ -12,12 +12,10 @@ from mellow.base.errors import MellowError
 from mellow.base.home import Home
 from mellow.base.settings import Settings, SettingsFile
 from mellow.capture.capture import Capture
-from mellow.capture.events.types import Peer
+from mellow.capture.events import Peer
 from mellow.capture.http.sender import Sender
-from mellow.capture.masking.masker import Masker
-from mellow.capture.providers.catalogue import Catalogue
-from mellow.capture.providers.listing import Listing, list_models
-from mellow.capture.providers.provider import Provider
+from mellow.capture.masking import Masker
+from mellow.capture.providers import Catalogue, Listing, Provider, list_models
 from mellow.ingest.server.control import find_server
 from mellow.runtime.agents import Agent, load_agents
 

@@ -9,7 +9,7 @@ from mellow.base.units import format_duration
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.http.sender import Sent
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Provider
 from mellow.dialects.adjustments import (
     adjusted,
     adjustment_after,

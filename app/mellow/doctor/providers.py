@@ -9,9 +9,15 @@ from mellow.base.jsontext import Json, mapping
 from mellow.base.text import plural
 from mellow.base.units import format_size
 from mellow.capture.http.sender import Sender
-from mellow.capture.providers.discovery import PUBLIC_HOSTS
-from mellow.capture.providers.listing import Listing, entries_in, list_models, look_up, name_of
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import (
+    PUBLIC_HOSTS,
+    Listing,
+    Provider,
+    entries_in,
+    list_models,
+    look_up,
+    name_of,
+)
 from mellow.dialects.conversation import token_count as whole_number
 from mellow.doctor.check import Check
 from mellow.doctor.context import NEEDS_SETTINGS, CheckContext

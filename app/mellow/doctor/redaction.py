@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mellow.base.addresses import is_loopback
 from mellow.base.home import Home
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.providers.discovery import PUBLIC_HOSTS
+from mellow.capture.masking import TOKEN
+from mellow.capture.providers import PUBLIC_HOSTS
 from mellow.doctor.check import Section
 
 _URL = re.compile(

@@ -12,10 +12,8 @@ from typing import NamedTuple
 from mellow import __version__
 from mellow.base.errors import MellowError
 from mellow.base.settings import ServerSettings
-from mellow.capture.events.types import Peer
-from mellow.capture.providers.discovery import POINTED_AT
-from mellow.capture.providers.listing import look_up
-from mellow.capture.providers.provider import Provider
+from mellow.capture.events import Peer
+from mellow.capture.providers import POINTED_AT, Provider, look_up
 from mellow.doctor.check import Check
 from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.doctor.files import check_keys

@@ -1,1 +1,5 @@
-"""Evidence: verifying the log, exporting it, and reading exports."""
+"""Files and wire formats that hold records: JSONL exports, CSV, Markdown, HAR and OTLP.
+
+Other packages call `export.py`, `importing.py` and `verify.py`. `otlp/` receives and forwards
+spans.
+"""

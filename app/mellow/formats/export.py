@@ -10,11 +10,14 @@ from mellow.base.errors import MellowError
 from mellow.base.records import WITHHELD, Content, Mask, Payload, Record
 from mellow.base.text import one_line, plural, visible, well_formed
 from mellow.base.units import now, rfc3339, to_datetime
-from mellow.capture.masking.candidates import Candidates
-from mellow.capture.masking.finder import find_secrets
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.streams import mask_fragments
-from mellow.capture.masking.values import is_distinctive, looks_random
+from mellow.capture.masking import (
+    Candidates,
+    Masker,
+    find_secrets,
+    is_distinctive,
+    looks_random,
+    mask_fragments,
+)
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
 from mellow.formats.har_export import write_har
@@ -22,9 +25,18 @@ from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Manifest, Omitted
 from mellow.formats.writers import write_csv, write_jsonl, write_markdown
 from mellow.store.chain import ChainedRecord, leaf
 from mellow.store.errors import LogError, as_log_errors
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.parser import parse_filter
-from mellow.store.filters.tree import EVERYTHING, AllOf, AnyOf, Filter, Matches, Not, Unknown, Words
+from mellow.store.filters import (
+    EVERYTHING,
+    KEYS_BY_NAME,
+    AllOf,
+    AnyOf,
+    Filter,
+    Matches,
+    Not,
+    Unknown,
+    Words,
+    parse_filter,
+)
 from mellow.store.locks import pruning_lock
 from mellow.store.read.chain_reader import DAMAGE, ChainReader, ExportSummary, SelectedRecords
 from mellow.store.read.reader import LogReader

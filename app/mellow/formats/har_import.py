@@ -33,8 +33,8 @@ from mellow.base.units import DAY, MILLISECOND, format_size, from_datetime
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
-from mellow.capture.linking.linker import Linker
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.linking import Linker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.formats.jsonl import MOMENTS
 from mellow.formats.verify import Verdict
 from mellow.store.retention.pruning import Progress

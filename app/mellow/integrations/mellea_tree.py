@@ -20,7 +20,7 @@ from mellow.base.records import Entry, Outcome, new_trace_id
 from mellow.base.units import now
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.events.types import Finished
+from mellow.capture.events import Finished
 from mellow.capture.exchange import Request
 from mellow.capture.step import Step
 from mellow.dialects import reported

@@ -15,7 +15,7 @@ from mellow.base.settings import SettingsFile
 from mellow.base.units import now
 from mellow.base.user_code import load_object
 from mellow.capture.capture import Capture
-from mellow.capture.events.types import Explained
+from mellow.capture.events import Explained
 from mellow.plugins.debug_lines import CATEGORIES, explain
 from mellow.plugins.hooks import Block, Hook, P, flattened, hooks_for, registered
 from mellow.plugins.observers import describe, drain, masked, notify, without_content

@@ -14,7 +14,7 @@ from mellow.base import jsontext
 from mellow.base.records import WITHHELD
 from mellow.base.text import plural, visible, visible_lines
 from mellow.capture.capture import Capture
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.conversation import Message
 from mellow.plugins.hooks import Hook, P
 from mellow.plugins.payloads import RequirementResult

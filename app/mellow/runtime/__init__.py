@@ -1,1 +1,4 @@
-"""The agent runtime: a model, its tools, and the loop between them."""
+"""Runs Mellow's own agents: the loop of model calls and tools, requirements and memory.
+
+`agents.py` reads an agent's file, `runtime.Runtime` runs it, and `events.py` is what a run reports.
+"""

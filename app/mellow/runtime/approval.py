@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 import orjson
 
-from mellow.capture.events.bridge import Bridge
+from mellow.capture.events import Bridge
 from mellow.runtime.events import Decision
 
 _TOPIC = "approval"

@@ -17,7 +17,7 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.http.rules import connection_problem
 from mellow.capture.http.sender import Sender
-from mellow.capture.masking.values import looks_generated
+from mellow.capture.masking import looks_generated
 from mellow.capture.step import Step
 from mellow.runtime.events import Delivered
 

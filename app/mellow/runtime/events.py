@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from mellow.base import jsontext
 from mellow.base.records import WITHHELD, Outcome
 from mellow.capture.capture import Capture
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 
 Decision = Literal["once", "run", "always", "deny"]
 

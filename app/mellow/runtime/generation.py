@@ -18,8 +18,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import retry_after
 from mellow.capture.http.sender import Sent
-from mellow.capture.providers.catalogue import Catalogue
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Catalogue, Provider
 from mellow.dialects.adjustments import (
     Adjustment,
     adjusted,

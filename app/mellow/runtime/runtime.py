@@ -15,9 +15,9 @@ from mellow.base.settings import SettingsFile
 from mellow.base.text import well_formed
 from mellow.capture.context import Context
 from mellow.capture.http.sender import Sender
-from mellow.capture.masking.restoring import Asker, MissingSecret, Restorer
+from mellow.capture.masking import Asker, MissingSecret, Restorer
 from mellow.capture.parent_run import enclosing_run
-from mellow.capture.providers.catalogue import Catalogue
+from mellow.capture.providers import Catalogue
 from mellow.capture.step import Step
 from mellow.dialects.adjustments import Adjustment
 from mellow.dialects.conversation import Message, Text

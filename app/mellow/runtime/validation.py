@@ -12,7 +12,7 @@ from mellow.base.jsontext import Json
 from mellow.base.text import plural
 from mellow.base.user_code import load_object
 from mellow.capture.context import Context
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.capture.step import Step
 from mellow.dialects.conversation import Conversation, Message, Text
 from mellow.plugins import RequirementResult, ValidationPostCheck, ValidationPreCheck

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.matches import fast_find
+from mellow.capture.masking import TOKEN, fast_find
 from mellow.store.content import unpack
 from mellow.store.sql import Db, insert, run_in
 

@@ -6,7 +6,7 @@ migrations.py has the changes since then. A new log goes through them too.
 from dataclasses import dataclass
 
 from mellow.base.records import Record
-from mellow.store.filters.keys import TOKENS
+from mellow.store.filters import TOKENS
 
 # Unknown values sort below every known one.
 SORT_EXPRESSIONS = {

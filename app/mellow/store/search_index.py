@@ -13,7 +13,7 @@ from operator import attrgetter
 from mellow.base.records import Entry, Record
 from mellow.dialects.registry import REPORTED_DIALECT, dialect_of
 from mellow.dialects.search_text import body_prose
-from mellow.store.filters.tree import Words
+from mellow.store.filters import Words
 
 TAG_MARK = "\U0010fffd"
 """A private-use character. Recorded text loses it on its way into the index."""

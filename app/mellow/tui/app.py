@@ -17,7 +17,7 @@ from textual.screen import Screen
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.settings import Settings
 from mellow.base.text import plural
-from mellow.capture.events.types import (
+from mellow.capture.events import (
     Abandoned,
     BacklogChanged,
     Notice,
@@ -26,7 +26,7 @@ from mellow.capture.events.types import (
     Recorded,
     Started,
 )
-from mellow.capture.masking.masker import fit_to_print
+from mellow.capture.masking import fit_to_print
 from mellow.tui import tabs
 from mellow.tui.actions import EVERYWHERE, bindings
 from mellow.tui.chrome import Hints, TabBar

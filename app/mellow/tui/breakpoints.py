@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 
 from mellow.base.errors import UsageError
 from mellow.base.text import Line, Span, one_line, plural
-from mellow.capture.events.types import Breakpoint, Side
+from mellow.capture.events import Breakpoint, Side
 from mellow.replay.breakpoints.session import FAILURES, BreakpointSession, Hold
 from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import likeliest_edit

@@ -11,7 +11,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Entry
 from mellow.base.text import as_text, is_binary, plural, well_formed
 from mellow.base.units import format_size
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.dialects.reading import reply_of
 from mellow.formats.destination import writing_whole
 from mellow.formats.record_json import entry_json

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 
 from mellow.base.records import Content, Entry, Record
 from mellow.base.text import Line
-from mellow.capture.events.types import Streamed
+from mellow.capture.events import Streamed
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
 from mellow.views import cells

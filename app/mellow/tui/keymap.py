@@ -7,7 +7,7 @@ from textual.keys import Keys
 
 from mellow.base.errors import UsageError
 from mellow.base.text import Line
-from mellow.store.filters.keys import KEYS
+from mellow.store.filters import KEYS
 from mellow.tui import tabs
 from mellow.tui.actions import CATALOGUE, EVERYWHERE, MOVING, Action, binding_id
 from mellow.views.lines import BLANK

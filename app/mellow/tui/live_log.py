@@ -8,7 +8,7 @@ from textual.binding import BindingType
 
 from mellow.base.errors import UsageError
 from mellow.base.text import Tone, plain_text, plural
-from mellow.capture.events.types import (
+from mellow.capture.events import (
     Event,
     Explained,
     Notice,

@@ -23,7 +23,7 @@ from mellow.tui.keygate import KeyGate
 from mellow.tui.prompts import Ask, PromptCancelled
 
 if TYPE_CHECKING:
-    from mellow.replay.fork.fork import Fork
+    from mellow.replay.fork import Fork
     from mellow.replay.pingmate.draft import Draft
 
 P = ParamSpec("P")

@@ -5,7 +5,7 @@ from typing import TypeVar
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import plain_text
-from mellow.store.filters.parser import parse_filter, quote
+from mellow.store.filters import parse_filter, quote
 from mellow.store.read.reader import LogReader
 from mellow.views import cells
 from mellow_widgets.dialogs import Option

@@ -1,7 +1,7 @@
 """The dashboard's server: the user's own if one runs, and otherwise a child process."""
 
 from mellow.base.records import Record
-from mellow.capture.events.types import Peer
+from mellow.capture.events import Peer
 from mellow.core import Core
 from mellow.ingest.server.control import ChildServer, find_server
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mellow.base.text import Line, plural
-from mellow.capture.providers.listing import Listing
+from mellow.capture.providers import Listing
 from mellow.tui import tabs
 from mellow.tui.pane import DashboardSource
 from mellow.views.lines import BLANK

@@ -6,9 +6,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mellow.analysis.findings.diagnosis import findings_among
-from mellow.analysis.findings.finding import Finding
-from mellow.analysis.findings.notes import notes_on
+from mellow.analysis.findings import Finding, findings_among, notes_on
 from mellow.base.records import Record
 from mellow.doctor.missing_traffic import why_no_records
 from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace

@@ -3,10 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from mellow.analysis.diff.cache_prefix import PrefixBreak
-from mellow.analysis.diff.changes import Change, path_text
-from mellow.analysis.diff.records import Comparison
-from mellow.analysis.diff.turns import TurnChange
+from mellow.analysis.diff import Change, Comparison, PrefixBreak, TurnChange, path_text
 from mellow.base.records import Record
 from mellow.base.text import Line, Span, Tone, plural
 from mellow.base.units import format_duration

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from mellow.analysis.diff.changes import ABSENT, Change, path_text
-from mellow.analysis.diff.words import Edit
+from mellow.analysis.diff import ABSENT, Change, Edit, path_text
 from mellow.base import jsontext
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_size

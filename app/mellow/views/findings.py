@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from mellow.analysis.findings.finding import Finding, try_again
+from mellow.analysis.findings import Finding, try_again
 from mellow.base.records import Record
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines
 from mellow.views import cells

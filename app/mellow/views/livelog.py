@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.base.text import Line, Tone, split_lines
 from mellow.base.units import format_duration, now, to_datetime
-from mellow.capture.events.types import (
+from mellow.capture.events import (
     Event,
     Explained,
     Level,

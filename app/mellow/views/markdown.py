@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from mellow.base.text import Line, Span, Tone
-from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking import TOKEN
 from mellow.views.lines import BLANK, line_width, padded
 
 _FENCE_OR_BREAK = re.compile(r"^ {0,3}(`{3,}|~{3,})|\n\n+(?=\S)", re.MULTILINE)

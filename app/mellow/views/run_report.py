@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mellow.analysis.diff.changes import Change
-from mellow.analysis.diff.records import compare
+from mellow.analysis.diff import Change, compare
 from mellow.base.records import FAILURES, Content, Entry, Payload, Record
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_count
-from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking import TOKEN
 from mellow.ingest.run.offline.playback import Miss, Playback
 from mellow.ingest.run.offline.request_key import is_compared_header
 from mellow.ingest.run.session import RunSummary

@@ -6,9 +6,14 @@ from itertools import chain
 from math import ceil
 from typing import NamedTuple
 
-from mellow.analysis.scores.advice import recommendations
-from mellow.analysis.scores.models import MEASURES, ModelScore, TimeSeries
-from mellow.analysis.scores.tools import Bucket, ToolScore
+from mellow.analysis.scores import (
+    MEASURES,
+    Bucket,
+    ModelScore,
+    TimeSeries,
+    ToolScore,
+    recommendations,
+)
 from mellow.base.text import Line, Span, Tone, one_line, plural, visible
 from mellow.base.units import DAY, HOUR, MINUTE, SECOND, format_count, now, to_datetime
 from mellow.views import scores

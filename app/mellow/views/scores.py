@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mellow.analysis.scores.advice import recommendations
-from mellow.analysis.scores.models import ModelScore
-from mellow.analysis.scores.tools import SelectionScore, ToolScore
+from mellow.analysis.scores import ModelScore, SelectionScore, ToolScore, recommendations
 from mellow.base.text import Line, Span, visible
 from mellow.base.units import format_count, format_duration
 from mellow.store.read.statistics import percentiles

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mellow.base.records import Payload, header
 from mellow.base.text import Line, as_text
-from mellow.capture.events.types import Streamed
+from mellow.capture.events import Streamed
 from mellow.dialects.conversation import Message, Part, Reasoning, Text
 from mellow.dialects.framing import Frame, framer_for
 from mellow.views.conversation import message_lines

@@ -1,6 +1,6 @@
 """Formats a trace's title and totals as table cells."""
 
-from mellow.analysis.traces.totals import Totals, TraceSummary
+from mellow.analysis.traces import Totals, TraceSummary
 from mellow.base.text import Span, visible
 from mellow.base.units import format_count
 from mellow.views import cells

@@ -6,7 +6,7 @@ from textwrap import wrap
 
 from rich.cells import chop_cells
 
-from mellow.analysis.diff.traces import ComparedTrace, State, StepPair, TraceComparison
+from mellow.analysis.diff import ComparedTrace, State, StepPair, TraceComparison
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
 from mellow.base.units import format_duration
 from mellow.views import cells, trace_cells

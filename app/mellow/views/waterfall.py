@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from math import ceil
 
-from mellow.analysis.traces.totals import Totals, TraceSummary
-from mellow.analysis.traces.tree import Trace, TraceStep
+from mellow.analysis.traces import Totals, Trace, TraceStep, TraceSummary
 from mellow.base.records import FAILURES
 from mellow.base.text import Line, Span, Tone, plural, visible
 from mellow.base.units import format_count, format_duration, to_datetime

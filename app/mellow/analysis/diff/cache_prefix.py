@@ -10,7 +10,7 @@ from mellow.analysis.diff.documents import is_same_scalar
 from mellow.analysis.diff.prompts import SYSTEM, Prompt, tool_name
 from mellow.analysis.diff.words import common_prefix_length
 from mellow.base.jsontext import Json, dumps, mapping
-from mellow.capture.masking.masker import differ_only_in_masks
+from mellow.capture.masking import differ_only_in_masks
 from mellow.dialects.caching import as_blocks, without_cache_markers
 
 _QUOTED_CHARS = 40

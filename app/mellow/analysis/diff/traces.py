@@ -12,7 +12,7 @@ from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.noise import response_noise
 from mellow.analysis.diff.records import NO_REPLY, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
-from mellow.analysis.traces.timeline import Timeline, TimelineStep, load_timeline
+from mellow.analysis.traces import Timeline, TimelineStep, load_timeline
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload
 from mellow.base.text import as_text

@@ -13,13 +13,17 @@ from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
 from mellow.base.jsontext import Json, dumps
 from mellow.base.records import Entry, Record
-from mellow.capture.linking.continuation import Continuation, Transcript, find_continuation
-from mellow.capture.linking.history import chat_dialect, previous_response_id
+from mellow.capture.linking import (
+    Continuation,
+    Transcript,
+    chat_dialect,
+    find_continuation,
+    previous_response_id,
+)
 from mellow.dialects.conversation import other_fields
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import conversation_of, reply_of
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.tree import AllOf, Filter, Matches, Words
+from mellow.store.filters import KEYS_BY_NAME, AllOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader
 
 _MODEL_CALLS = Matches(KEYS_BY_NAME["kind"], "model")

@@ -9,8 +9,7 @@ from mellow.analysis.findings.facts import Facts, FactsCache, read_facts
 from mellow.analysis.findings.request_limits import RequestLimits, read_limits
 from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, link_turns
 from mellow.base.records import Record
-from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
-from mellow.capture.linking.tool_steps import end_of
+from mellow.capture.linking import end_of, with_mcp_calls_placed
 from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 

@@ -17,9 +17,9 @@ from mellow.analysis.findings.rules.failures import failures
 from mellow.analysis.findings.rules.hidden import hidden_errors
 from mellow.analysis.findings.rules.loops import exhausted_runs, repeating_loops
 from mellow.analysis.findings.rules.sampling import sampling
-from mellow.analysis.traces.tree import Trace
+from mellow.analysis.traces import Trace
 from mellow.base.records import Record
-from mellow.store.filters.tree import EVERYTHING
+from mellow.store.filters import EVERYTHING
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace
 

@@ -11,7 +11,7 @@ from mellow.analysis.findings.hidden_errors import HiddenError, hidden_errors_in
 from mellow.analysis.findings.request_limits import RequestLimits
 from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
-from mellow.capture.linking.history import Tail, chat_dialect, last_message_text, read_tail
+from mellow.capture.linking import Tail, chat_dialect, last_message_text, read_tail
 from mellow.dialects.conversation import Reply
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of

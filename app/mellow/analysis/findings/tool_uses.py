@@ -9,9 +9,16 @@ from mellow.analysis.findings.facts import Facts, RequestFacts
 from mellow.base.jsontext import dumps
 from mellow.base.records import Record
 from mellow.base.text import as_text
-from mellow.capture.linking.continuation import AnswerInContext, TraceAnswerIndex, calls_fingerprint
-from mellow.capture.linking.history import chat_dialect, last_message_text, results_for
-from mellow.capture.linking.tool_steps import tool_step_id, tool_steps
+from mellow.capture.linking import (
+    AnswerInContext,
+    TraceAnswerIndex,
+    calls_fingerprint,
+    chat_dialect,
+    last_message_text,
+    results_for,
+    tool_step_id,
+    tool_steps,
+)
 from mellow.dialects.conversation import Message, ToolCall
 
 _CALL_IN_TEXT = re.compile(

@@ -8,7 +8,7 @@ from mellow.analysis.scores.models import ModelCounts, ModelScore
 from mellow.analysis.scores.parameters import Checker
 from mellow.analysis.scores.ratings import Ratings
 from mellow.analysis.scores.tools import SelectionScore, ToolCounts, ToolScore
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.scoring import REACH, model_rows, tool_rows
 from mellow.store.read.statistics import PROGRESS

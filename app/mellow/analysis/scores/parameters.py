@@ -10,7 +10,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import mapping, sequence, string
 from mellow.base.records import TRAFFIC_SOURCES, Record
 from mellow.base.text import as_text, one_line
-from mellow.capture.masking.masker import TOKEN
+from mellow.capture.masking import TOKEN
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.dialects.tool_schemas import with_lowercase_types

@@ -12,7 +12,7 @@ from mellow.base.records import Content, Entry, Payload, Record, new_id
 from mellow.base.text import one_line, well_formed
 from mellow.base.units import now
 from mellow.core import Core
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.scoring import actions_after, stored_calls
 from mellow.store.read.traces import records_in_trace

@@ -1,1 +1,30 @@
 """Traces as trees."""
+
+from mellow.analysis.traces.recent import (
+    NoSuchTrace,
+    find_trace,
+    is_last,
+    loose_last_record,
+    recent_traces,
+)
+from mellow.analysis.traces.timeline import SECOND_VERSIONS, Timeline, TimelineStep, load_timeline
+from mellow.analysis.traces.totals import Rerun, Totals, TraceSummary
+from mellow.analysis.traces.tree import Trace, TraceStep, load_trace
+
+__all__ = [
+    "SECOND_VERSIONS",
+    "NoSuchTrace",
+    "Rerun",
+    "Timeline",
+    "TimelineStep",
+    "Totals",
+    "Trace",
+    "TraceStep",
+    "TraceSummary",
+    "find_trace",
+    "is_last",
+    "load_timeline",
+    "load_trace",
+    "loose_last_record",
+    "recent_traces",
+]

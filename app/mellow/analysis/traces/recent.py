@@ -9,7 +9,7 @@ from mellow.analysis.traces.totals import Totals, TraceSummary
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.units import now
-from mellow.store.filters.parser import parse_filter
+from mellow.store.filters import parse_filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency
 from mellow.store.read.traces import (

@@ -13,8 +13,7 @@ from mellow.base.errors import MellowError
 from mellow.base.jsontext import Json
 from mellow.base.records import TRAFFIC_SOURCES, Content, Entry, Record
 from mellow.base.units import now
-from mellow.capture.linking.mcp_calls import with_mcp_calls_placed
-from mellow.capture.linking.tool_steps import tool_step_id, unanswered_tool_step
+from mellow.capture.linking import tool_step_id, unanswered_tool_step, with_mcp_calls_placed
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
 from mellow.store.read.reader import LogReader

@@ -1,1 +1,50 @@
 """The event bus, and the bridge that joins the buses of several processes."""
+
+from mellow.capture.events.bridge import SERVER, Bridge, Hello, read_greeting, socket_path
+from mellow.capture.events.bus import Batch, Bus, NullBus, Subscription
+from mellow.capture.events.types import (
+    Abandoned,
+    BacklogChanged,
+    Breakpoint,
+    Event,
+    Explained,
+    Finished,
+    Level,
+    Notice,
+    Peer,
+    PeerJoined,
+    PeerLeft,
+    Recorded,
+    Role,
+    Side,
+    Started,
+    Streamed,
+)
+
+__all__ = [
+    "SERVER",
+    "Abandoned",
+    "BacklogChanged",
+    "Batch",
+    "Breakpoint",
+    "Bridge",
+    "Bus",
+    "Event",
+    "Explained",
+    "Finished",
+    "Hello",
+    "Level",
+    "Notice",
+    "NullBus",
+    "Peer",
+    "PeerJoined",
+    "PeerLeft",
+    "Recorded",
+    "Role",
+    "Side",
+    "Started",
+    "Streamed",
+    "Subscription",
+    "read_greeting",
+    "socket_path",
+]

@@ -1,1 +1,50 @@
 """Works out traces and tool calls from a program's traffic alone."""
+
+from mellow.capture.linking.continuation import (
+    AnswerInContext,
+    Continuation,
+    TraceAnswerIndex,
+    Transcript,
+    calls_fingerprint,
+    find_continuation,
+)
+from mellow.capture.linking.history import (
+    Tail,
+    chat_dialect,
+    last_message_text,
+    previous_response_id,
+    read_tail,
+    results_for,
+)
+from mellow.capture.linking.linker import Linker
+from mellow.capture.linking.mcp_calls import with_arguments_hash, with_mcp_calls_placed
+from mellow.capture.linking.tool_steps import (
+    end_of,
+    results_by_call,
+    tool_step_id,
+    tool_steps,
+    unanswered_tool_step,
+)
+
+__all__ = [
+    "AnswerInContext",
+    "Continuation",
+    "Linker",
+    "Tail",
+    "TraceAnswerIndex",
+    "Transcript",
+    "calls_fingerprint",
+    "chat_dialect",
+    "end_of",
+    "find_continuation",
+    "last_message_text",
+    "previous_response_id",
+    "read_tail",
+    "results_by_call",
+    "results_for",
+    "tool_step_id",
+    "tool_steps",
+    "unanswered_tool_step",
+    "with_arguments_hash",
+    "with_mcp_calls_placed",
+]

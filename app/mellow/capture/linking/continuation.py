@@ -20,7 +20,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
-from mellow.capture.masking.masker import differ_only_in_masks
+from mellow.capture.masking import differ_only_in_masks
 from mellow.dialects.conversation import Message, ToolCall, ToolResult
 
 T = TypeVar("T")

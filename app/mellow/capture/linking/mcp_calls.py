@@ -13,7 +13,7 @@ from mellow.base.records import Entry, Record
 from mellow.base.text import as_text
 from mellow.capture.linking.tool_steps import end_of
 from mellow.capture.linking.turns import HEAD_START
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.conversation import ToolCall
 
 

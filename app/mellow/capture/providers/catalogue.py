@@ -8,7 +8,7 @@ from collections.abc import Container
 from mellow.base.errors import UsageError, suggestion
 from mellow.base.settings import Settings, SettingsFile
 from mellow.capture.http.sender import Sender
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import is_placeholder
 from mellow.capture.providers.discovery import (
     PUBLIC_HOSTS,
     hosted_providers,

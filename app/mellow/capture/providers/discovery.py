@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mellow.base.addresses import origin_of
 from mellow.base.settings import Api
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import is_placeholder
 from mellow.capture.providers.provider import ANTHROPIC_TOKEN, Provider
 
 _SAVED = "MELLOW_SAVED_"

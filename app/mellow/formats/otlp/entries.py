@@ -12,7 +12,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.text import one_line, plural, well_formed
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects import reported
 from mellow.dialects.conversation import Message, arguments_text

@@ -10,7 +10,7 @@ from mellow.base.home import Home
 from mellow.base.records import Entry
 from mellow.base.text import plural
 from mellow.base.units import format_size
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.formats.har_import import LARGEST_FILE
 from mellow.formats.otlp.entries import SpanReader
 from mellow.formats.otlp.from_json import DECODER, spans_in_document

@@ -7,7 +7,7 @@ from mellow.base.records import Kind, new_trace_id
 from mellow.base.text import plural, well_formed
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context, inherited_context
-from mellow.capture.masking.commands import masked_command
+from mellow.capture.masking import masked_command
 from mellow.capture.step import Step
 from mellow.ingest.mcp_proxy.calls import CallRecorder
 from mellow.ingest.mcp_proxy.relay import ConnectionEnd, Line

@@ -12,7 +12,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import connection_problem
 from mellow.capture.parent_run import SELF_RECORDED
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Provider
 from mellow.capture.request import RequestCopy
 from mellow.capture.tap import Tap
 from mellow.dialects.registry import CHAT_APIS

@@ -11,7 +11,7 @@ from mellow.base.records import Kind, Outcome, Record, Role
 from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.capture.context import Context
-from mellow.capture.masking.commands import masked_command
+from mellow.capture.masking import masked_command
 from mellow.capture.step import Step
 from mellow.core import Core, open_core
 from mellow.ingest.run.endpoint import ProxyEndpoint

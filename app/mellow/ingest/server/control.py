@@ -15,7 +15,7 @@ from mellow.base.addresses import Origin
 from mellow.base.errors import MellowError
 from mellow.base.home import Home, open_private
 from mellow.base.settings import SettingsFile
-from mellow.capture.events.bridge import SERVER, Hello, read_greeting, socket_path
+from mellow.capture.events import SERVER, Hello, read_greeting, socket_path
 from mellow.store.locks import try_lock
 
 _POLL_SECONDS = 0.02

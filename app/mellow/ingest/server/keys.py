@@ -121,7 +121,7 @@ def read_scopes(text: str) -> list[str]:
 
 def read_expiry(text: str) -> int | None:
     """Parse a duration or a date into a time in microseconds. `never` gives None."""
-    from mellow.store.filters.times import parse_period
+    from mellow.store.filters import parse_period
 
     if text.strip().lower() == "never":
         return None

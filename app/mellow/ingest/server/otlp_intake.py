@@ -14,7 +14,7 @@ from mellow.base.errors import MellowError
 from mellow.base.records import Headers, header
 from mellow.capture.bodies import BODY_LIMIT
 from mellow.capture.exchange import Request
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.core import Core
 from mellow.formats.otlp.forwarding.cursor import SIGNATURE_HEADER, signature_of
 from mellow.formats.otlp.from_json import spans_in_json

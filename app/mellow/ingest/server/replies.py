@@ -9,8 +9,8 @@ from aiohttp import web
 from mellow.base.jsontext import Json
 from mellow.base.text import visible_json, well_formed
 from mellow.capture.exchange import Exchange
-from mellow.capture.masking.masker import Masker
-from mellow.capture.providers.listing import Listing
+from mellow.capture.masking import Masker
+from mellow.capture.providers import Listing
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
 

@@ -11,9 +11,7 @@ from mellow.base.records import Headers, header
 from mellow.base.settings import Api
 from mellow.base.text import as_text, one_line
 from mellow.capture.exchange import Request
-from mellow.capture.providers.catalogue import Catalogue
-from mellow.capture.providers.listing import Listing
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Catalogue, Listing, Provider
 from mellow.core import Core
 from mellow.ingest.server.access import (
     Caller,

@@ -13,9 +13,9 @@ from mellow.base.addresses import Origin, origin_of
 from mellow.base.errors import MellowError
 from mellow.base.home import Home, file_version
 from mellow.base.records import Headers, header
-from mellow.capture.events.bridge import SERVER, socket_path
+from mellow.capture.events import SERVER, socket_path
 from mellow.capture.exchange import Exchange
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Provider
 from mellow.ingest.server.control import find_server
 
 TOKEN_HEADER = "x-mellow-run"

@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from mellow.capture.capture import Capture
-from mellow.capture.events.bridge import Bridge
+from mellow.capture.events import Bridge
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.transport import Fetch, Response, SendHook
 from mellow.store.read.reader import LogReader

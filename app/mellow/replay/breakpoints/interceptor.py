@@ -15,17 +15,16 @@ from mellow.base.records import Entry, Headers, Mask, Payload, Record
 from mellow.base.text import as_text
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.events.bridge import Bridge
-from mellow.capture.events.types import Breakpoint, Finished, Peer, Side
+from mellow.capture.events import Breakpoint, Bridge, Finished, Peer, Side
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem, end_to_end
 from mellow.capture.http.transport import Fetch, Response
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.replay.breakpoints.matching import PENDING_AFTER_THE_HEAD, PENDING_AT_THE_START
 from mellow.replay.breakpoints.messages import LARGEST_BODY, TOPIC, Decision, Held, WholeResponse
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.unmasking import Unmasker
-from mellow.store.filters.parser import parse_filter
+from mellow.store.filters import parse_filter
 from mellow.store.read.inflight_filter import verdict
 from mellow.store.read.reader import LogReader
 

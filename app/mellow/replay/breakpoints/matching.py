@@ -5,10 +5,19 @@ from typing import get_args
 
 from mellow.base.errors import UsageError
 from mellow.base.records import Kind
-from mellow.capture.events.types import Breakpoint
-from mellow.store.filters.keys import KEYS
-from mellow.store.filters.parser import parse_filter
-from mellow.store.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
+from mellow.capture.events import Breakpoint
+from mellow.store.filters import (
+    KEYS,
+    AllOf,
+    AnyOf,
+    Between,
+    Filter,
+    Matches,
+    Not,
+    Unknown,
+    Words,
+    parse_filter,
+)
 from mellow.store.read.inflight_filter import WORDS
 
 _OF_THE_REQUEST = frozenset(

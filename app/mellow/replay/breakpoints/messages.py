@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from mellow.base.records import Content, Entry, Headers, Mask, Payload, Record
-from mellow.capture.events.types import Breakpoint
+from mellow.capture.events import Breakpoint
 from mellow.capture.exchange import Request
 
 TOPIC = "hold"

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from mellow.base import jsontext
 from mellow.base.addresses import origin_of
 from mellow.base.errors import UsageError
-from mellow.capture.events.bridge import Bridge
-from mellow.capture.events.types import Breakpoint
+from mellow.capture.events import Breakpoint, Bridge
 from mellow.capture.exchange import Request
 from mellow.dialects.editing import NO_CALLS_HERE
 from mellow.dialects.errors import error_document

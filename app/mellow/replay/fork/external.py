@@ -8,16 +8,16 @@ from itertools import product
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from mellow.analysis.diff.changes import path_text
-from mellow.analysis.traces.timeline import SECOND_VERSIONS
+from mellow.analysis.diff import path_text
+from mellow.analysis.traces import SECOND_VERSIONS
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsonedit import read_value
 from mellow.base.jsontext import JsonPath
 from mellow.base.records import Entry, Mask, Record
 from mellow.base.text import is_binary
-from mellow.capture.linking.tool_steps import end_of, results_by_call, tool_step_id
-from mellow.capture.masking.masker import TOKEN
+from mellow.capture.linking import end_of, results_by_call, tool_step_id
+from mellow.capture.masking import TOKEN
 from mellow.dialects.conversation import ToolResult
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.dialects.registry import dialect_for

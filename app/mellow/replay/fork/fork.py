@@ -13,8 +13,7 @@ from mellow.base.errors import UsageError, suggestion
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Record, Source, new_trace_id
 from mellow.base.text import well_formed
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.restoring import Asker, Restorer
+from mellow.capture.masking import Asker, Masker, Restorer
 from mellow.core import Core
 from mellow.dialects.conversation import Message, ToolCall
 from mellow.replay.fork.point import (

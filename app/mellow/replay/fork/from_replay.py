@@ -2,7 +2,7 @@
 
 from mellow.base.errors import UsageError
 from mellow.base.records import RUNTIME_SOURCES, Record
-from mellow.capture.masking.restoring import Asker
+from mellow.capture.masking import Asker
 from mellow.core import Core
 from mellow.replay.fork.external import NextCall, next_call_with
 from mellow.replay.fork.fork import Fork, fork_at

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from mellow.analysis.traces.recent import NoSuchTrace, find_trace, is_last
-from mellow.analysis.traces.timeline import (
+from mellow.analysis.traces import (
     SECOND_VERSIONS,
+    NoSuchTrace,
     TimelineStep,
+    find_trace,
+    is_last,
     load_timeline,
+    load_trace,
 )
-from mellow.analysis.traces.tree import load_trace
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json

@@ -7,8 +7,7 @@ from typing import Any
 from mellow.base import jsontext
 from mellow.base.addresses import Origin, origin_of
 from mellow.base.records import Entry
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.restoring import LEFT_OUT, MissingSecret, Restorer, put_back
+from mellow.capture.masking import LEFT_OUT, TOKEN, MissingSecret, Restorer, put_back
 from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall
 from mellow.replay.fork.point import request_text, response_text
 

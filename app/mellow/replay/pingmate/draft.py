@@ -15,7 +15,7 @@ from mellow.base.jsontext import JsonPath
 from mellow.base.records import Entry, Headers, Mask, Record, header, mask_places
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.sender import SendOptions
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.conversation import Conversation
 from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.typed_secrets import TypedSecrets

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ConfigDict, TypeAdapter
 
 from mellow.base.home import Home, file_version, write_private
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.replay.pingmate.draft import Draft
 
 

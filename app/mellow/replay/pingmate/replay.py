@@ -11,9 +11,7 @@ from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.sender import Sender, SendOptions, Sent
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.masking.restoring import Asker
+from mellow.capture.masking import Asker, Masker, is_secret_header
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.typed_secrets import plain_credentials
 from mellow.replay.pingmate.unmasking import FindRecord, Unmasker

@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable
 
 from mellow.base.records import Mask
-from mellow.capture.masking.masker import TOKEN, Masker
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import TOKEN, Masker, is_placeholder, is_secret_header
 
 _PLAIN_BASIC = re.compile(r"(?i:basic) +((?:\{\{.*?\}\}|[^: ])*+)(?::| +)(.*)", re.S)
 _COOKIE_VALUE = re.compile(r"(?<==)[^;]+")

@@ -11,9 +11,7 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.forms import FORM
 from mellow.base.records import Mask, Record
 from mellow.capture.exchange import Request
-from mellow.capture.masking.masker import TOKEN, Masker
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.masking.restoring import Asker, Restorer, put_back
+from mellow.capture.masking import TOKEN, Asker, Masker, Restorer, is_secret_header, put_back
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.variables import escaped
 

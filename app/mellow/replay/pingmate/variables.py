@@ -14,8 +14,7 @@ from mellow.base import jsontext
 from mellow.base.errors import UsageError, suggestion
 from mellow.base.forms import FORM
 from mellow.base.units import now, rfc3339
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.names import is_secret_header
+from mellow.capture.masking import Masker, is_secret_header
 from mellow.replay.pingmate.draft import REFERENCE, REQUEST_VARIABLE, Draft
 from mellow.replay.pingmate.formats.dotenv_files import dotenv_value
 

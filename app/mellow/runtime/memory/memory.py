@@ -13,7 +13,7 @@ from mellow.base.home import Home
 from mellow.base.settings import SettingsFile
 from mellow.base.text import one_line
 from mellow.base.units import HOUR, now
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.runtime.events import RunEvent, RunResult
 from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.notes import Notes

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from mellow.base import jsontext
 from mellow.base.errors import MellowError
 from mellow.base.home import write_private
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.restoring import Restorer
+from mellow.capture.masking import Masker, Restorer
 from mellow.runtime.memory.files import MemoryFolder, file_name
 from mellow.runtime.memory.stored import NOT_KEPT, VERSION, Masks, mask, restore
 from mellow.runtime.tools.functions import function_tool

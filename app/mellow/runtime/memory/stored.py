@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.text import as_text, well_formed
-from mellow.capture.masking.masker import TOKEN, ByModel, Masker
-from mellow.capture.masking.restoring import LEFT_OUT, Restorer
+from mellow.capture.masking import LEFT_OUT, TOKEN, ByModel, Masker, Restorer
 from mellow.dialects.conversation import (
     Attachment,
     Message,

@@ -15,8 +15,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 from mellow.base import jsontext
 from mellow.base.home import open_private
 from mellow.base.jsontext import Json
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.restoring import Restorer
+from mellow.capture.masking import Masker, Restorer
 from mellow.dialects.conversation import Message
 from mellow.runtime.events import RunEvent, RunResult
 from mellow.runtime.memory.stored import (

@@ -3,8 +3,7 @@
 from typing import Any
 
 from mellow.base import jsontext
-from mellow.capture.masking.masker import TOKEN, Masker
-from mellow.capture.masking.restoring import Restorer
+from mellow.capture.masking import TOKEN, Masker, Restorer
 from mellow.runtime.tools.tool import BadCall
 
 

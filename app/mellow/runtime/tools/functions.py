@@ -20,7 +20,7 @@ from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json
 from mellow.base.text import one_line
-from mellow.capture.masking.restoring import MissingSecret
+from mellow.capture.masking import MissingSecret
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.tools.entries import DEFAULT_TIMEOUT, Policy, valid_name
 from mellow.runtime.tools.tool import BadCall, CallSite, Tool, ToolFailed, timed_out

@@ -15,7 +15,7 @@ from mellow.base.text import as_text, is_binary
 from mellow.base.units import format_size
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import without_status
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.fields import PLACEHOLDER
 from mellow.runtime.tools.arguments import refuse_unknown

@@ -10,8 +10,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.text import well_formed
 from mellow.capture.context import Context
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.restoring import MissingSecret
+from mellow.capture.masking import TOKEN, MissingSecret
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall, ToolResult
 from mellow.plugins.dispatch import Blocked, fire

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mellow.base.jsontext import Json
 from mellow.base.records import Outcome
 from mellow.base.text import one_line, well_formed
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 
 LONGEST_RESULT = 100_000
 """In bytes of UTF-8."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.runtime.tools.tool import BadCall
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")

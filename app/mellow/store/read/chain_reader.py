@@ -12,7 +12,7 @@ from mellow.store.chain import ChainedRecord, Link
 from mellow.store.content import PieceData, unpack, unpack_content, unpack_numbers
 from mellow.store.database import open_connection
 from mellow.store.errors import LogError, as_log_errors
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Filter
 from mellow.store.locks import head_file
 from mellow.store.masks import masks_among
 from mellow.store.read.filter_sql import Where

@@ -15,7 +15,7 @@ from mellow.base.text import as_text
 from mellow.dialects.search_text import plain
 from mellow.store.content import unpack, unpack_content, unpack_numbers
 from mellow.store.errors import LogError
-from mellow.store.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
+from mellow.store.filters import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
 from mellow.store.search_index import TAGGED_FIELDS, has_words, match_expression, tag
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from mellow.base.records import Entry
-from mellow.store.filters.tree import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
+from mellow.store.filters import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
 from mellow.store.read.filter_sql import (
     any_body_matches,
     any_header_matches,

@@ -9,8 +9,7 @@ import aiosqlite
 
 from mellow.base.records import Record
 from mellow.store.database import rows
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.tree import AllOf, Between, Filter
+from mellow.store.filters import KEYS_BY_NAME, AllOf, Between, Filter
 from mellow.store.read.filter_sql import (
     Where,
     names_an_id,

@@ -15,8 +15,7 @@ from mellow.base.records import Entry, Record
 from mellow.store.content import unpack, unpack_content, unpack_numbers
 from mellow.store.database import connect, rows, select_in
 from mellow.store.errors import LogError, as_log_errors
-from mellow.store.filters.keys import Key
-from mellow.store.filters.tree import EVERYTHING, AllOf, Between, Filter
+from mellow.store.filters import EVERYTHING, AllOf, Between, Filter, Key
 from mellow.store.read.filter_sql import FilterFunctions, Where, plan_query, terms_of
 from mellow.store.read.paging import PageQuery
 from mellow.store.read.recency import Recency, latest

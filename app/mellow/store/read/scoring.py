@@ -11,7 +11,7 @@ import orjson
 from mellow.base.records import Record
 from mellow.base.units import DAY, HOUR, MINUTE, SECOND
 from mellow.store.content import unpack
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Filter
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
 from mellow.store.read.statistics import three_digits

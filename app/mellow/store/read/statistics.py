@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import orjson
 
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Filter
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
 from mellow.store.sql import MATERIALIZED

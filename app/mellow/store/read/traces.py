@@ -8,7 +8,7 @@ from mellow.base.records import FAILURES, Outcome, Record
 from mellow.capture.http.rules import warnings_in
 from mellow.store.content import unpack_content
 from mellow.store.database import select_in
-from mellow.store.filters.keys import TOKENS
+from mellow.store.filters import TOKENS
 from mellow.store.read.chain_reader import DAMAGE
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency, latest

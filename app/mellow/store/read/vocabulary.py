@@ -4,8 +4,7 @@ import aiosqlite
 import orjson
 
 from mellow.store.database import rows
-from mellow.store.filters.keys import Key
-from mellow.store.filters.tree import AnyOf, Filter, Matches
+from mellow.store.filters import AnyOf, Filter, Key, Matches
 from mellow.store.read.filter_sql import Where
 from mellow.store.search_index import TAGGED_FIELDS, filter_forms, tag
 

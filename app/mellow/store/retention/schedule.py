@@ -8,8 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from mellow.base.clock import Jump, recent_jumps
 from mellow.base.home import Home, file_version
 from mellow.base.settings import LogSettings
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Notice, Recorded
+from mellow.capture.events import Bus, Notice, Recorded
 from mellow.store.disk_space import reserve_released
 from mellow.store.errors import DiskFull, LogError, LogHeld, as_log_errors
 from mellow.store.locks import pruning_lock

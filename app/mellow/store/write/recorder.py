@@ -13,17 +13,14 @@ from mellow.base.errors import MellowError
 from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Record
 from mellow.base.settings import SettingsFile
-from mellow.capture.events.bus import Bus, Subscription
-from mellow.capture.events.types import Abandoned, Finished, Recorded, Started
-from mellow.capture.linking.linker import Linker
-from mellow.capture.linking.mcp_calls import with_arguments_hash
-from mellow.capture.masking.masker import Masker
+from mellow.capture.events import Abandoned, Bus, Finished, Recorded, Started, Subscription
+from mellow.capture.linking import Linker, with_arguments_hash
+from mellow.capture.masking import Masker
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
 from mellow.store.errors import LogError, is_caused_by_data
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.tree import AllOf, Matches
+from mellow.store.filters import KEYS_BY_NAME, AllOf, Matches
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 from mellow.store.retention.schedule import Retention

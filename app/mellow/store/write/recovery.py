@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 from mellow.base.records import Content, Entry, Record
 from mellow.base.text import plural
-from mellow.capture.events.bus import Bus
-from mellow.capture.events.types import Abandoned, BacklogChanged, Level, Notice, Recorded
+from mellow.capture.events import Abandoned, BacklogChanged, Bus, Level, Notice, Recorded
 from mellow.store.disk_space import keep_reserve
 from mellow.store.errors import LogError, as_log_errors, is_caused_by_data
 from mellow.store.locks import is_unowned

@@ -12,9 +12,8 @@ from mellow.base.errors import MellowError
 from mellow.base.records import Record
 from mellow.base.text import Span, one_line
 from mellow.base.units import SECOND, now
-from mellow.capture.events.bus import Subscription
-from mellow.capture.events.types import Abandoned, Event, Recorded, Started, Streamed
-from mellow.store.filters.tree import EVERYTHING, Filter
+from mellow.capture.events import Abandoned, Event, Recorded, Started, Streamed, Subscription
+from mellow.store.filters import EVERYTHING, Filter
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency
 from mellow.store.schema import BY_TIME, Order
@@ -315,7 +314,7 @@ class ActivityTable(Pane):
         """Keeps the marks up to date that show which rows near the cursor have findings."""
         await self._rows_changed.wait()
         # The rules are slow to import, and the first keys should not wait for them.
-        module = await asyncio.to_thread(import_module, "mellow.analysis.findings.diagnosis")
+        module = await asyncio.to_thread(import_module, "mellow.analysis.findings")
         marks = module.FindingMarks(self.source.log)
         while True:
             await self._rows_changed.wait()

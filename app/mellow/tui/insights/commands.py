@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from mellow.analysis.diff.records import compare
-from mellow.analysis.diff.turns import compare_turns, previous_turn
+from mellow.analysis.diff import compare, compare_turns, previous_turn
 from mellow.base.errors import UsageError
 from mellow.base.records import Entry, Record
 from mellow.base.text import Line, plural

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from textual.app import ComposeResult
 
-from mellow.capture.providers.listing import Listing
+from mellow.capture.providers import Listing
 from mellow.tui import welcome
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane

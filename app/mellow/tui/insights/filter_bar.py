@@ -14,9 +14,7 @@ from textual.widgets.input import Selection
 
 from mellow.base.home import write_private
 from mellow.base.text import Line, Span, as_text, visible
-from mellow.store.filters.completion import Completion, complete
-from mellow.store.filters.parser import FilterError, parse_filter
-from mellow.store.filters.tree import Filter
+from mellow.store.filters import Completion, Filter, FilterError, complete, parse_filter
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
 from mellow_widgets.bar import Bar

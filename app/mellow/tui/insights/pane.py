@@ -10,8 +10,7 @@ from textual.containers import Container
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import Line
-from mellow.store.filters.times import parse_period
-from mellow.store.filters.tree import EVERYTHING
+from mellow.store.filters import EVERYTHING, parse_period
 from mellow.store.schema import BY_TIME, SORT_EXPRESSIONS, Order
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
@@ -174,7 +173,7 @@ class Insights(Pane):
 
     @async_action
     async def action_why(self) -> None:
-        from mellow.analysis.findings.diagnosis import records_of_trace
+        from mellow.analysis.findings import records_of_trace
         from mellow.tui.why import explain, explain_absence
 
         record = self.activity.current

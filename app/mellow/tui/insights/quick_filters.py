@@ -2,9 +2,7 @@
 
 from mellow.base.records import Record
 from mellow.base.tomledit import change_setting
-from mellow.store.filters.completion import term_for, with_term
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.parser import quote
+from mellow.store.filters import KEYS_BY_NAME, quote, term_for, with_term
 from mellow.tui.pane import Pane
 from mellow.tui.prompts import Ask, PromptCancelled
 from mellow_widgets.dialogs import Option

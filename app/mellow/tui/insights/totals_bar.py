@@ -4,8 +4,8 @@ import asyncio
 
 from textual.app import ComposeResult
 
-from mellow.capture.events.types import Recorded
-from mellow.store.filters.tree import EVERYTHING, Filter
+from mellow.capture.events import Recorded
+from mellow.store.filters import EVERYTHING, Filter
 from mellow.store.read.statistics import Statistics, TotalsCounter
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane

@@ -20,7 +20,7 @@ from mellow.replay.pingmate.formats.http_files import (
     saved_requests,
 )
 from mellow.replay.pingmate.variables import environment_variable
-from mellow.store.filters.parser import parse_filter, quote
+from mellow.store.filters import parse_filter, quote
 from mellow.tui.pane import Pane
 from mellow.tui.request_options import request_option
 from mellow_widgets.dialogs import Option

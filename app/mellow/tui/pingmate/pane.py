@@ -151,7 +151,7 @@ class PingMate(Pane):
 
     @async_action
     async def action_go_on(self) -> None:
-        from mellow.replay.fork.from_replay import NextCall, continue_from
+        from mellow.replay.fork import NextCall, continue_from
 
         result = self.results.result
         if result is None:

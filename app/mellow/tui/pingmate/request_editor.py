@@ -11,7 +11,7 @@ from textual.widgets import TextArea
 from mellow.base.errors import UsageError
 from mellow.base.text import Span, one_line
 from mellow.base.units import format_size
-from mellow.capture.providers.provider import Provider
+from mellow.capture.providers import Provider
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.body import json_problem
 from mellow.replay.pingmate.fields.field import Field

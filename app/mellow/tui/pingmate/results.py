@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from mellow.analysis.diff.records import Comparison, compare
+from mellow.analysis.diff import Comparison, compare
 from mellow.base.records import Entry, Record
 from mellow.base.text import Line, Span
-from mellow.capture.events.types import Streamed
+from mellow.capture.events import Streamed
 from mellow.replay.pingmate.repeats import Samples
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mellow.base.errors import UsageError
 from mellow.base.records import Entry
 from mellow.base.units import SECOND, parse_duration
-from mellow.capture.events.types import Finished, Streamed
+from mellow.capture.events import Finished, Streamed
 from mellow.replay.pingmate import repeats
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.repeats import MOST_REPEATS, Samples

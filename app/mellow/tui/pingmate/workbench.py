@@ -10,11 +10,11 @@ from textual.timer import Timer
 from mellow.base.errors import UsageError
 from mellow.base.records import Entry, Record
 from mellow.base.text import Line
-from mellow.capture.events.types import Recorded
+from mellow.capture.events import Recorded
 from mellow.replay.pingmate.draft import REFERENCE, Draft
 from mellow.replay.pingmate.drafts import Drafts, KeptDraft, draft_key
 from mellow.replay.pingmate.formats.http_files import read_http_file
-from mellow.store.filters.parser import parse_filter, quote
+from mellow.store.filters import parse_filter, quote
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor

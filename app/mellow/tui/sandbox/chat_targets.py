@@ -6,7 +6,7 @@ from importlib import import_module
 
 from mellow.base.errors import UsageError
 from mellow.base.text import plural
-from mellow.capture.masking.restoring import Asker
+from mellow.capture.masking import Asker
 from mellow.core import Core
 from mellow.runtime.agents import Agent
 from mellow.runtime.approval import Approver

@@ -11,8 +11,7 @@ from textual.timer import Timer
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import Line, plural
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.restoring import Restorer, put_back
+from mellow.capture.masking import TOKEN, Restorer, put_back
 from mellow.runtime.events import (
     ReasoningDelta,
     RunEvent,

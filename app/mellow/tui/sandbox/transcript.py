@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from mellow.base import jsontext
 from mellow.base.text import Line, Tone, one_line
 from mellow.base.units import MILLISECOND, format_duration
-from mellow.capture.masking.masker import Masker
-from mellow.capture.masking.streams import mask_so_far
+from mellow.capture.masking import Masker, mask_so_far
 from mellow.dialects.conversation import ToolCall, arguments_text
 from mellow.runtime import events
 from mellow.runtime.events import RunEvent, RunResult

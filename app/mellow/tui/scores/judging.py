@@ -1,7 +1,6 @@
 """Has a model judge the choice of tools, once the user has agreed to what it is sent."""
 
-from mellow.analysis.scores.board import Scorer
-from mellow.analysis.scores.judge import NOTHING_TO_JUDGE, calls_to_judge, judge_calls
+from mellow.analysis.scores import NOTHING_TO_JUDGE, Scorer, calls_to_judge, judge_calls
 from mellow.base.errors import UsageError
 from mellow.base.text import plural
 from mellow.core import Core

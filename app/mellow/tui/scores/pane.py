@@ -6,14 +6,10 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from mellow.analysis.scores.board import Board, Scorer
-from mellow.analysis.scores.models import ModelScore
-from mellow.analysis.scores.tools import ToolScore
+from mellow.analysis.scores import Board, ModelScore, Scorer, ToolScore
 from mellow.base.text import Line, plural
-from mellow.capture.events.types import Recorded
-from mellow.store.filters.completion import with_term
-from mellow.store.filters.parser import quote
-from mellow.store.filters.tree import EVERYTHING
+from mellow.capture.events import Recorded
+from mellow.store.filters import EVERYTHING, quote, with_term
 from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.insights.filter_bar import FilterBar

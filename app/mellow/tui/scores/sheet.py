@@ -3,9 +3,7 @@
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from mellow.analysis.scores.board import Board
-from mellow.analysis.scores.models import ModelScore
-from mellow.analysis.scores.tools import ToolScore
+from mellow.analysis.scores import Board, ModelScore, ToolScore
 from mellow.views.score_detail import model_lines, tool_lines
 from mellow.views.scores import model_table, tool_table
 from mellow_widgets.bar import Bar

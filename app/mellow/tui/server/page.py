@@ -8,7 +8,7 @@ from textual.message import Message
 from mellow.base.errors import UsageError
 from mellow.base.text import Line
 from mellow.base.units import HOUR, now
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.ingest.server.keys import KeyRing
 from mellow.tui.pane import Pane
 from mellow.tui.prompts import Ask

@@ -3,8 +3,7 @@
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import one_line
-from mellow.replay.fork.fork import Fork, changeable_at, fork_at
-from mellow.replay.fork.point import Changeable
+from mellow.replay.fork import Changeable, Fork, changeable_at, fork_at
 from mellow.tui.pane import Pane
 from mellow.views.lines import note, paragraph
 from mellow_widgets.dialogs import Option

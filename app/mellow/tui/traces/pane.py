@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from mellow.analysis.traces.recent import find_trace, recent_traces
-from mellow.analysis.traces.tree import Trace, load_trace
+from mellow.analysis.traces import Trace, find_trace, load_trace, recent_traces
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import one_line
-from mellow.capture.events.types import Abandoned, Recorded, Started
+from mellow.capture.events import Abandoned, Recorded, Started
 from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
@@ -32,8 +31,8 @@ from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
-    from mellow.analysis.scores.ratings import Mark
-    from mellow.replay.fork.fork import Fork
+    from mellow.analysis.scores import Mark
+    from mellow.replay.fork import Fork
 
 Level = Literal["list", "tree", "detail", "diff"]
 
@@ -222,7 +221,7 @@ class Traces(Pane):
 
     @async_action
     async def action_mark(self, mark: "Mark") -> None:
-        from mellow.analysis.scores.ratings import mark_call
+        from mellow.analysis.scores import mark_call
 
         self.show_status(await mark_call(self.source.live_core, self._record(), mark))
 

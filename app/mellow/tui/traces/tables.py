@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mellow.analysis.diff.traces import TraceComparison, compare_traces, forked_from
-from mellow.analysis.traces.recent import TraceSummary, recent_traces
+from mellow.analysis.diff import TraceComparison, compare_traces, forked_from
+from mellow.analysis.traces import TraceSummary, recent_traces
 from mellow.base.errors import UsageError
 from mellow.base.text import Span
 from mellow.base.units import format_count, format_duration

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from textual.app import ComposeResult
 
-from mellow.analysis.traces.tree import Trace, TraceStep
+from mellow.analysis.traces import Trace, TraceStep
 from mellow.base.text import Line
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource, Pane

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from mellow.analysis.traces.tree import Trace
+from mellow.analysis.traces import Trace
 from mellow.base.records import RUNTIME_SOURCES, WITHHELD, Content, Entry, Kind, Payload, Record
 from mellow.base.text import as_text, is_binary, split_lines, visible
 from mellow.base.units import format_size

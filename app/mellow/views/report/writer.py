@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mellow.analysis.findings.diagnosis import diagnose
-from mellow.analysis.findings.finding import Finding
-from mellow.analysis.traces.tree import load_trace
+from mellow.analysis.findings import Finding, diagnose
+from mellow.analysis.traces import load_trace
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural, shell_word
 from mellow.core import Core

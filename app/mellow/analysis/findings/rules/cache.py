@@ -4,14 +4,13 @@ import asyncio
 import re
 from collections.abc import Iterator, Sequence
 
-from mellow.analysis.diff.cache_prefix import PrefixBreak
-from mellow.analysis.diff.turns import compare_turns
+from mellow.analysis.diff import PrefixBreak, compare_turns
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, distinct, how_often, lines, quote
 from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.records import Record
 from mellow.base.units import MINUTE, format_duration
-from mellow.capture.linking.tool_steps import end_of
+from mellow.capture.linking import end_of
 from mellow.store.read.reader import LogReader
 
 _MIN_CACHED_TOKENS = 1024

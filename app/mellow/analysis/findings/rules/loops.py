@@ -8,7 +8,7 @@ from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, distinct, grouped, lines, quote, try_again
 from mellow.base.records import Record
 from mellow.base.text import one_line
-from mellow.capture.linking.continuation import calls_fingerprint
+from mellow.capture.linking import calls_fingerprint
 from mellow.dialects.conversation import ToolCall
 
 _MIN_ROUNDS = 3

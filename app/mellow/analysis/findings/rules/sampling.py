@@ -8,7 +8,7 @@ from mellow.analysis.findings.finding import Finding, distinct, grouped, lines, 
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural, split_lines
 from mellow.base.units import format_duration
-from mellow.capture.linking.tool_steps import end_of
+from mellow.capture.linking import end_of
 
 _FAILED_MARK = "✗ "
 _REQUIREMENTS_SHOWN = 3

@@ -8,7 +8,7 @@ from mellow.analysis.findings.finding import Finding, display_name, grouped, how
 from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.records import Record
 from mellow.base.units import MINUTE, SECOND, format_duration
-from mellow.capture.linking.tool_steps import end_of
+from mellow.capture.linking import end_of
 
 _NOTICEABLE_DELAY = 2 * SECOND
 _NOTICEABLE_LOAD = SECOND

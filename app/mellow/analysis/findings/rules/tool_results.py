@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mellow.analysis.diff.words import common_prefix_length
+from mellow.analysis.diff import common_prefix_length
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.equivalence import change_by_tool, change_in_passing, contains_words
 from mellow.analysis.findings.finding import (

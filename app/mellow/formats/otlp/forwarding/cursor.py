@@ -12,7 +12,7 @@ import orjson
 
 from mellow.base.errors import MellowError
 from mellow.base.home import Home, open_private, write_private
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.store.locks import try_lock
 
 _LOCK_POLL_SECONDS = 0.05

@@ -24,7 +24,7 @@ from mellow.base.units import HOUR, MINUTE, SECOND, now
 from mellow.capture.capture import Capture
 from mellow.capture.http.client import Client
 from mellow.capture.http.rules import connection_problem, retry_after
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.errors import error_message
 from mellow.formats.otlp.forwarding.cursor import (
     SIGNATURE_HEADER,
@@ -35,7 +35,7 @@ from mellow.formats.otlp.forwarding.cursor import (
 )
 from mellow.formats.otlp.forwarding.encoding import export_request
 from mellow.formats.otlp.spans import PROTOBUF
-from mellow.store.filters.tree import EVERYTHING
+from mellow.store.filters import EVERYTHING
 from mellow.store.read.reader import LogReader
 
 _TIMEOUT_SECONDS = 30

@@ -14,7 +14,7 @@ from mellow.base.home import Home
 from mellow.base.settings import SettingsFile
 from mellow.base.units import now
 from mellow.capture.capture import Capture
-from mellow.capture.events.bridge import Bridge
+from mellow.capture.events import Bridge
 from mellow.formats.otlp.forwarding.cursor import Cursor, cursor_file
 from mellow.store.read.reader import LogReader
 

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from mellow.base.records import Entry, Payload
 from mellow.base.text import as_text
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import TOKEN, is_placeholder, is_secret_header
 from mellow.ingest.run.offline.request_key import is_compared_header
 
 _PLACE = re.compile(r'"(?:query|form|field|header) ([^"]*)": "[^"]*"')

@@ -12,7 +12,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping
 from mellow.base.records import Payload, header
 from mellow.base.units import MILLISECOND, SECOND
-from mellow.capture.linking.tool_steps import end_of
+from mellow.capture.linking import end_of
 from mellow.dialects.framing import framer_for
 from mellow.ingest.run.offline.recording import RecordedExchange
 

@@ -16,7 +16,7 @@ from mellow.base.units import SECOND
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.response_parser import has_no_body
 from mellow.capture.http.rules import end_to_end
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.capture.parent_run import REFUSED, REPLAY_OF, SELF_RECORDED
 from mellow.capture.request import RequestCopy, mask_request
 from mellow.dialects.framing import JsonLines, framer_for

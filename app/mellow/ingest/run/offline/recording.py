@@ -8,15 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from mellow.analysis.traces.recent import find_trace
+from mellow.analysis.traces import find_trace
 from mellow.base.addresses import target_of
 from mellow.base.errors import UsageError
 from mellow.base.home import Home, typed_path
 from mellow.base.records import Content, Entry, Mask, Payload, Record, header
 from mellow.base.text import as_text
-from mellow.capture.linking.tool_steps import end_of
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.names import is_secret_header
+from mellow.capture.linking import end_of
+from mellow.capture.masking import TOKEN, is_secret_header
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import issued_credentials, masked_lines
 from mellow.ingest.run.offline.request_key import request_key

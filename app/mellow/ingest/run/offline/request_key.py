@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from mellow.analysis.diff.noise import volatile_header
+from mellow.analysis.diff import volatile_header
 from mellow.base.addresses import origin_of, target_of
 from mellow.base.records import Payload, header
-from mellow.capture.masking.names import is_secret_header
+from mellow.capture.masking import is_secret_header
 
 _CLIENT_HEADER = re.compile(
     r"user-agent|accept-(encoding|language)|baggage|priority|(.*-)?idempotency-key|x-stainless-.*"

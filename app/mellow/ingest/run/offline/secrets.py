@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from mellow.base.records import Headers, header
 from mellow.base.text import well_formed
-from mellow.capture.masking.masker import TOKEN, Masker
+from mellow.capture.masking import TOKEN, Masker
 from mellow.ingest.run.offline.credentials import MaskedLine
 from mellow.ingest.run.offline.escaping import (
     MaskPosition,

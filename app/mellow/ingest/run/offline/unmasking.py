@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, header
 from mellow.base.text import as_text, one_line
-from mellow.capture.masking.masker import TOKEN
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import TOKEN, is_placeholder
 from mellow.ingest.run.offline.credentials import is_issued_in
 from mellow.ingest.run.offline.escaping import (
     MaskPosition,

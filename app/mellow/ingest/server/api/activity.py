@@ -4,16 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from mellow.analysis.traces.recent import NoSuchTrace, find_trace
-from mellow.analysis.traces.totals import Rerun
-from mellow.analysis.traces.tree import load_trace
+from mellow.analysis.traces import NoSuchTrace, Rerun, find_trace, load_trace
 from mellow.base.errors import UsageError
 from mellow.base.records import Outcome, Record, Source
 from mellow.formats.record_json import entry_json
 from mellow.ingest.server.api.route import ApiRequest
 from mellow.ingest.server.replies import Refusal
 from mellow.runtime.events import Wire
-from mellow.store.filters.parser import parse_filter
+from mellow.store.filters import parse_filter
 from mellow.store.read.traces import long_running
 
 _RENAMED_TIME_FIELDS = {

@@ -7,8 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from mellow import __version__
-from mellow.analysis.scores.board import Scorer
-from mellow.analysis.scores.score_json import tool_score_message
+from mellow.analysis.scores import Scorer, tool_score_message
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Outcome
 from mellow.ingest.server.api.route import ApiRequest
@@ -26,8 +25,7 @@ from mellow.runtime.protocol import (
     ScoredResult,
     ToolScore,
 )
-from mellow.store.filters.keys import KEYS_BY_NAME
-from mellow.store.filters.tree import Matches
+from mellow.store.filters import KEYS_BY_NAME, Matches
 
 _LAST_EVENT_SECONDS = 1
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from mellow.base.jsontext import Json
 from mellow.base.units import MILLISECOND, now
-from mellow.capture.providers.listing import Listing
+from mellow.capture.providers import Listing
 from mellow.ingest.server.access import IDENTITY, INTAKE, scope_of
 from mellow.ingest.server.api.route import PLACEHOLDER, Route
 

@@ -11,16 +11,17 @@ from pydantic import BaseModel
 
 from mellow.base.errors import UsageError
 from mellow.base.units import rfc3339
-from mellow.capture.events.bridge import Bridge
-from mellow.capture.events.bus import Bus, Subscription
-from mellow.capture.events.types import (
+from mellow.capture.events import (
     Abandoned,
+    Bridge,
+    Bus,
     Event,
     Explained,
     Level,
     Notice,
     Recorded,
     Started,
+    Subscription,
 )
 from mellow.ingest.server.api.activity import RecordRow, record_row
 from mellow.ingest.server.api.route import ApiRequest

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from pydantic import BaseModel
 
-from mellow.capture.events.bus import Batch, Subscription
-from mellow.capture.events.types import Event
+from mellow.capture.events import Batch, Event, Subscription
 from mellow.runtime.events import Wire
 from mellow.runtime.protocol import Skipped, as_json, enveloped
 

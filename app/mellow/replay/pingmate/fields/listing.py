@@ -9,8 +9,8 @@ from mellow.base.errors import UsageError
 from mellow.base.records import header
 from mellow.base.text import split_lines
 from mellow.base.units import SECOND, parse_duration
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.providers.provider import Provider
+from mellow.capture.masking import is_secret_header
+from mellow.capture.providers import Provider
 from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.draft import Draft, parse_header
 from mellow.replay.pingmate.fields.body import body_additions, body_fields

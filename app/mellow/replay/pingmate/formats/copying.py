@@ -11,7 +11,7 @@ from mellow.base.errors import UsageError
 from mellow.base.text import one_line, well_formed
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.sender import SendOptions
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.formats.bash_words import to_bytes
 from mellow.replay.pingmate.formats.http_files import (

@@ -16,7 +16,7 @@ from mellow.base.records import header
 from mellow.base.text import one_line, split_lines
 from mellow.base.units import SECOND, parse_duration
 from mellow.capture.http.sender import SendOptions
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.replay.pingmate.draft import REFERENCE, Draft, parse_header
 from mellow.replay.pingmate.formats.bash_words import from_bytes, to_bytes
 from mellow.replay.pingmate.formats.environments import read_environments

@@ -10,9 +10,7 @@ from typing import NamedTuple
 from mellow.base.errors import UsageError
 from mellow.base.records import Mask
 from mellow.base.text import one_line
-from mellow.capture.masking.masker import TOKEN, Masker
-from mellow.capture.masking.names import is_secret_header
-from mellow.capture.masking.values import is_placeholder
+from mellow.capture.masking import TOKEN, Masker, is_placeholder, is_secret_header
 from mellow.replay.pingmate.draft import REFERENCE, Draft, parse_header
 from mellow.replay.pingmate.formats.bash_words import from_bytes, to_bytes
 from mellow.replay.pingmate.typed_secrets import plain_credentials

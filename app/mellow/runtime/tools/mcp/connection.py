@@ -26,7 +26,7 @@ from mellow.base.text import as_text, one_line
 from mellow.capture.bodies import BODY_LIMIT
 from mellow.capture.http.client import Transport
 from mellow.capture.http.rules import connection_problem
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.tool import ToolFailed, timed_out
 

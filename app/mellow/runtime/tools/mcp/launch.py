@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from mellow.capture.masking.commands import options_in, pin_secrets
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker, options_in, pin_secrets
 from mellow.runtime.tools.encoding import percent_encoded
 from mellow.runtime.tools.entries import McpEntry
 from mellow.runtime.tools.variables import with_variables

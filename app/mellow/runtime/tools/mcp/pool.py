@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.runtime.tools.mcp.launch import Launch
 
 if TYPE_CHECKING:

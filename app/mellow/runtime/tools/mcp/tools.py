@@ -15,8 +15,7 @@ from mellow.base.records import Role
 from mellow.base.text import well_formed
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.masking.commands import masked_command
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker, masked_command
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.run import finished_on_error

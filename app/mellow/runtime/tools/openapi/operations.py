@@ -11,7 +11,7 @@ from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json
 from mellow.base.text import one_line
-from mellow.capture.masking.masker import Masker
+from mellow.capture.masking import Masker
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.tools.encoding import resolve_path
 from mellow.runtime.tools.entries import OpenApiEntry, fixed_host_url
