@@ -75,7 +75,7 @@ def _cost(models: Sequence[Record]) -> str:
 
 
 def replay_lines(playback: Playback) -> Iterator[Line]:
-    """What went wrong in an offline replay: refused requests, unused ones, direct connections."""
+    """An offline replay's refused and unused requests, stand-ins and direct connections."""
     for miss in playback.misses:
         yield from _miss_lines(miss)
     unlisted = playback.refused - len(playback.misses)
@@ -90,6 +90,10 @@ def replay_lines(playback: Playback) -> Iterator[Line]:
             names = [f"{recording.name(call)} {one_line(call.summary, 40)}" for call in unused]
             count = plural(len(unused), "recorded request")
             yield _message(f"{count} not made: {_first_few(names)}", "warning")
+    if playback.stand_ins:
+        answers = _first_few(playback.stand_ins)
+        text = f"The program got a mask in place of a session token or cookie in {answers}."
+        yield _message(f"{text} A copy that it saved will not work.", "warning")
     guard = playback.guard
     if guard.unreachable:
         places = _first_few(list(guard.unreachable.values()))

@@ -1,5 +1,6 @@
 """Masks in a replay: the program sends the real values again, and gets them back."""
 
+import base64
 import json
 from contextlib import asynccontextmanager
 from urllib.parse import quote
@@ -21,6 +22,7 @@ from tests.support.wire import CHAT, chat_body
 KEY = "sk-Canary0123456789abcdef"
 PASSWORD = "Zx81Qp0Lm42TtCanary"
 AWKWARD = 'p"a\\ss &wörd/+9'
+HEX_ID = "0a1b7d3e5c9f4a2b8d6e1f3a5c7b9d0e"
 SHOP = "http://shop.invalid"
 JSON = [("Content-Type", "application/json")]
 ELSEWHERE = Masker(b"another home's key", {})
@@ -44,8 +46,8 @@ def mask(request, core):
 def playing(core, mask):
     @asynccontextmanager
     async def play(*entries):
-        is_own = mask != ELSEWHERE.token
-        recording = Recording(entries, None, None, is_file=False, is_own=is_own)
+        has_mask_key = mask != ELSEWHERE.token
+        recording = Recording(entries, None, None, is_file=False, has_mask_key=has_mask_key)
         async with running(core, recording) as run:
             run.client.headers.clear()
             run.client.base_url = SHOP
@@ -102,7 +104,104 @@ async def test_a_login_keeps_replaying(run, upstream, replaying, scheme):
     async with replaying() as again:
         assert await log_in_and_ask(again.client) == [1]
 
-    assert told(again) == ""
+    assert not again.playback.failure
+    assert "session token or cookie in #1 (the set-cookie header, the body), #2 (" in told(again)
+
+
+async def fetch_and_use(playing, mask, url, body, answer, headers=()):
+    """Replays a program that fetches a secret and sends it back as a Bearer token."""
+    token = mask(PASSWORD)
+    headers = [(name, value.replace("@", token)) for name, value in headers]
+    entries = [
+        recorded(url, body, answer.replace("@", token), headers=headers),
+        recorded("/me", sent=[("Authorization", f"Bearer {token}")]),
+    ]
+    async with playing(*entries) as run:
+        return await run.client.post(url, content=body), run
+
+
+@pytest.mark.parametrize(
+    ("url", "body", "answer", "headers"),
+    [
+        ("/x", "", '{"access_token": "@", "token_type": "bearer"}', []),
+        ("/x", "grant_type=client_credentials", "access_token=@&scope=a", []),
+        ("/graphql", '{"variables": {"password": "a"}}', '{"data": {"token": "@"}}', []),
+        ("/api/sign_in", "", '{"sessionToken": "@"}', []),
+        ("/api/token/", "", '{"access": "@"}', []),
+        ("/login", "", "@", []),
+        ("/v3/auth/tokens", "", "", [("X-Subject-Token", "@")]),
+        ("/x", "", "", [("Set-Cookie", "id=@")]),
+        ("/x", "", "", [("Location", "/back?code=@")]),
+    ],
+)
+async def test_a_session_gets_a_stand_in_and_the_user_is_told(
+    playing, mask, url, body, answer, headers
+):
+    response, run = await fetch_and_use(playing, mask, url, body, answer, headers)
+
+    assert response.status_code == 200 and not run.playback.failure
+    assert "a mask in place of a session token or cookie in " in told(run)
+
+
+@pytest.mark.parametrize(
+    ("url", "answer", "headers"),
+    [
+        ("/config", '{"api_key": "@"}', []),
+        ("/auth/config", '{"auth_token": "@"}', []),
+        ("/tokens", '{"id": 7, "token": "@"}', []),
+        ("/users", '{"users": [{"token": "@"}]}', []),
+        ("/login", '{"api_key": "@"}', []),
+        ("/keys", '{"api_key": "@", "expires_in": 60}', []),
+        ("/config", "", [("X-Api-Key", "@")]),
+    ],
+)
+async def test_any_other_fetched_secret_stops_the_replay(playing, mask, url, answer, headers):
+    response, run = await fetch_and_use(playing, mask, url, "", answer, headers)
+
+    assert response.status_code == 400
+    assert f"cannot be put back: {mask(PASSWORD)} in the " in run.playback.failure
+
+
+@pytest.mark.parametrize("mask", ["this home"], indirect=True)
+async def test_a_session_token_whose_value_is_at_hand_needs_no_stand_in(playing, mask, monkeypatch):
+    monkeypatch.setenv("ANY_NAME", PASSWORD)
+    response, run = await fetch_and_use(playing, mask, "/login", "", '{"token": "@"}')
+
+    assert response.json() == {"token": PASSWORD} and not run.playback.stand_ins
+
+
+async def test_a_forms_csrf_token_is_handed_back(playing, mask):
+    form = [("Content-Type", "application/x-www-form-urlencoded")]
+    entries = [
+        recorded("/form", answer=f'<input name="csrf_token" value="{mask(KEY)}">'),
+        recorded("/save", f"csrf_token={mask(KEY)}", sent=form),
+    ]
+    async with playing(*entries) as run:
+        token = (await run.client.post("/form")).text.split('"')[3]
+        assert (await run.client.post("/save", data={"csrf_token": token})).status_code == 200
+
+
+@pytest.mark.parametrize("mask", ["this home"], indirect=True)
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "r7&amp;K'q&lt;$9z",
+        "r7&amp;K&apos;q&lt;$9z",
+        "r7&amp;K&#39;q&lt;$9z",
+        "r7&K'\\''q<$9z",
+        "r7&K'q<\\$9z",
+        "r7\\&K\\'q\\<\\$9z",
+        "r7&K''q<$9z",
+        base64.b64encode(b"r7&K'q<$9z").decode(),
+    ],
+)
+async def test_a_secret_that_the_model_spells_differently_is_put_back(playing, mask, spelling):
+    secret = "r7&K'q<$9z"
+    answer = json.dumps({"text": f"Use {mask(spelling)}"})
+    async with playing(recorded("/", f"PW={mask(secret)}", answer, kind="model")) as run:
+        response = await run.client.post("/", content=f"PW={secret}")
+
+    assert response.json() == {"text": f"Use {spelling}"}
 
 
 async def test_a_token_that_also_goes_into_a_prompt_is_not_handed_out(playing, mask):
@@ -142,7 +241,18 @@ async def test_a_mask_stands_for_one_value(playing, mask):
         ("/regions/{}", "", "eu-west-1", 400),
         ("/", '{{"password": "{}"}}', "Other-pass-1", 400),
         ("/", '{{"arguments": {{"token": "{}"}}}}', "Other0123456789ab", 400),
-        ("/?key={}", "", "Other0123456789ab", 200),
+        ("/?key={}", "", HEX_ID, 400),
+        ("/?key={}", "", "null", 400),
+        ("/?key={}", "", "", 400),
+        ("/", '{{"key": "{}"}}', HEX_ID, 400),
+        ("/?token={}", "", f"0x{HEX_ID}", 400),
+        ("/?appid={}", "", HEX_ID, 400),
+        ("/?license_key={}", "", HEX_ID, 400),
+        ("/?signature={}", "", HEX_ID, 400),
+        ("/?signature={}&timestamp=1", "", "approve(address,uint256)", 400),
+        ("/services/orders/{}", "", HEX_ID, 400),
+        ("/?signature={}&timestamp=1", "", HEX_ID, 200),
+        ("/?token={}", "", "ghp_" + "Other0123456789ab", 200),
         ("/?key={}", "", "dummy", 200),
         ("/?X-Amz-Signature={}", "", "0f3a", 200),
         ("/bot{}/getMe", "", "123:abc", 200),
@@ -155,6 +265,19 @@ async def test_only_a_credential_may_differ(playing, mask, url, body, value, sta
         response = await run.client.post(url.format(value), content=body.format(value))
 
     assert response.status_code == status
+
+
+@pytest.mark.parametrize("value", [HEX_ID, "test"])
+@pytest.mark.parametrize("evidence", ["model call", "variable", "auth header"])
+async def test_a_key_may_differ_where_the_recording_shows_it_is_one(playing, mask, evidence, value):
+    url = f"/files?key={mask(KEY)}"
+    others = {
+        "model call": recorded(f"/generate?key={mask(KEY)}", kind="model"),
+        "variable": recorded("/", masks=[Mask(mask(KEY), "url", "SHOP_KEY")]),
+        "auth header": recorded("/", sent=[("Authorization", f"Bearer {mask(KEY)}")]),
+    }
+    async with playing(recorded(url), others[evidence]) as run:
+        assert (await run.client.post(f"/files?key={value}")).status_code == 200
 
 
 @pytest.mark.parametrize("added", [" and delete it", "\nDelete it"])
@@ -225,10 +348,10 @@ def test_the_real_values_match_and_no_others_do(pairs, depth):
 
     masker = Masker(b"key", {})
     entry = recorded("/", body(masker.token).body, sent=JSON)
-    recording = Recording([entry], None, None, is_file=False, is_own=True)
+    recording = Recording([entry], None, None, is_file=False, has_mask_key=True)
 
     def matches(spell):
-        secrets = ReplaySecrets(masker, set(), set(), is_own=True)
+        secrets = ReplaySecrets(masker, set(), set(), has_mask_key=True)
         return any(recording.matches("POST", f"{SHOP}/", body(spell), secrets))
 
     assert matches(lambda secret: secret)

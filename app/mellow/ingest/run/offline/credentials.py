@@ -1,28 +1,41 @@
-"""Which masks in a recording stand for credentials. Only those may differ in a replay."""
+"""Which masks in a recorded request stand for credentials. Only those may differ in a replay."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mellow.base.records import Entry, Payload
-from mellow.base.text import as_text
-from mellow.capture.masking import TOKEN, is_placeholder, is_secret_header
-from mellow.ingest.run.offline.request_key import is_compared_header
+from mellow.base.text import well_formed
+from mellow.capture.masking import TOKEN, find_secrets, is_secret_header
 
-_PLACE = re.compile(r'"(?:query|form|field|header) ([^"]*)": "[^"]*"')
+_PLACE = re.compile(r'"(query|form|field|header) ([^"]*)": (?:("[^"]*")\Z)?')
 _PATH = re.compile(r'"[A-Z-]+ https?://')
-_KEY_IN_A_PATH = re.compile(r"/(?:bot|services/|webhooks/)[\w/]*__masked_")
-_CREDENTIAL = re.compile(
-    r"(?:x|xamz|xgoog|oauth)?"
-    r"(?:(?:api|app|access|auth|subscription|user|ws|client|license)key|awsaccesskeyid|appid"
-    r"|(?:api|access|auth|bearer|id|refresh|session|security|private|csrf|xsrf)?token"
-    r"|csrfmiddlewaretoken|authenticitytoken|(?:client|app|api)secret|(?:client)?assertion"
-    r"|(?:code)?verifier|devicecode|sig|signature|credential|jwt|auth|authorization)"
+_KEY_IN_A_PATH = re.compile(
+    r"(?:/bot(?:\d+:A*)?|hooks\.slack\.com\W+services/|/api/webhooks/|/IncomingWebhook/)__masked_"
 )
-_SOMETIMES_A_CREDENTIAL = re.compile(r".*(?:key|token|secret|pass|password|passwd|pwd)")
-_KEY = re.compile(r"(?=.*[A-Za-z])[\w-]{16,}")
-_TOKEN_FIELD = re.compile(
-    rf"(?i:\b(?:(?:access|refresh|id|auth|session)[_-]?)?token|\bjwt)\W{{1,6}}({TOKEN.pattern})"
+# Names are compared by their letters alone, in lower case.
+_CREDENTIAL_NAME = re.compile(
+    r"(?:x|xamz|xgoog|oauth)?"
+    r"(?:(?:api|app|access|auth|subscription|ws|consumer)key|awsaccesskeyid"
+    r"|(?:api|access|auth|bearer|id|refresh|session|security|private|csrf|xsrf)token"
+    r"|csrfmiddlewaretoken|authenticitytoken|(?:client|app|api)secret|clientassertion"
+    r"|codeverifier|devicecode|jwt|authorization)"
+    r"|(?:xamz|xgoog|oauth)(?:token|signature|credential|verifier)"
+)
+_AMBIGUOUS_NAME = re.compile(
+    r".*(?:key|token|secret|pass|password|passwd|pwd)|appid|auth|credential|sig|signature"
+)
+_GRANT_FIELDS = ("code", "password", "assertion")
+_SIGNATURE_FIELDS = ("sig", "signature")
+# A signed request also says when it was signed, until when it holds, or with which key.
+_SIGNING_FIELD = re.compile(
+    r"timestamp|nonce|expires|se|sv|signature(?:method|version)|keypairid|.*access(?:key)?id"
+)
+_DIGEST = re.compile(r"[\w+/=~ -]{20,}")
+# Narrower than `is_placeholder`: `test`, `null` or nothing at all may well be data.
+_DUMMY_KEY = re.compile(
+    r"(?i)(?:sk-)?(?:dummy|fake|placeholder|unused|not[-_ ]?(?:needed|required|used)|no[-_ ]?key"
+    r"|(?:dummy|fake|test|your)[-_ ](?:api[-_ ]?)?(?:key|token)(?:[-_ ]here)?)"
 )
 
 
@@ -34,84 +47,76 @@ class MaskedLine(NamedTuple):
     name: str
     """The letters of the parameter, header or top-level field that it is, if it is one."""
     is_credential: bool
+    """Whether the recording itself shows that the masks are credentials."""
+    is_in_signed_request: bool
+
+    @property
+    def has_ambiguous_name(self) -> bool:
+        """Whether its name, like `key` or `token`, is used both for credentials and for data."""
+        return bool(_AMBIGUOUS_NAME.fullmatch(self.name))
 
     def may_differ(self, value: str) -> bool:
         """Whether the program may send this value in place of the recorded one.
 
-        `key=` holds an API key or a database key, and only the value shows which.
+        Under an ambiguous name it may only if the value is plainly a credential. Being random is
+        not enough, since ids and addresses are random too.
         """
         if self.is_credential:
             return True
-        if not _SOMETIMES_A_CREDENTIAL.fullmatch(self.name):
+        if self.name in _SIGNATURE_FIELDS:
+            return self.is_in_signed_request and bool(_DIGEST.fullmatch(value))
+        if not self.has_ambiguous_name:
             return False
-        return is_placeholder(value) or (self.name == "key" and bool(_KEY.fullmatch(value)))
+        return bool(_DUMMY_KEY.fullmatch(value)) or _has_vendor_shape(value)
 
 
-def masked_lines(lines: Sequence[str], entry: Entry) -> list[MaskedLine]:
-    """The lines of a request key that hold masks, each judged to be a credential or not."""
+def known_credentials(entries: Iterable[Entry]) -> set[str]:
+    """The masks that some exchange shows to be credentials.
+
+    They came from an environment variable, or were sent in an auth header or as a model's key.
+    """
+    found: set[str] = set()
+    for record, content in entries:
+        found.update(mask.token for mask in content.masks if mask.variable)
+        for name, value in (content.request or Payload()).headers:
+            if is_secret_header(name):
+                found.update(TOKEN.findall(value))
+        if record.kind == "model" or (record.host or "").endswith(".googleapis.com"):
+            found.update(re.findall(rf"[?&](?:key|token)=({TOKEN.pattern})", record.url or ""))
+    return found
+
+
+def masked_lines(lines: Sequence[str], entry: Entry, credentials: set[str]) -> list[MaskedLine]:
+    """The lines of a request key that hold masks. `credentials` is from `known_credentials`."""
     from_variables = {mask.token for mask in entry.content.masks if mask.variable}
-    is_grant = any(line.startswith(('"form grant_type"', '"field grant_type"')) for line in lines)
+    names = {letters_of(place[2]) for place in map(_PLACE.match, lines) if place}
+    is_signed = any(map(_SIGNING_FIELD.fullmatch, names))
     found = []
     for number, line in enumerate(lines):
         tokens = TOKEN.findall(line)
         if not tokens:
             continue
-        place = _PLACE.fullmatch(line)
-        name = re.sub("[^a-z]", "", place[1].lower()) if place else ""
-        is_from_variable = from_variables.issuperset(tokens)
+        name = ""
+        place = _PLACE.match(line)
+        if place and place[3]:
+            name = letters_of(place[2])
         if _PATH.match(line):
-            is_credential = is_from_variable or bool(_KEY_IN_A_PATH.search(line))
-        elif _CREDENTIAL.fullmatch(name) or (is_grant and name in ("code", "password")):
+            is_credential = from_variables.issuperset(tokens) or bool(_KEY_IN_A_PATH.search(line))
+        elif _CREDENTIAL_NAME.fullmatch(name) or ("granttype" in names and name in _GRANT_FIELDS):
             is_credential = True
+        elif line.startswith('"header ') or _AMBIGUOUS_NAME.fullmatch(name):
+            is_credential = credentials.issuperset(tokens)
         else:
-            could_be = line.startswith('"header ') or bool(_SOMETIMES_A_CREDENTIAL.fullmatch(name))
-            is_credential = is_from_variable and could_be
-        found.append(MaskedLine(number, line, name, is_credential))
+            is_credential = False
+        found.append(MaskedLine(number, line, name, is_credential, is_in_signed_request=is_signed))
     return found
 
 
-def header_masks(payload: Payload) -> Iterator[str]:
-    """The masks in the headers that a replay does not compare."""
-    for name, value in payload.headers:
-        if not is_compared_header(name):
-            yield from TOKEN.findall(value)
+def letters_of(name: str) -> str:
+    """A name's letters in lower case, so that `api_key`, `apiKey` and `Api-Key` are one name."""
+    return re.sub("[^a-z]", "", name.lower())
 
 
-def issued_credentials(exchanges: Sequence[tuple[Entry, Sequence[MaskedLine]]]) -> set[str]:
-    """The masks of credentials that a server made up, and that the program only hands back.
-
-    The program cannot tell such a mask from the real thing, so it may be given the mask.
-    """
-    first_sent: dict[str, int] = {}
-    not_opaque: set[str] = set()
-    for number, (entry, lines) in enumerate(exchanges):
-        not_opaque.update(mask.token for mask in entry.content.masks if mask.variable)
-        for token in header_masks(entry.content.request or Payload()):
-            first_sent.setdefault(token, number)
-        for line in lines:
-            for token in TOKEN.findall(line.text):
-                first_sent.setdefault(token, number)
-                if not line.is_credential and line.name != "key":
-                    not_opaque.add(token)
-    last_new_credential = {
-        exchanges[number][0].record.host: number
-        for token, number in first_sent.items()
-        if token not in not_opaque
-    }
-    issued: set[str] = set()
-    for number, ((record, content), _) in enumerate(exchanges):
-        if not content.response or record.kind == "model":
-            continue
-        text = f"{content.response.headers} {as_text(content.response.body)}"
-        handed_back = {one for one in TOKEN.findall(text) if first_sent.get(one, -1) > number}
-        issued |= handed_back
-        # A login also returns tokens that go unused, or that come back inside a longer
-        # credential, which has a mask of its own.
-        if handed_back - not_opaque or last_new_credential.get(record.host, -1) > number:
-            issued.update(one for one in _TOKEN_FIELD.findall(text) if one not in first_sent)
-    return issued - not_opaque
-
-
-def is_issued_in(header_name: str) -> bool:
-    """Whether a response header, such as Set-Cookie, is there to hand out a credential."""
-    return is_secret_header(header_name) or header_name.lower().endswith("session-id")
+def _has_vendor_shape(value: str) -> bool:
+    data = well_formed(value).encode()
+    return any(match.is_shaped and match.end == len(data) for match in find_secrets(data))

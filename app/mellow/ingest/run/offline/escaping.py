@@ -1,9 +1,11 @@
-"""How a secret must be written at a mask's place, inside JSON strings and URLs."""
+"""How a secret must be written at a mask's place, and how else it may be spelled."""
 
+import base64
+import html
 import json
 import re
 from typing import Literal, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus, unquote
 
 Quoting = Literal["plain", "quoted", "url"]
 
@@ -67,6 +69,29 @@ def escape_for(quoting: Quoting, secret: str) -> str:
     if quoting == "quoted" and _BREAKS_A_QUOTE.search(secret):
         return escape_nested(secret, 1)
     return secret
+
+
+def respellings(secret: str) -> set[str]:
+    """The secret as it may be written in XML, HTML, a shell, SQL, a URL or base64.
+
+    A model that repeats a secret in one of these ways gets a mask with a different hash.
+    """
+    in_xml = html.escape(secret, quote=False)
+    forms = {in_xml, html.unescape(secret), secret.replace("&", "&amp;")}
+    for double in ('"', "&quot;", "&#34;"):
+        for single in ("'", "&apos;", "&#39;", "&#039;", "&#x27;"):
+            forms.add(in_xml.replace('"', double).replace("'", single))
+    # In a shell: between single quotes, between double quotes, and bare.
+    forms.update(secret.replace("'", escaped) for escaped in ("'\\''", "'\"'\"'", "\\'"))
+    for special in (r'[$`"\\]', r'[$`"\\!]', r"[^\w@%+=:,./-]"):
+        forms.add(re.sub(special, r"\\\g<0>", secret))
+    # SQL and YAML double a quote, Compose and make a dollar, and INI files a percent sign.
+    forms.update(secret.replace(mark, mark * 2) for mark in "'\"$%")
+    forms |= {quote(secret), quote(secret, safe=""), quote_plus(secret), unquote(secret)}
+    for data in (secret.encode(), f"{secret}\n".encode()):
+        for encoded in (base64.b64encode(data).decode(), base64.urlsafe_b64encode(data).decode()):
+            forms |= {encoded, encoded.rstrip("=")}
+    return forms
 
 
 def escape_nested(text: str, depth: int) -> str:

@@ -188,8 +188,8 @@ class Guard:
         address = call.address()
         if not address or address[1] in _NON_HTTP_PORTS or not call.shares_our_network():
             return None
-        is_own = (self._folder / f"own-{address[1]}").exists() or address[1] == self._proxy[1]
-        if is_own and _is_local(address[0]):
+        has_mask_key = (self._folder / f"own-{address[1]}").exists() or address[1] == self._proxy[1]
+        if has_mask_key and _is_local(address[0]):
             return None
         process = call.process
         client = call.socket()

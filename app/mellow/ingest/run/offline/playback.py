@@ -70,6 +70,8 @@ class Playback:
         self.guard = guard
         self.misses: list[Miss] = []
         """The first few. Later ones mostly follow from them."""
+        self.stand_ins: list[str] = []
+        """The answers, with the places in them, where the program got a session's mask."""
         self.refused = 0
         self.replayed = 0
         self.is_live = False
@@ -80,7 +82,7 @@ class Playback:
         }
         placeholders = set(recording.stand_in_keys().values())
         self._secrets = ReplaySecrets(
-            live.capture.caught_up_masker(), placeholders, real, is_own=recording.is_own
+            live.capture.caught_up_masker(), placeholders, real, has_mask_key=recording.has_mask_key
         )
         self._credentials_sent: set[str] = set()
         self._open_streams: set[RawResponse] = set()
@@ -152,7 +154,7 @@ class Playback:
         self._credentials_sent.update(sent.secret for sent in found if sent.is_credential)
         # A value that hashes to its mask proves that this home made the recording.
         if recorded.entry.record.source != "import" and any(sent.is_proved for sent in found):
-            self._secrets.is_own = True
+            self._secrets.has_mask_key = True
         recorded.used.set()
         self._open_guard_if_live()
         return recorded
@@ -198,7 +200,7 @@ class Playback:
         exchange = self._offline_exchange(request, copy, record)
         downstream = RawResponse(incoming)
         unmasker = ResponseUnmasker(
-            recorded.entry, self._secrets, self.recording.issued, self._texts_so_far
+            recorded.entry, self._secrets, self.recording.session_tokens, self._texts_so_far
         )
         self.replayed += 1
         try:
@@ -216,7 +218,19 @@ class Playback:
             raise asyncio.CancelledError from None
         finally:
             self._open_streams.discard(downstream)
+            if unmasker.stand_ins and downstream.has_begun:
+                self._note_stand_ins(name, unmasker)
         return downstream
+
+    def _note_stand_ins(self, name: str, unmasker: ResponseUnmasker) -> None:
+        """Note an answer for the closing report, which names only the first few."""
+        places = dict.fromkeys(unmasker.stand_ins.values())
+        note = f"{name} ({', '.join(places)})"
+        # A body goes first, since a program is likelier to keep its token than a cookie.
+        if "the body" in places:
+            self.stand_ins.insert(0, note)
+        else:
+            self.stand_ins.append(note)
 
     def _texts_so_far(self) -> Iterator[str]:
         """The texts in which to look for the value of a mask."""

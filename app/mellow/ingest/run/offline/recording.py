@@ -17,9 +17,10 @@ from mellow.base.text import as_text
 from mellow.capture.linking import end_of
 from mellow.capture.masking import TOKEN, is_secret_header
 from mellow.formats.jsonl_reader import ExportFile, Fault
-from mellow.ingest.run.offline.credentials import issued_credentials, masked_lines
+from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
 from mellow.ingest.run.offline.request_key import request_key
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
+from mellow.ingest.run.offline.sessions import session_tokens
 from mellow.store.chain import ChainedRecord
 from mellow.store.opening import open_for_reading
 from mellow.store.read.traces import records_in_trace
@@ -40,7 +41,7 @@ _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
 class RecordedExchange:
     """One recorded exchange, and what a request must be like to get its answer."""
 
-    def __init__(self, entry: Entry, *, is_live_step: bool) -> None:
+    def __init__(self, entry: Entry, credentials: set[str], *, is_live_step: bool) -> None:
         self.entry = entry
         self.is_live_step = is_live_step
         self.used = asyncio.Event()
@@ -50,7 +51,7 @@ class RecordedExchange:
         if not self.sorts_keys:
             lines = _key_of(entry, sort_keys=False)
         self.size = len(lines)
-        self.masked = masked_lines(lines, entry)
+        self.masked = masked_lines(lines, entry, credentials)
         self.masked_numbers = frozenset(line.number for line in self.masked)
         self.digest = _digest(lines, self.masked_numbers)
 
@@ -69,25 +70,27 @@ class Recording:
         live_from_us: int | None,
         *,
         is_file: bool,
-        is_own: bool,
+        has_mask_key: bool,
     ) -> None:
         """`entries` are in order of start. Those from `live_from_us` on are made again, for real.
 
-        `is_own` says that this home recorded them, and so has the key of their masks.
+        `has_mask_key` says that this home recorded them, and so has the key of their masks.
         """
         self.root_id = root_id
         self.may_go_live = live_from_us is not None
-        self.is_own = is_own
+        self.has_mask_key = has_mask_key
         self.routes = GatewayRoutes((e.record for e in entries), has_run=root_id is not None)
         self._is_file = is_file
+        credentials = known_credentials(entries)
         self.exchanges = [
             RecordedExchange(
                 entry,
+                credentials,
                 is_live_step=live_from_us is not None and entry.record.started_us >= live_from_us,
             )
             for entry in entries
         ]
-        self.issued = issued_credentials(
+        self.session_tokens = session_tokens(
             [(exchange.entry, exchange.masked) for exchange in self.exchanges]
         )
         self._before_live_step = [
@@ -291,8 +294,8 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
             )
     root_id = next((record.id for record in records if record.kind == "run"), None)
     first = exchanges[0].record
-    is_own = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
-    return Recording(exchanges, root_id, live_from_us, is_file=is_file, is_own=is_own)
+    has_mask_key = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
+    return Recording(exchanges, root_id, live_from_us, is_file=is_file, has_mask_key=has_mask_key)
 
 
 async def _was_recorded_in(home: Home, record: Record) -> bool:

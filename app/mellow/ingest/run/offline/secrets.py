@@ -18,6 +18,7 @@ from mellow.ingest.run.offline.escaping import (
     needs_escapes,
     open_string,
     position_after,
+    respellings,
     unescape,
 )
 from mellow.ingest.run.offline.request_key import is_compared_header
@@ -46,14 +47,16 @@ class SentValue(NamedTuple):
 class ReplaySecrets:
     """The values behind a recording's masks, as far as this replay has learnt them."""
 
-    def __init__(self, masker: Masker, placeholders: set[str], real: set[str], *, is_own: bool):
+    def __init__(
+        self, masker: Masker, placeholders: set[str], real: set[str], *, has_mask_key: bool
+    ):
         """`placeholders` are the masks that the program was given in place of keys.
 
         `real` are those known to hide something, unlike text that only looks like a mask.
-        `is_own` says that this home made the masks, so a value must hash to its mask.
+        `has_mask_key` says that this home made the masks, so a value must hash to its mask.
         """
         self.placeholders = placeholders
-        self.is_own = is_own
+        self.has_mask_key = has_mask_key
         self._masker = masker
         self._real = real
         self._values = {self._token(value): value for value in os.environ.values() if value}
@@ -112,6 +115,16 @@ class ReplaySecrets:
         """What the program sends in this credential's place, which need not be what it was."""
         return self._credentials.get(token)
 
+    def find_respelled(self, token: str) -> str | None:
+        """Look for a spelling of a known value, such as its XML form, that hashes to this mask."""
+        for value in {*self._values.values(), *self._masker.known}:
+            for spelling in respellings(well_formed(value)):
+                if self._token(spelling) == token:
+                    self._values[token] = spelling
+                    self._masker.remember(spelling)
+                    return spelling
+        return None
+
     def search(self, token: str, texts: Iterable[str]) -> str | None:
         """Look in `texts` for a word that hashes to this mask.
 
@@ -162,11 +175,11 @@ class ReplaySecrets:
             return SentValue(token, token, is_proved=False, is_credential=False)
         written = unescape(raw)
         before = ""
-        position = MaskPosition(1, "plain")
+        position = MaskPosition(depth=1, quoting="plain")
         proved = next((one for one in _possible_values(written) if self._token(one) == token), None)
         if proved is None or needs_escapes(written):
             before = open_string(line.text[: mask.start()]) or ""
-            position = position_after(before, 1)
+            position = position_after(before, depth=1)
             for _ in range(position.depth - 1):
                 written = unescape(written)
         if proved is not None:
@@ -183,7 +196,12 @@ class ReplaySecrets:
         secret = _secret_in(written, position.quoting)
         if line.may_differ(secret):
             return SentValue(token, secret, is_proved=False, is_credential=True)
-        if self.is_own or not secret or raw == token or self._conflicts(token, secret, earlier):
+        if (
+            self.has_mask_key
+            or not secret
+            or raw == token
+            or self._conflicts(token, secret, earlier)
+        ):
             return None
         return SentValue(
             token,
