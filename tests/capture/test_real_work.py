@@ -24,6 +24,26 @@ async def test_a_wordlike_value_that_the_model_made_up_stays(core, size):
     assert entry.content.output == text
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "OPENAI_API_KEY=sk-proj-xxxxxxxxxxxxxxxxxxxxxxxx\nAPI_KEY=a1b2c3d4e5f6",
+        'token = "550e8400-e29b-41d4-a716-446655440000"',
+        "SECRET_KEY = 'django-insecure-7k$2m!x9@q4w#e8r&t1y'",
+        "kind: Secret\ndata:\n  password: cGFzc3dvcmQxMjM=",
+    ],
+    # pytest puts a test's id in the environment, where the masker would learn the secret.
+    ids=["dotenv", "uuid", "django", "kubernetes"],
+)
+async def test_an_example_key_that_the_model_made_up_stays(core, code):
+    assert (await record_chat(core, answer=code)).content.output == code
+
+
+async def test_an_example_key_in_a_tools_result_is_masked(core):
+    entry = await record_chat(core, "SECRET_KEY = 'django-insecure-7k$2m!x9@q4w#e8r&t1y'")
+    assert b"insecure" not in entry.content.request.body
+
+
 async def test_it_stays_when_another_process_sees_it_resent_and_read_back(core):
     entry = await record_chat(core, "Write a test", CODE, f"The file holds: {CODE}")
     assert not entry.content.masks

@@ -62,9 +62,12 @@ async def test_it_is_masked_however_it_became_known(home, tmp_path, telling):
 
 
 @pytest.mark.parametrize(
-    "secret", ["Xk9&Nb(q;e<w7=z!", "Winter2024!", "a/B3+x9Qz/k7W==", "é7Kq-x9"]
+    "secret",
+    ["Xk9&Nb(q;e<w7=z!", "Winter2024!", 'q7"}Z`k\\n{9}Wx!v2Jb', "a/B3+x9Qz/k7W==", "é7Kq-x9"],
 )
-@pytest.mark.parametrize("around", ["use {} now", "({}),", "a\n{}\nb", "x={};y=1", "run -p{}"])
+@pytest.mark.parametrize(
+    "around", ["use {} now", "({}),", "a\n{}\nb", "x={};y=1", "run -p{}", "\x1b[1m{}\x1b[0m"]
+)
 async def test_it_is_found_among_any_punctuation(home, tmp_path, secret, around):
     said = around.format(secret)
     await record_early_and_late(home, lambda core: record_chat(core, said), secret, "request")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote_plus
@@ -34,6 +34,14 @@ class View(NamedTuple):
             return offset
         _, end, source_start, source_end = self.edges[index]
         return source_start if offset < end else source_end + offset - end
+
+    def source_end(self, end: int) -> int:
+        """Where a stretch ends in the source. An escape that follows it is not part of it."""
+        index = bisect_left(self.edges, end, key=lambda edge: edge[0]) - 1
+        if index < 0:
+            return end
+        _, edge_end, _, source_end = self.edges[index]
+        return source_end + max(0, end - edge_end)
 
 
 def without_needless_escapes(data: bytes) -> View | None:

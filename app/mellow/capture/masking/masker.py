@@ -43,6 +43,7 @@ _PERCENT_ENCODED = re.compile(rb"[\w%.~+*!'()/=-]{4,}")
 _SHORTEST_SECRET = 6
 _CLEAN_TEXTS = 1024
 _LONGEST_CLEAN_TEXT = 256
+_LONGEST_WORDLIKE = 1024
 _MOST_WORDLIKE = 10_000
 
 
@@ -186,18 +187,18 @@ class Masker:
     def _is_secret(self, match: SecretMatch, by_model: ByModel) -> bool:
         """Whether a match is a secret, and not a value that a model made up.
 
-        A wordlike value is judged where it is first met, so that a history masks alike.
+        A word or an example is judged where it is first met, so that a history masks alike.
         """
         value = match.secret
         if _ONLY_TOKENS.fullmatch(value):
             return False
-        if value in self._variables or value in self.known or looks_random(value):
+        if value in self._variables or value in self.known:
             return True
-        if match.is_shaped and not looks_invented(value):
+        if (match.is_shaped or looks_random(value)) and not looks_invented(value):
             return True
         if value not in self._wordlike:
             is_made_up = by_model(value) if callable(by_model) else by_model
-            if len(value) > _LONGEST_CLEAN_TEXT:
+            if len(value) > _LONGEST_WORDLIKE:
                 return not is_made_up
             self._wordlike[value] = not is_made_up
             if len(self._wordlike) > _MOST_WORDLIKE:
@@ -287,9 +288,7 @@ def _is_session_value(cookie: str) -> bool:
 
 def _in_source(view: View, matches: list[SecretMatch]) -> Iterator[SecretMatch]:
     for match in matches:
-        yield match._replace(
-            start=view.source_offset(match.start), end=view.source_offset(match.end)
-        )
+        yield match._replace(start=view.source_offset(match.start), end=view.source_end(match.end))
 
 
 def _whole_escapes(data: bytes, match: SecretMatch) -> SecretMatch:

@@ -60,7 +60,7 @@ _DESCRIBING = frozenset(
 _RANDOM_BUT_PUBLIC = frozenset(
     "hash sha digest commit uuid guid etag integrity checksum sum kid signature model revision "  # noqa: SIM905
     "public certificate content nonce boundary challenge data tag image trace span request "
-    "session resolved cursor".split()
+    "session resolved cursor h".split()
 )
 _QUALIFYING = frozenset(
     "value string str base confirmation confirm prod production staging dev local live old new "  # noqa: SIM905
@@ -126,7 +126,10 @@ def is_secret_header(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def is_password_name(name: str) -> bool:
     """Whether its value may be one that a person chose."""
-    return re.search(r"(?i)pass|pw|psk|identified|keymaterial|auth$|securestring", name) is not None
+    return (
+        re.search(r"(?i)pass|pw|psk|identified|keymaterial|auth$|secret|securestring", name)
+        is not None
+    )
 
 
 def describes(name: str) -> bool:

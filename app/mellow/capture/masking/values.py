@@ -1,5 +1,6 @@
 """What a value looks like: a placeholder, words, or something that a machine generated."""
 
+import base64
 import re
 from functools import lru_cache
 
@@ -48,11 +49,16 @@ _NAME = re.compile(r"[A-Za-z0-9_./ -]+")
 _TELLING_PART = re.compile(r"(?i:key|token|secret|pass|\Ask-)|\d{3}|[A-Z]{3}[-_][a-z]")
 # These could be taken for a part of JSON's own structure.
 _JSON_PUNCTUATION = re.compile(r'"\s*[,:\]}]')
-_EXAMPLE = re.compile(r"(?i)test|example|fake|dummy|mock|sample|demo|your|xxx|1234567890|abc123")
+_EXAMPLE = re.compile(
+    r"(?i:test|example|fake|dummy|mock|sample|demo|your|insecure|change.?me|xxx|1234567890|abc123"
+    r"|a1b2c3|deadbeef)"
+    # The UUIDs and the JWT that documents use, and the hash of a password in seed data.
+    r"|\A(?:550e8400|123e4567|f47ac10b)-|\.eyJzdWIiOiIxMjM0NTY3ODkw|\A\$(?:2[aby]|argon2\w*)\$"
+)
 _EXAMPLE_VALUE = re.compile(
     r"(?i)(?:(?:my|some|the|a|test|bad|wrong|client|api|user)[-_ ]?){0,2}"
     r"(?:pass(?:word|wd|phrase)?|secret|token|key)|foo(?:bar)?|blah|spam|(?:bearer|basic) ?"
-    r"|\W+|\[?<[\w:<> -]+>\]?.*|(?:%s\W?)+"
+    r"|\W+|\[?<[\w:<> -]+>\]?(?:@.*)?|(?:%s\W?)+"
 )
 _CHOSEN = re.compile(
     r"(?=(?:.*[a-z]){4})[A-Za-z][\w.!@#$%^&*+-]*"
@@ -114,8 +120,15 @@ def is_path_or_address(value: str) -> bool:
 
 
 def looks_invented(key: str) -> bool:
-    """Whether something in the shape of a vendor's key was written as an example."""
-    return _EXAMPLE.search(key) is not None
+    """Whether something that looks like a key was written as an example."""
+    if _EXAMPLE.search(key):
+        return True
+    # A sample Kubernetes Secret holds plain words in base64.
+    try:
+        decoded = base64.b64decode(key, validate=True).decode("ascii")
+    except ValueError:
+        return False
+    return decoded.isprintable() and not looks_random(decoded)
 
 
 def is_hexadecimal(value: str) -> bool:
@@ -125,8 +138,10 @@ def is_hexadecimal(value: str) -> bool:
 
 def is_distinctive(secret: str) -> bool:
     """Whether it could not occur by chance, so that it can be masked wherever it appears."""
-    if not 7 <= len(secret) <= _LONGEST_SECRET or _JSON_PUNCTUATION.search(secret):
+    if not 7 <= len(secret) <= _LONGEST_SECRET:
         return False
+    if _JSON_PUNCTUATION.search(secret):
+        return secret.count('"') == 1 and looks_random(secret)
     if _DATE_OR_NUMBER.fullmatch(secret):
         return secret.isdigit() and len(secret) >= 16
     if looks_generated(secret) or len(secret) >= 22:

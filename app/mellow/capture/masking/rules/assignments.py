@@ -30,9 +30,10 @@ from mellow.capture.masking.values import (
 )
 
 _PARTS = {b"quote": QUOTE, b"gutter": GUTTER}
-# The commonest hints by far: counts of tokens, and English words.
+# The commonest hints by far: counts of tokens, Elasticsearch's buckets, and English words.
 _HOLDS_NOTHING = re.compile(
     rb"[\w-]*+\\*+\": ?(?:[\d-]|null|true|false|\{\\*+\"\w+_tokens)"
+    rb"|key\\*+\": ?\\*+\"[\w-]++\\*+\", ?\\*+\"doc_count"
     rb"|(?i:pass(?:e[sd]|ing)|key(?:word|board|error)|authors?\b|tokeniz)\w*+(?!=)"
     rb"|(?:key|token|auth)[a-z]*+[,.)]? [a-z]{1,14}[ ,.](?:[^\d]{72}|[^\d]*+\Z)"
     rb"|[a-z]*+[,.]? [a-z]{1,14}[ ,.](?:[^\d!#]{208}|[^\d!#]*+\Z)"

@@ -46,12 +46,13 @@ def find_in_brackets(
     if source.is_read(find_in_brackets, at):
         return
     strings = list(_strings_in_brackets(source, at))
+    unlabelled = [label for label, _ in strings].count("")
     bracket = source.text[at : at + 1]
     is_login = bracket == b"(" and len(strings) >= 2 and _LOGS_IN.search(name)
     for index, (label, value) in enumerate(strings):
         # A call's last string is the password, and a list under a sure name holds only secrets.
         is_password = is_login and (index == len(strings) - 1 or index == 2)
-        is_alone = len(strings) == 1 and strength == Strength.STRONG
+        is_alone = unlabelled == 1 and (strength == Strength.STRONG or name.startswith("jwt."))
         is_item = bracket == b"[" and strength > Strength.WEAK
         is_sure = not label and bool(is_password or is_item or is_alone)
         if _is_secret_member(name, label, value.text, is_sure=is_sure):

@@ -31,6 +31,12 @@ _TYPE_OR_KEYWORD = re.compile(
 )
 ABOUT_SECRETS = re.compile(r"(?i)pass|pwd|\bpw|secret|key|token|cred|auth")
 _COMMON_WORD = re.compile(r"\b(?:the|an?|to|of|for|is|if|or|in|and|with|used?|that|not)\b")
+_PLACEHOLDERS = re.compile(r"[$%#]?[{(]+[^})]*[})]+s?")
+# The word for a password or a key in a file of translations.
+_TRANSLATION = re.compile(
+    r"(?:Passwort|Kennwort|Wachtwoord|Contraseña|Mot de passe|Senha|Lösenord|Hasło|API[- ]\D+)"
+    r"(?: \D*)?|[^\x00-\x7f\d]+"
+)
 _WALLET_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 _USER_AND_PASSWORD = re.compile(r"(?:admin|root|neo4j|user|elastic)[:/]\w{6,}")
 # A package's version, or a form's validation rules.
@@ -60,8 +66,12 @@ def is_secret_string(name: Name, value: Value, *, may_end_a_string: bool) -> boo
         return is_secret and not is_an_id
     if _VERSION_OR_RULES.fullmatch(text):
         return False
-    if TEMPLATE.search(text) or is_path_or_address(text):
+    if is_path_or_address(text):
         return looks_random(text) and "://" not in text
+    if TEMPLATE.search(text):
+        return looks_random(text) or looks_generated(_PLACEHOLDERS.sub("", text))
+    if _TRANSLATION.fullmatch(text):
+        return False
     if looks_generated(text):
         return True
     if text[0].isspace() or text.count("\n") > 1 or "\\x" in text:
@@ -91,6 +101,8 @@ def is_secret_setting(source: Source, name: Name, value: Value) -> bool:
     text = value.text
     if name.strength < Strength.STRONG or not _ENDS_A_LINE.match(source.text, value.end):
         return is_secret_word(name, value)
+    if _VERSION_OR_RULES.fullmatch(text):
+        return False
     if " " in text:
         return not _COMMON_WORD.search(text.lower()) and not ABOUT_SECRETS.search(text)
     if len(text) < 5 or is_code_or_path(text) or text.startswith(("$", "!", "*", "&")):

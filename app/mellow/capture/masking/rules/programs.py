@@ -6,7 +6,12 @@ from functools import cache
 
 from mellow.capture.masking.matches import SecretMatch
 from mellow.capture.masking.rules.source import QUOTE, Source
-from mellow.capture.masking.values import is_path_or_address, looks_chosen, looks_generated
+from mellow.capture.masking.values import (
+    is_distinctive,
+    is_path_or_address,
+    looks_chosen,
+    looks_generated,
+)
 
 # What stands just before the password, by the program's name.
 _BEFORE_THE_PASSWORD = {
@@ -46,7 +51,9 @@ def find_in_command(source: Source, at: int, program: str) -> Iterator[SecretMat
             if program in ("sqlplus ", "jdbc:oracle:"):
                 password = password.rpartition("@")[0] or password
             end = value.end - len(value.text[len(password) :].encode())
-            is_secret = looks_generated(password) or looks_chosen(password)
+            is_secret = (
+                looks_generated(password) or is_distinctive(password) or looks_chosen(password)
+            )
             # `-p` gives Docker a port, and `mkdir` a folder.
             is_other = _PORTS.fullmatch(password) or is_path_or_address(password)
             if is_secret and not is_other and not password.startswith("$"):
