@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from mellow.base.units import DAY, now
 from mellow.store.content import unpack
+from mellow.store.disk_space import reserve_file
 from mellow.store.filters.parser import parse_filter
 from tests.support.waiting import eventually
 
@@ -24,6 +25,8 @@ def files_holding(home, text):
     """The names of the files that hold the text, as it is or in a compressed frame."""
     needle, names = text.encode(), []
     for path in filter(Path.is_file, home.data_folder.rglob("*")):
+        if path == reserve_file(home.log_file):
+            continue  # It holds only random bytes, in which a short text turns up now and then.
         # Closing a file drops this process's locks on it, so another process reads it.
         data = subprocess.run(["cat", path], capture_output=True).stdout
         if needle in data or any(needle in frame for frame in _frames(data)):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from mellow.base.records import Inferred, Kind, Locality, Outcome, Source
+from mellow.base.records import Inferred, Kind, Locality, Outcome, Role, Source
 
 KeyType = Literal[
     "choice", "name", "names", "host", "text", "id", "number", "status", "duration", "time",
@@ -48,6 +48,8 @@ KEYS = (
     _column_key("method", "name", "HTTP method", "GET", "POST", "PUT", "PATCH", "DELETE"),
     _column_key("url", "text", "Part of the URL"),
     _column_key("summary", "text", "Part of the summary"),
+    _column_key("label", "text", "Part of what a step's summary says it is about"),
+    _column_key("gist", "text", "Part of the result that a step's summary quotes"),
     _column_key("error", "text", "Part of the error"),
     Key("header", "header", "", "A request or response header: NAME or NAME=VALUE"),
     Key("body", "body", "", "Part of either body, resent history included"),
@@ -76,6 +78,8 @@ KEYS = (
     _column_key(
         "ruling", "name", "What was done at a breakpoint", "*edited", "*answered", "*failed"
     ),
+    _column_key("role", "choice", "What sets a step apart from its kind", *get_args(Role)),
+    _column_key("arguments_hash", "name", "Keyed hash of a tool call's arguments"),
     _column_key("replay_of", "id", "Id of the original"),
     _column_key("id", "id", "Record id, or its start"),
     _column_key("seq", "number", "Place in the chain"),
