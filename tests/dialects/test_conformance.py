@@ -17,7 +17,9 @@ from mellow.analysis.diff.turns import compare_turns, previous_turn
 from mellow.analysis.scores.board import Scorer
 from mellow.base.jsonedit import read_value
 from mellow.base.records import new_trace_id
+from mellow.capture.context import Context
 from mellow.capture.events.types import Breakpoint
+from mellow.capture.exchange import Request
 from mellow.dialects import registry
 from mellow.dialects.conversation import Text, ToolResult
 from mellow.dialects.dialect import Dialect
@@ -117,6 +119,29 @@ class Samples:
         return Draft("POST", self.url, JSON, encoded(request or self["request"]))
 
 
+def recognised(samples):
+    """Fails at once, with the reason, if the sample calls would not count as the dialect's."""
+    dialect = samples.dialect
+    paths = [samples["path"]]
+    if dialect.is_chat:
+        paths.append(samples["stream"]["path"])
+    for path in paths:
+        if not dialect.match(path):
+            pytest.fail(f"{dialect.name}'s path_pattern does not match {path}.", pytrace=False)
+        chosen = registry.dialect_for("POST", HOST + path)
+        if chosen is not dialect:
+            pytest.fail(
+                f"{chosen.name} comes first in registry.py and takes {path}.", pytrace=False
+            )
+        if not (dialect.model_in(path) or samples["request"].get(dialect.model_key)):
+            pytest.fail(
+                f"The call names no model, so it is plain HTTP: the request has no key "
+                f"{dialect.model_key!r}. Set model_key, or put a group in path_pattern.",
+                pytrace=False,
+            )
+    return samples
+
+
 def encoded(document):
     return json.dumps(document).encode()
 
@@ -145,14 +170,14 @@ EVERY_DIALECT = [*registry.DIALECTS, toy.DIALECT]
 
 
 @pytest.fixture(params=EVERY_DIALECT, ids=module_name)
-def samples(request):
-    return Samples(request.param)
+def samples(request, toy_is_registered):
+    return recognised(Samples(request.param))
 
 
 @pytest.fixture(params=[dialect for dialect in EVERY_DIALECT if dialect.is_chat], ids=module_name)
-def chat(request):
+def chat(request, toy_is_registered):
     """The samples of a dialect whose responses are messages."""
-    return Samples(request.param)
+    return recognised(Samples(request.param))
 
 
 @pytest.fixture
@@ -177,7 +202,7 @@ def test_every_dialect_in_the_package_is_registered():
 
 def test_a_dialect_that_leaves_out_a_member_cannot_be_made():
     members = {name: value for name, value in vars(toy.Toy).items() if not name.startswith("_")}
-    for name in members.keys() - {"success_flag"}:
+    for name in members.keys() - {"model_key", "transport_keys", "success_flag"}:
         lacking = type("Lacking", (Dialect,), {k: v for k, v in members.items() if k != name})
         with pytest.raises(TypeError, match=name):
             lacking()
@@ -186,6 +211,25 @@ def test_a_dialect_that_leaves_out_a_member_cannot_be_made():
 def test_a_dialect_without_samples_fails():
     with pytest.raises(pytest.fail.Exception, match="has no samples"):
         Samples(type("Unsampled", (toy.Toy,), {"__module__": "unsampled"})())
+
+
+@pytest.mark.parametrize(
+    ("members", "reason"),
+    [
+        ({"path_pattern": "/elsewhere"}, "does not match /toy/talk"),
+        ({"model_key": "model"}, "has no key 'model'"),
+    ],
+)
+def test_a_call_that_is_not_recognised_fails_with_the_reason(monkeypatch, members, reason):
+    for name, value in members.items():
+        monkeypatch.setattr(toy.Toy, name, value)
+    with pytest.raises(pytest.fail.Exception, match=reason):
+        recognised(Samples(toy.DIALECT))
+
+
+def test_a_path_that_another_dialect_takes_fails_with_its_name():
+    with pytest.raises(pytest.fail.Exception, match="Toy comes first"):
+        recognised(Samples(toy.Toy()))
 
 
 def test_the_dialects_of_existing_logs_are_indexed_by_the_same_keys():
@@ -201,7 +245,7 @@ def test_the_dialects_of_existing_logs_are_indexed_by_the_same_keys():
 async def test_a_call_is_recorded_as_a_model_call(core, samples):
     entry = await record_http(core, **samples.second_exchange())
     record = entry.record
-    assert registry.dialect_of(record) is samples.dialect, "Another dialect takes this path."
+    assert registry.dialect_of(record) is samples.dialect
     assert (record.kind, record.model, record.outcome) == ("model", "smol", "ok")
     assert record.input_tokens == 12
     assert QUESTION in [message.text for message in conversation_of(entry).messages]
@@ -228,6 +272,12 @@ def test_a_request_reads_as_the_story(chat):
     [tool] = conversation.tools
     assert (tool.name, tool.description) == ("get_stock", DESCRIPTION)
     assert tool.schema["required"] == ["sku"]
+
+
+def test_the_model_is_no_parameter_and_asking_for_a_stream_is_transport(chat):
+    dialect = chat.dialect
+    assert dialect.model_key not in dialect.read_request(chat["request"]).parameters
+    assert chat["stream"]["request_members"].keys() <= set(dialect.transport_keys)
 
 
 def test_each_text_has_the_path_at_which_it_stands(samples):
@@ -298,6 +348,19 @@ async def test_all_that_was_said_is_found_and_ids_are_not(core, chat):
     assert not await summaries(core.log, CALL_ID)
 
 
+def test_a_messages_role_is_not_among_its_words(chat):
+    question = chat.history[chat.question_index]
+    assert chat.dialect.search_text(encoded(question)) == QUESTION
+
+
+async def test_a_running_call_is_summarised_by_its_question_alone(core, chat):
+    request = Request("POST", chat.url, JSON, encoded(chat.first_request))
+    exchange = await core.capture.exchange(Context("gateway"), request)
+    running = exchange.record
+    exchange.finish()
+    assert running.gist == QUESTION
+
+
 # Traces and scores
 
 
@@ -341,6 +404,14 @@ def test_the_editor_changes_one_text_and_nothing_else(samples):
     for text in texts:
         edited = field_with(draft, text).write(draft, "New")
         assert json.loads(edited.body) == changed(samples["request"], text, "New")
+
+
+def test_the_editor_changes_the_model_where_the_request_names_it(samples):
+    if samples.dialect.model_in(samples.url):
+        pytest.skip("This API names the model in the URL.")
+    draft = samples.draft()
+    [field] = [one for one in fields_of(draft) if "smol" in one.text and one.key != "body"]
+    assert json.loads(field.write(draft, "big").body) == changed(samples["request"], "smol", "big")
 
 
 def test_the_editor_shows_a_tool_call(chat):
@@ -418,6 +489,18 @@ async def test_the_diff_names_what_changed_and_broke_the_cache(core, chat, text)
     assert change.part == ("tool" if text == DESCRIPTION else "message")
     broken = compare_turns(before, after).prefix_break
     assert (broken.subject, broken.before) == (change.subject, text)
+
+
+async def test_another_model_is_one_change_and_breaks_the_cache(core, chat):
+    before = await record_http(core, **chat.second_exchange())
+    exchange = chat.second_exchange()
+    exchange["url"] = exchange["url"].replace("smol", "big")
+    exchange["body"] = exchange["body"].replace(b"smol", b"big")
+    after = await record_http(core, **exchange)
+    assert after.record.model == "big"
+    [change] = [change for change in compare(before, after).request if not change.noise]
+    assert change.after == change.before.replace("smol", "big")
+    assert compare_turns(before, after).prefix_break.subject == chat.dialect.model_key
 
 
 async def test_the_diff_of_two_answers_is_their_text_and_not_their_counts(core, chat):

@@ -20,7 +20,7 @@ from mellow.dialects.conversation import (
     token_count,
 )
 from mellow.dialects.dialect import Dialect
-from mellow.dialects.editing import JSON_LINES_TYPE, JSON_TYPE, ReplyEditor, as_json_lines
+from mellow.dialects.editing import ReplyEditor, as_event_stream, as_json_lines
 from mellow.dialects.errors import error_message
 
 _ROLES = {"human": "user", "bot": "assistant"}
@@ -28,10 +28,12 @@ _SPEAKERS = {"user": "human", "assistant": "bot"}
 
 
 class Toy(Dialect):
-    """The model is in the URL, and a message is a speaker and a list of blocks."""
+    """A message is a speaker and a list of blocks. `drip` asks for server-sent events."""
 
     name = "Toy"
-    path_pattern = r"/toy/([^/]+)/talk(?:-stream)?"
+    path_pattern = r"/toy/talk"
+    model_key = "motor"
+    transport_keys = ("drip",)
     history_key = "turns"
     content_key = "blocks"
     system_keys = ("preamble",)
@@ -54,8 +56,8 @@ class Toy(Dialect):
         for gadget in map(mapping, self.tool_list(request)):
             name = string(gadget.get("called"))
             tools.append(ToolSpec(name, string(gadget.get("about")), mapping(gadget.get("shape"))))
-        parameters = other_fields(request, ("preamble", "turns", "kit"))
-        return Conversation("", messages, tools, parameters)
+        parameters = other_fields(request, ("motor", "preamble", "turns", "kit"))
+        return Conversation(string(request.get("motor")), messages, tools, parameters)
 
     def token_limit(self, request):
         return token_count(mapping(request.get("budget")).get("tokens"))
@@ -120,13 +122,14 @@ class ToyAssembler(Assembler):
     def __init__(self):
         super().__init__()
         self._parts = []
+        self._meter = {}
 
     def add_event(self, event):
         self.error = self.error or error_message(event)
         for block in sequence(event.get("blocks")):
             self._parts.append(_read_block(mapping(block)))
             self.has_output = True
-        self._add_counts(event.get("meter"))
+        self._meter |= mapping(event.get("meter"))
         reason = string(event.get("why"))
         if reason:
             self.finish_reason = reason
@@ -137,7 +140,7 @@ class ToyAssembler(Assembler):
         return list(self._parts)
 
     def usage(self):
-        return Usage(token_count(self._counts.get("in")), token_count(self._counts.get("out")))
+        return Usage(token_count(self._meter.get("in")), token_count(self._meter.get("out")))
 
 
 class ToyEditor(ReplyEditor):
@@ -150,8 +153,9 @@ class ToyEditor(ReplyEditor):
         self._others = [block for block in blocks if "use" not in block]
 
     def blank(self):
-        is_streamed = self.request.url.endswith("-stream")
-        return as_json_lines([{"blocks": []}], JSON_LINES_TYPE if is_streamed else JSON_TYPE)
+        if self.request.body.get("drip"):
+            return as_event_stream([{"blocks": []}])
+        return as_json_lines([{"blocks": []}])
 
     def set_text(self, text):
         self._others = [block for block in self._others if "say" not in block]

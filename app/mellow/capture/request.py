@@ -97,7 +97,7 @@ class RequestSplitter:
                 position = scanner.skip_space(taken) + 1
                 continue
             position = scanner.value_end(start)
-            if key == "model":
+            if key == dialect.model_key:
                 split.model = jsontext.string(jsontext.loads(body[start:position])) or None
             elif is_message or position - start >= _WORTH_OWN_SLICE:
                 if not is_message:

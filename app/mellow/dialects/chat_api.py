@@ -24,6 +24,7 @@ class ChatApi(ABC):
         """A request for a streamed answer."""
 
     def write_unstreamed_request(self, conversation: Conversation) -> Json:
+        """A request for a whole answer. This default is for an API with a `stream` flag."""
         request = self.write_request(conversation) | {"stream": False}
         return other_fields(request, ("stream_options",))
 

@@ -88,12 +88,17 @@ class Dialect(ABC):
     cache_marker_key: ClassVar[str | None]
     """The key by which a request marks the end of a cached prefix. None if there is none."""
 
+    model_key: ClassVar[str] = "model"
+    """The request's top-level key for the model, unless the URL names it."""
     is_chat: ClassVar[bool] = True
     """False where the response is no message, as with embeddings."""
     prompt_keys: ClassVar[tuple[str, ...]] = ()
     """Top-level keys that hold a prompt in place of a list of messages."""
     transport_keys: ClassVar[tuple[str, ...]] = ("stream",)
-    """Top-level keys that say how the call travels, and do not change the answer."""
+    """Top-level keys that say how the call travels, such as the one that asks for a stream.
+
+    They do not change the answer, so forks and the diff of two traces leave them out.
+    """
     settings_cached_with_messages: ClassVar[tuple[str, ...]] = ()
     """Top-level keys whose change makes the provider's cache lose the messages."""
     streams_arrays: ClassVar[bool] = False
@@ -201,15 +206,25 @@ class Dialect(ABC):
         return sequence(value)
 
     def search_text(self, message: bytes) -> str:
-        """The words of a message, without its ids and signatures. `message` is its JSON."""
+        """The words of a message, without its role, ids and signatures. `message` is its JSON."""
         return message_prose(message, self.search_keys)
 
     @cached_property
     def search_keys(self) -> SearchKeys:
-        skipped = [*self.id_keys, *self.signature_keys]
+        skipped = [*self._role_keys(), *self.id_keys, *self.signature_keys]
         if self.cache_marker_key:
             skipped.append(self.cache_marker_key)
         return SearchKeys.adding(skipped, self.argument_keys)
+
+    def _role_keys(self) -> list[str]:
+        """The keys that say who speaks: those whose text `write_message` sets by the role."""
+        question = self.write_message("user", "")
+        answer = self.write_message("assistant", "")
+        return [
+            key
+            for key, value in question.items()
+            if isinstance(value, str) and value != answer.get(key, value)
+        ]
 
     @cached_property
     def message_keys(self) -> frozenset[str]:

@@ -43,12 +43,8 @@ COMMON_KEYS = SearchKeys(
 )
 
 
-def message_prose(data: bytes, keys: SearchKeys = COMMON_KEYS) -> str:
-    """The words of a message. `data` is its JSON, perhaps after a comma.
-
-    Text for the index or for a screen needs the dialect's `search_keys`.
-    The common keys are enough to compare two messages of one dialect.
-    """
+def message_prose(data: bytes, keys: SearchKeys) -> str:
+    """The words of a message. `data` is its JSON, perhaps after a comma."""
     if len(data) <= _LONGEST_CACHED:
         return _cached_prose(data, keys)
     return _prose(data, keys)

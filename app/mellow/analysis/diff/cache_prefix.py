@@ -59,8 +59,8 @@ def named_break(subject: str, before: Any, after: Any) -> PrefixBreak:
 
 def _breaks(before: Prompt, after: Prompt) -> Iterator[PrefixBreak]:
     """The breaks in the order in which providers cache: tools, system prompt, messages."""
-    yield from _setting_breaks(before, after, "model")
     dialect = after.dialect
+    yield from _setting_breaks(before, after, dialect.model_key)
     # The model reads schemas and arguments as JSON text, so the order of their keys counts.
     ordered_keys = (*dialect.schema_keys, *dialect.argument_keys)
     yield from _tool_breaks(before, after, ordered_keys)

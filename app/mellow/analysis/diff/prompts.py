@@ -49,7 +49,7 @@ class Prompt:
             return None
         model = dialect.model_in(record.url or "")
         if model:
-            document["model"] = model
+            document[dialect.model_key] = model
         return cls(dialect, document)
 
     @cached_property
@@ -98,7 +98,7 @@ class Prompt:
             {"name": tool.name, "description": tool.description, "parameters": tool.schema}
             for tool in conversation.tools
         ]
-        parts = {"model": conversation.model, common.history_key: messages, "tools": tools}
+        parts = {common.model_key: conversation.model, common.history_key: messages, "tools": tools}
         return replace(self, dialect=common, document=conversation.parameters | parts)
 
 

@@ -11,7 +11,7 @@ from mellow.analysis.findings.hidden_errors import HiddenError, hidden_errors_in
 from mellow.analysis.findings.request_limits import RequestLimits
 from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
-from mellow.capture.linking import Tail, chat_dialect, last_message_text, read_tail
+from mellow.capture.linking import Tail, chat_dialect, last_search_text, read_tail
 from mellow.dialects.conversation import Reply
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
@@ -36,6 +36,7 @@ _BYTES_PER_RECORD = 4000
 class RequestFacts(NamedTuple):
     """The end of a model request, and fingerprints of the rest."""
 
+    dialect: Dialect
     tail: Tail
     newest: Sequence[Piece]
     """The messages from the model's last answer on."""
@@ -49,8 +50,8 @@ class RequestFacts(NamedTuple):
     """A fingerprint of what follows the messages, such as the tools."""
 
     @property
-    def last_message_text(self) -> str:
-        return last_message_text(self.newest)
+    def last_search_text(self) -> str:
+        return last_search_text(self.dialect, self.newest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +125,7 @@ def _request_facts(
     skipped = len(ids) - len(pieces)
     length = skipped + end
     return RequestFacts(
+        dialect,
         tail,
         newest=pieces[min(answer_start, end - 1) : end],
         length=length,

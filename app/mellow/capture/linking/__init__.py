@@ -11,7 +11,7 @@ from mellow.capture.linking.continuation import (
 from mellow.capture.linking.history import (
     Tail,
     chat_dialect,
-    last_message_text,
+    last_search_text,
     previous_response_id,
     read_tail,
     results_for,
@@ -37,7 +37,7 @@ __all__ = [
     "chat_dialect",
     "end_of",
     "find_continuation",
-    "last_message_text",
+    "last_search_text",
     "previous_response_id",
     "read_tail",
     "results_by_call",

@@ -10,7 +10,6 @@ from mellow.base.records import Content, Piece, Record
 from mellow.dialects.conversation import Attachment, Message, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
-from mellow.dialects.search_text import message_prose
 
 _MIN_PIECES_WITH_ANSWER = 4
 """The request's opening, a question, its answer and one more message."""
@@ -51,10 +50,11 @@ def history_fingerprint(pieces: Sequence[Piece]) -> int:
     return hash(tuple([piece.digest for piece in pieces if piece.is_message]))
 
 
-def last_message_text(pieces: Sequence[Piece]) -> str:
+def last_search_text(dialect: Dialect, pieces: Sequence[Piece]) -> str:
+    """The last message as search indexes it: its text, tool names, arguments and results."""
     if not pieces:
         return ""
-    return message_prose(pieces[-1].data)
+    return dialect.search_text(pieces[-1].data)
 
 
 def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:

@@ -11,7 +11,7 @@ from mellow.capture.linking.history import (
     as_resent,
     chat_dialect,
     history_fingerprint,
-    last_message_text,
+    last_search_text,
     previous_response_id,
     read_tail,
     results_for,
@@ -65,7 +65,7 @@ class Linker:
         record, content = entry
         pieces = through_newest(content)
         history = history_fingerprint(pieces)
-        question = last_message_text(pieces)
+        question = last_search_text(dialect, pieces)
         prompt = history, question
         tail = read_tail(dialect, pieces)
         previous = self._previous_turn(entry, dialect, tail, scope)
@@ -102,7 +102,8 @@ class Linker:
         resent = None
         if tail.answer:
             history = history_fingerprint(tail.before)
-            resent = AnswerInContext.of(history, last_message_text(tail.before), tail.answer)
+            question = last_search_text(dialect, tail.before)
+            resent = AnswerInContext.of(history, question, tail.answer)
         return self._turns.with_answer(resent, tail.results, scope, moment)
 
     def _failed_attempt(self, entry: Entry, prompt: PromptKey, scope: Scope) -> LinkedTurn | None:

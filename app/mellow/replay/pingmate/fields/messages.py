@@ -21,11 +21,12 @@ def model_fields(draft: Draft, conversation: Conversation) -> Iterator[Field]:
     """The model, then the parameters, then the texts in the order of the conversation."""
     dialect = _dialect_of(draft)
     if conversation.model:
-        yield Field("model", "model", conversation.model, partial(_write_text, ("model",)))
+        write = partial(_write_text, (dialect.model_key,))
+        yield Field("model", "model", conversation.model, write)
     texts = _text_fields(dialect, conversation)
     members, history = _outline(dialect, draft.body)
     for name, raw in members.items():
-        if name not in ("model", dialect.history_key) and (name,) not in texts:
+        if name not in (dialect.model_key, dialect.history_key) and (name,) not in texts:
             yield _parameter_field(name, raw)
     for holder, fields in texts.items():
         if len(holder) == 1:
