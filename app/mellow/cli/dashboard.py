@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mellow.base.errors import UsageError
-from mellow.cli.evidence import terminal_progress
+from mellow.cli.output import terminal_progress
 from mellow.cli.running import run
 
 

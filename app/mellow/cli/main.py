@@ -19,10 +19,10 @@ from mellow.cli import (
     dashboard,
     diff,
     doctor,
-    evidence,
     fork,
     forward,
     keys,
+    log_commands,
     mcp_proxy,
     memory,
     records,
@@ -63,11 +63,11 @@ _command()(fork.fork)
 _command(context_settings=_TAKES_A_FILTER)(score.score)
 _command("break", context_settings=_TAKES_A_FILTER)(breakpoints.break_)
 _command()(report.report)
-_command(cls=evidence.ExportCommand, context_settings=_TAKES_A_FILTER)(evidence.export)
-_command("import")(evidence.import_)
-_command()(evidence.verify)
-_command()(evidence.prune)
-_command()(evidence.clear)
+_command(cls=log_commands.ExportCommand, context_settings=_TAKES_A_FILTER)(log_commands.export)
+_command("import")(log_commands.import_)
+_command()(log_commands.verify)
+_command()(log_commands.prune)
+_command()(log_commands.clear)
 _command(context_settings=_TAKES_A_COMMAND)(mcp_proxy.mcp_proxy)
 _command()(forward.forward)
 _command()(server.serve)

@@ -3,8 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -13,6 +13,9 @@ from mellow.base import jsontext
 from mellow.base.text import Line, Tone, visible, visible_json, visible_lines
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ForceFlag = Annotated[
+    bool, typer.Option("--force", help="Replace FILE even if it is not an earlier export.")
+]
 
 _STDOUT = sys.stdout
 """The real standard output, even while `sys.stdout` is redirected."""
@@ -92,3 +95,23 @@ def _render(lines: Iterable[Line], stream: TextIO) -> str:
 def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     print_lines([("".join(map(str.ljust, row, widths)), "plain")] for row in rows)
+
+
+@contextmanager
+def terminal_progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Gives a callback that shows a percentage on one line, which is erased at the end.
+
+    It gives None if standard error is not a terminal.
+    """
+
+    def show(text: str) -> None:
+        with suppress(OSError):
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    if not sys.stderr.isatty():
+        yield None
+        return
+    try:
+        yield lambda done, total: show(f"{label} {done / max(total, done, 1):.0%}")
+    finally:
+        show("")

@@ -7,8 +7,7 @@ import typer
 
 from mellow.base.errors import UsageError
 from mellow.base.text import plural
-from mellow.cli.evidence import ForceFlag
-from mellow.cli.output import JsonFlag, print_json, print_stderr, write
+from mellow.cli.output import ForceFlag, JsonFlag, print_json, print_stderr, write
 from mellow.cli.running import run
 
 if TYPE_CHECKING:

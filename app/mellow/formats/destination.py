@@ -9,21 +9,14 @@ from typing import TextIO
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home, open_private
+from mellow.formats.export_formats import EXPORT_FORMATS
 from mellow.store.disk_space import reserve_file
 from mellow.store.locks import head_file, is_unowned, pruning_file, try_lock
 
 _DRAFT_PREFIX = ".mellow-export-"
 _OPEN_FILES = Path("/proc/self/fd")
-# How each format begins. A report is not among them, since its author may have edited it.
-_EXPORT_STARTS = re.compile(
-    r"""
-      \{"type":"manifest","format":"mellow-export",
-    | \{"log":\{"version":"1\.2","creator":\{"name":"Mellow",
-    | \#\ Mellow\ export\n\n-\ version:
-    | id,seq,started_at,[a-z_,]+,hash\n
-    """,
-    re.VERBOSE,
-)
+# A report does not count as an export, since its author may have edited it.
+_EXPORT_STARTS = re.compile("|".join(one.start for one in EXPORT_FORMATS.values()))
 _START_LENGTH = 4096
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from pkgutil import resolve_name
+from typing import Any
 
 from mellow import __version__
 from mellow.base.errors import MellowError
@@ -20,9 +21,8 @@ from mellow.capture.masking import (
 )
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
-from mellow.formats.har_export import write_har
+from mellow.formats.export_formats import EXPORT_FORMATS
 from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Manifest, OmittedRecord, Position
-from mellow.formats.writers import write_csv, write_jsonl, write_markdown
 from mellow.store.chain import ChainedRecord, leaf
 from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters import (
@@ -47,9 +47,6 @@ _TEXT_FIELDS = (
     "summary", "label", "gist", "error", "url", "host", "model", "agent", "tool", "finish_reason",
 )  # fmt: skip
 
-Format = Literal["jsonl", "csv", "md", "har"]
-
-_WRITERS_WITHOUT_CHAIN = {"csv": write_csv, "md": write_markdown, "har": write_har}
 _HAS_A_URL = Not(Unknown(KEYS_BY_NAME["url"]))
 _NOTHING_MATCHES = "No record matches, so there is nothing to export."
 
@@ -115,7 +112,7 @@ async def export(
     selection: Selection,
     path: Path,
     *,
-    format: Format = "jsonl",
+    format: str = "jsonl",
     content: bool = True,
     progress: Progress | None = None,
     preface: str = "",
@@ -123,20 +120,22 @@ async def export(
 ) -> int:
     """Writes the selected records to a file, and returns how many there were.
 
-    HAR takes only those that are HTTP exchanges. With a `preface` in Markdown, the JSONL follows it
-    as a block of code.
+    `format` is a name in `EXPORT_FORMATS`. With a `preface` in Markdown, the JSONL follows it as a
+    block of code.
     """
+    file_format = EXPORT_FORMATS[format]
+    write_records = resolve_name(file_format.writer)
     target = checked_destination(path, core.home, replace=replace)
     log = core.log
     condition = selection.condition()
-    if format == "har":
+    if file_format.is_only_for_http:
         condition = AllOf((condition, _HAS_A_URL))
     selected = SelectedRecords(log, condition, selection.seqs)
     filter_text = selection.for_manifest(content=content)
     if filter_text:
         filter_text = core.capture.caught_up_masker().text(filter_text)
     known = core.capture.caught_up_masker().of_known_secrets()
-    bodies = content and format != "csv"
+    bodies = content and file_format.has_bodies
     written: list[Manifest] = []
 
     def write(report: Progress) -> None:
@@ -154,23 +153,24 @@ async def export(
                 remasker.masked(item) if isinstance(item, ChainedRecord) else item
                 for item in _items(reader, summary, flags, second_half(report), bodies=bodies)
             )
-            if format != "jsonl":
+            if not file_format.has_chain:
                 records = (item for item in items if isinstance(item, ChainedRecord))
-                _WRITERS_WITHOUT_CHAIN[format](file, manifest, records)
+                write_records(file, manifest, records)
             elif preface:
                 file.write(f"{remasker.text(preface)}\n{OPENING_FENCE}\n")
-                write_jsonl(file, manifest, items)
+                write_records(file, manifest, items)
                 file.write(f"{CLOSING_FENCE}\n")
             else:
-                write_jsonl(file, manifest, items)
+                write_records(file, manifest, items)
         written.append(manifest)
 
     with as_log_errors(log.path):
         async with pruning_lock(log.path, shared=True):
             found = await selected.summary()
             if not found:
-                if format == "har":
-                    raise MellowError(f"{_NOTHING_MATCHES} HAR holds only HTTP exchanges.")
+                if file_format.is_only_for_http:
+                    reason = f"{file_format.title} holds only HTTP exchanges."
+                    raise MellowError(f"{_NOTHING_MATCHES} {reason}")
                 raise MellowError(_NOTHING_MATCHES)
             summary = found
             flags = await selected.flags(summary)
@@ -185,7 +185,7 @@ async def export(
     return summary.records
 
 
-async def _record_export(core: CoreParts, manifest: Manifest, target: Path, format: Format) -> None:
+async def _record_export(core: CoreParts, manifest: Manifest, target: Path, format: str) -> None:
     name = core.capture.caught_up_masker().text(str(target))
     what = plural(manifest.records, "record")
     if not manifest.content:

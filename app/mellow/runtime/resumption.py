@@ -12,7 +12,8 @@ from mellow.runtime.loop import Opening
 from mellow.runtime.reuse import ReusedStep, record_reused
 from mellow.runtime.run import Run
 from mellow.runtime.tools.recorded_calls import KnownResult
-from mellow.runtime.tools.repeats import AbsentTool, Repeats
+from mellow.runtime.tools.repeats import Repeats
+from mellow.runtime.tools.tool import AbsentTool
 from mellow.runtime.tools.toolbox import Toolbox
 
 

@@ -236,7 +236,7 @@ def test_a_run_takes_nothing_from_another_run(run):
 
 
 def test_memory_is_bounded_even_when_prompts_come_round_again(relayed, monkeypatch):
-    monkeypatch.setattr(turns, "_GENERATION_BYTES", 20_000)
+    monkeypatch.setattr(turns, "_BATCH_BYTES", 20_000)
     for n in range(300):
         relayed.call(Chat(f"Question {n % 8}"), "Answer")
     gc.collect()

@@ -105,6 +105,7 @@ def proxy_for_own_request(origin: Origin) -> Proxy | None:
     """The proxy for a request of Mellow's own.
 
     Under `mellow run` that is always the run's proxy, so that a replay can answer the request.
+    `mellow run` passes its address to the program in MELLOW_PROXY, which is not for users to set.
     """
     if url := os.environ.get("MELLOW_PROXY"):
         return _parse_proxy(url, "MELLOW_PROXY")

@@ -183,7 +183,7 @@ class AnswerIndex(Generic[T]):
     def with_key(self, key: Hashable) -> list[T]:
         return [turn for turn, _ in self._lookup(key)]
 
-    def start_generation(self) -> None:
+    def start_batch(self) -> None:
         """Forgets all that was added before the previous call of this method."""
         self._older = self._newer
         self._newer = {}

@@ -14,7 +14,7 @@ from mellow.dialects.conversation import ToolCall, ToolResult
 HEAD_START = 50 * MILLISECOND
 """How long before an exchange is over a client may already act on its last bytes."""
 
-_GENERATION_BYTES = 8 * 2**20
+_BATCH_BYTES = 8 * 2**20
 _BYTES_PER_TURN = 2000
 _BYTES_PER_CALL = 500
 _STALE_AFTER = MINUTE
@@ -50,13 +50,16 @@ class LinkedTurn:
 class RecentTurns:
     """Recent turns, in a bounded memory.
 
-    Each lookup gives None if no turn fits, or if it cannot tell which of several does.
+    Turns are kept in two batches. When the newer one is full, the older one is forgotten.
+
+    Each lookup gives None if no turn fits, or if it cannot tell which of several does, which it
+    then notes on those turns.
     `moment` is when the request that is being linked started.
     """
 
     def __init__(self) -> None:
         self._index = AnswerIndex[LinkedTurn]()
-        self._generation_bytes = 0
+        self._batch_bytes = 0
 
     def add(
         self,
@@ -65,12 +68,12 @@ class RecentTurns:
         answer: AnswerInContext | None,
         response_id: str | None,
     ) -> None:
-        if self._generation_bytes > _GENERATION_BYTES:
-            self._index.start_generation()
-            self._generation_bytes = 0
-        self._generation_bytes += _BYTES_PER_TURN
+        if self._batch_bytes > _BATCH_BYTES:
+            self._index.start_batch()
+            self._batch_bytes = 0
+        self._batch_bytes += _BYTES_PER_TURN
         for call in turn.calls:
-            self._generation_bytes += _BYTES_PER_CALL + len(call.arguments)
+            self._batch_bytes += _BYTES_PER_CALL + len(call.arguments)
         if turn.record.outcome != "ok":
             self._index.add_key(("failed", hash(prompt)), turn)
         if answer:
@@ -79,11 +82,11 @@ class RecentTurns:
             self._index.add_key(response_id, turn)
 
     def with_response_id(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
-        return _choose(_in_scope(self._index.with_key(response_id), scope, moment), moment)
+        return _claim(_in_scope(self._index.with_key(response_id), scope, moment), moment)
 
     def failed_with(self, prompt: PromptKey, scope: Scope, moment: int) -> LinkedTurn | None:
         turns = self._index.with_key(("failed", hash(prompt)))
-        return _choose(_in_scope(turns, scope, moment), moment)
+        return _claim(_in_scope(turns, scope, moment), moment)
 
     def with_answer(
         self,
@@ -94,7 +97,7 @@ class RecentTurns:
     ) -> LinkedTurn | None:
         for turns in self._index.candidates(resent, results):
             if candidates := _in_scope(turns, scope, moment):
-                return _choose(candidates, moment)
+                return _claim(candidates, moment)
         return None
 
 
@@ -111,10 +114,12 @@ def _in_scope(turns: Sequence[LinkedTurn], scope: Scope, moment: int) -> list[Li
     return [turn for turn in started if turn.scope[0] == source]
 
 
-def _choose(candidates: list[LinkedTurn], moment: int) -> LinkedTurn | None:
-    """The one candidate that still waits to be continued.
+def _claim(candidates: list[LinkedTurn], moment: int) -> LinkedTurn | None:
+    """Returns the one candidate that still waits to be continued, or None.
 
     Earlier runs of the same prompt do not count once they were continued, or left long ago.
+    If several wait, this marks them all as ambiguous, so that no later request is linked to one
+    by elimination.
     """
     if len(candidates) == 1:
         return candidates[0]

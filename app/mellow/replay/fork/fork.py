@@ -292,9 +292,9 @@ async def _earlier_calls(log: LogReader, run: Record, reused: Collection[str]) -
     entries = await entries_without_repeats(log, calls)
     recorded = []
     for entry in filter(_may_have_run, entries.values()):
-        is_reused = entry.record.id in reused
+        is_in_history = entry.record.id in reused
         for arguments in _arguments_of(entry):
-            recorded.append(EarlierCall(entry.record.tool or "", arguments, is_reused))
+            recorded.append(EarlierCall(entry.record.tool or "", arguments, is_in_history))
     return unrecorded + recorded
 
 
@@ -313,7 +313,7 @@ def _last_requested_calls(records: list[Record]) -> list[EarlierCall]:
     asked = [record for record in records if record.kind == "model"]
     last = max(asked, key=attrgetter("started_us"), default=None)
     names = last.tool.split(",") if last and last.tool else []
-    return [EarlierCall(name.strip(), None, is_reused=False) for name in names]
+    return [EarlierCall(name.strip(), None, is_in_history=False) for name in names]
 
 
 def _may_have_run(entry: Entry) -> bool:

@@ -11,7 +11,8 @@ from mellow.capture.masking import LEFT_OUT, TOKEN, MissingSecret, Restorer, put
 from mellow.dialects.conversation import Attachment, Message, Part, Reasoning, ToolCall
 from mellow.replay.fork.point import request_text, response_text
 
-_OTHERWISE = "type it when asked on a terminal"
+# Ends the error for a missing secret, after the other ways to supply it and an "or".
+_TYPE_IT_ADVICE = "type it when asked on a terminal"
 
 
 class ForkSecrets:
@@ -81,9 +82,9 @@ class ForkSecrets:
 
     async def _secret(self, token: str, place: str) -> str:
         if token in self._seen_by_destination:
-            return await self._restorer.secret(token, place, _OTHERWISE)
+            return await self._restorer.secret(token, place, _TYPE_IT_ADVICE)
         problem = (
             f"{token} in {place} stands for a secret that {self._destination} has not been sent."
         )
-        advice = f"To send it there, write it in your message, or {_OTHERWISE}."
+        advice = f"To send it there, write it in your message, or {_TYPE_IT_ADVICE}."
         return self._look_up(token) or await self._restorer.ask(token, problem, advice)

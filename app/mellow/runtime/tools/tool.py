@@ -67,5 +67,23 @@ class Tool(Protocol):
         """Runs the tool with validated arguments. Returns the result, or raises ToolFailed."""
 
 
+@dataclass(frozen=True, slots=True)
+class AbsentTool:
+    """A stand-in for a recorded tool that the agent no longer has. Calling it fails.
+
+    The model is still shown it, so that its prompt is the one that was recorded.
+    """
+
+    spec: ToolSpec
+    approval: Policy = "auto"
+    is_read_only: bool = True
+
+    def action(self, arguments: Json) -> str:
+        raise BadCall(f"Not run: {self.spec.name} is not available in this fork.")
+
+    async def call(self, arguments: Json, site: CallSite) -> str:
+        return self.action(arguments)
+
+
 def timed_out(seconds: float) -> ToolFailed:
     return ToolFailed(f"Timed out: no result in {seconds:g} s. The call may still take effect.")

@@ -21,8 +21,8 @@ from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.openapi.operations import openapi_tools
 from mellow.runtime.tools.permission import Permissions
 from mellow.runtime.tools.recorded_calls import KnownResult, KnownResultInvocation
-from mellow.runtime.tools.repeats import AbsentTool, Repeats
-from mellow.runtime.tools.tool import BadCall, Tool
+from mellow.runtime.tools.repeats import Repeats
+from mellow.runtime.tools.tool import AbsentTool, BadCall, Tool
 
 _T = TypeVar("_T")
 

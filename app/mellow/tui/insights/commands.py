@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
 
 from mellow.analysis.diff import compare, compare_turns, previous_turn
 from mellow.base.errors import UsageError
@@ -11,6 +10,7 @@ from mellow.base.records import Entry, Record
 from mellow.base.text import Line, plural
 from mellow.base.units import now, to_datetime
 from mellow.formats.export import Selection, export, preview_export
+from mellow.formats.export_formats import EXPORT_FORMATS
 from mellow.formats.importing import import_file
 from mellow.formats.verify import verify_log
 from mellow.store.read.reader import LogReader
@@ -20,18 +20,6 @@ from mellow.tui.progress import with_progress
 from mellow.views.diff import diff_headline, diff_lines, turn_lines
 from mellow.views.lines import BLANK, Joined, paragraph
 from mellow_widgets.dialogs import Option
-
-_Format = Literal["jsonl", "csv", "md", "har"]
-_FORMATS: list[Option[tuple[_Format, bool]]] = [
-    Option(("jsonl", True), "JSONL", "whole records; it verifies, and opens in mellow tui"),
-    Option(("jsonl", False), "JSONL, no content", "it still verifies"),
-    Option(("csv", True), "CSV", "the table's rows, for a spreadsheet"),
-    Option(("csv", False), "CSV, no content"),
-    Option(("md", True), "Markdown", "for people to read"),
-    Option(("md", False), "Markdown, no content"),
-    Option(("har", True), "HAR", "HTTP exchanges, for browsers and other tools"),
-    Option(("har", False), "HAR, no content"),
-]
 
 
 async def verify(pane: Pane) -> None:
@@ -66,7 +54,7 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
     else:
         selection = Selection(filter_text)
         what = filter_text or "the whole log"
-    file_format, content = await pane.ask.pick(f"Export {what}", _FORMATS)
+    file_format, content = await pane.ask.pick(f"Export {what}", _format_options())
     name = f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.{file_format}"
     path, replace = await pane.ask.new_file("Export to", name, core.home)
     preview = await with_progress(
@@ -89,6 +77,16 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
         ),
     )
     pane.show_status(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
+
+
+def _format_options() -> list[Option[tuple[str, bool]]]:
+    """Each export format's name, with content and without."""
+    options = []
+    for name, file_format in EXPORT_FORMATS.items():
+        remark = "it still verifies" if file_format.has_chain else ""
+        options.append(Option((name, True), file_format.title, file_format.purpose))
+        options.append(Option((name, False), f"{file_format.title}, no content", remark))
+    return options
 
 
 async def import_rows(pane: Pane) -> None:

@@ -1,30 +1,35 @@
 """The commands on the log as a whole: `verify`, `export`, `import`, `prune` and `clear`."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.text import Line, plural
 from mellow.cli.help import Command
-from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
+from mellow.cli.output import (
+    ForceFlag,
+    JsonFlag,
+    print_json,
+    print_lines,
+    print_stderr,
+    terminal_progress,
+)
 from mellow.cli.records import FilterWords, read_filter
 from mellow.cli.running import reading_log, recording, run
+from mellow.formats.export_formats import EXPORT_FORMATS
 
 if TYPE_CHECKING:
     from mellow.core import Core
     from mellow.formats.verify import Verdict
     from mellow.store.retention.pruning import Progress
 
-Format = Literal["jsonl", "csv", "md", "har"]
-
-ForceFlag = Annotated[
-    bool, typer.Option("--force", help="Replace FILE even if it is not an earlier export.")
-]
+    FormatName = str
+else:
+    FormatName = Literal[tuple(EXPORT_FORMATS)]  # Typer takes an option's choices from its type.
 
 _MEMORY_IS_KEPT = "Agent memory is separate, and is not cleared. Neither are exports."
 
@@ -77,9 +82,9 @@ def export(
     output: Annotated[Path, typer.Option(metavar="FILE", help="The file to write. -o for short.")],
     words: FilterWords = None,
     format: Annotated[
-        Format | None,
+        FormatName | None,
         typer.Option(
-            metavar="|".join(get_args(Format)),
+            metavar="|".join(EXPORT_FORMATS),
             case_sensitive=False,
             help="By default FILE's extension, or else jsonl.",
         ),
@@ -100,7 +105,7 @@ def export(
     read_filter(words)  # Refuses a bad filter before any work starts.
     if str(output) == "-":
         raise UsageError("An export is written whole or not at all, so -o must name a file.")
-    by_suffix: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
+    by_suffix = {f".{name}": name for name in EXPORT_FORMATS}
     chosen = format or by_suffix.get(output.suffix.lower(), "jsonl")
     selection = Selection(" ".join(words or ()))
     count = _with_core(
@@ -184,23 +189,3 @@ def _print_result(count: int, as_json: bool, message: str) -> None:
         print_json({"records": count})
     else:
         print_stderr(message)
-
-
-@contextmanager
-def terminal_progress(label: str) -> Iterator["Progress | None"]:
-    """Gives a callback that shows a percentage on one line, which is erased at the end.
-
-    It gives None if standard error is not a terminal.
-    """
-
-    def show(text: str) -> None:
-        with suppress(OSError):
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-
-    if not sys.stderr.isatty():
-        yield None
-        return
-    try:
-        yield lambda done, total: show(f"{label} {done / max(total, done, 1):.0%}")
-    finally:
-        show("")
