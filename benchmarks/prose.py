@@ -14,6 +14,7 @@ def corpus() -> str:
     docstrings = [
         ast.get_docstring(node) or ""
         for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+        if path.name != "secrets.py"  # Its examples are masked, and a resend would ask for them.
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, documented)
     ]

@@ -115,31 +115,55 @@ async def restore_message(
     return Message(stored.role, parts)
 
 
-def write_turn(
-    messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult, masker: Masker
-) -> bytes:
-    """Masks a turn, and encodes it as one line."""
-    stored_messages = []
-    model_inputs: list[str] = []
+class TurnWriter:
+    """Masks and encodes a turn, which is saved again around each tool call that has side effects.
 
-    def is_made_up(value: str) -> bool:
-        return not any(value in text for text in model_inputs)
+    It keeps what it has encoded, or a long turn would be masked whole at every step.
+    """
 
-    for message in messages:
-        by_model: ByModel = is_made_up
-        if message.role != "assistant":
-            by_model = False
-            model_inputs += [message.text, *(one.text for one in message.tool_results)]
-        stored_messages.append(
-            [message.role, [_stored_part(one, masker, by_model) for one in message.parts]]
-        )
-    turn = {
-        "version": VERSION,
-        "messages": stored_messages,
-        "events": [[event.type, masked_event(event, masker).model_dump()] for event in events],
-        "result": masked_event(result, masker).model_dump(),
-    }
-    return f"{jsontext.dumps(turn)}\n".encode()
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._generation = masker.known.generation
+        # By id. Each object is held beside its JSON, so that its id is not used again.
+        self._encoded: dict[int, tuple[Message | RunEvent, str]] = {}
+
+    def line(
+        self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
+    ) -> bytes:
+        """The turn as one line of JSON."""
+        if self._generation != self._masker.known.generation:
+            # An earlier message may hold a secret that has been learnt since.
+            self._generation = self._masker.known.generation
+            self._encoded.clear()
+        for index, message in enumerate(messages):
+            if id(message) not in self._encoded:
+                self._keep(message, self._stored_message(message, messages[:index]))
+        for event in events:
+            if id(event) not in self._encoded:
+                self._keep(event, [event.type, masked_event(event, self._masker).model_dump()])
+        self._encoded = {id(one): self._encoded[id(one)] for one in (*messages, *events)}
+        stored_result = jsontext.dumps(masked_event(result, self._masker).model_dump())
+        return (
+            f'{{"version":{VERSION},"messages":[{self._joined(messages)}],'
+            f'"events":[{self._joined(events)}],"result":{stored_result}}}\n'
+        ).encode()
+
+    def _stored_message(self, message: Message, earlier: Sequence[Message]) -> list[Any]:
+        def is_made_up(value: str) -> bool:
+            for given in earlier:
+                texts = [given.text, *(one.text for one in given.tool_results)]
+                if given.role != "assistant" and any(value in text for text in texts):
+                    return False
+            return True
+
+        by_model: ByModel = is_made_up if message.role == "assistant" else False
+        return [message.role, [_stored_part(one, self._masker, by_model) for one in message.parts]]
+
+    def _keep(self, item: Message | RunEvent, stored: list[Any]) -> None:
+        self._encoded[id(item)] = (item, jsontext.dumps(stored))
+
+    def _joined(self, items: Sequence[Message | RunEvent]) -> str:
+        return ",".join([self._encoded[id(item)][1] for item in items])
 
 
 def messages_in(turn: Json) -> list[StoredMessage]:

@@ -20,10 +20,10 @@ from mellow.dialects.conversation import Message
 from mellow.runtime.events import RunEvent, RunResult
 from mellow.runtime.memory.stored import (
     StoredMessage,
+    TurnWriter,
     messages_in,
     note_made_up_values,
     restore_message,
-    write_turn,
 )
 
 T = TypeVar("T")
@@ -125,6 +125,7 @@ class Thread:
     def __init__(self, file: BinaryIO, heading: Heading, masker: Masker) -> None:
         self._file = file
         self._masker = masker
+        self._writer = TurnWriter(masker)
         self._id = heading.id
         self._cached = _cached_thread(heading)
         file.seek(self._cached.end)
@@ -150,13 +151,13 @@ class Thread:
     ) -> None:
         """Appends a finished turn. If that raises OSError, this process still remembers it."""
         self._cached.messages += messages
-        self._cached.end = self._write(write_turn(messages, events, result, self._masker))
+        self._cached.end = self._write(self._writer.line(messages, events, result))
 
     def save_progress(
         self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
     ) -> None:
         """Stores an unfinished turn. Its line has no newline, so listings skip it."""
-        self._write(write_turn(messages, events, result, self._masker).removesuffix(b"\n"))
+        self._write(self._writer.line(messages, events, result).removesuffix(b"\n"))
 
     def _write(self, line: bytes) -> int:
         """Puts the line in place of any progress that this turn has saved."""
