@@ -48,10 +48,12 @@ async def test_arriving_rows_never_move_a_cursor_that_the_user_placed(core, dash
     async with dashboard() as user:
         await user.press("up", "up")
         await user.is_on("/item/37")
+        await user.still_picture()  # The panes around the table may still be taking their sizes.
         line = user.screen.split("\n").index(user.row)
 
         await record_chat(core, answer="Newcomer")
         await user.sees("1 new, f follows")
+        await user.still_picture()
 
         assert "/item/37" in user.screen.split("\n")[line]
         assert "/item/37" in user.row
