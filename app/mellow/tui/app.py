@@ -172,7 +172,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
             await pingmate.workbench.open_record(event.record, resume=not event.send_at_once)
             self._switch_to(pingmate)
-            pingmate.begin(send_at_once=event.send_at_once)
+            pingmate.begin(event.place, send_at_once=event.send_at_once)
 
         self.pane.start_action(edit)
 

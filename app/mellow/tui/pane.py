@@ -13,6 +13,7 @@ from textual.widgets import Input
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home
+from mellow.base.jsontext import JsonPath
 from mellow.base.records import Record
 from mellow.base.text import Tone
 from mellow.core import Core
@@ -75,12 +76,25 @@ class ShowStatus(Message):
     tone: Tone = "plain"
 
 
+@dataclass(frozen=True, slots=True)
+class RequestPlace:
+    """Where in a request the editor opens. Give whichever parts are known."""
+
+    message: int | None = None
+    """An index into the conversation's messages."""
+    path: JsonPath = ()
+    """A path in the JSON body, such as `("tools", 2)`."""
+    passage: str = ""
+    """Text to select there. On its own, it is looked for in the whole request."""
+
+
 @dataclass
 class EditRequest(Message):
     """Opens a recorded request in PingMate."""
 
     record: Record
     send_at_once: bool = False
+    place: RequestPlace | None = None
 
 
 @dataclass

@@ -19,7 +19,7 @@ from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.copying import choose_and_copy
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import DashboardSource, Pane, RunFork, ShowRecord, async_action
+from mellow.tui.pane import DashboardSource, Pane, RequestPlace, RunFork, ShowRecord, async_action
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
 from mellow.tui.pingmate.results import Results
@@ -80,7 +80,7 @@ class PingMate(Pane):
         self._show_title()
         self.start_action(self.workbench.resume_last_draft)
 
-    def begin(self, *, send_at_once: bool) -> None:
+    def begin(self, place: RequestPlace | None, *, send_at_once: bool) -> None:
         """Sends the request that was just opened, or starts editing its likeliest field."""
         if send_at_once:
             self.action_send()
