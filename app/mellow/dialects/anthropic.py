@@ -12,8 +12,11 @@ from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
+    COMPACTION,
     Attachment,
+    Citation,
     Conversation,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -51,6 +54,11 @@ _DELTA_FIELDS = {
     "signature": "signature",
     "partial_json": "input",
 }
+_RESULT_KEYS = (
+    "error_code", "error_message", "text", "stdout", "stderr", "content", "lines",
+    "tool_references", "tool_name",
+)  # fmt: skip
+_DEEPEST_RESULT = 4
 
 
 class MessagesApi(ChatApi):
@@ -118,11 +126,11 @@ class AnthropicMessages(Dialect):
 
     def read_request(self, request: Json) -> Conversation:
         messages = []
-        system = list(_read_content(request.get("system"), ("system",)))
+        system = _read_content(request.get("system"), ("system",))
         if system:
             messages.append(Message("system", system))
         for index, message in enumerate(map(mapping, sequence(request.get("messages")))):
-            parts = list(_read_content(message.get("content"), ("messages", index, "content")))
+            parts = _read_content(message.get("content"), ("messages", index, "content"))
             role = "tool" if holds_only_results(parts) else string(message.get("role"))
             messages.append(Message(role, parts))
         tools = [
@@ -168,15 +176,19 @@ class AnthropicMessages(Dialect):
 DIALECT = AnthropicMessages()
 
 
-def _read_content(content: Any, path: JsonPath) -> Iterator[Part]:
+def _read_content(content: Any, path: JsonPath) -> list[Part]:
     """The parts of a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
-        yield Text(content, path)
+        return [Text(content, path)]
+    parts: list[Part] = []
     for index, block in enumerate(map(mapping, sequence(content))):
         if block.get("type") == "tool_result":
-            yield from _read_result(block, (*path, index, "content"))
+            parts += _read_result(block, (*path, index, "content"))
+        elif "tool_use_id" in block:
+            _add_server_result(parts, block)
         else:
-            yield _read_block(block, (*path, index))
+            parts.append(_read_block(block, (*path, index)))
+    return parts
 
 
 def _read_result(block: Json, path: JsonPath) -> Iterator[Part]:
@@ -198,7 +210,8 @@ def _read_result(block: Json, path: JsonPath) -> Iterator[Part]:
 def _read_block(block: Json, path: JsonPath = ()) -> Part:
     kind = string(block.get("type"))
     if kind == "text":
-        return Text(string(block.get("text")), (*path, "text"))
+        citations = [_read_citation(mapping(one)) for one in sequence(block.get("citations"))]
+        return Text(string(block.get("text")), (*path, "text"), citations)
     if kind in ("thinking", "redacted_thinking"):
         return Reasoning(string(block.get("thinking")), other_fields(block, ("thinking",)))
     if kind.endswith("tool_use"):
@@ -209,7 +222,31 @@ def _read_block(block: Json, path: JsonPath = ()) -> Part:
             extra=other_fields(block, ("id", "name", "input")) if kind != "tool_use" else {},
             run_by_provider=kind != "tool_use",
         )
-    return Attachment(kind or "data", block)
+    if kind == "compaction":
+        return Attachment(COMPACTION, block, text=string(block.get("content")))
+    if kind == "search_result":
+        return Attachment(kind, block, text=_result_text(block))
+    return Attachment(kind or "data", block, _read_media(block), string(block.get("tool_name")))
+
+
+def _read_citation(citation: Json) -> Citation:
+    title = string(citation.get("title") or citation.get("document_title"))
+    index = token_count(citation.get("document_index"))
+    if not title and index is not None:
+        title = f"document {index + 1}"
+    url = string(citation.get("url") or citation.get("source"))
+    return Citation(title, url, string(citation.get("cited_text")))
+
+
+def _read_media(block: Json) -> Media | None:
+    source = mapping(block.get("source")) or block
+    media_type = string(source.get("media_type"))
+    name = string(block.get("title"))
+    data = string(source.get("data"))
+    if source.get("type") == "text":
+        return Media.of_text(data, media_type, name)
+    url = string(source.get("url") or source.get("file_id"))
+    return Media(media_type, name, url, data) if data or url else None
 
 
 def _write_block(part: Part) -> Json | None:
@@ -247,10 +284,14 @@ class _OpenBlock:
 
     start: Json
     deltas: defaultdict[str, Fragments] = field(default_factory=lambda: defaultdict(Fragments))
+    citations: list[Any] = field(default_factory=list)
 
     def so_far(self) -> Json:
         joined = {key: deltas.text() for key, deltas in self.deltas.items()}
-        return self.start | {k: string(self.start.get(k)) + v for k, v in joined.items() if v}
+        block = self.start | {k: string(self.start.get(k)) + v for k, v in joined.items() if v}
+        if self.citations:
+            block["citations"] = [*sequence(block.get("citations")), *self.citations]
+        return block
 
 
 class MessagesAssembler(Assembler):
@@ -289,7 +330,7 @@ class MessagesAssembler(Assembler):
         self._add_ending(response)
 
     def _add_ending(self, fields: Json) -> None:
-        self._add_counts(fields.get("usage"))
+        self.add_usage_report(fields.get("usage"))
         reason = string(fields.get("stop_reason"))
         if reason:
             self.finish_reason = reason
@@ -298,9 +339,7 @@ class MessagesAssembler(Assembler):
             details = mapping(fields.get("stop_details"))
             self.refusal = string(details.get("explanation") or details.get("category")) or None
         elif reason == "schema_enforcement_failed":
-            self.error = (
-                self.error or "The model's output does not match the schema it was input_tokens."
-            )
+            self.error = self.error or "The model's output does not match the schema it was given."
         elif reason == "server_timeout":
             self.cut_off_by = "The provider ran out of time before the model finished."
 
@@ -318,6 +357,8 @@ class MessagesAssembler(Assembler):
             block = self._open(index, {"type": "thinking" if "thinking" in delta else "text"})
         if delta.get("type") == "compaction_delta":  # It holds the whole block, and no fragment.
             block.start = block.start | other_fields(delta, ("type",))
+        elif "citation" in delta:
+            block.citations.append(delta["citation"])
         for name, key in _DELTA_FIELDS.items():
             if name in delta and string(delta[name]):
                 block.deltas[key].append(delta[name])
@@ -328,7 +369,8 @@ class MessagesAssembler(Assembler):
         for block in self._blocks:
             if "tool_use_id" in block.start:
                 _add_server_result(parts, block.start)
-            parts.append(_read_block(block.so_far()))
+            else:
+                parts.append(_read_block(block.so_far()))
         return parts
 
     def _is_whole(self, last_call: ToolCall) -> bool:
@@ -340,10 +382,10 @@ class MessagesAssembler(Assembler):
 
     def usage(self) -> Usage:
         # Summarising a long context is paid for, but left out of the totals.
-        return _read_usage(self._counts, *self._iterations("compaction"))
+        return _read_usage(self.usage_report, *self._iterations("compaction"))
 
     def bill(self, usage: Usage) -> Bill:
-        counts = self._counts
+        counts = self.usage_report
         tier = service_tier(counts.get("service_tier"))
         if counts.get("speed") == "fast":
             tier["speed"] = "fast"
@@ -364,7 +406,7 @@ class MessagesAssembler(Assembler):
 
     def _iterations(self, kind: str) -> list[Json]:
         """The usage reports of the provider's own extra steps of one kind."""
-        steps = map(mapping, sequence(self._counts.get("iterations")))
+        steps = map(mapping, sequence(self.usage_report.get("iterations")))
         return [step for step in steps if step.get("type") == kind]
 
 
@@ -391,16 +433,37 @@ def _read_units(report: Json, usage: Usage) -> dict[str, int | None]:
 
 
 def _add_server_result(parts: list[Part], block: Json) -> None:
-    """Copies the text of a server tool's result to its call. The block itself stays whole."""
+    """Adds a server tool's result, which stays whole, and copies its text to its call."""
     content = block.get("content")
     fields = mapping(content)
-    texts = [string(mapping(inner).get("text")) for inner in sequence(content)]
-    texts += [
-        string(fields.get(key)) for key in ("error_code", "error_message", "stdout", "stderr")
-    ]
-    result = "\n".join(filter(None, [string(content), *texts]))
+    text = _result_text(content)
     has_failed = block.get("is_error") is True or string(fields.get("type")).endswith("_error")
-    add_result(parts, string(block.get("tool_use_id")), result, has_failed)
+    is_copied = add_result(parts, string(block.get("tool_use_id")), text, has_failed)
+    label = string(block.get("type")) or "data"
+    parts.append(Attachment(label, block, text=text, repeats_result=is_copied))
+    # Files that its code wrote, or a document that it fetched.
+    inner = fields.get("content") or content
+    for file in map(mapping, sequence(inner) or [inner]):
+        media = _read_media(file)
+        if media and ("source" in file or "file_id" in file) and not _is_plain_text(file):
+            parts.append(Attachment("file", media=media))
+
+
+def _is_plain_text(document: Json) -> bool:
+    return mapping(document.get("source")).get("type") == "text"
+
+
+def _result_text(content: Any, depth: int = 0) -> str:
+    """What can be read in a server tool's result. Each tool nests it in its own way."""
+    if isinstance(content, str) or depth > _DEEPEST_RESULT:
+        return string(content)
+    fields = mapping(content)
+    texts = [_result_text(inner, depth + 1) for inner in sequence(content)]
+    texts.append(" ".join(filter(None, (string(fields.get("title")), string(fields.get("url"))))))
+    texts += [_result_text(fields[key], depth + 1) for key in _RESULT_KEYS if key in fields]
+    if _is_plain_text(fields):
+        texts.append(string(fields["source"].get("data")))
+    return "\n".join(filter(None, texts))
 
 
 class MessagesEditor(ReplyEditor):

@@ -1,13 +1,13 @@
 """The base of each dialect's assembler, which builds a reply from a response's events."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping
 from mellow.base.records import Bill
 from mellow.dialects.billing import billed_cost, token_units
-from mellow.dialects.conversation import Ending, Message, Part, Reply, ToolCall, Usage
+from mellow.dialects.conversation import Choice, Ending, Message, Part, Reply, ToolCall, Usage
 
 # Proxies and spans pass on the finish reasons of whichever provider is behind them, so every
 # dialect starts from these.
@@ -64,9 +64,10 @@ class Assembler(ABC):
         self.finish_reason: str | None = None
         self.error: str | None = None
         self.cut_off_by: str | None = None
-        self.has_other_answers = False
         self.refusal: str | None = None
-        self._counts: Json = {}
+        self.usage_report: Json = {}
+        """The provider's own report of what the call used, so far."""
+        self._other_choices: dict[int, Self] = {}
         self._seen_choices: set[int] = set()
         self._open_choices: set[int] = set()
 
@@ -102,7 +103,10 @@ class Assembler(ABC):
             error=self.error,
             complete=self.complete,
             cut_off_by=self.cut_off_by or self._cut_off_call(message.tool_calls),
-            has_other_answers=self.has_other_answers,
+            other_choices=[
+                Choice(Message("assistant", other.parts()), other.finish_reason)
+                for _, other in sorted(self._other_choices.items())
+            ],
             id=self.id,
             ending="refused" if self.refusal else self.ending_for(self.finish_reason),
             refusal=self.refusal,
@@ -110,7 +114,7 @@ class Assembler(ABC):
         )
 
     def _final_bill(self, usage: Usage) -> Bill:
-        billed = billed_cost(self._counts)
+        billed = billed_cost(self.usage_report)
         if billed:
             cost, is_partial = billed
             return Bill(self.model, token_units(usage), {}, cost, is_partial)
@@ -148,14 +152,16 @@ class Assembler(ABC):
         # Empty arguments usually mean {}, but here the model may not have got to them.
         return jsontext.parse(last_call.arguments) is not None
 
-    def _add_counts(self, usage: Any) -> None:
+    def add_usage_report(self, usage: Any) -> None:
         """Takes in a usage report. Each is a running total, so a field's last value wins."""
-        self._counts |= {key: count for key, count in mapping(usage).items() if count is not None}
+        self.usage_report |= {
+            key: count for key, count in mapping(usage).items() if count is not None
+        }
 
-    def _follows_choice(self, index: Any, finish_reason: str) -> bool:
-        """Notes an event of one choice, and returns whether that is the choice to assemble.
+    def assembler_of_choice(self, index: Any, finish_reason: str) -> Self:
+        """Notes an event of one choice, and returns the assembler that builds that choice.
 
-        Only the first is assembled, but a stream is over only when all of them are.
+        That is this one for the first choice. A stream is over only when all of them are.
         """
         index = index if type(index) is int else 0
         if finish_reason or index not in self._seen_choices:
@@ -165,8 +171,11 @@ class Assembler(ABC):
             else:
                 self._open_choices.add(index)
             self.complete = not self._open_choices
+        assembler = self
         if index:
-            self.has_other_answers = True
-        elif finish_reason:
-            self.finish_reason = finish_reason
-        return not index
+            if index not in self._other_choices:
+                self._other_choices[index] = type(self)()
+            assembler = self._other_choices[index]
+        if finish_reason:
+            assembler.finish_reason = finish_reason
+        return assembler

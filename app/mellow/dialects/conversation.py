@@ -1,12 +1,81 @@
 """One model of a conversation, which every dialect maps to and from."""
 
+import base64
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, JsonPath
 from mellow.base.records import Bill
+from mellow.base.text import well_formed
+from mellow.base.units import format_size
+
+COMPACTION = "compaction"
+
+
+class Citation(NamedTuple):
+    """A source that an answer rests on. Any field may be empty."""
+
+    title: str = ""
+    url: str = ""
+    quote: str = ""
+    """The words of the source that were cited."""
+
+    def __str__(self) -> str:
+        return " ".join(dict.fromkeys(filter(None, (self.title, self.url)))) or "source"
+
+
+class Media(NamedTuple):
+    """An image, a sound or a file. It is either in the message, or named by `url`."""
+
+    media_type: str = ""
+    """Such as `image/png`. Empty if the message does not say."""
+    name: str = ""
+    url: str = ""
+    """Where it is, if it is not in the message: an address, or the id of an uploaded file."""
+    encoded: str = ""
+    """Its bytes in base64, as the message has them."""
+
+    @staticmethod
+    def at(url: str, media_type: str = "", name: str = "") -> "Media":
+        """What a URL names. A `data:` URL holds the bytes themselves."""
+        if not url.startswith("data:"):
+            return Media(media_type, name, url)
+        head, _, data = url.removeprefix("data:").partition(",")
+        if not head.endswith(";base64"):
+            data = base64.b64encode(unquote_to_bytes(well_formed(data))).decode()
+        return Media(head.partition(";")[0] or media_type, name, encoded=data)
+
+    @staticmethod
+    def of_text(text: str, media_type: str = "text/plain", name: str = "") -> "Media":
+        return Media(
+            media_type, name, encoded=base64.b64encode(well_formed(text).encode()).decode()
+        )
+
+    @staticmethod
+    def of_fragments(fragments: Sequence[str], media_type: str = "") -> "Media":
+        """Media that was streamed. Each fragment is base64 by itself, with its own padding."""
+        data = b"".join([Media(encoded=fragment).data() or b"" for fragment in fragments])
+        return Media(media_type, encoded=base64.b64encode(data).decode())
+
+    @property
+    def size(self) -> int | None:
+        """How many bytes it has, worked out without decoding. None if they are not here."""
+        if not self.encoded:
+            return None
+        return (len(self.encoded) - self.encoded[-2:].count("=")) * 3 // 4
+
+    def data(self) -> bytes | None:
+        """Its bytes. None if they are not in the message, or are damaged or masked."""
+        if not self.encoded or "__masked_" in self.encoded:
+            return None
+        try:
+            # Google's SDK writes the alphabet for URLs, and some clients leave out the padding.
+            return base64.b64decode(self.encoded + "==", altchars=b"-_")
+        except ValueError:
+            return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +85,7 @@ class Text:
     text: str
     path: JsonPath = field(default=(), compare=False)
     """Where the text stands in the request, so that an editor can change just that."""
+    citations: Sequence[Citation] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,10 +146,35 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """An image, a file or any other block that is shown by its label and passed on whole."""
+    """An image, a file, a compaction or any other block that is passed on whole.
+
+    One that follows a ToolResult, or a ToolCall that the provider ran, is part of that result.
+    """
 
     label: str
     block: Json = field(default_factory=dict)
+    media: Media | None = field(default=None, compare=False)
+    """Set for an image, a sound or a file."""
+    text: str = field(default="", compare=False)
+    """What can be read of it, such as a compaction's summary."""
+    repeats_result: bool = field(default=False, compare=False)
+    """It is the provider's own form of a ToolCall's `result`, so a view leaves it out."""
+
+    @property
+    def is_compaction(self) -> bool:
+        """Whether it stands for earlier messages, which the provider has summarised."""
+        return self.label == COMPACTION
+
+    def __str__(self) -> str:
+        """One line, such as `image: image/png, 12 KB`."""
+        media = self.media
+        if media is None:
+            return self.label
+        facts = [media.name, media.media_type, media.url]
+        if media.size is not None:
+            facts.append(format_size(media.size))
+        details = ", ".join([fact for fact in facts if fact and fact != self.label])
+        return f"{self.label}: {details}" if details else self.label
 
 
 Part = Text | Reasoning | ToolCall | ToolResult | Attachment
@@ -100,6 +195,17 @@ class Message:
     @property
     def reasoning(self) -> str:
         return _text_of(self.parts, Reasoning)
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources of all its texts, each once."""
+        texts = [part for part in self.parts if isinstance(part, Text)]
+        return list(dict.fromkeys(citation for text in texts for citation in text.citations))
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """Its images, files, compactions and other blocks that no other part shows."""
+        return [p for p in self.parts if isinstance(p, Attachment) and not p.repeats_result]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -156,6 +262,13 @@ _COMMON_REASONS = {"finished": "stop", "token_limit": "length"}
 _SPECIFIC_REASONS = ("stop_sequence", "model_context_window_exceeded", "model_length")
 
 
+class Choice(NamedTuple):
+    """One of the answers in a response."""
+
+    message: Message
+    finish_reason: str | None
+
+
 @dataclass(slots=True)
 class Reply:
     """A model's response."""
@@ -169,14 +282,18 @@ class Reply:
     """The provider said that the answer is over. False for a stream that just stopped."""
     cut_off_by: str | None = None
     """Why the answer is not whole, if its HTTP exchange would not show that."""
-    has_other_answers: bool = False
-    """The response holds further choices, which `message` leaves out."""
+    other_choices: Sequence[Choice] = ()
+    """The answers after the first, where the request asked for several."""
     id: str | None = None
     """Set where a later request can name this response instead of resending the history."""
     bill: Bill | None = field(default=None, compare=False)
     ending: Ending = "finished"
     refusal: str | None = None
     """The explanation that came with a refusal."""
+
+    @property
+    def has_other_answers(self) -> bool:
+        return bool(self.other_choices)
 
     @property
     def common_reason(self) -> str | None:
@@ -192,13 +309,29 @@ def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:
     return "".join([part.text for part in parts if isinstance(part, kind)])
 
 
-def add_result(parts: list[Part], call_id: str | None, result: str, has_failed: bool) -> None:
-    """Puts a result on the provider's own call with that id, or on its latest if there is no id."""
+def add_result(parts: list[Part], call_id: str | None, result: str, has_failed: bool) -> bool:
+    """Puts a result on the provider's own call with that id, or on its latest if there is no id.
+
+    Returns whether there was such a call.
+    """
     for index in reversed(range(len(parts))):
         call = parts[index]
         if isinstance(call, ToolCall) and call.run_by_provider and call_id in (None, call.id):
             parts[index] = replace(call, result=result, has_failed=has_failed)
+            return True
+    return False
+
+
+def add_citations(parts: list[Part], citations: Sequence[Citation]) -> None:
+    """Puts the sources of a whole answer on its last text."""
+    if not citations:
+        return
+    for index in reversed(range(len(parts))):
+        text = parts[index]
+        if isinstance(text, Text):
+            parts[index] = replace(text, citations=[*text.citations, *citations])
             return
+    parts.append(Text("", citations=citations))
 
 
 def holds_only_results(parts: Sequence[Part]) -> bool:

@@ -93,7 +93,7 @@ class EmbeddingsAssembler(Assembler):
         if not vectors and event.get("embedding"):  # Ollama's older API gives a single one.
             self._vectors = 1
         usage = mapping(event.get("usage"))
-        self._add_counts(usage)
+        self.add_usage_report(usage)
         counts = usage.get("prompt_tokens"), usage.get("total_tokens")
         reported = map(token_count, (*counts, event.get("prompt_eval_count")))
         self._input_tokens = next((count for count in reported if count is not None), None)

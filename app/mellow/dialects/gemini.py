@@ -14,7 +14,9 @@ from mellow.dialects.assembler import FILTERS, TOKEN_LIMITS, Assembler, Fragment
 from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.conversation import (
     Attachment,
+    Citation,
     Conversation,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -23,6 +25,7 @@ from mellow.dialects.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    add_citations,
     add_result,
     arguments_text,
     holds_only_results,
@@ -50,6 +53,7 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[["'](.*?)["']\]""")
 _VALUE_KEYS = ("stringValue", "numberValue", "boolValue")
 _DEEPEST = 100
+_SOURCE_KEYS = ("groundingMetadata", "urlContextMetadata", "citationMetadata")
 
 _FAILURES = (
     "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS",
@@ -177,7 +181,14 @@ def _read_tool(tool: Json) -> Iterator[ToolSpec]:
 
 
 def _read_parts(content: Json, path: JsonPath) -> list[Part]:
-    return [_read_part(*one) for one in _each(content, "parts", path)]
+    parts: list[Part] = []
+    for fields, part_path in _each(content, "parts", path):
+        part = _read_part(fields, part_path)
+        _append_part(parts, part)
+        if isinstance(part, ToolResult):
+            files = _each(mapping(_get(fields, "functionResponse")), "parts", ())
+            parts += [_read_attachment(file) for file, _ in files]
+    return parts
 
 
 def _read_part(part: Json, path: JsonPath = ()) -> Part:
@@ -210,9 +221,37 @@ def _read_part(part: Json, path: JsonPath = ()) -> Part:
     result = mapping(_get(part, "toolResponse"))
     if result:
         return Attachment(f"{_tool_name(result)} result", part)
+    return _read_attachment(part)
+
+
+def _read_attachment(part: Json) -> Attachment:
     file = mapping(_get(part, "inlineData") or _get(part, "fileData"))
     kinds = (key for key in part if not key.startswith("thought"))
-    return Attachment(string(_get(file, "mimeType")) or next(kinds, "data"), part)
+    media_type = string(_get(file, "mimeType"))
+    media = None
+    if file:
+        name = string(_get(file, "displayName"))
+        media = Media(media_type, name, string(_get(file, "fileUri")), string(file.get("data")))
+    return Attachment(media_type or next(kinds, "data"), part, media)
+
+
+def _read_citations(candidate: Json) -> Iterator[Citation]:
+    """The sources that a candidate was grounded in, the pages that it read and what it recites."""
+    for chunk in sequence(mapping(candidate.get("groundingMetadata")).get("groundingChunks")):
+        for source in map(mapping, mapping(chunk).values()):  # Under `web`, `maps` and the like.
+            url = string(source.get("uri") or source.get("fileSearchStore"))
+            yield Citation(string(source.get("title")), url, string(source.get("text")))
+    for page in map(
+        mapping, sequence(mapping(candidate.get("urlContextMetadata")).get("urlMetadata"))
+    ):
+        was_read = string(page.get("urlRetrievalStatus")).endswith("SUCCESS")
+        yield Citation("" if was_read else "Could not be read:", string(page.get("retrievedUrl")))
+    recited = mapping(candidate.get("citationMetadata"))
+    for source in map(
+        mapping, sequence(recited.get("citationSources") or recited.get("citations"))
+    ):
+        if source.get("uri") or source.get("title"):
+            yield Citation(string(source.get("title")), string(source.get("uri")))
 
 
 def _tool_name(call: Json) -> str:
@@ -233,7 +272,7 @@ def _read_result(result: Json, path: JsonPath) -> ToolResult:
 
 
 class GeminiAssembler(Assembler):
-    """Reads the first candidate. Any others stay in the recorded body."""
+    """Reads a response candidate by candidate."""
 
     NATURAL_ENDS = ("stop",)
 
@@ -241,12 +280,13 @@ class GeminiAssembler(Assembler):
         super().__init__()
         self._parts: list[tuple[Part, Fragments]] = []
         self._searches: list[Any] = []
+        self._citations: list[Citation] = []
         self._streamed_calls: dict[int, StreamedCall] = {}
         """By their place in `_parts`."""
 
     def add_event(self, event: Json) -> None:
         self.model = self.model or string(event.get("modelVersion")) or None
-        self._add_counts(event.get("usageMetadata"))
+        self.add_usage_report(event.get("usageMetadata"))
         if "error" in event:
             self.error = self.error or error_message(event)
         reason = string(mapping(event.get("promptFeedback")).get("blockReason"))
@@ -255,12 +295,11 @@ class GeminiAssembler(Assembler):
             self.finish_reason = reason
             self.error = self.error or f"The provider blocked the prompt: {reason}."
         for candidate in sequence(event.get("candidates")):
-            self._add_candidate(mapping(candidate))
+            fields = mapping(candidate)
+            reason = string(fields.get("finishReason")).removesuffix("FINISH_REASON_UNSPECIFIED")
+            self.assembler_of_choice(fields.get("index"), reason)._add_candidate(fields, reason)
 
-    def _add_candidate(self, candidate: Json) -> None:
-        reason = string(candidate.get("finishReason")).removesuffix("FINISH_REASON_UNSPECIFIED")
-        if not self._follows_choice(candidate.get("index"), reason):
-            return
+    def _add_candidate(self, candidate: Json, reason: str) -> None:
         if reason in _FAILURES:
             detail = string(candidate.get("finishMessage"))
             self.error = self.error or f"The model stopped with {reason}. {detail}".rstrip()
@@ -269,6 +308,8 @@ class GeminiAssembler(Assembler):
         grounding = mapping(candidate.get("groundingMetadata"))
         if grounding:
             self._searches = sequence(grounding.get("webSearchQueries")) or self._searches
+        if not candidate.keys().isdisjoint(_SOURCE_KEYS):
+            self._citations += _read_citations(candidate)
         for part in sequence(mapping(candidate.get("content")).get("parts")):
             # A part may carry nothing but a signature.
             if isinstance(part, dict) and part.keys() - {"thought", "thoughtSignature"}:
@@ -306,25 +347,24 @@ class GeminiAssembler(Assembler):
             if isinstance(part, Text | Reasoning):
                 parts.append(type(part)(fragments.text()))
                 continue
-            if isinstance(part, Attachment):
-                _add_server_result(parts, part.block)
-            parts.append(part)
+            _append_part(parts, part)
         for place, streamed in self._streamed_calls.items():
             parts[place] = streamed.so_far()
         if self._searches and not any(map(_is_a_search, parts)):
             queries = arguments_text({"queries": self._searches})
             parts.insert(0, ToolCall(None, "google_search", queries, run_by_provider=True))
+        add_citations(parts, list(dict.fromkeys(self._citations)))
         return parts
 
     def usage(self) -> Usage:
         prompt, from_tools, answer, thoughts, cached = (
-            token_count(self._counts.get(f"{name}TokenCount"))
+            token_count(self.usage_report.get(f"{name}TokenCount"))
             for name in ("prompt", "toolUsePrompt", "candidates", "thoughts", "cachedContent")
         )
         return Usage(token_sum(prompt, from_tools), token_sum(answer, thoughts), cached, thoughts)
 
     def bill(self, usage: Usage) -> Bill:
-        counts = self._counts
+        counts = self.usage_report
         units = token_units(usage)
         units["output_tokens"] = usage.output_tokens or 0  # Gemini leaves out a count of zero.
         for key, pattern in _MODALITY_UNITS.items():
@@ -346,12 +386,21 @@ def _is_a_search(part: Part) -> bool:
     return isinstance(part, ToolCall) and part.name.startswith("google_search")
 
 
-def _add_server_result(parts: list[Part], block: Json) -> None:
-    """Copies the output of code that the provider execution to its call."""
-    execution = mapping(block.get("codeExecutionResult"))
+def _append_part(parts: list[Part], part: Part) -> None:
+    """Adds a part. The result of a tool that the provider ran is also copied to its call."""
+    if not isinstance(part, Attachment):
+        parts.append(part)
+        return
+    execution = mapping(_get(part.block, "codeExecutionResult"))
+    response = mapping(_get(part.block, "toolResponse"))
+    is_copied = False
     if execution:
         has_failed = execution.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-        add_result(parts, None, string(execution.get("output")), has_failed)
+        is_copied = add_result(parts, None, string(execution.get("output")), has_failed)
+    elif response:
+        result = arguments_text(response.get("response"))
+        is_copied = add_result(parts, string(response.get("id")) or None, result, False)
+    parts.append(replace(part, repeats_result=True) if is_copied else part)
 
 
 class StreamedCall:

@@ -4,13 +4,12 @@ import re
 from dataclasses import replace
 
 from mellow.base.errors import UsageError
-from mellow.base.jsontext import Json, mapping, sequence, string
+from mellow.base.jsontext import Json, mapping, string
 from mellow.base.units import now, rfc3339
 from mellow.dialects import openai_chat
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
-    Attachment,
     Conversation,
     Message,
     Part,
@@ -101,7 +100,7 @@ class Ollama(Dialect):
         as_chat = other_fields(request, ("system", "images"))
         conversation = openai_chat.DIALECT.read_request(as_chat)
         messages = list(conversation.messages)
-        images = [Attachment("image") for _ in sequence(request.get("images"))]
+        images = openai_chat.read_images(request.get("images"))
         if images:
             prompt = messages.pop().parts if messages else ()
             messages.append(Message("user", [*prompt, *images]))

@@ -3,7 +3,7 @@
 Ollama and Responses are close to this API, and use some of its functions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,9 @@ from mellow.dialects.billing import service_tier, token_units
 from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
     Attachment,
+    Citation,
     Conversation,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -27,6 +29,7 @@ from mellow.dialects.conversation import (
     ToolResult,
     ToolSpec,
     Usage,
+    add_citations,
     arguments_text,
     other_fields,
     token_count,
@@ -224,7 +227,8 @@ def _read_message(message: Json, path: JsonPath) -> Message:
     key = reasoning_key(message)
     if key:
         parts.insert(0, Reasoning(message[key]))
-    parts += [Attachment("image") for _ in sequence(message.get("images"))]
+    parts += read_images(message.get("images"))
+    add_citations(parts, read_citations(message.get("annotations")))
     parts += [executed_call(mapping(tool)) for tool in sequence(message.get("executed_tools"))]
     calls = ToolCalls()
     calls.add_whole(calls_in(message))
@@ -266,13 +270,51 @@ def content_parts(content: Any, path: JsonPath = ()) -> Iterator[Text | Reasonin
     for index, block in enumerate(map(mapping, sequence(content))):
         key = "refusal" if "refusal" in block else "text"
         if isinstance(block.get(key), str):
-            yield Text(block[key], (*path, index, key))
+            yield Text(block[key], (*path, index, key), read_citations(block.get("annotations")))
         elif "thinking" in block:
             inner = (string(mapping(item).get("text")) for item in sequence(block["thinking"]))
             yield Reasoning(string(block["thinking"]) or "".join(inner))
         else:
             label = string(block.get("type")).removeprefix("input_").removesuffix("_url")
-            yield Attachment(label or "data", block)
+            yield Attachment(label or "data", block, read_media(block))
+
+
+def read_media(block: Json) -> Media | None:
+    """The image, sound or file in a block. Chat nests its fields, and Responses does not."""
+    kind = string(block.get("type"))
+    fields = block | mapping(block.get(kind))
+    name = string(fields.get("filename") or fields.get("document_name"))
+    data = string(fields.get("file_data") or fields.get("data"))
+    if data and not data.startswith("data:"):
+        sound_format = string(fields.get("format"))
+        return Media(f"audio/{sound_format}" if sound_format else "", name, encoded=data)
+    urls = (string(fields.get(key)) for key in ("url", kind, "image_url", "file_url", "file_id"))
+    url = data or next(filter(None, urls), "")
+    return Media.at(url, name=name) if url else None
+
+
+def read_images(images: Any) -> list[Attachment]:
+    """A message's `images`. Ollama's are bare base64, and OpenRouter's are content blocks."""
+    attachments = []
+    for image in sequence(images):
+        media = Media(encoded=image) if isinstance(image, str) else read_media(mapping(image))
+        attachments.append(Attachment("image", media=media))
+    return attachments
+
+
+def read_citations(annotations: Any) -> Sequence[Citation]:
+    """The sources in a list of annotations, search results or bare URLs."""
+    if not annotations:
+        return ()
+    citations = []
+    for annotation in sequence(annotations):
+        fields = mapping(annotation)
+        fields = fields | mapping(fields.get(string(fields.get("type"))))
+        title = fields.get("title") or fields.get("filename") or fields.get("name")
+        url = fields.get("url") or fields.get("file_id") or annotation
+        quote = fields.get("content") or fields.get("snippet")
+        citations.append(Citation(string(title), string(url), string(quote)))
+    return [citation for citation in citations if any(citation)]
 
 
 def reasoning_key(message: Json) -> str | None:
@@ -320,7 +362,7 @@ def read_units(usage: Usage, input_details: Any, output_details: Any) -> dict[st
 
 
 class ChatAssembler(Assembler):
-    """Reads the first choice. Any others stay in the recorded body."""
+    """Reads a response choice by choice."""
 
     NATURAL_ENDS = (
         "stop", "tool_calls", "function_call",
@@ -338,6 +380,9 @@ class ChatAssembler(Assembler):
         self._calls = ToolCalls()
         self._executed: dict[int | None, Json] = {}
         self._attachments: list[Attachment] = []
+        self._annotations: list[Any] = []
+        self._sources: list[Any] = []
+        self._audio = Fragments()
         self._tier: Any = None
 
     def add_event(self, event: Json) -> None:
@@ -346,22 +391,24 @@ class ChatAssembler(Assembler):
             self.error = self.error or error_message(event)
         for choice in sequence(event.get("choices")):
             if isinstance(choice, dict):
-                self._add_choice(choice)
+                reason = string(choice.get("finish_reason"))
+                self.assembler_of_choice(choice.get("index"), reason)._add_choice(choice, reason)
+        if "citations" in event or "search_results" in event:
+            # Perplexity and xAI list the sources beside the choices, and repeat them in each event.
+            sources = sequence(event.get("search_results") or event.get("citations"))
+            self._sources = sources or self._sources
         if "x_groq" in event:
-            self._add_counts(mapping(event["x_groq"]).get("usage"))
+            self.add_usage_report(mapping(event["x_groq"]).get("usage"))
         usage = event.get("usage")
         if usage:
-            self._add_counts(usage)
+            self.add_usage_report(usage)
             self._tier = event.get("service_tier") or self._tier
         elif self._tier is None:
             self._tier = event.get("service_tier", "")
 
-    def _add_choice(self, choice: Json) -> None:
-        reason = string(choice.get("finish_reason"))
-        if not self._follows_choice(choice.get("index"), reason):
-            return
+    def _add_choice(self, choice: Json, reason: str) -> None:
         if reason and "usage" in choice:
-            self._add_counts(choice["usage"])
+            self.add_usage_report(choice["usage"])
         if reason == "error":
             self.error = self.error or error_message(choice) or "The model stopped with an error."
         delta = mapping(choice.get("delta"))
@@ -383,7 +430,13 @@ class ChatAssembler(Assembler):
         if "refusal" in delta and string(delta["refusal"]):
             self.refusal = (self.refusal or "") + delta["refusal"]
         content = delta.get("content") or delta.get("refusal")
-        content = content or mapping(delta.get("audio")).get("transcript")
+        if "audio" in delta:
+            audio = mapping(delta["audio"])
+            content = content or audio.get("transcript")
+            if string(audio.get("data")):
+                self._audio.append(audio["data"])
+        if "annotations" in delta:
+            self._annotations += sequence(delta["annotations"])
         if content:
             self.has_output = True
             if isinstance(content, str):
@@ -439,16 +492,20 @@ class ChatAssembler(Assembler):
         text = self._text.text()
         if text:
             parts.append(Text(text))
+        if self._annotations or self._sources:
+            add_citations(parts, read_citations([*self._annotations, *self._sources]))
+        if self._audio:
+            parts.append(Attachment("audio", media=Media.of_fragments(self._audio)))
         return [*parts, *self._attachments, *self._calls.finished()]
 
     def _text_of_details(self) -> str:
         return "".join([string(d.get("text") or d.get("summary")) for d in self._reasoning_details])
 
     def usage(self) -> Usage:
-        return read_usage(self._counts, "prompt_tokens", "completion_tokens")
+        return read_usage(self.usage_report, "prompt_tokens", "completion_tokens")
 
     def bill(self, usage: Usage) -> Bill:
-        counts = self._counts
+        counts = self.usage_report
         input_details = counts.get("prompt_tokens_details")
         output_details = counts.get("completion_tokens_details")
         # These searches and tools have fees that the usage does not spell out.

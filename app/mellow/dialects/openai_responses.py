@@ -10,8 +10,10 @@ from mellow.base.units import SECOND, now
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier
 from mellow.dialects.conversation import (
+    COMPACTION,
     Attachment,
     Conversation,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -42,6 +44,7 @@ from mellow.dialects.openai_chat import (
     free_text_arguments,
     free_text_input,
     is_forced_choice,
+    read_media,
     read_tools,
     read_units,
     read_usage,
@@ -59,6 +62,7 @@ _DELTAS = {
     "response.code_interpreter_call_code.delta": ("code_interpreter_call", "code"),
 }
 _ITEMS_THAT_ADD_TOOLS = ("tool_search_output", "additional_tools")
+_COMPACTIONS = ("compaction", "compaction_summary")
 _FINAL_STATUSES = ("completed", "incomplete", "failed", "cancelled")
 _NOT_ARGUMENTS = (
     "type", "id", "call_id", "status", "result", "results", "output", "outputs", "error",
@@ -154,13 +158,26 @@ def _read_item(item: Json, path: JsonPath = ()) -> Message:
         text = _paragraphs(item.get("content")) or _paragraphs(item.get("summary"))
         return Message("assistant", [Reasoning(text, other_fields(item, ("content", "summary")))])
     if kind.endswith("_call"):
-        return Message("assistant", [_read_call(kind, item)])
+        return Message("assistant", [_read_call(kind, item), *_images_made_by(item)])
     if kind.endswith("_call_output"):
         return Message("tool", _read_output(item, (*path, "output")))
     if kind == "tool_search_output" and item.get("execution") != "server":
         names = ", ".join([tool.name for tool in read_tools(item.get("tools"))])
         return Message("tool", [ToolResult(string(item.get("call_id")) or None, names)])
-    return Message(string(item.get("role")) or "assistant", [Attachment(kind, item)])
+    if kind in _COMPACTIONS:
+        return Message("assistant", [Attachment(COMPACTION, item)])
+    names = ", ".join([string(mapping(tool).get("name")) for tool in sequence(item.get("tools"))])
+    text = string(item.get("error")) or names
+    return Message(string(item.get("role")) or "assistant", [Attachment(kind, item, text=text)])
+
+
+def _images_made_by(call: Json) -> list[Attachment]:
+    """The images that a tool of the provider's gave back."""
+    if call.get("type") == "image_generation_call" and string(call.get("result")):
+        media_type = f"image/{string(call.get('output_format')) or 'png'}"
+        return [Attachment("image", media=Media(media_type, encoded=call["result"]))]
+    outputs = map(mapping, sequence(call.get("outputs")))
+    return [Attachment("image", media=read_media(one)) for one in outputs if "url" in one]
 
 
 def _paragraphs(content: Any) -> str:
@@ -174,7 +191,8 @@ def _read_call(kind: str, item: Json) -> ToolCall:
     elif "arguments" in item or kind == "function_call":
         arguments = arguments_text(item.get("arguments"))
     else:
-        arguments = arguments_text(item.get("action") or other_fields(item, _NOT_ARGUMENTS))
+        action = other_fields(mapping(item.get("action")), ("sources",)) or item.get("action")
+        arguments = arguments_text(action or other_fields(item, _NOT_ARGUMENTS))
     call_id = string(item.get("call_id"))
     # A call_id is what the client answers to, so the provider's own tools mostly have none.
     by_provider = not call_id or _is_in_a_container(item) or item.get("execution") == "server"
@@ -202,10 +220,14 @@ def _result_of(call: Json) -> str:
         message = string(fields.get("message")) or _paragraphs(fields.get("content"))
         return message or arguments_text(error)
     if call.get("type") == "image_generation_call":
-        return "[image]" if call.get("result") else ""
+        return string(call.get("revised_prompt"))
     outputs = list(map(mapping, sequence(call.get("outputs"))))
     if outputs:
-        return "\n".join([string(one.get("logs")) or f"[{one.get('type')}]" for one in outputs])
+        return "\n".join([one["logs"] for one in outputs if string(one.get("logs"))])
+    sources = map(mapping, sequence(mapping(call.get("action")).get("sources")))
+    urls = "\n".join([string(source.get("url") or source.get("name")) for source in sources])
+    if urls and not call.get("results"):
+        return urls
     return arguments_text(call.get("output") or call.get("results") or None)
 
 
@@ -214,8 +236,8 @@ def _read_output(item: Json, path: JsonPath) -> list[Part]:
     call_id = string(item.get("call_id")) or None
     output = item.get("output")
     parts = list(content_parts(output, path))
-    if "image_url" in mapping(output):
-        return [ToolResult(call_id, ""), Attachment("image", mapping(output))]
+    if isinstance(output, dict) and "image_url" in output:
+        return [ToolResult(call_id, ""), Attachment("image", output, read_media(output))]
     if not any(isinstance(part, Text) for part in parts):
         files = [p for p in parts if isinstance(p, Attachment) and p.label in ("image", "file")]
         if files:
@@ -287,7 +309,7 @@ class ResponsesAssembler(Assembler):
         self.id = string(response.get("id")) or self.id
         self.model = string(response.get("model")) or self.model
         self.error = self.error or error_message(response)
-        self._add_counts(response.get("usage"))
+        self.add_usage_report(response.get("usage"))
         self._tier = response.get("service_tier") or self._tier
         # A proxy may send response.completed for a response whose status says otherwise.
         endings = [name for name in _FINAL_STATUSES if name in (event_name, response.get("status"))]
@@ -353,10 +375,10 @@ class ResponsesAssembler(Assembler):
         return [part for item in self._items for part in item.so_far()]
 
     def usage(self) -> Usage:
-        return read_usage(self._counts, "input_tokens", "output_tokens")
+        return read_usage(self.usage_report, "input_tokens", "output_tokens")
 
     def bill(self, usage: Usage) -> Bill:
-        counts = self._counts
+        counts = self.usage_report
         input_details = counts.get("input_tokens_details")
         output_details = counts.get("output_tokens_details")
         web_searches = 0

@@ -4,13 +4,14 @@ Spans and Mellea's generations are stored this way, so that whatever reads conve
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mellow.base.jsontext import Json
 from mellow.base.records import Piece
 from mellow.dialects import openai_chat
 from mellow.dialects.conversation import (
     Attachment,
+    Choice,
     Message,
     Reply,
     Text,
@@ -24,13 +25,6 @@ from mellow.dialects.conversation import (
 
 URL = "http://localhost/chat/completions"
 """Nothing is sent to it. It makes a recorded exchange read in the right dialect."""
-
-
-class Choice(NamedTuple):
-    """One of the answers in a response."""
-
-    message: Message
-    finish_reason: str | None
 
 
 def write_request(model: str, parameters: Json, tools: list[Json], messages: list[Json]) -> Json:

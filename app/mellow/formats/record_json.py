@@ -5,7 +5,7 @@ import base64
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Payload
 from mellow.base.text import as_text, well_formed
-from mellow.dialects.conversation import Reply, ToolCall
+from mellow.dialects.conversation import Attachment, Media, Message, Reply, ToolCall
 from mellow.dialects.reading import reply_of
 
 
@@ -32,13 +32,31 @@ def payload_json(payload: Payload) -> Json:
 
 
 def _output_json(reply: Reply) -> Json:
-    message = reply.message
-    return {
+    document = _answer_json(reply.message)
+    if reply.other_choices:
+        document["other_choices"] = [_answer_json(one.message) for one in reply.other_choices]
+    return document
+
+
+def _answer_json(message: Message) -> Json:
+    document: Json = {
         "text": well_formed(message.text),
         "reasoning": well_formed(message.reasoning),
         "tool_calls": list(map(_call_json, message.tool_calls)),
         "server_tool_calls": list(map(_server_call_json, message.server_tool_calls)),
     }
+    if message.citations:
+        document["citations"] = [citation._asdict() for citation in message.citations]
+    if message.attachments:
+        document["attachments"] = list(map(_attachment_json, message.attachments))
+    return document
+
+
+def _attachment_json(attachment: Attachment) -> Json:
+    media = attachment.media or Media()
+    facts = {"media_type": media.media_type, "name": media.name, "url": media.url}
+    document = {"label": attachment.label, "text": attachment.text, "size": media.size} | facts
+    return {key: value for key, value in document.items() if value}
 
 
 def _server_call_json(call: ToolCall) -> Json:

@@ -8,7 +8,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.units import MILLISECOND
 from mellow.dialects import reported
-from mellow.dialects.conversation import Message, Part, Reasoning, Text, ToolCall
+from mellow.dialects.conversation import Choice, Message, Part, Reasoning, Text, ToolCall
 
 _OPTION_NAMES = {"max_new_tokens": "max_tokens"}
 _OMITTED_OPTIONS = ("system_prompt", "stream", "stream_timeout")
@@ -39,7 +39,7 @@ def chat_of(prompt: Any, output: Any) -> Chat:
     calls = [call_of(one) for one in output.tool_calls or ()]
     parts: list[Part] = [Reasoning(output.thinking or ""), Text(output.value or ""), *calls]
     reason = next(iter(generation.finish_reasons or ()), None)
-    choice = reported.Choice(Message("assistant", parts), reason)
+    choice = Choice(Message("assistant", parts), reason)
     response = reported.write_response([choice], generation.usage, generation.response_model)
     first_token = None if generation.ttfb_ms is None else round(generation.ttfb_ms * MILLISECOND)
     return Chat(_encode(request), _encode(response), first_token, calls)

@@ -15,7 +15,7 @@ from mellow.base.text import one_line, plural, well_formed
 from mellow.capture.masking import Masker
 from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects import reported
-from mellow.dialects.conversation import Message, arguments_text
+from mellow.dialects.conversation import Choice, Message, arguments_text
 from mellow.formats.otlp import conventions, messages
 from mellow.formats.otlp.conventions import amount, count, take, text
 from mellow.formats.otlp.spans import JSON, Span, SpanOrError
@@ -205,7 +205,7 @@ def _answer(attributes: Json, events: list[Json]) -> Json:
     choices = messages.choices(attributes, events)
     reason = text(attributes, conventions.FINISH_REASON)
     if reason and not choices:
-        choices = [reported.Choice(Message("assistant", ()), reason)]
+        choices = [Choice(Message("assistant", ()), reason)]
     elif reason and not choices[0].finish_reason:
         choices[0] = choices[0]._replace(finish_reason=reason)
     usage = reported.write_usage(

@@ -8,6 +8,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects.conversation import (
     Attachment,
+    Choice,
     Message,
     Part,
     Reasoning,
@@ -18,7 +19,6 @@ from mellow.dialects.conversation import (
     arguments_text,
     other_fields,
 )
-from mellow.dialects.reported import Choice
 
 _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}

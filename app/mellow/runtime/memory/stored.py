@@ -1,5 +1,6 @@
 """The stored form of a turn: one line of JSON, masked, with a list of where the masks are."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -183,8 +184,8 @@ def events_in(turn: Json) -> list[RunEvent | RunResult]:
 
 
 def _stored_part(part: Part, masker: Masker, by_model: ByModel) -> list[Any]:
-    # A part's place in a request is not kept.
-    names = [name for name in part.__slots__ if name not in ("path", "object_path")]
+    # What parts are not compared by is not kept: their place in a request, and what only views use.
+    names = [field.name for field in dataclasses.fields(part) if field.compare]
     fields = deepcopy({name: getattr(part, name) for name in names})
     places = []
     for path, text in list(_texts(fields)):
