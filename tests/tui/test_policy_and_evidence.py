@@ -126,5 +126,5 @@ async def test_a_missing_file_is_a_message(dashboard, tmp_path):
         await user.press("I")
         await user.answer(str(tmp_path / "absent.har"))
 
-        await user.until(lambda: "absent.har" in "".join(user.screen.split()))
+        await user.reads("No such file or directory")
         assert user.app.is_running

@@ -1,14 +1,24 @@
-"""One-line bars: a plain one with text at each end, and one that lists pages."""
+"""One-line bars: a plain one with text at each end, one of key hints, and one of pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from textual import events
+from textual.app import App
+from textual.binding import Binding
 from textual.message import Message
 from textual.strip import Strip
 
 from mellow.base.text import Line, Span
 from mellow_widgets.painting import PaintedWidget, clipped, width_of
+
+_KEYS_BY_LABEL = {"esc": "escape", "←": "left", "→": "right", "↑": "up", "↓": "down"}
+
+
+def key_hints(*hints: tuple[str, str]) -> list[Span]:
+    """Formats (key, description) pairs for a `KeyBar`."""
+    return [span for key, text in hints for span in ((key, "accent"), (f" {text}  ", "muted"))]
 
 
 class Bar(PaintedWidget):
@@ -32,12 +42,46 @@ class Bar(PaintedWidget):
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
+        return self.paint(self._laid_out())
+
+    def spans_up_to(self, event: events.Click) -> Line:
+        """The spans from the left edge to the one that was clicked."""
+        offset = event.get_content_offset(self)
+        line = self._laid_out()
+        for count in range(1, len(line) + 1):
+            if offset and offset.x < width_of(line[:count]):
+                return line[:count]
+        return ()
+
+    def _laid_out(self) -> Line:
         width = self.size.width
         right = clipped(self.right, max(width // 2, width - width_of(self.left) - 1))
         separator_width = 1 if right else 0
         left = clipped(self.left, width - width_of(right) - separator_width)
         gap = width - width_of(left) - width_of(right)
-        return self.paint([*left, (self._fill * gap, "faint"), *right])
+        return [*left, (self._fill * gap, "faint"), *right]
+
+
+class KeyBar(Bar):
+    """A bar of `key_hints`. A click on a key, or on its description, presses that key."""
+
+    def on_click(self, event: events.Click) -> None:
+        for text, tone in self.spans_up_to(event)[-2:][::-1]:
+            if tone == "accent":
+                press(self.app, text)
+            if tone != "muted":
+                return
+
+
+def press(app: App[Any], label: str) -> None:
+    """Presses the key that a hint names, such as `esc`, `?` or `ctrl+r`."""
+    key = _KEYS_BY_LABEL.get(label, label)
+    if len(key) > 1:
+        app.simulate_key(key)
+    else:
+        # A binding spells a punctuation mark as Textual's key events do.
+        (binding,) = Binding.make_bindings([Binding(key.replace(",", "comma"), "")])
+        app.post_message(events.Key(binding.key, key))
 
 
 class PageBar(Bar):
@@ -79,11 +123,9 @@ class PageBar(Bar):
             self.show_pages(self._pages, self._current, self._requested_right)
 
     def on_click(self, event: events.Click) -> None:
-        for index, (text, _) in enumerate(self.left):
-            if event.x < width_of(self.left[: index + 1]):
-                if text.strip() in self._pages:
-                    self.post_message(self.Chosen(text.strip()))
-                return
+        for text, _ in self.spans_up_to(event)[-1:]:
+            if text.strip() in self._pages:
+                self.post_message(self.Chosen(text.strip()))
 
     def _tab(self, page: str) -> Span:
         if page == self._current:

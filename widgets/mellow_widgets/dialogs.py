@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from mellow.base.text import Line, Span, visible
-from mellow_widgets.bar import Bar
+from mellow_widgets.bar import Bar, KeyBar, key_hints
 from mellow_widgets.line_input import LineInput
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
@@ -20,12 +20,8 @@ T = TypeVar("T")
 
 MAX_DIALOG_WIDTH = 92
 _MAX_LABEL_WIDTH = 44
+_MAX_SMALL_MENU = 6
 _NEVER_SHOWN = 10_000  # As a column's `min_table_width`.
-
-
-def key_hints(*hints: tuple[str, str]) -> list[Span]:
-    """Formats (key, description) pairs for a line of hints."""
-    return [span for key, text in hints for span in ((key, "accent"), (f" {text}  ", "muted"))]
 
 
 class Dialog(ModalScreen[None], Generic[T]):
@@ -55,12 +51,21 @@ class Dialog(ModalScreen[None], Generic[T]):
         self._is_answered = False
         self.answer_callback: Callable[[T | None], None] = lambda answer: None
 
+    @property
+    def has_work_to_lose(self) -> bool:
+        """Whether closing would lose or stop something. If so, only its own keys close it."""
+        return False
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self and not self.has_work_to_lose:
+            self.action_answer(None)
+
     def compose(self) -> ComposeResult:
         with Vertical() as frame:
             frame.styles.max_width = MAX_DIALOG_WIDTH
             yield Bar([(self.heading, "strong")])
             yield from self.compose_body()
-            yield Bar(key_hints(*self.hints), classes="hints")
+            yield KeyBar(key_hints(*self.hints), classes="hints")
 
     def compose_body(self) -> ComposeResult:
         """The widgets between the title and the hints. By default they show `lines`."""
@@ -127,6 +132,11 @@ class Prompt(Dialog[str]):
         super().__init__(title, lines)
         self._input = LineInput(visible(value), password=is_secret)
         self._input.select_on_focus = True
+        self._first_value = self._input.value
+
+    @property
+    def has_work_to_lose(self) -> bool:
+        return self._input.value != self._first_value
 
     def compose_body(self) -> ComposeResult:
         yield from super().compose_body()
@@ -147,9 +157,16 @@ class Option(NamedTuple, Generic[T]):
 
 
 class Picker(Dialog[Option[T]]):
-    """A searchable list of options. Typing keeps those that contain every word."""
+    """A searchable list of options. Typing keeps those that contain every word.
 
-    DEFAULT_CSS = "Picker Table { margin-top: 1; max-height: 60vh; }"
+    A small menu shows its search box only once something is typed.
+    """
+
+    DEFAULT_CSS = """
+    Picker Table { margin-top: 1; }
+    Picker LineInput.-unused, Picker LineInput.-unused:focus { height: 0; margin: 0; }
+    """
+    AUTO_FOCUS = "LineInput"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,shift+tab", "move(-1)", show=False),
         Binding("down,tab", "move(1)", show=False),
@@ -158,15 +175,24 @@ class Picker(Dialog[Option[T]]):
     ]
     HINTS = (("↑↓", "move"), ("enter", "choose"), ("esc", "close"))
 
-    def __init__(self, title: str, options: Sequence[Option[T]], query: str = "") -> None:
+    def __init__(
+        self, title: str, options: Sequence[Option[T]], query: str = "", current: T | None = None
+    ) -> None:
+        """The cursor starts on the option whose value is `current`, or else on the first."""
         super().__init__(title)
         self._options = options
         self.input = LineInput(query, placeholder="Type to search")
         self._table = Table(_picker_columns(options), has_header=False)
         self._table.can_focus = False
         self._no_match = Bar([("Nothing matches. Delete some of what you typed.", "muted")])
-        self._table.styles.height = max(1, len(options))
         self._filter(query)
+        for row, key in enumerate(self._table.keys):
+            if current is not None and options[int(key)].value == current:
+                self._table.cursor = row
+
+    def on_resize(self, event: events.Resize) -> None:
+        # Not `max-height`: Textual would size the frame for the table's uncut height.
+        self._table.styles.height = max(1, min(len(self._options), event.size.height - 10))
 
     def compose_body(self) -> ComposeResult:
         yield self.input
@@ -189,6 +215,7 @@ class Picker(Dialog[Option[T]]):
             self.action_answer(self._options[int(key)])
 
     def _filter(self, query: str) -> None:
+        self.input.set_class(len(self._options) <= _MAX_SMALL_MENU and not query, "-unused")
         words = query.lower().split()
         found = [
             index

@@ -24,6 +24,10 @@ class PasteDialog(Dialog[str]):
         super().__init__(title, lines)
         self._value = value
 
+    @property
+    def has_work_to_lose(self) -> bool:
+        return self.query_one(Editor).value != self._value
+
     def on_mount(self) -> None:
         self.query_one(Editor).load(self._value)
 

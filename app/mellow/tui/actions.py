@@ -21,6 +21,8 @@ class Action(NamedTuple):
     title: str
     hint: str = ""
     """Its label in the line of key hints. Empty for an action that is not shown there."""
+    group: str = ""
+    """Its heading in the help."""
 
     @property
     def key_names(self) -> list[str]:
@@ -28,7 +30,7 @@ class Action(NamedTuple):
         return [_KEY_NAMES.get(key, key) for key in self.keys.split()]
 
 
-_KEY_NAMES = {"escape": "esc", "left": "←", "right": "→", "comma": ","}
+_KEY_NAMES = {"escape": "esc", "left": "←", "right": "→", "up": "↑", "down": "↓", "comma": ","}
 
 _COPY = (
     Action("copy", "y", "Copy as curl, Python, .http or text", "copy"),
@@ -39,8 +41,22 @@ _PAGES = (
     Action("turn_page(-1)", "left h", "Previous page"),
 )
 
+
+def _grouped(*rows: str | Action) -> tuple[Action, ...]:
+    """A scope's actions. A string among them names the group of those that follow it."""
+    actions = []
+    group = ""
+    for row in rows:
+        if isinstance(row, str):
+            group = row
+        else:
+            actions.append(row._replace(group=group))
+    return tuple(actions)
+
+
 CATALOGUE: dict[str, tuple[Action, ...]] = {
-    tabs.INSIGHTS.name: (
+    tabs.INSIGHTS.name: _grouped(
+        "Work with a record",
         Action("open", "enter", "Open the record", "open"),
         Action("close", "escape", "Close the record", "back"),
         Action("clear_filter", "escape", "Clear the filter", "clear"),
@@ -51,13 +67,15 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("trace", "t", "Show the record's trace", "trace"),
         Action("why", "w", "Why: what may have gone wrong in the record's trace", "why"),
         Action("diff", "d", "Compare: two marked rows, a replay, or the turn before", "diff"),
-        *_PAGES,
         *_COPY,
+        "Read a record",
+        *_PAGES,
         Action("unfold", "u", "Unfold or fold earlier messages and ids"),
         Action("find_again(False)", "n", "Next match in the record"),
         Action("find_again(True)", "N", "Previous match in the record"),
         Action("step(False)", "]", "Next record of the same workflow", "next step"),
         Action("step(True)", "[", "Previous record of the same workflow"),
+        "Filter and sort",
         Action("errors_only", "!", "Show only errors, or everything again", "errors"),
         Action("filter_by('since')", "T", "Filter by time range"),
         Action("filter_by('source')", "S", "Filter by source"),
@@ -67,13 +85,15 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("sort", "o", "Sort the table", "sort"),
         Action("follow", "f", "Follow new rows, or stop following"),
         Action("jump_to_time", "@", "Jump to a time"),
+        "Mark, export and verify",
         Action("mark", "space m", "Mark or unmark the row", "mark"),
         Action("unmark_all", "M", "Unmark all rows"),
         Action("export", "x", "Export the marked rows, or all that the filter shows", "export"),
         Action("verify", "v", "Verify the log's chain", "verify"),
         Action("import_file", "I", "Import a HAR file or an export"),
     ),
-    tabs.TRACES.name: (
+    tabs.TRACES.name: _grouped(
+        "Work with a trace",
         Action("open", "enter", "Open the trace, or the step", "open"),
         Action("cancel", "escape", "Cancel the fork that is running", "cancel"),
         Action("back", "escape", "Back to the trace, or to the list", "back"),
@@ -82,21 +102,24 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("diff", "d", "Compare with the trace it was forked from, or another", "diff"),
         Action("edit(False)", "e", "Edit the step's request in PingMate", "edit"),
         Action("edit(True)", "r", "Replay the step's request", "replay"),
+        Action("reveal", "i", "Show the step's record in Insights", "record"),
+        Action("report", "R", "Write a report that another developer can reproduce"),
+        "Move and search",
+        Action("next_trouble", "!", "Next step that failed or was warned of", "trouble"),
+        Action("look_up", "/", "Look up a trace by its id", "look up"),
+        Action("find", "/", "Search the open step", "search"),
         Action("fold(None)", "space", "Fold or unfold the step", "fold"),
         Action("fold(True)", "left h", "Fold the step, or go to its parent"),
         Action("fold(False)", "right l", "Unfold the step"),
         Action("fold_all", "u", "Fold or unfold all steps"),
-        Action("next_trouble", "!", "Next step that failed or was warned of", "trouble"),
-        Action("look_up", "/", "Look up a trace by its id", "look up"),
-        Action("find", "/", "Search the open step", "search"),
         *_PAGES,
-        Action("reveal", "i", "Show the step's record in Insights", "record"),
+        "Rate a tool call",
         Action("mark('right')", "+", "Mark the tool call as the right choice"),
         Action("mark('wrong')", "-", "Mark the tool call as the wrong choice"),
         Action("mark('unmarked')", "=", "Take the mark off the tool call"),
-        Action("report", "R", "Write a report that another developer can reproduce"),
     ),
-    tabs.PINGMATE.name: (
+    tabs.PINGMATE.name: _grouped(
+        "Edit and send",
         Action("edit", "enter e", "Edit the field", "edit"),
         Action("finish_field", "escape", "Leave the field", "done"),
         Action("cancel", "escape", "Cancel the send", "cancel"),
@@ -104,22 +127,24 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("go_on", "f", "Continue the original run with this result", "continue"),
         Action("add", "a", "Add a message, parameter, header or form field", "add"),
         Action("drop", "x", "Drop the message, parameter or form field", "drop"),
-        Action("pick", "p", "Pick a request: this trace, drafts, saved or history", "pick"),
         Action("external_editor", "E", "Edit the field in $EDITOR"),
         Action("undo", "U", "Undo the last change"),
         Action("revert", "X", "Discard the draft and start again from the original"),
         Action("environment", "V", "Choose the environment for {{variables}}"),
-        *_PAGES,
-        *_COPY,
+        "Requests",
+        Action("pick", "p", "Pick a request: this trace, drafts, saved or history", "pick"),
         Action("new", "n", "New request", "new"),
         Action("paste_curl", "c", "Paste a curl command", "curl"),
         Action("save", "s", "Save as a .http file", "save"),
+        *_COPY,
+        "Results",
+        *_PAGES,
         Action("repeat", "R", "Send N times and compare the answers", "repeat"),
         Action("watch", "W", "Watch the request on an interval, or stop watching", "watch"),
         Action("unfold", "u", "Unfold or fold ids and dates in the diff"),
         Action("reveal", "i", "Show the result's record in Insights"),
     ),
-    tabs.SANDBOX.name: (
+    tabs.SANDBOX.name: _grouped(
         Action("write", "enter", "Write a message", "write"),
         Action("cancel", "escape", "Cancel the answer", "cancel"),
         Action("leave_box", "escape", "Leave the message box", "leave"),
@@ -132,14 +157,14 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("new_thread", "n", "Start a new conversation", "new"),
         Action("resume", "o ctrl+t", "Resume an earlier conversation", "resume"),
     ),
-    tabs.SCORES.name: (
+    tabs.SCORES.name: _grouped(
         Action("open", "enter", "Show the row's calls in Insights", "calls"),
         Action("filter", "/", "Score only what a filter matches", "filter"),
         Action("clear_filter", "escape", "Clear the filter", "clear"),
         *_PAGES,
         Action("judge", "J", "Have a model judge the choice of tools", "judge"),
     ),
-    tabs.SERVER.name: (
+    tabs.SERVER.name: _grouped(
         Action("open", "enter e", "Open the route in PingMate", "open"),
         Action("check", "r", "Run the checks again", "check"),
         Action("probe", "P", "Probe a model: a small request, streaming, then tools", "probe"),
@@ -148,20 +173,23 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("revoke", "x", "Revoke the key", "revoke"),
         *_PAGES,
     ),
-    LIVE_LOG: (
+    LIVE_LOG: _grouped(
         Action("reveal", "enter", "Show the line's record in Insights", "record"),
         Action("search", "/", "Search the live log", "search"),
         Action("pause", "space", "Pause the live log, or resume it", "pause"),
         Action("toggle_detail", "d", "Show or hide the live log's debug lines", "debug"),
         Action("categories", "c", "Choose the live log's categories", "categories"),
     ),
-    EVERYWHERE: (
+    EVERYWHERE: _grouped(
+        "Tabs and panes",
         *(Action(f"show('{tab.name}')", tab.key, tab.action_title) for tab in tabs.TABS),
-        Action("breakpoints(False)", "B", "Set or remove breakpoints"),
-        Action("breakpoints(True)", "b f4", "Open a held request or response"),
         Action("zoom", "z", "Zoom the focused pane, or zoom out"),
         Action("visit_log", "0", "Go to the live log, or back"),
         Action("toggle_log", "L", "Show or hide the live log"),
+        "Breakpoints",
+        Action("breakpoints(False)", "B", "Set or remove breakpoints"),
+        Action("breakpoints(True)", "b f4", "Open a held request or response"),
+        "Mellow",
         Action("settings", "comma", "Settings"),
         Action("start_server", "A", "Start the server again, if it has stopped"),
         Action("demo", "D", "Play the demo"),
@@ -170,7 +198,10 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("quit", "q ctrl+q", "Quit"),
     ),
 }
-"""The actions of each scope: a tab, the live log, or everywhere."""
+"""The actions of each scope: a tab, the live log, or everywhere.
+
+The footer shows hints in this order for as long as they fit, so the most used come first.
+"""
 
 MOVING = (
     ("↑ ↓  k j", "Move, or scroll"),

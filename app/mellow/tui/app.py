@@ -97,7 +97,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         """Whether the user showed or hid the live log. None leaves it to the screen's height."""
         self._has_crashed = False
         settings = source.core.settings.current() if source.core else Settings()
-        self._user_keymap = Keymap(settings.keys, source.home.settings_file)
+        self.keymap = Keymap(settings.keys, source.home.settings_file)
         self.register_theme(MELLOW)
         if settings.theme in usable_themes(self):
             self.theme = settings.theme
@@ -139,7 +139,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         asyncio.get_running_loop().set_task_factory(None)
 
     def on_mount(self) -> None:
-        self.set_keymap(self._user_keymap.by_binding)
+        self.set_keymap(self.keymap.by_binding)
         self.insights.activate()
         self._layout_live_log()
         self._show_state()
@@ -157,7 +157,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def on_show_status(self, event: ShowStatus) -> None:
         self.message.display = True
-        self.message.show(paragraph(event.text, event.tone))
+        self.message.show(paragraph(self.pane.with_keys(event.text), event.tone))
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._layout_live_log)
@@ -249,14 +249,14 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
     def action_help(self) -> None:
         from mellow.tui.keymap import help_lines
 
-        lines = help_lines(self._active_pane.SCOPE, self._user_keymap)
+        lines = help_lines(self._active_pane.SCOPE, self.keymap)
         self.pane.start_action(lambda: self.pane.ask.read("Keys", lines))
 
     def action_palette(self) -> None:
         options = [
             Option((owner, action.name), action.title, tag=action.key_names[0])
             for owner, scope in ((self._active_pane, self._active_pane.SCOPE), (self, EVERYWHERE))
-            for action in self._user_keymap.actions(scope)
+            for action in self.keymap.actions(scope)
         ]
 
         async def choose() -> None:

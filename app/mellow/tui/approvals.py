@@ -22,8 +22,8 @@ from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import ShowStatus
 from mellow.tui.prompts import Ask, PromptCancelled
 from mellow.views.lines import BLANK, Joined, json_or_text, note, paragraph
-from mellow_widgets.bar import Bar
-from mellow_widgets.dialogs import Dialog, key_hints
+from mellow_widgets.bar import Bar, key_hints
+from mellow_widgets.dialogs import Dialog
 
 QUIET_SECONDS = 0.4
 
@@ -48,6 +48,10 @@ class ApprovalDialog(Dialog[_Choice]):
         self._gate = gate
         self._is_armed = False
         self._quiet_timer: Timer | None = None
+
+    @property
+    def has_work_to_lose(self) -> bool:
+        return True
 
     def on_mount(self) -> None:
         self._wait_for_quiet(None)

@@ -10,8 +10,7 @@ from mellow.base.text import Line, Span
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
 from mellow.tui.tabs import TABS, Tab
-from mellow_widgets.bar import Bar, PageBar
-from mellow_widgets.dialogs import key_hints
+from mellow_widgets.bar import KeyBar, PageBar, key_hints
 from mellow_widgets.painting import width_of
 
 _MIN_WIDTH_FOR_LOGO = 100
@@ -86,7 +85,7 @@ def _label(tab: Tab) -> str:
     return f"{tab.key} {tab.name}"
 
 
-class Hints(Bar):
+class Hints(KeyBar):
     """The bottom line: hints for the keys that work now, read from the active bindings."""
 
     def on_mount(self) -> None:

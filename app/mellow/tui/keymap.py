@@ -56,6 +56,10 @@ class Keymap:
             for action in CATALOGUE[scope]
         ]
 
+    def key_of(self, scope: str, name: str) -> str:
+        """The first key of an action, as the screen shows it."""
+        return next(action.key_names[0] for action in self.actions(scope) if action.name == name)
+
     def _current_key(self, scope: str, key: str) -> str:
         return self.by_binding.get(binding_id(scope, key), key)
 

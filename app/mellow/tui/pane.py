@@ -21,11 +21,13 @@ from mellow.store.read.reader import LogReader
 from mellow.tui.actions import CATALOGUE
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.keygate import KeyGate
-from mellow.tui.prompts import Ask, PromptCancelled
+from mellow.tui.prompts import Ask, PromptCancelled, error_text
 
 if TYPE_CHECKING:
     from mellow.replay.fork import Fork
     from mellow.replay.pingmate.draft import Draft
+    from mellow.tui.app import MellowApp
+    from mellow.tui.keymap import Keymap
 
 P = ParamSpec("P")
 W = TypeVar("W", bound="Pane")
@@ -149,6 +151,16 @@ class Pane(Vertical, inherit_bindings=False):
     def ask(self) -> Ask:
         return Ask(self.app)
 
+    @property
+    def keymap(self) -> "Keymap":
+        return cast("MellowApp", self.app).keymap
+
+    def with_keys(self, advice: str) -> str:
+        """Advice for this screen: the user's keys stand in place of commands."""
+        from mellow.tui.advice import with_keys
+
+        return with_keys(advice, self.keymap)
+
     def activate(self) -> None:
         """Takes the focus. Called when the pane's tab comes to the front."""
 
@@ -189,10 +201,8 @@ class Pane(Vertical, inherit_bindings=False):
                     await work()
                 except PromptCancelled:
                     pass
-                except MellowError as error:
-                    self.show_status(str(error), "bad")
-                except OSError as error:
-                    self.show_status(f"{error.filename}: {error.strerror or error}.", "bad")
+                except (MellowError, OSError) as error:
+                    self.show_status(error_text(error), "bad")
 
         self.spawn(guarded, group)
 

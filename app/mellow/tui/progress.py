@@ -27,6 +27,10 @@ class ProgressDialog(Dialog[None]):
         super().__init__(title)
         self._bar = Bar([("Working…", "muted")], id="progress")
 
+    @property
+    def has_work_to_lose(self) -> bool:
+        return True
+
     def compose_body(self) -> ComposeResult:
         yield self._bar
 

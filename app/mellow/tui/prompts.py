@@ -1,20 +1,23 @@
 """Questions to the user, as coroutines."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App, SuspendNotSupported
 
-from mellow.base.errors import UsageError
+from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home, typed_path
 from mellow.base.text import Line
 from mellow.formats.destination import checked_destination
-from mellow.tui.keygate import current_hold
+from mellow.tui.keygate import KeyHold, current_hold
 from mellow.views.lines import paragraph
 from mellow_widgets.dialogs import Confirm, Dialog, Option, Picker, Prompt, TextDialog
+
+if TYPE_CHECKING:
+    from mellow_widgets.form import Form
 
 T = TypeVar("T")
 
@@ -26,6 +29,13 @@ class PromptCancelled(Exception):
     """The user closed a dialog, which ends the action that opened it."""
 
 
+def error_text(error: MellowError | OSError) -> str:
+    """An error as the user reads it."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror or error}."
+    return str(error)
+
+
 class Ask:
     """Opens dialogs and awaits their answers. Closing a dialog raises PromptCancelled."""
 
@@ -35,9 +45,7 @@ class Ask:
     async def dialog(self, dialog: Dialog[T]) -> T:
         """Shows a dialog and returns its answer. Keys flow while it is open."""
         answered: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
-        hold = current_hold.get(None)
-        if hold and hold.released.is_set():
-            hold = None  # The action is a slow one, and keys must not wait for the rest of it.
+        hold = _unreleased_hold()
 
         def on_answer(answer: T | None) -> None:
             if not answered.done():
@@ -57,6 +65,46 @@ class Ask:
         if answer is None:
             raise PromptCancelled
         return answer
+
+    async def form(self, form: "Form", submit: Callable[["Form"], Awaitable[T]]) -> T:
+        """Shows a form until `submit` succeeds on it, and returns what that returns.
+
+        An error that `submit` raises is shown in the form, which keeps its text. `submit` may open
+        dialogs. A slow one calls `form.show_busy` and `release_keys`, so that Esc can cancel it.
+        """
+        from mellow_widgets.form import FieldError
+
+        hold = _unreleased_hold()
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def try_each_submission() -> None:
+            while True:
+                await form.submitted.wait()
+                if hold:
+                    hold.renew()
+                try:
+                    done.set_result(await submit(form))
+                except FieldError as error:
+                    form.show_error(str(error), error.field)
+                except (MellowError, OSError) as error:
+                    form.show_error(error_text(error))
+                except PromptCancelled:
+                    form.show_error("")
+                except Exception as error:
+                    done.set_exception(error)
+                if done.done():
+                    form.action_answer(True)
+                    return
+                form.submitted.clear()
+                if hold:
+                    hold.release()
+
+        trying = asyncio.create_task(try_each_submission())
+        try:
+            await self.dialog(form)
+        finally:
+            trying.cancel()
+        return done.result()
 
     async def yes_or_no(self, title: str, text: str) -> bool:
         """Asks a yes-or-no question. Esc counts as no."""
@@ -96,23 +144,49 @@ class Ask:
         except SuspendNotSupported:
             raise UsageError("This terminal cannot be handed to an editor.") from None
 
+    async def with_path(
+        self, title: str, use: Callable[[Path], Awaitable[T]], help: str = "", value: str = ""
+    ) -> T:
+        """Asks for a file's path, with Tab completion, until `use` succeeds on it."""
+        from mellow_widgets.form import Form, PathField
+
+        async def submit(form: Form) -> T:
+            if not form.text("path").strip():
+                raise UsageError("Type the path of a file.")
+            return await use(typed_path(form.text("path")))
+
+        lines = paragraph(help, "muted") if help else ()
+        return await self.form(Form(title, [PathField("path", "File", value)], lines), submit)
+
     async def path(self, title: str, help: str = "", value: str = "") -> Path:
-        typed = (await self.text(title, help, value)).strip()
-        if not typed:
-            raise PromptCancelled
-        return typed_path(typed)
+        """Asks for the path of a file or folder that exists."""
+
+        async def existing(path: Path) -> Path:
+            await asyncio.to_thread(path.stat)
+            return path
+
+        return await self.with_path(title, existing, help, value)
 
     async def new_file(self, title: str, name: str, home: Home) -> tuple[Path, bool]:
         """Asks for a file to write. Returns it, and whether the user agreed to replace it."""
-        path = await self.path(title, value=name)
+
+        async def writable(path: Path) -> tuple[Path, bool]:
+            return path, await self.to_replace(path, home)
+
+        return await self.with_path(title, writable, value=name)
+
+    async def to_replace(self, path: Path, home: Home) -> bool:
+        """Checks a file to write. If it exists, asks to replace it and returns True."""
         checked_destination(path, home, replace=True)
-        exists = path.exists()
+        exists = await asyncio.to_thread(path.exists)
         if exists:
             await self.confirm_or_cancel("Replace the file?", f"{path} exists.")
-        return path, exists
+        return exists
 
-    async def pick(self, title: str, options: Sequence[Option[T]], query: str = "") -> T:
-        return (await self.dialog(Picker(title, options, query))).value
+    async def pick(
+        self, title: str, options: Sequence[Option[T]], query: str = "", current: T | None = None
+    ) -> T:
+        return (await self.dialog(Picker(title, options, query, current))).value
 
     async def read(self, title: str, lines: Sequence[Line]) -> None:
         """Shows text until the user closes it, which raises PromptCancelled."""
@@ -126,3 +200,11 @@ class Ask:
     async def confirm(self, question: str) -> None:
         """Asks before a secret goes to another server. Part of the `Asker` protocol."""
         await self.confirm_or_cancel("Send a secret to another server?", question)
+
+
+def _unreleased_hold() -> KeyHold | None:
+    """The running action's hold on the keys. None for a slow action, which has let go of them."""
+    hold = current_hold.get(None)
+    if hold and hold.released.is_set():
+        return None
+    return hold

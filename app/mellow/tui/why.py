@@ -1,6 +1,7 @@
 """The Why dialog: a trace's findings, with keys that lead to their records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -53,15 +54,18 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
     log = pane.source.log
     width = _text_width(pane)
     logged = [record for record in records if record.seq]
-    findings = await findings_among(log, logged)
-    notes = await notes_on(log, records)
+    findings = [
+        replace(finding, next_step=pane.with_keys(finding.next_step))
+        for finding in await findings_among(log, logged)
+    ]
+    notes = [pane.with_keys(note) for note in await notes_on(log, records)]
     if pane.source.core is None:
         notes = [
             *notes,
             "These numbers are the file's. For commands, `mellow import` it first.",
         ]
     if not findings:
-        await pane.ask.read("Why", verdict_lines(records, findings, notes, width))
+        await pane.ask.read("Why", verdict_lines(records, findings, notes, width, pane.with_keys))
         return
     key, finding = await pane.ask.dialog(WhyDialog(findings, notes, width))
     record = finding.records[0]
@@ -78,7 +82,8 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
 
 async def explain_absence(pane: Pane, filter_text: str) -> None:
     """Shows the likely reasons why the table is empty."""
-    reasons = await why_no_records(pane.source.home, filter_text)
+    found = await why_no_records(pane.source.home, filter_text)
+    reasons = [(topic, pane.with_keys(advice)) for topic, advice in found]
     await pane.ask.read("Why", absence_lines(reasons, _text_width(pane)))
 
 

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 
 from mellow.analysis.findings import Finding, try_again
@@ -19,9 +19,16 @@ _UNBREAKABLE_SPACE = "\ue000"
 
 
 def verdict_lines(
-    records: Sequence[Record], findings: Sequence[Finding], notes: Sequence[str], width: int
+    records: Sequence[Record],
+    findings: Sequence[Finding],
+    notes: Sequence[str],
+    width: int,
+    reword: Callable[[str], str] = str,
 ) -> list[Line]:
-    """All that `mellow why` prints about these records, of which some may be in flight."""
+    """All that `mellow why` prints about these records, of which some may be in flight.
+
+    `reword` adapts the advice that is added here to where it is shown.
+    """
     first = min(records, key=attrgetter("started_us"))
     logged = [record for record in records if record.seq]
     is_running = len(logged) < len(records)
@@ -32,7 +39,7 @@ def verdict_lines(
     if findings:
         lines += [BLANK, *diagnosis_lines(findings, width)]
     elif not is_running:
-        lines += [BLANK, *_where_else_to_look(logged, width)]
+        lines += [BLANK, *advice_lines(reword(_where_else_to_look(logged)), width)]
     return lines + note_lines(notes, width)
 
 
@@ -68,7 +75,7 @@ def absence_lines(reasons: Sequence[tuple[str, str]], width: int) -> list[Line]:
     return lines
 
 
-def _where_else_to_look(records: Sequence[Record], width: int) -> list[Line]:
+def _where_else_to_look(records: Sequence[Record]) -> str:
     calls = [
         record for record in records if record.kind == "model" and record.source != "breakpoint"
     ]
@@ -78,7 +85,7 @@ def _where_else_to_look(records: Sequence[Record], width: int) -> list[Line]:
         advice = try_again(last)
     elif calls and last.method:
         advice += f" {try_again(last, '--instructions TEXT')}"
-    return advice_lines(f"No rule applies, which does not prove the result right. {advice}", width)
+    return f"No rule applies, which does not prove the result right. {advice}"
 
 
 def diagnosis_lines(findings: Sequence[Finding], width: int) -> list[Line]:
