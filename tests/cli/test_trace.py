@@ -37,3 +37,22 @@ async def test_a_run_that_is_still_going_is_listed_and_drawn(core):
     assert (leaf["inferred"], leaf["warnings"]) == ("parent", ["x-warning: unknown sku"])
     assert (unknown.status, unknown.out) == (2, "")
     assert "`mellow trace` lists" in unknown.err
+
+
+async def test_a_run_is_labelled_at_its_start_and_marked_later(home):
+    labelled = ("run", "--tag", "v1", "--tag", "ci", "--case", "refund", "--")
+    await mellow(*labelled, "sh", "-c", "exit 3")
+    await mellow("run", "--", "true")
+    [failed] = (await mellow("trace", "passed:false", "--json")).json_lines
+    marked = await mellow("trace", "tag:v1", "--mark", "Passed", "--note", "Flaky", "--untag", "ci")
+    shown, last, refused = await asyncio.gather(
+        mellow("trace", failed["trace_id"]),
+        mellow("trace", "last", "--json"),
+        mellow("trace", "last", "--note", "Why"),
+    )
+
+    assert (failed["tags"], failed["case"], failed["passed"]) == (["v1", "ci"], "refund", False)
+    assert "passed; tagged v1" in marked.err
+    assert "✓ passed (your mark): Flaky [v1] case refund" in shown.out
+    assert (last.json["tags"], last.json["passed"]) == ([], True)
+    assert refused.status == 2 and "--mark" in refused.err

@@ -40,6 +40,8 @@ def leaf_of(line):
         trace_id = line["trace_id"] if line["inferred"] == "parent" else None
         line = line | {"trace_id": trace_id, "parent_id": line["observed_parent_id"]}
     mark = ["inferred"] if line["inferred"] == "record" else []
+    if line.get("labels") is not None:
+        mark.append(line["labels"])
     values = [whole(name, line[name]) for name in FIELDS.split()]
     address = None if line["url"] is None else line["url"].split("?")[0]
     return sha256(compact([*values, address, line["withheld"], line["chain"]["digest"], *mark]))
@@ -57,6 +59,8 @@ def digest_of(line):
         line["event_times_ms"],
         line["phase_ends_us"],
     ]
+    if line.get("question") is not None:
+        content.append(line["question"])
     return sha256(bytes.fromhex(line["chain"]["salt"]) + compact(content)).hex()
 
 

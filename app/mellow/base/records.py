@@ -110,6 +110,10 @@ class Record(NamedTuple):
     """The part of the summary that quotes a step's result, or a running model call's question."""
     arguments_hash: str | None = None
     """A keyed hash of a tool call's arguments, which pairs two records of one call."""
+    question: str | None = None
+    """The start of a model call's newest message: what it was asked, or what a tool gave it."""
+    labels: str | None = None
+    """JSON that sets a run's tags, case or verdict. See `base/labels.py`."""
 
     @property
     def reference(self) -> str:
@@ -280,6 +284,7 @@ class Entry(NamedTuple):
             summary=f"{subject} {WITHHELD}" if subject else WITHHELD,
             label=None,
             gist=None,
+            question=None,
             url=f"{address}?{WITHHELD}" if has_query else record.url,
             error=WITHHELD if record.error else record.error,
             withheld=True,

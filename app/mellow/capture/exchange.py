@@ -23,7 +23,7 @@ from mellow.base.records import (
     Record,
     header,
 )
-from mellow.base.text import one_line
+from mellow.base.text import one_line, well_formed
 from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
 from mellow.capture.events import Bus, Finished, Started, Streamed
@@ -99,7 +99,13 @@ class Exchange:
             target = WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
-        summary, question = self._summary_in_flight()
+        question = self._question()
+        summary = one_line(self._title)
+        gist = None
+        if question is not None:
+            prefix = f"{self._request.model} ← "
+            summary = one_line(prefix + question)
+            gist = summary[len(prefix) :]
         record = context.new_record(kind, summary)
         self._began = began or time.perf_counter_ns()
         started_us = record.started_us
@@ -112,7 +118,8 @@ class Exchange:
             url=self._request.url,
             host=host,
             provider=provider,
-            gist=question,
+            gist=gist,
+            question=question or None,
             model=self._request.model,
             trace_id=context.trace_id or trace_id_in(traceparent),
         )
@@ -240,15 +247,13 @@ class Exchange:
             bill=self.reply.bill if self.reply else None,
         )
 
-    def _summary_in_flight(self) -> tuple[str, str | None]:
-        """The summary until the response comes, and the part of it that quotes the question."""
-        if self._dialect and self._request.model and self._request.newest:
+    def _question(self) -> str | None:
+        """The start of a model request's newest message."""
+        newest = self._request.newest
+        if self._dialect and self._request.model and newest:
             with suppress(Exception):
-                prefix = f"{self._request.model} ← "
-                question = message_prose(self._request.newest.data, self._dialect.search_keys)
-                summary = one_line(prefix + question)
-                return summary, summary[len(prefix) :]
-        return one_line(self._title), None
+                return well_formed(one_line(message_prose(newest.data, self._dialect.search_keys)))
+        return None
 
     def _publish_live_text(self) -> None:
         """Gives the answer so far to `on_text` and, masked, to the bus."""

@@ -1,7 +1,9 @@
 """Records an activity that is not an HTTP exchange, such as a run, a tool call or an approval."""
 
 import time
+from dataclasses import replace
 
+from mellow.base.labels import Judge, Labels
 from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload, Role
 from mellow.base.text import one_line
 from mellow.capture.context import Context
@@ -38,6 +40,11 @@ class Step:
         self.context = context.under(self.record)
         """The context for the activities that this one causes."""
         bus.publish(Started(self.record))
+
+    def set_verdict(self, passed: bool | None, judged_by: Judge) -> None:
+        """Says whether the run that this step is the root of passed. Call it before `finish`."""
+        labels = replace(Labels.read(self.record.labels), passed=passed, judged_by=judged_by)
+        self.record = self.record._replace(labels=labels.stored())
 
     def finish(
         self, outcome: Outcome, result: str, *, gist: str | None = None, ended_us: int | None = None

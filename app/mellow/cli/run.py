@@ -25,15 +25,24 @@ def run(
         str | None,
         typer.Option("--from", metavar="ID", help="With --replay: go live at this step."),
     ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Tag the run. It repeats.")
+    ] = None,
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The task that it tries. Default: its first question."),
+    ] = None,
 ) -> None:
     """Run a program, and record its traffic as one trace.
 
     Exits with the program's status. For example: `mellow run -- python agent.py`
     """
     from mellow.base.home import Home
+    from mellow.base.labels import Labels
     from mellow.ingest.run.launch import run_program
     from mellow.ingest.run.program import is_in_foreground
 
+    labels = Labels.typed(tags, case)
     home = Home.find()
     recording = None
     if replay is not None:
@@ -44,7 +53,7 @@ def run(
         recording = asyncio.run(load_recording(home, replay, live_from))
     elif live_from is not None:
         raise UsageError("--from needs a recording: mellow run --replay TRACE --from ID -- CMD.")
-    report = run_program(home, command, recording)
+    report = run_program(home, command, recording, labels)
 
     from mellow.views.run_report import closing_line
 

@@ -45,6 +45,7 @@ from mellow.store.write.writer import system_entry
 
 _TEXT_FIELDS = (
     "summary", "label", "gist", "error", "url", "host", "model", "agent", "tool", "finish_reason",
+    "question", "labels",
 )  # fmt: skip
 
 _HAS_A_URL = Not(Unknown(KEYS_BY_NAME["url"]))
@@ -130,7 +131,7 @@ async def export(
     condition = selection.condition()
     if file_format.is_only_for_http:
         condition = AllOf((condition, _HAS_A_URL))
-    selected = SelectedRecords(log, condition, selection.seqs)
+    selected = SelectedRecords(log, condition, selection.seqs, with_labels=file_format.has_chain)
     filter_text = selection.for_manifest(content=content)
     if filter_text:
         filter_text = core.capture.caught_up_masker().text(filter_text)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
+from mellow.base.labels import Labels
 from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Record
 from mellow.base.units import MILLISECOND, from_datetime
 from mellow.formats.record_json import entry_json
@@ -28,7 +29,7 @@ UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 MOMENTS = range(221_845_392_000 * 10**6)
 """The times that an export can hold: from 1970 to the year 9000."""
 
-_CONTENT_FIELDS = ("summary", "label", "gist", "error")
+_CONTENT_FIELDS = ("summary", "label", "gist", "question", "error")
 _HASH = Field(pattern="^[0-9a-f]{64}$")
 
 
@@ -130,6 +131,8 @@ def read_record(line: Json) -> ChainedRecord:
         raise ValueError("a number is out of range")
     if record.arguments_hash is not None and not record.arguments_hash.isalnum():
         raise ValueError("the arguments' hash is not a hash")
+    if record.labels is not None:
+        Labels.read(record.labels)
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
     if not chain.get("remasked"):
         content = _content(line) if salt else None

@@ -74,6 +74,8 @@ def content_digest(entry: Entry, salt: bytes, request_hash: str | None = None) -
         content.event_times_ms,
         content.phase_ends_us,
     ]
+    if record.question is not None:
+        observed.append(record.question)
     return sha256(salt + orjson.dumps(observed)).digest()
 
 
@@ -84,6 +86,8 @@ def leaf(record: Record, digest: bytes) -> bytes:
     covered = [*_chained_values(record), *links, address, bool(record.withheld), digest.hex()]
     if record.inferred == "record":
         covered.append("inferred")
+    if record.labels is not None:
+        covered.append(record.labels)
     return sha256(orjson.dumps(covered)).digest()
 
 

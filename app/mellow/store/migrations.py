@@ -12,6 +12,7 @@ from mellow.base import clock
 from mellow.base.records import FIELDS_SINCE_VERSION_2, ROLE_PREFIXES, Kind, Record, Role
 from mellow.base.units import DAY
 from mellow.store.masks import note_stored_masks
+from mellow.store.read.label_sql import IS_LABELLED
 from mellow.store.sql import Db, one_value
 
 _FIELDS_OF_VERSION_1 = Record._fields[: -len(FIELDS_SINCE_VERSION_2)]
@@ -105,6 +106,9 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "ALTER TABLE records ADD COLUMN label TEXT",
         "ALTER TABLE records ADD COLUMN gist TEXT",
         "ALTER TABLE records ADD COLUMN arguments_hash TEXT",
+        "ALTER TABLE records ADD COLUMN question TEXT",
+        "ALTER TABLE records ADD COLUMN labels TEXT",
+        f"CREATE INDEX labelled ON records (seq) WHERE {IS_LABELLED}",
         _split_summaries,
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",

@@ -1,9 +1,12 @@
 """Formats a trace's title and totals as table cells."""
 
 from mellow.analysis.traces import Totals, TraceSummary
-from mellow.base.text import Span, visible
+from mellow.base.text import Line, Span, one_line, visible
 from mellow.base.units import format_count
+from mellow.store.read.labels import RunLabels
 from mellow.views import cells
+
+_JUDGES: dict[str | None, str] = {"user": "your mark", "requirements": "requirements"}
 
 
 def title(trace: TraceSummary) -> Span:
@@ -13,15 +16,51 @@ def title(trace: TraceSummary) -> Span:
     return f"↻ {trace.rerun.capitalize()}: {visible(trace.title_without_role)}", "plain"
 
 
+def tagged_title(trace: TraceSummary) -> Line:
+    """The trace's tags and title, and its case where the title is only a command."""
+    line: list[Span] = [(f"[{visible(tag)}] ", "accent") for tag in trace.labels.tags]
+    line.append(title(trace))
+    case = trace.labels.case
+    if case and trace.source == "run" and case not in trace.title:
+        line.append((f" · {visible(case)}", "muted"))
+    return line
+
+
 def state(trace: TraceSummary) -> Span:
     """How the trace ended, with its count of failures or warnings."""
     if trace.is_running or trace.outcome in ("cancelled", "truncated"):
         return cells.OUTCOMES[trace.outcome]
+    if trace.labels.judged_by not in (None, "exit status") and trace.labels.passed is not None:
+        return verdict(trace.labels)
     if trace.failures:
         return f"✗ {trace.failures:,} failed", "bad"
     if trace.warnings:
         return f"ok ⚠ {trace.warnings:,}", "warning"
     return cells.OUTCOMES["ok"]
+
+
+def verdict(labels: RunLabels) -> Span:
+    """Whether the run passed, or an empty text if nothing says."""
+    if labels.passed is None:
+        return "", "muted"
+    if labels.passed:
+        return "✓ passed", "good"
+    return "✗ failed", "bad"
+
+
+def label_line(labels: RunLabels) -> Line:
+    """The verdict with its source and note, the tags, and the case if the run was given one."""
+    line: list[Span] = []
+    if labels.passed is not None and labels.judged_by != "exit status":
+        line += [verdict(labels), (f" ({_JUDGES.get(labels.judged_by, 'imported')})", "muted")]
+        if labels.note:
+            line.append((f": {visible(one_line(labels.note))}", "plain"))
+    line += [(f" [{visible(tag)}]", "accent") for tag in labels.tags]
+    if labels.given_case:
+        line += [(" case ", "muted"), (visible(labels.given_case), "plain")]
+    if line:
+        line[0] = line[0][0].lstrip(), line[0][1]
+    return line
 
 
 def tokens(totals: Totals | TraceSummary) -> str:

@@ -57,6 +57,8 @@ def trace_heading(trace: Trace, width: int) -> list[Line]:
             lines[-1] = joined
         else:
             lines.append(note)
+    if labels := trace_cells.label_line(summary.labels):
+        lines.append(labels)
     return [cut(line, width) for line in lines]
 
 
@@ -73,7 +75,7 @@ def summary_line(summary: TraceSummary, width: int) -> Line:
         columns.append(_right_aligned(_token_total(summary), _TOKENS_WIDTH + 1))
         columns.append(_right_aligned(_cost_total(summary), _COST_WIDTH + 1))
     room = width - line_width(columns)
-    title = cut([(lead, "muted"), trace_cells.title(summary)], room)
+    title = cut([(lead, "muted"), *trace_cells.tagged_title(summary)], room)
     return cut([*padded(title, room), *columns], width)
 
 

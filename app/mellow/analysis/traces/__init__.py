@@ -1,11 +1,14 @@
 """Traces as trees."""
 
+from mellow.analysis.traces.labelling import label_run, with_whole_case
 from mellow.analysis.traces.recent import (
     NoSuchTrace,
     find_trace,
+    is_filter,
     is_last,
     loose_last_record,
     recent_traces,
+    summarise_traces,
 )
 from mellow.analysis.traces.timeline import SECOND_VERSIONS, Timeline, TimelineStep, load_timeline
 from mellow.analysis.traces.totals import Rerun, Totals, TraceSummary
@@ -22,9 +25,13 @@ __all__ = [
     "TraceStep",
     "TraceSummary",
     "find_trace",
+    "is_filter",
     "is_last",
+    "label_run",
     "load_timeline",
     "load_trace",
     "loose_last_record",
     "recent_traces",
+    "summarise_traces",
+    "with_whole_case",
 ]

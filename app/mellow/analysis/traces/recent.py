@@ -10,6 +10,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.units import now
 from mellow.store.filters import parse_filter
+from mellow.store.read.labels import labels_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency
 from mellow.store.read.traces import (
@@ -28,9 +29,11 @@ __all__ = [
     "NoSuchTrace",
     "TraceSummary",
     "find_trace",
+    "is_filter",
     "is_last",
     "loose_last_record",
     "recent_traces",
+    "summarise_traces",
 ]
 
 _MAX_SEQ_DIGITS = 7
@@ -56,9 +59,20 @@ async def recent_traces(
     log: LogReader, *, limit: int = 200, in_flight: Iterable[Record] = ()
 ) -> list[TraceSummary]:
     """The traces that were active last, the latest to start first."""
-    running = [(record.trace_id, record) for record in in_flight if record.trace_id]
-    trace_ids = [trace_id for trace_id, _ in running] + await newest_trace_ids(log, limit)
-    logged = await trace_counts(log, list(dict.fromkeys(trace_ids))[:limit])
+    running = list(in_flight)
+    trace_ids = [record.trace_id for record in running if record.trace_id]
+    trace_ids += await newest_trace_ids(log, limit)
+    return await summarise_traces(log, list(dict.fromkeys(trace_ids))[:limit], running)
+
+
+async def summarise_traces(
+    log: LogReader, trace_ids: Sequence[str], in_flight: Iterable[Record] = ()
+) -> list[TraceSummary]:
+    """The summaries of these traces, the latest to start first."""
+    wanted = set(trace_ids)
+    running = [(one.trace_id, one) for one in in_flight if one.trace_id in wanted]
+    logged = await trace_counts(log, trace_ids)
+    labels = await labels_of(log, trace_ids)
     warnings = await _warning_counts(log, logged)
     found = {one.first.trace_id: (one.first, _totals(one, warnings)) for one in logged}
     last_outcomes = {one.first.trace_id: one.last_outcome for one in logged}
@@ -72,7 +86,14 @@ async def recent_traces(
         found[trace_id] = first, totals
     recency = await Recency.of(log.query)
     ordered = sorted(found, key=lambda key: recency.rank(found[key][0]), reverse=True)
-    return [TraceSummary.of(*found[key], last_outcomes.get(key)) for key in ordered[:limit]]
+    return [
+        TraceSummary.of(*found[key], last_outcomes.get(key), labels[key or ""]) for key in ordered
+    ]
+
+
+def is_filter(reference: str) -> bool:
+    """Whether what a user typed in place of an id is a filter: it has a key, or several words."""
+    return any(sign in reference.strip() for sign in ':=<>~ "')
 
 
 def is_last(reference: str) -> bool:

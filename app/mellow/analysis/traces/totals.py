@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from mellow.base.records import FAILURES, Outcome, Record, Source
 from mellow.base.units import MILLISECOND, rfc3339
+from mellow.store.read.labels import RunLabels
 
 Rerun = Literal["fork", "replay"]
 
@@ -93,9 +94,12 @@ class TraceSummary(NamedTuple):
     """Of the run, or else of the last step. None while it runs."""
     rerun: Rerun | None
     title_without_role: str
+    labels: RunLabels
 
     @classmethod
-    def of(cls, first: Record, totals: Totals, last_outcome: Outcome | None) -> Self:
+    def of(
+        cls, first: Record, totals: Totals, last_outcome: Outcome | None, labels: RunLabels
+    ) -> Self:
         sums = totals._replace(cost=totals.known_cost)._asdict()
         outcome = first.outcome if first.kind == "run" else last_outcome
         return cls(
@@ -106,12 +110,14 @@ class TraceSummary(NamedTuple):
             source=first.source,
             outcome=None if totals.is_running else outcome,
             rerun=_rerun(first),
+            labels=labels.or_those_of(first),
             **sums,
         )
 
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
         del fields["title_without_role"]
+        fields |= fields.pop("labels").as_json()
         started = fields.pop("started_us")
         duration = fields.pop("duration_us")
         fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0

@@ -16,6 +16,7 @@ from mellow.base.units import now
 from mellow.capture.linking import tool_step_id, unanswered_tool_step, with_mcp_calls_placed
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
+from mellow.store.read.labels import labels_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace, warnings_of
 
@@ -89,7 +90,8 @@ async def load_trace(log: LogReader, trace_id: str, in_flight: Iterable[Record] 
     last = max(counted, key=attrgetter("started_us"), default=first)
     # Counted as the list of traces counts them, which reads no content.
     totals = totals._replace(steps=len(counted))
-    return Trace(TraceSummary.of(first, totals, last.outcome), steps)
+    labels = await labels_of(log, [trace_id])
+    return Trace(TraceSummary.of(first, totals, last.outcome, labels[trace_id]), steps)
 
 
 def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -> list[TraceStep]:

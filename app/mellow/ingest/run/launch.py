@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from mellow.base.home import Home
+from mellow.base.labels import Labels
 from mellow.base.records import new_id, new_trace_id
 from mellow.base.settings import SettingsFile
 from mellow.capture.context import RUN_VARIABLE
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 _CERTIFICATE_BYTES = 400_000
 
 
-def run_program(home: Home, command: Sequence[str], recording: "Recording | None") -> "RunSummary":
+def run_program(
+    home: Home, command: Sequence[str], recording: "Recording | None", labels: Labels
+) -> "RunSummary":
     """Run a command under the proxy until it ends. With a `recording`, replay that to it."""
     SettingsFile(home.settings_file)  # Raises for a bad file before anything has run.
     make_room_for(home.log_file, _CERTIFICATE_BYTES)
@@ -46,7 +49,9 @@ def run_program(home: Home, command: Sequence[str], recording: "Recording | None
 
             from mellow.ingest.run.session import record_program
 
-            session = record_program(home, endpoint, program, trace_id, root_id, recording, guard)
+            session = record_program(
+                home, endpoint, program, trace_id, root_id, recording, guard, labels
+            )
             return uvloop.run(session)
         finally:
             # The program still runs only if Mellow failed, and then its proxy is gone.

@@ -3,10 +3,11 @@
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from mellow.base.home import Home
+from mellow.base.labels import Labels
 from mellow.base.records import Kind, Outcome, Record, Role
 from mellow.base.text import well_formed
 from mellow.base.units import now
@@ -48,12 +49,14 @@ class RunSummary:
 
 @dataclass(frozen=True, slots=True)
 class _RootContext(Context):
-    """Gives the root record the id that the program was handed before the log was open."""
+    """Gives the root record its labels, and the id that the program was handed at its start."""
 
     root_id: str = field(kw_only=True)
+    labels: Labels = field(kw_only=True)
 
     def new_record(self, kind: Kind, summary: str) -> Record:
-        return Context.new_record(self, kind, summary)._replace(id=self.root_id)
+        record = Context.new_record(self, kind, summary)
+        return record._replace(id=self.root_id, labels=self.labels.stored())
 
 
 async def record_program(
@@ -64,6 +67,7 @@ async def record_program(
     root_id: str,
     recording: "Recording | None",
     guard: "Guard | None",
+    labels: Labels,
 ) -> RunSummary:
     """Proxy and record a program that has been started, until it ends."""
     async with open_core(home) as core:
@@ -75,7 +79,9 @@ async def record_program(
         if recording:
             role = "replay"
             original = recording.root_id
-        root = _RootContext("run", trace_id, replay_of=original, root_id=root_id)
+        if labels.case:
+            labels = replace(labels, case=core.capture.caught_up_masker().text(labels.case))
+        root = _RootContext("run", trace_id, replay_of=original, root_id=root_id, labels=labels)
         root_step = await core.capture.step(
             root, "run", command, command, started_us=program.started_us, role=role
         )
@@ -127,6 +133,8 @@ async def intercepting(
 
 def _finish(root_step: Step, status: int, replay_failure: str | None) -> None:
     """Finish the root record with the way that the program ended."""
+    if status not in _CANCELLED_STATUSES:
+        root_step.set_verdict(status == 0 and not replay_failure, "exit status")
     if replay_failure:
         root_step.finish("failed", replay_failure, ended_us=now())
         return

@@ -22,6 +22,8 @@ class Key:
     choices: tuple[str, ...] = ()
     """The only values of a `choice`; examples for any other type."""
     aliases: tuple[str, ...] = ()
+    is_of_run: bool = False
+    """It tests a label of the record's run, so it matches all of that run's records."""
 
 
 def _column_key(name: str, key_type: KeyType, help: str, *choices: str) -> Key:
@@ -44,12 +46,17 @@ KEYS = (
     _column_key("provider", "name", "Provider name"),
     _column_key("tool", "names", "A tool that ran, or that a model asked for"),
     _column_key("agent", "name", "Agent name"),
+    Key("tag", "names", "tags", "A tag of the record's run", is_of_run=True),
+    Key("case", "name", "case_name", "The case of the record's run", is_of_run=True),
+    Key("passed", "choice", "passed", "The verdict on its run", ("true", "false"), is_of_run=True),
     _column_key("host", "host", "Destination, with or without its port"),
     _column_key("method", "name", "HTTP method", "GET", "POST", "PUT", "PATCH", "DELETE"),
     _column_key("url", "text", "Part of the URL"),
     _column_key("summary", "text", "Part of the summary"),
     _column_key("label", "text", "Part of what a step's summary says it is about"),
     _column_key("gist", "text", "Part of the result that a step's summary quotes"),
+    _column_key("question", "text", "Part of the start of a model call's newest message"),
+    _column_key("labels", "text", "Part of the labels that this record itself sets, as JSON"),
     _column_key("error", "text", "Part of the error"),
     Key("header", "header", "", "A request or response header: NAME or NAME=VALUE"),
     Key("body", "body", "", "Part of either body, resent history included"),

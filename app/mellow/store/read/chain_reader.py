@@ -15,6 +15,7 @@ from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters import Filter
 from mellow.store.locks import head_file
 from mellow.store.masks import masks_among
+from mellow.store.read import label_sql
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS
@@ -134,9 +135,19 @@ class ExportSummary(NamedTuple):
 
 
 class SelectedRecords:
-    """The records that match a filter and, if `seqs` is given, are among those."""
+    """The records that match a filter and, if `seqs` is given, are among those.
 
-    def __init__(self, log: LogReader, condition: Filter, seqs: Collection[int] | None) -> None:
+    `with_labels` adds the later changes to the labels of each run that has a selected record.
+    """
+
+    def __init__(
+        self,
+        log: LogReader,
+        condition: Filter,
+        seqs: Collection[int] | None,
+        *,
+        with_labels: bool = False,
+    ) -> None:
         where = Where(condition)
         self._log = log
         self._sql = where.sql
@@ -144,9 +155,19 @@ class SelectedRecords:
         if seqs is not None:
             self._sql += " AND seq IN (SELECT value FROM json_each(?))"
             self._values.append(orjson.dumps(list(seqs)).decode())
+        self._wants_labels = with_labels
+
+    async def _add_label_changes(self) -> None:
+        self._wants_labels = False
+        found = await self._log.query(label_sql.changes_to_runs(self._sql), *self._values)
+        if found:
+            self._sql = f"({self._sql} OR seq IN (SELECT value FROM json_each(?)))"
+            self._values.append(orjson.dumps([seq for (seq,) in found]).decode())
 
     async def summary(self) -> ExportSummary | None:
         """Summarises the selected records. Returns None if there are none."""
+        if self._wants_labels:
+            await self._add_label_changes()
         [(count, *figures, models)] = await self._log.query(
             "SELECT count(*), sum(withheld), min(started_us), max(started_us), min(seq), max(seq), "
             f"json_group_array(DISTINCT model) FROM records WHERE {self._sql}",

@@ -11,11 +11,12 @@ import orjson
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Content
-from mellow.base.text import as_text
+from mellow.base.text import as_text, one_line
 from mellow.dialects.search_text import plain
 from mellow.store.content import unpack, unpack_content, unpack_numbers
 from mellow.store.errors import LogError
 from mellow.store.filters import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
+from mellow.store.read import label_sql
 from mellow.store.search_index import TAGGED_FIELDS, has_words, match_expression, tag
 
 if TYPE_CHECKING:
@@ -73,6 +74,26 @@ class Where:
             case Not(inner):
                 # A record with no model is "not gpt-4", though SQL would call that unknown.
                 return f"{self._compile(inner)} IS NOT TRUE"
+            case Unknown(key) if key.is_of_run:
+                known = label_sql.runs_where(key.column, f"{key.column} IS NOT NULL")
+                return f"(trace_id IS NOT NULL AND trace_id NOT IN ({known}))"
+            case Matches(key) | Between(key) if key.is_of_run:
+                runs = label_sql.runs_where(key.column, self._label_test(condition))
+                return f"(trace_id IN ({runs}))"
+            case _:
+                return self._test(condition)
+
+    def _label_test(self, condition: Matches | Between) -> str:
+        test = self._test(condition)
+        if isinstance(condition, Matches) and condition.syntax == "literal":
+            # Of a first question, the log's rows have one line.
+            line = one_line(condition.value)
+            if line != condition.value:
+                return f"({test} OR {self._test(Matches(condition.key, line))})"
+        return test
+
+    def _test(self, condition: Unknown | Between | Words | Matches) -> str:
+        match condition:
             case Unknown(key):
                 return f"({key.column} IS NULL)"
             case Between(key, low, high):

@@ -5,6 +5,7 @@ import orjson
 
 from mellow.store.database import rows
 from mellow.store.filters import AnyOf, Filter, Key, Matches
+from mellow.store.read import label_sql
 from mellow.store.read.filter_sql import Where
 from mellow.store.search_index import TAGGED_FIELDS, filter_forms, tag
 
@@ -31,6 +32,14 @@ async def values_of(db: aiosqlite.Connection, key: Key) -> list[str]:
         found = await rows(db, sql, tag(column, ""))
         values = {one for (value,) in found for one in filter_forms(column, str(value))}
         return sorted(values, key=str.lower)
+    if column == "tags":
+        found = await rows(
+            db, f"SELECT DISTINCT tags FROM ({label_sql.tags()}) WHERE tags NOT NULL"
+        )
+        return sorted({one for (tags,) in found for one in tags.split(",")}, key=str.lower)
+    if column == "case_name":
+        sql = f"SELECT DISTINCT case_name FROM ({label_sql.given_cases()}) LIMIT {_MAX_VALUES}"
+        return sorted([case for (case,) in await rows(db, sql)], key=str.lower)
     if key.type == "id":
         recent = f"SELECT {column} FROM records ORDER BY seq DESC LIMIT {_RECENT_RECORDS}"
         sql = f"SELECT DISTINCT {column} FROM ({recent}) WHERE {column} NOT NULL LIMIT ?"
