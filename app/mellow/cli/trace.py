@@ -30,7 +30,11 @@ def trace(
     ] = 20,
     mark: Annotated[
         Literal["passed", "failed", "none"] | None,
-        typer.Option(help="Give the run your own verdict.", case_sensitive=False),
+        typer.Option(
+            metavar="VERDICT",
+            help="Give the run your own verdict: passed, failed or none.",
+            case_sensitive=False,
+        ),
     ] = None,
     note: Annotated[str, typer.Option(metavar="TEXT", help="With --mark: your reason.")] = "",
     tags: Annotated[

@@ -21,7 +21,7 @@ def tagged_title(trace: TraceSummary) -> Line:
     line: list[Span] = [(f"[{visible(tag)}] ", "accent") for tag in trace.labels.tags]
     line.append(title(trace))
     case = trace.labels.case
-    if case and trace.source == "run" and case not in trace.title:
+    if case and (trace.source == "run" or trace.labels.given_case):
         line.append((f" · {visible(case)}", "muted"))
     return line
 
