@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run demo test ci-test oldest-test live-test bench snapshots
+.PHONY: run demo test ci-test oldest-test live-test agents-test bench snapshots
 
 run: $(READY)
 	@$(BIN)/mellow tui
@@ -11,7 +11,7 @@ demo: $(READY)
 	@$(BIN)/mellow tui --demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow and not live"
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow and not live and not agents"
 
 ci-test: $(READY)
 	$(BIN)/ruff check .
@@ -27,6 +27,9 @@ live-test: $(READY)
 	@test -n "$(URL)" -a -n "$(MODEL)" || { \
 	  echo "Name a model server: make live-test URL=http://127.0.0.1:11434/v1 MODEL=llama3.2"; exit 2; }
 	MELLOW_LIVE_URL="$(URL)" MELLOW_LIVE_MODEL="$(MODEL)" $(BIN)/pytest -q -m live
+
+agents-test: $(READY)
+	$(BIN)/python -m tests.agents test -q tests/agents $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,39 @@
+"""Holds what `mellow trace --json` prints to what the scripted model knows to have happened."""
+
+from tests.agents.programs import FIRST, SECOND
+
+_NAMED_BY = {FIRST: "first", SECOND: "second"}
+
+
+def steps(nodes, kind):
+    """The steps of a kind among these nodes and below them."""
+    found = []
+    for node in nodes:
+        if node["kind"] == kind:
+            found.append(node)
+        found += steps(node["children"], kind)
+    return found
+
+
+def assert_counts(trace, model):
+    calls = steps(trace["tree"], "model")
+    assert (len(calls), trace["tokens"]) == (model.calls, model.tokens)
+
+
+def assert_tree(trace, program, model):
+    tools = steps(trace["tree"], "tool")
+    failed = [tool["tool"] for tool in tools if tool["outcome"] == "failed"]
+    assert failed == [program.fails]
+    assert program.works in [tool["tool"] for tool in tools if tool["outcome"] == "ok"]
+
+    starters = [tool for tool in tools if steps(tool["children"], "model")]
+    assert len(starters) == len(program.sub_agents), "sub-agents are not below their tool calls"
+    for task, (tool_name, agent) in program.sub_agents.items():
+        [starter] = [tool for tool in starters if _NAMED_BY[task] in tool["summary"].lower()]
+        calls = steps(starter["children"], "model")
+        expected = [(a.input_tokens, a.output_tokens) for a in model.answers if a.task == task]
+        assert starter["tool"] == tool_name
+        assert [(call["input_tokens"], call["output_tokens"]) for call in calls] == expected
+        [name] = {call["agent"] for call in calls}
+        assert name
+        assert agent in (name, None)
