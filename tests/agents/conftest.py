@@ -2,7 +2,6 @@ import pytest
 
 from tests.agents.sandbox import Sandbox, has_only_loopback
 
-
 pytest.register_assert_rewrite("tests.agents.checks")
 
 
