@@ -22,7 +22,8 @@ Outcome = Literal["ok", "failed", "truncated", "cancelled", "denied", "interrupt
 Inferred = Literal["parent", "trace", "record"]
 Role = Literal[
     "reused", "resent", "given", "repeat", "replay", "rejection", "delivery", "acknowledgment",
-    "agent-list", "tool-list", "tool-call",
+    "agent-list", "tool-list", "tool-call", "user-turn", "handoff", "compaction", "compacted",
+    "title", "topic-check", "routing", "quota-check", "side-call",
 ]  # fmt: skip
 Headers = Sequence[tuple[str, str]]
 
@@ -32,6 +33,8 @@ TRAFFIC_SOURCES = ("gateway", "run", "import")
 """Sources of which only the traffic is seen, so their tool calls and links are inferred."""
 RUNTIME_SOURCES = ("sandbox", "cli", "api", "library")
 """The sources of what Mellow's own agent runtime does."""
+SIDE_ROLES = ("title", "topic-check", "routing", "quota-check", "side-call")
+"""The roles of model calls that a program makes for itself, beside the conversation."""
 
 ROLE_PREFIXES: Mapping[Role | None, str] = {
     "reused": "reused: ",
@@ -114,6 +117,8 @@ class Record(NamedTuple):
     """The start of a model call's newest message: what it was asked, or what a tool gave it."""
     labels: str | None = None
     """JSON that sets a run's tags, case or verdict. See `base/labels.py`."""
+    conversation_id: str | None = None
+    """The id of the first model call of this one's conversation, or of one that a tool started."""
 
     @property
     def reference(self) -> str:

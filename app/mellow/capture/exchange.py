@@ -28,6 +28,7 @@ from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
 from mellow.capture.events import Bus, Finished, Started, Streamed
 from mellow.capture.masking import Masker, holds, mask_so_far
+from mellow.capture.programs import without_notes
 from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
@@ -248,11 +249,12 @@ class Exchange:
         )
 
     def _question(self) -> str | None:
-        """The start of a model request's newest message."""
+        """The start of a model request's newest message, without a program's notes."""
         newest = self._request.newest
         if self._dialect and self._request.model and newest:
             with suppress(Exception):
-                return well_formed(one_line(message_prose(newest.data, self._dialect.search_keys)))
+                prose = message_prose(newest.data, self._dialect.search_keys)
+                return well_formed(one_line(without_notes(prose) or prose))
         return None
 
     def _publish_live_text(self) -> None:

@@ -131,6 +131,8 @@ def read_record(line: Json) -> ChainedRecord:
         raise ValueError("a number is out of range")
     if record.arguments_hash is not None and not record.arguments_hash.isalnum():
         raise ValueError("the arguments' hash is not a hash")
+    if record.conversation_id is not None and not record.conversation_id.isalnum():
+        raise ValueError("the conversation's id is not an id")
     if record.labels is not None:
         Labels.read(record.labels)
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))

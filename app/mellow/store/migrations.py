@@ -109,6 +109,7 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "ALTER TABLE records ADD COLUMN question TEXT",
         "ALTER TABLE records ADD COLUMN labels TEXT",
         f"CREATE INDEX labelled ON records (seq) WHERE {IS_LABELLED}",
+        "ALTER TABLE records ADD COLUMN conversation_id TEXT",
         _split_summaries,
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",

@@ -1,5 +1,7 @@
 """The SQL that gives each run's labels. Filters and lists share it, so that they agree."""
 
+from mellow.base.records import SIDE_ROLES
+
 IS_LABELLED = "(labels IS NOT NULL OR kind = 'run')"
 """The records that can label a run. The index `labelled` holds just these."""
 
@@ -21,9 +23,10 @@ _JUDGE = "ifnull(json_extract(labels, '$.judged_by'), 'exit status')"
 
 _TAGS = "(SELECT group_concat(value) FROM json_each(labels, '$.tags'))"
 
-FIRST_CALL = """(
+FIRST_CALL = f"""(
     SELECT seq FROM main.records AS call INDEXED BY records_by_trace
-    WHERE call.trace_id = {trace} AND call.kind = 'model' AND call.source != 'breakpoint'
+    WHERE call.trace_id = {{trace}} AND call.kind = 'model' AND call.source != 'breakpoint'
+        AND ifnull(call.role, '') NOT IN {SIDE_ROLES!r}
     ORDER BY call.started_us LIMIT 1
 )"""
 """The seq of the model call whose question is a run's case, unless the run was given one."""
