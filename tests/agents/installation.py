@@ -5,9 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import platformdirs
+
+from tests.support.paths import ROOT
 
 CACHE = Path(os.environ.get("MELLOW_AGENTS_CACHE") or platformdirs.user_cache_dir("mellow-agents"))
 NODE_MODULES = CACHE / "npm/node_modules"
@@ -17,18 +20,25 @@ NODE = "26.10.0"
 NPM = {
     "@ai-sdk/anthropic": "4.0.129",
     "@ai-sdk/openai": "4.0.145",
+    "@ai-sdk/otel": "1.0.185",
     "@anthropic-ai/claude-code": "2.1.358",
     "@aws-sdk/client-bedrock-runtime": "3.1199.0",
     "@google/gemini-cli": "0.72.0",
     "@openai/codex": "0.177.4",
+    "@opentelemetry/api": "1.9.1",
+    "@opentelemetry/exporter-trace-otlp-http": "0.223.3",
+    "@opentelemetry/sdk-trace-node": "2.12.2",
     "ai": "7.1.21",
     "opencode-ai": "1.19.5",
     "zod": "4.6.7",
 }
+_PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # An environment for each, since they do not agree on their dependencies.
 PYTHON = {
     "boto3": ["boto3==1.45.11"],
-    "langgraph": ["langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11"],
+    "langgraph": ["langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11", "openinference-instrumentation-langchain==0.1.90", "opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
+    # The plugin runs Mellow in the program's own process.
+    "mellea": ["mellea[hooks]==0.8.0", *_PROJECT["dependencies"]],
     "openai-agents": ["openai-agents==0.30.0", "openai==3.77.0"],
     "pydantic-ai": ["pydantic-ai==2.85.0", "anthropic==2.25.0"],
     "smolagents": ["smolagents==1.26.0", "openai==3.77.0"],

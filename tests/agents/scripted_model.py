@@ -1,7 +1,7 @@
 """A scripted model server that speaks every major API, and counts its calls and tokens.
 
 It is no model: `script.py` decides what it says. It also serves the shop that tools look stock up
-in, at `/stock/SKU`.
+in, at `/stock/SKU`, and a collector of spans, at `/v1/traces`.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ class ScriptedModel:
         self.answers = []
         self.lookups = []
         """The SKUs that the shop was asked for."""
+        self.exports = []
+        """The bodies that the collector was sent."""
         self._histories = {}
 
     @property
@@ -58,6 +60,7 @@ class ScriptedModel:
         app.router.add_post("/v1beta/models/{model}:{verb:.*[gG]enerateContent}", self._gemini)
         app.router.add_post("/model/{model}/{verb:converse.*}", self._bedrock)
         app.router.add_get("/stock/{sku}", self._stock)
+        app.router.add_post("/v1/traces", self._collect)
         self._runner = web.AppRunner(app, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", PORT).start()
@@ -79,6 +82,10 @@ class ScriptedModel:
         if sku not in STOCK:
             return web.json_response({"error": f"no such SKU: {sku}"}, status=404)
         return web.json_response({"sku": sku, "units": STOCK[sku]})
+
+    async def _collect(self, request):
+        self.exports.append(await request.read())
+        return web.Response(content_type=request.content_type)
 
     async def _anthropic(self, request):
         body = await request.json()

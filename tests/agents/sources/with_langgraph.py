@@ -4,7 +4,13 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
-from shop import INSTRUCTIONS, SUB_AGENTS, TASK, URL, get_stock
+from shop import INSTRUCTIONS, SPANS, SUB_AGENTS, TASK, URL, get_stock, start_exporting_spans
+
+if SPANS:
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    start_exporting_spans()
+    LangChainInstrumentor().instrument()
 
 model = ChatOpenAI(model="gpt-4o", base_url=f"{URL}/v1")
 

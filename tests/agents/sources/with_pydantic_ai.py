@@ -5,6 +5,10 @@ from pydantic_ai import Agent, ModelRetry, Tool
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
+if shop.SPANS:
+    shop.start_exporting_spans()
+    Agent.instrument_all()
+
 model = AnthropicModel("claude-sonnet-4-5", provider=AnthropicProvider(base_url=shop.URL))
 
 
