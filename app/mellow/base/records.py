@@ -23,7 +23,7 @@ Inferred = Literal["parent", "trace", "record"]
 Role = Literal[
     "reused", "resent", "given", "repeat", "replay", "rejection", "delivery", "acknowledgment",
     "agent-list", "tool-list", "tool-call", "user-turn", "handoff", "compaction", "compacted",
-    "title", "topic-check", "routing", "quota-check", "side-call",
+    "title", "topic-check", "routing", "quota-check", "side-call", "fork",
 ]  # fmt: skip
 Headers = Sequence[tuple[str, str]]
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from mellow.base.records import WITHHELD, Kind, Role, header
+from mellow.base.records import WITHHELD, Headers, Kind, Role, header
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.context import Context
 from mellow.capture.events import Bus, Level, Notice, NullBus
@@ -96,16 +96,17 @@ class Capture:
         *,
         started_us: int | None = None,
         role: Role | None = None,
+        details: Headers = (),
     ) -> Step:
         """Starts recording an activity that is not an HTTP exchange.
 
         `label` says what it is about, and `given` is its input. `started_us` is for an activity
-        that is recorded some time after it was seen.
+        that is recorded some time after it was seen. `details` are kept as the input's headers,
+        and must be masked already.
         """
         await self.bus.wait_for_capacity()
-        return Step(
-            self.bus, self.caught_up_masker(), context, kind, label, given, tool, started_us, role
-        )
+        masker = self.caught_up_masker()
+        return Step(self.bus, masker, context, kind, label, given, tool, started_us, role, details)
 
     def quoted(self, content: str) -> str:
         """Content for a notice or a log line, or a placeholder if the policy withholds it."""

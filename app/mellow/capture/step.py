@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from mellow.base.labels import Judge, Labels
-from mellow.base.records import WITHHELD, Content, Entry, Kind, Outcome, Payload, Role
+from mellow.base.records import WITHHELD, Content, Entry, Headers, Kind, Outcome, Payload, Role
 from mellow.base.text import one_line
 from mellow.capture.context import Context
 from mellow.capture.events import Bus, Finished, Started
@@ -25,11 +25,12 @@ class Step:
         tool: str | None,
         started_us: int | None = None,
         role: Role | None = None,
+        details: Headers = (),
     ) -> None:
         self._bus = bus
         self._masker = masker
         self._entry: Entry | None = None
-        self._given = Payload(body=masker.text(given).encode())
+        self._given = Payload(details, masker.text(given).encode())
         record = context.new_record(kind, "").with_label(masker.text(label), role)
         # Read after the record's start, so that no step seems to end after the next one began.
         self._began = time.perf_counter_ns()

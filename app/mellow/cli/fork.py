@@ -1,18 +1,19 @@
 """`mellow fork`: continues a recorded run from one of its steps."""
 
 import sys
-from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated
+from contextlib import redirect_stdout, suppress
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TextIO
 
 import typer
 
 from mellow.base.errors import UsageError
 from mellow.cli.ask import find_agent, read_standard_input
-from mellow.cli.output import JsonFlag, print_json, print_stderr
+from mellow.cli.output import JsonFlag, print_json, print_lines_stderr, print_stderr
 from mellow.cli.running import recording, run
-from mellow.cli.sending import SendFlags, terminal_asker
+from mellow.cli.sending import SendFlags, confirm, terminal_asker
 
 if TYPE_CHECKING:
+    from mellow.base.records import Record
     from mellow.core import Core
     from mellow.replay.fork import ChangeKind, Changes, Fork, NextCall
 
@@ -33,16 +34,24 @@ def fork(
     ] = None,
     instructions: Annotated[str | None, _option("TEXT", "The system prompt.")] = None,
     model: Annotated[str | None, _option("PROVIDER/MODEL", "Go on with this model.")] = None,
-    parameters: Annotated[str | None, _option("JSON", "All the model's parameters.")] = None,
+    parameters: Annotated[str | None, _option("JSON", "The model's parameters.")] = None,
     agent: Annotated[
         str | None, _option("NAME|FILE", "Take tools and requirements from this agent.")
     ] = None,
+    live: Annotated[
+        str | None,
+        _option("FILTER", "Let a program's matching requests out, if the recording lacks them."),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Start a program without asking.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Continue a run from one of its steps, with something changed.
 
-    The fork is a new trace, and earlier steps are reused. Given a replay, the run goes on with
-    what the replay got back. One value may be -, for standard input.
+    The fork is a new trace, and earlier steps are reused. A program that `mellow run` recorded is
+    started again, and its tools' requests are answered from the recording. Given a replay, the run
+    goes on with what the replay got back. One value may be -, for standard input.
     """
     given: dict[ChangeKind, str | None] = {
         "result": result,
@@ -61,15 +70,34 @@ def fork(
         elif text is not None:
             changes[name] = text
     # What a tool or a plugin prints is no part of the answer.
+    stdout = sys.stdout
     with redirect_stdout(sys.stderr):
-        run(_fork(reference, changes, agent, as_json))
+        run(_fork(reference, changes, agent, _ProgramFlags(live, yes, stdout), as_json))
 
 
-async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: bool) -> None:
+class _ProgramFlags(NamedTuple):
+    """What only the fork of a program needs."""
+
+    live: str | None
+    yes: bool
+    stdout: TextIO
+
+
+async def _fork(
+    reference: str, changes: "Changes", agent: str | None, flags: _ProgramFlags, as_json: bool
+) -> None:
+    from mellow.base.records import RUNTIME_SOURCES
     from mellow.replay.fork import NextCall, continue_from, find_step, fork_at, is_replay
 
     async with recording() as core:
         record = await find_step(core.log, reference)
+        if record.source not in RUNTIME_SOURCES and not is_replay(record):
+            if agent:
+                raise UsageError("--agent is for a run of Mellow's runtime, and this is none.")
+            await _fork_program(core, record, changes, flags, as_json)
+            return
+        if flags.live:
+            raise UsageError("--live is for a program. Mellow's runtime asks about each call.")
         if is_replay(record) and not changes and not agent:
             ready = await continue_from(core, record, terminal_asker())
         else:
@@ -79,6 +107,32 @@ async def _fork(reference: str, changes: "Changes", agent: str | None, as_json: 
             await _send_next_call(core, ready, as_json)
         else:
             await _run_fork(core, ready, as_json)
+
+
+async def _fork_program(
+    core: "Core", step: "Record", changes: "Changes", flags: _ProgramFlags, as_json: bool
+) -> None:
+    from mellow.replay.rerun import Rerunner
+    from mellow.views.rerun import plan_lines, result_lines
+
+    def pass_on(stream: str, data: bytes) -> None:
+        target = flags.stdout if stream == "stdout" and not as_json else sys.stderr
+        with suppress(OSError):  # A reader that has left must not stop the run.
+            target.buffer.write(data)
+            target.flush()
+
+    with Rerunner(core, terminal_asker()) as rerunner:
+        plan = await rerunner.plan(step, changes, live=flags.live)
+        print_lines_stderr(plan_lines(plan))
+        if not flags.yes:
+            confirm("Start it?", "Pass --yes to start it without being asked.")
+        result = await rerunner.run(plan, on_output=pass_on)
+    print_lines_stderr(result_lines(result))
+    if as_json:
+        notes = [*plan.notes, *result.notes]
+        print_json(result.as_json() | {"forked_from": plan.trace_id, "notes": notes})
+    if result.outcome != "ok":
+        raise typer.Exit(1)
 
 
 async def _run_fork(core: "Core", fork: "Fork", as_json: bool) -> None:

@@ -77,7 +77,7 @@ def _cost(models: Sequence[Record]) -> str:
 def replay_lines(playback: Playback) -> Iterator[Line]:
     """An offline replay's refused and unused requests, stand-ins and direct connections."""
     for miss in playback.misses:
-        yield from _miss_lines(miss)
+        yield from miss_lines(miss)
     unlisted = playback.refused - len(playback.misses)
     if unlisted:
         yield _message(f"{plural(unlisted, 'more request')} refused.", "bad")
@@ -116,7 +116,7 @@ def _first_few(names: Sequence[str]) -> str:
     return first
 
 
-def _miss_lines(miss: Miss) -> Iterator[Line]:
+def miss_lines(miss: Miss) -> Iterator[Line]:
     """A refused request, and how it differs from the nearest recorded one."""
     record = miss.asked.record
     yield _message(f"Refused {record.method} {one_line(record.url or '')}", "bad")

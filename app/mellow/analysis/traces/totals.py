@@ -127,6 +127,8 @@ class TraceSummary(NamedTuple):
 def _rerun(first: Record) -> Rerun | None:
     if first.kind != "run":
         return None
+    if first.role == "fork":
+        return "fork"
     if first.role == "replay" or (first.replay_of and first.source == "run"):
         return "replay"
     return "fork" if first.replay_of else None

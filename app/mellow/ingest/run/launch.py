@@ -16,6 +16,7 @@ from mellow.ingest.run.program import Program
 from mellow.store.disk_space import make_room_for
 
 if TYPE_CHECKING:
+    from mellow.ingest.run.offline.playback import LiveRules
     from mellow.ingest.run.offline.recording import Recording
     from mellow.ingest.run.session import RunSummary
 
@@ -23,7 +24,11 @@ _CERTIFICATE_BYTES = 400_000
 
 
 def run_program(
-    home: Home, command: Sequence[str], recording: "Recording | None", labels: Labels
+    home: Home,
+    command: Sequence[str],
+    recording: "Recording | None",
+    labels: Labels,
+    rules: "LiveRules | None" = None,
 ) -> "RunSummary":
     """Run a command under the proxy until it ends. With a `recording`, replay that to it."""
     SettingsFile(home.settings_file)  # Raises for a bad file before anything has run.
@@ -50,7 +55,7 @@ def run_program(
             from mellow.ingest.run.session import record_program
 
             session = record_program(
-                home, endpoint, program, trace_id, root_id, recording, guard, labels
+                home, endpoint, program, trace_id, root_id, recording, guard, labels, rules
             )
             return uvloop.run(session)
         finally:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 from mellow.base.home import Home
 from mellow.base.labels import Labels
-from mellow.base.records import Kind, Outcome, Record, Role
-from mellow.base.text import well_formed
+from mellow.base.records import Headers, Kind, Outcome, Record, Role
 from mellow.base.units import now
 from mellow.capture.context import Context
-from mellow.capture.masking import masked_command
 from mellow.capture.step import Step
 from mellow.core import Core, open_core
+from mellow.ingest.run.command import Command, present_folder
 from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.live import LiveResponder
 from mellow.ingest.run.program import Program
@@ -26,7 +25,7 @@ from mellow.store.read.traces import records_in_trace, warnings_of
 
 if TYPE_CHECKING:
     from mellow.ingest.run.offline.guard import Guard
-    from mellow.ingest.run.offline.playback import Playback
+    from mellow.ingest.run.offline.playback import LiveRules, Playback
     from mellow.ingest.run.offline.recording import Recording
 
 _CANCELLED_STATUSES = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
@@ -68,29 +67,20 @@ async def record_program(
     recording: "Recording | None",
     guard: "Guard | None",
     labels: Labels,
+    rules: "LiveRules | None" = None,
 ) -> RunSummary:
     """Proxy and record a program that has been started, until it ends."""
     async with open_core(home) as core:
-        command = masked_command(
-            list(map(well_formed, program.command)), core.capture.caught_up_masker()
-        )
-        role: Role | None = None
-        original = None
-        if recording:
-            role = "replay"
-            original = recording.root_id
-        if labels.case:
-            labels = replace(labels, case=core.capture.caught_up_masker().text(labels.case))
-        root = _RootContext("run", trace_id, replay_of=original, root_id=root_id, labels=labels)
-        root_step = await core.capture.step(
-            root, "run", command, command, started_us=program.started_us, role=role
+        command = Command(program.command, present_folder())
+        role: Role | None = "replay" if recording else None
+        root = await start_root(
+            core, command, trace_id, root_id, program.started_us, recording, role, labels
         )
         context = Context("run", trace_id, root_id)
-        async with intercepting(core, endpoint, context, recording, guard) as playback:
+        async with intercepting(core, endpoint, context, recording, guard, rules) as playback:
             status = await program.wait()
-        _finish(root_step, status, playback.failure if playback else None)
-        with suppress(LogError):  # It is reported below, as the recorder's problem.
-            await core.recorder.settled(root_step.record)
+        _finish(root, status, playback.failure if playback else None)
+        await wait_until_logged(core, root)
         records = await records_in_trace(core.log, trace_id, 0)
         calls = [record for record in records if record.method and record.source != "otlp"]
         warned = await warnings_of(core.log, calls)
@@ -107,6 +97,34 @@ async def record_program(
     )
 
 
+async def start_root(
+    core: Core,
+    command: Command,
+    trace_id: str,
+    root_id: str,
+    started_us: int,
+    recording: "Recording | None",
+    role: Role | None,
+    labels: Labels,
+    details: Headers = (),
+) -> Step:
+    """Start the record of the program itself, which keeps its command."""
+    line, headers = command.recorded(core.capture.caught_up_masker())
+    original = recording.root_id if recording else None
+    if labels.case:
+        labels = replace(labels, case=core.capture.caught_up_masker().text(labels.case))
+    context = _RootContext("run", trace_id, replay_of=original, root_id=root_id, labels=labels)
+    return await core.capture.step(
+        context, "run", line, line, started_us=started_us, role=role, details=[*headers, *details]
+    )
+
+
+async def wait_until_logged(core: Core, root: Step) -> None:
+    """Wait for a finished run to be in the log. A failure shows as the recorder's problem."""
+    with suppress(LogError):
+        await core.recorder.settled(root.record)
+
+
 @asynccontextmanager
 async def intercepting(
     core: Core,
@@ -114,6 +132,7 @@ async def intercepting(
     context: Context,
     recording: "Recording | None",
     guard: "Guard | None",
+    rules: "LiveRules | None" = None,
 ) -> AsyncIterator["Playback | None"]:
     """Serve the proxy from the real servers, or from `recording`. Yields the playback, if any."""
     relay = Relay(core, RunToken(core.home, endpoint.folder))
@@ -125,7 +144,7 @@ async def intercepting(
         if recording and guard:
             from mellow.ingest.run.offline.playback import Playback
 
-            playback = Playback(recording, live, guard)
+            playback = Playback(recording, live, guard, core.log, rules)
             await stack.enter_async_context(guard.watching(playback.note_escape))
         async with proxying(endpoint, core.capture, context, relay, playback or live):
             yield playback
@@ -138,11 +157,15 @@ def _finish(root_step: Step, status: int, replay_failure: str | None) -> None:
     if replay_failure:
         root_step.finish("failed", replay_failure, ended_us=now())
         return
+    outcome, result = ending_of(status)
+    root_step.finish(outcome, result, gist="" if status == 0 else result, ended_us=now())
+
+
+def ending_of(status: int) -> tuple[Outcome, str]:
+    """The outcome of a program that ended with this status, and the words for it."""
     if status == 0:
-        root_step.finish("ok", "exit 0", gist="", ended_us=now())
-        return
-    result = f"exit {status}"
-    if status < 0:
-        result = f"signal {-status} ({signal.strsignal(-status)})"
+        return "ok", "exit 0"
+    if status > 0:
+        return "failed", f"exit {status}"
     outcome: Outcome = "cancelled" if status in _CANCELLED_STATUSES else "failed"
-    root_step.finish(outcome, result, gist=result, ended_us=now())
+    return outcome, f"signal {-status} ({signal.strsignal(-status)})"

@@ -54,6 +54,19 @@ def checked(breakpoint: Breakpoint) -> Breakpoint:
     return breakpoint
 
 
+def request_filter(text: str) -> Filter:
+    """Parses a filter for requests that have not been sent. Raises UsageError."""
+    condition = parse_filter(text)
+    used = {term.key.name for term in _terms_in(condition)}
+    of_the_response = used & (PENDING_AT_THE_START - _OF_BOTH_SIDES)
+    if of_the_response:
+        raise UsageError(
+            f"A request has no {min(of_the_response)} before it is sent. "
+            "Choose it by kind:, host:, url:, method: or body:."
+        )
+    return condition
+
+
 def _terms_in(condition: Filter) -> Iterator[Matches | Between | Unknown]:
     if isinstance(condition, AllOf | AnyOf):
         yield from (term for part in condition.parts for term in _terms_in(part))

@@ -1,8 +1,8 @@
 """Prepares a fork, and runs it as a new trace."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import get_args
 
@@ -61,12 +61,23 @@ _MAX_TOOLS_LISTED = 5
 class Fork:
     """A fork that is ready to run, once. Nothing has been sent or recorded yet."""
 
-    origin_trace_id: str
+    original: Record
+    """The record of the run that is forked."""
     summary: str
     """A sentence that says where the fork starts, and what is changed."""
     _core: Core
     _agent: Agent
     _resumption: Resumption
+
+    @property
+    def origin_trace_id(self) -> str:
+        return self.original.trace_id or ""
+
+    def as_trial(self, trace_id: str) -> "Fork":
+        """The fork as nobody watches it: a repeated side effect gets its recorded result."""
+        repeats = self._resumption.repeats.with_recorded_results()
+        resumption = replace(self._resumption, trace_id=trace_id, repeats=repeats)
+        return replace(self, _resumption=resumption)
 
     @property
     def trace_id(self) -> str:
@@ -111,15 +122,18 @@ async def fork_at(
     changes: Changes,
     agent: Agent | None = None,
     asker: Asker | None = None,
+    *,
+    edit: Callable[[Entry], Entry] | None = None,
 ) -> Fork:
     """Prepares a fork from a step. Raises UsageError if it cannot, or a change is not valid.
 
     With no changes, the step is run again. The record may be a replay of a step.
     Without an `agent`, the run's is found by its name.
     The `asker` is asked for a masked secret that cannot be looked up.
+    `edit` changes the recorded model call that the fork goes on from.
     """
     changes = {kind: well_formed(text) for kind, text in changes.items()}
-    state = await state_at(core, record)
+    state = await state_at(core, record, edit)
     point = state.point
     _check_changes(point, changes)
     current = agent or _current_agent(core, point)
@@ -138,10 +152,10 @@ async def fork_at(
         reused=reused_before(point),
         repeats=await _repeats(core, point, pending, changes),
         tools=prompt.tools,
-        are_tools_edited=state.prompt.tools != state.recorded.tools,
+        are_tools_edited=bool(edit) or state.prompt.tools != state.recorded.tools,
         notes=notes,
     )
-    return Fork(point.run.trace_id or "", _summary(point, changes), core, agent, resumption)
+    return Fork(point.run, _summary(point, changes), core, agent, resumption)
 
 
 async def changeable_at(core: Core, record: Record) -> list[Changeable]:
@@ -293,8 +307,11 @@ async def _earlier_calls(log: LogReader, run: Record, reused: Collection[str]) -
     recorded = []
     for entry in filter(_may_have_run, entries.values()):
         is_in_history = entry.record.id in reused
+        result = None
+        if entry.record.outcome == "ok" and entry.record.trace_id == run.trace_id:
+            result = response_text(entry)
         for arguments in _arguments_of(entry):
-            recorded.append(EarlierCall(entry.record.tool or "", arguments, is_in_history))
+            recorded.append(EarlierCall(entry.record.tool or "", arguments, is_in_history, result))
     return unrecorded + recorded
 
 

@@ -1,6 +1,6 @@
 """Rebuilds from the log the state that a run had at one of its steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import NamedTuple, Self
@@ -140,21 +140,27 @@ class PendingCalls(NamedTuple):
     """By call id. A call that is not here is to be made."""
 
 
-async def state_at(core: Core, record: Record) -> ForkState:
-    """Loads the state for a step, or for a replay of one. Raises UsageError."""
+async def state_at(
+    core: Core, record: Record, edit: Callable[[Entry], Entry] | None = None
+) -> ForkState:
+    """Loads the state for a step, or for a replay of one. Raises UsageError.
+
+    `edit` changes the recorded calls before their prompt is read.
+    """
     log = core.log
     point = await point_at(core.log, await wait_until_stored(core, record))
     message = request_text(await complete_entry(log, point.run))
     call = await complete_entry(log, point.call.record, with_response=point.tool is not None)
-    recorded = RecordedPrompt.of(call, message)
     model_calls = [call]
     if point.next_call and not point.next_call.withheld:
         model_calls.append(await log.entry(point.next_call))
+    edited_calls = [edit(one) for one in model_calls] if edit else model_calls
+    recorded = RecordedPrompt.of(edited_calls[0], message)
     if point.call.steps[0].taken != "here":
         # The run is itself a fork, and its changes are in none of the calls that it reused.
         recorded = replace(recorded, message=message or recorded.message)
         if len(model_calls) > 1:
-            recorded = recorded.with_settings_of(RecordedPrompt.of(model_calls[1], message))
+            recorded = recorded.with_settings_of(RecordedPrompt.of(edited_calls[1], message))
     if point.is_start:
         recorded = replace(recorded, since=())
     if point.tool or not point.replay:

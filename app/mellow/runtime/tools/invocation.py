@@ -107,6 +107,11 @@ class Invocation:
             if self._state.side_effects.ran_in_earlier_attempt(self._call.name):
                 return self._earlier_result(step)
             definition = self._state.definitions[self._call.name]
+            recorded = self._state.permissions.recorded_result(tool, definition, self._arguments)
+            if recorded is not None:
+                step.record = step.record.with_label(step.record.title, "repeat")
+                self._is_repeat = True
+                return Result("ok", recorded)
             self._arguments = await self._state.permissions.approved(
                 tool, definition, self._unedited_arguments, site
             )

@@ -73,6 +73,15 @@ class Permissions:
             return arguments
         return approval.edited
 
+    def recorded_result(
+        self, tool: Tool, definition: ToolDefinition, arguments: Json
+    ) -> str | None:
+        """The result that a trial takes from the original run, in place of making the call."""
+        if not self._repeats or not self._repeats.unused_results:
+            return None
+        masked = jsontext.parse(self._masker.text(jsontext.dumps(arguments)))
+        return self._repeats.take_result(tool.spec, definition, masked or arguments)
+
     def _repeat_warning(
         self, tool: Tool, definition: ToolDefinition, arguments: Json
     ) -> str | None:

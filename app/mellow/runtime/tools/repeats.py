@@ -1,10 +1,11 @@
 """Warns of a tool call in a fork that may repeat one made before the fork."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mellow.base.jsontext import Json
+from mellow.capture.masking import TOKEN
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.runtime.tools.arguments import checked_arguments
 from mellow.runtime.tools.definitions import ToolDefinition
@@ -20,6 +21,8 @@ class EarlierCall(NamedTuple):
     """Masked. None if the log does not hold them."""
     is_in_history: bool
     """The fork keeps this call in its history, so the model knows that it was made."""
+    result: str | None = None
+    """Masked. Only a call that worked, in the run that is forked, has one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,28 @@ class Repeats:
     calls: Sequence[EarlierCall]
     typed: ToolCall | None
     """A call whose arguments the user wrote, and so wants made."""
+    unused_results: list[EarlierCall] = field(default_factory=list)
+    """In a trial, the calls whose results stand in for making them again, once each."""
+
+    def with_recorded_results(self) -> "Repeats":
+        usable = [
+            call
+            for call in self.calls
+            if call.result is not None and not call.is_in_history and not TOKEN.search(call.result)
+        ]
+        return replace(self, unused_results=usable)
+
+    def take_result(
+        self, own_spec: ToolSpec, definition: ToolDefinition, masked_arguments: Json
+    ) -> str | None:
+        """The recorded result of this very call, if a trial has one left."""
+        for call in self.unused_results:
+            is_same_tool = call.tool == definition.spec.name and call.arguments is not None
+            earlier = _normalize(own_spec, definition, call.arguments) if is_same_tool else None
+            if earlier == canonical(masked_arguments):
+                self.unused_results.remove(call)
+                return call.result
+        return None
 
     def warning(
         self, own_spec: ToolSpec, definition: ToolDefinition, masked_arguments: Json

@@ -13,6 +13,7 @@ import asyncio
 import errno
 import os
 import re
+import shutil
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -104,6 +105,7 @@ class Guard:
         self._thread.shutdown()
         if self._notify_fd is not None:
             os.close(self._notify_fd)
+        shutil.rmtree(self._folder, ignore_errors=True)  # The next rerun may use the endpoint.
 
     def go_live(self) -> None:
         """Let everything through from now on."""

@@ -2,17 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import quote
 
 from aiohttp import web
 
-from mellow.base.addresses import Origin
+from mellow.base.addresses import Origin, origin_of
+from mellow.base.errors import UsageError
 from mellow.base.records import Entry, Payload, Record, header
-from mellow.base.text import as_text
+from mellow.base.text import as_text, one_line
 from mellow.base.units import SECOND
+from mellow.capture.capture import Capture
 from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.response_parser import has_no_body
 from mellow.capture.http.rules import end_to_end
@@ -23,12 +25,16 @@ from mellow.dialects.framing import JsonLines, framer_for
 from mellow.ingest.run.live import LiveResponder, connect_request
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
+from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_reads
 from mellow.ingest.run.offline.recording import RecordedExchange, Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.unmasking import ResponseUnmasker, UnknownMask
 from mellow.ingest.server.raw_response import RawResponse
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.tunnel import StreamPair
+from mellow.store.filters import Filter
+from mellow.store.read.inflight_filter import verdict
+from mellow.store.read.reader import LogReader
 
 _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _AFTER_A_LINE = re.compile(rb"(?<=\n)")
@@ -60,12 +66,41 @@ class Miss(NamedTuple):
     asked: Entry
     nearest: Entry | None
     """The recorded request that is most like it, to diff against."""
+    could_go_live: bool = False
+    """Whether a filter for live requests would let it out."""
+
+    @property
+    def request(self) -> str:
+        return one_line(f"{self.asked.record.method} {self.asked.record.url}")
+
+
+RequestEdit = Callable[[Request, RequestCopy], Request]
+
+
+class LiveRules(NamedTuple):
+    """Which requests go out, besides those from the live step on, and how they are changed."""
+
+    chosen: Filter | None = None
+    """These go out, though the recording has them."""
+    unrecorded: Filter | None = None
+    """In a trial, these go out if the recording lacks them."""
+    edit: RequestEdit | None = None
+    """Changes each live model call of a trial. It may raise UsageError."""
+    earlier_edit: RequestEdit | None = None
+    """How the model calls in the recording were changed, if that is of a trial too."""
 
 
 class Playback:
     """The `Responder` that answers a program from a recording."""
 
-    def __init__(self, recording: Recording, live: LiveResponder, guard: Guard) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        live: LiveResponder,
+        guard: Guard,
+        log: LogReader,
+        rules: LiveRules | None = None,
+    ) -> None:
         self.recording = recording
         self.guard = guard
         self.misses: list[Miss] = []
@@ -74,7 +109,12 @@ class Playback:
         """The answers, with the places in them, where the program got a session's mask."""
         self.refused = 0
         self.replayed = 0
+        self.sent_out = 0
+        self.has_refused = asyncio.Event()
         self.is_live = False
+        """Whether the live step has been reached."""
+        self._log = log
+        self._rules = rules or LiveRules()
         self._live = live
         self._capture = live.capture
         real = {
@@ -93,7 +133,7 @@ class Playback:
         """Why the replay has failed, or None if it has not."""
         if self.misses:
             return self.misses[0].reason
-        if not self.replayed and not self.is_live:
+        if not self.replayed and not self.sent_out:
             return "The program made none of the recorded requests."
         return None
 
@@ -101,25 +141,89 @@ class Playback:
         self, incoming: web.BaseRequest, request: Request, origin: Origin
     ) -> web.StreamResponse:
         copy = self._capture.read(request)
+        is_trial = self.recording.is_trial
+        if is_trial and is_model_call(request, copy):
+            return await self._answer_model_in_trial(incoming, request, copy, origin)
         recorded = self._claim(request, copy)
+        if await self._fits(self._rules.chosen, request, copy):
+            return await self._send_live(incoming, request, copy, origin)
         if recorded and not recorded.is_live_step:
             return await self._replay(recorded, incoming, request, copy)
-        if recorded or self.is_live or self.recording.has_reached_live_step:
+        if recorded or (self._is_past_live_step and not is_trial):
+            self.is_live = True
             return await self._send_live(incoming, request, copy, origin)
+        # A live model may well look a thing up once more than the recorded one did.
+        if (is_trial or self._rules.chosen) and only_reads(request, copy):
+            used = [exchange for exchange, _ in self._matches(request, copy, used=True)]
+            if used:
+                return await self._replay(used[-1], incoming, request, copy)
         if _asks_for_an_mcp_stream(request):
             # Clients open it in the background, so it may have come too late for the recording.
             raise Refusal(405, "The recording has no standing stream here.")
         if self.guard.is_served_by_program(origin):
             return await self._live.answer(incoming, request, origin)
-        reason, nearest = self._why_unknown(request, copy)
-        raise self._refuse(request, copy, reason, nearest)
+        if is_trial and (
+            is_harmless(request) or await self._fits(self._rules.unrecorded, request, copy)
+        ):
+            return await self._send_live(incoming, request, copy, origin)
+        raise self._refuse(request, copy, *self._why_unknown(request, copy), could_go_live=True)
+
+    async def _answer_model_in_trial(
+        self, incoming: web.BaseRequest, request: Request, copy: RequestCopy, origin: Origin
+    ) -> web.StreamResponse:
+        """Replay a model call from before the step. Send a later one, with the changes."""
+        try:
+            if self.recording.has_model_calls_left:
+                recorded, as_recorded, its_copy = self._claim_model_call(request, copy)
+                if recorded and not recorded.is_live_step:
+                    return await self._replay(recorded, incoming, as_recorded, its_copy)
+                # One agent may pass the step while another has not come to it yet.
+                self.is_live = self.is_live or recorded is not None
+            if not self._is_past_live_step:
+                raise self._refuse(request, copy, *self._why_unknown(request, copy))
+            edited = self._rules.edit(request, copy) if self._rules.edit else request
+        except UsageError as error:
+            raise self._refuse(request, copy, str(error)) from None
+        if edited is not request:
+            copy = self._capture.read(edited)
+            origin = origin_of(edited.url)
+        return await self._send_live(incoming, edited, copy, origin)
+
+    def _claim_model_call(
+        self, request: Request, copy: RequestCopy
+    ) -> tuple[RecordedExchange | None, Request, RequestCopy]:
+        """The recorded call, with the request in the form that matched it."""
+        recorded = self._claim(request, copy)
+        if not recorded and self._rules.earlier_edit:
+            edited = self._rules.earlier_edit(request, copy)
+            if edited is not request:
+                copy = self._capture.read(edited)
+                return self._claim(edited, copy), edited, copy
+        return recorded, request, copy
+
+    @property
+    def _is_past_live_step(self) -> bool:
+        return self.is_live or self.recording.has_reached_live_step
+
+    async def _fits(self, condition: Filter | None, request: Request, copy: RequestCopy) -> bool:
+        """Whether a request that has not been sent matches a filter."""
+        if condition is None:
+            return False
+        nowhere = Capture.unrecorded(self._capture.caught_up_masker())
+        asked = replace(self._live, capture=nowhere).exchange(request, copy).so_far()
+        return bool(await verdict(self._log, condition, asked))
 
     async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
-        may_pass = self.is_live or self.recording.has_reached_live_step
-        if may_pass or self.guard.is_served_by_program(tunnel):
+        request = connect_request(tunnel)
+        nothing = RequestCopy(b"", None)
+        if (
+            (self._is_past_live_step and not self.recording.is_trial)
+            or self.guard.is_served_by_program(tunnel)
+            or await self._fits(self._rules.chosen or self._rules.unrecorded, request, nothing)
+        ):
             await self._live.handle_tunnel(client, tunnel)
         else:
-            self._refuse(connect_request(tunnel), RequestCopy(b"", None), _NO_TUNNELS)
+            self._refuse(request, nothing, _NO_TUNNELS)
 
     def note_escape(self, method: str, url: str, remark: str) -> None:
         """Record a request that went round the proxy, and that the guard stopped."""
@@ -160,7 +264,8 @@ class Playback:
         return recorded
 
     def _open_guard_if_live(self) -> None:
-        if self.is_live or self.recording.has_reached_live_step:
+        # A trial never lets a request go round the proxy, where it could repeat a side effect.
+        if not self.recording.is_trial and self._is_past_live_step:
             self.guard.go_live()
 
     def _why_unknown(self, request: Request, copy: RequestCopy) -> tuple[str, Entry | None]:
@@ -173,7 +278,8 @@ class Playback:
         url = self.recording.routes.urls_for(masked.url)[-1]
         if self.recording.routes and url == masked.url and not copy.dialect:
             return _ONLY_GATEWAY_CALLS, None
-        if len(self.misses) == _MISSES_KEPT:  # Finding the nearest reads the whole recording.
+        # Finding the nearest reads the whole recording.
+        if len(self.misses) == _MISSES_KEPT or not self.recording.exchanges:
             return _UNKNOWN, None
         nearest = self.recording.nearest(request.method, url, masked.payload)
         reason = f"{_UNKNOWN} The nearest is {self.recording.name(nearest.record)}."
@@ -261,7 +367,6 @@ class Playback:
         self, incoming: web.BaseRequest, request: Request, copy: RequestCopy, origin: Origin
     ) -> web.StreamResponse:
         """Send a request to its real server, unless it holds a mask in place of a secret."""
-        self.is_live = True
         self._open_guard_if_live()
         placeholders = self._secrets.placeholders
         if placeholders:
@@ -269,23 +374,37 @@ class Playback:
             sent = f"{request.url} {request.headers} {as_text(copy.body)}"
             if placeholders.intersection(TOKEN.findall(sent)):
                 raise self._refuse(request, copy, _HOLDS_A_MASK)
+        self.sent_out += 1
         return await self._live.answer(incoming, request, origin)
 
     def _refuse(
-        self, request: Request, copy: RequestCopy, reason: str, nearest: Entry | None = None
+        self,
+        request: Request,
+        copy: RequestCopy,
+        reason: str,
+        nearest: Entry | None = None,
+        *,
+        could_go_live: bool = False,
     ) -> Refusal:
         """Record a request as refused, and return the refusal to raise."""
         exchange = self._offline_exchange(request, copy, nearest.record if nearest else None)
-        return self._deny(request, exchange, reason, nearest)
+        return self._deny(request, exchange, reason, nearest, could_go_live=could_go_live)
 
     def _deny(
-        self, request: Request, exchange: Exchange, reason: str, nearest: Entry | None = None
+        self,
+        request: Request,
+        exchange: Exchange,
+        reason: str,
+        nearest: Entry | None = None,
+        *,
+        could_go_live: bool = False,
     ) -> Refusal:
         """Like `_refuse`, for a request whose record has been started."""
         asked = exchange.finish("denied", reason)
         self.refused += 1
+        self.has_refused.set()
         if len(self.misses) < _MISSES_KEPT:
-            self.misses.append(Miss(reason, asked, nearest))
+            self.misses.append(Miss(reason, asked, nearest, could_go_live))
         # The program could wait for ever for this request's answer on another stream.
         for downstream in self._open_streams:
             downstream.abort()

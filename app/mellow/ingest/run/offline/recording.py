@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from mellow.base.records import Content, Entry, Mask, Payload, Record, header
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of
 from mellow.capture.masking import TOKEN, is_secret_header
+from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
 from mellow.ingest.run.offline.request_key import request_key
@@ -23,6 +25,7 @@ from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.sessions import session_tokens
 from mellow.store.chain import ChainedRecord
 from mellow.store.opening import open_for_reading
+from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace
 
 _ROUTE = re.compile(r"(?:/p/(?P<provider>[^/?]*))?(?:/v1(?=/))?(?P<path>[^?]*)(?P<query>.*)", re.S)
@@ -59,6 +62,11 @@ class RecordedExchange:
     def is_used(self) -> bool:
         return self.used.is_set()
 
+    @property
+    def is_chat(self) -> bool:
+        dialect = dialect_of(self.entry.record)
+        return bool(dialect and dialect.is_chat)
+
 
 class Recording:
     """The exchanges that a replay answers from, and which of them have been used."""
@@ -78,11 +86,13 @@ class Recording:
         """
         self.root_id = root_id
         self.may_go_live = live_from_us is not None
+        self.is_trial = False
+        """Whether only model calls go live, and the rest keep coming from the recording."""
         self.has_mask_key = has_mask_key
         self.routes = GatewayRoutes((e.record for e in entries), has_run=root_id is not None)
         self._is_file = is_file
         credentials = known_credentials(entries)
-        self.exchanges = [
+        exchanges = [
             RecordedExchange(
                 entry,
                 credentials,
@@ -91,12 +101,34 @@ class Recording:
             for entry in entries
         ]
         self.session_tokens = session_tokens(
-            [(exchange.entry, exchange.masked) for exchange in self.exchanges]
+            [(exchange.entry, exchange.masked) for exchange in exchanges]
         )
+        self._set_exchanges(exchanges, live_from_us or 0)
+
+    def for_trial(self, live_from_us: int, answers: Mapping[str, Entry]) -> "Recording":
+        """An unused copy, whose model calls are live from that moment on.
+
+        `answers` stand in for the exchanges with their ids, and have the same requests.
+        """
+        trial = copy(self)
+        trial.is_trial = True
+        trial.may_go_live = True
+        exchanges = [copy(exchange) for exchange in self.exchanges]
+        for exchange in exchanges:
+            record = exchange.entry.record
+            exchange.entry = answers.get(record.id, exchange.entry)
+            exchange.is_live_step = exchange.is_chat and record.started_us >= live_from_us
+            exchange.used = asyncio.Event()
+        trial._set_exchanges(exchanges, live_from_us)
+        return trial
+
+    def _set_exchanges(self, exchanges: list[RecordedExchange], live_from_us: int) -> None:
+        self.exchanges = exchanges
         self._before_live_step = [
             exchange
-            for exchange in self.exchanges
-            if end_of(exchange.entry.record) <= (live_from_us or 0)
+            for exchange in exchanges
+            if end_of(exchange.entry.record) <= live_from_us
+            and (exchange.is_chat or not self.is_trial)
         ]
         self._by_size: defaultdict[int, list[RecordedExchange]] = defaultdict(list)
         for exchange in self.exchanges:
@@ -164,6 +196,15 @@ class Recording:
                 if mask.token == token and _is_key_variable(mask):
                     return mask.variable
         return None
+
+    @property
+    def has_model_calls_left(self) -> bool:
+        """Whether a model call that is to be answered from the recording has not been made yet."""
+        return any(
+            exchange.entry.record.kind == "model"
+            and not (exchange.is_used or exchange.is_live_step)
+            for exchange in self.exchanges
+        )
 
     def nearest(self, method: str, url: str, masked: Payload) -> Entry:
         """The recorded request that is most like this one: first by its path, last by its text."""
@@ -292,9 +333,17 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
                 "Record with "
                 'log.content = "full", and export without --no-content.'
             )
-    root_id = next((record.id for record in records if record.kind == "run"), None)
     first = exchanges[0].record
     has_mask_key = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
+    return recording_of(entries, live_from_us, is_file=is_file, has_mask_key=has_mask_key)
+
+
+def recording_of(
+    entries: Sequence[Entry], live_from_us: int | None, *, is_file: bool, has_mask_key: bool
+) -> Recording:
+    """The recording that a trace's entries make. They are in order of start."""
+    root_id = next((record.id for record, _ in entries if record.kind == "run"), None)
+    exchanges = [entry for entry in entries if _is_an_exchange(entry.record)]
     return Recording(exchanges, root_id, live_from_us, is_file=is_file, has_mask_key=has_mask_key)
 
 
@@ -321,14 +370,18 @@ def _is_an_exchange(record: Record) -> bool:
 
 async def _from_log(home: Home, reference: str) -> list[Entry]:
     async with open_for_reading(home) as log:
-        records = await records_in_trace(log, await find_trace(log, reference), 0)
-        entries = []
-        for record in records:
-            if record.method:
-                entries.append(await log.entry(record))
-            else:
-                entries.append(Entry(record, Content()))
-        return entries
+        return await entries_of_trace(log, await find_trace(log, reference))
+
+
+async def entries_of_trace(log: LogReader, trace_id: str) -> list[Entry]:
+    """A trace's records in order of start. Only the exchanges come with their content."""
+    entries = []
+    for record in await records_in_trace(log, trace_id, 0):
+        if record.method:
+            entries.append(await log.entry(record))
+        else:
+            entries.append(Entry(record, Content()))
+    return sorted(entries, key=lambda entry: entry.record.started_us)
 
 
 def _from_file(path: Path) -> list[Entry]:

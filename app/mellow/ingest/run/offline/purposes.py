@@ -1,0 +1,41 @@
+"""What a request is for, as far as that decides whether it may go out or be answered twice."""
+
+import re
+
+from mellow.base import jsontext
+from mellow.base.addresses import target_of
+from mellow.base.jsontext import mapping, string
+from mellow.capture.exchange import Request
+from mellow.capture.request import RequestCopy
+from mellow.dialects.registry import needs_no_model
+
+_ASKS_ABOUT_A_MODEL = re.compile(
+    r"(?:/messages/count_tokens|/responses/input_tokens|:countTokens|/count-tokens(?::rawPredict)?"
+    r"|/api/show|/tokenize)\Z"
+)
+_MCP_READ = re.compile(r"initialize|ping|notifications/.*|.*/(?:list|read|get)")
+_GRAPHQL_QUERY = re.compile(r"\s*(?:query\b|\{)")
+
+
+def is_model_call(request: Request, copy: RequestCopy) -> bool:
+    """Any API may have a path that ends in /messages. A model call also names a model."""
+    return bool(copy.dialect and (copy.model or needs_no_model(request.url)))
+
+
+def is_harmless(request: Request) -> bool:
+    """Whether a trial may send a request that the recording lacks."""
+    if request.method in ("GET", "HEAD"):
+        return True
+    path = target_of(request.url).partition("?")[0]
+    return request.method == "POST" and bool(_ASKS_ABOUT_A_MODEL.search(path))
+
+
+def only_reads(request: Request, copy: RequestCopy) -> bool:
+    """Whether a server would answer this request alike a second time, as it would not a refund."""
+    if is_harmless(request):
+        return True
+    fields = mapping(jsontext.parse(copy.body))
+    if "jsonrpc" in fields:
+        return bool(_MCP_READ.fullmatch(string(fields.get("method"))))
+    query = string(fields.get("query"))
+    return bool(_GRAPHQL_QUERY.match(query)) and "{" in query and "mutation" not in query

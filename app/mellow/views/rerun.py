@@ -1,0 +1,51 @@
+"""What is said before a program is run again, and after."""
+
+import shlex
+from collections.abc import Iterator
+
+from mellow.base.addresses import target_of
+from mellow.base.text import Line, plural, visible
+from mellow.replay.rerun import Plan, Result
+from mellow.views.cells import dollars
+from mellow.views.run_report import miss_lines
+
+
+def plan_lines(plan: Plan) -> Iterator[Line]:
+    """The command, the folder and the likely cost, for the user to agree to."""
+    yield [(plan.summary, "plain")]
+    if plan.command:
+        yield [("  Command  ", "muted"), (visible(plan.command), "strong")]
+        yield [("  Folder   ", "muted"), (visible(plan.folder or ""), "plain")]
+    calls = f"{plural(len(plan.live_calls), 'model call')} in the original"
+    if plan.cost:
+        calls += f", which cost {dollars(plan.cost)}"
+    yield [("  Live     ", "muted"), (calls, "plain")]
+    if plan.command:
+        yield [("Its files and shell commands happen again. Its other requests do not.", "muted")]
+    for note in plan.notes:
+        yield [(f"⚠ {note}", "warning")]
+
+
+def result_lines(result: Result) -> Iterator[Line]:
+    """How a program's fork ended, and what to do next."""
+    for miss in result.misses[:1]:
+        yield from miss_lines(miss)
+    for note in result.notes:
+        yield [(f"⚠ {note}", "warning")]
+    if result.is_blocked:
+        yield [(f"The fork is blocked, and was stopped. {unblocking(result)}".strip(), "bad")]
+    elif result.error:
+        yield [(f"The program ended with {result.error}.", "bad")]
+    yield [(f"Compare it with the original: mellow diff {result.trace_id[:12]}", "plain")]
+
+
+def unblocking(result: Result) -> str:
+    """The option that would let the request out that blocked a program, if one would."""
+    if not result.misses or not result.misses[0].could_go_live:
+        return ""
+    record = result.misses[0].asked.record
+    condition = f"host:{record.host}"
+    path = target_of(record.url or "").partition("?")[0]
+    if path.strip("/") and not set(path) & set('"\\*,'):
+        condition += f' url:"{path}"'
+    return f"To let that request out, fork with --live {shlex.quote(condition)}"
