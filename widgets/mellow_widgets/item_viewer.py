@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, chain
 
+from rich.style import Style
 from textual import events
-from textual.strip import Strip
 
 from mellow.base.text import Line
 from mellow_widgets.viewer import Position, Viewer
@@ -83,7 +83,7 @@ class ItemViewer(Viewer):
 
     def on_click(self, event: events.Click) -> None:
         rows = self.rows_on_screen
-        if event.y < len(rows):
+        if event.y < len(rows) and not self.text_selection:
             self._select(self._item_at(rows[event.y].line), rows[0])
 
     def on_focus(self) -> None:
@@ -92,14 +92,18 @@ class ItemViewer(Viewer):
     def on_blur(self) -> None:
         self.refresh()
 
-    def paint_row(self, position: Position, row: Line) -> Strip:
-        if (
-            self.has_focus
-            and self._item_at(position.line) == self.cursor
-            and any(text.strip() for text, _ in row)
-        ):
-            return self.paint([("▎", "accent"), *row], self.palette.idle_cursor)
-        return self.paint([(" ", "plain"), *row])
+    def gutter_of(self, position: Position) -> Line:
+        if self._is_at_cursor(position):
+            return [("▎", "accent")]
+        return [(" ", "plain")]
+
+    def style_of(self, position: Position) -> Style | None:
+        return self.palette.idle_cursor if self._is_at_cursor(position) else None
+
+    def _is_at_cursor(self, position: Position) -> bool:
+        if not self.has_focus or self._item_at(position.line) != self.cursor:
+            return False
+        return any(text.strip() for text, _ in self.lines[position.line])
 
     def _item_at(self, line: int) -> int:
         return bisect_right(self._starts, line) - 1

@@ -96,6 +96,7 @@ def _palette_of(theme: Theme) -> Palette:
         "added": text_style("text-success") + Style(bold=True),
         "removed": text_style("text-error") + Style(strike=True),
         "selected": text_style("text-primary") + Style(bold=True, reverse=True),
+        "current": text_style("text-warning") + Style(bold=True, reverse=True, underline=True),
     }
     cursor = Style(bgcolor=shade("primary", 0.28).rich_color)
     idle_cursor = Style(bgcolor=shade("primary", 0.12).rich_color)

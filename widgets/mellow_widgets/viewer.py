@@ -6,19 +6,24 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import ClassVar, NamedTuple
 
+from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.geometry import Offset, Size
 from textual.message import Message
+from textual.selection import Selection
 from textual.strip import Strip
 
 from mellow.base.text import Line, plain_text, visible
 from mellow_widgets.painting import PaintedWidget, clipped
-from mellow_widgets.wrapping import WrappedLine
+from mellow_widgets.wrapping import Mark, WrappedLine
 
 _CACHED_LINES = 512
 _LINES_BETWEEN_PAUSES = 1000
 _MAX_AUTO_HEIGHT = 200
+_WORD = re.compile(r"\w(?:[\w./:@-]*\w)?")
+_LONGEST_WORD = 1000
 
 
 class Position(NamedTuple):
@@ -29,8 +34,12 @@ class Position(NamedTuple):
 
 
 class Viewer(PaintedWidget, can_focus=True):
-    """A scrollable, searchable view of lines."""
+    """A scrollable, searchable view of lines, whose text can be selected with the mouse.
 
+    A selection's offsets are a line's index and a character in it, so scrolling leaves it alone.
+    """
+
+    ALLOW_SELECT = True
     GUTTER: ClassVar[int] = 0
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "step(-1)", show=False),
@@ -66,6 +75,7 @@ class Viewer(PaintedWidget, can_focus=True):
 
     def update(self, lines: Sequence[Line]) -> None:
         """Replaces the lines, and keeps the scroll position."""
+        self._drop_stale_selection(lines)
         self.lines = lines
         self._wrapped.clear()
         self._repaint(layout=self.styles.is_auto_height)
@@ -86,10 +96,7 @@ class Viewer(PaintedWidget, can_focus=True):
         self._pattern = pattern
         self._match = await self._search(pattern, previous_match, backwards)
         if self._match:
-            row = Position(
-                self._match.line, self._line(self._match.line).row_at(self._match.offset)
-            )
-            self.go_to(self.moved(row, -(self.size.height // 3)))
+            self.go_to(self.moved(self.row_at(self._match), -(self.size.height // 3)))
         self._repaint()
         return self._match is not None
 
@@ -128,29 +135,113 @@ class Viewer(PaintedWidget, can_focus=True):
                 height += 1
         return height
 
+    def on_click(self, event: events.Click) -> None:
+        """A double click selects a word, and a triple click its line."""
+        event.prevent_default()  # Textual would select the whole document.
+        _, offset = self.screen.get_widget_and_offset_at(event.screen_x, event.screen_y)
+        if event.chain < 2 or offset is None or offset.y >= len(self.lines):
+            return
+        text = self._line(offset.y).text
+        start, end = 0, len(text)
+        if event.chain == 2:
+            near = _WORD.finditer(text, max(0, offset.x - _LONGEST_WORD), offset.x + _LONGEST_WORD)
+            spans = (word.span() for word in near if word.start() <= offset.x < word.end())
+            start, end = next(spans, (offset.x, offset.x + 1))
+        self.screen.selections = {self: Selection(Offset(start, offset.y), Offset(end, offset.y))}
+
+    def get_selection(self, selection: Selection) -> tuple[str, str] | None:
+        """The selected text, with its lines whole however they are wrapped."""
+        if not self.lines:
+            return None
+        start, end = self._ends_of(selection)
+        texts = [visible(plain_text(line)) for line in self.lines[start.line : end.line + 1]]
+        if not texts:
+            return None
+        texts[-1] = texts[-1][: end.offset]
+        texts[0] = texts[0][start.offset :]
+        return "\n".join(texts), "\n"
+
+    def _ends_of(self, selection: Selection) -> tuple[Position, Position]:
+        """Where it starts and ends. A drag that leaves the widget takes only what is on screen."""
+        rows = self.rows_on_screen or [Position(0, 0)]
+        start = rows[0]
+        end = Position(rows[-1].line, self._line(rows[-1].line).row_end(rows[-1].offset))
+        if selection.start is not None:
+            start = Position(selection.start.y, selection.start.x)
+        if selection.end is not None:
+            end = Position(selection.end.y, selection.end.x)
+        return start, end
+
+    def _drop_stale_selection(self, lines: Sequence[Line]) -> None:
+        """Clears the selection, unless it starts on a line that the new lines leave as it is."""
+        selection = self.text_selection if self.is_attached else None
+        if selection is None or not self.lines:
+            return
+        first = self._ends_of(selection)[0].line
+        if first >= len(lines) or visible(plain_text(lines[first])) != self._line(first).text:
+            self.screen.clear_selection()
+
     def render_line(self, y: int) -> Strip:
         rows = self.rows_on_screen
         if y >= len(rows):
             return self.paint(())
-        line = self._line(rows[y].line)
-        offset = rows[y].offset
-        row = self.paint_row(rows[y], line.row(offset, self._matches_near(line, offset)))
-        if y not in self._thumb(rows):
-            return row
-        thumb = self.paint([("▐", "accent" if self.has_focus else "faint")])
-        return Strip.join([row.crop(0, self.size.width - 1), thumb.crop(0, 1)])
+        position = rows[y]
+        line = self._line(position.line)
+        base = self.rich_style + self.style_of(position)
+        tones = self.palette.tones
+        gutter = [*self.gutter_of(position), (" " * line.indent_at(position.offset), "plain")]
+        # Each cell of the gutter stands for the row's first character, so a drag can start there.
+        at_start = Style.from_meta({"offset": (position.offset, position.line)})
+        segments = []
+        for text, tone in gutter:
+            style = base + tones[tone] + at_start
+            segments += [Segment(character, style) for character in text]
+        spans = line.row(position.offset, self.marks_of(position)) or [(" ", "plain")]
+        content = Strip([Segment(text, base + tones[tone]) for text, tone in spans])
+        segments += content.apply_offsets(position.offset, position.line)
+        note = visible(self.note_of(position))
+        edge = Segment(" ", base)
+        if y in self._thumb(rows):
+            edge = Segment("▐", base + tones["accent" if self.has_focus else "faint"])
+        right = Strip([Segment(note, base + tones["muted"]), edge])
+        left = Strip(segments).adjust_cell_length(max(0, self.size.width - right.cell_length), base)
+        return Strip.join([left, right])
 
-    def paint_row(self, position: Position, row: Line) -> Strip:
-        """Renders one row. A subclass can draw in the gutter here."""
-        return self.paint(row)
+    def gutter_of(self, position: Position) -> Line:
+        """What a subclass draws left of a row. It is not part of the text."""
+        return ()
 
-    def _matches_near(self, line: WrappedLine, offset: int) -> list[tuple[int, int]]:
-        """The ranges of the search's matches around the row that starts at `offset`."""
+    def note_of(self, position: Position) -> str:
+        """What a subclass draws at the right end of a row."""
+        return ""
+
+    def style_of(self, position: Position) -> Style | None:
+        """What a subclass lays over a whole row."""
+        return None
+
+    def marks_of(self, position: Position) -> list[Mark]:
+        """The ranges to highlight around a row: the selection, or else the search's matches."""
+        line = self._line(position.line)
+        if selection := self.text_selection:
+            start, end = self._ends_of(selection)
+            if not start.line <= position.line <= end.line:
+                return []
+            first = start.offset if position.line == start.line else 0
+            last = end.offset if position.line == end.line else len(line.text)
+            return [Mark(first, last)]
         if not self._pattern:
             return []
         margin = len(self._pattern.pattern)
-        near = self._pattern.finditer(line.text, offset - margin, offset + self.size.width + margin)
-        return [found.span() for found in near]
+        reach = position.offset + self.size.width + margin
+        near = self._pattern.finditer(line.text, position.offset - margin, reach)
+        return [Mark(*found.span()) for found in near]
+
+    def wrap(self, index: int, width: int) -> WrappedLine:
+        """Fits a line to the width."""
+        line = self.lines[index]
+        if not self._wraps:
+            line = clipped(line, width)
+        return WrappedLine(line, width)
 
     def _thumb(self, rows: list[Position]) -> range:
         """The screen rows of the scroll bar's thumb. Empty if the whole document fits."""
@@ -185,24 +276,30 @@ class Viewer(PaintedWidget, can_focus=True):
     @property
     def rows_on_screen(self) -> list[Position]:
         """Where each visible row starts."""
-        if self.size != self._wrapped_for:
-            self._wrapped = {}
-            self._wrapped_for = self.size
-            self._rows = None
+        self._follow_resize()
         if self._rows is None:
             last = self._last_top()
             if self.is_following or self._top > last:
                 self._top = last
             position: Position | None = None
             if self.lines:
-                position = Position(
-                    self._top.line, self._line(self._top.line).row_at(self._top.offset)
-                )
+                position = self.row_at(self._top)
             self._rows = []
             while position and len(self._rows) < self.size.height:
                 self._rows.append(position)
                 position = self._next(position)
         return self._rows
+
+    def row_at(self, position: Position) -> Position:
+        """The start of the row that holds the position."""
+        self._follow_resize()
+        return Position(position.line, self._line(position.line).row_at(position.offset))
+
+    def _follow_resize(self) -> None:
+        if self.size != self._wrapped_for:
+            self._wrapped = {}
+            self._wrapped_for = self.size
+            self._rows = None
 
     def _last_top(self) -> Position:
         """The first row on screen when the view is scrolled to the end."""
@@ -236,12 +333,8 @@ class Viewer(PaintedWidget, can_focus=True):
         if index not in self._wrapped:
             if len(self._wrapped) > _CACHED_LINES:
                 self._wrapped.clear()
-            line = self.lines[index]
             # The last column is the scroll bar's.
-            width = (self.size.width or 80) - 1 - self.GUTTER
-            if not self._wraps:
-                line = clipped(line, width)
-            self._wrapped[index] = WrappedLine(line, width)
+            self._wrapped[index] = self.wrap(index, (self.size.width or 80) - 1 - self.GUTTER)
         return self._wrapped[index]
 
     async def _search(

@@ -1,11 +1,21 @@
 """Wraps one line into rows, at a cost that depends on the rows wanted and not on its length."""
 
+from typing import NamedTuple
+
 from rich.cells import cell_len
 
-from mellow.base.text import Line, Span, plain_text, visible
+from mellow.base.text import Line, Span, Tone, plain_text, visible
 
 # Rows always break at a multiple of this, so that wrapping can start there instead of at 0.
 _BLOCK = 16_384
+
+
+class Mark(NamedTuple):
+    """A range of a line to highlight."""
+
+    start: int
+    end: int
+    tone: Tone = "selected"
 
 
 class WrappedLine:
@@ -42,16 +52,20 @@ class WrappedLine:
             start = end
         return start
 
-    def row(self, start: int, marks: list[tuple[int, int]]) -> Line:
-        """The spans of one row. `marks` are ranges of the line to highlight."""
+    def indent_at(self, start: int) -> int:
+        """How far the row that starts here is indented."""
+        return self._indent if start else 0
+
+    def row(self, start: int, marks: list[Mark]) -> Line:
+        """The spans of one row, without its indent. `marks` are in order."""
         end = start + len(self.text[start : self.row_end(start)].rstrip(" ") or " ")
-        spans: list[Span] = [(" " * self._indent, "plain")] if start else []
+        spans: list[Span] = []
         at = start
-        for first, last in marks:
+        for first, last, tone in marks:
             first = max(first, at)
             last = min(last, end)
             if first < last:
-                spans += [*self._between(at, first), (self.text[first:last], "selected")]
+                spans += [*self._between(at, first), (self.text[first:last], tone)]
                 at = last
         return [*spans, *self._between(at, end)]
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 Tone = Literal[
     "plain", "strong", "muted", "accent", "key", "literal", "good", "warning", "bad", "added",
-    "removed", "selected", "faint", "emphasis", "heading",
+    "removed", "selected", "faint", "emphasis", "heading", "current",
 ]  # fmt: skip
 """A named style. The dashboard and the commands each map it to colours."""
 Span = tuple[str, Tone]
