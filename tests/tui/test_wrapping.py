@@ -12,7 +12,7 @@ def test_rows_fit_lose_nothing_and_are_the_same_from_either_end(text, width):
     starts = [0]
     while (end := line.row_end(starts[-1])) < len(line.text):
         starts.append(end)
-    rows = [plain_text(line.row(start, [])) for start in starts]
+    rows = [" " * line.indent_at(start) + plain_text(line.row(start, [])) for start in starts]
 
     assert all(cell_len(row) <= width for row in rows)
     assert "".join(rows).replace(" ", "") == line.text.replace(" ", "")

@@ -35,7 +35,9 @@ def json_tree(text: str, *, keys: Keys = ()) -> "JsonNode | None":
     if not value:
         return None
     path = f"{jq_path(keys)} | fromjson | " if keys else ""
-    return JsonNode(None, value, path, keys, is_embedded=bool(keys), rows=_ROWS_AT_FIRST)
+    root = JsonNode(None, value, path, keys, is_embedded=bool(keys), rows=_ROWS_AT_FIRST)
+    root.copied = text
+    return root
 
 
 def jq_path(keys: Iterable[str | int]) -> str:
@@ -143,6 +145,8 @@ class JsonNode(Node):
                 yield from (index for index in batch if may_match(index, index + 1))
 
     def value(self) -> str:
+        if self.copied:
+            return self.copied
         if isinstance(self._data, str):
             return self._data
         return _dumps(self._data, indent=True).decode()

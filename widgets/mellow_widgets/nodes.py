@@ -63,6 +63,8 @@ class Node:
     """What to call it while the cursor is inside it."""
     path: str = ""
     """Where it is in the data that it came from."""
+    copied: str = ""
+    """What copying it gives, if that is not all of its content."""
     subject: object = None
     """What it stands for, for the program that made it."""
 
@@ -80,13 +82,15 @@ class Node:
         return Lazy(len(texts), lambda index: [(texts[index], self.tone)])
 
     def preview(self) -> Line:
-        return self.gist or [(one_line(self.text, PREVIEW_LENGTH), "muted")]
+        return self.gist or [(f"  {one_line(self.text, PREVIEW_LENGTH)}", "muted")]
 
     def margin_note(self, is_open: bool) -> str:
         return self.note
 
     def open_children(self) -> Iterable[int]:
         """The indexes of the children that start unfolded."""
+        if isinstance(self.children, Lazy):
+            return ()
         return [i for i, child in enumerate(self.children) if child.is_open or not child.head]
 
     def children_to_search(self, words: Sequence[str]) -> Iterable[int]:
@@ -95,6 +99,8 @@ class Node:
 
     def value(self) -> str:
         """What copying the node gives."""
+        if self.copied:
+            return self.copied
         parts = [self.text or "\n".join(map(plain_text, self.lines))]
         parts += [child.value() for child in self.children]
         return "\n\n".join(filter(None, parts)) or plain_text(self.head)

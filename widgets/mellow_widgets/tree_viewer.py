@@ -3,12 +3,10 @@
 import asyncio
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import ClassVar
 
 from rich.cells import cell_len
 from rich.style import Style
 from textual import events
-from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from mellow.base.text import Line, Span, plain_text
@@ -24,10 +22,12 @@ _INDENT = 2
 
 
 class TreeViewer(Viewer):
-    """Shows a tree. The cursor is on one row, and so on the node that the row belongs to."""
+    """Shows a tree. The cursor is on one row, and so on the node that the row belongs to.
+
+    It binds only the keys that move. Its owner gives keys to `action_fold`, `search` and the rest.
+    """
 
     GUTTER = 1
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "fold", show=False)]
 
     class Moved(Message):
         """The cursor, the tree or the search changed."""
@@ -37,8 +37,6 @@ class TreeViewer(Viewer):
         self.query_in_use: Query | None = None
         self.hits: list[Hit] = []
         self.hit_index: int | None = None
-        self.is_untouched = True
-        """Whether the cursor is still where the tree was shown with it."""
         self._root = Branch(root or Node())
         self._cursor = Position(0, 0)
         self._opened_by_search: list[Branch] = []
@@ -63,6 +61,14 @@ class TreeViewer(Viewer):
         return plain_text(branch.lines[line])
 
     @property
+    def match_at_cursor(self) -> str:
+        """The text of the current match, if the cursor is on its row."""
+        if self.hit_index is None or not self._is_on_hit:
+            return ""
+        hit = self.hits[self.hit_index]
+        return self._line(self._cursor_row.line).text[hit.offset : hit.offset + hit.length]
+
+    @property
     def fold_at_cursor(self) -> Branch | None:
         """What folding would act on: the nearest node that can fold."""
         return next((branch for branch in self._spot.branch.lineage if branch.node.can_fold), None)
@@ -84,11 +90,11 @@ class TreeViewer(Viewer):
         self._opened_by_search = []
         self.hits = []
         self.hit_index = None
-        self.is_untouched = True
         self._follows = self.is_following = at_end
         self._lay_out()
         self._cursor = Position(self._outline.line_of(Spot(self._root.descend(at))), 0)
         self._top = self._cursor
+        self._repaint()
         self.post_message(self.Moved())
 
     def update_tree(self, root: Node) -> None:
@@ -101,22 +107,30 @@ class TreeViewer(Viewer):
 
     async def search(self, query: Query | None) -> bool:
         """Finds all matches, and goes to the first from the cursor on. Returns whether any exist."""
-        hits = await asyncio.to_thread(find_all, self.root, query) if query else []
+        root = self._root
+        hits = await asyncio.to_thread(find_all, root.node, query) if query else []
+        if root is not self._root and not self._follows:
+            return bool(hits)  # Another tree has taken its place.
+        self.show_hits(query, hits, bisect_left(hits, self._place_of_cursor()))
+        return bool(hits)
+
+    def show_hits(self, query: Query | None, hits: list[Hit], first: int) -> None:
+        """Shows the matches that `find_all` found in this tree, and goes to one of them."""
         self.query_in_use = query
         self._pattern = query.pattern if query else None
         self.hits = hits
         self.hit_index = None
         if hits:
-            self._go_to_hit(bisect_left(hits, self._place_of_cursor()))
-        self._repaint()
-        self.post_message(self.Moved())
-        return bool(hits)
+            self._go_to_hit(first)
+        else:
+            self._refold()
+            self._lay_out_in_place()
 
     def next_hit(self, step: int) -> None:
         """Goes to the match after the cursor, or before it. It wraps around at the ends."""
         if not self.hits:
             return
-        if self.hit_index is not None and self._cursor == self._row_of(self.hits[self.hit_index]):
+        if self.hit_index is not None and self._is_on_hit:
             self._go_to_hit(self.hit_index + step)
         else:
             self._go_to_hit(bisect_left(self.hits, self._place_of_cursor()) + min(step, 0))
@@ -136,6 +150,11 @@ class TreeViewer(Viewer):
             end = Position(self._line_after(branch), 0)
             top = min(self.moved(end, -self.size.height), self.moved(heading, -1))
             self.go_to(max(self._top, top))
+
+    def unfold_all(self) -> None:
+        for branch in self._root.foldable(_MOST_UNFOLDED):
+            branch.set_open(True)
+        self._lay_out()
 
     async def fold_all(self) -> None:
         """Unfolds everything, or folds everything if that was done last."""
@@ -290,7 +309,7 @@ class TreeViewer(Viewer):
         levels = branch.depth
         if line != HEADING and branch.node.head:
             levels += 1
-        if line == HEADING or levels:
+        if self.root.children:
             levels += 1  # The place of the mark that says whether it is folded.
         return min(levels * _INDENT, max(_INDENT, self.size.width // 3))
 
@@ -302,8 +321,6 @@ class TreeViewer(Viewer):
         heading = [*node.label, *node.head]
         if branch.is_open or not node.can_fold:
             return heading
-        if not plain_text(heading).endswith(" "):
-            heading.append(("  ", "plain"))
         return [*heading, *node.preview()]
 
     def _line_after(self, branch: Branch) -> int:
@@ -338,7 +355,6 @@ class TreeViewer(Viewer):
         rows = self.rows_on_screen
         self.is_following = False
         self._cursor = position
-        self.is_untouched = False
         cursor = self._cursor_row
         if not rows or cursor < rows[0] or (context and cursor > rows[-1]):
             self.go_to(self.moved(cursor, -context))
@@ -356,12 +372,22 @@ class TreeViewer(Viewer):
         line = self._outline.line_of(Spot(self._root.descend(hit.address), hit.line))
         return self.row_at(Position(line, hit.offset))
 
+    @property
+    def _is_on_hit(self) -> bool:
+        if self.hit_index is None:
+            return False
+        return self._cursor_row == self._row_of(self.hits[self.hit_index])
+
+    def _refold(self) -> None:
+        """Folds again what was unfolded only to show the last match."""
+        for branch in self._opened_by_search:
+            branch.set_open(False)
+        self._opened_by_search = []
+
     def _go_to_hit(self, index: int) -> None:
         self.hit_index = index % len(self.hits)
         hit = self.hits[self.hit_index]
-        # What was unfolded only to show the last match folds again.
-        for branch in self._opened_by_search:
-            branch.set_open(False)
+        self._refold()
         found = self._root.descend(hit.address)
         found.shows_source = hit.is_in_source
         hiding = found.lineage[1:] if hit.line == HEADING else found.lineage

@@ -125,8 +125,8 @@ class Viewer(PaintedWidget, can_focus=True):
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         height = 0
-        for line in self.lines[:_MAX_AUTO_HEIGHT]:
-            wrapped = WrappedLine(line, width - 1 - self.GUTTER)
+        for index in range(min(len(self.lines), _MAX_AUTO_HEIGHT)):
+            wrapped = self.wrap(index, width - 1 - self.GUTTER)
             offset = 0
             height += 1
             while (offset := wrapped.row_end(offset)) < len(

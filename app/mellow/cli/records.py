@@ -128,6 +128,7 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
     from mellow.views import cells
     from mellow.views.detail import Detail
     from mellow.views.lines import BLANK
+    from mellow.views.printing import printed
 
     if as_json:
         print_json(entry_json(entry))
@@ -135,16 +136,19 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
     record = entry.record
     detail = Detail(entry)
     title: Line = [(f"{record.reference} {record.kind}  ", "strong"), *cells.verdict(record)]
-    print_lines([title, *detail.facts(), BLANK])
+    print_lines([title, *printed(detail.facts_tree()), BLANK])
     if detail.conversation and detail.reply and detail.reply.message.parts:
-        print_lines(detail.messages(width=None))
+        if detail.conversation.tools:
+            print_lines([[("Tools", "strong")], *printed(detail.tools_tree(), "  "), BLANK])
+        print_lines(printed(detail.conversation_tree()))
         if record.error:
             print_lines([BLANK, [(record.error, "bad")]])
         return
     if entry.content.request and record.method:
         print_lines([*detail.headers(), BLANK])
     if entry.content.request and entry.content.request.body:
-        print_lines([[("Request", "strong")], *detail.request(), BLANK, [("Response", "strong")]])
+        request = printed(detail.request_tree())
+        print_lines([[("Request", "strong")], *request, BLANK, [("Response", "strong")]])
     print_lines(detail.result())
 
 

@@ -1,6 +1,7 @@
 """Reads requests and responses into the conversation model, live or from the log."""
 
 import re
+from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
@@ -20,6 +21,15 @@ from mellow.dialects.framing import (
 from mellow.dialects.registry import dialect_of
 
 _LONGEST_START = 4096
+_DELTA_HOLDERS = (
+    "choices", "candidates", "delta", "message", "content", "parts", "tool_calls", "function",
+    "toolUse", "reasoningContent",
+)  # fmt: skip
+_DELTA_TEXTS = (
+    "delta", "thinking", "reasoning_content", "reasoning", "text", "content", "response", "refusal",
+    "partial_json", "arguments", "input", "tool_plan",
+)  # fmt: skip
+_DEEPEST_DELTA = 8
 _JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")
 
 
@@ -88,6 +98,18 @@ class ReplyReader:
             if name == "error" and not assembler.error:
                 assembler.error = error_message({"error": event or as_text(data) or name})
         return len(frames)
+
+
+def delta_of(event: Any, depth: int = 0) -> str:
+    """The text that one event of a stream adds, in whichever dialect. Empty if it adds none."""
+    if isinstance(event, list) and depth < _DEEPEST_DELTA:
+        return "".join([delta_of(item, depth + 1) for item in event])
+    if not isinstance(event, dict) or depth >= _DEEPEST_DELTA:
+        return ""
+    if jsontext.string(event.get("type")).endswith(".done"):
+        return ""  # It repeats the whole text.
+    texts = [jsontext.string(event.get(key)) for key in _DELTA_TEXTS]
+    return "".join([*texts, *(delta_of(event.get(key), depth + 1) for key in _DELTA_HOLDERS)])
 
 
 def request_of(entry: Entry) -> tuple[Dialect, Json] | None:

@@ -9,6 +9,8 @@ from mellow.tui import tabs
 EVERYWHERE = "Everywhere"
 """The scope of the actions that work in every tab."""
 LIVE_LOG = "Live log"
+READER = "Reader"
+"""The scope of the tree in which a record is read, inside whichever tab."""
 
 
 class Action(NamedTuple):
@@ -61,7 +63,6 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("close", "escape", "Close the record", "back"),
         Action("clear_filter", "escape", "Clear the filter", "clear"),
         Action("filter", "/", "Filter the table", "filter"),
-        Action("find", "/", "Search the open record", "search"),
         Action("edit", "e", "Edit the request in PingMate", "edit"),
         Action("replay", "r", "Replay the request", "replay"),
         Action("trace", "t", "Show the record's trace", "trace"),
@@ -70,9 +71,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         *_COPY,
         "Read a record",
         *_PAGES,
-        Action("unfold", "u", "Unfold or fold earlier messages and ids"),
-        Action("find_again(False)", "n", "Next match in the record"),
-        Action("find_again(True)", "N", "Previous match in the record"),
+        Action("unfold", "u", "Unfold or fold the whole page, or a diff's ids"),
         Action("step(False)", "]", "Next record of the same workflow", "next step"),
         Action("step(True)", "[", "Previous record of the same workflow"),
         "Filter and sort",
@@ -107,7 +106,6 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         "Move and search",
         Action("next_trouble", "!", "Next step that failed or was warned of", "trouble"),
         Action("look_up", "/", "Look up a trace by its id", "look up"),
-        Action("find", "/", "Search the open step", "search"),
         Action("fold(None)", "space", "Fold or unfold the step", "fold"),
         Action("fold(True)", "left h", "Fold the step, or go to its parent"),
         Action("fold(False)", "right l", "Unfold the step"),
@@ -172,6 +170,19 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("new_key", "n", "Create an access key", "new"),
         Action("revoke", "x", "Revoke the key", "revoke"),
         *_PAGES,
+    ),
+    READER: _grouped(
+        "Read a page",
+        Action("stop_search", "escape", "Stop searching", "cancel"),
+        Action("fold", "space enter", "Fold or unfold the message or value", "fold"),
+        Action("search", "/", "Search the record, folded text too", "search"),
+        Action("next_match(1)", "n", "Next match", "next"),
+        Action("next_match(-1)", "N", "Previous match"),
+        Action("copy(False)", "y", "Copy the value, its path, or the whole request", "copy"),
+        Action("copy(True)", "Y", "Save the value, an image or the whole request to a file"),
+        Action("fold_all", "u", "Unfold or fold everything"),
+        Action("jump(1)", "}", "Next message or value"),
+        Action("jump(-1)", "{", "Previous message or value"),
     ),
     LIVE_LOG: _grouped(
         Action("reveal", "enter", "Show the line's record in Insights", "record"),

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from textual import events
-from textual.app import App
+from textual.app import App, ComposeResult
 from textual.timer import Timer
 from textual.worker import WorkerCancelled
 
@@ -21,9 +21,12 @@ from mellow.runtime.events import Decision
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import ShowStatus
 from mellow.tui.prompts import Ask, PromptCancelled
-from mellow.views.lines import BLANK, Joined, json_or_text, note, paragraph
+from mellow.views.lines import BLANK, note, paragraph
 from mellow_widgets.bar import Bar, key_hints
 from mellow_widgets.dialogs import Dialog
+from mellow_widgets.json_nodes import json_tree
+from mellow_widgets.nodes import Node
+from mellow_widgets.tree_viewer import TreeViewer
 
 QUIET_SECONDS = 0.4
 
@@ -41,9 +44,12 @@ class ApprovalDialog(Dialog[_Choice]):
     """The approval question. A key counts only with a pause in typing before it and after it."""
 
     def __init__(self, question: Question, escape: str, gate: KeyGate) -> None:
+        super().__init__(f"May {question.agent} run {question.tool}?")
         action: Line = [(question.action, "literal")]
-        lines = Joined([action, BLANK], json_or_text(question.arguments))
-        super().__init__(f"May {question.agent} run {question.tool}?", lines)
+        arguments = json_tree(question.arguments) or Node(text=question.arguments)
+        self._viewer = TreeViewer(Node(lines=[action, BLANK], children=[arguments]))
+        # Nothing that is being approved may be hidden in a fold.
+        self._viewer.unfold_all()
         self._hints = key_hints(*((key, hint) for key, (_, hint) in _KEYS.items()), ("esc", escape))
         self._gate = gate
         self._is_armed = False
@@ -53,12 +59,17 @@ class ApprovalDialog(Dialog[_Choice]):
     def has_work_to_lose(self) -> bool:
         return True
 
+    def compose_body(self) -> ComposeResult:
+        yield self._viewer
+
     def on_mount(self) -> None:
         self._wait_for_quiet(None)
 
     def on_key(self, event: events.Key) -> None:
         if not event.is_printable and event.key not in ("enter", "backspace"):
             return
+        if event.key == "space" and self._is_armed:
+            self._viewer.action_fold()
         choice = None
         if self._is_armed and event.key in _KEYS:
             choice, _ = _KEYS[event.key]

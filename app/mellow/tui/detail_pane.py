@@ -8,58 +8,86 @@ from textual.app import ComposeResult
 from mellow.base.records import Content, Entry, Record
 from mellow.base.text import Line
 from mellow.capture.events import Streamed
+from mellow.store.filters import EVERYTHING, AllOf, AnyOf, Filter, Words
 from mellow.tui.keygate import KeyGate, release_keys
-from mellow.tui.pane import DashboardSource, Pane
+from mellow.tui.pane import DashboardSource, Pane, RequestPlace
+from mellow.tui.reader import Reader
 from mellow.views import cells
+from mellow.views.conversation import InRequest
 from mellow.views.detail import Detail
-from mellow.views.lines import BLANK, Joined
-from mellow.views.stream import is_stream, live_lines
+from mellow.views.stream import live_tree
 from mellow_widgets.bar import Bar, PageBar
-from mellow_widgets.viewer import Viewer
+from mellow_widgets.nodes import Node
+from mellow_widgets.tree_search import Query, find_all
 
 ExtraPage = Callable[[bool], Sequence[Line]]
 """Renders a page that is not the record's own, such as a diff. Its argument is `unfolded`."""
 
 _COMPARISON = "Diff"
+# The others only repeat these.
+_SEARCHED_PAGES = ("Conversation", "Tools", "Overview", "Response", "Request", "Headers")
 
 
 class DetailPane(Pane):
     """Shows one record as pages: Overview, Request, Response and so on."""
 
-    DEFAULT_CSS = """
-    DetailPane > Viewer { height: 1fr; padding-left: 1; }
-    DetailPane > #title { padding: 0 1; }
-    """
+    DEFAULT_CSS = "DetailPane > #title { padding: 0 1; }"
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
-        self.viewer = Viewer()
+        self.reader = Reader(source, gate)
+        self.reader.search_elsewhere = self._go_to_match
+        self.viewer = self.reader.viewer
         self.record: Record | None = None
         self.page = "Overview"
+        """The page that the user chose. A record that lacks it shows its overview."""
+        self._shown_page = ""
         self._title = Bar(id="title")
         self._page_bar = PageBar(fill="─", lead=[("─", "faint")])
         self._detail: Detail | None = None
         self._comparison: ExtraPage | None = None
         self._is_unfolded = False
-        self._search_text = ""
+        self._filter_words: Query | None = None
 
     @property
     def has_pages(self) -> bool:
         """Whether there are pages to turn. A call in flight has only its overview."""
         return self.record is not None and self.record.outcome is not None
 
+    @property
+    def place(self) -> RequestPlace | None:
+        """The part of the request that the cursor is on, while the pane has the focus."""
+        if not self.has_focus_within:
+            return None
+        for node in self.viewer.nodes_at_cursor:
+            if isinstance(node.subject, InRequest):
+                passage = self.viewer.match_at_cursor
+                return RequestPlace(node.subject.message, node.subject.path, passage)
+            if self._shown_page == "Request" and isinstance(node.subject, tuple):
+                return RequestPlace(path=node.subject)
+        return None
+
     def compose(self) -> ComposeResult:
         yield self._page_bar
         yield self._title
-        yield self.viewer
+        yield self.reader
 
-    def show(self, record: Record, streamed: Streamed | None) -> None:
-        """Shows the record. `streamed` is its text so far, if it is still in flight."""
+    def show(
+        self, record: Record, streamed: Streamed | None, found_by: Filter = EVERYTHING
+    ) -> None:
+        """Shows the record. `streamed` is its text so far, if it is still in flight.
+
+        If the filter that it was `found_by` has words, the page starts where they are.
+        """
+        phrases = _phrases_in(found_by)
+        words = Query.any_of(phrases) if phrases else None
         is_same = self.record is not None and self.record.id == record.id
-        if is_same and record.outcome and self.record == record:
+        if is_same and record.outcome and (self.record, self._filter_words) == (record, words):
             return
+        was_in_flight = is_same and not self.has_pages
         self.record = record
         self._detail = None
+        self._filter_words = words
         if not is_same:
             self._comparison = None
         self._title.show(
@@ -67,13 +95,18 @@ class DetailPane(Pane):
             [("  ", "plain"), *cells.verdict(record)],
         )
         if record.outcome:
-            self._render_page()
+            is_being_read = was_in_flight and not self.viewer.is_following
+            if is_being_read:
+                self.page = "Overview"
+            self._render_page(in_place=is_being_read, start_at=words)
             return
         self.workers.cancel_group(self, "page")
-        self._page_bar.show_pages(["Overview"], "Overview")
-        self._title.display = True
-        facts = Detail(Entry(record, Content())).facts()
-        self.viewer.show(Joined(facts, [BLANK], live_lines(streamed)), at_end=True)
+        self._show_pages(["Overview"], "Overview")
+        tree = Detail(Entry(record, Content())).with_facts(live_tree(streamed))
+        if was_in_flight:
+            self.reader.update(tree)
+        else:
+            self.reader.show(tree, at_end=True)
 
     def show_comparison(self, page: ExtraPage) -> None:
         self._comparison = page
@@ -83,60 +116,87 @@ class DetailPane(Pane):
     def turn_page(self, step: int) -> None:
         if self._detail:
             pages = list(self._pages(self._detail))
-            index = pages.index(self.page) if self.page in pages else 0
+            index = pages.index(self._shown_page) if self._shown_page in pages else 0
             self.page = pages[(index + step) % len(pages)]
             self._render_page()
 
     def toggle_fold(self) -> None:
-        self._is_unfolded = not self._is_unfolded
-        self._render_page()
-
-    async def find(self, *, again: bool, backwards: bool = False) -> None:
-        """Searches the current page. It asks for the text, unless `again` can reuse the last."""
-        if not again or not self._search_text:
-            self._search_text = await self.ask.text("Search this page", value=self._search_text)
-        release_keys()
-        if not await self.viewer.find(self._search_text, backwards=backwards) and self._search_text:
-            self.show_status(f"This page does not hold {self._search_text!r}.", "warning")
+        if self._shown_page == _COMPARISON:
+            self._is_unfolded = not self._is_unfolded
+            self._render_page()
+        else:
+            self.reader.action_fold_all()
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
         event.stop()
         self.page = event.page
         self._render_page()
 
-    def _pages(self, detail: Detail) -> dict[str, Callable[[], Sequence[Line]]]:
-        """The pages that this record has, in order, each with the function that renders it."""
-        record, content = detail.entry
-        unfolded = self._is_unfolded
-        comparison = self._comparison
-        width = None if unfolded else max(40, self.viewer.size.width - 1)
-        pages: dict[str, Callable[[], Sequence[Line]]] = {"Overview": detail.overview}
-        if record.kind == "model":
-            pages["Conversation"] = lambda: detail.messages(width)
-        pages["Request"] = detail.request
-        pages["Response"] = detail.response
-        if record.method:
-            pages["Headers"] = detail.headers
-        if content.response and is_stream(content.response):
-            pages["Events"] = detail.events
-        pages["Raw"] = detail.raw
-        if comparison:
-            pages[_COMPARISON] = lambda: comparison(unfolded)
+    def _pages(self, detail: Detail) -> dict[str, Callable[[], Node]]:
+        pages = detail.pages()
+        if comparison := self._comparison:
+            pages[_COMPARISON] = lambda: Node(lines=comparison(self._is_unfolded))
         return pages
 
-    def _render_page(self) -> None:
+    def _show_pages(self, pages: list[str], page: str) -> None:
+        self._shown_page = page
+        self._page_bar.show_pages(pages, page)
+        self._title.display = page != _COMPARISON  # It names its own two records.
+
+    def _render_page(self, *, in_place: bool = False, start_at: Query | None = None) -> None:
         async def render(record: Record) -> None:
             # Moving through the table must not wait for bodies, but keys meant for this pane must.
             if not self.has_focus_within:
                 release_keys()
-            detail = self._detail or Detail(await self.source.log.entry(record))
+            detail = self._detail or await Detail.load(self.source.log, record)
             self._detail = detail
-            pages = self._pages(detail)
+            if start_at and not in_place and await self._go_to_match(start_at):
+                return
+            pages = await asyncio.to_thread(self._pages, detail)
             page = self.page if self.page in pages else "Overview"
-            self._page_bar.show_pages(list(pages), page)
-            self._title.display = page != _COMPARISON  # It names its own two records.
-            self.viewer.show(await asyncio.to_thread(pages[page]), at_end=page == "Conversation")
+            tree = await asyncio.to_thread(pages[page])
+            self._show_tree(detail, page, tree, in_place=in_place)
 
         record = self.record
         if record and record.outcome:
             self.start_action(lambda: render(record), "page")
+
+    def _show_tree(self, detail: Detail, page: str, tree: Node, *, in_place: bool = False) -> None:
+        self._show_pages(list(self._pages(detail)), page)
+        if in_place:
+            self.reader.entry = detail.entry
+            self.reader.update(tree)
+        elif page == "Conversation":
+            self.reader.show(tree, detail.entry, at=detail.newest_in(tree))
+        else:
+            self.reader.show(tree, detail.entry)
+
+    async def _go_to_match(self, query: Query) -> bool:
+        """Shows the first page that has a match, at that match. Returns whether one has."""
+        detail = self._detail
+        if detail is None:
+            return False
+        pages = await asyncio.to_thread(detail.pages)
+        for page in dict.fromkeys((self.page, *_SEARCHED_PAGES)):
+            if page not in pages or page not in _SEARCHED_PAGES:
+                continue
+            tree = await asyncio.to_thread(pages[page])
+            hits = await asyncio.to_thread(find_all, tree, query)
+            if detail is not self._detail:
+                return True
+            if hits:
+                self._show_tree(detail, page, tree)
+                # A filter matches what a record added, which is at the end of its conversation.
+                is_from_filter = query is self._filter_words and page == "Conversation"
+                self.viewer.show_hits(query, hits, len(hits) - 1 if is_from_filter else 0)
+                return True
+        return False
+
+
+def _phrases_in(condition: Filter) -> list[str]:
+    """The words that a filter looks for, with `*` after a prefix."""
+    if isinstance(condition, Words):
+        return [f"{condition.text}*" if condition.is_prefix else condition.text]
+    if isinstance(condition, AllOf | AnyOf):
+        return [phrase for part in condition.parts for phrase in _phrases_in(part)]
+    return []

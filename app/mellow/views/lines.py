@@ -105,18 +105,6 @@ def spaced(blocks: Iterable[Sequence[Line]]) -> list[Line]:
     return lines
 
 
-def body(payload: Payload) -> Sequence[Line]:
-    """A body for reading: indented if it is JSON, and only described if it is binary."""
-    gap: list[Line] = []
-    if payload.gap:
-        gap = [[(f"This body is not whole: {payload.gap}.", "warning")]]
-    if not payload.body:
-        return gap or note("No body.")
-    if is_binary(payload.body):
-        return Joined(gap, note(f"{format_size(len(payload.body))} of binary data."))
-    return Joined(gap, json_or_text(as_text(payload.body)))
-
-
 def raw(payload: Payload) -> Sequence[Line]:
     """A body exactly as it was sent: as text if it is UTF-8, and otherwise as a hex dump."""
     data = payload.body

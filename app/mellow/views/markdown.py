@@ -131,6 +131,9 @@ def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
     for child in node.children:
         if child.type in ("softbreak", "hardbreak"):
             yield "\n", tone
+        elif child.markup == "__" and _is_one_name(child):
+            # `__init__.py` is a name, though Markdown takes it for bold.
+            yield from [("__", tone), *_spans(child, tone), ("__", tone)]
         elif child.children:
             yield from _spans(child, _INLINE_TONES.get(child.type, tone))
         elif child.type == "code_inline":
@@ -139,6 +142,10 @@ def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
             yield child.content, tone
         if child.type in ("link", "image") and child.markup != "autolink":
             yield f" ({child.attrs.get('href') or child.attrs.get('src')})", "muted"
+
+
+def _is_one_name(node: SyntaxTreeNode) -> bool:
+    return len(node.children) == 1 and node.children[0].content.isidentifier()
 
 
 def _split_at_breaks(spans: list[Span]) -> list[Line]:

@@ -1,6 +1,5 @@
 """The Insights tab's pane."""
 
-from contextlib import suppress
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -100,7 +99,6 @@ class Insights(Pane):
             "open": has_rows and not is_open,
             "why": has_rows or self.source.core is not None,
             "close": is_open,
-            "find": is_open,
             "filter": not is_open,
             "clear_filter": not is_open and bool(self.filter_bar.text),
             "turn_page": self.detail.display and self.detail.has_pages,
@@ -146,12 +144,6 @@ class Insights(Pane):
     def action_filter(self) -> None:
         self.filter_bar.start_typing()
 
-    def action_find(self) -> None:
-        self.start_action(lambda: self.detail.find(again=False), "finding")
-
-    def action_find_again(self, backwards: bool) -> None:
-        self.start_action(lambda: self.detail.find(again=True, backwards=backwards), "finding")
-
     def action_turn_page(self, step: int) -> None:
         self.detail.turn_page(step)
 
@@ -160,7 +152,9 @@ class Insights(Pane):
 
     @async_action
     async def action_edit(self) -> None:
-        self.post_message(EditRequest(await find_request(self.source.log, self._finished_row())))
+        row = self._finished_row()
+        record = await find_request(self.source.log, row)
+        self.post_message(EditRequest(record, place=self.detail.place if record == row else None))
 
     @async_action
     async def action_replay(self) -> None:
@@ -198,18 +192,10 @@ class Insights(Pane):
 
     @async_action
     async def action_copy(self, to_file: bool = False) -> None:
-        from mellow.replay.pingmate.draft import Draft
-        from mellow.tui.copying import choose_and_copy
+        from mellow.tui.copying import choose_and_copy, draft_to_copy
 
         entry = await self.source.log.entry(self._finished_row())
-        draft = None
-        record = entry.record
-        if self.source.core is None:
-            # A file is trusted no more than an import, whatever source its records claim.
-            record = record._replace(source="import")
-        with suppress(UsageError):
-            draft = Draft.of(entry._replace(record=record))
-        await choose_and_copy(self, draft, entry, to_file=to_file)
+        await choose_and_copy(self, draft_to_copy(self, entry), entry, to_file=to_file)
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
@@ -334,7 +320,7 @@ class Insights(Pane):
         self.totals.display = record is not None or bool(self.filter_bar.text)
         if record and self.detail.display:
             had_pages = self.detail.has_pages
-            self.detail.show(record, activity.streamed.get(record.id))
+            self.detail.show(record, activity.streamed.get(record.id), activity.window.condition)
             if had_pages != self.detail.has_pages:
                 self.refresh_bindings()
         if record:

@@ -43,7 +43,7 @@ _STEP_ACTIONS = ("back", "edit", "reveal", "fork", "mark")
 _ACTIONS: dict[Level, tuple[str, ...]] = {
     "list": _TRACE_ACTIONS,
     "tree": (*_TRACE_ACTIONS, *_STEP_ACTIONS, "fold", "fold_all", "next_trouble"),
-    "detail": (*_STEP_ACTIONS, "why", "turn_page", "find"),
+    "detail": (*_STEP_ACTIONS, "why", "turn_page"),
     "diff": ("back", "fold_all"),
 }
 
@@ -184,13 +184,11 @@ class Traces(Pane):
     def action_turn_page(self, step: int) -> None:
         self.detail.turn_page(step)
 
-    def action_find(self) -> None:
-        self.start_action(lambda: self.detail.find(again=False), "finding")
-
     @async_action
     async def action_edit(self, send_at_once: bool) -> None:
         record = await find_request(self.source.log, self._record())
-        self.post_message(EditRequest(record, send_at_once))
+        place = self.detail.place if record == self._record() else None
+        self.post_message(EditRequest(record, send_at_once, place))
 
     @async_action
     async def action_reveal(self) -> None:
