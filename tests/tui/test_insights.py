@@ -194,7 +194,7 @@ async def test_the_detail_has_a_page_for_each_side_of_a_stream(core, dashboard):
     pages = ["A poem", '"role": "user"', "data: {", "Content-Type: text/event", "+0", "Request, "]
     async with dashboard() as user:
         await user.press("L", "enter")
-        await user.sees("first token", "stopped by  stop")
+        await user.sees("first token", "finish reason stop")
         for text in pages:
             await user.press("right")
             await user.sees(text)
@@ -206,7 +206,7 @@ async def test_search_inside_a_record_scrolls_to_each_match(core, dashboard):
     await logged(core)
     async with dashboard() as user:
         await user.press("enter", "/")
-        await user.answer("NEEDLE")
+        await user.type("NEEDLE", "enter")
         await user.sees("needle 900")
         await user.press("n")
         await user.sees("needle 4000")

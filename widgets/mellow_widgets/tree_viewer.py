@@ -106,7 +106,7 @@ class TreeViewer(Viewer):
         self._lay_out_in_place()
 
     async def search(self, query: Query | None) -> bool:
-        """Finds all matches, and goes to the first from the cursor on. Returns whether any exist."""
+        """Goes to the first match from the cursor on. Returns whether there is any."""
         root = self._root
         hits = await asyncio.to_thread(find_all, root.node, query) if query else []
         if root is not self._root and not self._follows:

@@ -284,7 +284,7 @@ def _call_node(call: ToolCall) -> Node:
 
 def _result_node(result: ToolResult, call: ToolCall | None) -> Node:
     title = call_title(call) if call else result.name or ""
-    head = [("result".ljust(_ROLE_WIDTH), "literal"), (title, "literal")]
+    head: Line = [("result".ljust(_ROLE_WIDTH), "literal"), (title, "literal")]
     tone: Tone = "plain"
     if result.is_error:
         head = [("✗ result".ljust(_ROLE_WIDTH), "bad"), (title, "bad")]
