@@ -130,7 +130,7 @@ async def test_the_mouse_selects_text_across_a_wrap_without_the_indent(core, das
         await drag(user, (x, y - 3), (70, y))
         assert user.app.screen.get_selected_text().endswith(f"語 {words}\nnext")
         await user.pilot.double_click(offset=place_of(user, "w35"))
-        await user.until(lambda: user.app.screen.get_selected_text() == "w35")
+        assert user.app.screen.get_selected_text() == "w35"
 
 
 async def test_a_growing_answer_leaves_the_cursor_where_the_reader_put_it(core, dashboard):

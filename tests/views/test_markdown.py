@@ -18,6 +18,7 @@ def rendered(text):
         ("```py\na\n\nb", ["│ a", "│", "│ b"]),
         ("| a | b |\n|---|---|\n| long | 1 |", ["a     b", "long  1"]),
         ("key __masked_0123456789__", ["key __masked_0123456789__"]),
+        ("Edit __init__.py, __not this__", ["Edit __init__.py, not this"]),
         ("[here](http://x.example)", ["here (http://x.example)"]),
         ("<b>tag</b> [/a/b]\n[a]: b", ["<b>tag</b> [/a/b]", "[a]: b"]),
     ],

@@ -141,6 +141,7 @@ class Viewer(PaintedWidget, can_focus=True):
         _, offset = self.screen.get_widget_and_offset_at(event.screen_x, event.screen_y)
         if event.chain < 2 or offset is None or offset.y >= len(self.lines):
             return
+        event.stop()
         text = self._line(offset.y).text
         start, end = 0, len(text)
         if event.chain == 2:

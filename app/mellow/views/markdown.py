@@ -19,7 +19,7 @@ _INLINE_TONES: dict[str, Tone] = {
     "link": "key",
 }
 _UNDERSCORE_STAND_IN = "\U0010fffc"
-# Past this a block is data, not prose, and parsing it at each new word would stall the screen.
+# A longer block is parsed in halves, or not at all: some Markdown takes quadratic time.
 _LONGEST_BLOCK = 20_000
 
 
@@ -66,7 +66,10 @@ def _parser() -> MarkdownIt:
 @lru_cache(maxsize=512)
 def _block_lines(block: str) -> list[Line]:
     if len(block) > _LONGEST_BLOCK:
-        return [[(line, "plain")] for line in block.split("\n")]
+        middle = block.find("\n", len(block) // 2)
+        if middle < 0 or "```" in block or "~~~" in block:
+            return [[(line, "plain")] for line in block.split("\n")]
+        return [*_block_lines(block[:middle]), *_block_lines(block[middle + 1 :])]
     # A stand-in keeps the underscores around a mask from being read as emphasis.
     guarded = TOKEN.sub(lambda mask: mask[0].replace("_", _UNDERSCORE_STAND_IN), block)
     lines = _lines(SyntaxTreeNode(_parser().parse(guarded)))
