@@ -36,7 +36,14 @@ _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # An environment for each, since they do not agree on their dependencies.
 PYTHON = {
     "boto3": ["boto3==1.45.11"],
-    "langgraph": ["langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11", "openinference-instrumentation-langchain==0.1.90", "opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
+    "langgraph": [
+        "langgraph==1.3.6",
+        "langchain==1.7.1",
+        "langchain-openai==1.8.11",
+        "openinference-instrumentation-langchain==0.1.90",
+        "opentelemetry-sdk==1.46.2",
+        "opentelemetry-exporter-otlp-proto-http==1.46.2",
+    ],
     # The plugin runs Mellow in the program's own process.
     "mellea": ["mellea[hooks]==0.8.0", *_PROJECT["dependencies"]],
     "openai-agents": ["openai-agents==0.30.0", "openai==3.77.0"],
