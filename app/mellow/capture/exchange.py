@@ -23,16 +23,14 @@ from mellow.base.records import (
     Record,
     header,
 )
-from mellow.base.text import one_line, well_formed
+from mellow.base.text import one_line
 from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
 from mellow.capture.events import Bus, Finished, Started, Streamed
 from mellow.capture.masking import Masker, holds, mask_so_far
-from mellow.capture.programs import without_notes
-from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
+from mellow.capture.request import MaskedRequest, RequestCopy, mask_request, question_in
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
-from mellow.dialects.search_text import message_prose
 
 OnText = Callable[[str, str], None]
 """A callback that gets a model's text and reasoning so far, unmasked."""
@@ -249,12 +247,10 @@ class Exchange:
         )
 
     def _question(self) -> str | None:
-        """The start of a model request's newest message, without a program's notes."""
-        newest = self._request.newest
-        if self._dialect and self._request.model and newest:
+        """What a model is asked, for a request that names one."""
+        if self._dialect and self._request.model:
             with suppress(Exception):
-                prose = message_prose(newest.data, self._dialect.search_keys)
-                return well_formed(one_line(without_notes(prose) or prose))
+                return question_in(self._dialect, self._request.newest)
         return None
 
     def _publish_live_text(self) -> None:

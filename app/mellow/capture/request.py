@@ -11,10 +11,12 @@ from functools import lru_cache, partial
 
 from mellow.base import jsontext
 from mellow.base.records import Headers, Mask, Payload, Piece
-from mellow.base.text import one_line
+from mellow.base.text import one_line, well_formed
 from mellow.capture.masking import Masker, holds
+from mellow.capture.programs import without_notes
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
+from mellow.dialects.search_text import message_prose
 
 _WORTH_OWN_SLICE = 256
 _MEMORY_LIMIT = 16 * 2**20
@@ -206,6 +208,14 @@ def _mask(
         pieces=pieces,
         newest=newest,
     )
+
+
+def question_in(dialect: Dialect, newest: Piece | None) -> str | None:
+    """The start of a model request's newest message, without a program's notes."""
+    if newest is None:
+        return None
+    prose = message_prose(newest.data, dialect.search_keys)
+    return well_formed(one_line(without_notes(prose) or prose))
 
 
 def _is_made_up(dialect: Dialect | None, split: SplitRequest, index: int, value: str) -> bool:

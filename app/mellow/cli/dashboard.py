@@ -15,7 +15,7 @@ from mellow.cli.running import run
 def tui(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="FILE", help="An export, a HAR or OTLP JSON, opened read-only."),
+        typer.Argument(metavar="PATH", help="Anything that `import` takes, opened read-only."),
     ] = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Play a scripted case. Your own log is left alone.")

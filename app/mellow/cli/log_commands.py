@@ -127,10 +127,16 @@ def export(
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An export, a HAR or OTLP JSON.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PATH",
+            help="An export, HAR, OTLP JSON, transcripts, or Claude Code's or Codex's logs.",
+        ),
+    ],
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the records in a file to the log."""
+    """Add the records in a file, or the conversations in a folder, to the log."""
     from mellow.formats.importing import import_file
 
     count = _with_core(

@@ -218,12 +218,13 @@ def _read_message(message: Json, path: JsonPath) -> Message:
     if role in ("tool", "function"):
         call_id = string(message.get("tool_call_id")) or None
         name = string(message.get("name") or message.get("tool_name")) or None
-        parts = [
-            ToolResult(call_id, part.text, name, path=part.path) if isinstance(part, Text) else part
-            for part in parts
-        ]
+        # Not of the API: a conversation from another dialect keeps its failures this way.
+        is_error = message.get("is_error") is True
+        for index, part in enumerate(parts):
+            if isinstance(part, Text):
+                parts[index] = ToolResult(call_id, part.text, name, is_error, path=part.path)
         if not any(isinstance(part, ToolResult) for part in parts):
-            parts.insert(0, ToolResult(call_id, "", name))
+            parts.insert(0, ToolResult(call_id, "", name, is_error))
     key = reasoning_key(message)
     if key:
         parts.insert(0, Reasoning(message[key]))

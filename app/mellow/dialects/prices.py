@@ -116,11 +116,11 @@ def _may_be_listed(record: Record) -> bool:
 
 
 def _names_only_its_provider(record: Record) -> bool:
-    """Whether the record is a span that has a provider's name and no host.
+    """Whether the record is a span, or from an agent's log, with a provider's name and no host.
 
     A span calls any compatible server `openai`. The call left this machine if its model is listed.
     """
-    return record.source == "otlp" and record.provider is not None and record.host is None
+    return record.source in ("otlp", "import") and bool(record.provider) and record.host is None
 
 
 def _bill_of(record: Record) -> Bill:

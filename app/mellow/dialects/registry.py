@@ -41,6 +41,11 @@ def dialect_for(method: str | None, url: str | None) -> Dialect | None:
     return next((dialect for dialect in DIALECTS if dialect.match(url)), None)
 
 
+def dialect_named(module: str) -> Dialect:
+    """The dialect of a module, for a file that is known to hold that provider's JSON."""
+    return DIALECTS[_MODULES.index(module)]
+
+
 def dialect_of(record: Record) -> Dialect | None:
     """The dialect of a record's content. None unless it is a model call."""
     if record.kind != "model":

@@ -1,18 +1,20 @@
 """Writes a model call that was reported, and not seen as HTTP, as an OpenAI Chat exchange.
 
-Spans and Mellea's generations are stored this way, so that whatever reads conversations reads them.
+Spans, imported conversations and Mellea's generations are stored this way, so that whatever reads
+conversations reads them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mellow.base.jsontext import Json
+from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.base.records import Piece
-from mellow.dialects import openai_chat
+from mellow.dialects import anthropic, openai_chat
 from mellow.dialects.conversation import (
     Attachment,
     Choice,
     Message,
+    Part,
     Reply,
     Text,
     ToolCall,
@@ -60,7 +62,7 @@ def write_message(message: Message) -> Json:
         if isinstance(part, Text | ToolResult) and part.text:
             blocks.append({"type": "text", "text": part.text})
         elif isinstance(part, Attachment):
-            blocks.append({"type": part.label})
+            blocks.append(_write_attachment(part))
     if len(blocks) == 1 and "text" in blocks[0]:
         written["content"] = blocks[0]["text"]
     elif blocks:
@@ -74,7 +76,67 @@ def write_message(message: Message) -> Json:
     results = message.tool_results
     if results and results[0].call_id:
         written["tool_call_id"] = results[0].call_id
+    if any(result.is_error for result in results):
+        written["is_error"] = True
     return written
+
+
+def write_messages(message: Message) -> list[Json]:
+    """A message with any number of results. Each result becomes a message of its own."""
+    groups: list[Message] = []
+    parts: list[Part] = []
+    call_id: str | None = None
+    for part in message.parts:
+        if isinstance(part, ToolResult):
+            if not groups or groups[-1].role != "tool" or part.call_id != call_id:
+                parts = []
+                groups.append(Message("tool", parts))
+            call_id = part.call_id
+        elif not groups or (groups[-1].role == "tool" and not isinstance(part, Attachment)):
+            parts = []
+            groups.append(Message("user" if message.role == "tool" else message.role, parts))
+        parts.append(part)
+    return [write_message(group) for group in groups or [message]]
+
+
+def as_chat_messages(message: Json) -> list[Json]:
+    """A message as OpenAI Chat or Anthropic writes it, in OpenAI's form."""
+    blocks = map(mapping, sequence(message.get("content")))
+    if not any(_is_anthropic_block(block) for block in blocks):
+        return [message]
+    return write_messages(anthropic.DIALECT.read_message(message))
+
+
+def _is_anthropic_block(block: Json) -> bool:
+    kind = string(block.get("type"))
+    return "source" in block or kind.endswith(("tool_use", "tool_result", "thinking"))
+
+
+def as_chat_tools(tools: Sequence[Any]) -> list[Json]:
+    """Tools as OpenAI Chat, Responses or Anthropic declares them, in the form of Chat."""
+    written = []
+    for tool in map(mapping, tools):
+        if "function" not in tool:
+            schema = mapping(tool.get("input_schema") or tool.get("parameters"))
+            name = string(tool.get("name") or tool.get("type"))
+            tool = write_tool(ToolSpec(name, string(tool.get("description")), schema))
+        written.append(tool)
+    return written
+
+
+def system_messages(system: Any) -> list[Json]:
+    """A system prompt that is a string or a list of text blocks, as no message or one."""
+    texts = [string(mapping(block).get("text") or block) for block in sequence(system)]
+    text = string(system) or "\n\n".join(texts)
+    return [{"role": "system", "content": text}] if text else []
+
+
+def _write_attachment(attachment: Attachment) -> Json:
+    media = attachment.media
+    if media and media.encoded and attachment.label == "image":
+        url = f"data:{media.media_type};base64,{media.encoded}"
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": attachment.label}
 
 
 def rewrite_message(given: Mapping[str, Any]) -> Json:

@@ -1,4 +1,4 @@
-"""Imports an export, a HAR file or an OTLP file into a log."""
+"""Imports a file into a log: an export, HAR, OTLP, transcripts, or a coding agent's logs."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -15,8 +15,10 @@ from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import with_corrected_cost, with_cost
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
+from mellow.formats.conversations.reader import ConversationReader, kind_of
+from mellow.formats.file_kinds import seems_to_be
 from mellow.formats.har_import import HarReader, Unchained, is_har
-from mellow.formats.jsonl_reader import ExportFile, Fault
+from mellow.formats.jsonl_reader import ExportFile, Fault, is_export
 from mellow.formats.otlp.file_import import OtlpReader, is_otlp
 from mellow.formats.verify import Verdict, verify_export
 from mellow.store.chain import ChainedRecord
@@ -29,8 +31,11 @@ from mellow.store.write.writer import LogWriter, storable, system_entry
 
 T = TypeVar("T")
 
+_Reader = HarReader | OtlpReader | ConversationReader
+
 _RECORDS_PER_BATCH = 200
 _BYTES_PER_BATCH = 4 * 2**20
+_LARGEST_BATCH = 24 * 2**20
 
 
 async def import_file(
@@ -80,17 +85,26 @@ async def load_for_viewing(path: Path, home: Home, *, progress: Progress | None 
     return verdict
 
 
-def _foreign_reader(path: Path, home: Home) -> HarReader | OtlpReader | None:
-    """Returns the reader for a file that is not a Mellow export."""
+def _foreign_reader(path: Path, home: Home) -> _Reader | None:
+    """Returns the reader for a folder, or for a file that Mellow did not write."""
+    if path.is_dir():
+        return ConversationReader(home)
     if is_har(path):
         return HarReader(home)
     if is_otlp(path):
         return OtlpReader(home)
-    return None
+    if not path.is_file() or is_export(path):
+        return None
+    if kind_of(path):
+        return ConversationReader(home)
+    raise UsageError(
+        f"{seems_to_be(path)} Mellow opens its own exports and reports, HAR, OTLP JSON, "
+        "transcripts with `messages`, and the logs of Claude Code and Codex."
+    )
 
 
 async def _view_foreign(
-    path: Path, reader: HarReader | OtlpReader, home: Home, progress: Progress | None
+    path: Path, reader: _Reader, home: Home, progress: Progress | None
 ) -> Verdict:
     count = 0
     await prepare(home.log_file)
@@ -183,9 +197,13 @@ async def _batches(
         check_cancelled = report
         batch = []
         limit = position[0] + _BYTES_PER_BATCH
+        size = 0
         for item in items:
             batch.append(item)
-            if len(batch) == _RECORDS_PER_BATCH or position[0] > limit:
+            # A few bytes of a saved conversation make a request that holds all of its history.
+            if isinstance(item, Entry) and item.content.request:
+                size += len(item.content.request.body)
+            if len(batch) == _RECORDS_PER_BATCH or position[0] > limit or size > _LARGEST_BATCH:
                 break
         return batch
 

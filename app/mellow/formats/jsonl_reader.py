@@ -1,6 +1,7 @@
 """Reads a JSONL export line by line, and follows a chain to the first record that does not fit."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from mellow.base import jsontext
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Entry
 from mellow.base.units import format_size, rfc3339
+from mellow.formats.file_kinds import seems_to_be
 from mellow.formats.jsonl import (
     CLOSING_FENCE,
     FORMAT,
@@ -35,6 +37,7 @@ _LONGEST_MANIFEST = 16 * 2**20
 # Two bodies of 64 MB and the answer read from one, with every byte escaped.
 _LONGEST_LINE = 1200 * 2**20
 _CHUNK_SIZE = 2**20
+_EXPORT_MARK = re.compile(rf'"format":\s*"{FORMAT}"|\n{OPENING_FENCE}'.encode())
 
 
 class Fault(Exception):
@@ -260,8 +263,8 @@ class ExportFile:
         while len(chunks[-1]) == _CHUNK_SIZE and not chunks[-1].endswith("\n"):
             if len(chunks) * _CHUNK_SIZE >= limit:
                 raise UsageError(
-                    f"{self.path} has a line of over {format_size(limit)}, so it is damaged or "
-                    "not a Mellow export. Export it again."
+                    f"{self.path} has a line of over {format_size(limit)}, so it is damaged. "
+                    "Export it again."
                 )
             chunks.append(self._file.readline(_CHUNK_SIZE))
         return "".join(chunks)
@@ -283,9 +286,8 @@ class ExportFile:
         first = jsontext.mapping(jsontext.parse(self._first_line()))
         if first.get("format") != FORMAT:
             raise UsageError(
-                f"{self.path} is not a Mellow export: its first line is not a manifest. "
-                "Only a report, or a file from `mellow export --format jsonl`, carries the chain. "
-                "It must be in UTF-8. `mellow import` also takes HAR and OTLP JSON, uncompressed."
+                f"{seems_to_be(self.path)} Only a report, or a file from "
+                "`mellow export --format jsonl`, has the records with their chain."
             )
         version = first.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
@@ -300,3 +302,9 @@ class ExportFile:
             raise MellowError(
                 f"The manifest of {self.path} was edited: its {field} is missing or wrong."
             ) from None
+
+
+def is_export(path: Path) -> bool:
+    """Whether a file starts as an export or a report does."""
+    with path.open("rb") as file:
+        return _EXPORT_MARK.search(file.read(_LONGEST_MANIFEST)) is not None

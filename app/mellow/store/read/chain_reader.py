@@ -1,6 +1,6 @@
 """Reads records in the order of the chain, for verifying, exporting and pruning."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -73,6 +73,12 @@ class ChainReader:
             raise LogError(f"{self._path} is damaged: it no longer says where its chain ends.")
         [(*ends, lowest, highest)] = found
         return Extent(Link(*ends[:2]), Link(*ends[2:]), kept_head, lowest, highest)
+
+    def records_with_ids(self, ids: Sequence[str]) -> dict[str, Record]:
+        """Returns those of the records that the log holds, by id."""
+        sql = f"SELECT {RECORD_COLUMNS} FROM records WHERE id IN (SELECT value FROM json_each(?))"
+        found = map(Record._make, self._rows(sql, orjson.dumps(ids).decode()))
+        return {record.id: record for record in found}
 
     def records(self, after: int, up_to: int) -> Iterator[ChainedRecord]:
         """Yields records in order, without content. No transaction stays open between pages."""

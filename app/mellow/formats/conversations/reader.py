@@ -1,0 +1,184 @@
+"""Finds the conversations in a file or a folder, and hands each to the reader of its kind."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from mellow.base import jsontext
+from mellow.base.errors import UsageError
+from mellow.base.home import Home
+from mellow.base.jsontext import Json, mapping
+from mellow.base.records import Entry, Record
+from mellow.base.text import plural
+from mellow.capture.masking import Masker
+from mellow.formats.conversations import claude_code, codex
+from mellow.formats.conversations.files import Reading, opening_text, plain_suffix
+from mellow.formats.conversations.transcripts import TranscriptReader
+from mellow.store.read.chain_reader import ChainReader
+from mellow.store.retention.pruning import Progress
+from mellow.store.write.writer import storable
+
+Kind = Literal["claude-code", "codex", "transcripts"]
+
+_PEEKED_CHARACTERS = (2**16, 2**22)
+"""How much of a file is read to tell its kind. One line can be long, so there is a second try."""
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".record")
+_SESSION_ID = re.compile(r'"sessionId":\s*"([^"\\]+)"')
+_IS_SIDECHAIN = re.compile(r'"isSidechain":\s*(true|false)')
+_CLAUDE_CODE = re.compile(r'"(?:parentUuid|isSidechain)"\s*:')
+_CODEX = re.compile(r'"type":\s*"(?:session_meta|response_item)"|"record_type":\s*"state"')
+_TRANSCRIPT = re.compile(r'"messages"\s*:\s*\[|\A[\s\[]*\{[^{]*"role"\s*:', re.IGNORECASE)
+
+
+def kind_of(path: Path) -> Kind | None:
+    """The kind of conversations that a file holds, judged by its start."""
+    for characters in _PEEKED_CHARACTERS:
+        text = opening_text(path, characters)
+        if _CODEX.search(text):
+            return "codex"
+        if _CLAUDE_CODE.search(text):
+            return "claude-code"
+        if text.lstrip().startswith(("{", "[")) and _TRANSCRIPT.search(text):
+            return "transcripts"
+        if len(text) < characters:
+            break
+    return None
+
+
+class ConversationReader:
+    """Reads transcripts and coding agents' logs. Its masker is its own, so it runs on a thread."""
+
+    format = "A saved conversation"
+
+    def __init__(self, home: Home) -> None:
+        self._masker = Masker.for_home(home)
+        self._log_file = home.log_file
+        self._reading = Reading(lambda done, total: None, 0)
+        self._other_files = 0
+
+    def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
+        files = self._files_by_kind(path, report)
+        total = sum(file.stat().st_size for paths in files.values() for file in paths)
+        self._reading = Reading(report, total)
+        is_empty = True
+        for entry in self._entries(files):
+            is_empty = False
+            yield storable(entry)
+        if is_empty:
+            problem = f"{path} holds no answer of a model that can be read."
+            if not any(files.values()):
+                problem = f"{path} holds no transcript, and no log of Claude Code or Codex."
+            raise UsageError(" ".join([problem, *self.notes()]))
+
+    def notes(self) -> list[str]:
+        """Returns sentences that say what was skipped, and why."""
+        notes = list(map(self._masker.text, self._reading.notes()))
+        if self._other_files:
+            notes.append(f"Left out {plural(self._other_files, 'JSON file')} of other kinds.")
+        return notes
+
+    def _entries(self, files: dict[Kind, list[Path]]) -> Iterator[Entry]:
+        seen: set[str] = set()
+        for session_id, (main, others) in _claude_code_sessions(files["claude-code"]).items():
+            session = claude_code.Session(session_id, self._masker, self._reading, seen)
+            yield from session.entries(main, others)
+        rollouts = [codex.Rollout(path, _codex_meta(path)) for path in files["codex"]]
+        yield from codex.Sessions(rollouts, self._masker, self._reading).entries()
+        transcripts = TranscriptReader(self._masker, self._reading, self._logged)
+        for path in files["transcripts"]:
+            try:
+                yield from transcripts.entries(path)
+            except UsageError as error:
+                if sum(map(len, files.values())) == 1:
+                    raise
+                self._reading.skipped.append(str(error))
+
+    def _logged(self, ids: Sequence[str]) -> dict[str, Record]:
+        with ChainReader.open(self._log_file) as log:
+            return log.records_with_ids(ids)
+
+    def _files_by_kind(self, path: Path, report: Progress) -> dict[Kind, list[Path]]:
+        files: dict[Kind, list[Path]] = {"claude-code": [], "codex": [], "transcripts": []}
+        for file in _json_files(path) if path.is_dir() else [path]:
+            report(0, 0)
+            kind = kind_of(file)
+            if kind:
+                files[kind].append(file)
+            elif not file.name.endswith(".meta.json"):
+                self._other_files += 1
+        if not path.is_dir():
+            for kind, paths in files.items():
+                if paths:
+                    paths += _sub_agent_files(kind, path)
+        return files
+
+
+def _json_files(folder: Path) -> list[Path]:
+    found = (path for path in folder.rglob("*") if plain_suffix(path) in _SUFFIXES)
+    return sorted(filter(Path.is_file, found))
+
+
+def _sub_agent_files(kind: Kind, path: Path) -> list[Path]:
+    """The files of the sub-agents that a session's file leads to."""
+    if kind == "claude-code" and not _is_sidechain(path):
+        beside = [one for one in path.parent.glob("agent-*.jsonl") if _session_id(one) == path.stem]
+        below = [one for one in _json_files(path.with_suffix("")) if kind_of(one) == kind]
+        return [*sorted(beside), *below]
+    if kind != "codex":
+        return []
+    # A sub-agent's file is in the folder of the day on which it began, so perhaps in a later one.
+    folder = path.resolve().parent
+    if re.fullmatch(r"\d{4}/\d\d/\d\d", "/".join(folder.parts[-3:])):
+        later = folder.parents[2].glob("*/*/*/rollout-*.jsonl")
+    else:
+        later = folder.glob("rollout-*.jsonl")
+    others = [one for one in sorted(later) if one.parent >= folder and not one.samefile(path)]
+    rollouts = [codex.Rollout(one, _codex_meta(one)) for one in others]
+    family = [codex.Rollout(path, _codex_meta(path))]
+    for parent in family:  # It grows as sub-agents are found.
+        family += [one for one in rollouts if one.parent_id == parent.id and one not in family]
+    return [rollout.path for rollout in family[1:]]
+
+
+def _claude_code_sessions(paths: list[Path]) -> dict[str, tuple[Path | None, list[Path]]]:
+    """Each session's own file and its sub-agents' files, by its id, the oldest session first."""
+    sessions: dict[str, tuple[Path | None, list[Path]]] = {}
+    sidechains = {path: None for path in paths if _is_sidechain(path)}
+    # A resumed session repeats the answers of an older one, to which they belong.
+    for path in sorted(paths, key=lambda one: one.stat().st_mtime):
+        if path not in sidechains:
+            session_id = path.stem
+            if not re.fullmatch(r"[0-9a-f-]{36}", session_id):
+                session_id = _session_id(path)
+            if session_id in sessions:
+                session_id += str(path)
+            sessions[session_id] = path, []
+    for path in sidechains:
+        sessions.setdefault(_session_id(path), (None, []))[1].append(path)
+    return sessions
+
+
+def _first_match(pattern: re.Pattern[str], path: Path) -> str:
+    for characters in _PEEKED_CHARACTERS:
+        if found := pattern.search(opening_text(path, characters)):
+            return found[1]
+    return ""
+
+
+def _session_id(path: Path) -> str:
+    return _first_match(_SESSION_ID, path) or path.stem
+
+
+def _is_sidechain(path: Path) -> bool:
+    return _first_match(_IS_SIDECHAIN, path) == "true"
+
+
+def _codex_meta(path: Path) -> Json:
+    """What the first line of one of Codex's files says about the session."""
+    for characters in _PEEKED_CHARACTERS:
+        first, end, _ = opening_text(path, characters).lstrip().partition("\n")
+        if end:
+            line = mapping(jsontext.parse(first))
+            return mapping(line.get("payload")) or line
+    return {}
