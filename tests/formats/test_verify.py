@@ -231,7 +231,7 @@ async def test_an_export_verifies_as_editors_and_jq_save_it(exported):
 
 
 async def test_files_that_are_not_exports_get_a_message(exported, rewrite, tmp_path):
-    with pytest.raises(UsageError, match="not a Mellow export"):
+    with pytest.raises(UsageError, match="seems to be a table in CSV"):
         await verify_export(await exported(name="out.csv", format="csv"))
     with pytest.raises(UsageError, match="Cannot read"):
         await verify_export(tmp_path / "absent")

@@ -7,6 +7,8 @@ from mellow.base.labels import Labels
 from mellow.base.records import Content, Entry, Payload, Record, new_id
 from mellow.base.text import well_formed
 from mellow.base.units import now
+from mellow.capture.programs import users_words
+from mellow.dialects.conversation import Text
 from mellow.dialects.reading import conversation_of
 from mellow.store.read.labels import RunLabels
 from mellow.store.read.reader import LogReader
@@ -59,6 +61,7 @@ async def with_whole_case(log: LogReader, labels: RunLabels) -> RunLabels:
     conversation = conversation_of(first_call) if first_call else None
     if conversation:
         for message in reversed(conversation.messages):
-            if message.role == "user" and message.text.strip():
-                return replace(labels, question=well_formed(message.text.strip()))
+            words = users_words([part.text for part in message.parts if isinstance(part, Text)])
+            if message.role == "user" and words:
+                return replace(labels, question=well_formed(words))
     return labels

@@ -185,9 +185,9 @@ class _Thread:
         for line in lines:
             yield from self._take(line)
         answer = self._answer
-        if answer and not answer.message.get("stop_reason"):
-            if now() - (self._last_us or 0) < STILL_WRITING_US:
-                return
+        is_recent = now() - (self._last_us or 0) < STILL_WRITING_US
+        if answer and is_recent and not answer.message.get("stop_reason"):
+            return
         if answer:
             yield from self._flush()
         if self._conversation is not None:
