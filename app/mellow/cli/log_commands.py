@@ -136,7 +136,7 @@ def import_(
     ],
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the records in a file, or the conversations in a folder, to the log."""
+    """Add what a file or a folder holds to the log."""
     from mellow.formats.importing import import_file
 
     count = _with_core(

@@ -2,7 +2,7 @@
 
 from mellow.analysis.traces import Totals, TraceSummary
 from mellow.base.text import Line, Span, one_line, visible
-from mellow.base.units import format_count
+from mellow.base.units import format_count, format_duration
 from mellow.store.read.labels import RunLabels
 from mellow.views import cells
 
@@ -17,12 +17,14 @@ def title(trace: TraceSummary) -> Span:
 
 
 def tagged_title(trace: TraceSummary) -> Line:
-    """The trace's tags and title, and its case where the title is only a command."""
+    """The trace's tags, case and title. A command, which says little, gets its question."""
     line: list[Span] = [(f"[{visible(tag)}] ", "accent") for tag in trace.labels.tags]
+    labels = trace.labels
+    if labels.given_case:
+        line.append((f"{visible(one_line(labels.given_case, 40))} · ", "muted"))
     line.append(title(trace))
-    case = trace.labels.case
-    if case and (trace.source == "run" or trace.labels.given_case):
-        line.append((f" · {visible(case)}", "muted"))
+    if labels.question and trace.source == "run" and not labels.given_case:
+        line.append((f" · {visible(labels.question)}", "muted"))
     return line
 
 
@@ -61,6 +63,13 @@ def label_line(labels: RunLabels) -> Line:
     if line:
         line[0] = line[0][0].lstrip(), line[0][1]
     return line
+
+
+def duration(trace: TraceSummary) -> str:
+    """How long the trace took, or a dash if that is unknown."""
+    if trace.duration_us is None:
+        return cells.UNKNOWN[0]
+    return format_duration(trace.duration_us)
 
 
 def tokens(totals: Totals | TraceSummary) -> str:

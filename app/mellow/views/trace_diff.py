@@ -8,7 +8,6 @@ from rich.cells import chop_cells
 
 from mellow.analysis.diff import ComparedTrace, State, StepPair, TraceComparison
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
-from mellow.base.units import format_duration
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK, cut, line_width, note, padded, side_by_side
@@ -88,7 +87,7 @@ def _figures(side: ComparedTrace) -> dict[str, Span | None]:
     return {
         "outcome": cells.status(run) if run else None,
         "calls": (calls, "plain"),
-        "time": (format_duration(summary.duration_us), "plain"),
+        "time": (trace_cells.duration(summary), "plain"),
         "tokens": (tokens, "plain") if tokens else None,
         "cost": (cost, "plain") if cost else None,
     }

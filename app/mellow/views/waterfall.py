@@ -67,7 +67,7 @@ def summary_line(summary: TraceSummary, width: int) -> Line:
     columns = [
         _right_aligned(trace_cells.state(summary), _STATUS_WIDTH + 1),
         _right_aligned((plural(summary.steps, "step"), "muted"), 10),
-        _right_aligned((format_duration(summary.duration_us), "plain"), _DURATION_WIDTH),
+        _right_aligned((trace_cells.duration(summary), "plain"), _DURATION_WIDTH),
     ]
     lead = f"{summary.trace_id[:8]}  {cells.moment(summary.started_us)[0]:<8}  "
     if width >= _ROOM_FOR_COST:
@@ -171,6 +171,8 @@ def _bar(
     summary: TraceSummary, step: TraceStep, start: int, duration: int, width: int
 ) -> list[Span]:
     """A step's bar on the trace's time scale. It is drawn in half cells, and is at least one."""
+    if summary.duration_us is None:
+        return [(" " * width, "plain")]
     halves = 2 * width
     scale = halves / max(summary.duration_us, 1)
     offset = start - summary.started_us
@@ -199,7 +201,7 @@ def _totals(trace: Trace) -> Line:
         figures.append((f"✗ {summary.failures:,} failed", "bad"))
     if summary.warnings:
         figures.append((f"⚠ {plural(summary.warnings, 'warning')}", "warning"))
-    figures.append((format_duration(summary.duration_us), "plain"))
+    figures.append((trace_cells.duration(summary), "plain"))
     if summary.tokens:
         figures.append(_token_total(summary))
         if summary.uncounted_calls:

@@ -79,7 +79,8 @@ class TraceSummary(NamedTuple):
 
     trace_id: str
     started_us: int
-    duration_us: int
+    duration_us: int | None
+    """None for a transcript, which has no times."""
     title: str
     source: Source
     steps: int
@@ -102,9 +103,10 @@ class TraceSummary(NamedTuple):
     ) -> Self:
         sums = totals._replace(cost=totals.known_cost)._asdict()
         outcome = first.outcome if first.kind == "run" else last_outcome
+        duration_us = sums.pop("ended_us") - totals.started_us
         return cls(
             trace_id=first.trace_id or "",
-            duration_us=sums.pop("ended_us") - totals.started_us,
+            duration_us=None if first.role == "transcript" else duration_us,
             title=first.summary,
             title_without_role=first.summary_without_role,
             source=first.source,
@@ -121,7 +123,9 @@ class TraceSummary(NamedTuple):
         started = fields.pop("started_us")
         duration = fields.pop("duration_us")
         fields["cost_is_lower_bound"] = self.cost is not None and self.unpriced_calls > 0
-        return fields | {"started_at": rfc3339(started), "duration_ms": duration / MILLISECOND}
+        fields["started_at"] = rfc3339(started)
+        fields["duration_ms"] = None if duration is None else duration / MILLISECOND
+        return fields
 
 
 def _rerun(first: Record) -> Rerun | None:

@@ -136,6 +136,8 @@ class _Thread:
         """The items that the next call adds to the history."""
         self._early_usage: Json | None = None
         self._total_tokens: object = None
+        self._is_bare = False
+        """The first versions logged bare items, and no counts."""
         self._repeats: Counter[str] = Counter()
         self._user_turns: list[int] = []
         """The history's length before each of the user's messages."""
@@ -147,7 +149,8 @@ class _Thread:
         event = payload.get("type") if kind == "event_msg" else None
         if kind == "response_item":
             yield from self._take_item(payload, mapping(line.get("metadata")))
-        elif "payload" not in line and kind:  # The first versions logged bare items.
+        elif "payload" not in line and kind:
+            self._is_bare = True
             yield from self._take_item(line, {})
         elif kind == "turn_context":
             yield from self._flush()
@@ -166,7 +169,7 @@ class _Thread:
 
     def finish(self) -> Iterator[Entry]:
         answer = self._answer
-        if answer and not answer.usage and now() - self._moment < STILL_WRITING_US:
+        if answer and not answer.is_closed and now() - self._moment < STILL_WRITING_US:
             return
         yield from self._flush()
         if self._conversation is not None:
@@ -180,8 +183,7 @@ class _Thread:
             self._inputs.append(item)
             self._input_us = self._moment
             return
-        has_no_counts = self._total_tokens is None
-        if answer and (answer.is_closed or (has_no_counts and self._inputs)):
+        if answer and (answer.is_closed or (self._is_bare and self._inputs)):
             yield from self._flush()
         if not self._answer:
             self._add_inputs()
@@ -195,17 +197,17 @@ class _Thread:
 
     def _take_usage(self, usage: object, total: object) -> None:
         """Takes a count of tokens. The same one is logged again while the total stays the same."""
+        answer = self._answer
+        if answer:
+            answer.is_closed = True
         total_tokens = mapping(total).get("total_tokens")
         if not mapping(usage) or (total_tokens is not None and total_tokens == self._total_tokens):
             return
-        self._total_tokens = total_tokens or 0
-        answer = self._answer
+        self._total_tokens = total_tokens
         if answer and not answer.usage:
             answer.usage = mapping(usage)
         else:
             self._early_usage = mapping(usage)
-        if answer:
-            answer.is_closed = True
 
     def _compact(self, payload: Json) -> Iterator[Entry]:
         yield from self._flush()

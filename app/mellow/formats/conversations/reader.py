@@ -28,6 +28,7 @@ _SESSION_ID = re.compile(r'"sessionId":\s*"([^"\\]+)"')
 _IS_SIDECHAIN = re.compile(r'"isSidechain":\s*(true|false)')
 _CLAUDE_CODE = re.compile(r'"(?:parentUuid|isSidechain)"\s*:')
 _CODEX = re.compile(r'"type":\s*"(?:session_meta|response_item)"|"record_type":\s*"state"')
+_STARTS_AS_JSON = re.compile(r"\s*(?:[^\n]{0,200}\n\s*)?[\[{]")  # Perhaps after a comment.
 _TRANSCRIPT = re.compile(r'"messages"\s*:\s*\[|\A[\s\[]*\{[^{]*"role"\s*:', re.IGNORECASE)
 
 
@@ -39,7 +40,7 @@ def kind_of(path: Path) -> Kind | None:
             return "codex"
         if _CLAUDE_CODE.search(text):
             return "claude-code"
-        if text.lstrip().startswith(("{", "[")) and _TRANSCRIPT.search(text):
+        if _STARTS_AS_JSON.match(text) and _TRANSCRIPT.search(text):
             return "transcripts"
         if len(text) < characters:
             break

@@ -11,7 +11,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.base.labels import LONGEST_CASE, Labels
 from mellow.base.records import Entry, Record
-from mellow.base.text import one_line, well_formed
+from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.capture.masking import Masker
 from mellow.capture.programs import users_words
@@ -29,7 +29,8 @@ from mellow.formats.conversations.files import Reading
 LookUp = Callable[[Sequence[str]], dict[str, Record]]
 """Finds which of some record ids the log holds."""
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OTHER_ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 _STEP_US = 2
 """A transcript has no times. Its steps are this far apart, which only keeps their order."""
@@ -53,9 +54,11 @@ class _Transcript:
         messages = reported.system_messages(fields.get("system"))
         for number, message in enumerate(map(mapping, given), 1):
             role = string(message.get("role")).strip().lower()
-            if not role:
-                raise ValueError(f"its message {number} has no role")
-            messages += reported.as_chat_messages(message | {"role": _ROLES.get(role, role)})
+            role = _OTHER_ROLE_NAMES.get(role, role)
+            if role not in _ROLES:
+                known = "system, user, assistant or tool"
+                raise ValueError(f"the role of its message {number} is {role[:30]!r}, not {known}")
+            messages += reported.as_chat_messages(message | {"role": role})
         if not any(message["role"] == "assistant" for message in messages):
             raise ValueError("none of its messages is from the assistant")
         tools = reported.as_chat_tools(sequence(fields.get("tools")))
@@ -99,11 +102,11 @@ class TranscriptReader:
             except ValueError as error:
                 self._reading.skip(place, str(error))
             else:
-                yield from self._entries(transcript, path.name)
+                yield from self._entries(transcript, path)
 
-    def _entries(self, transcript: _Transcript, file_name: str) -> Iterator[Entry]:
+    def _entries(self, transcript: _Transcript, path: Path) -> Iterator[Entry]:
         keys = self._prefix_keys(transcript)
-        root = self._root(transcript, keys, file_name)
+        root = self._root(transcript, keys, path)
         yield root
         conversation = ImportedConversation(self._masker, root.record)
         conversation.set_up(transcript.model, [], transcript.tools, {}, None)
@@ -129,7 +132,7 @@ class TranscriptReader:
             keys.append(self._masker.token(digest[:32]) + self._masker.token(digest[32:]))
         return keys
 
-    def _root(self, transcript: _Transcript, keys: list[str], file_name: str) -> Entry:
+    def _root(self, transcript: _Transcript, keys: list[str], path: Path) -> Entry:
         """The trace's root: the one that an earlier, shorter form of it got, or a new one."""
         # Two trials of a task can be the same to the letter.
         self._copies[keys[-1]] += 1
@@ -137,13 +140,15 @@ class TranscriptReader:
         labels = transcript.labels
         if labels.case:
             labels = replace(labels, case=self._masker.text(labels.case))
-        name = one_line(self._masker.text(well_formed(file_name)), 40)
-        title = f"{name}: {self._masker.text(well_formed(transcript.question))}"
+        title = self._masker.text(well_formed(transcript.question or path.name))
         root = root_entry(ids[0], title, self._clock, labels, "transcript")
+        # In another file, a transcript that starts alike is another run.
+        file_hash = record_id(self._masker.token(well_formed(str(path.resolve()))))
+        root = root._replace(record=root.record._replace(arguments_hash=file_hash))
         logged = self._look_up(ids)
         for earlier in filter(None, map(logged.get, ids)):
             is_same = earlier.id == ids[0]
-            has_grown = earlier.summary.startswith(f"{name}: ") and earlier.id not in self._taken
+            has_grown = earlier.arguments_hash == file_hash and earlier.id not in self._taken
             if is_same or has_grown:
                 root = root._replace(record=earlier)
                 break

@@ -19,6 +19,7 @@ from mellow.doctor.render import physical_memory, this_build
 from mellow.formats.writers import inline_code
 from mellow.runtime.agents import find_agent
 from mellow.runtime.tools.entries import FunctionEntry, HttpEntry
+from mellow.views import trace_cells
 from mellow.views.report.story import Story, block, bullets, quoted, section
 
 _MOST_LISTED = 12
@@ -39,7 +40,7 @@ async def setup(story: Story) -> str:
     facts = [
         f"Build that wrote this report: {this_build()}",
         f"Trace: {inline_code(summary.trace_id)}, {plural(len(story.records), 'record')}",
-        f"Started {rfc3339(summary.started_us)}, and took {format_duration(summary.duration_us)}",
+        f"Started {rfc3339(summary.started_us)}, and took {trace_cells.duration(summary)}",
         f"Executed by: {_executor(story)}",
         *_destinations(story),
     ]

@@ -75,7 +75,7 @@ class Trace(Wire):
     title: str
     source: Source
     started_at: str
-    duration_ms: float
+    duration_ms: float | None
     steps: int
     failures: int
     tokens: int | None
