@@ -29,7 +29,7 @@ def assert_tree(trace, program, model):
     starters = [tool for tool in tools if steps(tool["children"], "model")]
     assert len(starters) == len(program.sub_agents), "sub-agents are not below their tool calls"
     for task, (tool_name, agent) in program.sub_agents.items():
-        [starter] = [tool for tool in starters if _NAMED_BY[task] in tool["summary"].lower()]
+        [starter] = [tool for tool in starters if _NAMED_BY[task] in tool["label"].lower()]
         calls = steps(starter["children"], "model")
         expected = [(a.input_tokens, a.output_tokens) for a in model.answers if a.task == task]
         assert starter["tool"] == tool_name

@@ -122,6 +122,8 @@ class Exchange:
             model=self._request.model,
             trace_id=context.trace_id or trace_id_in(traceparent),
         )
+        if kind == "model":
+            bus.model_requests[self.record.id] = self.so_far
         bus.publish(Started(self.record))
 
     @property
@@ -189,6 +191,7 @@ class Exchange:
         """
         if self._entry:
             return self._entry
+        self._bus.model_requests.pop(self.record.id, None)
         duration = self._elapsed(moment)
         if self._live_text_timer:
             self._live_text_timer.cancel()

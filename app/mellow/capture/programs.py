@@ -105,7 +105,7 @@ PROGRAMS = (
             r"\A(?:apply_patch verification|exec_command|write_stdin) failed",
             r"\A(?:failed to parse function arguments|unsupported call): ",
         ),
-        wrappers=(r"\A(?:Chunk ID: .*\n|Exit code: .*\n)?Wall time: .*\n(?:.*\n){0,3}?Output:\n",),
+        wrappers=(r"\A(?:Chunk ID: .*\n|Exit code: .*\n)?Wall time: .*\n(?:.*\n){0,3}?Output:$",),
     ),
     Program(
         "Gemini CLI",

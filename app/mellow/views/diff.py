@@ -20,6 +20,8 @@ _TOKENS = {
 }
 _LABEL_WIDTH = 13
 
+_NEW_PROMPTS = {"handoff": "A hand-off", "compaction": "A compaction", "compacted": "A compaction"}
+
 
 def diff_headline(comparison: Comparison) -> Line:
     """Both statuses and both durations, on one line."""
@@ -50,7 +52,11 @@ def turn_lines(change: TurnChange) -> Sequence[Line]:
     """What changed in the prompt since the turn before, and whether that broke the cache."""
     if change.caveats:
         return _caveat_lines(change.caveats)
-    cache = [*_prefix_lines(change.prefix_break), *_cache_counts(change.before, change.after)]
+    prefix = _prefix_lines(change.prefix_break)
+    if change.new_prompt:
+        cause = _NEW_PROMPTS.get(change.new_prompt, "A side call")
+        prefix = [[(f"{cause} starts a new prompt, with a cache of its own.", "muted")]]
+    cache = [*prefix, *_cache_counts(change.before, change.after)]
     since = f"Since {change.before.reference}"
     if not change.changes:
         return spaced([cache, note(f"{since}, nothing in the prompt has changed.")])

@@ -1,10 +1,11 @@
 """A trace as a waterfall: one line a step, with a bar on the trace's own time scale."""
 
+import re
 from collections.abc import Sequence
 from math import ceil
 
 from mellow.analysis.traces import Totals, Trace, TraceStep, TraceSummary
-from mellow.base.records import FAILURES
+from mellow.base.records import FAILURES, Record, Role
 from mellow.base.text import Line, Span, Tone, plural, visible
 from mellow.base.units import format_count, format_duration, to_datetime
 from mellow.views import cells, trace_cells
@@ -23,18 +24,38 @@ _ROOM_FOR_COST = 100
 _ROOM_FOR_KIND = 120
 _TITLE_TONES: dict[str, Tone] = {"run": "strong", "sampling": "strong", "tool": "literal"}
 _SEPARATOR: Span = (" · ", "faint")
+_MIN_MODEL_WIDTH = 10
+_MODEL_DATE = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest)(?:-v\d.*)?$")
+_PURPOSES: dict[Role | None, str] = {
+    "compaction": "compaction",
+    "title": "title",
+    "topic-check": "topic check",
+    "routing": "routing",
+    "quota-check": "quota check",
+    "side-call": "side call",
+}
+
+
+def lines_above(trace: Trace, step: TraceStep) -> int:
+    """How many of a step's lines come before its own."""
+    return int(bool(_change_before(trace, step)))
 
 
 def step_lines(trace: Trace, step: TraceStep, width: int, *, is_folded: bool = False) -> list[Line]:
-    """One line for the step, and one for each of its warning headers."""
+    """A line for the step and for each warning header, below one for a turn or a hand-off."""
     is_folded = is_folded and step.has_children
-    columns = _columns(trace.summary, step, width, is_folded)
+    columns = _columns(trace.summary, step, width, is_folded or bool(step.sub_agent))
     room = width - line_width(columns)
     rails = step.rails[-max(1, room // 6) :]
     hidden = _hidden_counts(step) if is_folded else []
     lead: Line = [(_branch(rails), "faint"), _fold_mark(step, is_folded)]
-    title = cut([*lead, *_title(step)], room - line_width(hidden))
+    title_room = room - line_width(hidden)
+    words = _title(step, title_room - line_width(lead), max(_MIN_MODEL_WIDTH, room // 4))
+    title = cut([*lead, *words], title_room)
     lines: list[Line] = [cut([*padded([*title, *hidden], room), *columns], width)]
+    if change := _change_before(trace, step):
+        above = _guides([*rails[:-1], True]) if rails else ""
+        lines.insert(0, cut([(above, "faint"), *change], width))
     below = _guides([*rails, step.has_children and not is_folded])
     for warning in step.warnings:
         lines.append(cut([(below, "faint"), (f"⚠ {visible(warning)}", "warning")], width))
@@ -102,18 +123,59 @@ def _fold_mark(step: TraceStep, is_folded: bool) -> Span:
     return "  ", "faint"
 
 
-def _title(step: TraceStep) -> Line:
+def _change_before(trace: Trace, step: TraceStep) -> Line:
+    """What happened to the conversation just before a model call, if anything did."""
+    record = step.record
+    if record.role == "handoff":
+        return [(visible(f"⇄ hand-off to {record.agent or 'another agent'}"), "accent")]
+    if record.role == "compacted":
+        return [("≡ history compacted", "accent")]
+    if record.role != "user-turn" or not trace.has_several_turns:
+        return []
+    if record.question:
+        return [("» user: ", "accent"), (visible(record.question), "strong")]
+    return [("» user", "accent")]
+
+
+def _with_short_model(record: Record, text: str, width: int) -> str:
+    """A model call's summary, with only as many of the last words of the model's name as fit."""
+    name = record.model or ""
+    if record.kind != "model" or len(name) <= width:
+        return text
+    short = _MODEL_DATE.sub("", name)
+    while len(short) > width and (first := re.match(r".+?[-/_](?=.)", short)):
+        short = short[first.end() :]
+    return text.replace(name, short, 1)
+
+
+def _title(step: TraceStep, room: int, model_width: int) -> Line:
     record = step.record
     text, tone = cells.summary(record)
+    text = _with_short_model(record, text, model_width)
     if record.outcome in FAILURES:
         tone = "bad"
         if record.error and record.error[:20] not in text:
             text += f": {record.error}"
     elif not record.withheld:
         tone = _TITLE_TONES.get(record.kind, tone)
+    marks: list[Span] = []
     if step.is_inferred:
-        return [(f"{_INFERRED} ", "muted"), (visible(text), tone)]
-    return [(visible(text), tone)]
+        marks.append((f"{_INFERRED} ", "muted"))
+    if step.sub_agent:
+        marks.append((f"@{visible(step.sub_agent)}", "accent"))
+        if text.startswith(f"{step.sub_agent}("):
+            text = text.removeprefix(step.sub_agent)
+        else:
+            text = f" {text}"
+    if record.role in _PURPOSES:
+        marks.append((f"[{_PURPOSES[record.role]}] ", "accent"))
+    if record.inferred == "record" and record.gist and not step.sub_agent:
+        # The row above has the arguments too, so they give way to the result.
+        result: Span = (visible(f" → {record.gist}"), tone)
+        left = room - line_width(marks)
+        call_width = max(left - line_width([result]), left // 2, len(record.tool or "") + 2)
+        return [*marks, *cut([(visible(record.title), tone)], call_width), result]
+    return [*marks, (visible(text), tone)]
 
 
 def _hidden_counts(step: TraceStep) -> Line:
@@ -131,13 +193,13 @@ def _hidden_counts(step: TraceStep) -> Line:
     return [(f" {mark}{count:,}", tone) for mark, count, tone in counts if count]
 
 
-def _columns(summary: TraceSummary, step: TraceStep, width: int, is_folded: bool) -> list[Span]:
-    """The cells to the right of a step's title. A folded step shows the totals beneath it."""
+def _columns(summary: TraceSummary, step: TraceStep, width: int, has_totals: bool) -> list[Span]:
+    """The cells to the right of a step's title. A fold and a sub-agent show totals."""
     record = step.record
     status = cells.status(record)
-    if step.model_call and record.outcome:
+    if step.model_call and record.outcome == "cancelled":
         status = ("no result", "warning")
-    if is_folded:
+    if has_totals:
         start = step.totals.started_us
         tokens = _token_total(step.totals)
         cost = _cost_total(step.totals)
@@ -145,7 +207,7 @@ def _columns(summary: TraceSummary, step: TraceStep, width: int, is_folded: bool
         start = record.started_us
         tokens = cells.tokens(record)
         cost = cells.cost(record)
-    if is_folded or record.outcome is None:
+    if has_totals or record.outcome is None:
         duration = step.totals.ended_us - start
         duration_cell: Span = (format_duration(duration), "plain")
     else:
@@ -212,8 +274,8 @@ def _totals(trace: Trace) -> Line:
 
 
 def _context_growth(trace: Trace, width: int) -> Line:
-    """A sparkline of the input tokens of the trace's model calls."""
-    calls = [step.record for step in trace.steps if step.record.kind == "model"]
+    """A sparkline of the input tokens of the main conversation's calls."""
+    calls = [step.record for step in trace.main_conversation]
     sizes = [call.input_tokens for call in calls if call.input_tokens]
     if len(sizes) < 2:
         return []

@@ -131,7 +131,7 @@ async def test_calls_that_could_not_work(program):
     for name, arguments, rule, evidence in [
         ("get_stocks", {"sku": "a"}, "unknown-tool", "The nearest is get_stock."),
         ("get_stock", {"id_": "a"}, "bad-arguments", "They lack sku."),
-        ("get_stock", {"sku": "a"}, "hidden-error", "KeyError"),
+        ("get_stock", {"sku": "a"}, "failed", "KeyError"),
     ]:
         program.begin().options["tools"] = TOOLS
         program.uses("KeyError: 'x'", name, **arguments)

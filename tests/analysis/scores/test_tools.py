@@ -3,6 +3,8 @@ import random
 import pytest
 
 from mellow.analysis.scores.board import Scorer
+from mellow.capture.linking import tool_steps
+from mellow.dialects.conversation import ToolCall, ToolResult
 from mellow.store.filters.tree import EVERYTHING
 from mellow.store.read.scoring import REACH
 from tests.support.logs import append, made_up
@@ -40,11 +42,17 @@ async def test_latency_leaves_out_the_wait_for_approval_and_calls_that_never_ran
 
 
 async def test_an_inferred_call_fails_if_its_result_reads_as_an_error(home, scores):
-    failures = ["Error: no", '{"error": "no"}', '{"error":{"code":1}}', "Traceback (most recent"]
+    failures = [
+        "Error: no",
+        '{"error": "gone"}',
+        '{"error":{"code":1,"message":"x"}}',
+        "KeyError: 'a'",
+    ]
     successes = ['{"error": null}', '{"error":""}', '{"error":{}}', "Errors found: 0", "No error"]
-    results = enumerate(failures + successes)
-    call = made_up(inferred="record").with_label("f()")
-    await append(home, [call.with_gist(r)._replace(id=f"a{n}", tool=f"t{n}") for n, r in results])
+    texts = failures + successes
+    asked = [ToolCall(f"c{n}", f"t{n}", "{}") for n in range(len(texts))]
+    results = [ToolResult(call.id, text) for call, text in zip(asked, texts, strict=True)]
+    await append(home, [step.record for step in tool_steps(made_up(), asked, results, 0)])
     assert [one["success_rate"] for one in (await scores()).values()] == [0] * 4 + [1] * 5
 
 

@@ -7,13 +7,17 @@ from typing import Any
 
 from mellow.analysis.diff.changes import ABSENT, Path, path_text
 from mellow.analysis.diff.documents import is_same_scalar
+from mellow.analysis.diff.noise import without_stamps
 from mellow.analysis.diff.prompts import SYSTEM, Prompt, tool_name
 from mellow.analysis.diff.words import common_prefix_length
 from mellow.base.jsontext import Json, dumps, mapping
+from mellow.base.records import Record
+from mellow.base.units import MINUTE
 from mellow.capture.masking import differ_only_in_masks
 from mellow.dialects.caching import as_blocks, without_cache_markers
 
 _QUOTED_CHARS = 40
+_MIN_CACHE_LIFETIME = 5 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,26 @@ class PrefixBreak:
 def without_markers(prompt: Prompt) -> Prompt:
     """The prompt without cache markers, in one notation for what a cache reads alike."""
     return replace(prompt, document=without_cache_markers(prompt.dialect, prompt.document))
+
+
+def unstamped(prompt: Prompt) -> Prompt:
+    """The prompt without a program's per-request stamps, which its own provider does not cache."""
+    dialect = prompt.dialect
+    document = dict(prompt.document)
+    for key in document.keys() & dialect.system_keys:
+        document[key] = without_stamps(document[key])
+    history = document.get(dialect.history_key)
+    # A proxy that translates between APIs makes the system prompt the first message.
+    if isinstance(history, list) and history and prompt.role(0) in ("system", "developer"):
+        document[dialect.history_key] = [without_stamps(history[0]), *history[1:]]
+    return replace(prompt, document=document)
+
+
+def has_lost_cache(before: Record, after: Record) -> bool:
+    """Whether the provider's counts show that a cache which was in use, and fresh, was missed."""
+    cached = (before.cached_tokens or 0) + (before.cache_write_tokens or 0)
+    is_fresh = after.started_us - before.started_us < _MIN_CACHE_LIFETIME
+    return is_fresh and after.cached_tokens is not None and after.cached_tokens < cached / 2
 
 
 def find_break(before: Prompt, after: Prompt) -> PrefixBreak | None:

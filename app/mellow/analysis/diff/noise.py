@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from mellow.analysis.diff.changes import Change, Noise
+from mellow.capture.programs import STAMPS
 
 _HEADERS: dict[Noise, str] = {
     "date": "date|expires|last-modified|age|x-amz-date",
@@ -63,6 +64,17 @@ def response_noise(change: Change) -> Noise | None:
     if _TIMING_KEY.fullmatch(key) and len(change.path) <= 2 and _both_are((int, float), change):
         return "timing"
     return None
+
+
+def without_stamps(system: Any) -> Any:
+    """A system prompt without the lines by which a program marks each request."""
+    if isinstance(system, str):
+        return STAMPS.compiled().sub("", system)
+    if isinstance(system, list):
+        return list(map(without_stamps, system))
+    if isinstance(system, dict):
+        return {key: without_stamps(value) for key, value in system.items()}
+    return system
 
 
 def _both_are(types: tuple[type, ...], change: Change) -> bool:

@@ -7,12 +7,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from mellow.analysis.diff.alignment import Effort
-from mellow.analysis.diff.cache_prefix import PrefixBreak, find_break, named_break, without_markers
+from mellow.analysis.diff.cache_prefix import (
+    PrefixBreak,
+    find_break,
+    has_lost_cache,
+    named_break,
+    unstamped,
+    without_markers,
+)
 from mellow.analysis.diff.changes import Change
 from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
 from mellow.base.jsontext import Json, dumps
-from mellow.base.records import Entry, Record
+from mellow.base.records import SIDE_ROLES, Entry, Record, Role
 from mellow.capture.linking import (
     Continuation,
     Transcript,
@@ -27,6 +34,7 @@ from mellow.store.filters import KEYS_BY_NAME, AllOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader
 
 _MODEL_CALLS = Matches(KEYS_BY_NAME["kind"], "model")
+_NEW_PROMPT_ROLES = ("handoff", "compaction", "compacted", *SIDE_ROLES)
 _CANDIDATES_PER_SEARCH = 30
 _SEARCHED_WORDS = 12
 _MAX_READS_AFTER_MATCH = 12
@@ -42,13 +50,16 @@ class TurnChange:
     prefix_break: PrefixBreak | None = None
     caveats: Sequence[str] = ()
     """Why the requests could not be compared, if they could not."""
+    new_prompt: Role | None = None
+    """The later call's role, if that is why its prompt starts differently. That is no break."""
 
     def as_json(self) -> Json:
         return {
             "before": self.before.as_json(),
             "after": self.after.as_json(),
             "caveats": list(self.caveats),
-            "prefix_kept": None if self.caveats else self.prefix_break is None,
+            "prefix_kept": None if self.caveats else not (self.prefix_break or self.new_prompt),
+            "new_prompt": self.new_prompt,
             "prefix_break": self.prefix_break and self.prefix_break.as_json(),
             "request": [change.as_json() for change in self.changes],
         }
@@ -75,8 +86,12 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
     elif old.dialect is not new.dialect:
         broken = named_break("API", old.dialect.name, new.dialect.name)
     else:
-        broken = find_break(old, new)
-    changes = list(prompt_changes(old, new, Effort()))
+        broken = find_break(unstamped(old), unstamped(new))
+        if not broken and has_lost_cache(before.record, after.record):
+            broken = find_break(old, new)  # This server reads a stamp as part of the prompt.
+    changes = list(prompt_changes(unstamped(old), unstamped(new), Effort()))
+    if broken and after.record.role in _NEW_PROMPT_ROLES:
+        return TurnChange(before.record, after.record, changes, new_prompt=after.record.role)
     return TurnChange(before.record, after.record, changes, broken)
 
 

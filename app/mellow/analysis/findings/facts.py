@@ -83,10 +83,11 @@ def facts_of(entry: Entry, piece_ids: Sequence[int], last_pieces: Sequence[Piece
     if record.kind != "model":
         request = content.request or Payload()
         result = _result_of(entry)
+        given = as_text(request.body[:MAX_TEXT_LENGTH])
         return Facts(
-            input=as_text(request.body[:MAX_TEXT_LENGTH]),
+            input=given,
             result=None if result is None else result[:MAX_TEXT_LENGTH],
-            hidden_errors=hidden_errors_in(record, response, result or ""),
+            hidden_errors=hidden_errors_in(record, response, result or "", given),
             retry_after=retry_after,
         )
     dialect = dialect_of(record)

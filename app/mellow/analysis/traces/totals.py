@@ -59,6 +59,17 @@ class Totals(NamedTuple):
             return None
         return self.cost
 
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "duration_ms": (self.ended_us - self.started_us) / MILLISECOND,
+            "steps": self.steps,
+            "failures": self.failures,
+            "tokens": self.tokens,
+            "cost": self.known_cost,
+            "cost_is_lower_bound": self.known_cost is not None and self.unpriced_calls > 0,
+            "uncounted_calls": self.uncounted_calls,
+        }
+
     def plus(self, other: "Totals") -> "Totals":
         return Totals(
             min(self.started_us, other.started_us),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
@@ -11,9 +11,15 @@ from mellow.analysis.traces.recent import NoSuchTrace
 from mellow.analysis.traces.totals import Totals, TraceSummary
 from mellow.base.errors import MellowError
 from mellow.base.jsontext import Json
-from mellow.base.records import TRAFFIC_SOURCES, Content, Entry, Record
+from mellow.base.records import SIDE_ROLES, TRAFFIC_SOURCES, Content, Entry, Record
 from mellow.base.units import now
-from mellow.capture.linking import tool_step_id, unanswered_tool_step, with_mcp_calls_placed
+from mellow.capture.linking import (
+    calls_in_text,
+    tool_step_id,
+    unanswered_tool_step,
+    with_mcp_calls_placed,
+    with_sub_agents_placed,
+)
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
 from mellow.store.read.labels import labels_of
@@ -23,6 +29,8 @@ from mellow.store.read.traces import records_in_trace, warnings_of
 _MAX_RAILS = 12
 _MAX_JSON_DEPTH = 50
 """Parsers refuse deep nesting. Steps below this are listed side by side."""
+_MAX_CALLS_SEARCHED = 64
+_MAX_TOOLS_PER_CALL = 32
 
 
 @dataclass(slots=True)
@@ -39,6 +47,9 @@ class TraceStep:
     """Of the step and all beneath it."""
     model_call: Record | None = None
     """Set for a tool call with no result yet. It is not in the log, but this model call is."""
+    sub_agent: str | None = None
+    """Set for a tool call that started a sub-agent: its name."""
+    is_in_sub_agent: bool = False
 
     @property
     def is_inferred(self) -> bool:
@@ -51,16 +62,47 @@ class TraceStep:
         return self.model_call or self.record
 
     def as_json(self) -> Json:
-        return self.record.as_json() | {"depth": self.depth, "warnings": list(self.warnings)}
+        sub_agent = None
+        if self.sub_agent:
+            sub_agent = {"name": self.sub_agent, **self.totals.as_json()}
+        place = {"depth": self.depth, "warnings": list(self.warnings), "sub_agent": sub_agent}
+        return self.record.as_json() | place
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Trace:
     """A trace's summary and its steps."""
 
     summary: TraceSummary
     steps: list[TraceStep]
     """Depth first, and siblings in order of their start."""
+
+    @cached_property
+    def conversations(self) -> list[list[TraceStep]]:
+        """The model calls of each conversation, in order. Side calls are in none.
+
+        Calls that were not linked from traffic are told apart by their agent.
+        """
+        found: defaultdict[object, list[TraceStep]] = defaultdict(list)
+        for step in self.steps:
+            record = step.record
+            is_call = record.kind == "model" and record.source != "breakpoint"
+            if is_call and record.role not in SIDE_ROLES:
+                found[record.conversation_id or (record.agent, step.is_in_sub_agent)].append(step)
+        return [sorted(steps, key=attrgetter("record.started_us")) for steps in found.values()]
+
+    @cached_property
+    def main_conversation(self) -> list[TraceStep]:
+        """The longest conversation that no tool started."""
+        own = [steps for steps in self.conversations if not steps[0].is_in_sub_agent]
+        return max(own, key=len, default=[])
+
+    @cached_property
+    def has_several_turns(self) -> bool:
+        """Whether it is more than one task done in one conversation, or than unrelated calls."""
+        roles = [step.record.role for step in self.steps if step.record.kind == "model"]
+        is_plain = len(self.conversations) == 1 and len(list(filter(None, roles))) == 1
+        return len(self.main_conversation) > 1 and not is_plain
 
     def as_json(self) -> Json:
         levels: list[list[Json]] = [[]]
@@ -79,8 +121,10 @@ async def load_trace(log: LogReader, trace_id: str, in_flight: Iterable[Record] 
     records |= cached.records
     if not records:
         raise NoSuchTrace(f"The trace {trace_id} is not in the log.")
+    await cached.find_missing_parents(log, records)
     unanswered = cached.unanswered(is_running=len(records) > len(cached.records))
-    steps = _depth_first(with_mcp_calls_placed([*records.values(), *unanswered]), cached.warnings)
+    placed = with_sub_agents_placed(with_mcp_calls_placed([*records.values(), *unanswered]))
+    steps = _depth_first(placed, cached.warnings)
     for step in steps:
         if step.record.id not in records:
             step.model_call = records[step.record.parent_id or ""]
@@ -116,11 +160,24 @@ def _depth_first(records: list[Record], warnings: Mapping[str, Sequence[str]]) -
         below = children.get(record.id, [])
         totals = Totals.of(record, moment, len(own_warnings))
         steps[record.id] = TraceStep(record, depth, bool(below), own_warnings, rails, totals)
+        if parent_id:
+            _note_sub_agent(steps[parent_id], steps[record.id])
         stack += below[::-1]
     for step in reversed(steps.values()):
         if parent_id := parents[step.record.id]:
             steps[parent_id].totals = steps[parent_id].totals.plus(step.totals)
     return list(steps.values())
+
+
+def _note_sub_agent(parent: TraceStep, step: TraceStep) -> None:
+    """A conversation or an agent's run right below a tool call is a sub-agent."""
+    record = step.record
+    has_other_agent = record.agent not in (None, parent.record.agent)
+    is_conversation = record.kind == "model" and record.conversation_id
+    is_sub_agent = parent.record.kind == "tool" and bool(has_other_agent or is_conversation)
+    if is_sub_agent and not parent.sub_agent:
+        parent.sub_agent = record.agent or parent.record.tool
+    step.is_in_sub_agent = is_sub_agent or parent.is_in_sub_agent
 
 
 def _parents(records: list[Record]) -> dict[str, str | None]:
@@ -171,8 +228,28 @@ class _CachedTrace:
             if first_id not in self.records:
                 calls += requested
         if is_running:
-            return [call._replace(outcome=None) for call in calls]
+            return [call._replace(outcome=None) if call.error else call for call in calls]
         return calls
+
+    async def find_missing_parents(self, log: LogReader, records: Mapping[str, Record]) -> None:
+        """Adds stand-ins for running tool calls that a model call's row does not name.
+
+        Those are calls written as text, and further calls of one tool where content is withheld.
+        """
+        missing = {
+            record.parent_id
+            for record in records.values()
+            if record.inferred and record.parent_id and record.parent_id not in records
+        }
+        missing -= {call.id for calls in self.requested_calls.values() for call in calls}
+        if not missing or self.has_observed_tools:
+            return
+        model_calls = [one for one in self.records.values() if one.conversation_id]
+        for call in model_calls[-_MAX_CALLS_SEARCHED:]:
+            ids = [tool_step_id(call, index) for index in range(_MAX_TOOLS_PER_CALL)]
+            found = [index for index, step_id in enumerate(ids) if step_id in missing]
+            if found and ids[0] not in records:
+                self.requested_calls[ids[0]] = await _requested_calls(log, call, found[-1] + 1)
 
     async def catch_up(self, log: LogReader) -> None:
         """Reads the records that the trace has gained."""
@@ -208,19 +285,19 @@ def _requests_tools(record: Record) -> bool:
     return record.kind == "model" and bool(record.tool) and record.source in TRAFFIC_SOURCES
 
 
-async def _requested_calls(log: LogReader, model_call: Record) -> list[Record]:
+async def _requested_calls(log: LogReader, model_call: Record, at_least: int = 0) -> list[Record]:
     """A stand-in record for each tool call that a model call asked for."""
     try:
         reply = reply_of(await log.entry(model_call))
     except MellowError:  # It was pruned just now, or is damaged. Its row still names the tools.
         reply = None
     if reply:
-        return [
-            unanswered_tool_step(model_call, n, call)
-            for n, call in enumerate(reply.message.tool_calls)
-        ]
-    named = (ToolCall(None, name, "") for name in (model_call.tool or "").split(","))
-    calls = (
-        Entry(unanswered_tool_step(model_call, n, call), Content()) for n, call in enumerate(named)
-    )
-    return [call.without_content().record for call in calls]
+        calls = reply.message.tool_calls or calls_in_text(reply.message.text)
+        return [unanswered_tool_step(model_call, n, call) for n, call in enumerate(calls)]
+    names = (model_call.tool or "tool").split(",")
+    # The row names each tool once, so which one a further call used is known only if it has one.
+    further_name = names[0] if len(names) == 1 else "tool"
+    names += [further_name] * (at_least - len(names))
+    named = (ToolCall(None, name, "") for name in names)
+    steps = (unanswered_tool_step(model_call, n, call) for n, call in enumerate(named))
+    return [Entry(step, Content()).without_content().record for step in steps]

@@ -30,13 +30,14 @@ from mellow.capture.events.types import (
     Peer,
     PeerJoined,
     PeerLeft,
+    Placed,
     Recorded,
     Started,
     Streamed,
 )
 
 LONGEST_LINE = 64 * 2**20
-SHARED_EVENTS = (Started, Streamed, Recorded, Abandoned, Notice, Explained)
+SHARED_EVENTS = (Started, Placed, Streamed, Recorded, Abandoned, Notice, Explained)
 
 SERVER = "server"
 """The name of the server's socket. Other processes' names are random."""

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from mellow.base.records import Content, Entry, Record
-from mellow.capture.events.types import Abandoned, Event, Recorded, Started, Streamed
+from mellow.capture.events.types import Abandoned, Event, Placed, Recorded, Started, Streamed
 
 E = TypeVar("E", bound=Event)
 
@@ -121,6 +121,8 @@ class Bus:
     def __init__(self) -> None:
         self.in_flight: dict[str, Record] = {}
         """This process's activities that have started and are not yet in the log."""
+        self.model_requests: dict[str, Callable[[], Entry]] = {}
+        """For each of this process's model calls that has not ended, a way to read its request."""
         self.withholds_content: Callable[[], bool] = lambda: False
         """Whether the content policy is `metadata`, which holds for live events as for the log."""
         self._subscribers: dict[type[Event], list[Subscription[Event]]] = {}
@@ -197,6 +199,9 @@ def track(in_flight: dict[str, Record], event: Event) -> None:
     """Bring a table of activities in flight up to date with one event."""
     if isinstance(event, Started):
         in_flight[event.record.id] = event.record
+    elif isinstance(event, Placed):
+        if event.record.id in in_flight:
+            in_flight[event.record.id] = event.record
     elif isinstance(event, Recorded):
         for record in event.records:
             in_flight.pop(record.id, None)

@@ -35,6 +35,13 @@ class Started(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Placed(Event):
+    """An activity in flight has been given its place in a trace."""
+
+    record: Record
+
+
+@dataclass(frozen=True, slots=True)
 class Streamed(Event):
     """A model's answer so far. It is whole each time, so a missed event loses nothing."""
 

@@ -1,4 +1,4 @@
-"""Works out traces and tool calls from a program's traffic alone."""
+"""Works out traces, conversations and tool calls from a program's traffic alone."""
 
 from mellow.capture.linking.continuation import (
     AnswerInContext,
@@ -18,6 +18,14 @@ from mellow.capture.linking.history import (
 )
 from mellow.capture.linking.linker import Linker
 from mellow.capture.linking.mcp_calls import with_arguments_hash, with_mcp_calls_placed
+from mellow.capture.linking.sub_agents import with_sub_agents_placed
+from mellow.capture.linking.text_calls import calls_in_text
+from mellow.capture.linking.tool_errors import (
+    errors_in_document,
+    failure_in,
+    output_of,
+    reports_something,
+)
 from mellow.capture.linking.tool_steps import (
     end_of,
     results_by_call,
@@ -34,12 +42,17 @@ __all__ = [
     "TraceAnswerIndex",
     "Transcript",
     "calls_fingerprint",
+    "calls_in_text",
     "chat_dialect",
     "end_of",
+    "errors_in_document",
+    "failure_in",
     "find_continuation",
     "last_search_text",
+    "output_of",
     "previous_response_id",
     "read_tail",
+    "reports_something",
     "results_by_call",
     "results_for",
     "tool_step_id",
@@ -47,4 +60,5 @@ __all__ = [
     "unanswered_tool_step",
     "with_arguments_hash",
     "with_mcp_calls_placed",
+    "with_sub_agents_placed",
 ]

@@ -1,4 +1,4 @@
-"""Looks for the values of tool calls' arguments in an HTTP request."""
+"""Looks for the values of tool calls' arguments in an HTTP request or a task."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,9 @@ from mellow.base.text import as_text
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.search_text import plain
 
+MIN_DISTINCTIVE_CHARS = 4
+
+_STRING_LITERAL = re.compile(r'"""(.+?)"""|"([^"\n]+)"|' + r"'([^'\n]+)'", re.S)
 _MAX_VALUES = 16
 _MAX_VALUE_CHARS = 200
 _SEARCHED_BYTES = 16_384
@@ -26,6 +29,17 @@ def searchable_values(call: ToolCall) -> list[str]:
         if value.strip(" /"):
             values.append(_shortened(value))
     return values
+
+
+def prompt_values(call: ToolCall) -> list[str]:
+    """The whole texts in a call's arguments, any of which may be a sub-agent's task."""
+    arguments = call.parsed_arguments() or {}
+    values = list(islice(_leaves(arguments), _MAX_VALUES))
+    code = arguments.get("code")
+    if isinstance(code, str):
+        literals = islice(_STRING_LITERAL.finditer(code[:_SEARCHED_BYTES]), _MAX_VALUES)
+        values += [plain(found[found.lastindex or 0]) for found in literals]
+    return [value.strip() for value in values if len(value.strip()) >= MIN_DISTINCTIVE_CHARS]
 
 
 def calls_found_in(
@@ -58,11 +72,12 @@ def _request_text(entry: Entry) -> str:
 
 def _found_in(text: str, values: Sequence[str]) -> set[str]:
     """The values that stand in the text as whole words."""
-    return {
-        value
-        for value in values
-        if value in text and re.search(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", text)
-    }
+    return {value for value in values if holds_word(text, value)}
+
+
+def holds_word(text: str, value: str) -> bool:
+    """Whether the value stands in the text as whole words."""
+    return value in text and bool(re.search(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", text))
 
 
 def _covers(values: set[str], others: set[str]) -> bool:

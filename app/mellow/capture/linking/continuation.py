@@ -8,6 +8,10 @@ to the least:
 2. The id of one of the answer's tool calls, if it looks random.
 3. The same distinctive answer, after the same last message.
 4. The same answer after the same last message, apart from a secret that has since been masked.
+5. After the same messages, the answer with more text added, or its tool calls written as text.
+
+In one run or session, rule 3 holds for any answer. And where results come as text, a request that
+adds one to the end of a call's last message continues that call: see `with_longer_prompt`.
 
 The linker and the findings read only the end of each request, and look it up in an `AnswerIndex`.
 The diff reads two whole conversations, so `find_continuation` also sees through edited histories.
@@ -26,6 +30,7 @@ from mellow.dialects.conversation import Message, ToolCall, ToolResult
 T = TypeVar("T")
 
 _MIN_DISTINCTIVE_CHARS = 40
+_MIN_START_CHARS = 12
 _RANDOM_ID = re.compile(r"[^\W_]{8}$")
 """Some servers only count: `call_1`, `functions.get_stock:0`."""
 _MASK_PREFIX = "__masked_"
@@ -45,10 +50,37 @@ class AnswerInContext(NamedTuple):
     """The text of the last of them. It outlasts a trimmed history and a moved cache marker."""
     text: str
     calls: Sequence[ToolCall]
+    session: str | None = None
+    """The run or the session that the call is known to be part of."""
 
     @classmethod
-    def of(cls, history: int, question: str, answer: Message) -> Self:
-        return cls(history, question, answer.text, answer.tool_calls)
+    def of(cls, history: int, question: str, answer: Message, session: str | None = None) -> Self:
+        return cls(history, question, answer.text, answer.tool_calls, session)
+
+
+class _Start(NamedTuple):
+    """A text, kept as little as is needed to tell whether another starts with it."""
+
+    length: int
+    fingerprint: int
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(len(text), hash(text))
+
+    def begins(self, text: str) -> bool:
+        return 0 < self.length <= len(text) and hash(text[: self.length]) == self.fingerprint
+
+
+_NO_START = _Start(0, 0)
+
+
+class _Filed(NamedTuple, Generic[T]):
+    """A turn in the index, with what a request is compared to."""
+
+    turn: T
+    calls: Sequence[ToolCall]
+    start: _Start
 
 
 def answer_fingerprint(text: str, calls: Sequence[ToolCall]) -> int:
@@ -76,6 +108,8 @@ def _evidence_keys(answer: AnswerInContext) -> list[Hashable]:
         keys += _random_id_keys([call.id for call in answer.calls])
     if _is_distinctive(answer):
         keys.append((fingerprint, "question", hash(answer.question)))
+    elif answer.session and answer.text:
+        keys.append((fingerprint, "question", hash(answer.question), answer.session))
     return keys
 
 
@@ -143,13 +177,16 @@ class AnswerIndex(Generic[T]):
 
     def __init__(self, masks_compared: int = 16) -> None:
         """Rule 4 has no key, so it is tried on only the latest `masks_compared` answers."""
-        self._newer: dict[Hashable, list[tuple[T, Sequence[ToolCall]]]] = {}
-        self._older: dict[Hashable, list[tuple[T, Sequence[ToolCall]]]] = {}
+        self._newer: dict[Hashable, list[_Filed[T]]] = {}
+        self._older: dict[Hashable, list[_Filed[T]]] = {}
         self._latest: deque[tuple[T, AnswerInContext]] = deque(maxlen=masks_compared)
 
     def add(self, turn: T, answer: AnswerInContext) -> None:
         for key in _evidence_keys(answer):
             self.add_key(key, turn, answer.calls)
+        text = answer.text.strip()
+        if answer.calls or len(text) >= _MIN_START_CHARS:
+            self.add_key(("after", answer.history), turn, answer.calls, _Start.of(text))
         if len(answer.question) > _MAX_KEPT_QUESTION_CHARS:
             answer = answer._replace(question="")
         self._latest.append((turn, answer))
@@ -166,29 +203,60 @@ class AnswerIndex(Generic[T]):
         if results and not calls:
             keys += _random_id_keys([result.call_id for result in results])
         for key in keys:
-            turns = [turn for turn, given in self._lookup(key) if _ids_agree(given, calls)]
+            turns = [one.turn for one in self._lookup(key) if _ids_agree(one.calls, calls)]
             if turns:
                 yield turns
         if resent and _holds_a_mask(resent):
             turns = [turn for turn, given in self._latest if _matches_but_for_masks(given, resent)]
             if turns:
                 yield turns
+        if resent and not resent.calls:
+            yield from self._rewritten(resent.history, resent.text.strip())
 
-    def add_key(self, key: Hashable, turn: T, calls: Sequence[ToolCall] = ()) -> None:
+    def _rewritten(self, history: int, text: str) -> Iterator[list[T]]:
+        """Rule 5. The calls' ids tell identical conversations apart, where the text has them."""
+        after = self._lookup(("after", history))
+        named = [one for one in after if one.calls and all(c.name in text for c in one.calls)]
+        by_id = [one for one in named if all(call.id and call.id in text for call in one.calls)]
+        extended = [one for one in after if not one.calls and one.start.begins(text)]
+        for found in (by_id, named, extended):
+            if found:
+                yield [one.turn for one in found]
+
+    def add_prompt(self, turn: T, history_before_newest: int, question: str) -> None:
+        """Files a turn that asked for tools by its last message, to which a result may be added."""
+        self.add_key(("beside", history_before_newest), turn, (), _Start.of(question.rstrip()))
+
+    def with_longer_prompt(
+        self, history_before_newest: int, question: str, prefill: str
+    ) -> tuple[list[T], str]:
+        """The turns whose last message or answer a request's last message extends, and by what."""
+        if prefill:
+            key, text = "after", prefill.strip()
+        else:
+            key, text = "beside", question.rstrip()
+        filed = self._lookup((key, history_before_newest))
+        found = [one for one in filed if one.start.length < len(text) and one.start.begins(text)]
+        longest = max([one.start.length for one in found], default=len(text))
+        return [one.turn for one in found if one.start.length == longest], text[longest:]
+
+    def add_key(
+        self, key: Hashable, turn: T, calls: Sequence[ToolCall] = (), start: _Start = _NO_START
+    ) -> None:
         """Files a turn under a key by which a request can name it, such as a response's id."""
         turns = self._newer.setdefault(key, [])
-        turns.append((turn, calls))
+        turns.append(_Filed(turn, calls, start))
         del turns[:-_MAX_TURNS_PER_KEY]
 
     def with_key(self, key: Hashable) -> list[T]:
-        return [turn for turn, _ in self._lookup(key)]
+        return [one.turn for one in self._lookup(key)]
 
     def start_batch(self) -> None:
         """Forgets all that was added before the previous call of this method."""
         self._older = self._newer
         self._newer = {}
 
-    def _lookup(self, key: Hashable) -> list[tuple[T, Sequence[ToolCall]]]:
+    def _lookup(self, key: Hashable) -> list[_Filed[T]]:
         return [*self._older.get(key, ()), *self._newer.get(key, ())]
 
 
@@ -206,7 +274,7 @@ class TraceAnswerIndex(AnswerIndex[T]):
     def candidates(
         self, resent: AnswerInContext | None, results: Sequence[ToolResult]
     ) -> Iterator[list[T]]:
-        """After the four rules: the same answer or call id, whatever came before it."""
+        """After the five rules: the same answer or call id, whatever came before it."""
         yield from super().candidates(resent, results)
         keys = _weak_keys(resent) if resent else []
         keys += [result.call_id for result in results if result.call_id]

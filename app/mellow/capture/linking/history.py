@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.records import Content, Piece, Record
-from mellow.dialects.conversation import Attachment, Message, ToolCall, ToolResult
+from mellow.capture.linking.text_calls import results_in_text
+from mellow.dialects.conversation import Attachment, Message, Text, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
 
@@ -26,6 +27,15 @@ class Tail(NamedTuple):
     """The model's last answer, as the client sent it back."""
     results: Sequence[ToolResult]
     """The tool results that follow it."""
+    said: Sequence[Message] = ()
+    """The messages in the user's name that follow it."""
+    prefill: str = ""
+    """The text of a last message in the model's name."""
+
+    @property
+    def said_text(self) -> str:
+        parts = (part for message in self.said for part in message.parts)
+        return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
 
 def chat_dialect(record: Record) -> Dialect | None:
@@ -45,11 +55,6 @@ def through_newest(content: Content) -> Sequence[Piece]:
     return ()
 
 
-def history_fingerprint(pieces: Sequence[Piece]) -> int:
-    """A hash of the messages among the pieces. It holds only within this process."""
-    return hash(tuple([piece.digest for piece in pieces if piece.is_message]))
-
-
 def last_search_text(dialect: Dialect, pieces: Sequence[Piece]) -> str:
     """The last message as search indexes it: its text, tool names, arguments and results."""
     if not pieces:
@@ -63,6 +68,8 @@ def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
         return Tail(pieces, None, ())
     answer_items: list[Message] = []
     results: list[ToolResult] = []
+    said: list[Message] = []
+    prefill = ""
     end = len(pieces)
     may_be_prefill = True
     while end and pieces[end - 1].is_message and len(pieces) - end < _MAX_TAIL_PIECES:
@@ -71,23 +78,30 @@ def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
             # At the very end it is the start of an answer, for the model to go on with.
             if not may_be_prefill:
                 answer_items.append(message)  # In Responses, one answer is several items.
+            elif end == len(pieces):
+                prefill = message.text
         elif answer_items:
             break
         else:
             results[:0] = _results_in(message)
+            if message.role == "user":
+                said.insert(0, message)
             may_be_prefill = False
         end -= 1
     if not answer_items:
-        return Tail(pieces[:end], None, results)
+        return Tail(pieces[:end], None, results, said, prefill)
     parts = [part for message in reversed(answer_items) for part in message.parts]
-    return Tail(pieces[:end], Message("assistant", parts), results)
+    return Tail(pieces[:end], Message("assistant", parts), results, said, prefill)
 
 
 def results_for(calls: Sequence[ToolCall], dialect: Dialect, tail: Tail) -> list[ToolResult]:
     """The results of an answer's calls.
 
-    Some clients resend the calls one at a time, each followed by its result.
+    Some clients resend the calls one at a time, each followed by its result. Others send the
+    results as the user's text.
     """
+    if not tail.results and tail.said:
+        return results_in_text(calls, tail.said_text)
     results = list(tail.results)
     missing = {call.id for call in calls if call.id} - {result.call_id for result in results}
     while missing and tail.answer and len(tail.answer.tool_calls) < len(calls):

@@ -3,36 +3,51 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from mellow.base.records import TRAFFIC_SOURCES, Content, Entry, Record, header
+from mellow.base.records import SIDE_ROLES, TRAFFIC_SOURCES, Entry, Record, header
+from mellow.base.text import as_text
 from mellow.capture.linking.continuation import AnswerInContext
+from mellow.capture.linking.conversations import Conversations, Place, is_another_agent
 from mellow.capture.linking.history import (
-    Tail,
     as_resent,
     chat_dialect,
-    history_fingerprint,
     last_search_text,
     previous_response_id,
-    read_tail,
     results_for,
-    through_newest,
 )
+from mellow.capture.linking.model_request import ModelRequest, scope_of
+from mellow.capture.linking.text_calls import calls_in_text, results_in_text, starts_as_result
 from mellow.capture.linking.tool_requests import OpenCalls
 from mellow.capture.linking.tool_steps import tool_steps
-from mellow.capture.linking.turns import LinkedTurn, PromptKey, RecentTurns, Scope
-from mellow.dialects.conversation import ToolCall
+from mellow.capture.linking.turns import LinkedTurn, RecentTurns
+from mellow.dialects.conversation import ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
+
+_KEPT_RESULT_BYTES = 600
+_MAX_BEGUN = 1000
+
+
+class _Begun(NamedTuple):
+    """A model call whose request has been linked."""
+
+    request: ModelRequest
+    previous: LinkedTurn | None
+    place: Place
 
 
 class Linker:
-    """Infers traces and tool calls from the exchanges that it is shown.
+    """Infers traces, conversations and tool calls from the exchanges that it is shown.
 
-    It reads only masked entries, keeps a bounded memory, and does no input or output.
+    It reads only masked entries, keeps a bounded memory, and does no input or output. A record
+    keeps the trace, role and agent that it comes with, and a sub-agent's its parent too.
     """
 
     def __init__(self) -> None:
         self._turns = RecentTurns()
         self._open_calls = OpenCalls()
+        self._conversations = Conversations()
+        self._begun: dict[str, _Begun] = {}
 
     def linked(self, entries: Sequence[Entry], in_flight: Iterable[Record] = ()) -> list[Entry]:
         """The entries with their links. Each tool call precedes the call that sent its result."""
@@ -44,76 +59,176 @@ class Linker:
                     group[:] = self._link(group[0], in_flight)
         return _link_breakpoint_versions([entry for group in groups for entry in group])
 
+    def linked_in_flight(self, entry: Entry, shown: Record) -> tuple[Record, list[Entry]]:
+        """Links a model call by its request alone, before `linked` gets all of it.
+
+        Returns `shown` with the links, and the tool calls whose results the request brings.
+        """
+        record = entry.record
+        dialect = chat_dialect(record)
+        is_new = record.id not in self._begun and len(self._begun) < _MAX_BEGUN
+        if dialect and is_new and record.source in TRAFFIC_SOURCES:
+            with suppress(Exception):
+                request = ModelRequest(entry, dialect)
+                previous, written = self._previous_turn(request)
+                # Otherwise the call that it continues may still be in flight too.
+                if previous or not (request.tail.answer or request.tail.results):
+                    begun, tools = self._begin(request, previous, written)
+                    self._begun[record.id] = begun
+                    return _with_links(shown, begun.place), tools
+        return shown, []
+
     def _link(self, entry: Entry, in_flight: Iterable[Record]) -> list[Entry]:
         record, content = entry
-        observed_trace_id = None if record.inferred == "trace" else record.trace_id
-        scope = record.source, observed_trace_id
         if dialect := chat_dialect(record):
-            return self._link_turn(entry, dialect, scope)
-        parent = self._open_calls.parent_of(entry, scope, in_flight)
+            return self._link_turn(entry, dialect)
+        parent = self._open_calls.parent_of(entry, scope_of(entry), in_flight)
         if parent:
             record = record._replace(
                 trace_id=parent.trace_id,
                 parent_id=parent.parent_id,
+                agent=record.agent or parent.agent,
                 inferred="parent" if record.trace_id else "trace",
                 observed_parent_id=record.parent_id,
             )
         return [Entry(record, content)]
 
-    def _link_turn(self, entry: Entry, dialect: Dialect, scope: Scope) -> list[Entry]:
+    def _link_turn(self, entry: Entry, dialect: Dialect) -> list[Entry]:
         """The model call in its trace, after the tool calls whose results it brings."""
         record, content = entry
-        pieces = through_newest(content)
-        history = history_fingerprint(pieces)
-        question = last_search_text(dialect, pieces)
-        prompt = history, question
-        tail = read_tail(dialect, pieces)
-        previous = self._previous_turn(entry, dialect, tail, scope)
-        if not record.trace_id:
-            related = previous or self._failed_attempt(entry, prompt, scope)
-            if related:
-                trace_id = related.record.trace_id
-            else:
-                trace_id = _new_trace_id(record)
-            record = record._replace(trace_id=trace_id, inferred="trace")
-        tools = []
-        if previous:
-            tools = _finish_tool_calls(previous, record, dialect, tail)
+        tools: list[Entry] = []
+        begun = self._begun.pop(record.id, None)
+        if begun is None:
+            request = ModelRequest(entry, dialect)
+            begun, tools = self._begin(request, *self._previous_turn(request))
+        request, previous, place = begun
+        record = _with_links(record, place)
+        if previous and record.outcome == "ok" and place.role not in SIDE_ROLES:
+            previous.is_continued = True
 
-        turn = LinkedTurn(record, scope, calls=())
+        turn = LinkedTurn(record, request.scope, place.conversation, request.setup, request.length)
         answer = None
         response_id = None
         if content.answer:
-            turn.calls = [ToolCall(*call) for call in content.answer.calls]
-            answer = AnswerInContext(history, question, content.answer.text, turn.calls)
-            response_id = content.answer.response_id
+            text, given_calls, response_id = content.answer
+            calls = [ToolCall(*call) for call in given_calls]
+            session = _session_of(request)
+            answer = AnswerInContext(request.history, request.question, text, calls, session)
+            turn.calls = calls or calls_in_text(text)
+        if turn.calls:
+            turn.user_agent = header(request.headers, "user-agent")
+            turn.is_structured_output = not previous and _forces_its_only_tool(request)
         self._open_calls.add(turn)
-        self._turns.add(turn, prompt, answer, response_id)
+        self._turns.add(turn, request, answer, response_id)
+        self._conversations.add(turn, request, answer.text if answer else "")
         return [*tools, Entry(record, content)]
 
-    def _previous_turn(
-        self, entry: Entry, dialect: Dialect, tail: Tail, scope: Scope
-    ) -> LinkedTurn | None:
-        moment = entry.record.started_us
+    def _begin(
+        self, request: ModelRequest, previous: LinkedTurn | None, written: str
+    ) -> tuple[_Begun, list[Entry]]:
+        """Places a request, and makes entries for the tool calls whose results it brings.
+
+        `written` is a result that the request added to the end of a message.
+        """
+        if failed := self._failed_attempt(request, previous):
+            role = failed.record.role
+            if role not in (*SIDE_ROLES, "compaction"):
+                role = None  # The first attempt has the mark.
+            return _Begun(request, previous, Place(failed.conversation, role)), []
+        calls: Sequence[ToolCall] = ()
+        results: Sequence[ToolResult] = ()
+        if previous:
+            calls, results = _calls_and_results(previous, request, written)
+        is_written = bool(results) and not request.tail.results
+        is_copy = previous and is_another_agent(request, previous)
+        tools = []
+        # A retry or a replay sends results again, but runs no tool.
+        if previous and calls and previous.answered_us is None and not is_copy:
+            tools = self._finish_tool_calls(previous, calls, results, request.started_us)
+        place = self._conversations.place(
+            request, previous, self._open_calls.turns_with_calls, has_written_results=is_written
+        )
+        if place.conversation.trace_id is None:
+            place.conversation.trace_id = _new_trace_id(request)
+        return _Begun(request, None if place.is_branch else previous, place), tools
+
+    def _finish_tool_calls(
+        self,
+        turn: LinkedTurn,
+        calls: Sequence[ToolCall],
+        results: Sequence[ToolResult],
+        answered_us: int,
+    ) -> list[Entry]:
+        turn.calls = turn.calls or calls
+        turn.answered_us = answered_us
+        steps = tool_steps(turn.record, calls, results, answered_us)
+        bodies = [step.content.response.body if step.content.response else b"" for step in steps]
+        turn.results = [as_text(body[:_KEPT_RESULT_BYTES]) for body in bodies]
+        self._conversations.sub_agents.place_by_results(turn)
+        for index, conversation_id in turn.started.items():
+            record, content = steps[index]
+            steps[index] = Entry(record._replace(conversation_id=conversation_id), content)
+        return steps
+
+    def _previous_turn(self, request: ModelRequest) -> tuple[LinkedTurn | None, str]:
+        """The turn that a request continues, and a result that it added to the end of a message."""
+        dialect = request.dialect
+        tail = request.tail
         if dialect.keeps_history:
-            response_id = previous_response_id(dialect, entry.content)
+            response_id = previous_response_id(dialect, request.entry.content)
             if response_id:
-                return self._turns.with_response_id(response_id, scope, moment)
+                turn = self._turns.with_response_id(response_id, request.scope, request.started_us)
+                return turn, ""
+        turn, written = self._turns.with_longer_prompt(request)
+        if turn:
+            return turn, written
         resent = None
         if tail.answer:
-            history = history_fingerprint(tail.before)
             question = last_search_text(dialect, tail.before)
-            resent = AnswerInContext.of(history, question, tail.answer)
-        return self._turns.with_answer(resent, tail.results, scope, moment)
+            history = request.history_before_answer
+            resent = AnswerInContext.of(history, question, tail.answer, _session_of(request))
+        return self._turns.with_answer(resent, tail.results, request.scope, request.started_us), ""
 
-    def _failed_attempt(self, entry: Entry, prompt: PromptKey, scope: Scope) -> LinkedTurn | None:
-        """The failed call that this one retries, if an SDK marked it as a retry."""
-        if not _is_retry(entry.content):
+    def _failed_attempt(
+        self, request: ModelRequest, previous: LinkedTurn | None
+    ) -> LinkedTurn | None:
+        """The failed call that this one retries. Between strangers, only an SDK's mark says so."""
+        if not (previous or _session_of(request) or _is_retry(request)):
             return None
-        failed = self._turns.failed_with(prompt, scope, entry.record.started_us)
-        if failed:
-            failed.is_continued = True
+        failed = self._turns.failed_with(request)
+        if not failed or failed.is_continued or failed.conversation.sender != request.sender:
+            return None
+        if previous and failed.conversation.trace_id != previous.conversation.trace_id:
+            return None
+        failed.is_continued = True
         return failed
+
+
+def _with_links(record: Record, place: Place) -> Record:
+    """A model call's record at its place."""
+    conversation = place.conversation
+    inferred = record.inferred
+    parent_id = record.parent_id
+    observed_parent_id = record.observed_parent_id
+    if not inferred:
+        # A sub-agent's place was worked out within one trace, and holds only there.
+        is_in_trace = record.trace_id in (None, conversation.trace_id)
+        if conversation.parent_id and is_in_trace:
+            parent_id = conversation.parent_id
+            inferred = "parent"
+        if not record.trace_id:
+            inferred = "trace"
+        if inferred:
+            observed_parent_id = record.parent_id
+    return record._replace(
+        trace_id=record.trace_id or conversation.trace_id,
+        parent_id=parent_id,
+        inferred=inferred,
+        observed_parent_id=observed_parent_id,
+        agent=record.agent or conversation.agent,
+        role=record.role or place.role,
+        conversation_id=conversation.id,
+    )
 
 
 def _link_breakpoint_versions(entries: list[Entry]) -> list[Entry]:
@@ -134,26 +249,50 @@ def _link_breakpoint_versions(entries: list[Entry]) -> list[Entry]:
     return entries
 
 
-def _finish_tool_calls(turn: LinkedTurn, call: Record, dialect: Dialect, tail: Tail) -> list[Entry]:
-    """Notes that `call` continues `turn`, and returns entries for the turn's tool calls.
+def _calls_and_results(
+    turn: LinkedTurn, request: ModelRequest, written: str
+) -> tuple[Sequence[ToolCall], Sequence[ToolResult]]:
+    """The turn's tool calls, and their results in a request that continues it."""
+    tail = request.tail
+    calls = turn.calls
+    if written:
+        return calls, results_in_text(calls, written)
+    if not calls and tail.answer and starts_as_result(tail.said_text):
+        calls = calls_in_text(tail.answer.text, has_result=True)
+    if not calls:
+        return (), ()
+    calls = as_resent(calls, tail)
+    results = results_for(calls, request.dialect, tail)
+    if not results and not turn.record.tool:
+        # What looked like a call in the text was not run.
+        turn.answered_us = turn.answered_us or request.started_us
+        return (), ()
+    return calls, results
 
-    They are returned only once: a retry or a replay sends results again, but runs no tool.
-    """
-    if call.outcome == "ok":
-        turn.is_continued = True
-    if not turn.calls or turn.answered_us is not None:
-        return []
-    turn.answered_us = call.started_us
-    calls = as_resent(turn.calls, tail)
-    return tool_steps(turn.record, calls, results_for(calls, dialect, tail), call.started_us)
+
+def _forces_its_only_tool(request: ModelRequest) -> bool:
+    settings = [piece.data for piece in request.entry.content.pieces if not piece.is_message]
+    if not any(b"tool_choice" in data or b"toolC" in data for data in settings):
+        return False
+    document = request.document()
+    return request.dialect.forces_tool_call(document) and (
+        len(request.dialect.read_request(document).tools) == 1
+    )
 
 
-def _is_retry(content: Content) -> bool:
+def _session_of(request: ModelRequest) -> str | None:
+    return request.scope[1] or request.sender.session or None
+
+
+def _is_retry(request: ModelRequest) -> bool:
     """Whether the request is a retry by OpenAI's or Anthropic's SDK, which count theirs."""
-    headers = content.request.headers if content.request else ()
-    return header(headers, "x-stainless-retry-count") not in ("", "0")
+    return header(request.headers, "x-stainless-retry-count") not in ("", "0")
 
 
-def _new_trace_id(record: Record) -> str:
-    """A trace id made from the record's, so that a file imported twice gives one trace."""
-    return hashlib.sha256(record.id.encode()).hexdigest()[:32]
+def _new_trace_id(request: ModelRequest) -> str:
+    """A trace id made from the session or the record, so that a second import gives the same."""
+    record = request.entry.record
+    seed = record.id
+    if request.sender.session:
+        seed = f"{record.source} {request.sender.session}"
+    return hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:32]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.text import one_line, well_formed
+from mellow.capture.linking.tool_errors import error_line, failure_in, output_of
+from mellow.capture.programs import SUBMIT_TOOLS
 from mellow.dialects.conversation import ToolCall, ToolResult
 
 _NO_RESULT = "No result for this call was seen."
@@ -25,15 +27,17 @@ def end_of(record: Record) -> int:
 
 
 def unanswered_tool_step(model_call: Record, index: int, call: ToolCall) -> Record:
-    """The record of a tool call whose result has not been seen."""
+    """The record of a tool call whose result has not been seen. A submit tool needs none."""
+    is_answer = call.name in SUBMIT_TOOLS
     return Record(
         id=tool_step_id(model_call, index),
         started_us=end_of(model_call),
         kind="tool",
         source=model_call.source,
         summary="",
-        outcome="cancelled",
-        error=_NO_RESULT,
+        outcome="ok" if is_answer else "cancelled",
+        error=None if is_answer else _NO_RESULT,
+        agent=model_call.agent,
         tool=one_line(call.name),
         trace_id=model_call.trace_id,
         parent_id=model_call.id,
@@ -51,11 +55,14 @@ def tool_steps(
         response = None
         if parts:
             text = "\n".join([part.text for part in parts])
-            failed = any(part.is_error for part in parts)
+            output = output_of(text)
+            error = failure_in(text, call)
+            if not error and any(part.is_error for part in parts):
+                error = error_line(output)
             response = _payload(text)
-            record = record.with_gist(text[:1000])._replace(
-                outcome="failed" if failed else "ok",
-                error=one_line(text, 1000) if failed else None,
+            record = record.with_gist(error or output[:1000])._replace(
+                outcome="ok" if error is None else "failed",
+                error=error,
                 duration_us=max(0, answered_us - record.started_us),
             )
         steps.append(Entry(record, Content(_payload(call.arguments), response)))

@@ -39,16 +39,6 @@ _IS_MODEL_CALL = f"""kind = 'model' AND model IS NOT NULL AND source != 'system'
     AND outcome != 'denied' AND NOT ({_IS_PLAYED_BACK}) AND ruling IS NULL"""
 _IS_TOOL_CALL = "kind IN ('tool', 'mcp') AND tool IS NOT NULL AND role IS NOT 'repeat'"
 _IS_FAILURE = "outcome IN ('failed', 'truncated', 'interrupted')"
-# Most APIs have no flag for a failed tool, so programs say so in the result.
-_PACKED = "replace(gist, ' ', '')"
-_READS_AS_ERROR = f"""inferred = 'record' AND (
-    gist LIKE '%error%' OR gist LIKE '%traceback%'
-) AND (
-    gist GLOB '[Ee]rror[: ]*' OR gist GLOB 'ERROR[: ]*'
-    OR gist LIKE 'An error occurred%' OR gist LIKE 'Traceback (%'
-    OR {_PACKED} GLOB '{{"error":"[^"]*' OR {_PACKED} GLOB '{{"error":{{"*'
-    OR {_PACKED} GLOB '{{"error":true*')"""
-_ERROR = f"iif(outcome = 'ok' AND {_READS_AS_ERROR}, gist, error)"
 # Errors about a call's arguments, as the runtime and the MCP SDKs word them.
 _BLAMES_ARGUMENTS = """(
     problem GLOB 'The argument[s ]*' OR problem GLOB 'There is no argument *'
@@ -69,7 +59,7 @@ WITH played AS {MATERIALIZED} (
     FROM records NOT INDEXED
     WHERE {_IS_NEAR} AND method IS NOT NULL AND inferred IS NOT NULL GROUP BY parent_id
 ), near AS {MATERIALIZED} (
-    SELECT seq, id, tool, outcome, duration_us, ifnull({_ERROR}, request_error) AS problem,
+    SELECT seq, id, tool, outcome, duration_us, ifnull(error, request_error) AS problem,
         ifnull(trace_id, id) || tool AS call_key,
         iif(inferred IS 'record', 2, kind = 'mcp') AS distance
     FROM records NOT INDEXED LEFT JOIN last_requests ON tool_id = id
@@ -170,7 +160,7 @@ SELECT (SELECT json_group_array(json(row)) FROM bins),
 
 _CALLS = f"""
 WITH calls AS {MATERIALIZED} (
-    SELECT *, {_ERROR} AS problem, ifnull(
+    SELECT *, error AS problem, ifnull(
         (SELECT seq FROM records WHERE id = call.parent_id AND kind = 'model'),
         (SELECT seq FROM (
             SELECT seq, kind, tool FROM records INDEXED BY records_by_trace

@@ -7,13 +7,15 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from mellow.base.errors import MellowError
 from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Record
 from mellow.base.settings import SettingsFile
-from mellow.capture.events import Abandoned, Bus, Finished, Recorded, Started, Subscription
+from mellow.base.units import now
+from mellow.capture.events import Abandoned, Bus, Finished, Placed, Recorded, Started, Subscription
 from mellow.capture.linking import Linker, with_arguments_hash
 from mellow.capture.masking import Masker
 from mellow.capture.request import RequestSplitter
@@ -61,6 +63,7 @@ class Recorder:
         self._markers = Markers(writer)
         self.fallback = Fallback(bus, writer, self._markers)
         self._linker = Linker()
+        self._last_linked_us = 0
         self._has_prices = False
         # Keeps a marker from being written just after its activity's record.
         self._write_lock = asyncio.Lock()
@@ -91,7 +94,7 @@ class Recorder:
         finished = self._bus.subscribe(Finished, limit=_QUEUE_LIMIT, lossless=True)
         writing = asyncio.create_task(self._write_all(finished))
         jobs = (
-            self._mark_long_activities(),
+            self._mark_long_activities(finished),
             self.fallback.keep_up(),
             self.retention.keep_up(),
             merge_index_when_idle(self._bus, self.writer),
@@ -150,6 +153,7 @@ class Recorder:
     async def _write_all(self, finished: Subscription[Finished]) -> None:
         with finished:
             async for batch in finished.batches(_GATHER_SECONDS):
+                self._last_linked_us = now()
                 entries = [event.entry for event in batch.events]
                 await self._write(self._linker.linked(entries, self._bus.in_flight.values()))
 
@@ -177,16 +181,31 @@ class Recorder:
             return error
         return None
 
-    async def _mark_long_activities(self) -> None:
-        """Leaves a marker for each activity that stays in flight for half a second."""
+    async def _mark_long_activities(self, finished: Subscription[Finished]) -> None:
+        """Links and leaves a marker for each activity that stays in flight for half a second."""
         with self._bus.subscribe(Started, limit=1, local_only=True) as started:
             events = started.batches()
             while True:
                 while unmarked := self._bus.in_flight.keys() - self._markers.ids:
                     pause = asyncio.sleep(_LONG_RUNNING_SECONDS)
                     await asyncio.gather(pause, self._load_prices_if_needed())
+                    await asyncio.shield(self._link_in_flight(unmarked, finished))
                     await asyncio.shield(self._leave_markers(unmarked))
                 await anext(events)
+
+    async def _link_in_flight(self, ids: set[str], finished: Subscription[Finished]) -> None:
+        """Gives slow model calls their places, so that a live trace is drawn as it will end up."""
+        tools: list[Entry] = []
+        records = [self._bus.in_flight[id_] for id_ in ids & self._bus.model_requests.keys()]
+        for record in sorted(records, key=attrgetter("started_us")):
+            if finished.has_events and self._last_linked_us < record.started_us:
+                continue  # The call that it continues may still be in the queue.
+            entry = self._bus.model_requests[record.id]()
+            placed, finished_tools = self._linker.linked_in_flight(entry, record)
+            tools += finished_tools
+            if placed != record:
+                self._bus.publish(Placed(placed))
+        await self._write(tools)
 
     async def _load_prices_if_needed(self) -> None:
         """Loads the price list during the first cloud call, so that its record need not wait."""

@@ -11,7 +11,7 @@ from mellow.analysis.traces import Trace, find_trace, load_trace, recent_traces
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.base.text import one_line
-from mellow.capture.events import Abandoned, Recorded, Started
+from mellow.capture.events import Abandoned, Placed, Recorded, Started
 from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
@@ -268,7 +268,7 @@ class Traces(Pane):
         core = self.source.core
         if core is None:
             return
-        with core.bus.subscribe(Started, Recorded, Abandoned, limit=1) as changes:
+        with core.bus.subscribe(Started, Placed, Recorded, Abandoned, limit=1) as changes:
             async for _ in changes.batches(_REFRESH_SECONDS):
                 self._is_stale.set()
 

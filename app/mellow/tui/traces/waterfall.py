@@ -1,6 +1,6 @@
 """One trace as a tree whose steps fold. Only the rows on screen are drawn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from textual.app import ComposeResult
 
@@ -8,7 +8,7 @@ from mellow.analysis.traces import Trace, TraceStep
 from mellow.base.text import Line
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource, Pane
-from mellow.views.waterfall import step_lines, trace_heading
+from mellow.views.waterfall import lines_above, step_lines, trace_heading
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
@@ -31,7 +31,7 @@ class Waterfall(Pane):
         self._heading.can_focus = False
         self._folded: set[str] = set()
         self._rows: list[tuple[TraceStep, int]] = []
-        """Each row's step, and which of that step's lines the row shows."""
+        """Each row's step, and which of its lines the row shows. The step's own is 0."""
 
     @property
     def step(self) -> TraceStep | None:
@@ -103,7 +103,7 @@ class Waterfall(Pane):
         trace = self.trace
         if trace is None:
             return
-        rows = list(_visible_rows(trace.steps, self._folded))
+        rows = list(_visible_rows(trace, self._folded))
         self._rows = rows
         folded = frozenset(self._folded)
 
@@ -111,6 +111,7 @@ class Waterfall(Pane):
             step, line_number = rows[index]
             width = self.table.flexible_width - 1
             lines = step_lines(trace, step, width, is_folded=step.record.id in folded)
+            line_number += lines_above(trace, step)
             if line_number < len(lines):
                 return lines[line_number]
             return ()
@@ -123,10 +124,11 @@ class Waterfall(Pane):
         self.table.show(keys, line, cursor)
 
 
-def _visible_rows(steps: Sequence[TraceStep], folded: set[str]) -> Iterator[tuple[TraceStep, int]]:
-    """The rows of the steps that no fold hides: one for the step, and one for each warning."""
+def _visible_rows(trace: Trace, folded: set[str]) -> Iterator[tuple[TraceStep, int]]:
+    """The rows of the steps that no fold hides, one for each of their lines."""
     hidden_below: int | None = None
-    for step in steps:
+    for step in trace.steps:
         if hidden_below is None or step.depth <= hidden_below:
             hidden_below = step.depth if step.record.id in folded else None
-            yield from ((step, line_number) for line_number in range(1 + len(step.warnings)))
+            for line_number in range(-lines_above(trace, step), 1 + len(step.warnings)):
+                yield step, line_number

@@ -9,7 +9,7 @@ from typing import Any
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.home import Home
-from mellow.base.records import Record, Source, tokens_per_second
+from mellow.base.records import TRAFFIC_SOURCES, Record, Source, tokens_per_second
 from mellow.base.settings import Settings
 from mellow.base.text import one_line, plural
 from mellow.base.units import format_duration, rfc3339
@@ -68,7 +68,8 @@ def changed_settings(story: Story, home: Home, settings: Settings, redactor: Red
     paragraphs = [quoted("config.toml", redactor.text("\n".join(_assignments(changed))))]
     if not any(_assignments(changed)):
         paragraphs = ["config.toml: none."]
-    for name in dict.fromkeys(record.agent for record in story.records if record.agent):
+    own = [record for record in story.records if record.source not in TRAFFIC_SOURCES]
+    for name in dict.fromkeys(record.agent for record in own if record.agent):
         with suppress(UsageError):  # It ran elsewhere, or its file is gone.
             lines = "\n".join(_assignments(_agent_settings(home, name)))
             paragraphs.append(f"The agent {inline_code(name)}:\n\n{block(redactor.text(lines))}")
