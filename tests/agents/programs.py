@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.agents.installation import NODE_MODULES, python_of
 from tests.agents.script import Call
 from tests.agents.scripted_model import URL
+from tests.support.paths import ROOT
 
 SOURCES = Path(__file__).parent / "sources"
 
@@ -173,8 +174,8 @@ def stock(sku):
     return Call("get_stock", sku=sku)
 
 
-def _shop_agent(command, script, **sub_agents):
-    return Program(command, script, works="get_stock", fails="get_stock", **sub_agents)
+def _shop_agent(command, script, **others):
+    return Program(command, script, works="get_stock", fails="get_stock", **others)
 
 
 def _python(environment, source, *arguments):
@@ -256,3 +257,10 @@ PROGRAMS = {
     "boto3": _shop_agent(_python("boto3", "with_boto3.py", "converse"), _ALONE),
     "boto3-stream": _shop_agent(_python("boto3", "with_boto3.py", "converse_stream"), _ALONE),
 }
+
+MELLEA = _shop_agent(
+    _python("mellea", "with_mellea.py"),
+    {TASK: [[stock("AB-100"), stock("ZZ-999")], "This is an answer that is much too long.", DONE]},
+    environment={"PYTHONPATH": str(ROOT / "app")},
+)
+"""It records itself through the plugin, so it is tested with the programs that export spans."""

@@ -120,6 +120,8 @@ class Record(NamedTuple):
     """JSON that sets a run's tags, case or verdict. See `base/labels.py`."""
     conversation_id: str | None = None
     """The id of the first model call of this one's conversation, or of one that a tool started."""
+    duplicate_of: str | None = None
+    """The id of an earlier record of the same model call, which is the one that counts."""
 
     @property
     def reference(self) -> str:

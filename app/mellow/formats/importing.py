@@ -27,6 +27,7 @@ from mellow.store.errors import as_log_errors
 from mellow.store.retention.erasing import STEP_PAUSE
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.deduplicate import add_in_place, add_unseen, close_gaps
+from mellow.store.write.duplicates import DuplicateFinder
 from mellow.store.write.writer import LogWriter, storable, system_entry
 
 T = TypeVar("T")
@@ -112,8 +113,10 @@ async def _view_foreign(
         LogWriter.open(home.log_file) as writer,
         aclosing(_batches(path, reader.entries, progress)) as batches,
     ):
+        duplicates = DuplicateFinder(writer, {})
         async for batch in batches:
-            priced = (with_cost(entry, {}) for entry in batch)
+            marked = await duplicates.marked(batch)
+            priced = (with_cost(entry, {}) for entry in marked)
             count += await add_unseen(writer, await asyncio.to_thread(list, priced))
     return Unchained(str(path), count, notes=reader.notes(), format=reader.format)
 
@@ -127,9 +130,11 @@ async def _add(
     """Adds the masked entries that `read` yields on a thread, and records the import."""
     added = 0
     is_complete = False
+    duplicates = DuplicateFinder(core.recorder.writer, {})
 
     async def add(batch: list[Entry]) -> None:
         nonlocal added
+        batch = await duplicates.marked(batch)
         added += await add_unseen(core.recorder.writer, await core.recorder.as_kept(batch))
 
     try:

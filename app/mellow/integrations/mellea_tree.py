@@ -16,12 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mellow.base.home import Home
 from mellow.base.records import Entry, Outcome, new_trace_id
 from mellow.base.units import now
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.events import Finished
 from mellow.capture.exchange import Request
+from mellow.capture.parent_run import enclosing_run
 from mellow.capture.step import Step
 from mellow.dialects import reported
 from mellow.dialects.conversation import ToolCall
@@ -44,7 +46,10 @@ class MelleaRecorder:
     """Records a program's Mellea hooks as one trace, on a background thread."""
 
     def __init__(self) -> None:
+        self._run = enclosing_run(Home.find(), "library")
         self.trace_id = new_trace_id()
+        if self._run and self._run.trace_id:
+            self.trace_id = self._run.trace_id
         self._started_us = now()
         self._pid = os.getpid()
         self._warned: set[str] = set()
@@ -73,22 +78,29 @@ class MelleaRecorder:
     async def _record(
         self, capture: Capture, queued: AsyncIterator[tuple[HookEvent, int, bool]]
     ) -> None:
+        if self._run:  # `mellow run` records the program as a whole.
+            await self._build(TraceBuilder(capture, self._run), queued)
+            return
         context = Context("library", self.trace_id)
         program = Path(sys.argv[0]).name or "python"
         root = await capture.step(context, "run", f"Mellea: {program}", started_us=self._started_us)
-        builder = TraceBuilder(capture, root.context)
-        async for event, seen_us, in_attempt in queued:
-            try:
-                await builder.add(event, seen_us, in_attempt)
-            except Exception as error:
-                self._warn_once(f"A step could not be recorded ({type(error).__name__}).")
-        builder.end()
+        await self._build(TraceBuilder(capture, root.context), queued)
         # Python keeps an uncaught exception here. At an interactive prompt, it did not end the run.
         uncaught = getattr(sys, "last_value", None)
         if uncaught and not hasattr(sys, "ps1"):
             root.finish(*ending_of(uncaught))
         else:
             root.finish("ok", "")
+
+    async def _build(
+        self, builder: "TraceBuilder", queued: AsyncIterator[tuple[HookEvent, int, bool]]
+    ) -> None:
+        async for event, seen_us, in_attempt in queued:
+            try:
+                await builder.add(event, seen_us, in_attempt)
+            except Exception as error:
+                self._warn_once(f"A step could not be recorded ({type(error).__name__}).")
+        builder.end()
 
     def _warn_once(self, problem: str) -> None:
         if problem not in self._warned:

@@ -108,6 +108,7 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "ALTER TABLE records ADD COLUMN arguments_hash TEXT",
         "ALTER TABLE records ADD COLUMN question TEXT",
         "ALTER TABLE records ADD COLUMN labels TEXT",
+        "ALTER TABLE records ADD COLUMN duplicate_of TEXT",
         f"CREATE INDEX labelled ON records (seq) WHERE {IS_LABELLED}",
         "ALTER TABLE records ADD COLUMN conversation_id TEXT",
         _split_summaries,

@@ -9,7 +9,12 @@ from mellow.analysis.findings.facts import Facts, FactsCache, read_facts
 from mellow.analysis.findings.request_limits import RequestLimits, read_limits
 from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, link_turns
 from mellow.base.records import Record
-from mellow.capture.linking import end_of, with_mcp_calls_placed, with_sub_agents_placed
+from mellow.capture.linking import (
+    end_of,
+    with_mcp_calls_placed,
+    with_reports_merged,
+    with_sub_agents_placed,
+)
 from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 
@@ -65,7 +70,8 @@ class Case:
 
 async def open_case(log: LogReader, records: Iterable[Record]) -> Case:
     """Reads a case from the log. There must be at least one record, and all must be in the log."""
-    placed = with_sub_agents_placed(with_mcp_calls_placed(list(records)))
+    merged = with_reports_merged(list(records))
+    placed = with_sub_agents_placed(with_mcp_calls_placed(merged))
     ordered = sorted(placed, key=attrgetter("started_us", "seq"))
     # Of a call that was changed at a breakpoint, only the version that the program saw counts.
     ordered = [record for record in ordered if record.source != "breakpoint"] or ordered

@@ -18,6 +18,7 @@ from mellow.capture.linking import (
     tool_step_id,
     unanswered_tool_step,
     with_mcp_calls_placed,
+    with_reports_merged,
     with_sub_agents_placed,
 )
 from mellow.dialects.conversation import ToolCall
@@ -123,6 +124,7 @@ async def load_trace(log: LogReader, trace_id: str, in_flight: Iterable[Record] 
         raise NoSuchTrace(f"The trace {trace_id} is not in the log.")
     await cached.find_missing_parents(log, records)
     unanswered = cached.unanswered(is_running=len(records) > len(cached.records))
+    records = {one.id: one for one in with_reports_merged(list(records.values()))}
     placed = with_sub_agents_placed(with_mcp_calls_placed([*records.values(), *unanswered]))
     steps = _depth_first(placed, cached.warnings)
     for step in steps:
@@ -254,6 +256,10 @@ class _CachedTrace:
     async def catch_up(self, log: LogReader) -> None:
         """Reads the records that the trace has gained."""
         new = {one.id: one for one in await records_in_trace(log, self.trace_id, self.last_seq)}
+        if {one.duplicate_of for one in new.values()} - {None, *self.records, *new}:
+            # A span has brought older traffic into its trace.
+            every = await records_in_trace(log, self.trace_id, 0)
+            new = {one.id: one for one in every if one.id not in self.records}
         warnings = await warnings_of(log, list(new.values()))
         if any(record.kind == "tool" and not record.inferred for record in new.values()):
             self.has_observed_tools = True

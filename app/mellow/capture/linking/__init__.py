@@ -18,6 +18,7 @@ from mellow.capture.linking.history import (
 )
 from mellow.capture.linking.linker import Linker
 from mellow.capture.linking.mcp_calls import with_arguments_hash, with_mcp_calls_placed
+from mellow.capture.linking.reports import is_span_export, with_reports_merged, with_usage_of
 from mellow.capture.linking.sub_agents import with_sub_agents_placed
 from mellow.capture.linking.text_calls import calls_in_text
 from mellow.capture.linking.tool_errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "errors_in_document",
     "failure_in",
     "find_continuation",
+    "is_span_export",
     "last_search_text",
     "output_of",
     "previous_response_id",
@@ -60,5 +62,7 @@ __all__ = [
     "unanswered_tool_step",
     "with_arguments_hash",
     "with_mcp_calls_placed",
+    "with_reports_merged",
     "with_sub_agents_placed",
+    "with_usage_of",
 ]

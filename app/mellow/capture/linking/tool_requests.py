@@ -10,6 +10,7 @@ from mellow.base.records import Entry, Record
 from mellow.capture.linking.argument_values import MIN_DISTINCTIVE_CHARS, calls_found_in
 from mellow.capture.linking.history import chat_dialect
 from mellow.capture.linking.model_request import ANY_PROGRAM, Scope
+from mellow.capture.linking.reports import is_span_export
 from mellow.capture.linking.tool_steps import end_of, tool_step_id
 from mellow.capture.linking.turns import HEAD_START, LinkedTurn, prefer_ended
 from mellow.capture.programs import PROGRAMS, SUBMIT_TOOLS, program_of
@@ -54,6 +55,8 @@ class OpenCalls:
 
         None if the request could have been made for several answers, or for none.
         """
+        if is_span_export(entry.record.method, entry.record.url):
+            return None
         start = entry.record.started_us
         turns = [
             turn

@@ -1,7 +1,7 @@
 """Reads a span's attributes under each of the names that instrumentations use for them.
 
-The names are those of OpenTelemetry's GenAI conventions, old and new, OpenInference and
-OpenLLMetry. The first that is present counts.
+The names are those of OpenTelemetry's GenAI conventions, old and new, OpenInference,
+OpenLLMetry and the Vercel AI SDK. The first that is present counts.
 """
 
 from typing import Any
@@ -15,46 +15,62 @@ from mellow.formats.otlp.messages import decoded
 
 MODEL = (
     "gen_ai.request.model", "llm.request.model_name", "llm.model_name", "embedding.model_name",
-    "gen_ai.response.model",
+    "gen_ai.response.model", "ai.model.id",
 )  # fmt: skip
-RESPONSE_MODEL = ("gen_ai.response.model", "llm.response.model_name", "llm.model_name")
+RESPONSE_MODEL = (
+    "gen_ai.response.model",
+    "llm.response.model_name",
+    "llm.model_name",
+    "ai.response.model",
+)
 SERVICE_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 INPUT_AUDIO = ("gen_ai.usage.audio.input_tokens", "llm.token_count.prompt_details.audio")
 OUTPUT_AUDIO = ("gen_ai.usage.audio.output_tokens", "llm.token_count.completion_details.audio")
 OUTPUT_IMAGES = ("gen_ai.usage.image.output_tokens",)
-PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+PROVIDER = (
+    "gen_ai.provider.name",
+    "gen_ai.system",
+    "llm.provider",
+    "llm.system",
+    "ai.model.provider",
+)
 FINISH_REASON = (
     "gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason",
+    "ai.response.finishReason",
 )  # fmt: skip
-AGENT = ("gen_ai.agent.name", "agent.name")
-TOOL = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+AGENT = ("gen_ai.agent.name", "agent.name", "ai.telemetry.functionId")
+TOOL = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name", "ai.toolCall.name")
 INPUT = (
     "gen_ai.tool.call.arguments", "input.value", "traceloop.entity.input", "gen_ai.input.messages",
+    "ai.toolCall.args", "ai.prompt", "tool_arguments",
 )  # fmt: skip
 OUTPUT = (
     "gen_ai.tool.call.result", "output.value", "traceloop.entity.output", "gen_ai.output.messages",
+    "ai.toolCall.result", "ai.response.text", "ai.response.object", "tool_response", "final_result",
 )  # fmt: skip
 COST = ("llm.cost.total", "gen_ai.usage.cost")
 STATUS = ("http.response.status_code", "http.status_code")
 TOKENS = {
     "input_tokens": (
         "gen_ai.usage.input_tokens", "llm.token_count.prompt", "gen_ai.usage.prompt_tokens",
+        "ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens",
     ),
     "output_tokens": (
         "gen_ai.usage.output_tokens", "llm.token_count.completion",
-        "gen_ai.usage.completion_tokens",
+        "gen_ai.usage.completion_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens",
     ),
     "cached_tokens": (
         "gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read",
-        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.cache_read_input_tokens", "ai.usage.cachedInputTokens",
     ),
     "reasoning_tokens": (
         "gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning",
-        "gen_ai.usage.reasoning_tokens",
+        "gen_ai.usage.reasoning_tokens", "ai.usage.reasoningTokens",
     ),
     "cache_write_tokens": (
         "gen_ai.usage.cache_creation.input_tokens", "llm.token_count.prompt_details.cache_write",
         "gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation_input_tokens",
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
     ),
 }  # fmt: skip
 """By the fields of `Usage`. Each starts with GenAI's name, then OpenInference's."""
@@ -64,6 +80,11 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("llm", "chat", "text_completion", "generate_content"), "model"),
     **dict.fromkeys(("embedding", "embeddings"), "model"),
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
+}
+# By the last word of `ai.operationId`, such as `ai.generateText.doGenerate`.
+_VERCEL_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("doGenerate", "doStream", "doEmbed"), "model"),
+    "toolCall": "tool",
 }
 # Not `openai` or `anthropic`: a span calls any server by these names that speaks their API.
 _HOSTED_PROVIDERS = (
@@ -75,7 +96,11 @@ _CONTENT_EVENTS = (
     "gen_ai.client.inference.operation.details", "gen_ai.content.prompt",
     "gen_ai.content.completion",
 )  # fmt: skip
-_FIRST_TOKEN_EVENTS = ("First Token Stream Event", "llm.content.completion.chunk")
+_FIRST_TOKEN_EVENTS = (
+    "First Token Stream Event",
+    "llm.content.completion.chunk",
+    "ai.stream.firstChunk",
+)
 _EMPTY_VALUES: tuple[object, ...] = (None, "", [])
 _PARAMETER_PREFIX = "gen_ai.request."
 
@@ -132,11 +157,26 @@ def kind_of(attributes: Json) -> Kind:
     operation = text(attributes, _OPERATION).lower()
     if operation:
         return _KINDS.get(operation, "span")
+    if operation := string(attributes.get("ai.operationId")):
+        return _VERCEL_KINDS.get(operation.rpartition(".")[2], "span")
     if first(attributes, TOOL[:2]):
         return "tool"
     is_about_a_model = first(attributes, MODEL) or first(attributes, TOKENS["input_tokens"])
     has_prompt = any(key.startswith(("gen_ai.prompt", "gen_ai.input.")) for key in attributes)
     return "model" if is_about_a_model or has_prompt else "span"
+
+
+def agent_of(attributes: Json) -> str:
+    """Returns the name of the agent that the span belongs to, or ""."""
+    metadata = mapping(decoded(attributes.get("metadata")))
+    return text(attributes, AGENT) or string(metadata.get("lc_agent_name"))
+
+
+def provider_of(attributes: Json) -> str:
+    provider = text(attributes, PROVIDER).lower()
+    if "ai.operationId" in attributes:
+        return provider.partition(".")[0]  # It adds the API, as in `openai.responses`.
+    return provider
 
 
 def usage_of(attributes: Json) -> Usage:

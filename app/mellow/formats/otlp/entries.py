@@ -12,11 +12,12 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.text import one_line, plural, well_formed
+from mellow.capture.context import Context
 from mellow.capture.masking import Masker
 from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects import reported
-from mellow.dialects.conversation import Choice, Message, arguments_text
-from mellow.formats.otlp import conventions, messages
+from mellow.dialects.conversation import Choice, Message, ToolCall, arguments_text
+from mellow.formats.otlp import conventions, frameworks, messages
 from mellow.formats.otlp.conventions import amount, count, take, text
 from mellow.formats.otlp.spans import JSON, Span, SpanOrError
 
@@ -54,8 +55,10 @@ def _masked_header(attribute: str, value: object, masker: Masker) -> object:
 class SpanReader:
     """Turns spans into entries, and counts those that it rejects."""
 
-    def __init__(self, masker: Masker) -> None:
+    def __init__(self, masker: Masker, run: Context | None = None) -> None:
+        """With `run`, the spans go in that run's trace, whatever their own."""
         self.rejected = 0
+        self._run = run
         self._masker = masker
         self.seen = 0
         self._reasons: list[str] = []
@@ -66,7 +69,7 @@ class SpanReader:
             if isinstance(span, ValueError):
                 raise span
             span.check()
-            return _entry(span, self._masker)
+            return _entry(span, self._masker, self._run)
         except ValueError as error:
             self.rejected += 1
             if len(self._reasons) < _REASONS_SHOWN:
@@ -93,12 +96,15 @@ def without_span(response: Payload) -> Payload:
     return Payload(body=well_formed(arguments_text(document.get("output"))).encode())
 
 
-def _entry(span: Span, masker: Masker) -> Entry:
+def _entry(span: Span, masker: Masker, run: Context | None) -> Entry:
     # Masked once, and first: all that follows is made from the masked form.
-    details = {"span_id": span.span_id, **masked_details(span.details, masker)}
+    ids = {"trace_id": span.trace_id, "span_id": span.span_id}
+    details = ids | masked_details(span.details, masker)
     events = details.get("events", [])
     attributes = conventions.with_event_attributes(details["attributes"], events)
     record = _record(span, details, attributes)
+    if run:
+        record = record._replace(trace_id=run.trace_id, parent_id=record.parent_id or run.parent_id)
     if record.kind == "model":
         return _model_call(record, details, attributes, masker)
     return _step(record, details, attributes)
@@ -122,7 +128,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
         duration_us=duration_us,
         host=one_line(server.authority) if server else None,
         status=count(attributes, conventions.STATUS),
-        agent=one_line(text(attributes, conventions.AGENT)) or None,
+        agent=one_line(well_formed(conventions.agent_of(attributes))) or None,
         trace_id=span.trace_id,
         parent_id=span.parent_record_id,
     )
@@ -137,7 +143,10 @@ def _error(span: Span, details: Json) -> str | None:
     thrown = ""
     if raised:
         thrown = text(raised[-1], ("exception.message", "exception.type"))
-    return details.get("status", "").strip() or thrown or category or "The span reports an error."
+    status = details.get("status", "").strip()
+    if thrown and "Traceback (most recent call last)" in status:
+        return thrown
+    return status or thrown or category or "The span reports an error."
 
 
 def _step(record: Record, details: Json, attributes: Json) -> Entry:
@@ -148,13 +157,24 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
     if record.kind == "tool":
         tool = one_line(text(attributes, conventions.TOOL)) or label
         record = record._replace(tool=tool)
-        label = f"{tool} {given}"
-    record = record.with_label(label).with_gist(record.error or arguments_text(output))
+        label = _tool_label(tool, given)
+        output = frameworks.tool_output(output)
+        gist = arguments_text(output)
+    else:
+        gist = frameworks.gist_of(output)
+    record = record.with_label(well_formed(label)).with_gist(record.error or well_formed(gist))
     shown = {} if output is None else {"output": _embedded_json(output)}
     content = Content(
         Payload(body=given.encode()), _response_payload(shown, details | {"attributes": others})
     )
     return Entry(record, content)
+
+
+def _tool_label(tool: str, given: str) -> str:
+    """Like a call in the traffic. LangChain gives a tool's only argument without its name."""
+    if isinstance(messages.decoded(given), dict):
+        return str(ToolCall(None, tool, given))
+    return f"{tool}({given})"
 
 
 def _embedded_json(value: Any) -> Any:
@@ -174,7 +194,8 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     model = text(attributes, conventions.MODEL) or string(parameters.get("model"))
     model = one_line(well_formed(model))
     tools = [reported.write_tool(tool) for tool in messages.tools(attributes)]
-    sent = [reported.write_message(one) for one in messages.input_messages(attributes, events)]
+    given = messages.input_messages(attributes, events)
+    sent = [reported.write_message(one) for one in given]
     request = reported.write_request(model, parameters, tools, sent)
     pieces = reported.request_pieces(request, _dumps)
     answer = _answer(attributes, events)
@@ -182,7 +203,8 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     message = masked_message(reply.message, masker)
     record = record._replace(
         model=model or None,
-        provider=one_line(text(attributes, conventions.PROVIDER)).lower() or None,
+        provider=one_line(conventions.provider_of(attributes)) or None,
+        question=_question(given, masker),
         cost=amount(attributes, conventions.COST),
         first_token_us=conventions.first_token_us(attributes, events, record.started_us),
     )
@@ -198,6 +220,15 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
         bill=reply.bill,
     )
     return Entry(record._replace(**fields), content)
+
+
+def _question(given: list[Message], masker: Masker) -> str | None:
+    if not given:
+        return None
+    newest = given[-1]
+    words = newest.text or " ".join([result.text for result in newest.tool_results])
+    # JSON in a string is decoded by now, and may show a secret that it hid.
+    return one_line(masker.text(well_formed(words))) or None
 
 
 def _answer(attributes: Json, events: list[Json]) -> Json:

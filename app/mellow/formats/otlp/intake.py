@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from mellow.base.records import Entry
 from mellow.capture.capture import Capture
+from mellow.capture.context import Context
 from mellow.formats.otlp.entries import SpanReader
 from mellow.formats.otlp.spans import SpanOrError
 from mellow.store.write.recorder import Recorder
@@ -16,10 +17,10 @@ _BYTES_PER_WRITE = 2**20
 
 
 async def store_spans(
-    spans: Iterator[SpanOrError], capture: Capture, recorder: Recorder
+    spans: Iterator[SpanOrError], capture: Capture, recorder: Recorder, run: Context | None = None
 ) -> SpanReader:
     """Stores the spans. Returns their reader, which knows which were rejected."""
-    reader = SpanReader(capture.caught_up_masker())
+    reader = SpanReader(capture.caught_up_masker(), run)
     writing: asyncio.Future[None] | None = None
     # The next spans are read while the last are written.
     async for entries in _batches(spans, reader):

@@ -28,6 +28,7 @@ def input_messages(attributes: Json, events: list[Json]) -> list[Message]:
     """What the model was given, from the first convention that has it."""
     given = (
         _as_list(attributes.get("gen_ai.input.messages"))
+        or _as_list(attributes.get("ai.prompt.messages") or attributes.get("ai.values"))
         or numbered(attributes, "llm.input_messages.", "message.")
         or numbered(attributes, "gen_ai.prompt.")
         or [_event_message(event) for event in events if event["name"] in _ROLE_EVENTS]
@@ -41,13 +42,14 @@ def input_messages(attributes: Json, events: list[Json]) -> list[Message]:
     instructions = _as_list(attributes.get("gen_ai.system_instructions"))
     if instructions:
         given = [{"role": "system", "parts": instructions}, *given]
-    return [message for item in given for message in _read_messages(item, "user")]
+    return [message for item in given for message in read_messages(item, "user")]
 
 
 def choices(attributes: Json, events: list[Json]) -> list[Choice]:
     """What the model answered, from the first convention that has it."""
     given = (
         _as_list(attributes.get("gen_ai.output.messages"))
+        or _vercel_answer(attributes)
         or numbered(attributes, "llm.output_messages.", "message.")
         or numbered(attributes, "gen_ai.completion.")
         or [_event_message(event) for event in events if event["name"] == "gen_ai.choice"]
@@ -58,7 +60,7 @@ def choices(attributes: Json, events: list[Json]) -> list[Choice]:
     found = []
     for item in given:
         reason = string(mapping(item).get("finish_reason")) or None
-        for message in _read_messages(item, "assistant"):
+        for message in read_messages(item, "assistant"):
             if message.role != "tool":
                 found.append(Choice(message, reason))
     # OpenInference lists each item of one Responses answer as a message. Choices end separately.
@@ -71,7 +73,7 @@ def choices(attributes: Json, events: list[Json]) -> list[Choice]:
 def tools(attributes: Json) -> list[ToolSpec]:
     """Returns the definitions of the tools that the model was offered."""
     given = (
-        _as_list(attributes.get("gen_ai.tool.definitions"))
+        _as_list(attributes.get("gen_ai.tool.definitions") or attributes.get("ai.prompt.tools"))
         or [item.get("json_schema") for item in numbered(attributes, "llm.tools.", "tool.")]
         or numbered(attributes, "llm.request.functions.")
     )
@@ -116,13 +118,25 @@ def _in_whole_value(value: Any, key: str) -> list[Any]:
     return sequence(mapping(decoded(value)).get(key)) or [arguments_text(value)]
 
 
+def _vercel_answer(attributes: Json) -> list[Json]:
+    """The answer in the Vercel AI SDK's own attributes, as one message."""
+    text = attributes.get("ai.response.text") or attributes.get("ai.response.object")
+    calls = _as_list(attributes.get("ai.response.toolCalls"))
+    parts = [{"type": "text", "text": text}]
+    if reasoning := attributes.get("ai.response.reasoning"):
+        parts.insert(0, {"type": "reasoning", "text": reasoning})
+    if not (text or calls or reasoning):
+        return []
+    return [{"role": "assistant", "parts": parts, "tool_calls": calls}]
+
+
 def _event_message(event: Json) -> Json:
     fields: Json = event["attributes"]
     body = mapping(decoded(fields.get("gen_ai.event.content"))) or fields
     return {"role": _ROLE_EVENTS.get(event["name"]), "tool_call_id": body.get("id"), **body}
 
 
-def _read_messages(item: Any, usual_role: str) -> Iterator[Message]:
+def read_messages(item: Any, usual_role: str) -> Iterator[Message]:
     """One message for each tool result in the item, and one for the rest of it."""
     fields = item if isinstance(item, dict) else {"content": item}
     if "message" in fields:
@@ -134,9 +148,9 @@ def _read_messages(item: Any, usual_role: str) -> Iterator[Message]:
     has_results = False
     for part in _parts(fields):
         kind = string(part.get("type"))
-        if kind in ("tool_call", "tool_use"):
+        if kind in ("tool_call", "tool_use", "tool-call"):
             parts.append(_call(part))
-        elif kind in ("tool_call_response", "tool_result"):
+        elif kind in ("tool_call_response", "tool_result", "tool-result"):
             has_results = True
             yield Message("tool", [_result(part)])
         elif kind == "server_tool_call":
@@ -196,9 +210,15 @@ def _calls(fields: Json) -> list[ToolCall]:
 
 def _call(call: Json) -> ToolCall:
     fields = call | mapping(call.get("function"))
-    arguments = fields.get("arguments", fields.get("function.arguments", fields.get("input")))
-    name = string(fields.get("name") or fields.get("function.name"))
-    return ToolCall(string(call.get("id")) or None, name, arguments_text(arguments))
+    arguments = _first(fields, "arguments", "function.arguments", "input", "args")
+    name = string(fields.get("name") or fields.get("function.name") or fields.get("toolName"))
+    return ToolCall(
+        string(_first(call, "id", "toolCallId")) or None, name, arguments_text(arguments)
+    )
+
+
+def _first(fields: Json, *names: str) -> Any:
+    return next((fields[name] for name in names if name in fields), None)
 
 
 def _server_call(part: Json) -> ToolCall:
@@ -223,13 +243,17 @@ def _add_server_result(calls: list[ToolCall], part: Json) -> None:
 
 
 def _result(part: Json) -> ToolResult:
-    result = part.get("response", part.get("result", part.get("content")))
-    call_id = string(part.get("id") or part.get("tool_use_id")) or None
+    result = _first(part, "response", "result", "content")
+    if "output" in part:  # The Vercel AI SDK's, with a type such as `json` or `error-text`.
+        result = mapping(part["output"]).get("value", part["output"])
+    call_id = string(part.get("id") or part.get("tool_use_id") or part.get("toolCallId")) or None
     return ToolResult(call_id, arguments_text(result))
 
 
 def _tool(tool: Json) -> ToolSpec:
     fields = mapping(tool.get("function")) or tool
     name = string(fields.get("name") or tool.get("type"))
-    schema = mapping(decoded(fields.get("parameters") or fields.get("input_schema")))
+    schema = mapping(
+        decoded(fields.get("parameters") or _first(fields, "input_schema", "inputSchema"))
+    )
     return ToolSpec(name, string(fields.get("description")), schema)

@@ -18,6 +18,7 @@ from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.live import LiveResponder
 from mellow.ingest.run.program import Program
 from mellow.ingest.run.proxy import proxying
+from mellow.ingest.run.spans import SpanCollector
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.run_token import RunToken
 from mellow.store.errors import LogError
@@ -146,7 +147,8 @@ async def intercepting(
 
             playback = Playback(recording, live, guard, core.log, rules)
             await stack.enter_async_context(guard.watching(playback.note_escape))
-        async with proxying(endpoint, core.capture, context, relay, playback or live):
+        responder = SpanCollector(core, context, playback or live, is_replay=bool(playback))
+        async with proxying(endpoint, core.capture, context, relay, responder):
             yield playback
 
 

@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from mellow.base.errors import MellowError
 from mellow.base.records import Headers, header
 from mellow.capture.bodies import BODY_LIMIT
+from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.masking import Masker
 from mellow.core import Core
@@ -47,9 +48,12 @@ class _Rejection(Refusal):
 
 
 async def receive_spans(
-    core: Core, headers: Headers, read_body: Callable[[], Awaitable[Request]]
+    core: Core,
+    headers: Headers,
+    read_body: Callable[[], Awaitable[Request]],
+    run: Context | None = None,
 ) -> web.Response:
-    """Store a batch of spans, and return OTLP's response.
+    """Store a batch of spans, in the trace of `run` if that is given, and return OTLP's response.
 
     The headers are checked first, so that a bad request is refused before its body is read.
     """
@@ -67,7 +71,7 @@ async def receive_spans(
     request = await read_body()
     arrivals = await asyncio.to_thread(_parse_spans, request.body, encoding, media_type)
     try:
-        reader = await store_spans(arrivals, core.capture, core.recorder)
+        reader = await store_spans(arrivals, core.capture, core.recorder, run)
     except MellowError as error:
         raise _Rejection(503, str(error), media_type) from None
     return _accepted(reader.rejected, " ".join(reader.notes()), media_type)

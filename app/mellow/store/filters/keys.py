@@ -88,6 +88,7 @@ KEYS = (
     _column_key("role", "choice", "What sets a step apart from its kind", *get_args(Role)),
     _column_key("arguments_hash", "name", "Keyed hash of a tool call's arguments"),
     _column_key("conversation_id", "id", "Id of the first model call of its conversation"),
+    _column_key("duplicate_of", "id", "Id of the record that counts for the same model call"),
     _column_key("replay_of", "id", "Id of the original"),
     _column_key("id", "id", "Record id, or its start"),
     _column_key("seq", "number", "Place in the chain"),

@@ -36,7 +36,8 @@ _IS_PLAYED_BACK = """replay_of IS NOT NULL AND method IS NOT NULL
     AND source NOT IN ('pingmate', 'breakpoint', 'import')"""
 # Left out are a judge's calls, and those that a recording, a guard or the user answered.
 _IS_MODEL_CALL = f"""kind = 'model' AND model IS NOT NULL AND source != 'system'
-    AND outcome != 'denied' AND NOT ({_IS_PLAYED_BACK}) AND ruling IS NULL"""
+    AND outcome != 'denied' AND NOT ({_IS_PLAYED_BACK}) AND ruling IS NULL
+    AND duplicate_of IS NULL"""
 _IS_TOOL_CALL = "kind IN ('tool', 'mcp') AND tool IS NOT NULL AND role IS NOT 'repeat'"
 _IS_FAILURE = "outcome IN ('failed', 'truncated', 'interrupted')"
 # Errors about a call's arguments, as the runtime and the MCP SDKs word them.

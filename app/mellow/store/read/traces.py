@@ -13,11 +13,18 @@ from mellow.store.read.chain_reader import DAMAGE
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency, latest
 from mellow.store.schema import RECORD_COLUMNS
-from mellow.store.sql import placeholders
 from mellow.store.write.markers import unpack_marker
 
 _IS_A_STEP = "source != 'breakpoint'"
 """A breakpoint's record is no step: it is a second version of its parent."""
+# Nor is a duplicate, or an inferred call of a tool whose calls the program reports itself.
+_COUNTS = f"""{_IS_A_STEP} AND (duplicate_of IS NULL OR trace_id IS NOT (
+    SELECT trace_id FROM records AS first WHERE id = records.duplicate_of
+)) AND NOT (inferred IS 'record' AND (trace_id, tool) IN (
+    SELECT trace_id, tool FROM records AS reported
+    WHERE trace_id IN (SELECT value FROM json_each(?1))
+        AND kind = 'tool' AND inferred IS NOT 'record' AND tool IS NOT NULL
+))"""
 
 # For each trace: its id, its latest start, and the same with starts capped at `recorded_us`.
 # The innermost query keeps that maximum from reading every step of a long trace.
@@ -90,18 +97,18 @@ async def trace_counts(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCo
         ORDER BY started_us DESC LIMIT 1
     ), {RECORD_COLUMNS} FROM (
         SELECT trace_id AS trace, max(started_us + coalesce(duration_us, 0)) AS ended,
-            sum({_IS_A_STEP}) AS steps,
-            sum({_IS_A_STEP} AND outcome IN {placeholders(len(FAILURES))}) AS failures,
+            sum({_COUNTS}) AS steps,
+            sum(outcome IN {FAILURES} AND {_COUNTS}) AS failures,
             sum(1.0 * {TOKENS}) FILTER (WHERE kind = 'model') AS tokens,
             sum(cost) FILTER (WHERE kind = 'model') AS spent,
             sum(kind = 'model' AND input_tokens IS NULL AND outcome NOT IN ('failed', 'denied'))
                 AS uncounted,
             sum(kind = 'model' AND (cost IS NULL OR cost_is_lower_bound)) AS unpriced
-        FROM records WHERE trace_id IN (SELECT value FROM json_each(?)) GROUP BY trace_id
+        FROM records WHERE trace_id IN (SELECT value FROM json_each(?1)) GROUP BY trace_id
     ) JOIN records ON seq = (
         SELECT seq FROM records WHERE trace_id = trace ORDER BY started_us LIMIT 1
     )"""
-    found = await log.query(sql, *FAILURES, dumps(list(trace_ids)))
+    found = await log.query(sql, dumps(list(trace_ids)))
     return [
         TraceCounts(
             first=Record._make(first),

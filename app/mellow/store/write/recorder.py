@@ -4,6 +4,7 @@ What the log cannot take goes to the spool, and what the spool cannot take is co
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -15,6 +16,7 @@ from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Record
 from mellow.base.settings import SettingsFile
 from mellow.base.units import now
+from mellow.capture.context import RUN_VARIABLE
 from mellow.capture.events import Abandoned, Bus, Finished, Placed, Recorded, Started, Subscription
 from mellow.capture.linking import Linker, with_arguments_hash
 from mellow.capture.masking import Masker
@@ -28,6 +30,7 @@ from mellow.store.retention.pruning import Progress
 from mellow.store.retention.schedule import Retention
 from mellow.store.sql import Db
 from mellow.store.write.deduplicate import append_unseen
+from mellow.store.write.duplicates import DuplicateFinder, is_reported_call
 from mellow.store.write.markers import Markers, interrupted
 from mellow.store.write.recovery import Fallback
 from mellow.store.write.writer import LogWriter, storable
@@ -46,6 +49,9 @@ _QUEUE_LIMIT = 320
 _GATHER_SECONDS = 0.025
 _LONG_RUNNING_SECONDS = 0.5
 _FLUSH_SECONDS = 10
+# How long a plugin's report of a call waits for another process to write the call's traffic.
+_RUN_WRITES_SECONDS = 3.0
+_GATEWAY_WRITES_SECONDS = 0.25
 
 
 class Recorder:
@@ -64,6 +70,9 @@ class Recorder:
         self.fallback = Fallback(bus, writer, self._markers)
         self._linker = Linker()
         self._last_linked_us = 0
+        self._duplicates = DuplicateFinder(writer, bus.in_flight)
+        # Two batches that hold the same call must not both find that it is new.
+        self._report_lock = asyncio.Lock()
         self._has_prices = False
         # Keeps a marker from being written just after its activity's record.
         self._write_lock = asyncio.Lock()
@@ -137,8 +146,9 @@ class Recorder:
 
     async def record(self, *entries: Entry) -> None:
         """Writes entries that were never in flight, unless the log has them. Raises on failure."""
-        kept = await self.as_kept(list(entries))
-        await self.fallback.keep(kept, partial(append_unseen, self.writer, kept))
+        async with self._report_lock:
+            kept = await self.as_kept(await self._duplicates.marked(list(entries)))
+            await self.fallback.keep(kept, partial(append_unseen, self.writer, kept))
 
     async def as_kept(self, entries: list[Entry]) -> list[Entry]:
         """Returns the entries with their costs, and with no more content than the policy allows."""
@@ -155,6 +165,8 @@ class Recorder:
             async for batch in finished.batches(_GATHER_SECONDS):
                 self._last_linked_us = now()
                 entries = [event.entry for event in batch.events]
+                if any(is_reported_call(record) for record, _ in entries):
+                    entries = await self._duplicates.marked(entries, _patience_for_traffic())
                 await self._write(self._linker.linked(entries, self._bus.in_flight.values()))
 
     async def _write(self, entries: list[Entry]) -> None:
@@ -222,6 +234,12 @@ class Recorder:
                 with suppress(LogError):  # They are tried again in a moment.
                     kept = await self.as_kept(entries)
                     await self._markers.leave([entry.record for entry in kept])
+
+
+def _patience_for_traffic() -> float:
+    if RUN_VARIABLE in os.environ:
+        return _RUN_WRITES_SECONDS
+    return _GATEWAY_WRITES_SECONDS
 
 
 async def warm_up_linker(linker: Linker, path: Path) -> None:

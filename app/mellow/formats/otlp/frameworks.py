@@ -1,0 +1,49 @@
+"""Finds the words in the JSON that frameworks give as a step's input or output."""
+
+from typing import Any
+
+from mellow.base.jsontext import mapping, sequence, string
+from mellow.dialects.conversation import arguments_text
+from mellow.formats.otlp import messages
+
+_MAX_DEPTH = 8
+
+
+def gist_of(value: Any) -> str:
+    """What the last message in a value says, or else the value as text."""
+    return _last_words(messages.decoded(value), _MAX_DEPTH) or arguments_text(value)
+
+
+def tool_output(value: Any) -> Any:
+    """What a tool returned, without the message that LangChain wraps it in."""
+    wrapper = mapping(messages.decoded(value))
+    fields = mapping(wrapper.get("data")) or wrapper
+    if wrapper.get("type") == "tool" and "tool_call_id" in fields:
+        return fields.get("content")
+    return value
+
+
+def _last_words(value: Any, depth: int) -> str:
+    if not depth:
+        return ""
+    if isinstance(value, list):
+        return _last_words(value[-1], depth - 1) if value else ""
+    fields = mapping(value)
+    # LangGraph gives its state, or a command that updates it.
+    for key in ("update", "messages"):
+        if key in fields:
+            return _last_words(fields[key], depth - 1)
+    # LangChain serialises a message in either of two ways.
+    if "type" in fields:
+        fields = mapping(fields.get("data") or fields.get("kwargs")) or fields
+    if not ("role" in fields or string(fields.get("type")) in ("ai", "human", "tool")):
+        return ""
+    said = messages.read_messages(fields, "assistant")
+    words = ""
+    for message in said:
+        calls = ", ".join(map(str, message.tool_calls))
+        texts = [result.text for result in message.tool_results]
+        if len(sequence(fields.get("parts"))) > 1 and message.text:
+            calls = ""  # A whole run's parts in one message: its text is the outcome.
+        words = calls or message.text or " ".join(texts) or words
+    return words
