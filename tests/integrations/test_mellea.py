@@ -10,10 +10,12 @@ from types import SimpleNamespace as Shape
 
 import pytest
 
+from mellow.analysis.traces import load_trace
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.integrations.mellea_tree import MelleaRecorder
 from tests.support.leaks import assert_nowhere
 from tests.support.paths import ROOT
+from tests.support.proxying import running
 from tests.support.settings import write_settings
 from tests.support.waiting import logged
 
@@ -272,3 +274,27 @@ async def test_the_example_is_recorded_through_mellea_itself(core):
     [repaired] = [entry for entry in entries if entry.record.summary == "smol: Thank you!"]
     assert "20 words" in conversation_of(repaired).messages[-1].text
     assert repaired.record.input_tokens == 48
+
+
+async def test_under_a_run_the_steps_join_its_trace_and_hold_its_traffic(
+    core, upstream, monkeypatch
+):
+    usage = {"prompt_tokens": 48, "completion_tokens": 6}
+    upstream.answer = lambda call: call.reply({"choices": [], "usage": usage})
+    async with running(core) as run:
+        monkeypatch.setenv("MELLOW_AUTHORITY", str(run.endpoint.authority_file))
+        monkeypatch.setenv("MELLOW_TRACEPARENT", f"00-{run.trace_id}-{'a' * 16}-01")
+        recording = await asyncio.to_thread(MelleaRecorder)
+        for hook in loop("a"):
+            if hook[0] == "generation_post_call":
+                request = {"model": "smol", "messages": [{"role": "user", "content": "Greet"}]}
+                await run.client.post(f"{upstream.url}/v1/chat/completions", json=request)
+            recording.observe(*hook)
+        await asyncio.to_thread(recording.close)
+    entries = await logged(core)
+    assert {record.trace_id for record, _ in entries} == {run.trace_id, recording.trace_id}
+    assert recording.trace_id == run.trace_id
+    trace = await load_trace(core.log, run.trace_id)
+    calls = [(s.depth, s.record.method) for s in trace.steps if s.record.kind == "model"]
+    assert calls == [(2, "POST"), (3, "POST")] * 2
+    assert sum(record.input_tokens or 0 for record, _ in entries) == 4 * 48

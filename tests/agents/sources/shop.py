@@ -5,6 +5,7 @@ import sys
 import urllib.request
 
 URL = os.environ["SCRIPTED_URL"]
+MODEL_URL = os.environ.get("MODEL_URL", URL)
 SPANS = os.environ.get("SPANS")
 TASK = sys.argv[-1]
 INSTRUCTIONS = os.environ.get("INSTRUCTIONS", "You manage a small shop.")

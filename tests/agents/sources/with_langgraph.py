@@ -4,7 +4,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
-from shop import INSTRUCTIONS, SPANS, SUB_AGENTS, TASK, URL, get_stock, start_exporting_spans
+from shop import INSTRUCTIONS, MODEL_URL, SPANS, SUB_AGENTS, TASK, get_stock, start_exporting_spans
 
 if SPANS:
     from openinference.instrumentation.langchain import LangChainInstrumentor
@@ -12,7 +12,7 @@ if SPANS:
     start_exporting_spans()
     LangChainInstrumentor().instrument()
 
-model = ChatOpenAI(model="gpt-4o", base_url=f"{URL}/v1")
+model = ChatOpenAI(model="gpt-4o", base_url=f"{MODEL_URL}/v1")
 
 
 def ask(agent, task):

@@ -7,13 +7,13 @@ from mellea.stdlib.context import ChatContext
 from mellea.stdlib.functional import call_tools
 from mellea.stdlib.requirements import req, simple_validate
 from mellea.stdlib.sampling import MultiTurnStrategy
-from shop import TASK, URL, get_stock
+from shop import MODEL_URL, TASK, get_stock
 
 from mellow.integrations.mellea import register
 
 register()
 
-with start_session("openai", "gpt-4o", ctx=ChatContext(), base_url=f"{URL}/v1") as session:
+with start_session("openai", "gpt-4o", ctx=ChatContext(), base_url=f"{MODEL_URL}/v1") as session:
     tools = {ModelOption.TOOLS: [MelleaTool.from_callable(get_stock)]}
     answer = session.instruct(TASK, model_options=tools, tool_calls=True, strategy=None)
     for result in call_tools(answer, session.backend):

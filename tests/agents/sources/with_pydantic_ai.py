@@ -9,7 +9,7 @@ if shop.SPANS:
     shop.start_exporting_spans()
     Agent.instrument_all()
 
-model = AnthropicModel("claude-sonnet-4-5", provider=AnthropicProvider(base_url=shop.URL))
+model = AnthropicModel("claude-sonnet-4-5", provider=AnthropicProvider(base_url=shop.MODEL_URL))
 
 
 def get_stock(sku: str) -> str:

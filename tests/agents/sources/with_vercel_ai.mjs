@@ -22,7 +22,7 @@ if (spans) {
 }
 
 const url = process.env.SCRIPTED_URL;
-const model = createOpenAI({ baseURL: `${url}/v1` })("gpt-4o");
+const model = createOpenAI({ baseURL: `${process.env.MODEL_URL ?? url}/v1` })("gpt-4o");
 
 const get_stock = tool({
   description: "Says how many units of an item are in stock.",

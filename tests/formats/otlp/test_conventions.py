@@ -175,7 +175,7 @@ def test_a_tool_has_its_arguments_as_request_and_its_result_as_output():
     attributes = {"tool.name": "get_stock", "input.value": ARGUMENTS, "output.value": '{"n":0}'}
     record, content = entry_of(span(attributes))
     assert (record.kind, record.tool) == ("tool", "get_stock")
-    assert record.summary == f'get_stock {ARGUMENTS} → {{"n":0}}'
+    assert record.summary == 'get_stock(sku="ab-100") → {"n":0}'
     assert content.request.body == ARGUMENTS.encode()
     assert json.loads(content.response.body)["output"] == {"n": 0}
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mellow.analysis.findings.facts import Facts, RequestFacts
-from mellow.base.jsontext import dumps
+from mellow.base.jsontext import dumps, mapping
 from mellow.base.records import Record
 from mellow.base.text import as_text
 from mellow.capture.linking import (
@@ -19,7 +19,7 @@ from mellow.capture.linking import (
     tool_step_id,
     tool_steps,
 )
-from mellow.dialects.conversation import Message, ToolCall
+from mellow.dialects.conversation import Message, ToolCall, arguments_text
 
 _CALL_IN_TEXT = re.compile(
     r'\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"\s*:|<function=([\w.-]+)>'
@@ -146,22 +146,34 @@ def _attach_observed_steps(
 ) -> None:
     """Gives each tool run that the program reported to the tool use that asked for it.
 
-    That is the latest use with the same arguments, or else the latest answer's first of that name.
+    That is the latest use with the same arguments. Or else it is the first of that name in the
+    latest answer of the same agent, or of any.
     """
     by_fingerprint: defaultdict[int, list[ToolUse]] = defaultdict(list)
+    by_only_value: defaultdict[tuple[str, str], list[ToolUse]] = defaultdict(list)
+    by_agent: dict[tuple[str | None, str], list[ToolUse]] = {}
     by_name: dict[str, list[ToolUse]] = {}
     for record in records:
         if record.id in turns:
             uses = turns[record.id].uses
             by_name |= {use.call.name: [] for use in uses}
+            by_agent |= {(record.agent, use.call.name): by_name[use.call.name] for use in uses}
             for use in reversed(uses):
                 by_fingerprint[calls_fingerprint([use.call])].append(use)
                 by_name[use.call.name].append(use)
+                # LangChain reports a tool's only argument without its name.
+                values = list(mapping(use.call.parsed_arguments()).values())
+                if len(values) == 1:
+                    by_only_value[use.call.name, arguments_text(values[0])].append(use)
         elif record.kind == "tool" and record.tool and not record.inferred:
-            fingerprint = calls_fingerprint([ToolCall(None, record.tool, facts[record.id].input)])
-            match = _pop_unmatched(by_fingerprint[fingerprint])
-            if match is None:
-                match = _pop_unmatched(by_name.get(record.tool, []))
+            given = facts[record.id].input
+            fingerprint = calls_fingerprint([ToolCall(None, record.tool, given)])
+            match = (
+                _pop_unmatched(by_fingerprint[fingerprint])
+                or _pop_unmatched(by_only_value[record.tool, given])
+                or _pop_unmatched(by_agent.get((record.agent, record.tool), []))
+                or _pop_unmatched(by_name.get(record.tool, []))
+            )
             if match:
                 match.step = record
                 match.step_id = record.id

@@ -172,6 +172,12 @@ def agent_of(attributes: Json) -> str:
     return text(attributes, AGENT) or string(metadata.get("lc_agent_name"))
 
 
+def is_whole_agent(attributes: Json) -> bool:
+    """Whether the span is of an agent's run, and not of one of its steps."""
+    is_vercel_run = string(attributes.get("ai.operationId")).count(".") == 1
+    return is_vercel_run or text(attributes, _OPERATION).lower() in ("invoke_agent", "agent")
+
+
 def provider_of(attributes: Json) -> str:
     provider = text(attributes, PROVIDER).lower()
     if "ai.operationId" in attributes:

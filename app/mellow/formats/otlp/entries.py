@@ -162,6 +162,8 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
         gist = arguments_text(output)
     else:
         gist = frameworks.gist_of(output)
+        if record.agent and conventions.is_whole_agent(attributes) and record.agent not in label:
+            label = f"{record.agent}: {label}"
     record = record.with_label(well_formed(label)).with_gist(record.error or well_formed(gist))
     shown = {} if output is None else {"output": _embedded_json(output)}
     content = Content(
@@ -172,6 +174,8 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
 
 def _tool_label(tool: str, given: str) -> str:
     """Like a call in the traffic. LangChain gives a tool's only argument without its name."""
+    if not given:
+        return tool
     if isinstance(messages.decoded(given), dict):
         return str(ToolCall(None, tool, given))
     return f"{tool}({given})"
@@ -226,7 +230,7 @@ def _question(given: list[Message], masker: Masker) -> str | None:
     if not given:
         return None
     newest = given[-1]
-    words = newest.text or " ".join([result.text for result in newest.tool_results])
+    words = frameworks.words_of(newest)
     # JSON in a string is decoded by now, and may show a secret that it hid.
     return one_line(masker.text(well_formed(words))) or None
 

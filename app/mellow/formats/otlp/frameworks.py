@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mellow.base.jsontext import mapping, sequence, string
-from mellow.dialects.conversation import arguments_text
+from mellow.base.jsontext import mapping, string
+from mellow.dialects.conversation import Message, Text, arguments_text
 from mellow.formats.otlp import messages
 
 _MAX_DEPTH = 8
@@ -12,6 +12,15 @@ _MAX_DEPTH = 8
 def gist_of(value: Any) -> str:
     """What the last message in a value says, or else the value as text."""
     return _last_words(messages.decoded(value), _MAX_DEPTH) or arguments_text(value)
+
+
+def words_of(message: Message) -> str:
+    """How a message ends: its last text, or else its tool calls or results."""
+    texts = [part.text for part in message.parts if isinstance(part, Text)]
+    if texts:
+        return texts[-1]
+    calls = [str(call) for call in message.tool_calls]
+    return ", ".join(calls or [result.text for result in message.tool_results])
 
 
 def tool_output(value: Any) -> Any:
@@ -38,12 +47,5 @@ def _last_words(value: Any, depth: int) -> str:
         fields = mapping(fields.get("data") or fields.get("kwargs")) or fields
     if not ("role" in fields or string(fields.get("type")) in ("ai", "human", "tool")):
         return ""
-    said = messages.read_messages(fields, "assistant")
-    words = ""
-    for message in said:
-        calls = ", ".join(map(str, message.tool_calls))
-        texts = [result.text for result in message.tool_results]
-        if len(sequence(fields.get("parts"))) > 1 and message.text:
-            calls = ""  # A whole run's parts in one message: its text is the outcome.
-        words = calls or message.text or " ".join(texts) or words
-    return words
+    said = list(messages.read_messages(fields, "assistant"))
+    return words_of(said[-1]) if said else ""

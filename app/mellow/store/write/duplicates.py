@@ -27,8 +27,9 @@ from mellow.store.write.writer import LogWriter
 CLOCK_SKEW = 2 * SECOND
 """How far apart the clocks of an exporter and of Mellow may be, if the token counts agree."""
 
+_SURE = 3
 _JITTER = 20 * MILLISECOND
-_WRITE_SECONDS = 2.0
+_WRITE_SECONDS = 1.0
 """How long to wait for a call of this process that has ended, and is yet to be written."""
 _POLL_SECONDS = 0.02
 _LATEST_REPORTS = 512
@@ -110,9 +111,9 @@ class DuplicateFinder:
             ]
             matching = await self._writer.run(partial(_Matching, calls, running))
             waited = time.monotonic() - began
-            is_running = any(not first.outcome for _, first in matching.pairs)
-            is_missing = len(matching.pairs) < len(calls)
-            if not ((is_running and waited < _WRITE_SECONDS) or (is_missing and waited < patience)):
+            awaits_own = matching.awaits_running_call and waited < _WRITE_SECONDS
+            awaits_other = matching.lacks_traffic and waited < patience
+            if not (awaits_own or awaits_other):
                 return matching
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -155,6 +156,10 @@ class _Matching:
         self.changed: dict[str, Record] = {}
         self.pairs: list[tuple[Record, Record]] = []
         """Each duplicate, with the record that counts."""
+        self.lacks_traffic = False
+        """A report has no traffic that is surely its own."""
+        self.awaits_running_call = False
+        """And that may be a call which is not in the log yet."""
         self._db = db
         self._responses = {record.id: content.response for record, content in calls}
         self._scopes: dict[str, object] = {}
@@ -221,9 +226,15 @@ class _Matching:
         candidates = [
             call
             for call in self._traffic[first:last]
-            if _made(report, call) and (call.id not in self._taken or _agreement(report, call) == 3)
+            if _made(report, call)
+            and (call.id not in self._taken or _agreement(report, call) == _SURE)
         ]
-        return max(candidates, key=partial(self._likeness, report), default=None)
+        best = max(candidates, key=partial(self._likeness, report), default=None)
+        if best is None or _agreement(report, best) < _SURE:
+            self.lacks_traffic = True
+            if any(call.outcome is None for call in candidates):
+                self.awaits_running_call = True
+        return best
 
     def _report_of(self, call: Record) -> Record | None:
         reports = self._reports_by_tokens.get(_tokens(call), [])
@@ -246,10 +257,11 @@ class _Matching:
 
     def _likeness(self, new: Record, known: Record) -> tuple[int, ...]:
         return (
+            _agreement(new, known) == _SURE,
             known.id not in self._taken,
             _agreement(new, known),
             new.outcome == (known.outcome or "ok"),
-            _answer(new) == _answer(known),
+            _says_the_same(new, known),
             -abs(new.started_us - known.started_us),
         )
 
@@ -321,30 +333,32 @@ def _as_other_step(call: Record) -> Record:
     return with_usage_of(call, blank)._replace(kind="http" if call.method else "span")
 
 
-def _answer(call: Record) -> str:
-    return call.summary.removeprefix(call.model or "")
+def _says_the_same(one: Record, other: Record) -> bool:
+    return one.summary.removeprefix(one.model or "") == other.summary.removeprefix(
+        other.model or ""
+    )
 
 
 def _agreement(one: Record, other: Record) -> int:
-    """How surely two records are of one call, by tokens and model: from 0, they are not, to 3."""
+    """How surely two records are of one call, from 0, they are not, to `_SURE`."""
     counts = zip(_tokens(one), _tokens(other), strict=True)
     comparisons = [mine == theirs for mine, theirs in counts if None not in (mine, theirs)]
     if comparisons == [True, True]:
-        return 3
+        return _SURE
     # A framework may put the provider before the model's name, and a provider a date after it.
     shorter, longer = sorted([(one.model or "").lower(), (other.model or "").lower()], key=len)
     if shorter not in longer:
         return 0
-    if not comparisons:
-        return 1
     # Libraries differ on whether cached and reasoning tokens are part of the counts.
-    return 2 if any(comparisons) else 0
+    if any(comparisons) or (one.question and other.question and _says_the_same(one, other)):
+        return 2
+    return 0 if comparisons else 1
 
 
 def _made(report: Record, call: Record) -> bool:
     """Whether the call may be the traffic of the report."""
     agreement = _agreement(report, call)
-    if agreement == 3:
+    if agreement == _SURE:
         return _encloses(report, call, CLOCK_SKEW)
     if report.trace_id != call.trace_id and not (report.model and call.model):
         return False

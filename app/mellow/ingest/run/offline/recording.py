@@ -15,7 +15,7 @@ from mellow.base.errors import UsageError
 from mellow.base.home import Home, typed_path
 from mellow.base.records import Content, Entry, Mask, Payload, Record, header
 from mellow.base.text import as_text
-from mellow.capture.linking import end_of
+from mellow.capture.linking import end_of, is_span_export
 from mellow.capture.masking import TOKEN, is_secret_header
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
@@ -363,6 +363,8 @@ def _is_an_exchange(record: Record) -> bool:
     A request that an earlier replay refused is not, nor a version that a breakpoint kept.
     """
     if record.replay_of and record.replay_of == record.parent_id:
+        return False
+    if is_span_export(record.method, record.url):  # A replay answers those itself.
         return False
     has_url = (record.url or "").lower().startswith(("http://", "https://"))
     return has_url and record.method is not None and record.outcome != "denied"

@@ -1,0 +1,138 @@
+"""Real programs that report on themselves: spans and traffic make one trace, and count once."""
+
+import asyncio
+from asyncio.subprocess import PIPE
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.agents.checks import assert_counts, assert_tree, steps
+from tests.agents.programs import MELLEA, PROGRAMS, TASK
+from tests.agents.scripted_model import URL, ScriptedModel
+from tests.support.command import MELLOW
+
+pytestmark = pytest.mark.agents
+
+INSTRUMENTED = pytest.mark.parametrize(
+    ("name", "spans"),
+    [
+        ("pydantic-ai", "batches"),
+        ("pydantic-ai", "each"),
+        ("langgraph", "batches"),
+        ("langgraph", "each"),
+        ("vercel-ai", "batches"),
+        ("vercel-ai", "each"),
+        ("vercel-ai", "legacy"),
+    ],
+)
+GATEWAY = "http://127.0.0.1:18401"
+SETTINGS = f"""discover = false
+server.port = 18401
+providers.openai = {{ api = "openai", base_url = "{URL}/v1" }}
+providers.anthropic = {{ api = "anthropic", base_url = "{URL}" }}
+"""
+
+
+def exporting(spans, collector):
+    return {"SPANS": spans, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{collector}/v1/traces"}
+
+
+@asynccontextmanager
+async def serving(home):
+    home.settings_file.write_text(SETTINGS)
+    server = await asyncio.create_subprocess_exec(*MELLOW, "serve", stderr=PIPE)
+    try:
+        assert b"Recording at" in await server.stderr.readline()
+        yield
+    finally:
+        server.terminate()
+        await server.communicate()
+
+
+async def only_trace(sandbox, model):
+    """The log's one trace, after checking every place that counts its calls."""
+    [listed] = (await sandbox.mellow("trace", "--json")).json_lines
+    trace = (await sandbox.mellow("trace", "last", "--json")).json
+    assert_counts(trace, model)
+    for total in ("tokens", "steps", "failures"):
+        assert listed[total] == trace[total]
+
+    records = (await sandbox.mellow("log", "--json", "--limit", 0)).json_lines
+    tokens = sum((one["input_tokens"] or 0) + (one["output_tokens"] or 0) for one in records)
+    calls = sum(one["kind"] == "model" for one in records)
+    assert (calls, tokens) == (model.calls, model.tokens)
+
+    scores = (await sandbox.mellow("score", "--json")).json
+    assert sum(row["calls"] for row in scores["models"]) == model.calls
+    assert {row["tool"]: row["calls"] for row in scores["tools"]}["get_stock"] == len(model.lookups)
+    assert (await sandbox.mellow("verify")).status == 0
+    return trace
+
+
+async def assert_one_right_trace(sandbox, program, model):
+    trace = await only_trace(sandbox, model)
+    assert_tree(trace, program, model)
+    assert len(steps(trace["tree"], "tool")) == len(model.lookups) + len(program.sub_agents)
+    why = (await sandbox.mellow("why")).out
+    assert why.startswith("1 finding"), why
+    assert "ZZ-999" in why
+    assert "content capture" not in why
+    return trace
+
+
+@INSTRUMENTED
+@pytest.mark.parametrize("collector", [URL, GATEWAY], ids=["elsewhere", "mellow"])
+async def test_spans_join_the_trace_of_a_run(sandbox, home, name, spans, collector):
+    async with serving(home):
+        recording = await sandbox.record(PROGRAMS[name], **exporting(spans, collector))
+    assert "mellow: 8 model calls" in recording.result.err
+    assert bool(recording.model.exports) == (collector == URL)
+    trace = await assert_one_right_trace(sandbox, PROGRAMS[name], recording.model)
+    assert all(call["method"] for call in steps(trace["tree"], "model"))
+
+
+@INSTRUMENTED
+@pytest.mark.parametrize("model_url", [URL, GATEWAY], ids=["alone", "gateway"])
+async def test_spans_at_the_server_make_one_trace(sandbox, home, name, spans, model_url):
+    program = PROGRAMS[name]
+    sandbox.prepare(program)
+    sandbox.environment |= exporting(spans, GATEWAY)
+    if model_url == GATEWAY:
+        provider = "anthropic" if name == "pydantic-ai" else "openai"
+        sandbox.environment["MODEL_URL"] = f"{GATEWAY}/p/{provider}"
+    async with serving(home), ScriptedModel(program.script) as model:
+        result = await sandbox.run(*program.command, TASK)
+    assert result.status == 0, result.err
+    trace = await assert_one_right_trace(sandbox, program, model)
+    assert {bool(call["method"]) for call in steps(trace["tree"], "model")} == {model_url != URL}
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai", "langgraph", "vercel-ai"])
+async def test_a_program_that_exports_spans_replays_offline(sandbox, name):
+    await sandbox.record(PROGRAMS[name], **exporting("batches", URL))
+    replay = await sandbox.record(PROGRAMS[name], "--replay", "last", **exporting("batches", URL))
+    assert replay.result.status == 0, replay.result.err
+    assert "not made" not in replay.result.err
+    assert (replay.model.calls, replay.model.exports) == (0, [])
+
+
+async def test_the_mellea_plugin_adds_its_steps_to_a_run_that_replays(sandbox):
+    recording = await sandbox.record(MELLEA)
+    assert "mellow: 3 model calls" in recording.result.err
+    trace = await only_trace(sandbox, recording.model)
+    [loop, *_] = steps(trace["tree"], "sampling")
+    assert [call["method"] for call in steps([loop], "model")] == ["POST", "POST"]
+    assert [tool["outcome"] for tool in steps(trace["tree"], "tool")] == ["ok", "failed"]
+
+    replay = await sandbox.record(MELLEA, "--replay", "last")
+    assert (replay.result.status, replay.model.calls) == (0, 0), replay.result.err
+
+
+@pytest.mark.parametrize("model_url", [URL, f"{GATEWAY}/p/openai"], ids=["alone", "gateway"])
+async def test_the_mellea_plugin_makes_one_trace_without_a_run(sandbox, home, model_url):
+    sandbox.prepare(MELLEA)
+    sandbox.environment["MODEL_URL"] = model_url
+    async with serving(home), ScriptedModel(MELLEA.script) as model:
+        result = await sandbox.run(*MELLEA.command, TASK)
+    assert result.status == 0, result.err
+    await only_trace(sandbox, model)
