@@ -142,7 +142,8 @@ async def converse(client, url, upstream):
     result = {"role": "tool", "tool_call_id": "c1", "content": "No such item."}
     turns = [(QUESTION, ASKS, (40, 2)), ([*QUESTION, ASKS, result], SAYS, (50, 3))]
     for number, (messages, answer, tokens) in enumerate(turns, 2):
-        upstream.answer = lambda call, reply=completion(answer, tokens): call.reply(reply)
+        reply = completion(answer, tokens)
+        upstream.answer = lambda call, reply=reply: call.reply(reply)
         start = time.time_ns()
         await client.post(
             f"{url}/v1/chat/completions", json={"model": "smol", "messages": messages}

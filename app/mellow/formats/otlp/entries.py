@@ -99,7 +99,7 @@ def without_span(response: Payload) -> Payload:
 def _entry(span: Span, masker: Masker, run: Context | None) -> Entry:
     # Masked once, and first: all that follows is made from the masked form.
     ids = {"trace_id": span.trace_id, "span_id": span.span_id}
-    details = ids | masked_details(span.details, masker)
+    details: Json = ids | masked_details(span.details, masker)
     events = details.get("events", [])
     attributes = conventions.with_event_attributes(details["attributes"], events)
     record = _record(span, details, attributes)

@@ -168,6 +168,9 @@ class _Matching:
         self._reports_by_tokens: defaultdict[object, list[Record]] = defaultdict(list)
         self._children: defaultdict[str | None, dict[str, Record]] = defaultdict(dict)
         self._taken: set[str] = set()
+        """The calls that have a duplicate."""
+        self._have_traffic: set[str] = set()
+        """The reports whose duplicate is traffic."""
 
         stored = _stored_near([record for record, _ in calls], db)
         new = {record.id: record for record, _ in calls if record.id not in stored}
@@ -187,6 +190,8 @@ class _Matching:
         self._known[record.id] = record
         if record.duplicate_of:
             self._taken.add(record.duplicate_of)
+            if record.method:
+                self._have_traffic.add(record.duplicate_of)
         elif record.kind == "model" and record.method:
             _insert(self._traffic, record)
         elif record.kind == "model":
@@ -230,7 +235,9 @@ class _Matching:
             and (call.id not in self._taken or _agreement(report, call) == _SURE)
         ]
         best = max(candidates, key=partial(self._likeness, report), default=None)
-        if best is None or _agreement(report, best) < _SURE:
+        # An equal call just before or after this one may have been written first.
+        is_sure = best and _agreement(report, best) == _SURE and _starts_inside(report, best)
+        if not is_sure:
             self.lacks_traffic = True
             if any(call.outcome is None for call in candidates):
                 self.awaits_running_call = True
@@ -238,7 +245,9 @@ class _Matching:
 
     def _report_of(self, call: Record) -> Record | None:
         reports = self._reports_by_tokens.get(_tokens(call), [])
-        candidates = [one for one in reports if _made(one, call) and one.id not in self._taken]
+        candidates = [
+            one for one in reports if _made(one, call) and one.id not in self._have_traffic
+        ]
         return max(candidates, key=partial(self._likeness, call), default=None)
 
     def _other_twin(self, report: Record) -> Record | None:
@@ -258,6 +267,7 @@ class _Matching:
     def _likeness(self, new: Record, known: Record) -> tuple[int, ...]:
         return (
             _agreement(new, known) == _SURE,
+            _starts_inside(known, new) if new.method else _starts_inside(new, known),
             known.id not in self._taken,
             _agreement(new, known),
             new.outcome == (known.outcome or "ok"),
@@ -334,9 +344,8 @@ def _as_other_step(call: Record) -> Record:
 
 
 def _says_the_same(one: Record, other: Record) -> bool:
-    return one.summary.removeprefix(one.model or "") == other.summary.removeprefix(
-        other.model or ""
-    )
+    mine, theirs = (call.summary.removeprefix(call.model or "") for call in (one, other))
+    return mine == theirs
 
 
 def _agreement(one: Record, other: Record) -> int:
@@ -364,6 +373,10 @@ def _made(report: Record, call: Record) -> bool:
         return False
     # A client may stop reading a stream before it ends, so only the start is sure to be inside.
     return agreement > 0 and report.started_us - _JITTER <= call.started_us <= end_of(report)
+
+
+def _starts_inside(outer: Record, inner: Record) -> bool:
+    return outer.started_us <= inner.started_us <= end_of(outer)
 
 
 def _encloses(outer: Record, inner: Record, slack: int = _JITTER) -> bool:
