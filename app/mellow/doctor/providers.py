@@ -50,7 +50,7 @@ async def check_discovery(context: CheckContext) -> AsyncGenerator[Check, None]:
         if places:
             none = f"None is set up, and none was found at {places}."
         advice = f"Start a model server, or add one to {context.home.settings_file}."
-        yield Check("providers", "warning", f"{none} Only `mellow run` works without.", advice)
+        yield Check("providers", "warning", f"{none} Add a provider to use the Sandbox.", advice)
 
 
 async def check_provider(context: CheckContext, provider: Provider) -> AsyncGenerator[Check, None]:

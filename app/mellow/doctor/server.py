@@ -104,7 +104,7 @@ async def _check_health(context: CheckContext, url: str) -> Check:
     if version != __version__:
         detail = f"The server is Mellow {version}, and this is {__version__}."
         return Check("health", "warning", detail, _RESTART)
-    return Check("health", "ok", f"{url} answers, which proves no provider.")
+    return Check("health", "ok", f"The gateway is up at {url}. Providers are checked separately.")
 
 
 class Listener(NamedTuple):

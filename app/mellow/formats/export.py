@@ -1,6 +1,6 @@
 """Exports records to a file, and masks secrets that became known after they were recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -49,6 +49,7 @@ _TEXT_FIELDS = (
 )  # fmt: skip
 
 _HAS_A_URL = Not(Unknown(KEYS_BY_NAME["url"]))
+_MAX_NAMES_IN_A_PREVIEW = 5
 _NOTHING_MATCHES = "No record matches, so there is nothing to export."
 
 
@@ -85,11 +86,11 @@ async def preview_export(log: LogReader, selection: Selection, *, content: bool)
     )
     lines = [
         f"{plural(summary.records, 'record')}, from {' to '.join(times)}.",
-        f"Models: {one_line(', '.join(summary.models)) or 'none'}.",
+        f"Models: {_first_few(summary.models)}.",
     ]
     if content:
         lines.append(
-            "Content will leave: prompts with their whole history, answers, tool arguments and "
+            "The file will contain: prompts with their whole history, answers, tool arguments and "
             "results, headers, query strings and errors (in CSV, no bodies or headers). "
             "Secrets that Mellow recognised are masked."
         )
@@ -99,13 +100,20 @@ async def preview_export(log: LogReader, selection: Selection, *, content: bool)
             )
     else:
         lines.append(
-            "No content will leave, only metadata: times, statuses, token counts, URLs without "
+            "The file will contain only metadata: times, statuses, token counts, URLs without "
             "their queries, and the names of models, agents and tools."
         )
     filter_text = selection.for_manifest(content=content)
     if filter_text and filter_text != WITHHELD:
         lines.append(f"The manifest will give the filter: {filter_text}")
     return list(map(visible, lines))
+
+
+def _first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(one_line(name, 60) for name in names[:_MAX_NAMES_IN_A_PREVIEW])
+    if len(names) > _MAX_NAMES_IN_A_PREVIEW:
+        return f"{shown} and {len(names) - _MAX_NAMES_IN_A_PREVIEW:,} more"
+    return shown or "none"
 
 
 async def export(

@@ -28,9 +28,12 @@ def totals_line(totals: Statistics, width: int) -> tuple[Line, Line]:
 def _counts(totals: Statistics, is_narrow: bool) -> list[Span]:
     items: list[Span] = [(plural(totals.count, "event"), "plain")]
     if totals.count:
-        cloud = "↗cloud" if is_narrow else "left this machine"
         items.append((f"{totals.failed:,} failed", "bad" if totals.failed else "muted"))
-        items.append((f"{totals.cloud:,} {cloud}", "warning" if totals.cloud else "muted"))
+        if totals.cloud:
+            cloud = "↗cloud" if is_narrow else "sent to the cloud"
+            items.append((f"{totals.cloud:,} {cloud}", "warning"))
+        else:
+            items.append(("all local", "muted"))
     return items
 
 
@@ -49,10 +52,10 @@ def _tokens(totals: Statistics, is_narrow: bool) -> str | None:
         return None
     total = format_count((totals.input_tokens or 0) + (totals.output_tokens or 0))
     if not unknown_calls:
-        return f"{total} tok"
+        return f"{total} tokens"
     if is_narrow:
-        return f"≥{total} tok"
-    return f"{total} tok + {plural(unknown_calls, 'call')} unknown"
+        return f"≥{total} tokens"
+    return f"{total} tokens ({plural(unknown_calls, 'call')} reported none)"
 
 
 def _cost(totals: Statistics, is_narrow: bool) -> str | None:
@@ -61,7 +64,7 @@ def _cost(totals: Statistics, is_narrow: bool) -> str | None:
         return "cost unknown" if shows_unknown else None
     cost = dollars(totals.cost, totals.cost_is_lower_bound)
     if shows_unknown:
-        cost += f" ({plural(totals.calls_without_cost, 'call')} unknown)"
+        cost += f" ({plural(totals.calls_without_cost, 'call')} not priced)"
     return cost
 
 

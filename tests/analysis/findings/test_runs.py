@@ -87,7 +87,7 @@ async def test_why_requirements_fail_and_repair_does_not_help(agent):
         ("rejection", ("please", "yes please"), "was not told what failed"),
         ("repair", ("please", "please"), "gave the same answer"),
         ("repair", ("please", "42"), "broke another"),
-        ("multi-turn", ("please", "yes please"), "failed alike"),
+        ("multi-turn", ("please", "yes please"), "each retry failed the same"),
     ]:
         file = f"strategy = '{strategy}'\nloop_budget = 2\n{NUMBER}{POLITE}"
         unmet, repair = await diagnosed(agent.says(answers[0]).says(answers[1]), file)

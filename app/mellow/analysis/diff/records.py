@@ -221,7 +221,7 @@ def _envelope_changes(before: Reply, after: Reply) -> Iterator[Change]:
     if before.common_reason != after.common_reason:
         old = before.finish_reason or "unknown"
         new = after.finish_reason or "unknown"
-        yield Change("record", "stopped by", (), old, new)
+        yield Change("record", "finish reason", (), old, new)
 
 
 def _call_changes(

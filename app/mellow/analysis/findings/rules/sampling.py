@@ -113,7 +113,7 @@ def _why_repair_failed(case: Case, attempts: Sequence[_Attempt]) -> tuple[str, s
     if attempts[0].unmet and not _always_unmet(attempts):
         return "meeting one requirement broke another", "Check that they can all be met at once."
     advice = "Check that the feedback says how to pass, and that the model has the facts to do so."
-    return "the answers changed, and failed alike", advice
+    return "each retry failed the same requirement", advice
 
 
 def _slow_sampling(attempts: Sequence[_Attempt], failed: Sequence[_Attempt]) -> Finding:
