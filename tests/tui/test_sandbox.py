@@ -40,7 +40,7 @@ async def test_a_chat_lands_in_the_table_and_in_the_live_log(core, dashboard, up
     async with dashboard() as user:
         await user.press("4")
         await user.type("Hi", "enter")
-        await user.has_its_answer("  Hello there", "GEN-POST-CALL", "run-end")
+        await user.has_its_answer("  Hello there", "model-reply", "run-end")
         await user.type("Again", "enter")
         await user.until(lambda: user.screen.count("   Hello there") == 2)
         await user.lacks("answering")
@@ -129,6 +129,15 @@ async def test_letters_that_are_being_typed_answer_no_question(
         assert len(upstream.calls) == 1
 
 
+async def test_a_key_that_was_ignored_is_explained(dashboard, upstream, shop_agent):
+    async with dashboard() as user:
+        await ask_for_an_order(user)
+        await user.press("y", "enter")
+
+        await user.sees("it was ignored", "y once")
+        assert len(upstream.calls) == 1
+
+
 async def test_escape_at_a_question_cancels_the_run(dashboard, upstream, shop_agent):
     async with dashboard() as user:
         await ask_for_an_order(user)
@@ -187,7 +196,7 @@ async def test_each_attempt_shows_with_its_requirements(home, dashboard, upstrea
 
         await user.sees("attempt 1: 0 of 1", "✗ Give a number", "attempt 2: 1 of 1", "  42 units")
         await user.has_its_answer()
-        await user.press("escape", "0", "z")
+        await user.press("escape", "0", "p", "z")
         await user.sees("REPAIR-TRIGGERED", "SAMPLING-END")
 
 
@@ -234,7 +243,7 @@ async def test_with_no_model_it_says_how_to_connect_one(dashboard):
     async with dashboard() as user:
         await user.press("4")
 
-        await user.sees("No model was found", "[providers.mine]", "Play the demo")
+        await user.sees("No model was found", "Connect a model", "Play the demo")
 
 
 async def test_a_broken_agent_file_is_named_and_the_models_still_work(home, dashboard, upstream):

@@ -231,6 +231,7 @@ class Form(Dialog[bool]):
     AUTO_FOCUS = ".value"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "submit", show=False),
+        Binding("escape", "cancel", show=False),
         Binding("tab", "complete_or_move", show=False),
         Binding("down", "move(1)", show=False),
         Binding("up,shift+tab", "move(-1)", show=False),
@@ -242,12 +243,14 @@ class Form(Dialog[bool]):
         """`verb` is the hint for Enter."""
         super().__init__(title, lines)
         self.fields = {field.name: field for field in fields}
+        self.is_shown = asyncio.Event()
         self.submitted = asyncio.Event()
         self._verb = verb
         self._labels = {field.name: Bar() for field in fields}
         self._remark = Viewer(id="remark")
         self._first_texts: list[str] = []
         self._shows_error = False
+        self._has_warned = False
 
     def text(self, name: str) -> str:
         return self.fields[name].text
@@ -286,6 +289,7 @@ class Form(Dialog[bool]):
             if isinstance(field, LongTextField):
                 field.editor.load(field.first_value)
         self._first_texts = [field.text for field in self.fields.values()]
+        self.is_shown.set()
 
     def on_descendant_focus(self) -> None:
         for field in self.fields.values():
@@ -293,12 +297,15 @@ class Form(Dialog[bool]):
                 self._labels[field.name].show([(f"▸ {field.label}", "accent")])
             else:
                 self._labels[field.name].show([(f"  {field.label}", "muted")])
+        self.query_one(KeyBar).show(key_hints(*self.current_hints(), ("esc", "cancel")))
+        if not self._shows_error:
+            self._show_remark(self._current.help, "muted")
+
+    def current_hints(self) -> list[tuple[str, str]]:
         hints = [("enter", self._verb), *self._current.HINTS]
         if len(self.fields) > 1:
             hints.append(("↓" if isinstance(self._current, PathField) else "tab", "next field"))
-        self.query_one(KeyBar).show(key_hints(*hints, ("esc", "cancel")))
-        if not self._shows_error:
-            self._show_remark(self._current.help, "muted")
+        return hints
 
     def on_input_changed(self) -> None:
         self._clear_error()
@@ -314,6 +321,16 @@ class Form(Dialog[bool]):
 
     def on_editor_submitted(self) -> None:
         self.action_submit()
+
+    def action_cancel(self) -> None:
+        """Closes the form. If that would lose a long text, it takes a second Esc."""
+        texts = [field for field in self.fields.values() if isinstance(field, LongTextField)]
+        if self._has_warned or all(field.text == field.first_value for field in texts):
+            self.action_answer(None)
+            return
+        self._has_warned = True
+        self._shows_error = True
+        self._show_remark("Your edits are not saved. Esc again discards them.", "warning")
 
     def action_submit(self) -> None:
         self.submitted.set()
@@ -340,6 +357,7 @@ class Form(Dialog[bool]):
         return next((field for field in fields if field.widget is self.focused), fields[0])
 
     def _clear_error(self) -> None:
+        self._has_warned = False
         if self._shows_error:
             self._shows_error = False
             self._show_remark(self._current.help, "muted")

@@ -11,20 +11,46 @@ import tomlkit
 from mellow.base.errors import UsageError
 from mellow.base.home import make_private_folder, write_private
 from mellow.base.settings import Settings
+from mellow.base.text import well_formed
 from mellow.base.tomlfile import Table, read_toml
 
 
 def edit_toml(path: Path, model: type[Table], change: Callable[[Any], None]) -> None:
     """Calls `change` on the file's tomlkit document, and saves it if it still fits the model."""
-    path = path.resolve()  # It may be a link into the user's dotfiles.
-    saved = b""
+    text = ""
     if path.exists():
         read_toml(path, model)
+        text = editable_text(path)
+    document = tomlkit.parse(text)
+    change(document)
+    replace_toml(path, model, tomlkit.dumps(document))
+
+
+def editable_text(path: Path) -> str:
+    """A file's text without its BOM, and with LF if every line ends in CRLF."""
+    try:
         saved = path.read_bytes()
+        text = saved.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
+    if _is_crlf(saved):
+        return text.replace("\r\n", "\n")
+    return text
+
+
+def replace_toml(path: Path, model: type[Table], text: str) -> None:
+    """Saves the text if it fits the model. The file keeps its line endings and its BOM."""
+    path = path.resolve()  # It may be a link into the user's dotfiles.
+    saved = path.read_bytes() if path.exists() else b""
+    if _is_crlf(saved):
+        text = text.replace("\n", "\r\n")
+    data = well_formed(text).encode()
+    if saved.startswith(codecs.BOM_UTF8):
+        data = codecs.BOM_UTF8 + data
     make_private_folder(path.parent)
     trial = path.with_name(f".{path.name}.new")
     try:
-        write_private(trial, _changed(saved, change))
+        write_private(trial, data)
         read_toml(trial, model)
         if path.exists():
             shutil.copymode(path, trial)
@@ -54,17 +80,5 @@ def existing_key(name: str, table: Any) -> str:
     return next((key for key in table if key.lower() == name.lower()), name)
 
 
-def _changed(saved: bytes, change: Callable[[Any], None]) -> bytes:
-    """Applies the change to a file's bytes, and keeps its line endings and BOM."""
-    text = saved.decode("utf-8-sig")
-    is_crlf = text.count("\r\n") == text.count("\n") > 0
-    if is_crlf:
-        text = text.replace("\r\n", "\n")
-    document = tomlkit.parse(text)
-    change(document)
-    text = tomlkit.dumps(document)
-    if is_crlf:
-        text = text.replace("\n", "\r\n")
-    if saved.startswith(codecs.BOM_UTF8):
-        return codecs.BOM_UTF8 + text.encode()
-    return text.encode()
+def _is_crlf(saved: bytes) -> bool:
+    return saved.count(b"\r\n") == saved.count(b"\n") > 0

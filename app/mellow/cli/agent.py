@@ -1,6 +1,5 @@
 """`mellow agent`: writes a starter agent, and lists the agents."""
 
-import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,33 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Create and list agents.", no_args_is_help=True)
 
-_STARTER = r"""# Try it: mellow ask {name} "Hello". An edit counts from the next message on.
-
-model = {model}  # provider/model
-description = ""
-instructions = "You are a helpful assistant. Answer briefly."
-# parameters = {{ temperature = 0 }}
-
-# max_steps = 12       # model calls in one attempt
-# retries = 2          # further tries when the provider is busy or out of reach
-# notes = true         # lets it save and recall notes across threads
-
-# An answer that fails a requirement is tried again, up to loop_budget attempts in all.
-# strategy = "repair"  # rejection, repair or multi-turn
-# loop_budget = 3
-
-# [[requirements]]
-# text = "Give the number of units"
-# matches = '\d+'      # or check = "module:function", or json_schema; with none, a model judges
-
-# [[tools]]
-# name = "get_stock"
-# description = "Units in stock for a SKU"
-# approval = "auto"    # auto, ask or deny
-# url = "http://127.0.0.1:8001/stock?sku={{sku}}"
-# parameters.sku = {{ type = "string" }}
-"""
-
 
 @app.command(cls=Command)
 def new(
@@ -54,26 +26,16 @@ def new(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a starter agent, and print its path."""
-    import tomlkit
-
-    from mellow.base.home import Home, make_private_folder, write_private
-    from mellow.runtime.agents import agent_paths
+    from mellow.base.home import Home
+    from mellow.runtime.agents import create_agent, unused_agent_name
     from mellow.runtime.fields import is_model_name
 
     home = Home.find()
-    name = re.sub(r"(?i)\.toml\Z", "", name)
-    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
-        raise UsageError("An agent's name is up to 60 letters, digits, - and _, such as shop.")
-    for taken in agent_paths(home.agents_folder):
-        if taken.stem.casefold() == name.casefold():
-            raise UsageError(f"{taken} exists already. Edit it, or choose another name.")
+    name = unused_agent_name(home.agents_folder, name)
     if model is not None and not is_model_name(model):
         raise UsageError("--model must be provider/model, such as ollama/llama3.2.")
     model = model or run(_first_model(home))
-    make_private_folder(home.agents_folder)
-    path = home.agents_folder / f"{name}.toml"
-    starter = _STARTER.format(name=name, model=tomlkit.string(model).as_string())
-    write_private(path, starter.encode(), replace=False)
+    path = create_agent(home.agents_folder, name, model)
     if as_json:
         print_json({"name": name, "model": model, "path": str(path)})
     else:

@@ -1,5 +1,6 @@
-"""An agent's definition: the model of its TOML file, and finding and reading those files."""
+"""An agent's definition: the model of its TOML file, and finding, reading and creating them."""
 
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
@@ -7,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mellow.base.errors import UsageError, suggestion
-from mellow.base.home import file_version
+from mellow.base.home import file_version, make_private_folder, write_private
 from mellow.base.text import one_line
 from mellow.base.tomlfile import ANY_CASE, Table, read_toml
 from mellow.dialects.conversation import Message
@@ -18,6 +19,32 @@ from mellow.runtime.requirements import Requirement, Strategy, normalize_strateg
 from mellow.runtime.tools.entries import ToolEntries
 
 _MUST_BE_LIST = BeforeValidator(not_one_table)
+_STARTER = r"""# Try it: mellow ask {name} "Hello". An edit counts from the next message on.
+
+model = {model}  # provider/model
+description = ""
+instructions = "You are a helpful assistant. Answer briefly."
+# parameters = {{ temperature = 0 }}
+
+# max_steps = 12       # model calls in one attempt
+# retries = 2          # further tries when the provider is busy or out of reach
+# notes = true         # lets it save and recall notes across threads
+
+# An answer that fails a requirement is tried again, up to loop_budget attempts in all.
+# strategy = "repair"  # rejection, repair or multi-turn
+# loop_budget = 3
+
+# [[requirements]]
+# text = "Give the number of units"
+# matches = '\d+'      # or check = "module:function", or json_schema; with none, a model judges
+
+# [[tools]]
+# name = "get_stock"
+# description = "Units in stock for a SKU"
+# approval = "auto"    # auto, ask or deny
+# url = "http://127.0.0.1:8001/stock?sku={{sku}}"
+# parameters.sku = {{ type = "string" }}
+"""
 
 
 class Example(Table):
@@ -148,3 +175,26 @@ def find_agent(folder: Path, name: str) -> Agent:
     if paths:
         advice = suggestion(name, paths)
     raise UsageError(f"There is no agent {one_line(name, 80)!r}. {advice}")
+
+
+def unused_agent_name(folder: Path, name: str) -> str:
+    """The name without `.toml`. Raises UsageError if it is no name for a new agent."""
+    name = re.sub(r"(?i)\.toml\Z", "", name)
+    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
+        raise UsageError("An agent's name is up to 60 letters, digits, - and _, such as shop.")
+    for taken in agent_paths(folder):
+        if taken.stem.casefold() == name.casefold():
+            raise UsageError(f"{taken} exists already. Edit it, or choose another name.")
+    return name
+
+
+def create_agent(folder: Path, name: str, model: str) -> Path:
+    """Writes a starter agent's file, and returns its path. Raises UsageError for a bad name."""
+    import tomlkit
+
+    name = unused_agent_name(folder, name)
+    make_private_folder(folder)
+    path = folder / f"{name}.toml"
+    starter = _STARTER.format(name=name, model=tomlkit.string(model).as_string())
+    write_private(path, starter.encode(), replace=False)
+    return path

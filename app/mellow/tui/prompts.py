@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mellow_widgets.form import Form
 
 T = TypeVar("T")
+F = TypeVar("F", bound="Form")
 
 # TextArea wraps the whole document on each edit, so past this size keys would lag.
 MAX_INLINE_LENGTH = 50_000
@@ -66,7 +67,7 @@ class Ask:
             raise PromptCancelled
         return answer
 
-    async def form(self, form: "Form", submit: Callable[["Form"], Awaitable[T]]) -> T:
+    async def form(self, form: F, submit: Callable[[F], Awaitable[T]]) -> T:
         """Shows a form until `submit` succeeds on it, and returns what that returns.
 
         An error that `submit` raises is shown in the form, which keeps its text. `submit` may open
@@ -78,6 +79,7 @@ class Ask:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         async def try_each_submission() -> None:
+            await form.is_shown.wait()
             while True:
                 await form.submitted.wait()
                 if hold:
@@ -130,7 +132,7 @@ class Ask:
             return await self.in_editor(value)
         return await self.dialog(PasteDialog(title, lines, value))
 
-    async def in_editor(self, text: str) -> str:
+    async def in_editor(self, text: str, file_name: str = "") -> str:
         """Suspends the dashboard while the user edits the text in $EDITOR."""
         from mellow.replay.pingmate.external_editor import edit_outside
 
@@ -138,7 +140,7 @@ class Ask:
             with ExitStack() as screen:
                 screen.enter_context(self._app.suspend())
                 try:
-                    return await edit_outside(text)
+                    return await edit_outside(text, file_name)
                 finally:
                     screen.close()  # An error passing through would leave the screen suspended.
         except SuspendNotSupported:

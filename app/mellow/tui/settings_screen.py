@@ -1,22 +1,26 @@
 """The settings, as a searchable list. Changes go to config.toml, where every process sees them."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from pydantic import ValidationError
 
 from mellow.base.errors import UsageError
-from mellow.base.settings import LogSettings
+from mellow.base.settings import LogSettings, ProviderSettings
 from mellow.base.text import plural
 from mellow.base.tomledit import change_setting
+from mellow.capture.providers import Provider
 from mellow.core import Core
+from mellow.tui import connecting
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
 from mellow.tui.prompts import PromptCancelled
 from mellow.tui.theme import usable_themes
 from mellow_widgets.dialogs import Option
+from mellow_widgets.form import Form, TextField
 
 _Change = Callable[[Pane, Core], Awaitable[str]]
-"""Changes one setting, and returns the status message to show."""
+"""Changes one setting, and returns the status message to show, if any."""
 
 _LOG_WARNING = (
     "This cannot be undone. It covers the activity log alone: agent memory, saved requests and "
@@ -31,9 +35,11 @@ async def show_settings(pane: Pane) -> None:
     while True:
         change = await pane.ask.pick("Settings", _options(pane, core))
         try:
-            pane.show_status(await change(pane, core), "good")
+            status = await change(pane, core)
         except PromptCancelled:
             continue
+        if status:
+            pane.show_status(status, "good")
         return
 
 
@@ -41,9 +47,16 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
     settings = core.settings.current()
     log = "Activity Log"
     content = settings.log.content
-    kept = "bodies and headers are kept" if content == "full" else "new records hold no content"
+    kept = "bodies and headers are kept" if content == "full" else "no content is kept"
     discover = "on: Ollama, llama.cpp, LM Studio, key variables" if settings.discover else "off"
+    providers = [
+        Option[_Change](partial(_change_provider, name), name, _about(saved), "Providers")
+        for name, saved in settings.providers.items()
+    ]
     return [
+        Option(_connect, "Connect a model…", "test an address, and save it", "Providers"),
+        *providers,
+        Option(_toggle_discovery, "Discovery", discover, "Providers"),
         Option(
             _change_retention,
             "Retention",
@@ -61,9 +74,31 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
         ),
         Option(_clear_memory, "Clear", "delete every thread and note", "Memory"),
         Option(_change_port, "Port", str(settings.server.port), "Server"),
-        Option(_toggle_discovery, "Discovery", discover, "Providers"),
         Option(_change_theme, "Theme", pane.app.theme, "Appearance"),
     ]
+
+
+def _about(provider: ProviderSettings) -> str:
+    return " · ".join(filter(None, (provider.base_url, provider.api, provider.api_key_env)))
+
+
+async def _connect(pane: Pane, core: Core) -> str:
+    await connecting.connect(pane)
+    return ""
+
+
+async def _change_provider(name: str, pane: Pane, core: Core) -> str:
+    saved = core.settings.current().providers.get(name)
+    options = [Option(False, "Edit and test"), Option(True, "Remove")]
+    if await pane.ask.pick(f"Provider {name}", options):
+        await pane.ask.confirm_or_cancel(
+            f"Remove {name}?", "Agents that use its models will fail. Its records stay."
+        )
+        connecting.remove(core, name)
+        return f"Removed the provider {name}."
+    if saved:
+        await connecting.connect(pane, Provider(name, saved.api, saved.base_url, saved.api_key_env))
+    return ""
 
 
 def _format_days(retention: float | None) -> str:
@@ -75,11 +110,16 @@ def _format_days(retention: float | None) -> str:
 
 
 async def _ask_for_days(pane: Pane, before: float | None) -> float | None:
-    typed = await pane.ask.text("Retention", "A number of days, or forever.", _format_days(before))
-    try:
-        return LogSettings.model_validate({"retention": typed}).retention
-    except ValidationError:
-        raise UsageError("Retention is a number of days, such as 30, or forever.") from None
+    async def days_in(form: Form) -> float | None:
+        try:
+            return LogSettings.model_validate({"retention": form.text("days")}).retention
+        except ValidationError:
+            raise UsageError("Retention is a number of days, such as 30, or forever.") from None
+
+    field = TextField(
+        "days", "Keep for", _format_days(before), help="A number of days, or forever."
+    )
+    return await pane.ask.form(Form("Retention", [field]), days_in)
 
 
 def _write_retention(core: Core, table: str, days: float | None) -> None:
@@ -108,13 +148,14 @@ async def _change_content_policy(pane: Pane, core: Core) -> str:
         Option("full", "full", "keep bodies, headers and summaries, with secrets masked"),
         Option("metadata", "metadata", "keep times, models, statuses and tokens, and no content"),
     ]
-    content = await pane.ask.pick("Content policy for new records", options)
+    current = core.settings.current().log.content
+    content = await pane.ask.pick("Content policy for new records", options, current=current)
     change_setting(core.settings.path, ("log", "content"), content)
     await core.recorder.apply_policy()
     if content == "full":
         return "New records keep their content. What was withheld cannot come back."
     return (
-        "New records hold no content. Earlier records keep theirs until they are deleted. "
+        "New records keep no content. Earlier records keep theirs until they are deleted. "
         "Agent memory and your drafts are separate."
     )
 
@@ -156,11 +197,15 @@ async def _clear_memory(pane: Pane, core: Core) -> str:
 
 
 async def _change_port(pane: Pane, core: Core) -> str:
+    async def save(form: Form) -> str:
+        typed = form.text("port").strip()
+        value = int(typed) if typed.isdecimal() else typed
+        change_setting(core.settings.path, ("server", "port"), value)
+        return f"The server will use port {typed} when it next starts."
+
     port = str(core.settings.current().server.port)
-    typed = (await pane.ask.text("Port", "Where the gateway listens.", port)).strip()
-    value = int(typed) if typed.isdecimal() else typed
-    change_setting(core.settings.path, ("server", "port"), value)
-    return f"The server will use port {typed} when it next starts."
+    field = TextField("port", "Port", port, help="Where the gateway listens.")
+    return await pane.ask.form(Form("Server", [field]), save)
 
 
 async def _toggle_discovery(pane: Pane, core: Core) -> str:
@@ -174,7 +219,7 @@ async def _change_theme(pane: Pane, core: Core) -> str:
     options = [
         Option(name, name, "dark" if themes[name].dark else "light") for name in sorted(themes)
     ]
-    theme = await pane.ask.pick("Theme", options)
+    theme = await pane.ask.pick("Theme", options, current=pane.app.theme)
     pane.app.theme = theme
     change_setting(core.settings.path, ("theme",), theme)
     return f"The theme is {theme}."

@@ -1,14 +1,18 @@
 """The texts of empty panes, which say what to do next."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from importlib import import_module
 
 from mellow.base.text import Line, plural
 from mellow.capture.providers import Listing
+from mellow.core import Core
 from mellow.tui import tabs
 from mellow.tui.pane import DashboardSource
 from mellow.views.lines import BLANK
 
+_LOOK_AGAIN_SECONDS = 0.5
+_POLL_SECONDS = 3
 _HOW_TO_RECORD: list[Line] = [
     [("To record your agent unchanged, start it in another shell like this:", "plain")],
     [("  mellow run -- python agent.py", "literal")],
@@ -17,13 +21,13 @@ _HOW_TO_RECORD: list[Line] = [
 
 def step(key: str, text: str) -> Line:
     """One suggestion: a key, and what it does."""
-    return [(f"  {key:<4}", "accent"), (text, "plain")]
+    return [(f"  {key:<6}", "accent"), (text, "plain")]
 
 
 def first_steps(source: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
     """The text for an empty log. `listings` is None while providers are still being asked."""
     if source.core is None:
-        return [[("This file holds no records.", "strong")]]
+        return [[("This file has no records.", "strong")]]
     title: Line = [("Nothing is recorded yet.", "strong")]
     if listings is None:
         return [title, BLANK, [("Looking for models…", "muted")]]
@@ -36,34 +40,49 @@ def first_steps(source: DashboardSource, listings: Sequence[Listing] | None) -> 
         BLANK,
         *_HOW_TO_RECORD,
         BLANK,
-        step(tabs.SANDBOX.key, "chat with a model in the Sandbox"),
-        step(tabs.PINGMATE.key, "write a request in PingMate"),
-        step("D", "play the demo: a scripted model, no key, no network"),
-        step("w", "why a request that you made is not here"),
+        step(tabs.SANDBOX.key, "Chat with a model in the Sandbox."),
+        step(tabs.PINGMATE.key, "Write a request in PingMate."),
+        step("C", "Connect another model."),
+        step("D", "Play the demo: a scripted model, no key, no network."),
+        step("w", "Find out why a request that you made is not here."),
     ]
 
 
 def how_to_connect(source: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
     """The text for when no model was found."""
-    settings = source.live_core.settings
-    if settings.current().discover:
-        discovery = [
-            step("·", "Start Ollama, llama.cpp or LM Studio. Mellow finds them by itself."),
-            step("·", "Or set OPENAI_API_KEY or ANTHROPIC_API_KEY, and start Mellow again."),
-        ]
+    if source.live_core.settings.current().discover:
+        discovery = "Mellow also finds Ollama, llama.cpp and LM Studio once they start."
     else:
-        discovery = [step(",", "Turn on Discovery in the settings, to find Ollama and the like.")]
+        discovery = "Discovery is off, so Mellow does not look for Ollama and the like."
     return [
         [("No model was found.", "strong")],
         *map(_provider_line, listings),
         BLANK,
+        step("C", "Connect a model: type its address, and Mellow tests and saves it."),
         step("D", "Play the demo: a scripted model, no key, no network."),
         BLANK,
-        *discovery,
-        step("·", f"Name any server in {_with_tilde(settings.path)}:"),
-        [("        [providers.mine]", "literal")],
-        [('        base_url = "http://127.0.0.1:8000/v1"', "literal")],
+        *_HOW_TO_RECORD,
+        BLANK,
+        [(discovery, "muted")],
     ]
+
+
+async def changing_listings(core: Core) -> AsyncIterator[list[Listing]]:
+    """The providers' models: at once, and again when the settings change or a server starts."""
+    # Listing models imports httpx, which must not hold up the first frame.
+    await asyncio.to_thread(import_module, "httpx")
+    listings = await core.catalogue.listings(max_age=1)
+    yield listings
+    while True:
+        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        max_age = float("inf")
+        # Poll only local servers: a hosted provider is not asked every few seconds.
+        if all(one.provider.origin.is_local and not one.models for one in listings):
+            max_age = _POLL_SECONDS
+        found = await core.catalogue.listings(max_age)
+        if found != listings:
+            listings = found
+            yield listings
 
 
 def no_traces() -> list[Line]:
@@ -75,16 +94,20 @@ def no_traces() -> list[Line]:
     ]
 
 
-def invitation(target_name: str) -> list[Line]:
+def invitation(target_name: str, *, is_agent: bool) -> list[Line]:
     """The text for an empty Sandbox conversation."""
+    agent_step = step("^n", "create an agent, which can have tools and requirements")
+    if is_agent:
+        agent_step = step("esc v", "view or edit this agent's file")
     return [
         BLANK,
         [(f"Say something to {target_name}.", "strong")],
         [("Each call and tool is recorded, and shows in Insights and the live log.", "muted")],
         BLANK,
-        [("ctrl+o", "accent"), (" chooses another model or agent. ", "muted")],
-        [("ctrl+t", "accent"), (" resumes an earlier conversation.", "muted")],
-        [("mellow agent new NAME", "literal"), (" writes an agent with tools.", "muted")],
+        step("^o", "choose another model or agent"),
+        step("^s", "set the system prompt and the temperature"),
+        agent_step,
+        step("^t", "resume an earlier conversation"),
     ]
 
 
@@ -95,19 +118,13 @@ def no_match(filter_text: str, *, is_searching: bool) -> list[Line]:
         BLANK,
         step("/", "change it"),
         step("esc", "clear it"),
-        step("w", "why a request may be missing: port, filter and time range"),
+        step("w", "find out why a request is missing"),
     ]
 
 
 def _provider_line(listing: Listing) -> Line:
     name = f"{listing.provider.name}  "
     if listing.problem:
-        return [("  ✗   ", "bad"), (name, "plain"), (listing.problem, "muted")]
+        return [("  ✗     ", "bad"), (name, "plain"), (listing.problem, "muted")]
     found = f"{plural(len(listing.models), 'model')} at {listing.provider.origin.authority}"
-    return [("  ●   ", "good"), (name, "plain"), (found, "muted")]
-
-
-def _with_tilde(path: Path) -> Path:
-    if path.is_relative_to(Path.home()):
-        return "~" / path.relative_to(Path.home())
-    return path
+    return [("  ●     ", "good"), (name, "plain"), (found, "muted")]

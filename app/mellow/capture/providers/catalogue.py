@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Container
 
+from mellow.base.addresses import Origin
 from mellow.base.errors import UsageError, suggestion
 from mellow.base.settings import Settings, SettingsFile
 from mellow.capture.http.sender import Sender
@@ -28,6 +29,7 @@ class Catalogue:
         self._settings = settings
         self._sender = sender
         self._read_key = sender.capture.caught_up_masker().read_variable
+        self._given_keys: dict[tuple[str | None, Origin], str] = {}
         self._declared: list[Provider] = []
         self._declared_for: tuple[Settings, int] | None = None
         self._listings: list[Listing] = []
@@ -110,11 +112,23 @@ class Catalogue:
         may_be_a_proxy = provider in self._declared and provider.origin.host not in PUBLIC_HOSTS
         return not may_be_a_proxy and issuer_of(key) not in (None, provider.origin.host)
 
+    def use_key(self, provider: Provider, key: str) -> None:
+        """Has this process send the key to the provider, in place of its variable's."""
+        self._given_keys[provider.key_variable, provider.origin] = key
+        self._listed_for = None
+
+    def find_key(self, provider: Provider) -> str | None:
+        """The key that was given for the provider, or else the one in its variable, if any."""
+        if not provider.key_variable:
+            return None
+        given = self._given_keys.get((provider.key_variable, provider.origin))
+        return given or self._read_key(provider.key_variable)
+
     def key_of(self, provider: Provider) -> str | None:
         """The provider's key, or None if it takes none. Raises UsageError if it is unset."""
         if not provider.key_variable:
             return None
-        if key := self._read_key(provider.key_variable):
+        if key := self.find_key(provider):
             return key
         raise UsageError(
             f"Provider {provider.name} takes its key from {provider.key_variable}, which was not "

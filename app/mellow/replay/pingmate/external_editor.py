@@ -11,12 +11,13 @@ from mellow.base.errors import UsageError
 from mellow.base.text import well_formed
 
 
-async def edit_outside(text: str) -> str:
+async def edit_outside(text: str, file_name: str = "") -> str:
     """Open the text in $VISUAL or $EDITOR, and return it as it was saved."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with TemporaryDirectory(prefix="mellow-edit-") as folder:
         is_json = text.lstrip().startswith(("{", "["))
-        path = Path(folder) / ("field.json" if is_json else "field.txt")
+        usual_name = "field.json" if is_json else "field.txt"
+        path = Path(folder) / (file_name or usual_name)
         written = well_formed(text).encode()
         path.write_bytes(written)
         # In a shell, since EDITOR may hold arguments, and on a thread, so that recording goes on.

@@ -4,12 +4,13 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from mellow.base.errors import UsageError
-from mellow.base.home import Home
+from mellow.base.home import Home, write_private
 from mellow.base.settings import SettingsFile
 from mellow.base.text import one_line
 from mellow.base.units import HOUR, now
@@ -62,6 +63,23 @@ class Memory:
         except FileNotFoundError:
             return []
         return [event for turn in read_lines(turns, events_in) for event in turn]
+
+    def branch(self, thread_id: str, before_run: str) -> str | None:
+        """Copies the turns before the one with this run's record id to a new thread.
+
+        Returns the new thread's id, or None if there are no such turns.
+        """
+        try:
+            with self._path(thread_id).open("rb") as file:
+                heading = read_heading(file)
+                lines = list(takewhile(lambda line: before_run not in _run_ids(line), file))
+        except FileNotFoundError:
+            return None
+        if not heading or not lines:
+            return None
+        copy = heading._replace(id=os.urandom(8).hex(), edition=os.urandom(8).hex())
+        write_private(self._path(copy.id), b"".join([copy.line(), *lines]))
+        return copy.id
 
     def forget(self, thread_id: str) -> bool:
         """Deletes a thread, and returns whether it existed."""
@@ -130,3 +148,8 @@ class Memory:
                 if heading and agent_title in (None, heading.agent):
                     turns = file.read().count(b"\n")
                     yield ThreadSummary(heading.id, heading.agent, heading.title, used, turns), path
+
+
+def _run_ids(line: bytes) -> list[str]:
+    """The record id of a stored turn's run, or none if the line is damaged."""
+    return list(read_lines(line + b"\n", lambda turn: turn["result"]["recordId"]))

@@ -1,8 +1,5 @@
 """Stands in for the table while it has no rows."""
 
-import asyncio
-from importlib import import_module
-
 from textual.app import ComposeResult
 
 from mellow.capture.providers import Listing
@@ -10,8 +7,6 @@ from mellow.tui import welcome
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
 from mellow_widgets.viewer import Viewer
-
-_LOOK_AGAIN_SECONDS = 3
 
 
 class EmptyState(Pane):
@@ -44,14 +39,6 @@ class EmptyState(Pane):
 
     async def _look_for_models(self) -> None:
         release_keys()
-        # Listing models imports httpx, which must not hold up the first frame.
-        await asyncio.to_thread(import_module, "httpx")
-        while True:
-            listings = await self.source.live_core.catalogue.listings(max_age=1)
-            if listings != self._listings:
-                self._listings = listings
-                self.viewer.show(welcome.first_steps(self.source, listings))
-            # Poll only local servers: a hosted provider is not asked every few seconds.
-            if any(listing.models or not listing.provider.origin.is_local for listing in listings):
-                return
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        async for listings in welcome.changing_listings(self.source.live_core):
+            self._listings = listings
+            self.viewer.show(welcome.first_steps(self.source, listings))

@@ -2,17 +2,18 @@
 
 import asyncio
 from contextlib import suppress
-from importlib import import_module
+from pathlib import Path
 
 from mellow.base.errors import UsageError
-from mellow.base.text import plural
+from mellow.base.text import one_line, plural
 from mellow.capture.masking import Asker
 from mellow.core import Core
-from mellow.runtime.agents import Agent
+from mellow.runtime.agents import Agent, agent_paths
 from mellow.runtime.approval import Approver
 from mellow.runtime.events import Listener, RunResult
 from mellow.runtime.memory.memory import ThreadSummary
 from mellow.runtime.workspaces import RemoteAgent, remote_agents
+from mellow.tui.model_picker import model_options
 from mellow_widgets.dialogs import Option
 
 ChatTarget = Agent | RemoteAgent
@@ -35,19 +36,18 @@ async def default_target(core: Core) -> tuple[ChatTarget | None, list[str]]:
 async def target_options(core: Core) -> tuple[list[Option[ChatTarget]], list[str]]:
     """Every target as a picker's option, and the problems of those that failed to load."""
     agents, problems = core.runtime.agents()
-    await asyncio.to_thread(import_module, "httpx")
-    listings, (remote, remote_problems) = await asyncio.gather(
-        core.catalogue.listings(max_age=5), remote_agents(core.settings.current(), core.sender)
+    models, (remote, remote_problems) = await asyncio.gather(
+        model_options(core), remote_agents(core.settings.current(), core.sender)
     )
     options = [Option[ChatTarget](agent, agent.title, describe(agent), "agent") for agent in agents]
     options += [Option(agent, agent.title, describe(agent), "workspace") for agent in remote]
-    # Local models first: the first option is the default, and should cost nothing.
-    for listing in sorted(listings, key=lambda listing: not listing.provider.origin.is_local):
-        where = "local" if listing.provider.origin.is_local else "↗cloud"
-        for model in sorted(listing.models, key=lambda model: "embed" in model):
-            name = f"{listing.provider.name}/{model}"
-            options.append(Option(Agent.bare(name), name, tag=where))
+    options += [Option(Agent.bare(model.label), model.label, tag=model.tag) for model in models]
     return options, problems + remote_problems
+
+
+def broken_agent_files(core: Core) -> list[Path]:
+    readable = {agent.path for agent in core.runtime.agents()[0]}
+    return [path for path in agent_paths(core.home.agents_folder) if path not in readable]
 
 
 async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, ChatTarget]]:
@@ -65,21 +65,25 @@ async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, ChatTarget]
 
 def reloaded(core: Core, target: ChatTarget) -> ChatTarget:
     """Reads an agent's file again. If an edit broke it, the run will report that."""
-    if isinstance(target, Agent):
+    if isinstance(target, Agent) and target.path:
         with suppress(UsageError):
             return core.runtime.agent(target.title)
     return target
 
 
 def describe(target: ChatTarget) -> str:
-    """A short description: an agent's model, tools and requirements, or its workspace."""
+    """A short description: an agent's model, tools and prompt, or its workspace."""
     if isinstance(target, RemoteAgent):
         return f"runs in {target.workspace.name}, and asks for approvals there"
-    if target.name is None:
-        return ""
     file = target.file
+    parts = [file.model] if target.name else []
     counts = (("tool", len(file.tools)), ("requirement", len(file.requirements)))
-    return " · ".join([file.model, *(plural(count, noun) for noun, count in counts if count)])
+    parts += [plural(count, noun) for noun, count in counts if count]
+    if "temperature" in file.parameters:
+        parts.append(f"temperature {file.parameters['temperature']}")
+    if file.instructions:
+        parts.append(f"system: {one_line(file.instructions)}")
+    return " · ".join(parts)
 
 
 async def run_turn(

@@ -1,15 +1,18 @@
 """A conversation, drawn from the events that its runs report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from mellow.base import jsontext
-from mellow.base.text import Line, Tone, one_line
-from mellow.base.units import MILLISECOND, format_duration
+from mellow.base.records import Record
+from mellow.base.text import Line, Tone, one_line, plural
+from mellow.base.units import MILLISECOND, format_count, format_duration
 from mellow.capture.masking import Masker, mask_so_far
 from mellow.dialects.conversation import ToolCall, arguments_text
 from mellow.runtime import events
 from mellow.runtime.events import RunEvent, RunResult
+from mellow.views import cells
 from mellow.views.lines import BLANK, paragraph
 from mellow.views.markdown import markdown_lines
 
@@ -19,11 +22,23 @@ _DECISIONS = {"once": "approved", "run": "approved for this run", "always": "alw
 
 
 @dataclass(slots=True)
+class Turn:
+    """A message of the user's, and the run that answered it."""
+
+    run_id: str
+    trace_id: str
+    message: str
+    """As it was sent. In a conversation that was resumed, its secrets are masked."""
+    footer: Line = ()
+    """The run's time, tokens and trace, once it has ended."""
+
+
+@dataclass(slots=True)
 class Item:
     """One thing that the cursor can rest on."""
 
     record_id: str
-    trace_id: str
+    turn: Turn
     lines: list[Line]
     call_id: str | None = None
     answer: str = ""
@@ -38,7 +53,7 @@ class Transcript:
         self._unfinished: set[tuple[str, str]] = set()
         """The keys of the texts whose last word is still held back."""
         self.items: list[Item] = []
-        self._trace_id = ""
+        self.turns: list[Turn] = []
         self._heading: list[Line] = []
         self._texts: dict[tuple[str, str], tuple[Item, str]] = {}
         """Each streamed text so far, with its item, by record id and event type."""
@@ -48,11 +63,12 @@ class Transcript:
             self._flush_streamed_text()
         match event:
             case events.RunStarted():
-                self._trace_id = event.trace_id
+                self.turns.append(Turn(event.record_id, event.trace_id, event.message))
                 self._texts = {}
                 self._heading = []
+                message = self._masker.text(event.message)
                 you: Line = [("you", "key")]
-                self._append(event, [BLANK, you, *paragraph(event.message, indent=_INDENT)])
+                self._append(event, [BLANK, you, *paragraph(message, indent=_INDENT)])
                 self._heading = [BLANK, [(event.agent, "accent")]]
             case events.TextDelta() | events.ReasoningDelta():
                 self._add_delta(event)
@@ -78,13 +94,28 @@ class Transcript:
             case _:
                 self._append(event, _step_lines(event))
 
+    def drop_from(self, turn: Turn) -> None:
+        """Removes a turn, and those after it."""
+        del self.turns[self.turns.index(turn) :]
+        self.items = [item for item in self.items if item.turn in self.turns]
+
+    def blocks(self) -> list[Sequence[Line]]:
+        """The lines of each item. A turn's last item ends with its footer."""
+        blocks: list[Sequence[Line]] = []
+        for item, following in zip_longest(self.items, self.items[1:]):
+            if item.turn.footer and (following is None or following.turn is not item.turn):
+                blocks.append([*item.lines, item.turn.footer])
+            else:
+                blocks.append(item.lines)
+        return blocks
+
     def _append(
         self, event: RunEvent | RunResult, lines: Sequence[Line], call_id: str | None = None
     ) -> Item:
         if self._heading:
             self.items[-1].lines += self._heading
             self._heading = []
-        self.items.append(Item(event.record_id, self._trace_id, list(lines), call_id))
+        self.items.append(Item(event.record_id, self.turns[-1], list(lines), call_id))
         return self.items[-1]
 
     def _add_delta(self, event: events.TextDelta | events.ReasoningDelta) -> None:
@@ -116,7 +147,7 @@ class Transcript:
             for index in reversed(range(len(self.items)))
             if self.items[index].call_id == event.tool_call_id
         )
-        item = Item(event.record_id, self._trace_id, _call_lines(event), event.tool_call_id)
+        item = Item(event.record_id, self.turns[-1], _call_lines(event), event.tool_call_id)
         self.items.insert(next(same_call, len(self.items) - 1) + 1, item)
 
     def _finish(self, result: RunResult) -> None:
@@ -134,6 +165,25 @@ class Transcript:
                 *markdown_lines(self._masker.text(result.text, by_model=True), _INDENT),
             ]
         self._append(result, lines)
+
+
+def footer_of(run: Record, records: Iterable[Record]) -> Line:
+    """A run's time, its model calls' tokens and cost, and its trace. `records` are the trace's."""
+    parts = [cells.duration(run)[0]]
+    calls = [record for record in records if record.kind == "model"]
+    counted = [call for call in calls if call.output_tokens is not None]
+    if counted:
+        tokens_in = format_count(sum(call.input_tokens or 0 for call in counted))
+        tokens_out = format_count(sum(call.output_tokens or 0 for call in counted))
+        at_least = "≥" if len(counted) < len(calls) else ""
+        parts.append(f"{at_least}{tokens_in}→{tokens_out} tokens")
+    cost = sum(call.cost or 0 for call in calls)
+    if cost:
+        parts.append(cells.dollars(cost, not all(call.has_exact_cost for call in calls)))
+    if len(calls) > 1:
+        parts.append(plural(len(calls), "model call"))
+    parts.append(f"trace {(run.trace_id or '')[:8]}")
+    return [(_INDENT + " · ".join(parts), "muted")]
 
 
 def _text_lines(event_type: str, text: str) -> list[Line]:
@@ -164,7 +214,7 @@ def _call_lines(
             return [_symbol_line("⊘", "not approved", "muted", 2, "bad")]
         edited = "" if event.args is None else f" as {jsontext.dumps(event.args)}"
         return [_symbol_line("✓", _DECISIONS[event.decision] + edited, "muted", 2, "good")]
-    took = f"  {format_duration(event.execution_time * MILLISECOND)}"
+    took = f"  ran for {format_duration(event.execution_time * MILLISECOND)}"
     if event.success:
         result = one_line(arguments_text(event.result), _MAX_RESULT_LENGTH)
         return [[*_symbol_line("←", result, "muted", mark_tone="literal"), (took, "muted")]]
