@@ -21,8 +21,23 @@ async def test_an_empty_tab_says_what_to_do_and_fills_as_calls_come(core, dashbo
         await user.reads("Raise its timeout")
         await user.press("down")
         await call(core, "stock")
-        await user.sees("3 calls", "These figures call for no change")
+        await user.sees("3 calls", "Too few calls to judge")
         assert "stock" in user.row
+
+
+async def test_the_tool_that_fails_comes_first_until_another_order_is_chosen(core, dashboard):
+    for tool in ("busy", "busy", "busy", "quiet", "quiet"):
+        await call(core, tool)
+    await call(core, "rare", "failed", "Timed out")
+    await logged(core, 6)
+    async with dashboard() as user:
+        await user.press("5")
+        await user.is_on("rare")
+        await user.reads("See `w` on #6 in Insights")
+        await user.press("o")
+        await user.choose("calls")
+
+        await user.is_on("busy")
 
 
 async def test_a_filter_narrows_both_pages_and_a_row_opens_its_calls(core, dashboard):

@@ -1,7 +1,8 @@
 """The live log: an entry for each thing that happens, in any of the user's Mellow processes."""
 
+from collections.abc import Iterable
 from operator import attrgetter
-from typing import ClassVar, get_args
+from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
@@ -30,12 +31,19 @@ from mellow.tui.pane import (
 from mellow.views.lines import note
 from mellow.views.livelog import Category, LogEntry, log_entries, system_entry
 from mellow_widgets.bar import Bar
-from mellow_widgets.dialogs import Option
 from mellow_widgets.item_viewer import ItemViewer
 
 _MAX_ENTRIES = 2000
 _MAX_EVENTS_PER_TICK = 2500
-_CATEGORIES: tuple[Category, ...] = get_args(Category)
+_CATEGORIES: dict[Category, str] = {
+    "generation": "model calls and their replies",
+    "validation": "checks of an answer against requirements",
+    "sampling": "attempts and repairs",
+    "tools": "tool calls and approvals",
+    "requests": "HTTP, MCP and other requests",
+    "runs": "the start and the end of each run",
+    "system": "Mellow's own notices",
+}
 
 
 class LiveLog(Pane):
@@ -44,9 +52,13 @@ class LiveLog(Pane):
     SCOPE = LIVE_LOG
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
-    LiveLog { height: 4; }
+    LiveLog { height: 5; }
     LiveLog.-tall { height: 7; }
     LiveLog:focus-within { height: 45%; }
+    LiveLog.-beside, LiveLog.-beside:focus-within {
+        width: 4fr; height: 1fr; border-left: solid $foreground 22%;
+    }
+    LiveLog.-beside:focus-within { border-left: solid $primary; }
     LiveLog ItemViewer { height: 1fr; }
     """
 
@@ -58,7 +70,9 @@ class LiveLog(Pane):
         self._entries: list[LogEntry] = []
         self._shown: list[LogEntry] = []
         self._unseen = 0
+        self._shows_plugins = False
         self._shows_detail = False
+        self._is_paused_by_key = False
         self._hidden: set[Category] = set()
         self._search_text = ""
         kinds = (Started, Recorded, Explained, Notice, PeerJoined, PeerLeft)
@@ -72,6 +86,11 @@ class LiveLog(Pane):
         self._show()
         self.spawn(self._listen)
 
+    def place(self, *, is_tall: bool, is_beside: bool) -> None:
+        """Sizes the pane for a tall screen, or for a place beside the tab."""
+        self.set_class(is_tall, "-tall")
+        self.set_class(is_beside, "-beside")
+
     def on_viewer_scrolled(self) -> None:
         if self.viewer.is_following and self._unseen:
             self._show()
@@ -83,6 +102,9 @@ class LiveLog(Pane):
 
     def on_descendant_blur(self) -> None:
         self.viewer.set_wrapping(False)
+        # A click or a scroll pauses it only for as long as the user is here.
+        if not self._is_paused_by_key and self.screen.is_active:
+            self._show()
         self._show_title()
 
     @async_action
@@ -96,32 +118,40 @@ class LiveLog(Pane):
         self.post_message(ShowRecord(next(running, None) or await core.log.find(record_id)))
 
     def action_pause(self) -> None:
+        self._is_paused_by_key = self.viewer.is_following
         if self.viewer.is_following:
             self.viewer.pause()
         else:
             self.viewer.action_bottom()
 
+    def action_toggle_plugins(self) -> None:
+        self._shows_plugins = not self._shows_plugins
+        self._shows_detail = False
+        self._show()
+
     def action_toggle_detail(self) -> None:
         self._shows_detail = not self._shows_detail
+        self._shows_plugins = True
         self._show()
 
     @async_action
     async def action_categories(self) -> None:
-        everything = set(_CATEGORIES)
-        hidden = self._hidden
-        options = [Option(set[Category](), "Show all")]
-        for category in _CATEGORIES:
-            toggle = "show" if category in hidden else "hide"
-            options.append(Option(hidden ^ {category}, category, tag=toggle))
-        for category in _CATEGORIES:
-            options.append(Option(everything - {category}, category, tag="only"))
-        self._hidden = await self.ask.pick("Categories", options)
+        from mellow_widgets.form import CheckField, Form
+
+        async def unchecked(form: Form) -> set[Category]:
+            return {category for category in _CATEGORIES if not form.is_checked(category)}
+
+        boxes = [
+            CheckField(category, category, category not in self._hidden, about)
+            for category, about in _CATEGORIES.items()
+        ]
+        self._hidden = await self.ask.form(Form("Show in the live log", boxes), unchecked)
         self._show()
 
     @async_action
     async def action_search(self) -> None:
         typed = await self.ask.text(
-            "Search the live log", "Empty shows all again.", self._search_text
+            "Search the live log", "Leave it empty to show every line.", self._search_text
         )
         self._search_text = typed.strip()
         self._show()
@@ -130,6 +160,7 @@ class LiveLog(Pane):
         with self._events:
             async for batch in self._events.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
                 new = [entry for event in batch.events for entry in log_entries(event)]
+                self._tell_if_hidden(batch.events)
                 if any(map(_clears_the_log, batch.events)):
                     self._entries = []
                     self.viewer.is_following = True
@@ -145,8 +176,18 @@ class LiveLog(Pane):
                     self._unseen += arrivals
                     self._show_title()
 
+    def _tell_if_hidden(self, events: Iterable[Event]) -> None:
+        """Shows Mellow's errors as a status while this pane cannot show them."""
+        for event in events:
+            if isinstance(event, Notice) and event.level != "info" and not self.display:
+                self.show_status(event.text, "bad" if event.level == "error" else "warning")
+
     def _is_shown(self, entry: LogEntry) -> bool:
         if entry.category in self._hidden or (entry.is_detail and not self._shows_detail):
+            return False
+        if entry.is_from_plugin and not self._shows_plugins:
+            return False
+        if entry.is_explained and self._shows_plugins:
             return False
         wanted = self._search_text.lower()
         return not wanted or any(wanted in plain_text(line).lower() for line in entry.lines)
@@ -154,11 +195,12 @@ class LiveLog(Pane):
     def _show(self) -> None:
         self._shown = list(filter(self._is_shown, self._entries))
         self._unseen = 0
+        self._is_paused_by_key = False
         self.viewer.is_following = True
         if self._shown:
             self.viewer.show_items([entry.lines for entry in self._shown])
         elif self._entries:
-            self.viewer.show_message(note("No line passes the search and the switches."))
+            self.viewer.show_message(note("The search or the categories hide every line."))
         else:
             self.viewer.show_message(
                 note("Model calls, tools and requests appear here as they happen.")
@@ -170,15 +212,19 @@ class LiveLog(Pane):
         if self._search_text:
             state.append(f"/{self._search_text}")
         if self._hidden:
-            state.append(f"{len(self._hidden)} hidden")
+            state.append(f"{len(self._hidden)} of {len(_CATEGORIES)} categories hidden")
         if self._shows_detail:
-            state.append("debug")
+            state.append("plugin lines, with DEBUG")
+        elif self._shows_plugins:
+            state.append("plugin lines")
         state_tone: Tone
         if self.viewer.is_following:
             state.append("following")
             state_tone = "muted"
         else:
-            state.append(f"paused · {self._unseen:,} new · G resumes")
+            state.append(f"paused · {self._unseen:,} new")
+            if self.viewer.has_focus:
+                state.append(f"{self.keymap.key_of(LIVE_LOG, 'pause')} resumes")
             state_tone = "warning"
         title_tone: Tone = "selected" if self.viewer.has_focus else "muted"
         self._title.show(

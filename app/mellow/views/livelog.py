@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from mellow.base.records import RUNTIME_SOURCES, Record
-from mellow.base.text import Line, Tone, split_lines
+from mellow.base.text import Line, Span, Tone, split_lines
 from mellow.base.units import format_duration, now, to_datetime
 from mellow.capture.events import (
     Event,
@@ -21,21 +21,33 @@ from mellow.views import cells
 Category = Literal["generation", "validation", "sampling", "tools", "requests", "runs", "system"]
 
 _LEVEL_TONES: dict[Level, Tone] = {"info": "muted", "warning": "warning", "error": "bad"}
+_MARKS: dict[Tone, str] = {"bad": "✗", "warning": "!"}
 _START_LABELS = {
     "run": "run-start",
     "model": "model-call",
     "tool": "tool-call",
     "approval": "approval?",
+    "sampling": "attempt",
 }
-_END_LABELS = {"run": "run-end", "model": "model-reply", "tool": "tool-result"}
+_END_LABELS = {
+    "run": "run-end",
+    "model": "model-reply",
+    "tool": "tool-result",
+    "sampling": "attempt-end",
+}
 _CATEGORIES: dict[str, Category] = {
     "model": "generation",
     "tool": "tools",
     "approval": "tools",
+    "validation": "validation",
+    "sampling": "sampling",
     "run": "runs",
     "system": "system",
 }
-_CLOCK_WIDTH = 10
+_CLOCK_WIDTH = 9
+_LABEL_WIDTH = 11
+_STATUS_WIDTH = 5
+_DURATION_WIDTH = 7
 
 
 class LogEntry(NamedTuple):
@@ -46,7 +58,12 @@ class LogEntry(NamedTuple):
     category: Category
     lines: Sequence[Line]
     record_id: str | None = None
+    is_from_plugin: bool = False
+    """Whether it is a debug plugin's own text, and not in the log's columns."""
     is_detail: bool = False
+    """Whether the plugin logged it at the DEBUG level."""
+    is_explained: bool = False
+    """Whether the debug plugins log this step too, so that it gives way to their lines."""
 
 
 def log_entries(event: Event) -> Iterator[LogEntry]:
@@ -57,15 +74,14 @@ def log_entries(event: Event) -> Iterator[LogEntry]:
                 [(text, _tone_of(text, event))] for text in split_lines(event.text)
             ]
             entry = _entry(event.moment_us, event.category, lines, event.record_id)
-            yield entry._replace(is_detail=event.level == "debug")
-        case Started(record) if record.kind in _START_LABELS and not _is_explained(record):
-            line = _labelled(_START_LABELS[record.kind], cells.kind(record)[1], record.summary)
-            yield _entry(record.started_us, _category(record), [line], record.id)
+            yield entry._replace(is_from_plugin=True, is_detail=event.level == "debug")
+        case Started(record) if record.kind in _START_LABELS:
+            line = _columns(_START_LABELS[record.kind], cells.kind(record)[1], record.summary)
+            yield _record_entry(record, record.started_us, line)
         case Recorded(records):
             for record in records:
-                if not _is_explained(record):
-                    ended = record.started_us + (record.duration_us or 0)
-                    yield _entry(ended, _category(record), [_end_line(record)], record.id)
+                ended = record.started_us + (record.duration_us or 0)
+                yield _record_entry(record, ended, _end_line(record))
         case Notice(text, level):
             yield system_entry(level, _LEVEL_TONES[level], text)
         case PeerJoined(peer) if peer.role == "server":
@@ -76,7 +92,7 @@ def log_entries(event: Event) -> Iterator[LogEntry]:
 
 def system_entry(label: str, tone: Tone, text: str) -> LogEntry:
     """An entry for a message from Mellow itself."""
-    return _entry(now(), "system", [_labelled(label, tone, " ".join(text.split()))])
+    return _entry(now(), "system", [_columns(label, tone, " ".join(text.split()))])
 
 
 def _entry(
@@ -92,7 +108,7 @@ def _entry(
 
 
 def _is_explained(record: Record) -> bool:
-    """Whether the debug plugins already log this step, so that it needs no entry of its own."""
+    """Whether the debug plugins already log this step, so that one of the two entries is enough."""
     if record.source not in RUNTIME_SOURCES or record.parent_id is None:
         return False
     if record.kind == "model":
@@ -100,8 +116,9 @@ def _is_explained(record: Record) -> bool:
     return record.kind in ("validation", "sampling")
 
 
-def _category(record: Record) -> Category:
-    return _CATEGORIES.get(record.kind, "requests")
+def _record_entry(record: Record, moment: int, line: Line) -> LogEntry:
+    entry = _entry(moment, _CATEGORIES.get(record.kind, "requests"), [line], record.id)
+    return entry._replace(is_explained=_is_explained(record))
 
 
 def _tone_of(text: str, event: Explained) -> Tone:
@@ -113,13 +130,24 @@ def _tone_of(text: str, event: Explained) -> Tone:
 
 
 def _end_line(record: Record) -> Line:
-    label, text = _labelled(
-        _END_LABELS.get(record.kind, record.kind), cells.kind(record)[1], record.summary
-    )
     status, tone = cells.status(record)
-    duration = "" if record.duration_us is None else f"{format_duration(record.duration_us)}  "
-    return [label, (f"{status} ", tone), (duration, "muted"), text]
+    text = record.summary
+    if len(status) > _STATUS_WIDTH:
+        # The word moves into the text, so that the columns stay narrow.
+        text = f"{status.lstrip('✗✂⊘ ')}: {text}"
+        status = _MARKS.get(tone, "")
+    duration = "" if record.duration_us is None else format_duration(record.duration_us)
+    label = _END_LABELS.get(record.kind, record.kind)
+    return _columns(label, cells.kind(record)[1], text, (status, tone), duration)
 
 
-def _labelled(label: str, tone: Tone, text: str) -> Line:
-    return [(f"{label:<12} ", tone), (text, "plain")]
+def _columns(
+    label: str, tone: Tone, text: str, status: Span = ("", "plain"), duration: str = ""
+) -> Line:
+    """An entry's line after the clock: what happened, how it ended, how long it took, its text."""
+    return [
+        (f"{label:<{_LABEL_WIDTH}} ", tone),
+        (f"{status[0]:<{_STATUS_WIDTH}}", status[1]),
+        (f"{duration:>{_DURATION_WIDTH}}  ", "muted"),
+        (text, "plain"),
+    ]

@@ -33,15 +33,18 @@ _COMPACT_PLOT_HEIGHT = 4
 _TALLEST = 15
 _TALL_ENOUGH_FOR_A_CURVE = 5
 _ENOUGH_FOR_A_CURVE = 8
+_ENOUGH_TO_JUDGE = 10
 _ALWAYS_COLUMNS = ("cost", "errors")
 
 
-def tool_lines(tool: ToolScore, width: int, height: int) -> list[Line]:
+def tool_lines(
+    tool: ToolScore, width: int, height: int, reword: Callable[[str], str] = str
+) -> list[Line]:
     """A tool's figures, latency histogram and advice. They may overflow a small height."""
     if width >= _WIDE:
-        return _wide_lines(tool, width, height)
+        return _wide_lines(tool, width, height, reword)
     facts = _facts(tool, is_wide=False)
-    advice = _advice(tool, width)
+    advice = _advice(tool, width, reword)
     right = max(24, width - _FACTS_WIDTH)
     histogram = _histogram(tool, right, max(len(facts) - 1, height - len(advice) - 2))
     lines = side_by_side([facts, histogram], [width - right, right])
@@ -50,11 +53,13 @@ def tool_lines(tool: ToolScore, width: int, height: int) -> list[Line]:
     return lines + advice
 
 
-def _wide_lines(tool: ToolScore, width: int, height: int) -> list[Line]:
+def _wide_lines(
+    tool: ToolScore, width: int, height: int, reword: Callable[[str], str]
+) -> list[Line]:
     left = max(76, width * 11 // 20)
     right = width - left - _GAP
     text = [_heading("Score"), *_facts(tool, is_wide=True), BLANK]
-    text += [_heading("Recommendations"), *_advice(tool, left), BLANK]
+    text += [_heading("Recommendations"), *_advice(tool, left, reword), BLANK]
     text += _errors(tool)
     histogram = _histogram(tool, right, height - 2)
     return [BLANK, *side_by_side([text, [], histogram], [left, _GAP, right])]
@@ -161,7 +166,8 @@ def _histogram(tool: ToolScore, width: int, most_buckets: int) -> list[Line]:
         return [[("No call was timed.", "muted")]]
     most = max(bucket.calls for bucket in buckets)
     room = width - len("< 500 ms ┤ ") - max(len(format_count(one.calls)) for one in buckets)
-    lines = [_heading("Latency", f"of {plural(tool.counts.latency.counts.total(), 'call')}")]
+    calls = plural(tool.counts.latency.counts.total(), "call")
+    lines = [_heading("Latency", f"of {calls}, without approval")]
     for bucket in buckets:
         line: list[Span] = [(f"{_bucket_label(bucket):>8} ", "muted"), ("│", "faint")]
         if bucket.calls:
@@ -179,14 +185,18 @@ def _bucket_label(bucket: Bucket) -> str:
     return f"≥ {edge}"
 
 
-def _advice(tool: ToolScore, width: int) -> list[Line]:
+def _advice(tool: ToolScore, width: int, reword: Callable[[str], str]) -> list[Line]:
     lines: list[Line] = []
     for advice in recommendations(tool):
         margin = "⚠ "
-        for text in textwrap.wrap(visible(advice), max(20, width - 2)):
+        for text in textwrap.wrap(visible(reword(advice)), max(20, width - 2)):
             lines.append([(margin, "warning"), (text, "plain")])
             margin = "  "
-    return lines or [[("These figures call for no change.", "muted")]]
+    if lines:
+        return lines
+    if tool.calls < _ENOUGH_TO_JUDGE:
+        return [[("Too few calls to judge.", "muted")]]
+    return [[("No problems found.", "muted")]]
 
 
 class _Plot(NamedTuple):
@@ -219,6 +229,20 @@ def telling_lines(model: ModelScore, width: int) -> list[Line]:
         return []
     rows = ceil(len(plots) / _plots_per_row(width))
     return model_lines(model, width, _COMPACT_PLOT_HEIGHT * rows + 1, plots)
+
+
+def model_page(model: ModelScore, width: int, height: int) -> list[Line]:
+    """A model's charts, and under them the measures that have nothing to chart."""
+    plots = [plot for plot in _PLOTS if model.measure(plot.measure)]
+    titles = [_title(plot, model) for plot in _PLOTS if plot not in plots]
+    per_row = _plots_per_row(width)
+    lines: list[Line] = []
+    for start in range(0, len(titles), per_row):
+        row = [[title] for title in titles[start : start + per_row]]
+        lines += side_by_side(row, [width // per_row] * len(row))
+    if not plots:
+        return lines
+    return model_lines(model, width, height - len(lines), plots) + lines
 
 
 def _plots_per_row(width: int) -> int:

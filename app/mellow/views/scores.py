@@ -1,7 +1,7 @@
 """Scores as tables: a line for each tool, and one for each model."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mellow.analysis.scores import ModelScore, SelectionScore, ToolScore, recommendations
 from mellow.base.text import Line, Span, visible
@@ -47,9 +47,34 @@ _MODEL_COLUMNS = (
 )
 
 
-def tool_table(tools: Sequence[ToolScore], width: int) -> list[Line]:
-    """A line of titles, then a line for each tool."""
-    return _table(_TOOL_COLUMNS, list(map(_tool_cells, tools)), width)
+def _by_trouble(score: ToolScore | ModelScore) -> tuple[float, ...]:
+    """What fails most often comes first, then what has the most advice, then what is used most."""
+    if isinstance(score, ModelScore):
+        return -(score.measure("errors") or 0), -score.calls
+    failing = 0.0 if score.success_rate is None else 1 - score.success_rate
+    return -failing, -len(recommendations(score)), -score.calls
+
+
+def _by_latency(score: ToolScore | ModelScore) -> float:
+    if isinstance(score, ModelScore):
+        return -(percentiles(score.counts.latencies, 50)[0] or 0)
+    return -(score.counts.latency.percentiles(50)[0] or 0)
+
+
+ORDERS: dict[str, Callable[[ToolScore | ModelScore], Any]] = {
+    "trouble": _by_trouble,
+    "calls": lambda score: -score.calls,
+    "latency": _by_latency,
+    "name": lambda score: score.name.casefold(),
+}
+"""Sort keys, by name."""
+
+
+def tool_table(
+    tools: Sequence[ToolScore], width: int, reword: Callable[[str], str] = str
+) -> list[Line]:
+    """A line of titles, then a line for each tool. `reword` adapts advice to where it is shown."""
+    return _table(_TOOL_COLUMNS, [_tool_cells(tool, reword) for tool in tools], width)
 
 
 def model_table(models: Sequence[ModelScore], width: int) -> list[Line]:
@@ -114,11 +139,11 @@ def cost(model: ModelScore) -> Span:
     return optional_cell(model.measure("cost"), lambda amount: dollars(amount, is_lower_bound))
 
 
-def _tool_cells(tool: ToolScore) -> list[Span]:
+def _tool_cells(tool: ToolScore, reword: Callable[[str], str]) -> list[Span]:
     advice = recommendations(tool)
     advice_cells: list[Span] = [("", "warning"), ("", "muted")]
     if advice:
-        advice_cells = [(f"⚠ {len(advice)}", "warning"), (advice[0], "muted")]
+        advice_cells = [(f"⚠ {len(advice)}", "warning"), (reword(advice[0]), "muted")]
     return [
         (tool.name, "literal"),
         (format_count(tool.calls), "plain"),

@@ -16,7 +16,7 @@ async def judge_with_consent(ask: Ask, core: Core, scorer: Scorer) -> str:
     calls = await calls_to_judge(core, scorer, _MAX_CALLS)
     if not calls:
         return NOTHING_TO_JUDGE
-    judge, where = await ask.pick("Which model is to judge?", await _judge_options(core))
+    judge, where = await ask.pick("Choose a model to judge the calls", await _judge_options(core))
     await ask.confirm_or_cancel(
         f"Send {plural(len(calls), 'call')} to {judge}?",
         f"For each, it is sent the tools on offer and the recorded messages before the call, "
@@ -44,5 +44,5 @@ async def _judge_options(core: Core) -> list[Option[tuple[str, str]]]:
             name = f"{listing.provider.name}/{model}"
             options.append(Option((name, where), name, tag=tag))
     if not options:
-        raise UsageError("No model was found to be the judge. `mellow doctor` says why.")
+        raise UsageError("No model was found to be the judge. C connects one.")
     return options

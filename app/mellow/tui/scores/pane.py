@@ -17,7 +17,9 @@ from mellow.tui.keygate import KeyGate, current_hold, release_keys
 from mellow.tui.pane import DashboardSource, Pane, ShowFilter, async_action
 from mellow.tui.scores.sheet import Sheet
 from mellow.views.lines import BLANK, note
+from mellow.views.scores import ORDERS
 from mellow_widgets.bar import PageBar
+from mellow_widgets.dialogs import Option
 from mellow_widgets.viewer import Viewer
 
 _PAGES = {
@@ -41,7 +43,7 @@ class Scores(Pane):
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
         self.filter_bar = FilterBar(source, gate)
-        self.sheet = Sheet().add_class("zoomable")
+        self.sheet = Sheet(self.with_keys).add_class("zoomable")
         self.board: Board | None = None
         self._page_bar = PageBar()
         self._empty_text = Viewer(id="none")
@@ -63,6 +65,7 @@ class Scores(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         conditions = {
             "open": self.sheet.score is not None,
+            "sort": self.sheet.score is not None,
             "clear_filter": bool(self.filter_bar.text),
             "judge": bool(self.source.core and isinstance(self.sheet.score, ToolScore)),
         }
@@ -101,6 +104,12 @@ class Scores(Pane):
             for key, value in _terms_for(score).items():
                 text = with_term(text, key, f"{key}:{value}")
             self.post_message(ShowFilter(text))
+
+    @async_action
+    async def action_sort(self) -> None:
+        options = [Option(name, name) for name in ORDERS]
+        self.sheet.sort_by(await self.ask.pick("Sort by", options, current=self.sheet.order))
+        self._show()
 
     @async_action
     async def action_judge(self) -> None:
@@ -163,7 +172,7 @@ class Scores(Pane):
             return []
         noun = self._page[:-1].lower()
         calls = plural(sum(score.calls for score in scores), "call")
-        return [(f"{plural(len(scores), noun)} · {calls}", "muted")]
+        return [(f"{plural(len(scores), noun)} · {calls} · sorted by {self.sheet.order}", "muted")]
 
     def _empty_lines(self) -> list[Line]:
         noun = self._page[:-1].lower()

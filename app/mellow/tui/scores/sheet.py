@@ -1,11 +1,13 @@
 """A table of scores, and under it the full score of the row that the cursor is on."""
 
+from collections.abc import Callable
+
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from mellow.analysis.scores import Board, ModelScore, ToolScore
-from mellow.views.score_detail import model_lines, tool_lines
-from mellow.views.scores import model_table, tool_table
+from mellow.views.score_detail import model_page, tool_lines
+from mellow.views.scores import ORDERS, model_table, tool_table
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
@@ -20,6 +22,10 @@ class _Detail(Viewer):
     DEFAULT_CSS = "_Detail { height: 1fr; padding-left: 2; }"
     score: ToolScore | ModelScore | None = None
 
+    def __init__(self, reword: Callable[[str], str]) -> None:
+        super().__init__(wraps=False)
+        self._reword = reword
+
     def on_resize(self) -> None:
         self.draw()
 
@@ -27,9 +33,9 @@ class _Detail(Viewer):
         width = self.size.width - 1
         height = self.size.height
         if isinstance(self.score, ToolScore) and height:
-            self.update(tool_lines(self.score, width, height))
+            self.update(tool_lines(self.score, width, height, self._reword))
         elif isinstance(self.score, ModelScore) and height:
-            self.update(model_lines(self.score, width, height))
+            self.update(model_page(self.score, width, height))
 
 
 class Sheet(Vertical):
@@ -37,14 +43,17 @@ class Sheet(Vertical):
 
     DEFAULT_CSS = "Sheet { height: 1fr; } Sheet > #titles { padding-left: 2; }"
 
-    def __init__(self) -> None:
+    def __init__(self, reword: Callable[[str], str]) -> None:
+        """`reword` puts keys in the place of commands in advice."""
         super().__init__()
+        self._reword = reword
         self.table = Table((), has_header=False)
-        self.detail = _Detail(wraps=False)
+        self.detail = _Detail(reword)
         self._titles = Bar(id="titles")
         self._rule = Bar(fill="─")
         self._board = Board([], [])
         self._of_tools = True
+        self.order = "trouble"
 
     def compose(self) -> ComposeResult:
         yield from (self._titles, self.table, self._rule, self.detail)
@@ -63,19 +72,26 @@ class Sheet(Vertical):
 
     def show(self, board: Board, *, of_tools: bool) -> None:
         page_changed = of_tools != self._of_tools
+        key = ORDERS[self.order]
+        board = Board(sorted(board.tools, key=key), sorted(board.models, key=key))
         self._board = board
         self._of_tools = of_tools
         width = self.size.width - _MARGINS
         names = [score.name for score in self.scores]
         if of_tools:
-            titles, *rows = tool_table(board.tools, width)
+            titles, *rows = tool_table(board.tools, width, self._reword)
         else:
             titles, *rows = model_table(board.models, width)
         self._titles.show(titles)
-        self.table.styles.height = min(len(rows), max(_MIN_ROWS, self.size.height // 4))
+        self.table.styles.height = min(len(rows), max(_MIN_ROWS, self.size.height * 2 // 5))
         cursor = names[0] if page_changed and names else None
         self.table.show(names, rows.__getitem__, cursor)
         self._show_row()
+
+    def sort_by(self, order: str) -> None:
+        self.order = order
+        self.show(self._board, of_tools=self._of_tools)
+        self.table.action_jump(False)
 
     def on_resize(self) -> None:
         self.show(self._board, of_tools=self._of_tools)
