@@ -24,6 +24,6 @@ async def test_the_wheel_holds_two_packages_and_its_dashboard_runs_from_any_fold
     start = "import mellow.cli.main as m; assert '/site/' in m.__file__; m.main()"
     command = ["env", f"PYTHONPATH={tmp_path}/site", sys.executable, "-c", start, "tui"]
     with Terminal(command, folder=tmp_path) as terminal:
-        await terminal.sees("No model was found", "● :")
+        await terminal.sees("No model was found", "● rec")
         await terminal.press("q")
         await terminal.sees("ended with 0")

@@ -115,7 +115,7 @@ async def test_no_plugin_writes_onto_the_dashboards_screen(home, shop, server, t
     shop.says("Plenty")
     with Terminal([*MELLOW, "tui"], (120, 40)) as terminal:
         terminal.tmux("pipe-pane", f"cat > {tmp_path / 'written'}")
-        await terminal.sees("● :")
+        await terminal.sees("● rec")
         terminal.type("4")
         await terminal.sees("local/smol")
         terminal.type("Stock?\r")

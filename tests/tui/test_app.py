@@ -53,6 +53,76 @@ async def test_help_lists_the_keys_of_the_current_tab(dashboard):
         await user.sees("Send the request")
 
 
+async def test_help_is_grouped_and_searches_every_tab(dashboard):
+    async with dashboard() as user:
+        await user.press("?")
+        await user.sees("Insights · ")
+        await user.type("temperature")
+
+        await user.sees("Sandbox · Models and agents", "Set the system prompt")
+        await user.lacks("Insights · ")
+
+
+async def test_the_palette_runs_another_tabs_action(dashboard, upstream):
+    async with dashboard() as user:
+        await user.press(":")
+        await user.choose("create agent")
+
+        await user.sees("New agent", "local/smol")
+
+
+async def test_the_palette_says_when_an_action_has_nothing_to_act_on(dashboard, upstream):
+    async with dashboard() as user:
+        await user.press(":")
+        await user.choose("retry")
+
+        await user.reads("has nothing to act on in Sandbox")
+
+
+@pytest.mark.parametrize("tab", "123456")
+async def test_the_footer_always_leads_to_help_the_palette_and_out(core, dashboard, upstream, tab):
+    await record_chat(core)
+    await logged(core)
+    async with dashboard() as user:
+        await user.press(tab)
+        await user.sees_in_a_line(" help ", " actions ", " quit")
+        for hint, title in (("help", "│ Keys"), ("actions", "│ Actions")):
+            footer = user.screen.split("\n")[-1]
+            await user.pilot.click(offset=(footer.rindex(hint), 23))
+            await user.sees(title)
+            await user.press("escape")
+            await user.lacks(title)
+
+
+async def test_ctrl_c_quits_only_when_pressed_twice_in_a_row(dashboard):
+    async with dashboard() as user:
+        await user.press("ctrl+c", "down", "ctrl+c")
+        await user.sees("Press Ctrl+C again to quit.")
+        await user.press("ctrl+c")
+
+        await user.has_quit()
+
+
+async def test_ctrl_c_copies_a_selection(dashboard, upstream):
+    async with dashboard() as user:
+        await user.press("4")
+        await user.type("plums", "shift+left", "shift+left", "ctrl+c", "ctrl+c")
+
+        assert user.app.clipboard == "ms"
+        await user.sees("plums")
+
+
+async def test_ctrl_c_closes_a_dialog_unless_text_would_be_lost(dashboard):
+    async with dashboard() as user:
+        await user.press("?", "ctrl+c")
+        await user.lacks("│ Keys")
+        await user.press("C", *"host", "ctrl+c", "ctrl+c", "ctrl+c")
+        await user.sees("host", "Key variable")
+        await user.press("ctrl+q")
+
+        await user.sees("Quit?", "will be lost")
+
+
 async def test_zoom_gives_the_focused_pane_the_screen_and_its_keys_still_work(core, dashboard):
     async with dashboard((160, 48)) as user:
         await record_chat(core)

@@ -6,8 +6,10 @@ from mellow.capture.exchange import Request
 
 async def held(user, core, upstream, side):
     await user.press("B")
-    await user.answer("url:/stock")
-    await user.choose(side)
+    await user.type("url:/stock", "tab")
+    if side == "response":
+        await user.press("right")
+    await user.press("enter")
     await user.sees("1 breakpoint")
     request = Request("GET", f"{upstream.url}/stock?sku=ab-100")
     sending = asyncio.create_task(core.sender.send(Context("sandbox"), request))

@@ -22,7 +22,7 @@ async def test_keys_can_be_swapped_and_hints_and_help_follow(home, dashboard):
         ({"live_log": {"Q": "x"}}, "no key of Live log"),
         ({"insights": {"w": "why"}}, "must be one key"),
         ({"insights": {"w": "j"}}, "moves the cursor"),
-        ({"insights": {"w": "q"}}, "q would be .*Why.*Quit"),
+        ({"insights": {"w": "q"}}, "q would be .*Diagnose.*Quit"),
         ({"everywhere": {"q": "R"}}, "R would be"),
     ],
 )

@@ -163,6 +163,8 @@ async def test_ctrl_c_quits_while_keys_wait(dashboard, slow_to_open):
         user.type_ahead("e", "x")
         await user.until(lambda: user.app.query("PingMate") and user.app.gate._is_stalled)
         await user.press("ctrl+c")
+        await user.sees("Ctrl+C again")
+        await user.press("ctrl+c")
 
         await user.has_quit()
 

@@ -27,7 +27,7 @@ async def test_under_metadata_the_detail_says_that_content_cannot_come_back(core
     async with dashboard() as user:
         await open_setting(user, "content")
         await user.choose("metadata")
-        await user.sees("New records hold no content")
+        await user.sees("New records keep no content")
         await record_chat(core, answer="Private words")
         await user.is_on("smol [withheld]")
         await user.press("enter")
@@ -47,8 +47,7 @@ async def test_shorter_retention_asks_first_and_nonsense_is_refused(core, dashbo
         await open_setting(user, "retention")
         await user.answer("soon")
         await user.sees("a number of days")
-        await open_setting(user, "retention")
-        await user.answer("7")
+        await user.type("7", "home", *["delete"] * 4, "enter")
         await user.sees("Delete 1 older record now?")
         assert core.settings.current().log.retention == 30
         await user.press("y")
@@ -81,15 +80,43 @@ async def test_an_export_shows_what_will_leave_before_it_writes(core, dashboard,
     await logged(core, 2)
     async with dashboard() as user:
         await user.press("g", "space", "x")
-        await user.choose("whole records")
-        await user.answer(str(path))
-        await user.sees("Write out.jsonl?", "1 record", "smol")
-        assert not path.exists()
-        await user.press("y")
+        await user.sees("1 record", "smol", "The file will contain: prompts")
+        await user.paste(str(path))
+        await user.press("enter")
 
         await user.sees("Exported 1 record")
     _, record = map(json.loads, path.read_text().splitlines())
     assert record["summary"] == "smol: Marked"
+
+
+async def test_the_export_form_follows_its_choices_and_survives_a_bad_path(
+    core, dashboard, tmp_path
+):
+    await record_chat(core, answer="Private words")
+    await logged(core)
+    async with dashboard() as user:
+        await user.press("x")
+        await user.paste(str(tmp_path / "later" / "out.jsonl"))
+        await user.press("down", "right", "down", "space", "enter")
+        await user.sees("only metadata", "There is no folder")
+        (tmp_path / "later").mkdir()
+        await user.press("enter")
+        await user.sees("Exported 1 record")
+
+    assert "smol [withheld]" in (tmp_path / "later" / "out.csv").read_text()
+
+
+async def test_verify_offers_the_export_that_was_just_written(core, dashboard, tmp_path):
+    await record_chat(core)
+    await logged(core)
+    async with dashboard() as user:
+        await user.press("x")
+        await user.paste(str(tmp_path / "out.jsonl"))
+        await user.press("enter")
+        await user.sees("Exported 1 record")
+        await user.press("v", "down", "enter", "enter")
+
+        await user.sees("The chain is intact")
 
 
 async def test_verify_names_an_edited_record(core, home, dashboard):
@@ -98,7 +125,7 @@ async def test_verify_names_an_edited_record(core, home, dashboard):
     await logged(core, 2)
     async with dashboard() as user:
         await user.press("v", "enter")
-        await user.sees("The chain holds", "integrity")
+        await user.sees("The chain is intact", "integrity")
         with closing(sqlite3.connect(home.log_file)) as db, db:
             db.execute("UPDATE records SET status = 500 WHERE seq = 2")
         await user.press("escape", "v", "enter")

@@ -6,7 +6,7 @@ from mellow.base.text import plain_text
 from mellow.ingest.server.api.examples import example_of
 from mellow.ingest.server.api.openapi import describe
 from mellow.ingest.server.api.routes import ROUTES
-from mellow.ingest.server.keys import KeyRing
+from mellow.ingest.server.keys import SCOPES, KeyRing
 from mellow.views.reference import Reference
 from tests.support.doctor import write_agent
 from tests.support.leaks import everything_in
@@ -37,11 +37,14 @@ async def test_a_key_is_created_shown_once_and_revoked(home, dashboard):
         await user.press("6", "right")
         await user.sees("There are no access keys")
         await user.press("n")
-        await user.answer("ci")
-        await user.type("reed ingest", "enter")
-        await user.sees("Did you mean read?")
-        await user.type("read, ingest", "enter")
-        await user.type("30d", "enter", "enter")
+        await user.type("ci", "up", *"soon", "enter")
+        await user.sees("✗", "▸ Expires")
+        await user.press("end", "ctrl+u", *"30d")
+        for scope in reversed(SCOPES):
+            await user.press("up")
+            if scope in ("models", "read", "ingest"):
+                await user.press("space")
+        await user.press("enter", "enter")
         await user.sees("cannot be shown again")
         secret = re.search(r"mlw_\w+", user.screen)[0]
         await user.press("y")

@@ -21,10 +21,9 @@ pytestmark = pytest.mark.slow
 CHAT = b'{"model": "smol", "messages": [{"role": "user", "content": "Name a colour"}]}'
 
 
-async def test_first_run(dashboard, size, looks_right, monkeypatch, home):
-    monkeypatch.setenv("HOME", str(home.config_folder.parent))
+async def test_first_run(dashboard, size, looks_right):
     async with dashboard(size) as user:
-        await user.sees("No model was found", "Play the demo", "~/home/config.toml")
+        await user.sees("No model was found", "Play the demo")
         await looks_right(user, "insights")
 
         await user.press("2")
@@ -36,12 +35,16 @@ async def test_first_run(dashboard, size, looks_right, monkeypatch, home):
         await looks_right(user, "pingmate")
 
         await user.press("4")
-        await user.sees("[providers.mine]")
+        await user.sees("Connect a model")
         await looks_right(user, "sandbox")
 
         await user.press("escape", "5")
         await user.sees("No tool has been called yet")
         await looks_right(user, "scores")
+
+        await user.press("C")
+        await user.sees("Key variable")
+        await looks_right(user, "connect")
 
 
 async def test_the_server_tab(dashboard, size, looks_right, monkeypatch, upstream, home):
@@ -77,8 +80,9 @@ async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, 
         source = DashboardSource(home, core.log, core, "scripted demo", is_demo=True)
         async with dashboard(size, source) as user:
             await user.press("D")
-            await user.sees("5 events", "run-end", "w says why")
-            await user.press("L")  # Lines that come in the same instant may stand in any order.
+            await user.sees("5 events", "w says why")
+            # Lines that come in the same instant may stand in any order, so the live log goes.
+            await user.press(*("LL" if size == SMALL else "L"))
             await user.is_on("scripted-model: There are no")
             await user.lacks("running")
             await user.press("up", "enter")
@@ -146,10 +150,10 @@ async def test_a_busy_table_and_its_dialogs(core, dashboard, size, looks_right):
         await looks_right(user, "settings")
 
         await user.press("escape", "?")
-        await user.sees("Replay the request")
+        await user.sees("Type to search the keys", "Next match")
         await looks_right(user, "help")
 
-        await user.press("escape", "B", "enter", "enter")
+        await user.press("escape", "B", "enter")
         asking = Request("POST", "http://127.0.0.1:9/v1/chat/completions", body=CHAT)
         sending = asyncio.create_task(core.sender.send(Context("sandbox"), asking))
         await user.sees("1 held")

@@ -47,9 +47,27 @@ async def test_the_demo_is_corrected_in_six_keys_and_leaves_the_users_log_alone(
         await terminal.press("f")
         await terminal.sees("The new answer: There are 42 units of AB-100")
         await terminal.press("q")
-        await terminal.sees("No model was found", "● :")
+        await terminal.sees("No model was found", "● rec")
 
     assert (await mellow("log", "--count")).json == 0
+
+
+async def test_the_users_gateway_records_into_their_log_during_the_demo(core, home, upstream):
+    with Terminal(TUI) as terminal:
+        await terminal.sees("● rec")
+        gateway = (await find_server(home)).peer
+        await terminal.press("D")
+        await terminal.sees("scripted demo", "There are no unit")
+        async with httpx.AsyncClient() as client:
+            await client.post(f"{gateway.url}/v1/chat/completions", json={})
+        assert [entry.record.source for entry in await logged(core)] == ["gateway"]
+        await terminal.press("q")
+        await terminal.sees("1 event", "● rec")
+        assert (await find_server(home)).peer.pid == gateway.pid
+        await terminal.press("C-c", "C-c")
+        await terminal.sees("ended with 0")
+
+    assert await find_server(home) is None
 
 
 async def test_a_dropped_link_leaves_the_server_recording_and_the_draft_on_disk(
@@ -58,7 +76,7 @@ async def test_a_dropped_link_leaves_the_server_recording_and_the_draft_on_disk(
     await record_chat(core)
     await logged(core)
     with Terminal(TUI) as terminal:
-        await terminal.sees("● :", "Hello there")
+        await terminal.sees("● rec", "Hello there")
         terminal.type("e and more")
         await terminal.sees("Hi and more")
         terminal.hang_up()
@@ -78,7 +96,7 @@ async def test_a_dropped_link_leaves_the_server_recording_and_the_draft_on_disk(
 
 async def test_a_link_that_drops_in_mid_paint_ends_the_dashboard(core):
     with Terminal(TUI, (160, 48)) as terminal:
-        await terminal.sees("● :")
+        await terminal.sees("● rec")
         await terminal.press("2", "1", "?", "Escape", "3", "1", "6", "1")
         terminal.hang_up()
         await eventually(lambda: all(peer.role == "server" for peer in core.bridge.peers))
@@ -88,7 +106,7 @@ async def test_a_link_that_drops_in_mid_paint_ends_the_dashboard(core):
 async def test_quitting_asks_while_a_call_is_in_flight(home, upstream):
     upstream.answer = lambda call: call.closed_by_caller()
     with Terminal(TUI) as terminal:
-        await terminal.sees("● :")
+        await terminal.sees("● rec")
         url = (await find_server(home)).peer.url
         async with httpx.AsyncClient(timeout=None) as client:
             call = asyncio.create_task(client.post(f"{url}/v1/chat/completions", json={}))
@@ -123,7 +141,7 @@ async def test_a_field_opens_in_the_users_editor(core, monkeypatch, tmp_path):
         await terminal.sees("Hello there")
         await terminal.press("e", "Escape", "E")
 
-        await terminal.sees("Hi, said the editor", "edited from #1", "● :")
+        await terminal.sees("Hi, said the editor", "edited from #1", "● rec")
 
 
 async def test_a_copy_reaches_tmux(core, monkeypatch):
@@ -136,7 +154,7 @@ async def test_a_copy_reaches_tmux(core, monkeypatch):
         await terminal.sees("If nothing pastes")
 
         assert terminal.tmux("show-buffer") == b"Hello there"
-        await terminal.sees("● :")  # A server that is still starting could not be stopped.
+        await terminal.sees("● rec")  # A server that is still starting could not be stopped.
 
 
 async def test_an_export_opens_without_touching_the_log(core, home, tmp_path, monkeypatch):
@@ -162,7 +180,7 @@ async def test_the_end_of_input_ends_a_dashboard_that_gets_no_signal(core):
         "subprocess.run(sys.argv[1:])"
     )
     with Terminal([sys.executable, "-c", parent, *TUI], replaces_shell=True) as terminal:
-        await terminal.sees("● :", "Hello there")
+        await terminal.sees("● rec", "Hello there")
         terminal.type("e and more")
         await terminal.sees("Hi and more")
         terminal.hang_up()
@@ -175,7 +193,7 @@ async def test_the_end_of_input_ends_a_dashboard_that_gets_no_signal(core):
 async def test_bytes_that_are_no_keys_leave_the_dashboard_working():
     latin_1, old_mouse_report, garbled = b"caf\xe9 ", b"\x1b[M \xc3\xa9", b"\x1b[4855296u"
     with Terminal(TUI) as terminal:
-        await terminal.sees("● :")
+        await terminal.sees("● rec")
         terminal.send_bytes(b"/" + latin_1 + old_mouse_report + garbled)
         await terminal.sees("caf\ufffd")
         terminal.type("été")
@@ -189,8 +207,8 @@ async def test_a_request_held_in_the_gateway_ends_as_the_quit_dialog_says(
     home, upstream, key, status, calls
 ):
     with Terminal(TUI) as terminal:
-        await terminal.sees("● :")
-        terminal.type("B\r\r")
+        await terminal.sees("● rec")
+        terminal.type("B\r")
         await terminal.sees("1 breakpoint")
         url = (await find_server(home)).peer.url
         async with httpx.AsyncClient(timeout=None) as client:

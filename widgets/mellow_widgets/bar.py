@@ -9,6 +9,7 @@ from textual.app import App
 from textual.binding import Binding
 from textual.message import Message
 from textual.strip import Strip
+from textual.widget import Widget
 
 from mellow.base.text import Line, Span
 from mellow_widgets.painting import PaintedWidget, clipped, width_of
@@ -74,8 +75,10 @@ class KeyBar(Bar):
 
 
 def press(app: App[Any], label: str) -> None:
-    """Presses the key that a hint names, such as `esc`, `?` or `ctrl+r`."""
+    """Presses the key that a hint names, such as `esc`, `?` or `^r`."""
     key = _KEYS_BY_LABEL.get(label, label)
+    if len(key) > 1:
+        key = key.replace("^", "ctrl+")
     if len(key) > 1:
         app.simulate_key(key)
     else:
@@ -99,6 +102,12 @@ class PageBar(Bar):
         self._pages: Sequence[str] = ()
         self._current = ""
         self._requested_right: Line = ()
+        self.shows_focus = True
+        """Whether the current page is boxed only while the bar's parent has the focus."""
+
+    def on_mount(self) -> None:
+        if self.shows_focus:
+            self.watch(self.screen, "focused", self.on_resize, init=False)
 
     def show_pages(self, pages: Sequence[str], current: str, right: Line = ()) -> None:
         """Lists the pages and highlights `current`. `right` is left out if it does not fit."""
@@ -128,6 +137,11 @@ class PageBar(Bar):
                 self.post_message(self.Chosen(text.strip()))
 
     def _tab(self, page: str) -> Span:
-        if page == self._current:
-            return f" {page} ", "selected"
-        return f" {page} ", "muted"
+        if page != self._current:
+            return f" {page} ", "muted"
+        if self.shows_focus and not self._parent_has_focus():
+            return f" {page} ", "heading"
+        return f" {page} ", "selected"
+
+    def _parent_has_focus(self) -> bool:
+        return isinstance(self.parent, Widget) and self.parent.has_focus_within

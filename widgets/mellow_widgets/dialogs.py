@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_DIALOG_WIDTH = 92
 _MAX_LABEL_WIDTH = 44
+_MAX_SHORT_DETAIL = 16
 _MAX_SMALL_MENU = 6
 _NEVER_SHOWN = 10_000  # As a column's `min_table_width`.
 
@@ -47,6 +48,7 @@ class Dialog(ModalScreen[None], Generic[T]):
         super().__init__()
         self.heading = title
         self._lines = lines
+        self._text: Viewer | None = None
         self.hints = self.HINTS
         self._is_answered = False
         self.answer_callback: Callable[[T | None], None] = lambda answer: None
@@ -57,7 +59,15 @@ class Dialog(ModalScreen[None], Generic[T]):
         return False
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self and not self.has_work_to_lose:
+        if event.widget is self:
+            self.close_if_safe()
+
+    def close_if_safe(self) -> None:
+        """Closes the dialog, or points to its keys if that would lose work."""
+        if self.has_work_to_lose:
+            hints = self.query_one(".hints", KeyBar)
+            hints.show(hints.left, [("← choose one", "warning")])
+        else:
             self.action_answer(None)
 
     def compose(self) -> ComposeResult:
@@ -70,9 +80,14 @@ class Dialog(ModalScreen[None], Generic[T]):
     def compose_body(self) -> ComposeResult:
         """The widgets between the title and the hints. By default they show `lines`."""
         if self._lines:
-            viewer = Viewer()
-            viewer.lines = self._lines
-            yield viewer
+            self._text = Viewer()
+            self._text.lines = self._lines
+            yield self._text
+
+    def show_lines(self, lines: Sequence[Line]) -> None:
+        """Replaces the lines that the dialog was made with."""
+        if self._text:
+            self._text.show(lines)
 
     def action_answer(self, answer: T | None) -> None:
         """Gives the answer and closes. If another dialog covers it, it closes once uncovered."""
@@ -242,5 +257,9 @@ def _picker_columns(options: Sequence[Option[T]]) -> list[Column]:
     tag = Column("", tag_width + 1) if tag_width else hidden
     if not any(option.detail for option in options):
         return [tag, Column(""), hidden]
-    label_width = min(max(len(option.label) for option in options), _MAX_LABEL_WIDTH)
+    detail_width = max(len(option.detail) for option in options)
+    label_width = max(len(option.label) for option in options)
+    if label_width > _MAX_LABEL_WIDTH and detail_width <= _MAX_SHORT_DETAIL:
+        return [tag, Column(""), Column("", detail_width)]
+    label_width = min(label_width, _MAX_LABEL_WIDTH)
     return [tag, Column("", label_width + 1), Column("")]

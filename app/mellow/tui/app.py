@@ -4,7 +4,7 @@ import asyncio
 import traceback
 from contextlib import suppress
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, ClassVar, Literal, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -16,7 +16,6 @@ from textual.screen import Screen
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.settings import Settings
-from mellow.base.text import plural
 from mellow.capture.events import (
     Abandoned,
     BacklogChanged,
@@ -28,12 +27,13 @@ from mellow.capture.events import (
 )
 from mellow.capture.masking import fit_to_print
 from mellow.tui import tabs
-from mellow.tui.actions import EVERYWHERE, bindings
+from mellow.tui.actions import EVERYWHERE, LIVE_LOG, bindings
 from mellow.tui.chrome import Hints, TabBar
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.insights.pane import Insights
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.keymap import Keymap
+from mellow.tui.leaving import ExitReason, Leaving
 from mellow.tui.live_log import LiveLog
 from mellow.tui.pane import (
     FLOODED_TICK_SECONDS,
@@ -53,7 +53,6 @@ from mellow.tui.server_link import ServerLink
 from mellow.tui.theme import MELLOW, usable_themes
 from mellow.views.lines import paragraph
 from mellow_widgets.bar import PageBar
-from mellow_widgets.dialogs import Option
 from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
@@ -62,10 +61,9 @@ if TYPE_CHECKING:
     from mellow.tui.sandbox.pane import Sandbox
     from mellow.tui.traces.pane import Traces
 
-ExitReason = Literal["quit", "demo", "hangup"]
-
 DEMO_QUESTION = "How many ab-100 are in stock?"
 _LAST_KEYS_SECONDS = 5
+_WIDE_SCREEN = 140
 
 
 class MellowApp(App[ExitReason], inherit_bindings=False):
@@ -74,7 +72,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         *bindings(EVERYWHERE),
-        Binding("ctrl+c", "quit", show=False),
+        Binding("ctrl+c", "interrupt", show=False, priority=True),
     ]
 
     def __init__(self, source: DashboardSource, link: ServerLink | None = None) -> None:
@@ -92,10 +90,12 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self._tab_bar = TabBar(source, link)
         self._body = Container(self.insights, id="panes")
         self._dashboard = Dashboard()
-        self._breakpoints: BreakpointController | None = None
+        self.breakpoints: BreakpointController | None = None
         self._live_log_choice: bool | None = None
         """Whether the user showed or hid the live log. None leaves it to the screen's height."""
         self._has_crashed = False
+        self._leaving = Leaving(self)
+        self._middle = Container(self._body, *filter(None, [self.live_log]), id="middle")
         settings = source.core.settings.current() if source.core else Settings()
         self.keymap = Keymap(settings.keys, source.home.settings_file)
         self.register_theme(MELLOW)
@@ -115,21 +115,12 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
     def _current_tab(self) -> tabs.Tab:
         return tabs.TABS_BY_NAME[self.pane.SCOPE]
 
-    @property
-    def _active_pane(self) -> Pane:
-        """The pane whose actions the keys reach."""
-        if self.live_log and self.live_log.has_focus_within:
-            return self.live_log
-        return self.pane
-
     def get_default_screen(self) -> Screen[None]:
         return self._dashboard
 
     def compose(self) -> ComposeResult:
         yield self._tab_bar
-        yield self._body
-        if self.live_log:
-            yield self.live_log
+        yield self._middle
         yield self.message
         yield Hints(id="hints")
 
@@ -153,6 +144,8 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             if not self.gate.admits(event):
                 return
             self.message.display = False
+            if not isinstance(event, events.Key) or event.key != "ctrl+c":
+                self._leaving.is_armed = False
         await super().on_event(event)
 
     def on_show_status(self, event: ShowStatus) -> None:
@@ -240,30 +233,35 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         from mellow.tui.breakpoints import BreakpointController
 
         async def show() -> None:
-            if self._breakpoints is None:
-                self._breakpoints = BreakpointController(self.insights, self._show_state)
-            await self._breakpoints.show(show_held, self.insights.filter_bar.text)
+            if self.breakpoints is None:
+                self.breakpoints = BreakpointController(self.insights, self._show_state)
+            await self.breakpoints.show(show_held, self.insights.filter_bar.text)
 
         self.pane.start_action(show)
 
-    def action_help(self) -> None:
-        from mellow.tui.keymap import help_lines
+    def action_connect(self) -> None:
+        from mellow.tui.connecting import connect_and_choose
 
-        lines = help_lines(self._active_pane.SCOPE, self.keymap)
-        self.pane.start_action(lambda: self.pane.ask.read("Keys", lines))
+        async def connect() -> None:
+            model = await connect_and_choose(self.pane)
+            sandbox = cast("Sandbox", await self._load_pane(tabs.SANDBOX))
+            await sandbox.chat_with(model)
+            self._switch_to(sandbox)
+
+        self.pane.start_action(connect)
+
+    def action_help(self) -> None:
+        from mellow.tui.help import show_help
+
+        self.pane.start_action(lambda: show_help(self))
 
     def action_palette(self) -> None:
-        options = [
-            Option((owner, action.name), action.title, tag=action.key_names[0])
-            for owner, scope in ((self._active_pane, self._active_pane.SCOPE), (self, EVERYWHERE))
-            for action in self.keymap.actions(scope)
-        ]
+        from mellow.tui.help import show_palette
 
-        async def choose() -> None:
-            owner, action = await self.pane.ask.pick("Actions", options)
-            await self.run_action(action, owner)
+        self.pane.start_action(lambda: show_palette(self))
 
-        self.pane.start_action(choose)
+    def action_interrupt(self) -> None:
+        self.pane.start_action(self._leaving.interrupt)
 
     def action_start_server(self) -> None:
         if self.link and not self.link.server and not self.link.is_starting:
@@ -273,10 +271,10 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         if self.source.is_demo:
             self.pane.start_action(self._play_demo)
         else:
-            self.pane.start_action(lambda: self._confirm_exit("demo"))
+            self.pane.start_action(lambda: self._leaving.confirm_exit("demo"))
 
     async def action_quit(self) -> None:
-        self.pane.start_action(lambda: self._confirm_exit("quit"))
+        self.pane.start_action(lambda: self._leaving.confirm_exit("quit"))
 
     def hang_up(self) -> None:
         """Exits because the terminal is gone, once the last keys typed have been handled."""
@@ -301,35 +299,17 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             report = "".join(traceback.format_exception(error))
         super().panic(Text(fit_to_print(report)))
 
-    async def _confirm_exit(self, reason: ExitReason) -> None:
-        """Exits, after asking about whatever that would interrupt."""
-        if reason == "demo" and await self.source.log.head_seq():
-            await self.pane.ask.confirm_or_cancel(
-                "Play the demo?", "Your log is set aside until it ends."
-            )
-        warning = self._in_flight_warning()
-        if warning and not self._held_ids():
-            await self.pane.ask.confirm_or_cancel("Quit?", warning)
-        # A call may have been held while those questions were open.
-        if self._breakpoints and self._held_ids():
-            await self._breakpoints.settle_before_quitting(self._in_flight_warning())
-        self.exit(reason)
-
-    def _held_ids(self) -> set[str]:
-        if self._breakpoints is None:
-            return set()
-        return self._breakpoints.held_ids
-
-    def _in_flight_warning(self) -> str:
-        """Says how many calls quitting would end, apart from held ones. Empty if none."""
-        if self.link is None or self.source.is_demo:
-            return ""
-        held = self._held_ids()
-        ended = [call for call in self.link.calls_ended_by_quitting if call.id not in held]
-        if not ended:
-            return ""
-        noun = "other call" if held else "call"
-        return f"This ends {plural(len(ended), noun)} in flight."
+    async def go_to(self, scope: str) -> Pane:
+        """Brings a tab or the live log to the front, and returns it once it is ready for keys."""
+        pane: Pane
+        if scope == LIVE_LOG and self.live_log:
+            pane = self.live_log
+            self.action_visit_log()
+        else:
+            pane = await self._load_pane(tabs.TABS_BY_NAME[scope])
+            self._switch_to(pane)
+        await self.gate.other_actions()
+        return pane
 
     async def _load_pane(self, tab: tabs.Tab) -> Pane:
         """The tab's pane, which is imported and mounted on first use."""
@@ -354,7 +334,9 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         if not self.live_log:
             return
         is_tall = self.size.height >= TALL_SCREEN
-        self.live_log.set_class(is_tall, "-tall")
+        is_beside = self._current_tab.has_room_for_live_log and self.size.width >= _WIDE_SCREEN
+        self._middle.set_class(is_beside, "-beside")
+        self.live_log.place(is_tall=is_tall, is_beside=is_beside)
         if self._live_log_choice is None:
             self.live_log.display = is_tall or self._current_tab.has_room_for_live_log
         else:
@@ -364,11 +346,11 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def _warn_of_stall(self) -> None:
         self.pane.show_status(
-            "Still working. Your keys wait until that is done; Ctrl+C quits.", "warning"
+            "Still working. Your keys wait until that is done; Ctrl+C drops them.", "warning"
         )
 
     def _show_state(self) -> None:
-        breakpoint_state = self._breakpoints.state if self._breakpoints else ()
+        breakpoint_state = self.breakpoints.state if self.breakpoints else ()
         self._tab_bar.show_state(self._current_tab, breakpoint_state)
 
     async def _follow_state(self) -> None:

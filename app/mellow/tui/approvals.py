@@ -29,6 +29,7 @@ from mellow_widgets.nodes import Node
 from mellow_widgets.tree_viewer import TreeViewer
 
 QUIET_SECONDS = 0.4
+_IGNORED = "That looked like typing, so it was ignored. Press one key, without Enter."
 
 _Choice = Decision | Literal["edit"]
 _KEYS: dict[str, tuple[_Choice, str]] = {
@@ -53,6 +54,8 @@ class ApprovalDialog(Dialog[_Choice]):
         self._hints = key_hints(*((key, hint) for key, (_, hint) in _KEYS.items()), ("esc", escape))
         self._gate = gate
         self._is_armed = False
+        self._was_typed_over = False
+        self._remark = Bar()
         self._quiet_timer: Timer | None = None
 
     @property
@@ -61,6 +64,7 @@ class ApprovalDialog(Dialog[_Choice]):
 
     def compose_body(self) -> ComposeResult:
         yield self._viewer
+        yield self._remark
 
     def on_mount(self) -> None:
         self._wait_for_quiet(None)
@@ -73,6 +77,7 @@ class ApprovalDialog(Dialog[_Choice]):
         choice = None
         if self._is_armed and event.key in _KEYS:
             choice, _ = _KEYS[event.key]
+        self._was_typed_over = choice is None
         self._wait_for_quiet(choice)
 
     def _wait_for_quiet(self, choice: _Choice | None) -> None:
@@ -89,6 +94,7 @@ class ApprovalDialog(Dialog[_Choice]):
 
         hints = self.query_one(".hints", Bar)
         hints.show([("…", "muted")])
+        self._remark.show([(_IGNORED, "warning")] if self._was_typed_over else ())
         self._is_armed = False
         if self._quiet_timer:
             self._quiet_timer.stop()
@@ -154,7 +160,7 @@ class Approvals:
     async def _edit_arguments(self, question: Question) -> str:
         """Has the user edit the call's arguments until they are a JSON object."""
         problem = question.problem
-        text = self._last_edit if problem else question.arguments
+        text = self._last_edit if problem else _indented(question.arguments)
         while True:
             if problem:
                 advice = paragraph(problem, "bad")
@@ -165,3 +171,10 @@ class Approvals:
             if isinstance(jsontext.parse(text), dict):
                 return text
             problem = "This is not a JSON object."
+
+
+def _indented(arguments: str) -> str:
+    parsed = jsontext.parse(arguments)
+    if isinstance(parsed, dict):
+        return jsontext.dumps(parsed, indent=2)
+    return arguments

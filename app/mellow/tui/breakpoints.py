@@ -19,15 +19,14 @@ from mellow.tui.progress import with_progress
 from mellow.tui.prompts import PromptCancelled
 from mellow.views.lines import note, paragraph
 from mellow_widgets.dialogs import Choice, Dialog, Option
+from mellow_widgets.form import ChoiceField, Form, TextField
 from mellow_widgets.table import Column, Table
 
 _KEYS = {"enter": "edit", "r": "release", "a": "answer", "f": "fail"}
 
-_HELP = "A filter, such as kind:model, url:/orders or status:5xx. Empty holds all."
-_SIDES = [
-    Option[Side]("request", "Requests", "before the server sees them"),
-    Option[Side]("response", "Responses", "before the program sees them"),
-]
+_HELP = "Such as kind:model, url:/orders or status:5xx. Leave it empty to pause everything."
+_SIDES: dict[str, Side] = {"requests": "request", "their responses": "response"}
+_SIDES_HELP = "A request pauses before the server sees it, a response before the program does."
 _FAILURE_AT_QUIT = "400"  # Clients would retry a 429 or a 5xx, and no breakpoint would stop that.
 _MAX_LISTED = 5
 
@@ -154,19 +153,19 @@ class BreakpointController:
                 self._session.remove(chosen)
                 self._pane.show_status(f"No longer holding {chosen}.")
                 return
-        typed = table_filter
-        advice = _HELP
-        while True:
-            typed = await self._ask.text("A breakpoint: hold what?", advice, typed)
-            side = await self._ask.pick("Hold", _SIDES)
-            try:
-                breakpoint = Breakpoint(side, typed.strip())
-                self._session.add(breakpoint)
-            except UsageError as error:
-                advice = str(error)
-            else:
-                self._pane.show_status(f"Holding {breakpoint}, until you quit or remove it with B.")
-                return
+
+        async def add(form: Form) -> Breakpoint:
+            breakpoint = Breakpoint(_SIDES[form.text("side")], form.text("filter").strip())
+            self._session.add(breakpoint)
+            return breakpoint
+
+        fields = [
+            TextField("filter", "Filter", table_filter, placeholder="everything", help=_HELP),
+            ChoiceField("side", "Pause", list(_SIDES), help=_SIDES_HELP),
+        ]
+        form = Form("Pause requests that match", fields, verb="set breakpoint")
+        added = await self._ask.form(form, add)
+        self._pane.show_status(f"Holding {added}, until you quit or remove it with B.")
 
     async def _edit_hold(self, hold: Hold) -> None:
         """Shows the held call again after each action, until it is released or failed."""

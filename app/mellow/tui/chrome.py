@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from textual import events
-from textual.binding import ActiveBinding
 
 from mellow.base.addresses import origin_of
 from mellow.base.text import Line, Span
@@ -14,10 +13,12 @@ from mellow_widgets.bar import KeyBar, PageBar, key_hints
 from mellow_widgets.painting import width_of
 
 _MIN_WIDTH_FOR_LOGO = 100
+_MIN_WIDTH_FOR_ADDRESS = 130
+_ALWAYS_HINTED = ("help", "palette", "quit")
 
 
 def _indicators(
-    source: DashboardSource, link: ServerLink | None, breakpoint_state: Line
+    source: DashboardSource, link: ServerLink | None, breakpoint_state: Line, width: int
 ) -> Iterator[Span]:
     """The status indicators for the right of the tab bar, the most important first."""
     core = source.core
@@ -30,7 +31,7 @@ def _indicators(
             yield f"{spooled:,} spooled", "warning"
     yield from breakpoint_state
     if link and not server and not link.is_starting:
-        yield "no server (A)", "bad"
+        yield "✗ not recording (A)", "bad"
     if source.label:
         yield source.label, "warning"
     if not core or not link:
@@ -43,7 +44,11 @@ def _indicators(
     if running:
         yield f"{running} running", "accent"
     if server and server.url:
-        yield f"● :{origin_of(server.url).port}", "good"
+        origin = origin_of(server.url)
+        if width >= _MIN_WIDTH_FOR_ADDRESS:
+            yield f"● recording on {origin.authority}", "good"
+        else:
+            yield f"● rec :{origin.port}", "good"
     elif link.is_starting:
         yield "○ starting", "muted"
 
@@ -53,6 +58,7 @@ class TabBar(PageBar):
 
     def __init__(self, source: DashboardSource, link: ServerLink | None) -> None:
         super().__init__(id="tabs")
+        self.shows_focus = False
         self._source = source
         self._link = link
 
@@ -71,7 +77,7 @@ class TabBar(PageBar):
             labels_width = sum(len(label) + 2 for label in labels)
             return width_of([*self.lead, *shown, indicator]) + labels_width < width
 
-        for text, tone in _indicators(self._source, self._link, breakpoint_state):
+        for text, tone in _indicators(self._source, self._link, breakpoint_state, width):
             gap = " " if shown else ""
             indicator: Span = (f"{gap}{text} ", tone)
             if not shown and not fits(indicator):
@@ -86,7 +92,10 @@ def _label(tab: Tab) -> str:
 
 
 class Hints(KeyBar):
-    """The bottom line: hints for the keys that work now, read from the active bindings."""
+    """The bottom line: hints for the keys that work now, read from the active bindings.
+
+    The ways to help, to the palette and out are always at its right.
+    """
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self._update())
@@ -95,16 +104,17 @@ class Hints(KeyBar):
         self._update()
 
     def _update(self) -> None:
-        active = self.screen.active_bindings
-        first_keys: dict[str, ActiveBinding] = {}
-        for key in active.values():
-            if key.binding.show and key.binding.description:
-                first_keys.setdefault(key.binding.action, key)
-        help_key = "?" if "question_mark" in active else "f1"
-        right = key_hints((help_key, "help"))
+        hints: dict[str, list[Span]] = {}
+        for active in self.screen.active_bindings.values():
+            binding = active.binding
+            if binding.show and binding.description:
+                key = self.app.get_key_display(binding).replace("ctrl+", "^")
+                hints.setdefault(binding.action, key_hints((key, binding.description)))
+        right = [span for action in _ALWAYS_HINTED for span in hints.pop(action, ())]
+        if right:
+            right[-1] = (f"{right[-1][0].rstrip()} ", "muted")
         line: list[Span] = [(" ", "plain")]
-        for key in first_keys.values():
-            hint = key_hints((self.app.get_key_display(key.binding), key.binding.description))
+        for hint in hints.values():
             if width_of([*line, *hint, *right]) < self.size.width:
                 line += hint
         self.show(line, right)

@@ -54,7 +54,10 @@ class Dashboard(Screen[None]):
     DEFAULT_CSS = """
     Dashboard { overflow: hidden; }
     Dashboard #tabs, Dashboard Hints { background: $surface; }
-    Dashboard #panes { height: 1fr; }
+    Dashboard #middle, Dashboard #panes { height: 1fr; }
+    Dashboard #middle.-beside { layout: horizontal; }
+    Dashboard #middle.-beside > #panes { width: 5fr; }
+    Dashboard .zoomable:focus-within { background: $foreground 3%; }
     Dashboard #message { height: auto; max-height: 5; padding-left: 1; background: $panel; }
     Dashboard .-zoomed { width: 1fr !important; height: 1fr !important; }
     Dashboard .-zoomed-away {

@@ -105,6 +105,13 @@ class KeyGate:
         while not self.is_idle:
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def other_actions(self) -> None:
+        """Waits until the actions that the running one has started are ready for keys."""
+        await _drain_messages(self._app)
+        own = current_hold.get(None)
+        for hold in self._holds - {own}:
+            await hold.released.wait()
+
     async def pause_in_typing(self) -> None:
         """Waits until the user has stopped typing, and no key is still queued."""
         await self.until_idle()

@@ -1,30 +1,16 @@
-"""The user's own keys, and the help page that lists every key."""
+"""The user's own keys, from the settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from textual.keys import Keys
 
 from mellow.base.errors import UsageError
-from mellow.base.text import Line
-from mellow.store.filters import KEYS
-from mellow.tui import tabs
-from mellow.tui.actions import CATALOGUE, EVERYWHERE, MOVING, Action, binding_id
-from mellow.views.lines import BLANK
+from mellow.tui.actions import CATALOGUE, EVERYWHERE, Action, binding_id
 
 _ALIASES = {"esc": "escape", ",": "comma", " ": "space"}
 _NAMED_KEYS = {key.value for key in Keys} | {"comma"}
 _CURSOR_KEYS = {"up", "down", "j", "k", "g", "G", "home", "end", "pageup", "pagedown", "tab"}
-
-_FILTER_FORMS = (
-    ("word", "A whole word in what a record added; word* for a prefix"),
-    ('"two words"', "A phrase"),
-    ("key:value", "Equals. Also key:a,b and key:glob-*"),
-    ("key>value", "Also <, >= and <=, with units: duration>2s"),
-    ("key~/regex/", "Matches a regular expression"),
-    ("-term", "Not"),
-    ("(a OR b)", "Either"),
-)
 
 
 class Keymap:
@@ -68,6 +54,8 @@ class Keymap:
             raise UsageError(f"{place} is no key of {scope}. Name one that its help lists.")
         if new in _CURSOR_KEYS:
             raise UsageError(f"{place}: {new} moves the cursor. Choose another key.")
+        if new == "ctrl+c":
+            raise UsageError(f"{place}: ctrl+c copies and cancels. Choose another key.")
         if len(new) != 1 and new not in _NAMED_KEYS:
             raise UsageError(f'{place} must be one key, such as "W", "f5" or "ctrl+w".')
         self.by_binding[binding_id(scope, old)] = new
@@ -93,21 +81,3 @@ def _normalize_key(key: str) -> str:
 def _keys_of(scope: str) -> dict[str, str]:
     """The scope's default keys, each with its action's title."""
     return {key: action.title for action in CATALOGUE[scope] for key in action.keys.split()}
-
-
-def help_lines(scope: str, keymap: Keymap) -> list[Line]:
-    """The help page: the keys of `scope` first, then those that work everywhere."""
-    lines: list[Line] = []
-    for name in (scope, EVERYWHERE):
-        rows = [(" ".join(action.key_names), action.title) for action in keymap.actions(name)]
-        lines += _section(name, rows)
-    lines += _section("Moving", MOVING)
-    if scope == tabs.INSIGHTS.name:
-        lines += _section("Filters", _FILTER_FORMS)
-        lines += _section("Filter keys", ((key.name, key.help) for key in KEYS))
-    return lines[1:]
-
-
-def _section(title: str, rows: Iterable[tuple[str, str]]) -> list[Line]:
-    lines: list[Line] = [[(f"{keys:<13} ", "accent"), (text, "plain")] for keys, text in rows]
-    return [BLANK, [(title, "strong")], *lines]

@@ -18,17 +18,23 @@ from mellow.tui.terminal import TerminalDriver, discard_output, guard_output
 async def launch(*, demo: bool) -> int:
     """Runs the dashboard on the user's log, or on the demo, and returns the exit status.
 
-    The user can go from their log to the demo, and comes back when it ends.
+    The user can go from their log to the demo and back. Their gateway runs all the while.
     """
     if demo:
         return (await _run_demo()).exit_status
-    while True:
-        app = await _run_live(Home.find())
-        if app.exit_status or app.return_value != "demo":
-            return app.exit_status
-        app = await _run_demo()
-        if app.exit_status or app.return_value == "hangup":
-            return app.exit_status
+    async with open_core(Home.find(), "dashboard", watches=True) as core:
+        link = ServerLink(core)
+        app = MellowApp(DashboardSource(core.home, core.log, core), link)
+        await _run(app)
+        while app.return_value == "demo" and not app.exit_status:
+            app = await _run_demo()
+            if app.return_value == "quit" and not app.exit_status:
+                app = MellowApp(DashboardSource(core.home, core.log, core), link)
+                await _run(app)
+        # After a hang-up or a crash the server stays, so the user's agents are still recorded.
+        if app.return_value in ("quit", "signal"):
+            await link.stop_child()
+    return app.exit_status
 
 
 async def launch_on_file(
@@ -55,21 +61,13 @@ async def launch_on_file(
 async def _run_demo() -> MellowApp:
     from mellow.tui.demo.setup import demo_home
 
-    async with demo_home() as home:
-        return await _run_live(home, is_demo=True)
-
-
-async def _run_live(home: Home, *, is_demo: bool = False) -> MellowApp:
-    async with open_core(home, "dashboard", watches=True) as core:
-        label = "scripted demo" if is_demo else ""
+    async with demo_home() as home, open_core(home, "dashboard", watches=True) as core:
         link = ServerLink(core)
-        app = MellowApp(DashboardSource(home, core.log, core, label=label, is_demo=is_demo), link)
+        app = MellowApp(DashboardSource(home, core.log, core, "scripted demo", is_demo=True), link)
         try:
             await _run(app)
         finally:
-            # After a hang-up or a crash the server stays, so the user's agents are still recorded.
-            if is_demo or app.return_value in ("quit", "demo"):
-                await link.stop_child()
+            await link.stop_child()
     return app
 
 
@@ -81,7 +79,7 @@ async def _run(app: MellowApp) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGHUP, hang_up)
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, app.exit, "quit")
+        loop.add_signal_handler(number, app.exit, "signal")
     guard_output()
     app.driver_class = TerminalDriver
     await app.run_async()

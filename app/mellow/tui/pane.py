@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar, cast
 
 from textual import events
@@ -56,6 +57,8 @@ class DashboardSource:
     """The result of verifying the file."""
     watches: list[str] = field(default_factory=list)
     """The requests that are being sent on an interval."""
+    exports: list[Path] = field(default_factory=list)
+    """The files that can be verified against, of those that this dashboard has written."""
 
     def in_flight(self) -> list[Record]:
         if self.core is None:
@@ -163,6 +166,10 @@ class Pane(Vertical, inherit_bindings=False):
 
     def activate(self) -> None:
         """Takes the focus. Called when the pane's tab comes to the front."""
+
+    def clear_input(self) -> bool:
+        """Clears what is being typed, for Ctrl+C, if it can be had back. Returns whether it did."""
+        return False
 
     def is_blocked_by_read_only(self, action: str) -> bool:
         return self.source.core is None and action in self.WRITE_ACTIONS

@@ -19,12 +19,16 @@ class ServerLink:
         return next((peer for peer in self._core.bridge.peers if peer.role == "server"), None)
 
     @property
+    def own_calls(self) -> list[Record]:
+        """The calls in flight in this process."""
+        return _outermost(self._core.bus.in_flight)
+
+    @property
     def calls_ended_by_quitting(self) -> list[Record]:
         """The calls in flight in this process, and in a server that would stop with it."""
-        own = _outermost(self._core.bus.in_flight)
         if self._stops_child and self.server:
-            return own + _outermost(self._core.bridge.peers[self.server])
-        return own
+            return self.own_calls + _outermost(self._core.bridge.peers[self.server])
+        return self.own_calls
 
     async def ensure_running(self) -> None:
         """Starts a server if none runs. Raises MellowError with its message if it fails."""

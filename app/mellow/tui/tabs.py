@@ -19,7 +19,7 @@ class Tab(NamedTuple):
     works_read_only: bool = False
     """Whether it is offered when the dashboard is opened on a file."""
     has_room_for_live_log: bool = False
-    """Whether the live log shows under it even on a short screen."""
+    """Whether the live log shows under it even on a short screen, and beside it on a wide one."""
 
 
 INSIGHTS = Tab(
@@ -28,7 +28,6 @@ INSIGHTS = Tab(
     action_title="Go to Insights",
     pane="mellow.tui.insights.pane:Insights",
     works_read_only=True,
-    has_room_for_live_log=True,
 )
 TRACES = Tab(
     name="Traces",
@@ -36,7 +35,6 @@ TRACES = Tab(
     action_title="Go to Traces",
     pane="mellow.tui.traces.pane:Traces",
     works_read_only=True,
-    has_room_for_live_log=True,
 )
 PINGMATE = Tab(
     name="PingMate",

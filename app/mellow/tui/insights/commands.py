@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from mellow.analysis.diff import compare, compare_turns, previous_turn
 from mellow.base.errors import UsageError
+from mellow.base.home import typed_path
 from mellow.base.records import Entry, Record
 from mellow.base.text import Line, plural
 from mellow.base.units import now, to_datetime
@@ -20,6 +22,9 @@ from mellow.tui.progress import with_progress
 from mellow.views.diff import diff_headline, diff_lines, turn_lines
 from mellow.views.lines import BLANK, Joined, paragraph
 from mellow_widgets.dialogs import Option
+from mellow_widgets.form import CheckField, ChoiceField, Form, PathField
+
+_FORMATS_BY_TITLE = {file_format.title: name for name, file_format in EXPORT_FORMATS.items()}
 
 
 async def verify(pane: Pane) -> None:
@@ -33,13 +38,15 @@ async def verify(pane: Pane) -> None:
     ]
     against = None
     if await pane.ask.pick("Verify", options):
-        against = await pane.ask.path("Earlier export")
+        latest = str(pane.source.exports[-1]) if pane.source.exports else ""
+        about = "A JSONL export or a report that was made from this log."
+        against = await pane.ask.path("Earlier export", about, latest)
     verdict = await with_progress(
         pane.ask,
         "Verifying",
         lambda step: verify_log(pane.source.log, against=against, progress=step),
     )
-    title = "✓ The chain holds" if verdict.ok else "✗ The chain is broken"
+    title = "✓ The chain is intact" if verdict.ok else "✗ The chain is broken"
     await pane.ask.read(title, paragraph("\n".join(verdict.lines())))
 
 
@@ -54,48 +61,73 @@ async def export_rows(pane: Pane, filter_text: str, marked: Sequence[Record]) ->
     else:
         selection = Selection(filter_text)
         what = filter_text or "the whole log"
-    file_format, content = await pane.ask.pick(f"Export {what}", _format_options())
-    name = f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.{file_format}"
-    path, replace = await pane.ask.new_file("Export to", name, core.home)
-    preview = await with_progress(
+    previews = await with_progress(
         pane.ask,
         "Looking through the records",
-        lambda _: preview_export(core.log, selection, content=content),
-    )
-    await pane.ask.confirm_or_cancel(f"Write {path.name}?", "\n".join(preview))
-    count = await with_progress(
-        pane.ask,
-        "Exporting",
-        lambda step: export(
-            core,
-            selection,
-            path,
-            format=file_format,
-            content=content,
-            progress=step,
-            replace=replace,
+        lambda _: asyncio.gather(
+            preview_export(core.log, selection, content=False),
+            preview_export(core.log, selection, content=True),
         ),
     )
-    pane.show_status(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
+
+    async def write(form: Form) -> None:
+        path = typed_path(form.text("path"))
+        file_format = _FORMATS_BY_TITLE[form.text("format")]
+        replace = await pane.ask.to_replace(path, core.home)
+        count = await with_progress(
+            pane.ask,
+            "Exporting",
+            lambda step: export(
+                core,
+                selection,
+                path,
+                format=file_format,
+                content=form.is_checked("content"),
+                progress=step,
+                replace=replace,
+            ),
+        )
+        if EXPORT_FORMATS[file_format].has_chain:
+            pane.source.exports.append(path.absolute())
+        pane.show_status(f"Exported {plural(count, 'record')} to {path.absolute()}", "good")
+
+    await pane.ask.form(_ExportForm(f"Export {what}", *previews), write)
 
 
-def _format_options() -> list[Option[tuple[str, bool]]]:
-    """Each export format's name, with content and without."""
-    options = []
-    for name, file_format in EXPORT_FORMATS.items():
-        remark = "it still verifies" if file_format.has_chain else ""
-        options.append(Option((name, True), file_format.title, file_format.purpose))
-        options.append(Option((name, False), f"{file_format.title}, no content", remark))
-    return options
+class _ExportForm(Form):
+    """Asks for a file and a format, under a description of what the file will contain."""
+
+    DEFAULT_CSS = "_ExportForm > Vertical > Viewer { max-height: 36vh; }"
+
+    def __init__(self, title: str, without_content: list[str], with_content: list[str]) -> None:
+        self._previews = {False: without_content, True: with_content}
+        self._path = PathField("path", "File", f"mellow-{to_datetime(now()):%Y%m%d-%H%M%S}.jsonl")
+        self._format = ChoiceField("format", "Format", list(_FORMATS_BY_TITLE))
+        self._format.help = EXPORT_FORMATS["jsonl"].purpose
+        content = CheckField("content", "Content", True, "prompts, answers, bodies and headers")
+        lines = paragraph("\n".join(with_content))
+        super().__init__(title, [self._path, self._format, content], lines, "export")
+
+    def on_field_changed(self) -> None:
+        name = _FORMATS_BY_TITLE[self.text("format")]
+        stem, _, extension = self._path.text.rpartition(".")
+        if extension in EXPORT_FORMATS:
+            self._path.input.set_text(f"{stem}.{name}")
+        self._format.help = EXPORT_FORMATS[name].purpose
+        self.show_lines(paragraph("\n".join(self._previews[self.is_checked("content")])))
+        self.on_descendant_focus()
 
 
 async def import_rows(pane: Pane) -> None:
     core = pane.source.live_core
     warn = partial(core.capture.notice, level="warning")
-    path = await pane.ask.path("Import", "A HAR file or a Mellow export.")
-    count = await with_progress(
-        pane.ask, "Importing", lambda step: import_file(core, path, progress=step, warn=warn)
-    )
+
+    async def read(path: Path) -> int:
+        return await with_progress(
+            pane.ask, "Importing", lambda step: import_file(core, path, progress=step, warn=warn)
+        )
+
+    count = await pane.ask.with_path("Import", read, "A HAR file or a Mellow export.")
     pane.show_status(
         f"Imported {plural(count, 'record')}. The filter source:import shows them.", "good"
     )

@@ -9,13 +9,14 @@ from textual.binding import Binding, BindingType
 from mellow.base.errors import UsageError
 from mellow.base.text import Line, Span, plural
 from mellow.base.units import to_datetime
-from mellow.ingest.server.keys import SCOPES, AccessKey, KeyRing, read_expiry, read_scopes
+from mellow.ingest.server.keys import SCOPES, AccessKey, KeyRing, read_expiry
 from mellow.tui import clipboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server.page import KeyCache, Page
 from mellow.views.lines import BLANK, note
-from mellow_widgets.dialogs import Dialog, Prompt
+from mellow_widgets.dialogs import Dialog
+from mellow_widgets.form import CheckField, FieldError, Form, TextField
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
 
@@ -32,7 +33,7 @@ _SCOPE_LINES: list[Line] = [
 ]
 _NO_KEYS: list[Line] = [
     [("There are no access keys. ", "plain"), ("n", "accent"), (" creates one.", "plain")],
-    *note("From this machine, relaying needs none unless it spends Mellow's own provider key."),
+    *note("Programs on this machine need none, unless they use a provider key that Mellow holds."),
     BLANK,
 ]
 
@@ -41,12 +42,16 @@ class NewKey(Dialog[None]):
     """Shows a new key once. Enter does not close it, as that may be left over from before."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "copy", show=False)]
-    HINTS = (("y", "copy"), ("esc", "close for good"))
+    HINTS = (("y", "copy"), ("esc", "close"))
 
     def __init__(self, name: str, secret: str) -> None:
         self._secret = secret
-        once = "Keep it now. Only its hash is stored, so it cannot be shown again."
+        once = "Copy it now. Only its hash is stored, so it cannot be shown again."
         super().__init__(f"The key {name}", self._lines_with([(once, "warning")]))
+
+    @property
+    def has_work_to_lose(self) -> bool:
+        return True
 
     async def action_copy(self) -> None:
         remark: Line = [("Copied.", "good")]
@@ -54,7 +59,7 @@ class NewKey(Dialog[None]):
             remark = [
                 ("Sent to your terminal's clipboard. Paste it before you close this.", "plain")
             ]
-        self.query_one(Viewer).show(self._lines_with(remark))
+        self.show_lines(self._lines_with(remark))
 
     def _lines_with(self, remark: Line) -> list[Line]:
         return [[(self._secret, "literal")], BLANK, remark]
@@ -92,15 +97,19 @@ class KeysPage(Page):
         self._show()
 
     async def create(self) -> None:
-        name = await self._ask_until_valid(
-            "Name the key", note("It says who or what uses the key."), "", self._ring.unused_name
-        )
-        scopes = await self._ask_until_valid(
-            "Its scopes, with spaces between them", _SCOPE_LINES, "models", read_scopes
-        )
-        help = note("After a time such as 12h or 30d, on a date, or never.")
-        expires = await self._ask_until_valid("When does it expire?", help, "never", read_expiry)
-        secret = self.key_cache.create(name, scopes, expires)
+        async def create(form: Form) -> tuple[str, str]:
+            name = _read(form, "name", self._ring.unused_name)
+            scopes = [scope for scope in SCOPES if form.is_checked(scope)]
+            if not scopes:
+                raise UsageError("Check at least one scope.")
+            return name, self.key_cache.create(name, scopes, _read(form, "expiry", read_expiry))
+
+        fields = [
+            TextField("name", "Name", help="Who or what will use the key."),
+            *(CheckField(name, name, name == "models", allows) for name, allows in SCOPES.items()),
+            TextField("expiry", "Expires", "never", help="In 12h or 30d, on a date, or never."),
+        ]
+        name, secret = await self.ask.form(Form("New access key", fields, verb="create"), create)
         self._show(name)
         await self.ask.dialog(NewKey(name, secret))
 
@@ -108,25 +117,13 @@ class KeysPage(Page):
         name = self.table.cursor_key
         if name:
             await self.ask.confirm_or_cancel(
-                f"Revoke {name}?", "Whatever uses it is refused from now on."
+                f"Revoke {name}?", "Programs that use it will be refused."
             )
             try:
                 self._ring.revoke(name)
             finally:
                 self._show()
             self.show_status(f"Revoked the key {name}.", "good")
-
-    async def _ask_until_valid(
-        self, title: str, help: list[Line], typed: str, read: Callable[[str], T]
-    ) -> T:
-        """Asks again until `read` accepts the text, so that a typo loses no earlier answer."""
-        lines = help
-        while True:
-            typed = await self.ask.dialog(Prompt(title, lines, typed))
-            try:
-                return read(typed.strip())
-            except UsageError as error:
-                lines = [*help, BLANK, [(str(error), "bad")]]
 
     def _show(self, cursor: str | None = None) -> None:
         try:
@@ -146,6 +143,13 @@ class KeysPage(Page):
             self._legend.show([*empty_text, *legend])
             self.give_focus(self._legend)
         self.post_message(self.Changed())
+
+
+def _read(form: Form, field: str, read: Callable[[str], T]) -> T:
+    try:
+        return read(form.text(field).strip())
+    except UsageError as error:
+        raise FieldError(field, str(error)) from None
 
 
 def _cells(key: AccessKey) -> list[Span]:

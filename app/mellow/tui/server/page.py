@@ -56,9 +56,9 @@ class KeyCache:
             if self._allows(known, scope):
                 return known
         options = [
-            Option("create", "Create one", "with this scope alone, for an hour"),
+            Option("create", "Create one", "with only this scope, valid for an hour"),
             Option("paste", "Paste one", f"or set {_VARIABLE} before you start Mellow"),
-            Option("none", "Go without", "to see the refusal"),
+            Option("none", "Send none", "to see how the server refuses"),
         ]
         choice = await ask.pick(f"This route needs a key with the scope {scope}", options)
         if choice == "create":
