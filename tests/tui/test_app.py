@@ -6,6 +6,7 @@ from mellow.tui.insights.pane import Insights
 from mellow.tui.live_log import LiveLog
 from mellow.tui.pane import DashboardSource
 from mellow.tui.pingmate.pane import PingMate
+from mellow.tui.reader import Reader
 from mellow.tui.sandbox.pane import Sandbox
 from mellow.tui.scores.pane import Scores
 from mellow.tui.server.pane import Server
@@ -15,6 +16,7 @@ from tests.support.waiting import logged
 
 OWNERS = {
     "Traces": Traces,
+    "Reader": Reader,
     "Live log": LiveLog,
     "Insights": Insights,
     "PingMate": PingMate,

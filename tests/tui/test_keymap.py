@@ -8,7 +8,7 @@ from tests.support.settings import write_settings
 async def test_keys_can_be_swapped_and_hints_and_help_follow(home, dashboard):
     write_settings(home, '[keys.Insights]\n"/" = "w"\nw = "/"\n[keys.everywhere]\n"?" = "F2"')
     async with dashboard() as user:
-        await user.sees("w filter", "/ why")
+        await user.sees("w filter", "/ diagnose")
         await user.type("wkind:w/", "enter")
         await user.sees("kind:w/")
         await user.press("escape", "f2")

@@ -41,7 +41,7 @@ async def test_a_bare_model_takes_a_system_prompt_and_a_temperature(dashboard, u
 
 async def test_a_retry_replaces_the_last_answer(dashboard, upstream):
     async with dashboard() as user:
-        await user.press("4", "L")
+        await user.press("L", "L", "4")
         await say(user, f"One {SECRET}", 1)
         await say(user, "Two", 2)
         await user.press("ctrl+r")
