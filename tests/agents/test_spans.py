@@ -28,7 +28,7 @@ INSTRUMENTED = pytest.mark.parametrize(
 GATEWAY = "http://127.0.0.1:18401"
 SETTINGS = f"""discover = false
 server.port = 18401
-providers.openai = {{ api = "openai", base_url = "{URL}/v1" }}
+providers.openai = {{ api = "openai", base_url = "{URL}" }}
 providers.anthropic = {{ api = "anthropic", base_url = "{URL}" }}
 """
 
