@@ -137,6 +137,8 @@ class ModelCaller:
         self._adjustments = {} if adjustments is None else adjustments
         self.was_cut_short = False
         """Whether the agent's last message stopped at the token limit."""
+        self.model_calls: list[Record] = []
+        """The agent's own calls so far, without a judge's."""
         self._run = run
         self._catalogue = catalogue
         self._question = question
@@ -187,6 +189,8 @@ class ModelCaller:
             listener = self._run.listener if query.judging is None else None
             deltas = _DeltaReporter(call.record_id, listener)
             sent = await self._send(call, query, deltas)
+            if query.judging is None:
+                self.model_calls.append(sent.entry.record)
             problem = None if _is_paused(sent) else problem_with(sent)
             message = await _run_post_call_hooks(
                 self._run.capture, query.conversation.model, sent, problem

@@ -37,7 +37,7 @@ from mellow.runtime.sampling import Attempt, Sampler, SamplingResult
 from mellow.runtime.tools.mcp.pool import McpPool
 from mellow.runtime.tools.tool import Tool
 from mellow.runtime.tools.toolbox import open_toolbox
-from mellow.runtime.validation import Results, Validator
+from mellow.runtime.validation import Results, Validator, failed_in
 from mellow.runtime.workspaces import RemoteAgent, run_remote
 
 
@@ -238,7 +238,7 @@ class Runtime:
         if not question.strip():
             raise UsageError("The message is empty. Write something to ask.")
         file = run.agent.file
-        validator = Validator(run, caller, question)
+        validator = Validator(run, caller, question, turn)
         open_tools = partial(
             open_toolbox,
             run,
@@ -268,7 +268,7 @@ class Runtime:
             opening=opening,
             save_progress=save,
         )
-        if file.requirements:
+        if validator.requirements:
             sampled = await Sampler(run, root, loop, validator).sample()
         else:
             answer = await loop.answer(root.context, loop.first_messages())
@@ -360,6 +360,8 @@ class AgentTurn:
         detail = text
         if error:
             outcome, detail = ending_of(error)
+        if sampled and sampled.best.results:
+            root.set_verdict(not failed_in(sampled.best.results), "requirements")
         record = root.finish(outcome, detail).record
         result = RunResult(
             text=well_formed(text),

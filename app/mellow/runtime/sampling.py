@@ -111,7 +111,7 @@ class Sampler:
                 results=attempt.results,
                 answer=attempt.message.text,
             )
-            if not failed or number == budget:
+            if not failed or number == budget or self._validator.is_beyond_repair(attempt.results):
                 return
             feedback = await self._begin_retry(step.record, attempt, number)
             messages = self._retry_messages(messages, attempt.message, feedback)

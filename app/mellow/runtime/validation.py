@@ -18,9 +18,10 @@ from mellow.dialects.conversation import Conversation, Message, Text
 from mellow.plugins import RequirementResult, ValidationPostCheck, ValidationPreCheck
 from mellow.plugins.dispatch import fire
 from mellow.runtime.agents import Agent
+from mellow.runtime.conduct import Conduct, check_conduct
 from mellow.runtime.events import Validated, Verdict
 from mellow.runtime.generation import ModelCaller
-from mellow.runtime.requirements import Requirement
+from mellow.runtime.requirements import CheckResult, Requirement
 from mellow.runtime.run import Run, finished_on_error
 from mellow.runtime.tools.functions import call_user_function, in_thread
 
@@ -46,8 +47,6 @@ _VERDICT = re.compile(
     re.I | re.S,
 )
 
-CheckResult = tuple[bool, str]
-"""Whether the answer passed, and the reason."""
 Check = Callable[[Context, str], Coroutine[Any, Any, CheckResult]]
 
 MATCH_SECONDS = 1.0
@@ -61,11 +60,25 @@ Results = Sequence[RequirementResult]
 class Validator:
     """Checks answers against one agent's requirements."""
 
-    def __init__(self, run: Run, caller: ModelCaller, question: str) -> None:
-        requirements = run.agent.file.requirements
-        self.requirements = tuple(requirement.text for requirement in requirements)
-        self._checks = [check_for(one, run.agent, caller, question) for one in requirements]
+    def __init__(
+        self, run: Run, caller: ModelCaller, question: str, turn: Sequence[Message]
+    ) -> None:
+        """`turn` is the list that the run adds its messages to."""
+
+        def conduct() -> Conduct:
+            return Conduct([call for one in turn for call in one.tool_calls], caller.model_calls)
+
+        requirements = [one for one in run.agent.file.requirements if one.applies_to(question)]
+        self.requirements = tuple(requirement.title for requirement in requirements)
+        self._final = {one.title for one in requirements if not one.can_be_repaired}
+        self._checks = [
+            check_for(one, run.agent, caller, question, conduct) for one in requirements
+        ]
         self._run = run
+
+    def is_beyond_repair(self, results: Results) -> bool:
+        """Whether a requirement failed that no further attempt could meet."""
+        return any(result.requirement in self._final for result in failed_in(results))
 
     async def validate(self, context: Context, answer: str, attempt: int) -> Results:
         """Runs every check concurrently, and records and reports the results."""
@@ -99,10 +112,10 @@ class Validator:
         )
         async with asyncio.TaskGroup() as group:
             checks = [group.create_task(check(step.context, answer)) for check in self._checks]
-        results = [
-            RequirementResult(text, *check.result())
-            for text, check in zip(self.requirements, checks, strict=True)
-        ]
+        results = []
+        for text, check in zip(self.requirements, checks, strict=True):
+            passed, reason = check.result()
+            results.append(RequirementResult(text, passed is True, reason))
         guarded = await fire(
             capture,
             ValidationPostCheck,
@@ -113,11 +126,23 @@ class Validator:
         return guarded.results if guarded else results
 
 
-def check_for(requirement: Requirement, agent: Agent, caller: ModelCaller, question: str) -> Check:
+def check_for(
+    requirement: Requirement,
+    agent: Agent,
+    caller: ModelCaller,
+    question: str,
+    conduct: Callable[[], Conduct],
+) -> Check:
     """The function that checks an answer against a requirement.
 
     Raises UsageError at once if a named function is missing, before any model is paid for.
     """
+    if requirement.is_about_conduct:
+
+        async def check_what_was_done(_: Context, __: str) -> CheckResult:
+            return check_conduct(requirement, conduct())
+
+        return check_what_was_done
     pattern = requirement.matches
     if pattern is not None:
         return lambda _, answer: in_thread(partial(_check_pattern, pattern, answer))
@@ -140,8 +165,8 @@ async def ask_judge(
     question: str,
     context: Context,
     answer: str,
-) -> tuple[bool, str]:
-    """Asks a model whether the answer meets the requirement. If the call fails, so does it."""
+) -> CheckResult:
+    """Asks a model whether the answer meets the requirement."""
     model = requirement.judge or agent.file.model
     agent_parameters = agent.file.parameters
     parameters = {}
@@ -155,9 +180,9 @@ async def ask_judge(
     try:
         reply = await caller.generate(context, conversation, judging=requirement.text)
     except MellowError as error:
-        return False, f"the judge failed: {error}"
+        return None, f"the judge failed: {error}"
     verdict = read_verdict(reply.text)
-    return verdict.is_yes is True, verdict.explanation
+    return verdict.is_yes, verdict.explanation
 
 
 class JudgeVerdict(NamedTuple):

@@ -1,5 +1,6 @@
 """Traces as trees."""
 
+from mellow.analysis.traces.actions import Action, RunActions, load_actions
 from mellow.analysis.traces.labelling import label_run, with_whole_case
 from mellow.analysis.traces.recent import (
     NoSuchTrace,
@@ -16,8 +17,10 @@ from mellow.analysis.traces.tree import Trace, TraceStep, load_trace
 
 __all__ = [
     "SECOND_VERSIONS",
+    "Action",
     "NoSuchTrace",
     "Rerun",
+    "RunActions",
     "Timeline",
     "TimelineStep",
     "Totals",
@@ -28,6 +31,7 @@ __all__ = [
     "is_filter",
     "is_last",
     "label_run",
+    "load_actions",
     "load_timeline",
     "load_trace",
     "loose_last_record",

@@ -15,6 +15,7 @@ _CONTENTS = "SELECT seq, pieces, envelope, response FROM contents WHERE seq IN"
 _PIECES = "SELECT id, data, is_message FROM pieces WHERE id IN"
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
+_DAMAGED = "The content of a step is damaged. See `mellow verify`."
 
 
 class Excerpt(NamedTuple):
@@ -84,6 +85,19 @@ async def forked_from(log: LogReader, trace_id: str) -> str | None:
     return found[0][0] if found else None
 
 
+async def responses_of(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
+    """Returns the records with their responses, by id. A request's body is left empty."""
+    stored = await excerpts_of(log, records)
+    try:
+        return {
+            record.id: Entry(record, stored[record.seq].content(b""))
+            for record in records
+            if record.seq in stored
+        }
+    except DAMAGE as error:
+        raise LogError(_DAMAGED) from error
+
+
 async def entries_without_repeats(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
     """Returns the records with their content, by id.
 
@@ -92,7 +106,7 @@ async def entries_without_repeats(log: LogReader, records: Sequence[Record]) -> 
     try:
         return await _read_without_repeats(log, records)
     except DAMAGE as error:
-        raise LogError("The content of a step is damaged. See `mellow verify`.") from error
+        raise LogError(_DAMAGED) from error
 
 
 async def _read_without_repeats(log: LogReader, records: Sequence[Record]) -> dict[str, Entry]:
