@@ -25,6 +25,7 @@ from mellow.dialects.conversation import Text, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.framing import framer_for
 from mellow.dialects.reading import ReplyReader, conversation_of, reply_of
+from mellow.dialects.request_editing import ModelRequest, instructions_of
 from mellow.dialects.search_text import COMMON_KEYS
 from mellow.replay.breakpoints.messages import Held
 from mellow.replay.breakpoints.session import Hold
@@ -38,6 +39,7 @@ from mellow.store.write.writer import LogWriter
 from tests.analysis.findings.program import Program
 from tests.dialects import toy
 from tests.dialects.test_odd_json import ODD_VALUES, assert_survived, assert_well_typed, spoiled
+from tests.support.aws_streams import converse_stream, invoke_stream
 from tests.support.logs import summaries
 from tests.support.traffic import JSON, record_http
 from tests.support.waiting import logged
@@ -79,7 +81,7 @@ class Samples:
 
     @property
     def history(self):
-        return self["request"][self.dialect.history_key]
+        return self.dialect.unwrapped(self["request"])[self.dialect.history_key]
 
     @property
     def question_index(self):
@@ -91,7 +93,22 @@ class Samples:
         return self.with_history(self.history[: self.question_index + 1])
 
     def with_history(self, history):
-        return self["request"] | {self.dialect.history_key: history}
+        return self.with_members(self["request"], {self.dialect.history_key: history})
+
+    def with_members(self, request, members):
+        envelope = self.dialect.envelope_key
+        if envelope:
+            return request | {envelope: request[envelope] | members}
+        return request | members
+
+    @property
+    def stream_body(self):
+        stream = self["stream"]
+        if "chunks" in stream:
+            return "".join(stream["chunks"]).encode()
+        if stream["path"].endswith("converse-stream"):
+            return converse_stream(stream["events"])
+        return invoke_stream(stream["events"])
 
     def exchange(self, request, response):
         """Arguments for `record_http`."""
@@ -107,7 +124,7 @@ class Samples:
         return exchange | {
             "url": HOST + stream["path"],
             "body": encoded(self.first_request | stream["request_members"]),
-            "response": "".join(stream["chunks"]).encode(),
+            "response": self.stream_body,
             "response_headers": [("Content-Type", stream["content_type"])],
         }
 
@@ -308,7 +325,7 @@ def test_no_odd_value_in_a_response_raises(samples):
 
 def test_no_odd_value_in_a_stream_raises(chat):
     stream = chat["stream"]
-    frames = framer_for(stream["content_type"]).feed("".join(stream["chunks"]).encode())
+    frames = framer_for(stream["content_type"]).feed(chat.stream_body)
     events = [json.loads(frame.data) for frame in frames if frame.data.startswith(b"{")]
     for odd_events in spoiled(events, ODD_VALUES):
         assembler = chat.dialect.assembler()
@@ -421,7 +438,7 @@ def test_the_editor_shows_a_tool_call(chat):
 def test_the_editor_adds_messages_as_the_provider_writes_them(chat):
     draft = added(chat.draft(), "Message: assistant", ANSWER)
     draft = added(draft, "Message: user", QUESTION)
-    *_, answer, question = json.loads(draft.body)[chat.dialect.history_key]
+    *_, answer, question = chat.dialect.unwrapped(json.loads(draft.body))[chat.dialect.history_key]
     assert question == chat.history[chat.question_index]
     message = chat.dialect.read_message(answer)
     assert (message.role, message.text) == ("assistant", ANSWER)
@@ -432,6 +449,40 @@ def test_the_editor_removes_and_adds_a_system_prompt(chat):
     assert SYSTEM.encode() not in draft.body
     first = added(draft, "System prompt", "Be brief.").conversation().messages[0]
     assert (first.role, first.text) == ("system", "Be brief.")
+
+
+# Reruns
+
+
+def model_request(chat):
+    return ModelRequest(chat.dialect, chat.url, JSON, chat["request"])
+
+
+def test_a_rerun_changes_the_model_in_the_url_or_the_body(chat):
+    request = model_request(chat)
+    request.set_model("big-v1:0")
+    assert request.model == "big-v1:0"
+    assert "smol" not in request.url + json.dumps(request.body)
+
+
+def test_a_rerun_changes_removes_and_adds_the_instructions(chat):
+    request = model_request(chat)
+    request.set_instructions("New")
+    assert request.body == changed(chat["request"], SYSTEM, "New")
+    request.set_instructions("")
+    assert request.conversation.messages[0].text == QUESTION
+    request.set_instructions("Be brief.")
+    assert instructions_of(request.conversation) == "Be brief."
+
+
+def test_a_rerun_changes_a_result_and_a_parameter_and_removes_a_tool(chat):
+    request = model_request(chat)
+    request.set_result(request.conversation.messages[-1].tool_results, "7 units")
+    assert request.body == changed(chat["request"], RESULT, "7 units")
+    request.set_parameters({"seed": 3})
+    assert read_value(encoded(request.body), (*chat.dialect.root, "seed")) == b"3"
+    request.remove_tool("get_stock")
+    assert chat.dialect.tools_path[0] not in chat.dialect.unwrapped(request.body)
 
 
 # Why
@@ -471,7 +522,7 @@ async def test_why_finds_a_tool_that_never_ran_unless_its_call_was_the_answer(pr
 
     if chat["forced_call"] is not None:
         program.begin()
-        request = chat.first_request | chat["forced_call"]
+        request = chat.with_members(chat.first_request, chat["forced_call"])
         program.http(**chat.exchange(request, chat["call_response"]))
         program.ends()
         assert await program.rules() == []
@@ -530,6 +581,8 @@ async def test_reordered_keys_in_a_schema_break_the_cached_prefix(core, chat):
     schema = conversation_of(before).tools[0].schema
     reordered = dict(reversed(schema.items()))
     exchange = chat.second_exchange()
+    if encoded(schema) not in exchange["body"]:
+        pytest.skip("This API has a notation of its own for schemas.")
     exchange["body"] = exchange["body"].replace(encoded(schema), encoded(reordered))
     after = await record_http(core, **exchange)
     assert compare_turns(before, after).prefix_break.subject == "tool get_stock"

@@ -4,36 +4,31 @@ The oracle parses each raw body itself. It takes the cost that the provider bill
 the body to genai-prices' own extractors. `pytest -s` prints the figures and each difference.
 """
 
-import base64
 import json
 import lzma
+import re
 from contextlib import suppress
 from datetime import datetime
+from urllib.parse import unquote
 
 import genai_prices
 import pytest
 
 from mellow.base.units import from_datetime
 from mellow.formats.importing import import_file
-from tests.support.exchanges import HOSTED
+from tests.dialects.plain_reading import embedded_tokens, events_in
+from tests.support.exchanges import CORPUS
 
-CORPUS = HOSTED.with_name("corpus.har.xz")
 FLAVORS = {"completions": "chat", "responses": "responses", "compact": "responses"}
 FLAVORS |= {"embeddings": "embeddings", "messages": "anthropic"}
 
 
 def final_response(content):
     """A stream's events are merged, so that each count has its last value."""
-    text = content.get("text", "")
-    if content.get("encoding") == "base64":
-        text = base64.b64decode(text).decode(errors="replace")
-    try:
-        events = json.loads(text)
-    except ValueError:
-        events = [json.loads(line[5:]) for line in text.splitlines() if line[:7] == "data: {"]
     merged = {"usage": {}}
-    for event in events if isinstance(events, list) else [events]:
-        event = event.get("response") or event.get("message") or event
+    for event in events_in(content):
+        if event.get("type", "").startswith(("response.", "message_")):
+            event = event.get("response") or event.get("message") or event
         usage = event.get("usage") or event.get("x_groq", {}).get("usage") or {}
         usage = merged["usage"] | {key: n for key, n in usage.items() if n is not None}
         merged |= {key: value for key, value in event.items() if value} | {"usage": usage}
@@ -41,10 +36,13 @@ def final_response(content):
 
 
 def extracted(response, url):
-    flavor = FLAVORS.get(url.partition("?")[0].rpartition("/")[2], "default")
+    flavor = FLAVORS.get(re.split("[?#]", url)[0].rpartition("/")[2], "default")
     counts = {key: response.get(key) for key in ("usage", "usageMetadata")}
     if "voyageai" in url:  # It has prices, but no extractor.
         return genai_prices.Usage(input_tokens=response["usage"]["total_tokens"])
+    # Cohere bills fewer tokens than the model reads.
+    if billed := response.get("meta", response["usage"]).get("billed_units"):
+        return genai_prices.Usage(**{key: n for key, n in billed.items() if "put_tokens" in key})
     for server in ({"provider_api_url": url}, {"provider_id": "openai"}):
         for name in (flavor, "default"):
             with suppress(ValueError, LookupError):
@@ -63,15 +61,23 @@ def oracle(entry):
     def price(usage, model):
         return genai_prices.calc_price(usage, model, provider_api_url=url, **when).total_price
 
-    usage = extracted(response, url)
+    in_url = re.search(r"/model/(.+)/(?:converse|invoke)|/models/([^/:]+):", unquote(url))
+    if url.endswith(("/invoke", "mbedContent", "mbedContents", ":predict")):
+        usage = genai_prices.Usage(input_tokens=embedded_tokens(entry))
+        if usage.input_tokens is None:
+            raise LookupError(url)
+    else:
+        usage = extracted(response, url)
     # The extractors leave out Mistral's cache hits, OpenAI's searches, advisors and flex rates.
     if "num_cached_tokens" in counts:
         usage.cache_read_tokens = counts["num_cached_tokens"]
-    items = response.get("output", [])
+    items = response.get("output", []) if "/responses" in url else []
     if searches := [item for item in items if item.get("action", {}).get("type") == "search"]:
         usage.web_searches = len(searches)
     usage.storage_searches = sum(item["type"] == "file_search_call" for item in items)
     model = response.get("model") or response.get("modelVersion")
+    if in_url and not model:
+        model = in_url[in_url.lastindex]
     total = price(usage, model or json.loads(entry["request"]["postData"]["text"]).get("model", ""))
     for step in counts.get("iterations", []):
         if step["type"] == "advisor_message":
@@ -95,7 +101,7 @@ async def test_99_percent_of_real_calls_are_priced_within_2_percent(core, tmp_pa
         try:
             expected = oracle(entry)
         except LookupError:
-            assert record.cost is None
+            assert record.cost is None, entry["comment"]
             unpriced += 1
             continue
         total += 1
@@ -107,4 +113,4 @@ async def test_99_percent_of_real_calls_are_priced_within_2_percent(core, tmp_pa
 
     print(f"{right} of {total} within 2%, {bounds} of them lower bounds")
     print(f"{unpriced} have no price in either, and {unread} are not read as model calls")
-    assert total > 700 and right >= 0.99 * total
+    assert total > 700 and right >= 0.99 * total and unread == 0

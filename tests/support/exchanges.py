@@ -10,6 +10,7 @@ from tests.support.paths import ROOT, SHARED
 
 OWN = ROOT / "tests" / "exchanges"
 HOSTED = SHARED / "exchanges" / "hosted"
+CORPUS = HOSTED.with_name("corpus.har.xz")
 FILES = [*sorted(OWN.glob("*/*.json")), *sorted(HOSTED.glob("*.json"))]
 
 

@@ -78,13 +78,22 @@ class RequestSplitter:
         if not body.startswith(b"{", position):
             return None
         taken = 0  # The bytes before this are in slices.
+        is_in_envelope = False
         for _ in range(_MOST_SLICES):
             if len(split.slices) >= _MOST_SLICES:
                 break
             member = scanner.next_child(position)
+            if member is None and is_in_envelope:
+                is_in_envelope = False
+                position = scanner.skip_space(position) + 1
+                continue
             if member is None:
                 break
             key, start = scanner.member(member)
+            if key == dialect.envelope_key and body.startswith(b"{", start) and not is_in_envelope:
+                is_in_envelope = scanner.next_child(start) is not None
+                position = start if is_in_envelope else scanner.value_end(start)
+                continue
             is_message = key in dialect.message_keys
             first = None
             if is_message and body.startswith(b"[", start):

@@ -11,6 +11,7 @@ from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.http.rules import without_status
 from mellow.capture.masking import ByModel, Masker, holds, mask_fragments, remember_cut_secrets
+from mellow.dialects.aws_events import rewritten
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.errors import failure_message
@@ -76,7 +77,7 @@ class ResponseCopy:
             self._framer = framer_for(content_type)
             self._is_stream = self._framer is not None
             if self._dialect:
-                self._reader = ReplyReader(self._dialect, content_type)
+                self._reader = ReplyReader(self._dialect, content_type, headers)
 
     def feed(self, chunk: bytes) -> int:
         """Adds a chunk, and returns how many of a stream's events it completed."""
@@ -164,8 +165,9 @@ class ResponseCopy:
             is_clean = has_no_secret and _is_read_whole(reply)
         # Joining the fragments is slow. An answer that was read whole and is clean needs none.
         if not is_clean and self._is_in_fragments(body):
-            body = mask_fragments(masker, body)
-        body, _ = masker.data(body, by_model=partial(_was_left_in, message))
+            body = rewritten(body, partial(mask_fragments, masker))
+        was_left_in = partial(_was_left_in, message)
+        body = rewritten(body, lambda text: masker.data(text, by_model=was_left_in)[0])
         return Payload(headers, body, self._gap), message
 
     def _is_in_fragments(self, body: bytes) -> bool:

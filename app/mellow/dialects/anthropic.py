@@ -1,4 +1,4 @@
-"""Anthropic Messages, on Anthropic's own API and on Vertex."""
+"""Anthropic Messages, on Anthropic's own API, on Vertex and on Bedrock."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ from mellow.dialects.conversation import (
     token_count,
     token_sum,
 )
-from mellow.dialects.dialect import DeclaredTool, Dialect, ProviderApi, StandardPath
+from mellow.dialects.dialect import DeclaredTool, Dialect, ProviderApi, StandardPath, invoke_path
 from mellow.dialects.editing import (
     HeldRequest,
     ReplyEditor,
@@ -102,7 +102,8 @@ class AnthropicMessages(Dialect):
     path_pattern = (
         # OpenAI's threads have messages too. Vertex names the model in the path.
         r"^(?!.*/threads/).*/messages"
-        r"|/anthropic/models/(?!count-tokens)([^/:]+)(?::|%3[Aa])(?:streamR|r)awPredict"
+        r"|/anthropic/models/(?!count-tokens)([^/:]+)(?::|%3[Aa])(?:streamR|r)awPredict|"
+        + invoke_path(r"anthropic\.")
     )
     history_key = "messages"
     content_key = "content"
@@ -487,7 +488,7 @@ class MessagesEditor(ReplyEditor):
         reply: Json = {"id": self.request.reply_id, "type": "message", "role": "assistant"}
         reply |= {"model": self.request.model, "content": [], "stop_reason": None}
         reply |= {"stop_sequence": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
-        if self.request.body.get("stream"):
+        if self.request.wants_stream:
             return as_event_stream([{"type": "message_start", "message": reply}])
         return as_json_lines([reply])
 

@@ -91,10 +91,10 @@ class Assembler(ABC):
         """What the call is charged for. A dialect adds what it knows beyond the token counts."""
         return Bill(self.model, token_units(usage), {})
 
-    def reply(self) -> Reply:
-        """The reply so far."""
+    def reply(self, usage: Usage | None = None) -> Reply:
+        """The reply so far. `usage` is for counts that came from outside the model's JSON."""
         message = Message("assistant", self.parts())
-        usage = self.usage()
+        usage = usage or self.usage()
         return Reply(
             message=message,
             usage=usage,

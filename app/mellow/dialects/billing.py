@@ -2,10 +2,18 @@
 
 from typing import Any
 
+from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
-from mellow.dialects.conversation import Usage
+from mellow.base.records import Headers, header
+from mellow.dialects.conversation import Usage, token_count, token_sum
 
 _TICKS_A_DOLLAR = 10**10
+_BEDROCK_COUNTS = {
+    "input": "input",
+    "output": "output",
+    "cacheReadInput": "cache-read-input",
+    "cacheWriteInput": "cache-write-input",
+}
 _STANDARD_TIERS = ("", "default", "auto", "standard", "on_demand", "unspecified")
 
 
@@ -17,6 +25,19 @@ def token_units(usage: Usage) -> dict[str, int | None]:
         "cache_read_tokens": usage.cached_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
     }
+
+
+def counted_by_bedrock(headers: Headers, last_event: Json) -> Usage | None:
+    """The tokens that Bedrock itself counted, which it adds to the headers or to a stream's end."""
+    metrics = mapping(last_event.get("amazon-bedrock-invocationMetrics"))
+    counts = []
+    for key, name in _BEDROCK_COUNTS.items():
+        stated = header(headers, f"x-amzn-bedrock-{name}-token-count").strip()
+        counts.append(token_count(metrics.get(f"{key}TokenCount", jsontext.parse(stated))))
+    fresh, output, cached, written = counts
+    if fresh is None:
+        return None
+    return Usage(token_sum(fresh, cached, written), output, cached, None, written)
 
 
 def service_tier(value: Any) -> dict[str, str]:

@@ -9,12 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import unquote
 
 from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
 from mellow.base.settings import Api
 from mellow.dialects.assembler import Assembler
 from mellow.dialects.chat_api import ChatApi
-from mellow.dialects.conversation import Conversation, Message, ToolResult
+from mellow.dialects.conversation import Conversation, Message, ToolResult, other_fields
 from mellow.dialects.editing import HeldRequest, ReplyEditor, ResponseBody
 from mellow.dialects.search_text import SearchKeys, message_prose
 
@@ -55,6 +56,11 @@ class DeclaredTool(NamedTuple):
     """A key that only wraps the tool's fields, and that the diff leaves out of its paths."""
 
 
+def invoke_path(family: str) -> str:
+    """A `path_pattern` for Bedrock's InvokeModel, where the model's id holds this pattern."""
+    return rf"/model/(?=.*(?:{family}))(.+)/invoke(?:-with-response-stream)?"
+
+
 class Dialect(ABC):
     """All that Mellow knows of one provider API's requests and responses.
 
@@ -65,7 +71,7 @@ class Dialect(ABC):
 
     name: ClassVar[str]
     path_pattern: ClassVar[str]
-    """Matches the end of the URL paths that speak it. A group, if it has one, is the model."""
+    """Matches the end of the URL paths that speak it. A group that matches is the model."""
 
     history_key: ClassVar[str]
     """The request's top-level key for the list of messages."""
@@ -84,12 +90,14 @@ class Dialect(ABC):
     signature_keys: ClassVar[tuple[str, ...]]
     """The keys that hold signatures or encrypted data. Search and the diff pass over them."""
     usage_keys: ClassVar[tuple[str, ...]]
-    """The response's top-level keys for token counts and timings."""
+    """The response's keys for token counts and timings, at the top or one level down."""
     cache_marker_key: ClassVar[str | None]
     """The key by which a request marks the end of a cached prefix. None if there is none."""
 
     model_key: ClassVar[str] = "model"
     """The request's top-level key for the model, unless the URL names it."""
+    envelope_key: ClassVar[str | None] = None
+    """The key of an object that wraps the request. The keys named here are then inside it."""
     is_chat: ClassVar[bool] = True
     """False where the response is no message, as with embeddings."""
     prompt_keys: ClassVar[tuple[str, ...]] = ()
@@ -148,6 +156,14 @@ class Dialect(ABC):
         """Like `read_request`, with whatever else a fork must send back to the provider."""
         return self.read_request(request)
 
+    def form_of(self, request: Json) -> "Dialect":
+        """The dialect in which to add to a request, where one path takes several forms."""
+        return self
+
+    def assembler_for(self, first: Json) -> Assembler | None:
+        """Another reader than `assembler`, if a response's first JSON object calls for one."""
+        return None
+
     def role_of(self, item: Any) -> str:
         """The role of an item of the history, in the provider's word if it has one."""
         return string(mapping(item).get("role")) or self.read_message(item).role
@@ -177,13 +193,42 @@ class Dialect(ABC):
     # The rest follows from the members above. A dialect does not override it.
 
     def match(self, url: str) -> re.Match[str] | None:
-        return re.search(f"(?:{self.path_pattern})/?$", url.partition("?")[0])
+        return re.search(f"(?:{self.path_pattern})/?$", url.partition("?")[0].partition("#")[0])
 
     def model_in(self, url: str) -> str | None:
         found = self.match(url)
-        if found and found.lastindex:
-            return found[1]
-        return None
+        if not found or not found.lastindex:
+            return None
+        model = unquote(found[found.lastindex])
+        # An ARN may end in the model's id, which has a dot after its maker's name.
+        ending = model.rpartition("/")[2]
+        if model.startswith("arn:") and "." in ending:
+            return ending
+        return model
+
+    @property
+    def root(self) -> JsonPath:
+        """The path of the object that holds the history, the system prompt and the tools."""
+        return (self.envelope_key,) if self.envelope_key else ()
+
+    @property
+    def history_path(self) -> JsonPath:
+        return (*self.root, self.history_key)
+
+    def holder_of(self, path: JsonPath) -> JsonPath:
+        """The item of the history that a path leads into, or else the member of the request."""
+        depth = len(self.history_path)
+        if path[:depth] == self.history_path:
+            return path[: depth + 1]
+        if path[: depth - 1] == self.root:
+            return path[:depth]
+        return path[:1]
+
+    def unwrapped(self, request: Json) -> Json:
+        """The request with the members of its envelope, if it has one, at the top level."""
+        if self.envelope_key is None:
+            return request
+        return other_fields(request, (self.envelope_key,)) | mapping(request.get(self.envelope_key))
 
     def standard_path_of(self, address: str) -> tuple[Api, str] | None:
         """The API that a URL without a query belongs to, and its path at any such provider."""
@@ -200,7 +245,7 @@ class Dialect(ABC):
 
     def tool_list(self, request: Json) -> list[Any]:
         """The list at `tools_path`. Empty if there is none."""
-        value: Any = request
+        value: Any = self.unwrapped(request)
         for key in self.tools_path:
             value = mapping(value).get(key)
         return sequence(value)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence
+from mellow.dialects import aws_events
+from mellow.dialects.assembler import Assembler
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.framing import JsonLines, ServerSentEvents, framer_for
 
@@ -18,6 +20,11 @@ NO_CALLS_HERE = "Only the answer to a chat can hold a tool call."
 JSON_TYPE = "application/json"
 JSON_LINES_TYPE = "application/x-ndjson"
 EVENT_STREAM_TYPE = "text/event-stream"
+
+_AWS_WRITERS = {
+    "converse-stream": aws_events.write_events,
+    "invoke-with-response-stream": aws_events.write_chunks,
+}
 
 
 class HeldRequest(NamedTuple):
@@ -28,6 +35,15 @@ class HeldRequest(NamedTuple):
     model: str
     reply_id: str
     """The id to give a response that is written by hand."""
+
+    @property
+    def operation(self) -> str:
+        """The last part of the URL's path."""
+        return self.url.partition("?")[0].rstrip("/").rpartition("/")[2]
+
+    @property
+    def wants_stream(self) -> bool:
+        return bool(self.body.get("stream")) or self.operation in _AWS_WRITERS
 
 
 class ResponseBody(NamedTuple):
@@ -68,6 +84,14 @@ class ReplyEditor(ABC):
     def is_streamed(self) -> bool:
         return self._framer is not None
 
+    def read_with(self, assembler: Assembler) -> None:
+        """Gives the response to an assembler."""
+        if not self.is_streamed:
+            assembler.add_whole(self.events[0])
+            return
+        for event in self.events:
+            assembler.add_event(event)
+
     @abstractmethod
     def blank(self) -> ResponseBody:
         """A response with no text and no calls. It is a stream if `self.request` asks for one."""
@@ -87,12 +111,36 @@ class ReplyEditor(ABC):
     def written(self) -> ResponseBody:
         """The edited response, framed as it came."""
         self.finish()
+        write_aws_stream = _AWS_WRITERS.get(self.request.operation)
+        if write_aws_stream:
+            return ResponseBody(aws_events.MEDIA_TYPE, write_aws_stream(self.events))
         if isinstance(self._framer, ServerSentEvents):
             stream = as_event_stream(self.events, self.LAST_EVENT)
             return ResponseBody(self.content_type, stream.body)
         if self._is_array:
             return as_json_lines([self.events], self.content_type)
         return as_json_lines(self.events, self.content_type)
+
+
+class RewritingEditor(ReplyEditor):
+    """An editor that changes only `text` and `calls`, from which `finish` writes the response."""
+
+    def __init__(
+        self, request: HeldRequest, response: ResponseBody | None, assembler: Assembler
+    ) -> None:
+        super().__init__(request, response)
+        self.read_with(assembler)
+        message = assembler.reply().message
+        self.text = message.text
+        self.reasoning = message.reasoning
+        self.calls = message.tool_calls
+        self.usage_report = assembler.usage_report
+
+    def set_text(self, text: str) -> None:
+        self.text = text
+
+    def set_call(self, index: int, call: ToolCall | None) -> None:
+        self.calls[index : index + 1] = [call] if call else []
 
 
 def as_json_lines(

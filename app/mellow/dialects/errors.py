@@ -40,6 +40,7 @@ def failure_message(document: Any) -> str | None:
         return reported
     fields = mapping(document)
     reason = fields.get("detail") or fields.get("message") or fields.get("errors")
+    reason = reason or fields.get("Message")  # Some of AWS's errors
     if isinstance(reason, str):
         return reason
     problems = map(mapping, sequence(reason) or [reason])

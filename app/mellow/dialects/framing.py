@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple, Protocol
 
+from mellow.dialects import aws_events
+
 _CR = ord("\r")  # Looking for a number is five times as quick as looking for a byte string.
 _OUTSIDE_STRING = re.compile(rb'[{}"]')
 _INSIDE_STRING = re.compile(rb'["\\]')
@@ -13,7 +15,7 @@ _JSON = re.compile(rb"\s*[{\[]")
 
 
 class Frame(NamedTuple):
-    """One event of a stream. Only server-sent events have names."""
+    """One event of a stream. JSON lines have no names."""
 
     name: str
     data: bytes
@@ -149,9 +151,27 @@ class JsonArray:
         return taken
 
 
+class AwsEvents:
+    """The framer for AWS's binary event stream. Each event's data is JSON."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        self._buffer += chunk
+        messages, end = aws_events.split_messages(self._buffer)
+        del self._buffer[:end]
+        return [Frame(message.name, message.as_json()) for message in messages]
+
+    def close(self) -> list[Frame]:
+        return []
+
+
 def shows_framing(start: bytes) -> bool:
     """Whether enough of a body has come to tell an event stream from JSON."""
-    return bool(_JSON.match(start) or _EVENT_STREAM.match(start))
+    if _JSON.match(start) or _EVENT_STREAM.match(start):
+        return True
+    return aws_events.starts_with_message(start)
 
 
 def framer_for(content_type: str, start: bytes = b"") -> Framer | None:
@@ -161,9 +181,13 @@ def framer_for(content_type: str, start: bytes = b"") -> Framer | None:
     """
     if _EVENT_STREAM.match(start):
         return ServerSentEvents()
+    if start.startswith(b"\0") and aws_events.starts_with_message(start):
+        return AwsEvents()
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "text/event-stream":
         return None if _JSON.match(start) else ServerSentEvents()
-    if media_type.endswith(("ndjson", "jsonl", "jsonlines")):
+    if media_type.endswith(("ndjson", "jsonl", "jsonlines", "stream+json")):
         return JsonLines()
+    if media_type == aws_events.MEDIA_TYPE and not _JSON.match(start):
+        return AwsEvents()
     return None

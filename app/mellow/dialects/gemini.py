@@ -1,11 +1,11 @@
 """Gemini's generateContent, on Google's own API and on Vertex."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, JsonPath, mapping, sequence, string
@@ -83,11 +83,13 @@ class Gemini(Dialect):
     argument_keys = ("args",)
     id_keys = ("id",)
     signature_keys = ("thoughtSignature",)
-    usage_keys = ("usageMetadata",)
+    usage_keys: ClassVar[tuple[str, ...]] = ("usageMetadata",)
     cache_marker_key = None
     streams_arrays = True
-    standard_paths = (StandardPath("gemini", r"/models/[^/]+:\w+$", "/v1beta"),)
-    provider_api = ProviderApi(
+    standard_paths: ClassVar[Sequence[StandardPath]] = (
+        StandardPath("gemini", r"/models/[^/]+:\w+$", "/v1beta"),
+    )
+    provider_api: ClassVar[ProviderApi | None] = ProviderApi(
         "gemini",
         models_path="/v1beta/models?pageSize=1000",
         key_header="x-goog-api-key",
@@ -95,20 +97,7 @@ class Gemini(Dialect):
     )
 
     def read_request(self, request: Json) -> Conversation:
-        # The model is in the URL, so the conversation usually names none.
-        system_key = _key(request, "systemInstruction")
-        messages = [Message("system", _read_parts(*one)) for one in _each(request, system_key, ())]
-        for content, path in _each(request, "contents", ()):
-            parts = _read_parts(content, path)
-            role = string(content.get("role")) or "user"
-            if holds_only_results(parts):
-                role = "tool"
-            elif role == "model":
-                role = "assistant"
-            messages.append(Message(role, parts))
-        tools = [spec for tool, _ in _each(request, "tools", ()) for spec in _read_tool(tool)]
-        parameters = other_fields(request, ("model", system_key, "contents", "tools"))
-        return Conversation(string(request.get("model")), messages, tools, parameters)
+        return read_conversation(request, ())
 
     def token_limit(self, request: Json) -> int | None:
         config = mapping(_get(request, "generationConfig"))
@@ -145,6 +134,23 @@ class Gemini(Dialect):
 
 
 DIALECT = Gemini()
+
+
+def read_conversation(request: Json, root: JsonPath) -> Conversation:
+    """The request that stands at `root`. Its model is in the URL, so it usually names none."""
+    system_key = _key(request, "systemInstruction")
+    messages = [Message("system", _read_parts(*one)) for one in _each(request, system_key, root)]
+    for content, path in _each(request, "contents", root):
+        parts = _read_parts(content, path)
+        role = string(content.get("role")) or "user"
+        if holds_only_results(parts):
+            role = "tool"
+        elif role == "model":
+            role = "assistant"
+        messages.append(Message(role, parts))
+    tools = [spec for tool, _ in _each(request, "tools", root) for spec in _read_tool(tool)]
+    parameters = other_fields(request, ("model", system_key, "contents", "tools"))
+    return Conversation(string(request.get("model")), messages, tools, parameters)
 
 
 def _key(fields: Json, name: str) -> str:

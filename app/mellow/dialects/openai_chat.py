@@ -5,7 +5,7 @@ Ollama and Responses are close to this API, and use some of its functions.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
@@ -92,18 +92,22 @@ class OpenAIChat(Dialect):
     path_pattern = r"/completions"
     history_key = "messages"
     content_key = "content"
-    system_keys = ()
+    system_keys: ClassVar[tuple[str, ...]] = ()
     tools_path = ("tools",)
     schema_keys = ("parameters",)
     argument_keys = ("arguments", "input")
-    id_keys = ("id", "tool_call_id")
+    id_keys: ClassVar[tuple[str, ...]] = ("id", "tool_call_id")
     signature_keys = ("signature", "encrypted_content")
-    usage_keys = ("usage", "timings", "x_groq")
-    cache_marker_key = "cache_control"  # Proxies pass it on to Anthropic.
-    prompt_keys = ("prompt",)
-    transport_keys = ("stream", "stream_options")
-    standard_paths = (StandardPath("openai", r"/(?:chat/)?completions$", "/v1"),)
-    provider_api = ProviderApi("openai", models_path="/v1/models", chat=ChatCompletionsApi())
+    usage_keys: ClassVar[tuple[str, ...]] = ("usage", "timings", "x_groq")
+    cache_marker_key: ClassVar[str | None] = "cache_control"  # Proxies pass it on to Anthropic.
+    prompt_keys: ClassVar[tuple[str, ...]] = ("prompt",)
+    transport_keys: ClassVar[tuple[str, ...]] = ("stream", "stream_options")
+    standard_paths: ClassVar[Sequence[StandardPath]] = (
+        StandardPath("openai", r"/(?:chat/)?completions$", "/v1"),
+    )
+    provider_api: ClassVar[ProviderApi | None] = ProviderApi(
+        "openai", models_path="/v1/models", chat=ChatCompletionsApi()
+    )
 
     def read_request(self, request: Json) -> Conversation:
         messages = [*read_messages(request.get("messages")), *read_prompts(request, "prompt")]
@@ -654,7 +658,7 @@ class ChatEditor(ReplyEditor):
     LAST_EVENT = "data: [DONE]\n\n"
 
     def blank(self) -> ResponseBody:
-        is_streamed = self.request.body.get("stream")
+        is_streamed = self.request.wants_stream
         choice: Json = {"index": 0, "finish_reason": "stop"}
         if self._is_completion:
             kind = "text_completion"

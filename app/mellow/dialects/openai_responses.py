@@ -366,10 +366,10 @@ class ResponsesAssembler(Assembler):
             return item
         return None
 
-    def reply(self) -> Reply:
+    def reply(self, usage: Usage | None = None) -> Reply:
         blocks = (block for item in self._items for block in sequence(item.fields.get("content")))
         self.refusal = "".join(string(mapping(block).get("refusal")) for block in blocks) or None
-        return super().reply()
+        return super().reply(usage)
 
     def parts(self) -> list[Part]:
         return [part for item in self._items for part in item.so_far()]

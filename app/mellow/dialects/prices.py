@@ -227,6 +227,8 @@ def _model_names(requested: str, answered: str | None) -> list[str]:
     """
     if not answered or answered == requested:
         return [requested]
+    if f".{answered}" in requested:  # Bedrock's id also names the region, which sets the price.
+        return [requested, answered]
     if _PREFIX_AND_DATE.sub("", answered.lower()) == _PREFIX_AND_DATE.sub("", requested.lower()):
         return [answered, requested]
     return [answered]

@@ -5,8 +5,9 @@ from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
-from mellow.base.records import Entry, header
+from mellow.base.records import Entry, Headers, header
 from mellow.base.text import as_text
+from mellow.dialects.billing import counted_by_bedrock
 from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.errors import error_message
@@ -36,7 +37,10 @@ _JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")
 class ReplyReader:
     """Reads one response body into a Reply, whether it is a stream or one document."""
 
-    def __init__(self, dialect: Dialect, content_type: str) -> None:
+    def __init__(self, dialect: Dialect, content_type: str, headers: Headers = ()) -> None:
+        self._dialect = dialect
+        self._headers = headers
+        self._last_event: Json = {}
         self.assembler = dialect.assembler()
         self._content_type = content_type
         self._framer = framer_for(content_type)
@@ -74,11 +78,17 @@ class ReplyReader:
                 self.assembler.cut_off_by = "The stream ended before the model finished."
         elif not self._events:
             self._read_whole(body)
-        return self.assembler.reply()
+        reply = self.assembler.reply()
+        if reply.usage.input_tokens is None:
+            usage = counted_by_bedrock(self._headers, self._last_event)
+            if usage:
+                return self.assembler.reply(usage)
+        return reply
 
     def _read_whole(self, body: bytes) -> None:
         document = jsontext.parse(body)
         if isinstance(document, dict):
+            self.assembler = self._dialect.assembler_for(document) or self.assembler
             self.assembler.add_whole(document)
             self.assembler.complete = True
         elif _JSON_LINES.match(body):
@@ -90,7 +100,11 @@ class ReplyReader:
         for name, data in frames:
             event = jsontext.parse(data)
             if isinstance(event, dict):
+                if not self._events:
+                    assembler = self._dialect.assembler_for(event) or assembler
+                    self.assembler = assembler
                 assembler.add_event(event)
+                self._last_event = event
                 self._events += 1
             elif data.strip() == b"[DONE]":
                 assembler.complete = True
@@ -139,6 +153,6 @@ def reply_of(entry: Entry) -> Reply | None:
     response = entry.content.response
     if not dialect or not response:
         return None
-    reader = ReplyReader(dialect, header(response.headers, "content-type"))
+    reader = ReplyReader(dialect, header(response.headers, "content-type"), response.headers)
     reader.feed(response.body)
     return reader.close(response.body)

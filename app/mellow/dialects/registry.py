@@ -18,6 +18,12 @@ _MODULES = (
     "ollama",
     "gemini",
     "embeddings",
+    "rerank",
+    "gemini_cli",
+    "cohere",
+    "cohere_v1",
+    "bedrock_converse",
+    "bedrock_invoke",
 )
 
 DIALECTS: list[Dialect] = [import_module(f"mellow.dialects.{name}").DIALECT for name in _MODULES]
@@ -30,13 +36,13 @@ PROVIDER_APIS: dict[str, ProviderApi] = {
 }
 CHAT_APIS: dict[str, ChatApi] = {name: api.chat for name, api in PROVIDER_APIS.items() if api.chat}
 
-_ONLY_FOR_MODELS = re.compile(r"/chat/completions|/openai/deployments/")
+_ONLY_FOR_MODELS = re.compile(r"/chat/completions|/openai/deployments/|//api\.cohere\.")
 
 
 @lru_cache(maxsize=256)
 def dialect_for(method: str | None, url: str | None) -> Dialect | None:
     """The dialect that a request speaks, judged by its path."""
-    if method != "POST" or not url:
+    if not method or not url or method.upper() != "POST":
         return None
     return next((dialect for dialect in DIALECTS if dialect.match(url)), None)
 
@@ -68,6 +74,6 @@ def hit_token_limit(record: Record) -> bool:
 def needs_no_model(url: str) -> bool:
     """Whether a request to this URL is a model call even if it names no model.
 
-    llama.cpp serves one model, and Azure's path names a deployment instead.
+    llama.cpp serves one model, Azure's path names a deployment, and Cohere has a default.
     """
     return _ONLY_FOR_MODELS.search(url.partition("?")[0]) is not None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
+from urllib.parse import quote
 
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
@@ -11,6 +12,7 @@ from mellow.base.jsontext import Json, JsonPath, mapping, sequence
 from mellow.base.records import Headers
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
 from mellow.dialects.dialect import Dialect
+from mellow.dialects.editing import object_at
 
 _INSTRUCTION_ROLES = ("system", "developer")
 _BILLING_STAMP = "x-anthropic-billing-header:"
@@ -37,17 +39,26 @@ class ModelRequest:
     def model(self) -> str:
         return self.dialect.model_in(self.url) or self.conversation.model
 
+    @property
+    def _members(self) -> Json:
+        """The object that holds the history and the tools: the body, or what it wraps."""
+        if self.dialect.envelope_key:
+            return object_at(self.body, self.dialect.envelope_key)
+        return self.body
+
     def set_model(self, model: str) -> None:
         found = self.dialect.match(self.url)
         if found and found.lastindex:
-            self.url = self.url[: found.start(1)] + model + self.url[found.end(1) :]
+            start, end = found.span(found.lastindex)
+            self.url = self.url[:start] + quote(model, safe="@%") + self.url[end:]
             self.is_changed = True
         else:
             self._write((self.dialect.model_key,), model)
 
     def set_parameters(self, parameters: Json) -> None:
         """Merges these into the request's own. A null removes one."""
-        _merge(self.body, parameters)
+        for key, value in parameters.items():
+            _merge(self.body if key in self.body else self._members, {key: value})
         self.is_changed = True
 
     def set_instructions(self, text: str) -> None:
@@ -63,10 +74,10 @@ class ModelRequest:
 
     def set_text(self, part: Text, text: str) -> None:
         """Replaces a text. A blank one is removed, with its message if that holds nothing else."""
-        history_key = self.dialect.history_key
+        holder = self._block_at(part.path)
         if text.strip():
             self._write(part.path, text)
-        elif _holder_of(part.path)[:-1] == (history_key,) and self._asks_for_tools(part.path[:2]):
+        elif holder[:-1] == self.dialect.history_path and self._asks_for_tools(holder):
             self._write(part.path, "")
         else:
             self._remove(part.path)
@@ -88,7 +99,7 @@ class ModelRequest:
 
     def mark_as_success(self, result: ToolResult) -> None:
         """Takes the error flag off a result, where the dialect has one."""
-        flag = self.dialect.success_flag(result)
+        flag = self.dialect.form_of(self.body).success_flag(result)
         if flag and result.is_error:
             self._write(*flag)
 
@@ -99,19 +110,21 @@ class ModelRequest:
             if declared.name == name:
                 _remove_item(tools, declared.definition)
                 self.is_changed = True
-        if not tools and self.dialect.tools_path[0] in self.body:
+        if self.dialect.tools_path[0] in self._members and not self.dialect.declared_tools(
+            self.body
+        ):
             # Providers refuse an empty list, and a choice among no tools.
             for key in (self.dialect.tools_path[0], "tool_choice", "parallel_tool_calls"):
-                self.body.pop(key, None)
+                self._members.pop(key, None)
 
     def _add_instructions(self, text: str) -> None:
-        dialect = self.dialect
+        dialect = self.dialect.form_of(self.body)
         members = dialect.write_system_prompt(text)
-        history = self.body.get(dialect.history_key)
+        history = self._members.get(dialect.history_key)
         if members:
-            self.body |= members
+            self._members.update(members)
         elif dialect.system_keys:
-            self.body[dialect.system_keys[0]] = text
+            self._members[dialect.system_keys[0]] = text
         elif isinstance(history, list):
             history.insert(0, dialect.write_message("system", text))
         else:
@@ -120,6 +133,13 @@ class ModelRequest:
 
     def _asks_for_tools(self, message_path: JsonPath) -> bool:
         return bool(self.dialect.read_message(self._read(message_path)).tool_calls)
+
+    def _block_at(self, path: JsonPath) -> JsonPath:
+        """The innermost item of a list on this path, or else the request's member."""
+        indexes = [depth for depth, step in enumerate(path) if isinstance(step, int)]
+        if indexes:
+            return path[: indexes[-1] + 1]
+        return self.dialect.holder_of(path)
 
     def _read(self, path: JsonPath) -> Any:
         value: Any = self.body
@@ -133,11 +153,11 @@ class ModelRequest:
 
     def _remove(self, path: JsonPath) -> None:
         """Takes out the block that holds a value, and whatever that leaves empty."""
-        holder = _holder_of(path)
+        holder = self._block_at(path)
         container = self._read(holder[:-1])
         del container[holder[-1]]
         self.is_changed = True
-        if container == [] and holder[:-1] != (self.dialect.history_key,):
+        if container == [] and holder[:-1] != self.dialect.history_path:
             self._remove(holder[:-1])
 
 
@@ -154,12 +174,6 @@ def instructions_of(conversation: Conversation) -> str:
 
 def _texts_in(messages: Sequence[Message]) -> list[Text]:
     return [part for one in messages for part in one.parts if isinstance(part, Text) and part.path]
-
-
-def _holder_of(path: JsonPath) -> JsonPath:
-    """The innermost item of a list on this path, or else the top-level member."""
-    indexes = [depth for depth, step in enumerate(path) if isinstance(step, int)]
-    return path[: max(indexes, default=0) + 1]
 
 
 def _remove_item(tools: list[Any], definition: Any) -> None:

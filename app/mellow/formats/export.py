@@ -19,6 +19,7 @@ from mellow.capture.masking import (
     looks_random,
     mask_fragments,
 )
+from mellow.dialects.aws_events import rewritten
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
 from mellow.formats.export_formats import EXPORT_FORMATS
@@ -328,8 +329,8 @@ class Remasker:
             masks += more
         response = content.response
         if response:
-            joined = replace(response, body=mask_fragments(self._masker, response.body))
-            response, _ = self._payload(joined)
+            body = rewritten(response.body, self._response_text)
+            response = replace(self._payload(replace(response, body=b""))[0], body=body)
         return replace(
             content,
             request=request,
@@ -337,6 +338,9 @@ class Remasker:
             masks=list(dict.fromkeys([*content.masks, *masks])) if masks else content.masks,
             output=self.text(content.output),
         )
+
+    def _response_text(self, text: bytes) -> bytes:
+        return self._masker.data(mask_fragments(self._masker, text))[0]
 
     def _payload(self, payload: Payload) -> tuple[Payload, list[Mask]]:
         body, masks = self._masker.data(payload.body)

@@ -122,8 +122,8 @@ class HarReader:
         response = response_of(har_response, request.method)
         status = status_of(har_response)
         if status:
-            media_type = header(response.headers, "content-type")
-            exchange.respond(status, [("content-type", media_type)] if response.body else [])
+            decoded = [pair for pair in response.headers if pair[0].lower() != "content-encoding"]
+            exchange.respond(status, decoded if response.body else [])
             self._masker.headers(response.headers)  # Learns secrets that the body may repeat.
             exchange.feed(response.body)
             record, content = exchange.finish()

@@ -13,9 +13,11 @@ from mellow.base.records import Content, Entry, Mask, Payload
 from mellow.capture.masking.masker import Masker
 from mellow.ingest.run.offline.recording import Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets
+from tests.support.aws_streams import AWS_EVENTS, converse_stream, converse_text
 from tests.support.leaks import everything_in
 from tests.support.logs import made_up
 from tests.support.proxying import running, told
+from tests.support.streams import read
 from tests.support.upstream import DONE, SSE, delta
 from tests.support.wire import CHAT, chat_body
 
@@ -54,6 +56,21 @@ def playing(core, mask):
             yield run
 
     return play
+
+
+async def test_a_password_comes_back_in_a_binary_stream(run, upstream, replaying):
+    stream = converse_stream(converse_text("PW = '", PASSWORD[:7], PASSWORD[7:], "'"))
+    upstream.answer = lambda call: call.reply(stream, headers={"Content-Type": AWS_EVENTS})
+    path = "/model/smol/converse-stream"
+    body = {"messages": [{"role": "user", "content": [{"text": f"DB_PASSWORD={PASSWORD}"}]}]}
+    await run.client.post(upstream.url + path, json=body)
+
+    async with replaying() as again:
+        replayed = await again.client.post(upstream.url + path, json=body)
+
+    reply = read(path, replayed.content, content_type=AWS_EVENTS)
+    assert (reply.message.text, reply.complete) == (f"PW = '{PASSWORD}'", True)
+    assert PASSWORD[7:].encode() not in everything_in(run.core.home)
 
 
 async def test_a_password_in_a_prompt_comes_back_in_the_models_stream(run, upstream, replaying):

@@ -12,6 +12,8 @@ from mellow.capture.events.types import Breakpoint
 from mellow.capture.exchange import Request
 from mellow.core import open_core
 from mellow.replay.breakpoints.session import BreakpointSession
+from tests.support.aws_streams import AWS_EVENTS, converse_stream, converse_text
+from tests.support.streams import read
 from tests.support.upstream import DONE, delta, event
 from tests.support.waiting import eventually, logged
 
@@ -90,6 +92,22 @@ async def test_an_edited_response_keeps_its_secret(user, server, client, upstrea
     assert (await asking).json() == {"units": 42, "api_key": KEY}
     bodies = [(await server.log.entry(r)).content.response.body for r in await records(server, 2)]
     assert [json.loads(body)["units"] for body in bodies] == [42, 0]
+
+
+async def test_an_edited_binary_stream_keeps_its_secret(user, client, upstream):
+    stream = converse_stream(converse_text("Use ", KEY[:9], KEY[9:]))
+    upstream.answer = lambda call: call.reply(stream, headers={"Content-Type": AWS_EVENTS})
+    await user.holds_back("response", "kind:model")
+    path = "/model/smol/converse-stream"
+    asking = asyncio.create_task(client.post(path, json={"messages": []}))
+    hold = await user.next_hold()
+    [text] = [one for one in hold.fields() if one.key == "text"]
+    assert KEY not in text.text
+    hold.write(text, text.text.replace("Use", "Revoke"))
+    hold.release()
+
+    reply = read(path, (await asking).content, content_type=AWS_EVENTS)
+    assert (reply.message.text, reply.complete) == (f"Revoke {KEY}", True)
 
 
 async def test_a_streamed_tool_call_can_be_changed_and_keeps_its_id(user, gateway, upstream):

@@ -47,6 +47,7 @@ class Prompt:
         document = read_document(text_of(request))
         if not isinstance(document, dict):
             return None
+        document = dialect.unwrapped(document)
         model = dialect.model_in(record.url or "")
         if model:
             document[dialect.model_key] = model

@@ -179,7 +179,7 @@ def _changes_outside_answer(
         name = change.path[-1] if change.path else None
         if answer_differs and any(step in answer_keys for step in path[1:-1]):
             continue
-        if path and path[0] in dialect.usage_keys:
+        if any(step in dialect.usage_keys for step in path[:2]):
             yield change._replace(noise="usage count")
         elif name in dialect.id_keys:
             yield change._replace(noise="id")

@@ -20,6 +20,7 @@ from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem, end_to_end
 from mellow.capture.http.transport import Fetch, Response
 from mellow.capture.masking import TOKEN, Masker
+from mellow.dialects.aws_events import readable, split_messages
 from mellow.replay.breakpoints.matching import PENDING_AFTER_THE_HEAD, PENDING_AT_THE_START
 from mellow.replay.breakpoints.messages import LARGEST_BODY, TOPIC, Decision, Held, WholeResponse
 from mellow.replay.pingmate.draft import Draft
@@ -90,7 +91,7 @@ class Interceptor:
             decision = await self._hold("response", answered)
             if decision.verb != "released":
                 unmasked = self._unmasked_texts(request)
-                unmasked += _texts_of(response.headers, upstream.response_body)
+                unmasked += _texts_of(response.headers, readable(upstream.response_body))
                 if upstream.reply:  # A stream may split a secret between two events.
                     message = upstream.reply.message
                     unmasked += [message.text, message.reasoning]
@@ -202,16 +203,24 @@ async def response_with_secrets(
     """The status, headers and body of an edited response, with its masks replaced likewise."""
     original = shown.content.response or Payload()
     masks = []
-    for place, text in Draft(headers=original.headers, body=original.body).places():
+    for place, text in Draft(headers=original.headers, body=readable(original.body)).places():
         for token in TOKEN.findall(text):
             if not any(token in one for one in unmasked):
                 masks.append(Mask(token, place, None))
     # An answer written by hand may quote the request's body.
     masks += [mask for mask in shown.content.masks if mask.place == "body"]
-    draft = Draft("GET", shown.record.url or "", edited.headers, edited.body, masks=masks)
-    filled = await Unmasker(masker, _NoAsker(), given=unmasked).request_from(draft)
+    unmasker = Unmasker(masker, _NoAsker(), given=unmasked)
+    draft = Draft("GET", shown.record.url or "", edited.headers, masks=masks)
+    # Each message of a binary stream has a length and a checksum, so it is filled in by itself.
+    messages, end = split_messages(edited.body)
+    body = b""
+    for message in messages:
+        filled = await unmasker.request_from(replace(draft, headers=(), body=message.content))
+        body += message.with_content(filled.body)
+    filled = await unmasker.request_from(replace(draft, body=edited.body[end:]))
+    body += filled.body
     headers = end_to_end(filled.headers, "content-length", "content-encoding")
-    return edited.status, [*headers, ("Content-Length", str(len(filled.body)))], filled.body
+    return edited.status, [*headers, ("Content-Length", str(len(body)))], body
 
 
 def _with_fields(record: Record, other: Record, names: Iterable[str]) -> Record:

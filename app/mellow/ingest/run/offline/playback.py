@@ -21,7 +21,8 @@ from mellow.capture.http.rules import end_to_end
 from mellow.capture.masking import TOKEN, Masker
 from mellow.capture.parent_run import REFUSED, REPLAY_OF, SELF_RECORDED
 from mellow.capture.request import RequestCopy, mask_request
-from mellow.dialects.framing import JsonLines, framer_for
+from mellow.dialects.aws_events import split_messages
+from mellow.dialects.framing import AwsEvents, JsonLines, framer_for
 from mellow.ingest.run.live import LiveResponder, connect_request
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
@@ -580,6 +581,9 @@ def _events(response: Payload) -> list[bytes]:
     framer = framer_for(header(response.headers, "content-type"), response.body)
     if not framer:
         events = [response.body]
+    elif isinstance(framer, AwsEvents):
+        messages, end = split_messages(response.body)
+        events = [*(message.raw for message in messages), response.body[end:]]
     elif isinstance(framer, JsonLines):
         events = _AFTER_A_LINE.split(response.body)
     else:

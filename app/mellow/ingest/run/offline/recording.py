@@ -17,6 +17,7 @@ from mellow.base.records import Content, Entry, Mask, Payload, Record, header
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of, is_span_export
 from mellow.capture.masking import TOKEN, is_secret_header
+from mellow.dialects.aws_events import readable
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
@@ -187,7 +188,7 @@ class Recording:
             yield record.url or ""
             for payload in filter(None, (content.request, content.response)):
                 yield " ".join(value for _, value in payload.headers)
-                yield as_text(payload.body).replace("\\n", " ")
+                yield as_text(readable(payload.body)).replace("\\n", " ")
 
     def variable_of(self, token: str) -> str | None:
         """The environment variable that held the key behind a mask, if that was recorded."""

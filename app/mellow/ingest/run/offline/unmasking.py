@@ -7,6 +7,7 @@ from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, header
 from mellow.base.text import as_text, one_line
 from mellow.capture.masking import TOKEN, is_placeholder
+from mellow.dialects.aws_events import readable, rewritten
 from mellow.ingest.run.offline.escaping import (
     MaskPosition,
     needs_escapes,
@@ -19,7 +20,7 @@ from mellow.ingest.run.offline.sessions import is_session_header
 
 _KEY_AT_THE_END = re.compile(r'"(\w+)"\s*:\s*"(?:[^"\\]++|\\.)*+\Z')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"([\w.]+\.delta)"')
-_STREAMED_FIELDS = ("arguments", "partial_json", "delta", "content", "text")
+_STREAMED_FIELDS = ("arguments", "partial_json", "input", "delta", "content", "text")
 _CONTEXT_CHARACTERS = 40
 
 
@@ -62,9 +63,12 @@ class ResponseUnmasker:
 
     def event(self, events: Sequence[bytes], number: int) -> bytes:
         """One of the events, unmasked. A body that is not a stream is a single event."""
-        if b"__masked_" not in events[number]:
+        if b"__masked_" not in readable(events[number]):
             return events[number]
-        text = events[number].decode("utf-8", "surrogateescape")
+        return rewritten(events[number], lambda data: self._unmasked(data, events, number))
+
+    def _unmasked(self, data: bytes, events: Sequence[bytes], number: int) -> bytes:
+        text = data.decode("utf-8", "surrogateescape")
 
         def put_back(mask: re.Match[str]) -> str:
             secret = self._value(mask, "the body")
@@ -141,9 +145,9 @@ class ResponseUnmasker:
 def _earlier_fragments(key: str, events: Sequence[bytes], number: int) -> str:
     """The start of a text that a model streams, such as a tool call's arguments, which are JSON."""
     fragment = re.compile(rf'"{key}"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
-    event_type = _EVENT_TYPE.findall(as_text(events[number]))
+    event_type = _EVENT_TYPE.findall(as_text(readable(events[number])))
     fragments = []
-    for text in map(as_text, events[:number]):
+    for text in map(as_text, map(readable, events[:number])):
         if _EVENT_TYPE.findall(text) == event_type:
             fragments += fragment.findall(text)
     return "".join(map(unescape, fragments))

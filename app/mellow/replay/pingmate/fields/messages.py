@@ -25,23 +25,23 @@ def model_fields(draft: Draft, conversation: Conversation) -> Iterator[Field]:
         yield Field("model", "model", conversation.model, write)
     texts = _text_fields(dialect, conversation)
     members, history = _outline(dialect, draft.body)
-    for name, raw in members.items():
-        if name not in (dialect.model_key, dialect.history_key) and (name,) not in texts:
-            yield _parameter_field(name, raw)
+    for path, raw in members.items():
+        if path not in ((dialect.model_key,), dialect.history_path) and path not in texts:
+            yield _parameter_field(path, raw)
     for holder, fields in texts.items():
-        if len(holder) == 1:
+        if holder in members:
             yield from fields
     for index, raw in enumerate(history):
-        path = (dialect.history_key, index)
+        path = (*dialect.history_path, index)
         for field in _message_fields(dialect, path, raw, texts[path]):
             yield replace(field, message_index=index)
 
 
 def model_additions(draft: Draft, conversation: Conversation, at: Field) -> Iterator[Addition]:
     """What can be added to a model call. A message goes after the selected one, or at the end."""
-    dialect = _dialect_of(draft)
+    dialect = _dialect_of(draft).form_of(jsontext.mapping(jsontext.parse(draft.body)))
     members, history = _outline(dialect, draft.body)
-    if dialect.is_chat and members.get(dialect.history_key, b"").startswith(b"["):
+    if dialect.is_chat and members.get(dialect.history_path, b"").startswith(b"["):
         index = len(history) if at.message_index is None else at.message_index + 1
         for role in ("user", "assistant"):
             yield Addition(f"Message: {role}", None, partial(_add_message, dialect, index, role))
@@ -56,15 +56,23 @@ def _dialect_of(draft: Draft) -> Dialect:
     return dialect
 
 
-def _outline(dialect: Dialect, body: bytes) -> tuple[dict[str, bytes], list[bytes]]:
-    """The JSON text of each top-level member, and of each item of the history."""
+def _outline(dialect: Dialect, body: bytes) -> tuple[dict[JsonPath, bytes], list[bytes]]:
+    """The JSON text of each member, also of those in an envelope, and of the history's items."""
     scanner = jsontext.Scanner(body)
-    members: dict[str, bytes] = {}
+    members: dict[JsonPath, bytes] = {}
     history: list[bytes] = []
-    for name, start, end in scanner.children(scanner.skip_space(0)):
-        members[str(name)] = body[start:end]
-        if name == dialect.history_key and body.startswith(b"[", start):
-            history = [body[first:last] for _, first, last in scanner.children(start)]
+
+    def add_members(holder: JsonPath, position: int) -> None:
+        for name, start, end in scanner.children(position):
+            path = (*holder, name)
+            if path == dialect.root and body.startswith(b"{", start):
+                add_members(path, start)
+                continue
+            members[path] = body[start:end]
+            if path == dialect.history_path and body.startswith(b"[", start):
+                history[:] = [body[first:last] for _, first, last in scanner.children(start)]
+
+    add_members((), scanner.skip_space(0))
     return members, history
 
 
@@ -76,8 +84,7 @@ def _text_fields(
     for message in conversation.messages:
         for part in message.parts:
             if isinstance(part, Text | ToolResult) and part.path:
-                depth = 2 if part.path[0] == dialect.history_key else 1
-                holder = part.path[:depth]
+                holder = dialect.holder_of(part.path)
                 fields[holder].append(_text_field(part, message, holder))
     return fields
 
@@ -113,12 +120,11 @@ def _removed_with(part: Text | ToolResult, message: Message, holder: JsonPath) -
     return holder
 
 
-def _parameter_field(name: str, raw: bytes) -> Field:
-    field = _json_field(f"parameter {name}", name, (name,), raw)
+def _parameter_field(path: JsonPath, raw: bytes) -> Field:
+    name = ".".join(map(str, path))
+    field = _json_field(f"parameter {name}", name, path, raw)
     if raw.startswith(b'"'):
-        return replace(
-            field, text=jsontext.loads(raw), write=partial(_write_text, (name,)), help=""
-        )
+        return replace(field, text=jsontext.loads(raw), write=partial(_write_text, path), help="")
     return field
 
 
@@ -144,7 +150,7 @@ def _remove(path: JsonPath, draft: Draft) -> Draft:
 
 def _add_message(dialect: Dialect, index: int, role: str, draft: Draft, text: str) -> Draft:
     message = jsontext.dumps(dialect.write_message(role, text))
-    return replace(draft, body=insert_item(draft.body, (dialect.history_key,), index, message))
+    return replace(draft, body=insert_item(draft.body, dialect.history_path, index, message))
 
 
 def _add_system_prompt(dialect: Dialect, draft: Draft, text: str) -> Draft:
@@ -152,7 +158,7 @@ def _add_system_prompt(dialect: Dialect, draft: Draft, text: str) -> Draft:
     if members is None:
         return _add_message(dialect, 0, "system", draft, text)
     for key, value in members.items():
-        draft = draft.with_json((key,), jsontext.dumps(value))
+        draft = draft.with_json((*dialect.root, key), jsontext.dumps(value))
     return draft
 
 
