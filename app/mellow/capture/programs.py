@@ -76,12 +76,14 @@ PROGRAMS = (
         ),
         prompts={
             "compaction": "CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summ",
+            "title": "You are naming a coding session|Summarize this coding conversation in under",
             "topic-check": "Analyze if this message indicates a new conversation topic",
             "quota-check": "quota$",
             "side-call": r"\[SUGGESTION MODE",
         },
         exit_codes=(r"\AExit code (\d+)$",),
         errors=(r"\A<tool_use_error>",),
+        wrappers=(r"\A<tool_use_error>", r"</tool_use_error>\Z"),
     ),
     Program(
         "Codex",
@@ -122,7 +124,7 @@ PROGRAMS = (
         errors=(r"\ASubagent '.*' finished\.\nTermination Reason: (?!GOAL)",),
         wrappers=(
             r"\A<untrusted_context>\n(?:Output: )?",
-            r"\n(?:Process Group PGID: \d+\n)?</untrusted_context>\Z",
+            r"\n(?:Exit Code: \d+\n)?(?:Process Group PGID: \d+\n)?</untrusted_context>\Z",
         ),
     ),
     Program(
@@ -135,7 +137,10 @@ PROGRAMS = (
             "title": "You are a title generator",
             "compaction": "You are an? (?:anchored )?context summarization",
         },
-        errors=(r'\A<task id="\w+" state="error">',),
+        errors=(
+            r'\A<task id="\w+" state="error">',
+            r"\AThe arguments provided to the tool are invalid: ",
+        ),
         wrappers=(r"\A<task id=.*>\n<task_result>\n", r"\n</task_result>\n</task>\Z"),
     ),
     Program(
@@ -166,12 +171,13 @@ PROGRAMS = (
             r"\nNow let's retry: take care .*\s*\Z",
         ),
     ),
+    Program("ReAct", submit_tools=("Finish", "Final Answer")),
     Program("mini-swe-agent", exit_codes=(r"\A<returncode>(-?\d+)</returncode>",)),
     Program(
         "Any program",
         prompts={
             "title": r"(?i:(?:### Task:\s*)?(?:please )?(?:generate|write|create) an? [^.\n]{0,50}"
-            r"title[^.\n]{0,60}(?:conversation|chat|session|thread))"
+            r"title[^.\n]{0,90}(?:conversation|chat|session|thread))"
         },
         exit_codes=(
             r"\A(?i:exit ?code|exit status|return ?code):? (-?\d+)\b",

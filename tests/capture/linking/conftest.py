@@ -63,3 +63,9 @@ def relayed(home):
 @pytest.fixture
 def run(home):
     return Traffic(home, RUN)
+
+
+@pytest.fixture(params=["run", "gateway", "import"])
+def anywhere(home, request):
+    """Traffic under `mellow run`, at the gateway and from a HAR file."""
+    return Traffic(home, RUN if request.param == "run" else Context(request.param))

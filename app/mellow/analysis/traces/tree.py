@@ -220,6 +220,8 @@ class _CachedTrace:
     """The tool calls that had no record when their model call was read, by the first one's id."""
     has_observed_tools: bool = False
     """The program reports its tool calls itself, so none is inferred."""
+    writes_calls_as_text: set[str | None] = field(default_factory=set)
+    """The conversations in which a call that was written as text has got a result."""
 
     def unanswered(self, *, is_running: bool) -> list[Record]:
         """Stand-in records for the tool calls that a model asked for, and that have no result."""
@@ -264,7 +266,8 @@ class _CachedTrace:
         if any(record.kind == "tool" and not record.inferred for record in new.values()):
             self.has_observed_tools = True
         if not self.has_observed_tools:
-            for record in filter(_requests_tools, new.values()):
+            self._note_calls_as_text(new)
+            for record in filter(self._may_request_tools, new.values()):
                 first_id = tool_step_id(record, 0)
                 if first_id not in new:
                     self.requested_calls[first_id] = await _requested_calls(log, record)
@@ -272,6 +275,20 @@ class _CachedTrace:
         self.records |= new
         self.warnings |= warnings
         self.last_seq = max([self.last_seq, *(record.seq or 0 for record in new.values())])
+
+    def _note_calls_as_text(self, new: Mapping[str, Record]) -> None:
+        for record in new.values():
+            if record.inferred == "record" and record.parent_id:
+                call = new.get(record.parent_id) or self.records.get(record.parent_id)
+                if call and call.conversation_id and not call.tool:
+                    self.writes_calls_as_text.add(call.conversation_id)
+
+    def _may_request_tools(self, record: Record) -> bool:
+        if record.kind != "model" or record.source not in TRAFFIC_SOURCES:
+            return False
+        if record.tool:
+            return True
+        return record.conversation_id in self.writes_calls_as_text
 
 
 _last_read: WeakKeyDictionary[LogReader, _CachedTrace] = WeakKeyDictionary()
@@ -287,10 +304,6 @@ async def _cached_trace(log: LogReader, trace_id: str) -> _CachedTrace:
     return cached
 
 
-def _requests_tools(record: Record) -> bool:
-    return record.kind == "model" and bool(record.tool) and record.source in TRAFFIC_SOURCES
-
-
 async def _requested_calls(log: LogReader, model_call: Record, at_least: int = 0) -> list[Record]:
     """A stand-in record for each tool call that a model call asked for."""
     try:
@@ -300,6 +313,8 @@ async def _requested_calls(log: LogReader, model_call: Record, at_least: int = 0
     if reply:
         calls = reply.message.tool_calls or calls_in_text(reply.message.text)
         return [unanswered_tool_step(model_call, n, call) for n, call in enumerate(calls)]
+    if not model_call.tool and not at_least:
+        return []
     names = (model_call.tool or "tool").split(",")
     # The row names each tool once, so which one a further call used is known only if it has one.
     further_name = names[0] if len(names) == 1 else "tool"

@@ -125,10 +125,14 @@ def _ids_agree(given: Sequence[ToolCall], resent: Sequence[ToolCall]) -> bool:
     """False if the ids show that the resent calls belong to another, identical answer.
 
     An id with another prefix shows nothing: some clients put their own in place of the model's.
+    Nor does another name under a random id: some clients repair a call of an unknown tool.
     """
     known = {(call.id, call.name) for call in given}
     prefixes = {_id_prefix(call.id) for call in given if call.id}
+    random_ids = {call.id for call in given if call.id and _RANDOM_ID.search(call.id)}
     for call in resent:
+        if call.id in random_ids:
+            continue
         if call.id and _id_prefix(call.id) in prefixes and (call.id, call.name) not in known:
             return False
     return True

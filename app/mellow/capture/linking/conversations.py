@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from mellow.base.records import SIDE_ROLES, Role
 from mellow.base.text import one_line
-from mellow.capture.linking.model_request import ModelRequest, Scope
+from mellow.capture.linking.model_request import ModelRequest, Scope, sample_of
+from mellow.capture.linking.side_calls import SideCalls
 from mellow.capture.linking.sub_agents import Opening, SubAgents
 from mellow.capture.linking.tool_steps import end_of
 from mellow.capture.linking.turns import HANDOFF_TOOL, LinkedConversation, LinkedTurn
@@ -25,7 +26,6 @@ _MAX_SUMMARIES = 16
 _KEPT_TASK_CHARS = 1000
 _KEPT_ANSWER_CHARS = 200
 _MIN_SUMMARY_CHARS = 40
-_SAMPLE_CHARS = 48
 _MIN_MESSAGES_DROPPED = 2
 
 
@@ -56,6 +56,7 @@ class Conversations:
         self.sub_agents = SubAgents()
         self._by_sender: dict[Hashable, LinkedConversation] = {}
         self._summaries: deque[_Summary] = deque(maxlen=_MAX_SUMMARIES)
+        self._side_calls = SideCalls()
 
     def place(
         self,
@@ -85,6 +86,7 @@ class Conversations:
         conversation.calls += 1
         conversation.ended_us = end_of(turn.record)
         conversation.answer = answer.strip()[:_KEPT_ANSWER_CHARS]
+        self._side_calls.add(turn, request)
         if turn.calls:
             submitted = [value for values in turn.submitted for value in values]
             conversation.answer = max(submitted, key=len, default="")[:_KEPT_ANSWER_CHARS]
@@ -94,7 +96,7 @@ class Conversations:
         may_be_summary = conversation.calls > 1 and len(answer) >= _MIN_SUMMARY_CHARS
         if is_marked or (may_be_summary and _ASKS_FOR_SUMMARY.search(request.question[:1000])):
             summary = _Summary(
-                conversation, turn.scope, request.started_us, _sample(answer), is_marked
+                conversation, turn.scope, request.started_us, sample_of(answer), is_marked
             )
             self._summaries.append(summary)
 
@@ -112,7 +114,7 @@ class Conversations:
         current = previous.conversation if previous else known
         purpose = request.entry.record.role or request.purpose()
         if purpose in SIDE_ROLES:
-            return Place(_beside(request, current), purpose)
+            return Place(_beside(request, current or self._side_calls.subject_of(request)), purpose)
         if purpose in ("compaction", "compacted"):
             return Place(current or _new_conversation(request), purpose)
         if previous is None:
@@ -152,16 +154,18 @@ class Conversations:
             return Place(giver.conversation, "handoff")
         if known and request.sender.session and request.tail.answer:
             return _with_words(known, words)
+        # A coding agent always offers its tools. A check of a command may quote a waiting call.
+        if known and known.setup.tools and not request.dialect.tool_list(request.document()):
+            return Place(_beside(request, known), "side-call")
         if known and known.parent_id and request.sender.agent_id:
             asking = [turn for turn in asking if turn.conversation is known]
         opening = Opening.of(request, conversation, words)
         if self.sub_agents.place(opening, asking):
             return Place(conversation)
-        if known and not request.dialect.tool_list(request.document()) and known.setup.tools:
-            return Place(_beside(request, known), "side-call")
         if known and known.parent_id and request.sender.agent_id:
             return Place(known)
         self.sub_agents.add_unplaced(opening)
+        conversation.trace_id = conversation.trace_id or self._side_calls.trace_for(request, words)
         moment = request.started_us
         if not any(turn.scope == request.scope and turn.was_waiting(moment) for turn in asking):
             self.sub_agents.add_top_level(request.scope, request.setup)
@@ -176,8 +180,7 @@ class Conversations:
             # The next stage of a pipeline may be given a summary too.
             if not summary.is_marked and conversation.setup != request.setup:
                 continue
-            sample = summary.sample.encode()
-            if sample and any(sample in piece.data for piece in request.entry.content.pieces):
+            if request.holds(summary.sample):
                 return summary
         return None
 
@@ -241,15 +244,6 @@ def _with_words(conversation: LinkedConversation, words: str) -> Place:
     return Place(conversation, None if conversation.is_sub_agent else "user-turn")
 
 
-def _sample(summary: str) -> str:
-    """A stretch near the end of a summary that any client's JSON spells as it is.
-
-    Programs drop the thinking before a summary, and the tags around it.
-    """
-    stretches = re.findall(r"[A-Za-z0-9 ,.:;()_-]{12,}", summary[-1000:])
-    return str(max(stretches[-4:], key=len, default="")).strip()[-_SAMPLE_CHARS:]
-
-
 def _has_shrunk(request: ModelRequest, previous: LinkedTurn) -> bool:
     """Whether much of the history is gone. A window that slides keeps its length."""
     if request.tail.answer is None:  # The provider keeps the history.
@@ -278,11 +272,10 @@ def _handing_off(request: ModelRequest, asking: Sequence[LinkedTurn]) -> LinkedT
             and turn.scope == request.scope
             and turn.setup != request.setup
             and turn.was_waiting(request.started_us)
+            and request.holds(sample_of(turn.conversation.task))
         ):
-            sample = _sample(turn.conversation.task).encode()
-            if sample and any(sample in piece.data for piece in request.entry.content.pieces):
-                turn.answered_us = request.started_us
-                return turn
+            turn.answered_us = request.started_us
+            return turn
     return None
 
 

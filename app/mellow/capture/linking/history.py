@@ -73,7 +73,7 @@ def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:
     end = len(pieces)
     may_be_prefill = True
     while end and pieces[end - 1].is_message and len(pieces) - end < _MAX_TAIL_PIECES:
-        message = _message(dialect, pieces[end - 1])
+        message = message_in(dialect, pieces[end - 1])
         if message.role == "assistant":
             # At the very end it is the start of an answer, for the model to go on with.
             if not may_be_prefill:
@@ -142,5 +142,5 @@ def _results_in(message: Message) -> list[ToolResult]:
     return results
 
 
-def _message(dialect: Dialect, piece: Piece) -> Message:
+def message_in(dialect: Dialect, piece: Piece) -> Message:
     return dialect.read_message(jsontext.parse(piece.data.lstrip(_SEPARATORS)))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mellow.base.records import SIDE_ROLES, TRAFFIC_SOURCES, Entry, Record, header
-from mellow.base.text import as_text
+from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.linking.continuation import AnswerInContext
 from mellow.capture.linking.conversations import Conversations, Place, is_another_agent
 from mellow.capture.linking.history import (
@@ -21,6 +21,7 @@ from mellow.capture.linking.text_calls import calls_in_text, results_in_text, st
 from mellow.capture.linking.tool_requests import OpenCalls
 from mellow.capture.linking.tool_steps import tool_steps
 from mellow.capture.linking.turns import LinkedTurn, RecentTurns
+from mellow.capture.programs import users_words
 from mellow.dialects.conversation import ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 
@@ -187,7 +188,7 @@ class Linker:
             question = last_search_text(dialect, tail.before)
             history = request.history_before_answer
             resent = AnswerInContext.of(history, question, tail.answer, _session_of(request))
-        return self._turns.with_answer(resent, tail.results, request.scope, request.started_us), ""
+        return self._turns.with_answer(resent, tail.results, request), ""
 
     def _failed_attempt(
         self, request: ModelRequest, previous: LinkedTurn | None
@@ -220,7 +221,11 @@ def _with_links(record: Record, place: Place) -> Record:
             inferred = "trace"
         if inferred:
             observed_parent_id = record.parent_id
+    question = record.question
+    if question and place.role == "user-turn" and not users_words([question]):
+        question = well_formed(one_line(conversation.task))  # It followed a program's note.
     return record._replace(
+        question=question,
         trace_id=record.trace_id or conversation.trace_id,
         parent_id=parent_id,
         inferred=inferred,

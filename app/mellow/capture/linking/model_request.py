@@ -10,7 +10,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Headers, Piece, Role, header
 from mellow.base.text import as_text
-from mellow.capture.linking.history import last_search_text, read_tail, through_newest
+from mellow.capture.linking.history import last_search_text, message_in, read_tail, through_newest
 from mellow.capture.programs import PROGRAMS, STAMPS, Program, program_of, users_words
 from mellow.dialects.conversation import Attachment, Text
 from mellow.dialects.dialect import Dialect
@@ -23,6 +23,7 @@ _INSTRUCTION_ROLE = re.compile(rb'"role"\s*:\s*"(?:system|developer)"')
 _TIME_OR_ID = r"\d(?:\d?:\d\d(?::\d\d(?:\.\d+)?)?|\d{3}-\d\d-\d\d)|[0-9a-f]{8}-[0-9a-f-]{27}"
 _MAX_STAMPED_BYTES = 2**16
 _EDGE_BYTES = 200
+_SAMPLE_CHARS = 48
 
 
 class Sender(NamedTuple):
@@ -91,8 +92,12 @@ class ModelRequest:
         """The texts of each message in the user's name since the model's last answer."""
         if self._tail_length:
             said = self.tail.said
-            return [[part.text for part in one.parts if isinstance(part, Text)] for one in said]
-        return [[self.question]]
+        elif self.question and not users_words([self.question]):
+            # It starts with a program's note, but the user's words may be in a later part.
+            said = [message_in(self.dialect, through_newest(self.entry.content)[-1])]
+        else:
+            return [[self.question]]
+        return [[part.text for part in one.parts if isinstance(part, Text)] for one in said]
 
     def words(self, *, newest_only: bool = False) -> str:
         """What the user last said since the model's answer, without what a program added."""
@@ -110,10 +115,24 @@ class ModelRequest:
                     return _role_of(found)
         return next(filter(None, map(_purpose_of_instructions, self.instructions[:4])), None)
 
+    def holds(self, sample: str) -> bool:
+        """Whether it quotes the text from which `sample_of` took this."""
+        data = sample.encode()
+        return bool(data) and any(data in piece.data for piece in self.entry.content.pieces)
+
     def document(self) -> Json:
         """The whole request. Reading it is slow, so this is for rare calls."""
         request = self.entry.content.request
         return jsontext.mapping(jsontext.parse(request.body)) if request else {}
+
+
+def sample_of(text: str) -> str:
+    """A stretch near the end of a text that any client's JSON spells as it is. It may be empty.
+
+    The start is less safe: programs drop the thinking before a summary.
+    """
+    stretches = re.findall(r"[A-Za-z0-9 ,.:;()_-]{12,}", text[-1000:])
+    return str(max(stretches[-4:], key=len, default="")).strip()[-_SAMPLE_CHARS:]
 
 
 def scope_of(entry: Entry) -> Scope:

@@ -80,9 +80,7 @@ def output_of(result: str) -> str:
 def failure_in(result: str, call: ToolCall) -> str | None:
     """The error that a result reports, as one line. None if the tool seems to have worked."""
     text = without_notes(result)
-    edges = text
-    if len(text) > 2 * _EDGE_CHARS:
-        edges = f"{text[:_EDGE_CHARS]} {text[-_EDGE_CHARS:]}"
+    edges = _edges(text)
     if not _HINT.search(edges):
         return None
     document: Json = {}
@@ -95,7 +93,7 @@ def failure_in(result: str, call: ToolCall) -> str | None:
     code = _EXIT_CODES.find(edges)
     if code is None:
         code = _exit_code_in(document)
-    if code is not None and not _reads_content(call):
+    if code is not None and not _reads_content(call) and not _quotes_exit_code(output, command):
         if int(code[:9]) == 0 or (code == "1" and _COMPARING_COMMAND.search(command[-1000:])):
             return None
         return error_line(output, f"Exit code {code}")
@@ -110,6 +108,21 @@ def error_line(output: str, exit_code: str = "") -> str:
         output = output.rpartition("\n")[2]
     output = output.removeprefix(exit_code).strip()
     return one_line(": ".join(filter(None, [exit_code, output[:4000]])), 1000)
+
+
+def _quotes_exit_code(output: str, command: str) -> bool:
+    """Whether the exit code is only text that a command such as `cat` printed."""
+    if not _READING_COMMAND.match(command) or re.search("[;&|\n]", command):
+        return False
+    edges = _edges(output)
+    has_own_error = f"{command.split()[0]}: " in edges or "fatal: " in edges
+    return not has_own_error and _EXIT_CODES.find(edges) is not None
+
+
+def _edges(text: str) -> str:
+    if len(text) <= 2 * _EDGE_CHARS:
+        return text
+    return f"{text[:_EDGE_CHARS]} {text[-_EDGE_CHARS:]}"
 
 
 def _says_it_failed(output: str, document: Json, call: ToolCall, command: str) -> bool:

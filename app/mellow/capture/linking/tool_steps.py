@@ -28,7 +28,7 @@ def end_of(record: Record) -> int:
 
 def unanswered_tool_step(model_call: Record, index: int, call: ToolCall) -> Record:
     """The record of a tool call whose result has not been seen. A submit tool needs none."""
-    is_answer = call.name in SUBMIT_TOOLS
+    is_answer = _is_answer(call)
     return Record(
         id=tool_step_id(model_call, index),
         started_us=end_of(model_call),
@@ -43,6 +43,13 @@ def unanswered_tool_step(model_call: Record, index: int, call: ToolCall) -> Reco
         parent_id=model_call.id,
         inferred="record",
     ).with_label(str(call))
+
+
+def _is_answer(call: ToolCall) -> bool:
+    """Whether the call is one of a submit tool, or code that calls one."""
+    if call.name == "python":
+        return any(f"{name}(" in call.arguments for name in SUBMIT_TOOLS)
+    return call.name in SUBMIT_TOOLS
 
 
 def tool_steps(

@@ -171,12 +171,13 @@ class RecentTurns:
         self,
         resent: AnswerInContext | None,
         results: Sequence[ToolResult],
-        scope: Scope,
-        moment: int,
+        request: ModelRequest,
     ) -> LinkedTurn | None:
+        moment = request.started_us
         for turns in self._index.candidates(resent, results):
-            if candidates := _in_scope(turns, scope, moment):
-                return _claim(candidates, moment)
+            if candidates := _in_scope(turns, request.scope, moment):
+                own = [turn for turn in candidates if turn.conversation.sender == request.sender]
+                return _claim(own or candidates, moment)
         return None
 
 
@@ -209,11 +210,20 @@ def _claim(candidates: list[LinkedTurn], moment: int) -> LinkedTurn | None:
     waiting = [turn for turn in waiting if latest_end - end_of(turn.record) < _STALE_AFTER]
     if len(waiting) == 1 and not waiting[0].is_ambiguous:
         return waiting[0]
+    if _are_twin_sub_agents(waiting):
+        return waiting[0]
     for turn in waiting:
         turn.is_ambiguous = True
     # One of them was continued. Taking it to be the newest lets an abandoned one go stale.
     waiting[-1].is_continued = True
     return None
+
+
+def _are_twin_sub_agents(turns: Sequence[LinkedTurn]) -> bool:
+    """Whether one trace started them all. They have been alike so far, so either fits as well."""
+    if len({turn.record.trace_id for turn in turns}) > 1:
+        return False
+    return all(turn.conversation.parent_id for turn in turns)
 
 
 def prefer_ended(turns: list[LinkedTurn], moment: int) -> list[LinkedTurn]:
