@@ -20,7 +20,7 @@ from tests.dialects.plain_reading import embedded_tokens, events_in
 from tests.support.exchanges import CORPUS
 
 FLAVORS = {"completions": "chat", "responses": "responses", "compact": "responses"}
-FLAVORS |= {"embeddings": "embeddings", "messages": "anthropic"}
+FLAVORS |= {"embeddings": "embeddings", "messages": "anthropic", "invoke": "anthropic"}
 
 
 def final_response(content):
@@ -62,10 +62,10 @@ def oracle(entry):
         return genai_prices.calc_price(usage, model, provider_api_url=url, **when).total_price
 
     in_url = re.search(r"/model/(.+)/(?:converse|invoke)|/models/([^/:]+):", unquote(url))
-    if url.endswith(("/invoke", "mbedContent", "mbedContents", ":predict")):
-        usage = genai_prices.Usage(input_tokens=embedded_tokens(entry))
-        if usage.input_tokens is None:
+    if in_url and "embed" in in_url[0]:
+        if embedded_tokens(entry) is None:
             raise LookupError(url)
+        usage = genai_prices.Usage(input_tokens=embedded_tokens(entry))
     else:
         usage = extracted(response, url)
     # The extractors leave out Mistral's cache hits, OpenAI's searches, advisors and flex rates.

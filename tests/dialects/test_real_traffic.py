@@ -5,6 +5,7 @@ import lzma
 
 import pytest
 
+from mellow.base.records import header
 from mellow.dialects.reading import ReplyReader
 from mellow.dialects.registry import dialect_for
 from tests.dialects.plain_reading import body_of, embedded_tokens, events_in, text_in, tokens_in
@@ -25,7 +26,7 @@ def answered():
         dialect = dialect_for(request["method"], request["url"])
         assert dialect, request["url"]
         headers = [(one["name"], one["value"]) for one in response["headers"]]
-        reader = ReplyReader(dialect, response["content"]["mimeType"], headers)
+        reader = ReplyReader(dialect, header(headers, "content-type"), headers)
         reader.feed(body := body_of(response["content"]))
         if response["status"] == 200:
             found.append((entry, dialect, reader.close(body)))
