@@ -1,4 +1,4 @@
-"""`mellow send`: sends a request from a curl command or a .http file."""
+"""`mellow send`: sends a request from a curl command, a .http file or a Postman collection."""
 
 import sys
 from contextlib import nullcontext
@@ -27,18 +27,19 @@ def send(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="A curl command or a .http file, or - for standard input."
+            metavar="FILE",
+            help="A curl command, a .http file or a Postman collection, or - for standard input.",
         ),
     ],
     name: Annotated[
         str | None,
-        typer.Option(
-            "--name", metavar="NAME", help="Which request of a .http file that has several."
-        ),
+        typer.Option("--name", metavar="NAME", help="Which request of a file that has several."),
     ] = None,
     env: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="An environment of the http-client.env.json beside it."),
+        typer.Option(
+            metavar="NAME", help="An environment beside it: of http-client.env.json, or Postman's."
+        ),
     ] = None,
     allow_files: Annotated[
         bool, typer.Option("--allow-files", help="Read a curl command's @files without asking.")
@@ -49,7 +50,7 @@ def send(
     repeat: RepeatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Send a curl command or a .http request, as a new record."""
+    """Send a curl command, or a request from a .http or Postman file, as a new record."""
     from mellow.replay.pingmate.formats.curl_command import is_curl
     from mellow.replay.pingmate.formats.environments import environment_named
     from mellow.replay.pingmate.formats.user_files import decoded
@@ -63,7 +64,7 @@ def send(
             raise UsageError("--name and --env are for .http files, and this is a curl command.")
         draft = _from_curl(text, allow_files=allow_files)
     else:
-        draft = _from_http(path, data, name)
+        draft = _from_file(path, data, name)
         # Nothing is loaded from the current directory unless the user names it.
         if env or file != "-":
             environment = environment_named(path.parent, env)
@@ -107,20 +108,27 @@ def _from_curl(text: str, *, allow_files: bool) -> "Draft":
     return draft
 
 
-def _from_http(path: Path, data: bytes, name: str | None) -> "Draft":
-    from mellow.replay.pingmate.formats.http_files import HttpFile
+def _from_file(path: Path, data: bytes, name: str | None) -> "Draft":
+    from mellow.replay.pingmate.formats.request_files import Collection, open_requests
 
-    file = HttpFile(path, data)
-    names = list(file.requests)
+    file = open_requests(path, data)
+    name = _chosen(path, list(file.requests), name)
+    draft = file.draft(name)
+    if isinstance(file, Collection) and file.left_out(name):
+        print_stderr(f"Left out of this Postman request: {', '.join(file.left_out(name))}.")
+    return draft
+
+
+def _chosen(path: Path, names: list[str], name: str | None) -> str:
+    """The request that `--name` means."""
     if not names:
         raise UsageError(f"{path} holds no request. Write a curl command, or a line like GET URL.")
     if name is None and len(names) > 1:
         raise UsageError(f"{path} holds several requests. Choose with --name: {', '.join(names)}.")
-    if not name and len(names) == 1:
-        return file.draft(names[0])
-    name = name or ""
-    # The name may be in any letter case, unless that makes it ambiguous.
-    alike = [known for known in names if known.casefold() == name.strip().casefold()]
-    if len(alike) == 1:
-        return file.draft(alike[0])
-    return file.draft(name)
+    if not name:
+        return names[0] if len(names) == 1 else ""
+    # The name may be in any letter case and lack its folders, unless that makes it ambiguous.
+    wanted = name.strip().casefold()
+    alike = [known for known in names if known.casefold() == wanted]
+    alike = alike or [known for known in names if known.casefold().endswith(f"/{wanted}")]
+    return alike[0] if len(alike) == 1 else name

@@ -55,6 +55,14 @@ class Draft:
     """The variables that its .http file defines."""
     name: str | None = None
     file: Path | None = None
+    environment_wins: bool = False
+    """Whether the environment overrides `variables`, as in Postman, or they override it."""
+
+    def known_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Its own variables together with an environment's."""
+        if self.environment_wins:
+            return {**self.variables, **environment}
+        return {**environment, **self.variables}
 
     @classmethod
     def of(cls, entry: Entry) -> Self:

@@ -14,6 +14,7 @@ from mellow.capture.http.sender import Sender, SendOptions, Sent
 from mellow.capture.masking import Asker, Masker, is_secret_header
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.typed_secrets import plain_credentials
+from mellow.replay.pingmate.typed_values import TypedValues
 from mellow.replay.pingmate.unmasking import FindRecord, Unmasker
 from mellow.replay.pingmate.variables import Expander
 
@@ -31,13 +32,25 @@ class Ready:
     request: Request
     options: SendOptions
     original: Record | None
+    provider: str | None = None
+    """The provider that the user chose, if not the original's."""
 
 
 class Replayer:
     """Prepares drafts, and sends them."""
 
-    def __init__(self, sender: Sender, asker: Asker, find: FindRecord | None = None) -> None:
-        """`find` looks a record up in the log, to tell whether a replay began as an import."""
+    def __init__(
+        self,
+        sender: Sender,
+        asker: Asker,
+        find: FindRecord | None = None,
+        typed: TypedValues | None = None,
+    ) -> None:
+        """`find` looks a record up in the log, to tell whether a replay began as an import.
+
+        Without `typed`, a variable that has no value is an error.
+        """
+        self._typed = typed
         self._sender = sender
         self._masker = sender.capture.caught_up_masker()
         self._unmasker = Unmasker(self._masker, asker, find)
@@ -48,7 +61,10 @@ class Replayer:
 
         Raises UsageError if the draft cannot be sent.
         """
-        expanded = Expander(draft, environment or {}, self._masker).expanded()
+        if self._typed:
+            expanded = await self._typed.expand(draft, environment or {})
+        else:
+            expanded = Expander(draft, environment or {}, self._masker).expanded()
         request = await self._unmasker.request_from(expanded)
         headers = end_to_end(request.headers, "content-length")
         # Judged before unmasking: recorded credentials go out as they were, however odd.
@@ -64,7 +80,9 @@ class Replayer:
         context = Context("pingmate", replay_of=original.id if original else None)
         for _ in range(MOST_REDIRECTS + 1):
             provider = None
-            if original and original.host == origin_of(request.url).authority:
+            if ready.provider and request is ready.request:
+                provider = ready.provider
+            elif original and original.host == origin_of(request.url).authority:
                 provider = original.provider
             sent = await self._sender.send(
                 context,
@@ -84,6 +102,10 @@ class Replayer:
             context = context.under(sent.entry.record)
         self._latest = sent
         return sent.entry
+
+    def forget_secrets(self) -> None:
+        """Forgets the secrets that the user typed for masks, so that they are asked for again."""
+        self._unmasker.forget()
 
     def as_received(self, entry: Entry) -> Entry:
         """The entry with its response unmasked if it is the latest send's, or else as it is."""

@@ -39,6 +39,7 @@ class Unmasker:
         self._find = find
         # What the user has typed is kept for as long as the process lives, and nowhere else.
         self._typed: dict[tuple[str, Origin], str] = {}
+        self._allowed: set[tuple[str, Origin]] = set()
 
     async def request_from(self, draft: Draft) -> Request:
         """The draft unmasked. The user must confirm before a secret goes to another origin."""
@@ -50,10 +51,12 @@ class Unmasker:
         recorded_origin = destination
         if draft.original and draft.original.url:
             recorded_origin = origin_of(draft.original.url)
-        if destination != recorded_origin:
+        journeys = {(mask.token, destination) for mask in masks}
+        if destination != recorded_origin and not journeys <= self._allowed:
             places = " and ".join(dict.fromkeys(_describe(mask) for mask in masks))
             question = f"The secret in {places} was for {recorded_origin}."
             await self._asker.confirm(f"{question} Send it to {destination}?")
+            self._allowed |= journeys
         author = await self._author(draft.original)
         restorer = Restorer(self._masker, given=self._given)
         secrets = {}
@@ -72,6 +75,10 @@ class Unmasker:
         return Request(
             draft.method, _fill_url(draft.url, secrets), headers, _fill_body(draft, secrets)
         )
+
+    def forget(self) -> None:
+        self._typed.clear()
+        self._allowed.clear()
 
     async def _author(self, record: Record | None) -> _Author:
         """Who wrote the request that a chain of replays began with."""

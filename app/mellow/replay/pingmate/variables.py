@@ -28,10 +28,12 @@ _PARAMETER_VALUE = re.compile(r"(?<==)([^&]+)")
 _ENVIRONMENT = re.compile(r"\$(?:processEnv +|env\.)(\w+)")
 _DOTENV = re.compile(r"\$dotenv +(%?)([\w.-]+)")
 _PLAIN_NAME = re.compile(r"[$%A-Za-z_][ -~]*")
+_BARE_ADDRESS = re.compile(r"(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::\d+)?(?:[/?]|\Z)")
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _GENERATED: dict[str, Callable[[], object]] = {
     "$guid": uuid.uuid4,
     "$uuid": uuid.uuid4,
+    "$randomUUID": uuid.uuid4,
     "$random.uuid": uuid.uuid4,
     "$timestamp": lambda: int(time.time()),
     "$isoTimestamp": lambda: rfc3339(now()),
@@ -46,12 +48,12 @@ class Private(str):
 
 
 class Expander:
-    """Fills in a draft's references. Its file's variables win over those of `environment`."""
+    """Fills in a draft's references."""
 
     def __init__(self, draft: Draft, environment: Mapping[str, str], masker: Masker) -> None:
         self._draft = draft
         self._masker = masker
-        self._variables = {**environment, **draft.variables}
+        self._variables = draft.known_variables(environment)
         self._values: dict[str, str] = {}
 
     def expanded(self) -> Draft:
@@ -67,13 +69,21 @@ class Expander:
         body = draft.body
         if b"{{" in body:
             body = self._expand_segments(body_segments(draft)).encode("utf-8", "surrogateescape")
-        return replace(draft, url=self._expand_segments(url_segments(draft.url)), body=body)
+        url = self._expand_segments(url_segments(draft.url))
+        if draft.url.startswith("{{") and _BARE_ADDRESS.match(url):
+            url = f"http://{url}"
+        return replace(draft, url=url, body=body)
+
+    def missing(self, name: str, problem: str) -> str:
+        """What to put in for a variable that has no value."""
+        raise UsageError(problem)
 
     def from_environment(self, variable: str) -> str:
         """What to put in for an environment variable."""
         value = os.environ.get(variable)
         if value is None:
-            raise UsageError(f"The request needs the environment variable {variable}. Set it.")
+            problem = f"The request needs the environment variable {variable}. Set it."
+            return self.missing(f"$processEnv {variable}", problem)
         if is_secret_header(variable):
             return self._masker.read_variable(variable) or ""
         return value
@@ -140,10 +150,11 @@ class Expander:
             )
         if name not in self._variables:
             nearest = suggestion(name, self._variables) if self._variables else ""
-            raise UsageError(
+            problem = (
                 f"{{{{{name}}}}} has no value. Choose an environment that has it, "
-                f"or add `@{name} = …` to the file. {nearest}".strip()
+                f"or add `@{name} = …` to the file. {nearest}"
             )
+            return self.missing(name, problem.strip())
         if name not in self._values:
             self._values[name] = self._expand_definition(name, depth)
         return self._values[name]

@@ -14,8 +14,8 @@ from mellow.replay.pingmate.formats.http_files import (
     read_environments,
     read_http_file,
     save_request,
-    saved_requests,
 )
+from mellow.replay.pingmate.formats.request_files import saved_requests
 from mellow.replay.pingmate.variables import Expander, Private
 from tests.support.traffic import JSON
 

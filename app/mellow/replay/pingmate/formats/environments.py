@@ -1,4 +1,4 @@
-"""Named sets of variables, from http-client.env.json and http-client.private.env.json."""
+"""Named sets of variables, from http-client.env.json, its private twin, and Postman's exports."""
 
 import json
 import re
@@ -8,13 +8,14 @@ from typing import Any
 
 from mellow.base.errors import UsageError, suggestion
 from mellow.base.text import well_formed
+from mellow.replay.pingmate.formats.postman import read_environment
 from mellow.replay.pingmate.formats.user_files import decoded, read_bytes
 from mellow.replay.pingmate.variables import Private
 
 SHARED = "$shared"
 
-_PUBLIC = "http-client.env.json"
-_PRIVATE = "http-client.private.env.json"
+PUBLIC = "http-client.env.json"
+PRIVATE = "http-client.private.env.json"
 _ADDRESS = re.compile(r"(?i)(?:host(?:name)?|url|uri|port|endpoint|domain|server|base)$")
 
 
@@ -34,15 +35,17 @@ def environment_named(folder: Path, name: str | None) -> dict[str, str]:
     environments = _merged(folder)
     if name is None or name in environments:
         return environments.get(name or SHARED, {})
-    fix = f"Add it to {folder / _PUBLIC}."
+    fix = f"Add it to {folder / PUBLIC}."
     if environments:
         fix = suggestion(name, environments)
     raise UsageError(f"There is no environment {name}. {fix}")
 
 
 def _merged(folder: Path) -> dict[str, dict[str, str]]:
-    environments = _read(folder / _PUBLIC)
-    for name, variables in _read(folder / _PRIVATE).items():
+    environments = _from_postman(folder)
+    for name, variables in _read(folder / PUBLIC).items():
+        environments.setdefault(name, {}).update(variables)
+    for name, variables in _read(folder / PRIVATE).items():
         environment = environments.setdefault(name, {})
         for key, value in variables.items():
             # An address is never masked, or no record would say where a request went.
@@ -50,6 +53,17 @@ def _merged(folder: Path) -> dict[str, dict[str, str]]:
             environment[key] = value if is_address else Private(value)
     shared = environments.get(SHARED, {})
     return {name: shared | variables for name, variables in environments.items()}
+
+
+def _from_postman(folder: Path) -> dict[str, dict[str, str]]:
+    environments: dict[str, dict[str, str]] = {}
+    for path in sorted(folder.glob("*.[jJ][sS][oO][nN]")):
+        if path.name.lower().endswith("postman_environment.json"):
+            name, variables = read_environment(path)
+            environments[name] = variables
+        elif path.name.lower().endswith("postman_globals.json"):
+            environments[SHARED] = read_environment(path)[1]
+    return environments
 
 
 def _read(path: Path) -> dict[str, dict[str, str]]:

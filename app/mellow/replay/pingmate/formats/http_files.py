@@ -39,7 +39,7 @@ _GRAPHQL_OPERATION = re.compile(r"^\s*+(?:query|mutation|subscription)\s+([A-Za-
 
 OWN_DIRECTIVES = ("no-redirect", "insecure", "timeout", "literal")
 
-__all__ = ["HttpFile", "read_environments", "read_http_file", "save_request", "saved_requests"]
+__all__ = ["HttpFile", "read_environments", "read_http_file", "save_request"]
 
 
 class HttpFile:
@@ -76,26 +76,6 @@ class HttpFile:
 def read_http_file(path: Path) -> list[Draft]:
     file = HttpFile(path, read_bytes(path))
     return list(map(file.draft, file.requests))
-
-
-def saved_requests(folder: Path) -> tuple[list[Draft], list[str]]:
-    """The requests under a folder, and what is wrong with those that cannot be read."""
-    drafts = []
-    problems = []
-    for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() not in (".http", ".rest") or path.is_dir():
-            continue
-        try:
-            file = HttpFile(path, read_bytes(path))
-        except UsageError as error:
-            problems.append(str(error))
-            continue
-        for name in file.requests:
-            try:
-                drafts.append(file.draft(name))
-            except UsageError as error:
-                problems.append(str(error))
-    return drafts, problems
 
 
 def save_request(draft: Draft, path: Path, masker: Masker) -> Draft:

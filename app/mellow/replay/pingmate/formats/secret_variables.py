@@ -24,6 +24,7 @@ from mellow.replay.pingmate.variables import (
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _AFTER_ORIGIN = re.compile(r"(?:(?<![:/])/|[?#]).*", re.S)
+_WORDS = re.compile(r"""[^\s"'&=:;,?]+""")
 _TOKENS = re.compile(f"({TOKEN.pattern})")
 _NAME_BY_PLACE = {
     "url": "URL_SECRET",
@@ -122,7 +123,7 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
 
     Its own references stay, and it defines just the variables that it uses.
     """
-    known = {**environment, **draft.variables}
+    known = draft.known_variables(environment)
     used = _used_variables(draft, known)
     # A variable is a secret too if it is used as one, which shows only once it is filled in.
     trial = SecretNames(draft, dict.fromkeys(used, "") | known, masker)
@@ -154,6 +155,23 @@ def with_references(draft: Draft, masker: Masker, environment: Mapping[str, str]
         masks=(),
         variables={name: definition(name, known[name]) for name in used if name in known},
     )
+
+
+def secrets_by_variable(draft: Draft, masker: Masker) -> dict[str, str]:
+    """The secrets that the user typed into a draft, by the variables that saving names them."""
+    names = SecretNames(draft, {}, masker)
+    names.masked(draft)
+    typed = [word for _, text in draft.places() for word in _WORDS.findall(text)]
+    typed += [value for _, value in draft.headers]
+    by_token = {masker.token(word): word for word in typed}
+    # A recorded mask could stand for any of the user's secrets, and follows the rules for those.
+    recorded = {mask.token for mask in draft.masks} if draft.original else set()
+    secrets = {}
+    for token, variable in names.names.items():
+        secret = by_token.get(token) or masker.look_up(token)
+        if secret and token not in recorded:
+            secrets[variable] = secret
+    return secrets
 
 
 def _used_variables(draft: Draft, known: Mapping[str, str]) -> list[str]:
