@@ -37,6 +37,7 @@ CONSTANTS = {
     "The part of a plain body that words find": "mellow.dialects.search_text:_SEARCHED_BYTES",
     "Redirects": "mellow.replay.pingmate.replay:MOST_REDIRECTS",
     "Repeats of one request": "mellow.replay.pingmate.repeats:MOST_REPEATS",
+    "Versions of one request": "mellow.replay.pingmate.versions:MOST_VERSIONS",
     "A prompt on standard input": "mellow.cli.ask:LONGEST_PROMPT",
     "A thread's id": "mellow.runtime.memory.memory:LONGEST_THREAD_ID",
     "A note": "mellow.runtime.memory.notes:LONGEST_NOTE",

@@ -110,6 +110,6 @@ async def test_a_fixed_response_goes_into_an_outside_agents_next_call(
         await user.is_on("GET /v1/stock")
         await user.press("e")
         await user.replace_text("AB-100", "enter", "r")
-        await user.reads("units 0 → 42")
+        await user.sees_in_a_line('"units": 0', '"units": 42')
         await user.press("f")
         await user.sees('I saw {"units": 42}', 'I saw {"units": 0}')

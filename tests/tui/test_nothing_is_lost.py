@@ -27,8 +27,8 @@ def kept_prompts(core):
 
 async def test_text_that_does_not_fit_stays_with_its_own_field(core, dashboard):
     async with dashboard() as user:
-        await user.press("e", "escape", "g", "enter", " ", "x", "shift+tab", "G", "enter", "z")
-        await user.sees("POST xz")
+        await user.press("e", "escape", "left", "enter", "x", "shift+tab", "G", "enter", "z")
+        await user.sees("xz")
 
     assert kept_prompts(core) == {"Hi"}
 
@@ -36,7 +36,7 @@ async def test_text_that_does_not_fit_stays_with_its_own_field(core, dashboard):
 async def test_a_plain_replay_and_its_edits_leave_an_earlier_draft_alone(core, dashboard):
     async with dashboard() as user:
         await user.press("e", "1", "escape", "1", "r")
-        await user.sees("this send  200")
+        await user.sees("Changes")
         await user.press("enter", "2")
 
     assert kept_prompts(core) == {"Hi1", "Hi2"}
@@ -59,7 +59,7 @@ async def test_a_curl_command_in_the_url_field_leaves_no_secret_on_disk(home, da
         user.app.pane.workbench.autosave_now()
         assert not list(home.drafts_folder.glob("*"))
         await user.press("enter")
-        await user.sees("POST http://127.0.0.1:9/x")
+        await user.sees("POST ▾  http://127.0.0.1:9/x")
 
     [draft] = home.drafts_folder.glob("*")
     assert b"CANARY" not in draft.read_bytes()
@@ -84,7 +84,7 @@ async def test_opening_another_request_asks_before_it_cancels_a_send(dashboard, 
         await user.sees("Cancel the send?")
         await user.press("n")
 
-        await user.sees("running · esc cancels")
+        await user.sees("running", "esc cancel")
 
 
 async def test_a_watch_can_be_stopped_after_its_request_was_saved(core, dashboard, upstream):
@@ -103,8 +103,8 @@ async def test_a_watch_can_be_stopped_after_its_request_was_saved(core, dashboar
 async def test_the_keys_work_after_turning_the_page_that_had_the_focus(dashboard):
     async with dashboard() as user:
         await user.press("r")
-        await user.sees("diff")
-        await user.press("tab", "right", "right")
+        await user.sees("Changes")
+        await user.press("tab", "right", "right", "right")
 
         await user.sees("HTTP 200")
 

@@ -1,8 +1,15 @@
 import asyncio
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
+from mellow.base.text import plain_text
+from mellow.tui.pane import EditRequest, RequestPlace
+from mellow.tui.pingmate.columns import AnswerColumn, pair_lines
+from mellow.views.lines import paragraph
+from tests.support.leaks import everything_in
 from tests.support.settings import write_settings
 from tests.support.traffic import record_chat, record_http
 from tests.support.upstream import DONE, Upstream, delta
@@ -10,7 +17,7 @@ from tests.support.waiting import eventually, logged
 
 SECRET = "sk-CANARY0123456789abcdef"
 # An answer's text is no sign that a send has ended: it streams, and the original may have it too.
-SENT = "this send  200"
+SENT = "Changes"
 
 
 @pytest.fixture
@@ -30,7 +37,7 @@ async def test_edit_the_prompt_send_it_and_see_both_answers(core, dashboard, ups
         await user.press("e")
         await user.replace_text('Say "Italy"\nnow', "escape", "r")
 
-        await user.sees("diff", "edited from #1")
+        await user.sees(SENT, "v1 of #1")
         await user.sees_in_a_line("It is Paris", "It is Rome")
 
     expected = chat.content.request.body.replace(b"France?", rb"Say \"Italy\"\nnow")
@@ -42,7 +49,7 @@ async def test_edit_the_prompt_send_it_and_see_both_answers(core, dashboard, ups
 async def test_r_in_the_table_replays_the_very_bytes(dashboard, upstream, chat):
     async with dashboard() as user:
         await user.press("r")
-        await user.sees("Hello there")
+        await user.sees(SENT)
 
     assert [call.body for call in upstream.calls] == [chat.content.request.body]
 
@@ -60,7 +67,7 @@ async def test_the_answer_streams_in_and_escape_cancels_it(core, dashboard, upst
     async with dashboard() as user:
         await user.press("r")
         await user.sees("So far so", "esc cancel")
-        await user.press("right", "left")
+        await user.press("tab", "right", "left")
         await user.sees("So far so")
         await user.press("escape")
 
@@ -110,16 +117,16 @@ async def test_a_call_goes_to_another_provider_without_the_first_ones_key(
         await logged(core)
         async with dashboard((160, 48)) as user:
             await user.press("e", "escape")
-            await user.sees("provider")
-            await user.press("up", "up", "enter")
+            await user.press("m")
             await user.choose("other")
+            await user.sees("other/smol ▾")
             await user.press("r")
             await user.sees(SENT)
 
     assert other.calls[0].header("authorization") == "Bearer other-key-123456"
 
 
-async def test_a_request_that_may_change_something_asks_first(core, dashboard, upstream):
+async def test_a_request_that_may_change_something_asks_the_first_time(core, dashboard, upstream):
     upstream.answer = lambda call: call.reply({"deleted": True})
     await record_http(core, f"{upstream.url}/orders/7", method="DELETE")
     await logged(core)
@@ -130,7 +137,10 @@ async def test_a_request_that_may_change_something_asks_first(core, dashboard, u
         assert upstream.calls == []
 
         await user.press("r", "y")
-        await user.sees('"deleted": true')
+        await user.sees('"deleted": true', SENT)
+        await user.press("r")
+        await user.sees("v2 of #1")
+        await user.until(lambda: len(upstream.calls) == 2)
 
 
 async def test_a_secret_goes_to_another_origin_only_after_a_yes(core, dashboard, upstream):
@@ -144,7 +154,7 @@ async def test_a_secret_goes_to_another_origin_only_after_a_yes(core, dashboard,
         await user.press("n")
         assert upstream.calls == []
 
-        await user.press("r", "y")
+        await user.press("ctrl+r", "y")
         await user.sees('"ok": 1')
         assert SECRET not in user.screen
     assert upstream.calls[0].header("x-api-key") == SECRET
@@ -195,7 +205,7 @@ async def test_a_draft_survives_a_quit_in_mid_word_without_its_secret(
 
 async def test_text_that_does_not_fit_is_explained_and_kept(dashboard, upstream, chat):
     async with dashboard() as user:
-        await user.press("e", "escape", "up", "up", "enter")
+        await user.press("e", "escape", "right", "right", "enter")
         await user.replace_text("{oops", "enter")
 
         await user.sees("not valid JSON", "{oops")
@@ -203,12 +213,14 @@ async def test_text_that_does_not_fit_is_explained_and_kept(dashboard, upstream,
         await user.lacks("{oops")
 
 
-async def test_undo_and_revert(dashboard, chat):
+async def test_undo_redo_and_revert(dashboard, chat):
     async with dashboard() as user:
         await user.press("e", "x", "escape", "X")
         await user.lacks("France?x", "edited from")
         await user.press("U")
         await user.sees("France?x")
+        await user.press("ctrl+y")
+        await user.lacks("France?x")
 
 
 async def test_a_new_multipart_request_with_a_file(dashboard, upstream, tmp_path):
@@ -216,12 +228,16 @@ async def test_a_new_multipart_request_with_a_file(dashboard, upstream, tmp_path
     (tmp_path / "a.bin").write_bytes(b"\0{{name}}\xff")
     async with dashboard((160, 48)) as user:
         await user.press("3", "n")
-        await user.type(f"{upstream.url}/upload", "enter", "up", "enter")
-        await user.replace_text("post", "enter", "down", "down", "down", "down", "enter")
+        await user.type(f"{upstream.url}/upload", "enter", "t")
+        await user.choose("post")
+        await user.press("right", "right", "enter")
         await user.choose("multipart")
         await user.press("a")
         await user.choose("file")
-        await user.answer(f"doc={tmp_path}/a.bin")
+        await user.type("doc", "tab")
+        await user.type(f"{tmp_path}/a.b", "enter")
+        await user.sees("There is no file")
+        await user.type("in", "enter")
         await user.press("r")
         await user.sees('"ok": 1')
 
@@ -252,8 +268,8 @@ async def test_a_pasted_curl_command_is_saved_picked_and_sent_with_variables(
         await user.press("3", "p")
         await user.choose("stock check")
         await user.press("r")
-        await user.sees("{{sku}} has no value")
-        await user.press("V")
+        await user.sees("{{sku}} needs a value")
+        await user.press("escape", "V")
         await user.choose("dev")
         await user.press("r")
         await user.sees('"ok": 1')
@@ -295,17 +311,17 @@ async def test_a_watch_reports_uptime_and_says_when_the_server_goes_down(core, d
         await user.sees("Stopped watching")
 
 
-async def test_the_history_of_a_request_outlives_the_dashboard(core, dashboard, upstream, chat):
+async def test_the_versions_of_a_request_outlive_the_dashboard(core, dashboard, upstream, chat):
     async with dashboard() as user:
         await user.press("r")
         await user.sees(SENT)
     await logged(core, 2)
     async with dashboard() as user:
-        await user.press("g", "e", "escape", "left", "tab")
-        await user.sees("smol: Hello there")
+        await user.press("g", "e", "escape", "v", "g")
+        await user.sees("v1 no change", "original as recorded")
         await user.press("enter")
 
-        await user.sees("this send  200", "diff")
+        await user.sees("Hello there", "v1 of #1")
 
 
 async def test_a_request_is_copied_with_its_secret_as_a_variable(core, dashboard, tmp_path):
@@ -329,6 +345,228 @@ async def test_the_timing_page_has_a_bar_for_each_phase(dashboard, chat):
     async with dashboard((160, 48)) as user:
         await user.press("r")
         await user.sees(SENT)
-        await user.press("right", "right", "right")
+        await user.press("tab", "left")
 
         await user.sees("connect", "first byte", "body", "█")
+
+
+@pytest.fixture
+def two_models(upstream):
+    """Each model answers with its name and the last message."""
+    upstream.models = ["smol", "big"]
+    upstream.answer = lambda call: call.say(
+        f"{call.json['model']} heard {call.json['messages'][-1]['content']}"
+    )
+
+
+async def has_sent(user, upstream, count):
+    await user.until(lambda: len(upstream.calls) == count)
+    await user.sees(" Send ")
+
+
+async def test_five_versions_on_two_models_and_back_to_the_third(
+    dashboard, size, upstream, two_models, chat
+):
+    async with dashboard(size) as user:
+        await user.press("e", "1", "ctrl+g")
+        await user.sees("1 of 2 checked")
+        await user.type("big ", "enter")
+        for number in range(2, 6):
+            await has_sent(user, upstream, 2 * number - 2)
+            await user.press(str(number), "ctrl+r")
+        await user.sees_in_a_line("smol heard France?12345", "big heard France?12345")
+        await has_sent(user, upstream, 10)
+
+        await user.press("escape", "v", "down", "down")
+        await user.sees("▸ v3 user France?12→")
+        await user.press("enter", "r")
+        await has_sent(user, upstream, 12)
+
+    sent = {
+        (call.json["model"], call.json["messages"][-1]["content"]) for call in upstream.calls[10:]
+    }
+    assert sent == {("smol", "France?123"), ("big", "France?123")}
+
+
+async def test_any_two_versions_are_compared_word_by_word(dashboard, upstream, two_models, chat):
+    async with dashboard((160, 48)) as user:
+        await user.press("e")
+        for count, text in enumerate(["red apples", "ripe pears", "red plums"], 1):
+            await user.replace_text(text, "ctrl+r")
+            await has_sent(user, upstream, count)
+        await user.press("escape", "v", "down", "down", "d", "up", "up")
+
+        await user.sees("v1 → v3")
+        await user.sees_in_a_line("smol heard red apples", "smol heard red plums")
+
+
+def test_only_the_changed_words_are_marked_and_shared_lines_stand_level():
+    before = AnswerColumn([], paragraph("One red apple\nGone\nEnd"))
+    after = AnswerColumn([], paragraph("One red plum\nEnd"))
+
+    rows = pair_lines(before, after, 40)
+
+    marked = [(text, tone) for row in rows for text, tone in row if tone in ("added", "removed")]
+    assert marked == [("apple", "removed"), ("plum", "added"), ("Gone", "removed")]
+    assert plain_text(rows[-1]).split() == ["End", "│", "End"]
+
+
+async def test_sending_does_not_change_the_mode(dashboard, upstream, chat):
+    async with dashboard() as user:
+        await user.press("e", "ctrl+r")
+        await user.sees(SENT, "EDITING", "ctrl+r send")
+        await user.type(" Use French.")
+        await user.sees("France? Use French.", "edited from v1")
+        await user.press("escape")
+
+        await user.lacks("EDITING")
+        await user.sees(" r send")
+    assert len(upstream.calls) == 1
+
+
+RULES = "\n".join(f"Rule {number}: keep the refund under {number} euros." for number in range(500))
+
+
+@pytest.fixture
+async def long_prompt(core, upstream):
+    messages = [{"role": "system", "content": RULES}, {"role": "user", "content": "Hi"}]
+    body = json.dumps({"model": "smol", "messages": messages}).encode()
+    await record_chat(core, url=f"{upstream.url}/v1/chat/completions", body=body)
+    return (await logged(core))[0].record
+
+
+async def test_a_long_prompt_opens_at_its_start_and_can_be_searched(
+    dashboard, upstream, long_prompt
+):
+    async with dashboard() as user:
+        await user.press("e", "escape", "up", "enter", "!")
+        await user.sees("!Rule 0:", "Rule 8:")
+        await user.press("ctrl+z", "ctrl+f")
+        await user.type("UNDER 49")
+        await user.sees("1 of 11")
+        await user.press("enter", "enter", "up")
+        await user.sees("2 of 11", "Rule 490:")
+        await user.press("escape", "9", "ctrl+r")
+        await user.sees(SENT)
+
+    assert upstream.calls[0].json["messages"][0]["content"] == RULES.replace("r 490 ", "r 4990 ")
+
+
+async def test_a_request_opens_on_a_given_passage(dashboard, long_prompt):
+    async with dashboard() as user:
+        place = RequestPlace(message=0, passage="refund under 300 euros")
+        user.app.post_message(EditRequest(long_prompt, place=place))
+        await user.sees("EDITING", "Rule 300: keep the refund")
+        await user.type("change")
+
+        await user.sees("Rule 300: keep the change.")
+
+
+async def test_after_a_chat_the_list_has_the_requests_of_all_its_turns(
+    dashboard, size, upstream, two_models
+):
+    async with dashboard(size) as user:
+        await user.press("4")
+        for question in ("Apples?", "Pears?"):
+            await user.type(question, "enter")
+            await user.has_its_answer(f"heard {question}")
+        await user.press("escape", "3")
+        await user.sees("Sandbox chat", "smol Apples?", "smol Pears?")
+        await user.press("up", "enter", "r")
+        await has_sent(user, upstream, 3)
+
+    assert upstream.calls[2].body == upstream.calls[0].body
+
+
+async def test_the_url_bar_works_with_the_mouse(dashboard, upstream):
+    upstream.answer = lambda call: call.reply({"ok": 1})
+    async with dashboard() as user:
+        await user.press("3")
+        await user.pilot.click("UrlBar .url")
+        await user.sees("EDITING")
+        await user.type(upstream.url)
+        await user.pilot.click("UrlBar .method")
+        await user.choose("put")
+        await user.sees("PUT ▾")
+        await user.pilot.click("UrlBar .send")
+        await user.sees('"ok": 1')
+
+    assert upstream.calls[0].method == "PUT"
+
+
+async def test_a_response_can_be_searched(core, dashboard, upstream):
+    upstream.answer = lambda call: call.reply([{"sku": f"SKU-{n:05}"} for n in range(3000)])
+    await record_http(core, upstream.url)
+    await logged(core)
+    async with dashboard() as user:
+        await user.press("r")
+        await user.sees(SENT)
+        await user.press("tab", "/")
+        await user.type("sku-02999", "enter")
+
+        await user.sees("SKU-02999", "1 of 1")
+
+
+async def test_a_saved_request_keeps_its_secret_until_the_dashboard_closes(
+    home, dashboard, upstream
+):
+    upstream.answer = lambda call: call.reply({"ok": 1})
+    async with dashboard() as user:
+        await user.press("3")
+        await user.paste(f"curl {upstream.url} -H 'Authorization: Bearer hunter2'")
+        await user.press("s")
+        await user.answer("echo")
+        await user.press("n", "escape", "p")
+        await user.choose("saved echo")
+        await user.press("r")
+        await has_sent(user, upstream, 1)
+
+    async with dashboard() as user:
+        await user.press("3", "p")
+        await user.choose("saved echo")
+        await user.press("r")
+        await user.reads("never written to disk")
+        await user.type("hunter3")
+        assert "hunter3" not in user.screen
+        await user.press("enter")
+        await has_sent(user, upstream, 2)
+        await user.press("r")
+        await has_sent(user, upstream, 3)
+
+    tokens = [call.header("authorization") for call in upstream.calls]
+    assert tokens == ["Bearer hunter2", "Bearer hunter3", "Bearer hunter3"]
+    assert b"hunter" not in everything_in(home)
+
+
+async def test_a_postman_collection_is_imported_and_sent(dashboard, upstream, tmp_path):
+    upstream.answer = lambda call: call.reply({"ok": 1})
+    collection = {
+        "info": {"name": "Shop"},
+        "auth": {"type": "bearer", "bearer": [{"key": "token", "value": SECRET}]},
+        "event": [{"script": {"exec": ["pm.x()"]}}],
+        "variable": [{"key": "base", "value": upstream.url}],
+        "item": [{"name": "Stock", "request": "{{base}}/stock?sku={{sku}}"}],
+    }
+    (tmp_path / "shop.json").write_text(json.dumps(collection))
+    async with dashboard() as user:
+        await user.press("3", "I")
+        await user.type(f"{tmp_path}/shop.json", "enter")
+        await user.sees("Imported 1 request", "Left out: scripts, in Stock.", "GET Stock")
+        await user.press("r")
+        await user.answer("A 1")
+        await user.sees('"ok": 1')
+
+    [call] = upstream.calls
+    assert (call.target, call.header("authorization")) == ("/stock?sku=A%201", f"Bearer {SECRET}")
+
+
+async def test_a_draft_of_the_released_version_opens_with_its_half_typed_text(home, dashboard):
+    home.drafts_folder.mkdir()
+    stored = Path(__file__).with_name("draft_of_version_1.json")
+    shutil.copy(stored, home.drafts_folder / "record-7.json")
+    async with dashboard() as user:
+        await user.press("3")
+        await user.sees("EDITING", "─ tools", '[{"half')
+        await user.press("escape", "y", "left", "left")
+
+        await user.sees("Kept")

@@ -31,7 +31,7 @@ async def test_first_run(dashboard, size, looks_right):
         await looks_right(user, "traces")
 
         await user.press("3")
-        await user.sees("c pastes curl")
+        await user.sees("paste a curl command")
         await looks_right(user, "pingmate")
 
         await user.press("4")
@@ -99,8 +99,8 @@ async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, 
             await looks_right(user, "traces")
 
             await user.press("e")
-            await user.replace_text("AB-100", "escape", "r")
-            await user.reads("units 0 → 42")
+            await user.type("AB-100", "enter", "r")
+            await user.sees_in_a_line('"units": 0', '"units": 42')
             await logged(core, 6)
             await looks_right(user, "pingmate")
 

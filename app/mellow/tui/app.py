@@ -393,5 +393,6 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         await sandbox.send_message(DEMO_QUESTION)
         self.insights.show_status(
             "The scripted model says there are none, yet the shop has 42.\n"
-            "w says why. Then e edits that request, r sends it, and f continues the run."
+            "w says why. Then e opens that request: type AB-100, and Enter.\n"
+            "r sends it, and f continues the run with the new result."
         )

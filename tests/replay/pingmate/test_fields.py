@@ -8,7 +8,9 @@ from mellow.base.errors import UsageError
 from mellow.base.jsonedit import insert_item, remove_value, write_value
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.body import json_problem
-from mellow.replay.pingmate.fields.listing import additions_to, fields_of, likeliest_edit
+from mellow.replay.pingmate.fields.listing import content_fields, likeliest_edit
+from mellow.replay.pingmate.fields.messages import indented
+from mellow.replay.pingmate.fields.pages import additions_on, field_at, pages_of
 
 JSON = [("Content-Type", "application/json")]
 VALUES = st.recursive(
@@ -24,11 +26,11 @@ def post(path, document):
 
 
 def field(draft, label):
-    return next(one for one in fields_of(draft) if one.label == label)
+    return next(one for one in content_fields(draft) if one.label == label)
 
 
 def add(draft, title, answer=""):
-    additions = additions_to(draft, fields_of(draft)[0])
+    additions = additions_on("", draft, None)
     return next(one for one in additions if one.title == title).add(draft, answer)
 
 
@@ -64,7 +66,7 @@ def test_json_edits_agree_with_editing_the_parsed_value(items, data, indent):
 )
 def test_the_newest_text_is_offered_and_only_it_changes(path, request_body):
     draft = post(path, request_body)
-    newest = likeliest_edit(fields_of(draft))
+    newest = likeliest_edit(content_fields(draft))
 
     assert newest.text == "OLD"
     assert newest.write(draft, 'a "b"\n').body == draft.body.replace(b"OLD", rb"a \"b\"\n")
@@ -129,3 +131,56 @@ def test_one_of_several_blocks_is_dropped_alone():
 
 def test_a_query_parameter_is_not_added_behind_a_fragment():
     assert add(Draft(url="http://h/y#top"), "Query parameter", "z=1").url == "http://h/y?z=1"
+
+
+@given(VALUES)
+def test_indenting_changes_only_the_spacing(value):
+    assert indented(json.dumps([value], separators=(",", ":"))) == json.dumps([value], indent=2)
+
+
+TOOL = {"name": "stock", "description": "OLD"}
+
+
+@pytest.mark.parametrize(
+    ("path", "request_body"),
+    [
+        ("/v1/chat/completions", {"messages": [], "tools": [{"function": TOOL}]}),
+        ("/v1/messages", {"messages": [], "tools": [TOOL]}),
+        (
+            "/v1beta/models/m:generateContent",
+            {"contents": [], "tools": [{"functionDeclarations": [TOOL]}]},
+        ),
+    ],
+)
+def test_a_tool_can_be_reworded_copied_and_dropped(path, request_body):
+    draft = post(path, {"model": "m", **request_body})
+    pages = pages_of(draft)
+    description, _ = pages["Tools"]
+
+    assert pages["Params"] == []
+    assert description.write(draft, "a\nb").body == draft.body.replace(b"OLD", rb"a\nb")
+    assert [tool.name for tool in add(draft, "Tool", "more").conversation().tools] == [
+        "stock",
+        "more",
+    ]
+    assert "tools" not in json.loads(description.remove(draft).body)
+
+
+@pytest.mark.parametrize(
+    ("place", "label"),
+    [
+        ((0, (), ""), "system"),
+        ((2, (), ""), "assistant →"),
+        ((None, ("messages", 0), ""), "user"),
+        ((None, ("messages", 1, "content", 0, "input"), ""), "assistant →"),
+        ((None, ("tools", 0, "description"), ""), "stock"),
+        ((None, (), "two"), "system"),
+    ],
+)
+def test_a_place_in_the_request_has_its_field(place, label):
+    call = {"type": "tool_use", "id": "1", "name": "stock", "input": {}}
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": [call]}]
+    body = {"model": "m", "system": "One, two.", "messages": messages, "tools": [TOOL]}
+    draft = post("/v1/messages", body)
+
+    assert field_at(draft, pages_of(draft), *place).label == label

@@ -13,7 +13,7 @@ from mellow.analysis.diff.traces import (
     forked_from,
 )
 from mellow.analysis.diff.turns import TurnChange, compare_turns, previous_turn
-from mellow.analysis.diff.words import Edit, common_prefix_length
+from mellow.analysis.diff.words import Edit, common_prefix_length, diff_words
 
 __all__ = [
     "ABSENT",
@@ -30,6 +30,7 @@ __all__ = [
     "compare",
     "compare_traces",
     "compare_turns",
+    "diff_words",
     "forked_from",
     "path_text",
     "previous_turn",

@@ -39,6 +39,11 @@ def diff_text(before: str, after: str, effort: Effort) -> list[Edit]:
     return _merged(edits)
 
 
+def diff_words(before: str, after: str) -> list[Edit]:
+    """`diff_text`, for texts that are no part of a larger comparison."""
+    return diff_text(before, after, Effort())
+
+
 def common_prefix_length(before: str, after: str) -> int:
     """How many characters the texts share at their start."""
 

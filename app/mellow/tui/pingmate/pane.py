@@ -1,20 +1,22 @@
 """The PingMate tab's pane."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import ClassVar
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Container
+from textual.containers import Horizontal, Vertical
 
 from mellow.base.errors import UsageError
-from mellow.base.home import write_private
-from mellow.base.text import Line, Span, well_formed
+from mellow.base.records import Entry
 from mellow.replay.pingmate.draft import Draft
-from mellow.replay.pingmate.fields.listing import additions_to
+from mellow.replay.pingmate.fields.field import Addition, Field
+from mellow.replay.pingmate.fields.pages import additions_on
 from mellow.replay.pingmate.formats.curl_command import is_curl
+from mellow.replay.pingmate.models import with_target
+from mellow.replay.pingmate.versions import Version
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.copying import choose_and_copy
@@ -22,27 +24,40 @@ from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane, RequestPlace, RunFork, ShowRecord, async_action
 from mellow.tui.pingmate import library
 from mellow.tui.pingmate.request_editor import RequestEditor
-from mellow.tui.pingmate.results import Results
+from mellow.tui.pingmate.request_list import RequestList, version_key
+from mellow.tui.pingmate.results import COMPARE, Results
 from mellow.tui.pingmate.sending import SendController
+from mellow.tui.pingmate.targets import Targets
+from mellow.tui.pingmate.variables import Variables
 from mellow.tui.pingmate.workbench import Workbench
-from mellow.tui.prompts import MAX_INLINE_LENGTH
 from mellow.views.lines import note
-from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import Option
+from mellow_widgets.form import Form, PathField, TextField
+from mellow_widgets.table import Table
 
-_ACTIONS_WHILE_TYPING = ("finish_field", "send")
+_WIDE = 120
+"""The width from which the list of requests always has room."""
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_NOT_WHILE_TYPING = ("edit", "turn_page")
 
 
 class PingMate(Pane):
-    """Lays out the editor and the results, and passes each action to the part that does it."""
+    """Lays out the list, the editor and the results, and passes each action to its part."""
 
     SCOPE = tabs.PINGMATE.name
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
-    PingMate > #request { padding: 0 1; }
-    PingMate > Container { height: 1fr; }
-    PingMate RequestEditor { height: 2fr; }
-    PingMate Results { height: 3fr; }
+    PingMate > #parts { height: 1fr; }
+    PingMate RequestList {
+        width: 26%; max-width: 48; height: 100%; border-right: solid $foreground 22%;
+    }
+    PingMate RequestList:focus { border-right: heavy $primary; }
+    PingMate.-narrow RequestList { width: 0; border-right: none; }
+    PingMate.-narrow RequestList:focus { width: 40%; border-right: heavy $primary; }
+    PingMate #work { width: 1fr; }
+    PingMate RequestEditor { height: 11fr; }
+    PingMate Results { height: 9fr; }
+    PingMate Results.-unsent { height: 3fr; }
     """
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
@@ -50,110 +65,198 @@ class PingMate(Pane):
         self._core = source.live_core
         self.editor = RequestEditor(source, gate).add_class("zoomable")
         self.results = Results(source, gate).add_class("zoomable")
-        self._environment_file = source.home.data_file("environment")
-        self.environment: str | None = None
-        with suppress(OSError, ValueError):
-            self.environment = self._environment_file.read_text(encoding="utf-8") or None
-        self._title = Bar(id="request")
-        self._sending = SendController(self, self.results)
-        self.workbench = Workbench(self, self.editor, self.results, self._sending)
+        self.requests = RequestList().add_class("zoomable")
+        self._variables = Variables(self)
+        self._targets = Targets(self)
+        self._sending = SendController(
+            self, self.results, self._variables, self._targets, self._on_send_progress
+        )
+        self.workbench = Workbench(
+            self, self.editor, self.results, self.requests, self._sending, self._targets
+        )
+        self._bar_draft: Draft | None = None
 
     def compose(self) -> ComposeResult:
-        yield self._title
-        yield Container(self.editor, self.results)
+        yield self.editor.url_bar
+        yield Horizontal(self.requests, Vertical(self.editor, self.results, id="work"), id="parts")
 
     def on_mount(self) -> None:
         self.spawn(self._sending.listen)
-        self.spawn(self.workbench.close_deleted_records)
+        self.spawn(self.workbench.follow_log)
         self.editor.load(self.workbench.base, self.workbench.base)
-        self.results.reset(None, [], None)
+        self.results.show_page()
         self.start_action(self._list_providers)
+        self._fit_width(self.app.size.width)
 
     def on_unmount(self) -> None:
         self.workbench.autosave_now()
 
+    def on_resize(self, event: events.Resize) -> None:
+        self._fit_width(event.size.width)
+
     def activate(self) -> None:
-        if self.editor.editor.display:
-            self.give_focus(self.editor.editor)
-        else:
-            self.give_focus(self.editor.table)
-        self._show_title()
-        self.start_action(self.workbench.resume_last_draft)
+        async def catch_up() -> None:
+            if await self.workbench.catch_up():
+                self.give_focus(self.requests)
+            elif self.editor.is_editing:
+                self.editor.activate()
+
+        self.editor.activate()
+        self._show_request()
+        self.start_action(catch_up)
 
     def begin(self, place: RequestPlace | None, *, send_at_once: bool) -> None:
-        """Sends the request that was just opened, or starts editing its likeliest field."""
+        """Sends the request that was just opened, or starts typing at a place in it."""
         if send_at_once:
             self.action_send()
-        elif not self.editor.editor.display and len(self.editor.field.text) <= MAX_INLINE_LENGTH:
-            self.action_edit()
+        elif not (place and self.editor.go_to(place)) and not self.editor.is_editing:
+            self.editor.start_likeliest_edit()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if self.editor.editor.has_focus:
-            return action in _ACTIONS_WHILE_TYPING
+        if action == "finish_field":
+            return self.editor.is_typing
+        if action in _NOT_WHILE_TYPING and self.editor.is_typing:
+            return False
+        if action == "edit":
+            return not self.requests.has_focus and not self.results.has_focus_within
+        if action == "open":
+            return self.requests.has_focus and not isinstance(self.requests.item, Version)
+        if action in ("restore", "compare"):
+            return self.requests.has_focus and isinstance(self.requests.item, Version)
+        if action == "back":
+            return self.requests.has_focus or self.results.has_focus_within
+        if action == "request_list":
+            return not self.requests.has_focus
         if action == "go_on":
-            return bool(self.results.result and self.results.result.record.replay_of)
+            return any(one.record and one.record.replay_of for one in self.results.answers)
         if action == "cancel":
             return self._sending.is_sending
-        return action != "finish_field"
+        if action in ("model", "several_models"):
+            return self.editor.is_model_call
+        return True
+
+    def on_request_editor_opened(self) -> None:
+        self._show_request()
 
     def on_request_editor_changed(self) -> None:
-        self._show_title()
+        self._show_request()
         self.workbench.schedule_autosave()
 
-    def on_editor_submitted(self) -> None:
-        self.start_action(self._finish_editing)
+    def on_text_area_changed(self) -> None:
+        self.on_request_editor_changed()
 
-    def on_descendant_blur(self, event: events.DescendantBlur) -> None:
+    def on_editor_submitted(self) -> None:
+        self.start_action(self._finished_draft)
+
+    def on_descendant_focus(self) -> None:
+        self._show_focus()
+
+    def on_descendant_blur(self) -> None:
         # The focus went elsewhere by Tab or the mouse. Invalid text stays in the editor.
-        if event.widget is self.editor.editor and self.screen.focused is not event.widget:
+        if self.display and self.screen.is_current and not self.editor.is_typing:
             with suppress(UsageError):
                 self.editor.finish_editing()
+        self._show_focus()
 
-    def on_table_chosen(self) -> None:
-        self.action_edit()
+    def on_table_moved(self, event: Table.Moved) -> None:
+        item = self.requests.item
+        if isinstance(item, Version):
+            self.results.show_version(item)
+        self.refresh_bindings()
+
+    def on_table_chosen(self, event: Table.Chosen) -> None:
+        if event.table is not self.requests:
+            self.action_edit()
+        elif isinstance(self.requests.item, Version):
+            self.action_restore()
+        else:
+            self.action_open()
 
     def on_paste(self, event: events.Paste) -> None:
-        self.start_action(lambda: self.workbench.open_curl(event.text))
+        async def open_pasted() -> None:
+            if event.text.strip().startswith(("http://", "https://")):
+                await self.workbench.open(Draft().with_url(event.text))
+            else:
+                await self.workbench.open_curl(event.text)
+            self.editor.activate()
+
+        self.start_action(open_pasted)
 
     @async_action
     async def action_edit(self) -> None:
         field = self.editor.field
-        if self.results.history_table.has_focus:
-            await self.results.open_history_row()
-        elif self.editor.editor.display:
-            self.activate()
+        if self.editor.is_editing:
+            self.editor.activate()
+        elif field is None:
+            self.editor.start_editing("url")
         elif field.choices:
-            choice = await self.ask.pick(field.label, [Option(c, c) for c in field.choices])
-            if choice != field.text:
-                had_body = bool(self.editor.draft.body)
-                self.editor.write(field, choice)
-                if had_body and not self.editor.draft.body:
-                    self.show_status(
-                        "The body has no fields to carry over, and is gone. U brings it back.",
-                        "warning",
-                    )
+            await self._choose_for(field)
         else:
             self.editor.start_editing()
-
-    def action_cancel(self) -> None:
-        self._sending.cancel()
 
     @async_action
     async def action_finish_field(self) -> None:
         try:
-            await self._finish_editing()
+            await self._finished_draft()
         except UsageError as error:
             await self.ask.confirm_or_cancel("Drop this edit?", str(error))
             self.editor.abandon_editing()
 
+    @async_action
+    async def action_url(self) -> None:
+        await self._finished_draft()
+        self.editor.start_editing("url")
+
+    @async_action
+    async def action_method(self) -> None:
+        current = (await self._typed_draft()).method
+        options = [Option(method, method) for method in dict.fromkeys([*_METHODS, current])]
+        method = await self.ask.pick("Method", [*options, Option("", "Other…")], current=current)
+        method = method or await self.ask.text("Method", value=current)
+        self.editor.change(lambda draft: draft.with_method(method))
+
+    @async_action
+    async def action_model(self) -> None:
+        target = await self._targets.pick_one(await self._typed_draft())
+        self.editor.change(lambda draft: with_target(draft, target))
+        self._show_request(anew=True)
+
+    def action_several_models(self) -> None:
+        async def choose_and_send(draft: Draft) -> None:
+            first = await self._targets.pick_several(draft)
+            self.editor.change(lambda draft: with_target(draft, first))
+            self._show_request(anew=True)
+            await self._sending.send(self.editor.draft)
+
+        self._send(choose_and_send)
+
     def action_send(self) -> None:
         self._send(self._sending.send)
+
+    def action_repeat(self) -> None:
+        self._send(self._sending.repeat)
+
+    def action_cancel(self) -> None:
+        self._sending.cancel()
+
+    def action_watch(self) -> None:
+        key = self.workbench.key
+
+        async def watch() -> None:
+            await self._sending.watch(key, await self._finished_draft())
+
+        running = self._sending.watches.get(key)
+        if running and running.task:
+            running.task.cancel()
+            self.show_status("Stopped watching.")
+        else:
+            self.start_action(watch)
 
     @async_action
     async def action_go_on(self) -> None:
         from mellow.replay.fork import NextCall, continue_from
 
-        result = self.results.result
+        result = await self._chosen_entry()
         if result is None:
             raise UsageError("Send the request first, with r.")
         await self._core.recorder.settled(result.record)
@@ -170,49 +273,36 @@ class PingMate(Pane):
         )
         self.action_send()
 
-    def action_repeat(self) -> None:
-        self._send(self._sending.repeat)
-
-    def action_watch(self) -> None:
-        key = self.workbench.key
-
-        async def watch() -> None:
-            await self._sending.watch(key, await self._finished_draft(), self._variables())
-
-        running = self._sending.watches.get(key)
-        if running and running.task:
-            running.task.cancel()
-            self.show_status("Stopped watching.")
-        else:
-            self.start_action(watch)
-
     @async_action
     async def action_add(self) -> None:
-        additions = additions_to(await self._finished_draft(), self.editor.field)
-        addition = await self.ask.pick(
-            "Add", [Option(addition, addition.title) for addition in additions]
-        )
-        answer = ""
+        draft = await self._finished_draft()
+        additions = additions_on(self.editor.page, draft, self.editor.field)
+        addition = await self.ask.pick("Add", [Option(one, one.title) for one in additions])
         if addition.question:
-            answer = await self.ask.text(addition.title, addition.question)
-        self.editor.change(lambda draft: addition.add(draft, answer))
-        if not self.editor.field.text and not self.editor.field.summary:
+            await self._add_from_form(addition)
+        else:
+            self.editor.change(lambda draft: addition.add(draft, ""))
+        self.editor.activate()
+        field = self.editor.field
+        if field and not field.text and not field.summary:
             self.editor.start_editing()
 
     @async_action
     async def action_drop(self) -> None:
-        await self._finish_editing()
-        remove = self.editor.field.remove
-        if remove is None:
-            raise UsageError(f"The {self.editor.field.label} can be changed, but not dropped.")
-        self.editor.change(remove)
+        await self._finished_draft()
+        field = self.editor.field
+        if field is None or not self.editor.table.has_focus:
+            raise UsageError("Select a message, tool, parameter or header to drop.")
+        if field.remove is None:
+            raise UsageError(f"The {field.label} can be changed, but not dropped.")
+        self.editor.change(field.remove)
         self.show_status("Dropped. U brings it back.")
 
     @async_action
     async def action_external_editor(self) -> None:
-        await self._finish_editing()
+        await self._finished_draft()
         field = self.editor.field
-        if field.choices:
+        if field is None or field.choices:
             self.action_edit()
             return
         text = field.text
@@ -227,15 +317,80 @@ class PingMate(Pane):
                 return
 
     @async_action
+    async def action_find(self) -> None:
+        if self.editor.is_typing:
+            self.editor.find_here()
+            return
+        text = await self.ask.text("Find in the request")
+        if text:
+            self.editor.find(text)
+
+    @async_action
     async def action_undo(self) -> None:
         self.editor.abandon_editing()
         self.editor.undo()
 
     @async_action
+    async def action_redo(self) -> None:
+        self.editor.abandon_editing()
+        self.editor.redo()
+
+    @async_action
     async def action_revert(self) -> None:
         self.editor.abandon_editing()
+        self.workbench.versions.current = self.workbench.versions.numbered(0)
         self.editor.change(lambda _: self.workbench.base)
+        self.workbench.show_list()
         self.show_status("Back to the original. U brings your draft back.")
+
+    @async_action
+    async def action_request_list(self) -> None:
+        await self._finished_draft()
+        current = self.workbench.versions.current
+        if current and current.number:
+            self.workbench.show_list(version_key(current))
+        self.give_focus(self.requests)
+        self.workbench.list_requests()
+
+    def action_back(self) -> None:
+        self.editor.activate()
+
+    @async_action
+    async def action_open(self) -> None:
+        item = self.requests.item
+        if item is not None and not isinstance(item, Version):
+            await self.workbench.open_choice(item)
+            self.editor.activate()
+
+    @async_action
+    async def action_restore(self) -> None:
+        if isinstance(self.requests.item, Version):
+            self.workbench.restore(self.requests.item)
+            self.editor.activate()
+            self._show_request(anew=True)
+
+    @async_action
+    async def action_step_version(self, step: int) -> None:
+        versions = self.workbench.versions
+        index = len(versions.all)
+        if versions.current in versions.all:
+            index = versions.all.index(versions.current)
+        if not 0 <= index + step < len(versions.all):
+            raise UsageError(f"There is no {'later' if step > 0 else 'earlier'} version.")
+        self.workbench.restore(versions.all[index + step])
+        self._show_request(anew=True)
+
+    def action_compare(self) -> None:
+        version = self.requests.item
+        if not isinstance(version, Version):
+            return
+        if self.results.pinned is version:
+            self.results.pinned = None
+        else:
+            self.results.pinned = version
+            self.show_status(f"Move to another version to see it beside {version.name}.")
+        self.results.show_page(COMPARE)
+        self.workbench.show_list()
 
     @async_action
     async def action_new(self) -> None:
@@ -244,82 +399,148 @@ class PingMate(Pane):
 
     @async_action
     async def action_paste_curl(self) -> None:
-        help_lines = note("As a browser or an API's docs wrote it. No shell runs.")
-        await self.workbench.open_curl(await self.ask.long_text("Paste a curl command", help_lines))
+        text = await self.ask.long_text("Paste a curl command", note("It is parsed, not run."))
+        await self.workbench.open_curl(text)
+        self.editor.activate()
 
     @async_action
     async def action_pick(self) -> None:
-        await self.workbench.pick()
+        choice = await library.pick_request(self, await self.workbench.read_shelf())
+        await self.workbench.open_choice(choice or await library.from_file(self, self._variables))
+        self.editor.activate()
+
+    @async_action
+    async def action_open_file(self) -> None:
+        await self.workbench.open(await library.from_file(self, self._variables))
+        await self.workbench.read_shelf(self.workbench.key)
+        self.give_focus(self.requests)
 
     @async_action
     async def action_save(self) -> None:
-        await self._finished_draft()
-        await self.workbench.save()
-        self._show_title()
+        saved = await library.save(self, await self._typed_draft())
+        self._variables.remember_saved(saved)
+        self.workbench.adopt_saved(saved)
+        self._show_request()
 
     @async_action
     async def action_environment(self) -> None:
-        self.environment = await library.pick_environment(self, self.editor.draft)
-        write_private(self._environment_file, well_formed(self.environment or "").encode())
-        self._show_title()
+        await self._variables.manage(self.editor.draft, self._sending.replayer.forget_secrets)
+        self._show_request(anew=True)
 
     @async_action
     async def action_copy(self, to_file: bool = False) -> None:
         draft = await self._finished_draft()
-        entry = self.results.result or self.results.original
         if not draft.url:
             raise UsageError("Give the request a URL first.")
+        entry = await self._chosen_entry()
         if entry:
-            entry = self._sending.as_received(entry)
-        await choose_and_copy(self, draft, entry, to_file=to_file, environment=self._variables())
+            entry = self._sending.replayer.as_received(entry)
+        environment = self._variables.for_draft(draft)
+        await choose_and_copy(self, draft, entry, to_file=to_file, environment=environment)
 
     def action_copy_to_file(self) -> None:
         self.action_copy(to_file=True)
 
-    def action_turn_page(self, step: int) -> None:
-        self.results.turn_page(step)
+    @async_action
+    async def action_turn_page(self, step: int) -> None:
+        if self.editor.has_focus_within:
+            self.editor.turn_page(step)
+        else:
+            self.results.turn_page(step)
 
     def action_unfold(self) -> None:
         self.results.toggle_fold()
 
-    def action_reveal(self) -> None:
-        entry = self.results.result or self.results.original
+    @async_action
+    async def action_reveal(self) -> None:
+        entry = await self._chosen_entry()
         if entry:
+            await self._core.recorder.settled(entry.record)
             self.post_message(ShowRecord(entry.record))
 
-    def _send(self, send_draft: Callable[[Draft, Mapping[str, str]], Awaitable[None]]) -> None:
+    def _send(self, send_draft: Callable[[Draft], Awaitable[None]]) -> None:
         async def send() -> None:
-            await send_draft(await self._finished_draft(), self._variables())
+            await send_draft(await self._typed_draft())
 
         if self._sending.is_sending:
-            self.show_status("The last send is still running. Esc cancels it.", "warning")
+            self.show_status("The last send is still running. Ctrl+C stops it.", "warning")
         else:
             self.start_action(send)
 
-    async def _finished_draft(self) -> Draft:
-        """The draft, with the text that is being typed written into it."""
-        await self._finish_editing()
-        return self.editor.draft
-
-    async def _finish_editing(self) -> None:
+    async def _typed_draft(self) -> Draft:
+        """The draft, with the text that is being typed written into it. The typing goes on."""
         key, text = self.editor.unfinished or ("", "")
         if key == "url" and is_curl(text):
             await self.workbench.open_curl(text)
-        self.editor.finish_editing()
+        self.editor.commit()
+        return self.editor.draft
 
-    def _variables(self) -> Mapping[str, str]:
-        return library.variables(self, self.editor.draft, self.environment)
+    async def _finished_draft(self) -> Draft:
+        """Like `_typed_draft`, and keys then command."""
+        await self._typed_draft()
+        self.editor.abandon_editing()
+        return self.editor.draft
+
+    async def _chosen_entry(self) -> Entry | None:
+        """The answer that is shown. If there are several, the user says which."""
+        answers = self.results.answers
+        if len(answers) > 1:
+            options = [Option(answer.entry, answer.model) for answer in answers]
+            return await self.ask.pick("Whose answer?", options)
+        return answers[0].entry if answers else None
+
+    async def _choose_for(self, field: Field) -> None:
+        others = [choice for choice in field.choices if choice != field.text]
+        choice = others[0]
+        if len(others) > 1:
+            options = [Option(choice, choice) for choice in field.choices]
+            choice = await self.ask.pick(field.label, options, current=field.text)
+        if choice != field.text:
+            had_body = bool(self.editor.draft.body)
+            self.editor.write(field, choice)
+            if had_body and not self.editor.draft.body:
+                self.show_status(
+                    "The body has no fields to carry over, and is gone. U brings it back.",
+                    "warning",
+                )
+
+    async def _add_from_form(self, addition: Addition) -> None:
+        async def add(form: Form) -> None:
+            answer = form.text("answer")
+            if addition.takes_file:
+                answer = f"{answer}={form.text('path')}"
+            self.editor.change(lambda draft: addition.add(draft, answer))
+
+        fields = [TextField("answer", addition.title, placeholder=addition.question or "")]
+        if addition.takes_file:
+            fields = [TextField("answer", "Field name", "file"), PathField("path", "File")]
+        await self.ask.form(Form("Add", fields), add)
 
     async def _list_providers(self) -> None:
         release_keys()
-        listings = await self._core.catalogue.listings()
-        self.editor.set_providers([listing.provider for listing in listings])
+        await self._targets.list_providers()
+        self._show_request(anew=True)
 
-    def _show_title(self) -> None:
+    def _on_send_progress(self) -> None:
+        self.workbench.note_send()
+        self._show_request(anew=True)
+
+    def _fit_width(self, width: int) -> None:
+        self.set_class(width < _WIDE, "-narrow")
+        self.editor.url_bar.set_menu(width < _WIDE)
+
+    def _show_focus(self) -> None:
+        self.editor.show_mode()
+        self.results.show_focus()
+
+    def _show_request(self, *, anew: bool = False) -> None:
+        """Redraws what describes the draft. The URL bar is only worked out again if need be."""
         draft = self.editor.draft
-        url: Span = ("enter types a URL · c pastes curl · p picks a request", "muted")
-        if draft.url:
-            url = (draft.url, "strong")
-        environment: Span = (f"  {self.environment} · " if self.environment else "  ", "literal")
-        request: Line = [(f"{draft.method} ", "accent"), url]
-        self._title.show(request, [environment, *self.workbench.status_line])
+        if anew or draft is not self._bar_draft:
+            self._bar_draft = draft
+            model = self._targets.label(draft)
+            environment = self._variables.label(draft)
+            self.editor.url_bar.show(draft, model, environment, self._sending.is_sending)
+            self.call_later(self.refresh_bindings)
+        self.editor.origin = self.workbench.status_line
+        self.editor.show_mode()

@@ -1,103 +1,150 @@
-"""The draft's fields in a list, and the chosen one in an editor."""
+"""The draft as pages of fields, with the chosen field in an editor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
+from textual import events
 from textual.app import ComposeResult
-from textual.containers import Vertical
 from textual.message import Message
 from textual.widgets import TextArea
 
 from mellow.base.errors import UsageError
-from mellow.base.text import Span, one_line
+from mellow.base.text import Line, Span, one_line
 from mellow.base.units import format_size
-from mellow.capture.providers import Provider
 from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.fields import pages
 from mellow.replay.pingmate.fields.body import json_problem
 from mellow.replay.pingmate.fields.field import Field
-from mellow.replay.pingmate.fields.listing import fields_of, likeliest_edit
+from mellow.replay.pingmate.fields.listing import content_fields, url_field
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import DashboardSource, Pane
+from mellow.tui.pane import DashboardSource, Pane, RequestPlace
+from mellow.tui.pingmate.url_bar import UrlBar
 from mellow.tui.prompts import MAX_INLINE_LENGTH
-from mellow.views.lines import json_or_text, paragraph
-from mellow_widgets.bar import Bar
-from mellow_widgets.editor import Editor
+from mellow.views.lines import note, paragraph
+from mellow_widgets.bar import Bar, PageBar
+from mellow_widgets.editor import Editor, FindBar
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
 
 _UNDO_STEPS = 50
+_LONGEST_LABEL = 24
+_SHORT_TEXT = 500
+_SHORT_TEXT_LINES = 6
+_EMPTY_PAGES = {
+    pages.MESSAGES: "No messages. a adds one.",
+    pages.TOOLS: "This call offers the model no tools. The Body page can add some.",
+    pages.PARAMS: "No parameters. a adds one.",
+}
 
 
 class RequestEditor(Pane):
-    """Edits a draft one field at a time, with undo."""
+    """Edits a draft one field at a time, with undo and redo.
+
+    Keys type while an editor has the focus, and command otherwise.
+    """
 
     DEFAULT_CSS: ClassVar[str] = """
-    RequestEditor { layout: horizontal; }
-    RequestEditor > Table { width: 3fr; height: 1fr; }
-    RequestEditor > #field { width: 2fr; padding-left: 1; border-left: solid $foreground 22%; }
-    RequestEditor > #field:focus-within { width: 5fr; border-left: solid $primary; }
-    RequestEditor Editor, RequestEditor Viewer { height: 1fr; }
+    RequestEditor > Editor, RequestEditor > Editor:focus, RequestEditor > Viewer {
+        height: 1fr; padding-left: 1; border-left: outer $background;
+    }
+    RequestEditor.-typing > Editor { border-left: outer $warning; background: $surface; }
     """
 
     class Changed(Message):
         """The draft changed, or the text that is being typed into it."""
 
+    class Opened(Message):
+        """Another request is in the editor."""
+
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
         self.draft = Draft()
-        self.providers: Sequence[Provider] = ()
-        self.fields: list[Field] = []
-        self.table = Table([Column("", 12), Column("")], has_header=False)
-        self.editor = Editor()
-        self.editor.display = False
+        self.page = pages.PARAMS
+        self.origin: Line = ()
+        """Where the draft came from, for the right of the page bar."""
+        self.url_bar = UrlBar()
+        """The pane lays this out."""
+        self.table = Table((), has_header=False)
+        self._pages: pages.Pages = {}
+        self._page_bar = PageBar(fill="─")
+        self._caption = Bar(fill="─")
+        self._text = Editor()
+        self._text.can_focus = False
+        self._find_bar = FindBar(self._text)
         self._preview = Viewer()
         self._preview.can_focus = False
-        self._caption = Bar()
         self._editing: Field | None = None
+        self._loaded_key = ""
         self._undo_stack: list[Draft] = []
+        self._redo_stack: list[Draft] = []
         self._original_values: set[tuple[str, ...]] = set()
 
     @property
-    def field(self) -> Field:
+    def field(self) -> Field | None:
         """The field that is being edited, or else the one under the cursor."""
-        return self._editing or self.fields[self.table.cursor]
+        fields = self._pages[self.page]
+        if self._editing or not fields:
+            return self._editing
+        return fields[self.table.cursor]
+
+    @property
+    def is_model_call(self) -> bool:
+        return pages.MESSAGES in self._pages
+
+    @property
+    def is_editing(self) -> bool:
+        """Whether a field is open. One with invalid text stays open when the focus leaves."""
+        return self._editing is not None
+
+    @property
+    def is_typing(self) -> bool:
+        return self.screen.focused in (self._text, self.url_bar.editor, self._find_bar.input)
 
     @property
     def unfinished(self) -> tuple[str, str] | None:
         """The key of the field that is being edited and its text so far, if that has changed."""
-        if self._editing and self.editor.value != self._editing.text:
-            return self._editing.key, self.editor.value
+        if self._editing and self._editor.value != self._editing.text:
+            return self._editing.key, self._editor.value
         return None
 
+    @property
+    def _editor(self) -> Editor:
+        if self._editing and self._editing.key == "url":
+            return self.url_bar.editor
+        return self._text
+
     def compose(self) -> ComposeResult:
-        yield self.table
-        yield Vertical(self._caption, self._preview, self.editor, id="field")
+        yield from (self._page_bar, self.table, self._caption)
+        yield from (self._text, self._preview, self._find_bar)
+
+    def activate(self) -> None:
+        self.give_focus(self._editor if self._editing else self.table)
 
     def load(self, draft: Draft, base: Draft) -> None:
-        """Opens a draft. Fields that differ from those of `base` are marked."""
-        self._close_editor()
+        """Opens a draft on its likeliest field. Fields that differ from `base` are marked."""
+        self.abandon_editing()
         self._undo_stack = []
+        self._redo_stack = []
+        self._loaded_key = ""
         self.draft = draft
-        self.fields = fields_of(draft, self.providers)
-        base_fields = self.fields if base is draft else fields_of(base, self.providers)
-        self._original_values = {field.value for field in base_fields}
-        self._show_rows(likeliest_edit(self.fields).key)
+        self._pages = pages.pages_of(draft)
+        self.mark_changes_from(base)
+        opening = pages.opening_field(self._pages)
+        self.page = next(iter(self._pages))
+        self._show_rows(opening.key if opening else None)
 
-    def set_providers(self, providers: Sequence[Provider]) -> None:
-        """Updates the choices of the provider field."""
-        if providers != self.providers:
-            self.providers = providers
-            self.fields = fields_of(self.draft, providers)
-            self._original_values |= {
-                field.value for field in self.fields if field.key == "provider"
-            }
-            self._show_rows()
+    def mark_changes_from(self, base: Draft) -> None:
+        base_pages = self._pages if base is self.draft else pages.pages_of(base)
+        self._original_values = {field.value for page in base_pages.values() for field in page}
+        self.table.marked = self._changed_keys(self._pages.get(self.page, []))
+        self.table.refresh()
 
     def change(self, edit: Callable[[Draft], Draft]) -> None:
-        """Applies an edit that can be undone. The cursor goes to a field that it adds."""
+        """Applies an edit that can be undone."""
         changed = edit(self.draft)
         if changed != self.draft:
             self._undo_stack = [*self._undo_stack[-_UNDO_STEPS:], self.draft]
+            self._redo_stack = []
             self._set_draft(changed)
 
     def write(self, field: Field, text: str) -> None:
@@ -106,96 +153,276 @@ class RequestEditor(Pane):
     def undo(self) -> None:
         if not self._undo_stack:
             raise UsageError("There is nothing to undo.")
+        self._redo_stack.append(self.draft)
         self._set_draft(self._undo_stack.pop())
 
+    def redo(self) -> None:
+        if not self._redo_stack:
+            raise UsageError("There is nothing to redo.")
+        self._undo_stack.append(self.draft)
+        self._set_draft(self._redo_stack.pop())
+
+    def start_likeliest_edit(self) -> None:
+        opening = pages.opening_field(self._pages)
+        if opening is None:
+            self.start_editing("url")
+        elif len(opening.text) <= MAX_INLINE_LENGTH:
+            self.start_editing(opening.key)
+
     def start_editing(self, key: str | None = None, text: str | None = None) -> None:
-        """Opens the editor on the field `key` or the current one, with `text` if given."""
-        if key in self.table.keys:
+        """Starts typing in the field `key` or the current one, with `text` if given."""
+        self.finish_editing()
+        if key == "url":
+            field: Field | None = url_field(self.draft)
+            self.url_bar.editor.load(self.draft.url)
+        else:
             self._show_rows(key)
-        field = self.field
+            if key and self.table.cursor_key != key:
+                # A kept draft may have text for a field that no page lists, such as all the tools.
+                self._pages[pages.PARAMS] += [f for f in content_fields(self.draft) if f.key == key]
+                self._show_rows(key)
+            field = self.field
+        if field is None:
+            return
         if len(field.text) > MAX_INLINE_LENGTH:
             raise UsageError(f"This is {format_size(len(field.text))}. E opens it in your $EDITOR.")
         self._editing = field
-        self.editor.enter_submits = not field.is_multiline
-        self.editor.load(field.text if text is None else text)
-        self.editor.display = True
-        self._preview.display = False
+        editor = self._editor
+        editor.enter_submits = not field.is_multiline
+        if text is not None:
+            editor.load(text)
+        elif field.key.startswith(("query", "parameter", "timeout")) and not field.is_multiline:
+            editor.select_all()  # Such a value is replaced more often than it is extended.
         self._show_field()
-        self.give_focus(self.editor)
+        self.give_focus(editor)
+        self.show_mode()
+
+    def go_to(self, place: RequestPlace) -> bool:
+        """Starts typing at a place in the request. Returns whether there is such a place."""
+        field = pages.field_at(self.draft, self._pages, place.message, place.path, place.passage)
+        if field is None:
+            return False
+        self.start_editing(field.key)
+        start = field.text.find(place.passage)
+        if place.passage and start >= 0:
+            self._text.select_range(start, start + len(place.passage))
+        return True
+
+    def find_here(self) -> None:
+        if self._editor is self._text:
+            self._find_bar.open()
+
+    def find(self, text: str) -> None:
+        """Opens the search on the first field that has the text, from the cursor on."""
+        fields = list(pages.own_fields(self.draft, self._pages))
+        start = fields.index(self.field) if self.field in fields else 0
+        for field in [*fields[start:], *fields[:start]]:
+            if text.lower() in field.text.lower() and not field.choices:
+                self.start_editing(field.key)
+                self._text.move_cursor((0, 0))
+                self._find_bar.open(text)
+                return
+        raise UsageError(f"No matches for {text!r} in the request.")
+
+    def commit(self) -> None:
+        """Writes the typed text to its field, and goes on editing. Raises UsageError if invalid."""
+        unfinished = self.unfinished
+        if self._editing and unfinished:
+            self.write(self._editing, unfinished[1])
 
     def finish_editing(self) -> None:
         """Writes the text to its field. If it is invalid, raises UsageError and stays open."""
-        field = self._editing
-        unfinished = self.unfinished
-        if field and unfinished:
-            self.write(field, unfinished[1])
+        self.commit()
         self.abandon_editing()
 
     def abandon_editing(self) -> None:
         if self._editing:
-            if self.editor.has_focus:
+            was_changed = self.unfinished is not None
+            if self.is_typing:
                 self.give_focus(self.table)
-            self._close_editor()
-            self._show_field()
-            self.post_message(self.Changed())
+            self._editing = None
+            self._find_bar.display = False
+            self._show_rows()
+            if was_changed:
+                self.post_message(self.Changed())
 
-    def on_table_moved(self) -> None:
+    def turn_page(self, step: int) -> None:
+        names = list(self._pages)
+        self._show_page(names[(names.index(self.page) + step) % len(names)])
+
+    def show_mode(self) -> None:
+        """Redraws what says whether keys type, and which part has the focus."""
+        is_typing = self.is_typing
+        self.set_class(is_typing and self._editor is self._text, "-typing")
+        right: Line = [(" ", "plain"), *self.origin, (" ", "plain")]
+        if is_typing:
+            right = [(" EDITING ", "selected")]
+        self._show_caption()
+        labels = {page: self._page_label(page) for page in self._pages}
+        self._page_bar.lead = [("━", "accent") if self.has_focus_within else ("─", "faint")]
+        self._page_bar.show_pages(list(labels.values()), labels[self.page], right)
+
+    def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
+        event.stop()
+
+        async def show() -> None:
+            self._show_page(event.page.partition(" ")[0])
+            self.activate()
+
+        self.start_action(show)
+
+    def on_table_moved(self, event: Table.Moved) -> None:
+        event.stop()
         if self._editing:
-            self._show_rows(self._editing.key)
             self.show_status(
-                "The text of this field does not fit yet. Enter goes back to it.", "warning"
+                "The text of this field is not valid yet. Enter returns to it.", "warning"
             )
-        self._show_field()
+        self._show_rows()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        field = self.field
+        if event.widget is self._text and field and not field.choices and not self.is_typing:
+            selection = self._text.selection
+            if self._editing:
+                self.activate()
+            else:
+                self.start_editing()
+                self._text.selection = selection
 
     def on_text_area_changed(self, event: TextArea.Changed) -> None:
+        event.stop()
         self.post_message(self.Changed())
+
+    def on_resize(self) -> None:
+        if self._pages:
+            self._show_rows()
+
+    def _show_page(self, page: str) -> None:
+        self.finish_editing()
+        fields = self._pages[page]
+        opening = pages.opening_field({page: fields})
+        self.page = page
+        self.table.cursor = 0
+        self._show_rows(opening.key if opening else None)
+
+    def _page_label(self, page: str) -> str:
+        fields = self._pages[page]
+        if page == pages.TOOLS:
+            count = sum(1 for field in fields if field.label.endswith("{}"))
+        else:
+            count = sum(1 for field in fields if field.text or page == pages.MESSAGES)
+        if not count or page in (pages.BODY, pages.OPTIONS):
+            return page
+        return f"{page} {count}"
 
     def _set_draft(self, draft: Draft) -> None:
-        before = [field.value for field in self.fields]
+        before = [field.value for field in pages.own_fields(self.draft, self._pages)]
         self.draft = draft
-        self.fields = fields_of(draft, self.providers)
-        added = None
-        if len(self.fields) > len(before) and not self._editing:
-            new = (field for field in reversed(self.fields) if field.value not in before)
-            added = next((field.key for field in new if field.remove), None)
-        self._show_rows(added)
+        self._pages = pages.pages_of(draft)
+        if self._editing:
+            self._follow_edited_field(self._editing)
+        # The cursor goes to what changed, so that an undo or an addition can be seen.
+        changed = [f.key for f in pages.own_fields(draft, self._pages) if f.value not in before]
+        here = [field.key for field in self._pages.get(self.page, []) if field.key in changed]
+        cursor = None
+        if changed and self.table.cursor_key not in here:
+            cursor = (here or changed)[0]
+        self._show_rows(cursor)
         self.post_message(self.Changed())
 
-    def _close_editor(self) -> None:
-        self._editing = None
-        self.editor.display = False
-        self._preview.display = True
+    def _follow_edited_field(self, old: Field) -> None:
+        """Goes on editing the same field of the new draft, if that has one."""
+        fields = [url_field(self.draft), *(f for page in self._pages.values() for f in page)]
+        new = next((field for field in fields if field.key == old.key), None)
+        if new is None:
+            self.abandon_editing()
+            return
+        self._editing = new
+        if self._editor.value != new.text:
+            cursor = self._editor.cursor_location
+            self._editor.load(new.text)
+            self._editor.move_cursor(cursor)
+
+    def _changed_keys(self, fields: list[Field]) -> set[str]:
+        return {field.key for field in fields if field.value not in self._original_values}
 
     def _show_rows(self, cursor: str | None = None) -> None:
-        fields = self.fields
+        """Redraws the list. With a field's key, it turns to that field's page."""
+        if self._editing:
+            cursor = self._editing.key
+        keys = {field.key: page for page, fields in self._pages.items() for field in fields}
+        if cursor in keys:
+            self.page = keys[cursor]
+        else:
+            cursor = None
+        if self.page not in self._pages:
+            self.page = next(iter(self._pages))
+        fields = self._pages[self.page]
 
         def cells(index: int) -> list[Span]:
             field = fields[index]
-            is_message = field.message_index is not None or field.key.startswith("text")
-            return [
-                (field.label, "key" if is_message else "muted"),
-                (one_line(field.summary or field.text), "plain"),
-            ]
+            size = format_size(len(field.text)) if len(field.text) > _SHORT_TEXT else ""
+            text = one_line((field.summary or field.text)[:_SHORT_TEXT], _SHORT_TEXT)
+            return [(field.label, "key"), (text, "plain"), (size, "muted")]
 
-        self.table.marked = {
-            field.key for field in fields if field.value not in self._original_values
-        }
+        width = min(max((len(field.label) for field in fields), default=0), _LONGEST_LABEL)
+        self.table.columns = [Column("", width + 1), Column(""), Column("", 7, is_numeric=True)]
+        self.table.marked = self._changed_keys(fields)
+        # Texts need most of the room for their editor. Short values need it for their list.
+        most_rows = max(3, self.size.height // 4)
+        if self.page in (pages.PARAMS, pages.HEADERS, pages.OPTIONS):
+            most_rows = max(3, self.size.height - 5)
+        self.table.styles.height = min(len(fields), most_rows)
         self.table.show([field.key for field in fields], cells, cursor)
         self._show_field()
 
     def _show_field(self) -> None:
-        field = self.field
+        fields = self._pages[self.page]
+        field = fields[self.table.cursor] if fields else None
+        is_editing = self._editing is not None and self._editor is self._text
+        self.url_bar.set_typing(self._editor is self.url_bar.editor)
+        self._text.can_focus = is_editing
+        self._caption.display = field is not None
+        has_text = field is not None and not field.choices and len(field.text) <= MAX_INLINE_LENGTH
+        self._text.display = has_text
+        self._preview.display = not has_text
+        if field is None:
+            self._preview.show(note(_EMPTY_PAGES.get(self.page, "")))
+        else:
+            if field.choices:
+                self._preview.show(note(f"Enter changes it: {', '.join(field.choices)}."))
+            elif not has_text:
+                self._preview.show(paragraph(field.text))
+            elif not is_editing:
+                self._load_text(field)
+        self.show_mode()
+
+    def _show_caption(self) -> None:
+        fields = self._pages[self.page]
+        if not fields:
+            return
+        field = fields[self.table.cursor]
+        about: Span = (field.help, "muted")
         problem = json_problem(self.draft) if field.key == "body" else None
-        help_text = " · ".join(field.choices)
-        if not help_text and (field.text or self._editing):
-            help_text = field.help
         if problem:
-            self._caption.show([("✗ ", "bad"), (problem.partition(": ")[2], "bad")])
-        else:
-            self._caption.show([(f"{field.label}  ", "strong"), (help_text, "muted")])
-        if not field.text:
-            self._preview.show(paragraph(field.help, "muted"))
-        elif field.key == "body" and len(field.text) <= MAX_INLINE_LENGTH:
-            self._preview.show(json_or_text(field.text))
-        else:
-            self._preview.show(paragraph(field.text))
+            about = (f"✗ {problem}", "bad")
+        elif len(field.text) > MAX_INLINE_LENGTH:
+            about = ("Too long to edit here. E opens it in $EDITOR.", "warning")
+        right: Line = [(" ", "plain"), about, (" ", "plain")] if about[0] else ()
+        if self.is_typing and not right:
+            right = [(" ", "plain"), *self.origin, (" ", "plain")]
+        self._caption.show([("─ ", "faint"), (f"{field.label} ", "strong")], right)
+
+    def _load_text(self, field: Field) -> None:
+        """Shows a field's text. Returning to a field that is still shown keeps its cursor."""
+        text = field.text
+        if field.key == self._loaded_key and self._text.value == text:
+            self._text.move_cursor(self._text.cursor_location)
+            return
+        self._loaded_key = field.key
+        self._text.is_json = text.startswith(("{", "[")) and field.key[:4] != "text"
+        self._text.placeholder = field.summary
+        self._text.load(text)
+        if len(text) > _SHORT_TEXT or text.count("\n") > _SHORT_TEXT_LINES or self._text.is_json:
+            self._text.move_cursor((0, 0))
+        self._text.scroll_home(animate=False, immediate=True)

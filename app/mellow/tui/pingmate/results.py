@@ -1,111 +1,101 @@
-"""PingMate's results: the response beside the original, their diff, and earlier sends."""
+"""PingMate's results: one version's answers, beside those of another."""
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical
 
-from mellow.analysis.diff import Comparison, compare
-from mellow.base.records import Entry, Record
+from mellow.analysis.diff import compare
+from mellow.base.records import Entry
 from mellow.base.text import Line, Span
 from mellow.capture.events import Streamed
 from mellow.replay.pingmate.repeats import Samples
+from mellow.replay.pingmate.versions import Answer, Version, Versions
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
+from mellow.tui.pingmate.columns import AnswerColumn, grid_lines, is_cut, pair_lines
+from mellow.tui.reader import Reader
 from mellow.views import cells
 from mellow.views.detail import Detail
-from mellow.views.diff import diff_headline, diff_lines
-from mellow.views.lines import BLANK, Joined, note
+from mellow.views.diff import diff_lines
+from mellow.views.lines import BLANK, Joined, note, separated, spaced
 from mellow.views.samples import samples_lines, uptime
 from mellow.views.stream import live_lines
 from mellow.views.timing import timing_lines
-from mellow_widgets.bar import Bar, PageBar
-from mellow_widgets.table import Column, Table
-from mellow_widgets.viewer import Viewer
+from mellow_widgets.bar import PageBar
+from mellow_widgets.nodes import Node
 
-_HISTORY_COLUMNS = (
-    Column("time", 8),
-    Column("status", 9),
-    Column("took", 7, is_numeric=True),
-    Column("summary"),
-)
+COMPARE = "Compare"
+SAMPLES = "Samples"
+WATCH = "Watch"
+
+_MARGINS = 4
+_DOT: Span = (" · ", "muted")
+_NOT_SENT = note("Not sent yet. Ctrl+R sends it.")
 
 
 class Results(Pane):
-    """Shows the outcome of a send as pages: Compare, Response, Headers, Timing and so on."""
+    """Shows a version as pages: Compare, Changes, Response, Headers, Timing and so on."""
 
-    DEFAULT_CSS = """
-    Results > Viewer, Results > Table { height: 1fr; }
-    Results Viewer, Results .side > Bar { padding-left: 1; }
-    Results > Horizontal { height: 1fr; }
-    Results .side { width: 1fr; height: 100%; }
-    Results .side > Viewer { height: 1fr; }
-    Results #old { border-right: solid $foreground 22%; }
-    """
+    DEFAULT_CSS = "Results > Reader { height: 1fr; }"
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
-        self.original: Entry | None = None
-        """What the result is compared with."""
-        self.result: Entry | None = None
-        self.history: list[Record] = []
+        self.versions = Versions()
+        self.shown: Version | None = None
+        self.pinned: Version | None = None
+        """The version that the user chose to compare the others with."""
         self.samples: Samples | None = None
         self.watched: Samples | None = None
-        self.page = "Compare"
-        self.viewer = Viewer()
-        self.left = Viewer()
-        self.right = Viewer()
-        self.history_table = Table(_HISTORY_COLUMNS, has_header=False)
-        self._page_bar = PageBar(fill="─", lead=[("─", "faint")])
-        self._left_title = Bar()
-        self._right_title = Bar()
-        self._left_side = Vertical(self._left_title, self.left, classes="side", id="old")
-        self._sides = Horizontal(
-            self._left_side, Vertical(self._right_title, self.right, classes="side")
-        )
-        self._diff_title = Bar(fill="─")
-        self._comparison: Comparison | None = None
-        self._in_flight: Record | None = None
-        self._streamed: Streamed | None = None
+        self.page = COMPARE
+        self.reader = Reader(source, gate)
+        self._page_bar = PageBar(fill="─")
         self._is_unfolded = False
+        self._drawn: tuple[str, Version | None] | None = None
+
+    @property
+    def baseline(self) -> Version | None:
+        """What the shown version is compared with: the pinned one, the original, or its parent."""
+        if self.pinned and self.pinned is not self.shown:
+            return self.pinned
+        if self.shown is None:
+            return self.versions.numbered(0)
+        if self.shown.number == 0 or len(self.shown.answers) > 1:
+            return None
+        return self.versions.numbered(0) or self.versions.numbered(self.shown.parent)
+
+    @property
+    def answers(self) -> list[Answer]:
+        """The answers that have ended, of the shown version or else of the original."""
+        version = self.shown or self.baseline
+        return [answer for answer in version.answers if answer.entry] if version else []
 
     def compose(self) -> ComposeResult:
-        yield from (self._page_bar, self._sides, self._diff_title, self.viewer, self.history_table)
+        yield self._page_bar
+        yield self.reader
 
-    def reset(self, original: Entry | None, history: list[Record], watched: Samples | None) -> None:
+    def reset(self, versions: Versions, watched: Samples | None) -> None:
         """Starts afresh, for another request."""
-        self.original = original
-        self.history = history
+        self.versions = versions
         self.watched = watched
-        self.result = self.samples = self._comparison = self._in_flight = None
-        self.show_page("Compare")
+        self.shown = None
+        self.pinned = None
+        self.samples = None
+        self.show_page(COMPARE)
 
-    def start(self, record: Record) -> None:
-        """Shows that a send has begun."""
-        # A request with no original is compared with its own last send.
-        replays_original = self.original and self.original.record.id == record.replay_of
-        if self.result and not replays_original and not record.parent_id:
-            self.original = self.result
-        self.result = None
-        self._comparison = None
-        self._in_flight = record
-        self._streamed = None
-        if self.page in ("Compare", "Samples"):
-            self.show_page(self.page)
-        else:
-            self.show_page("Compare")
+    def show_version(self, version: Version | None) -> None:
+        self.shown = version
+        self.show_page()
 
-    def stream(self, event: Streamed) -> None:
-        if self._in_flight and self._in_flight.id == event.id:
-            self._streamed = event
-            self.right.show(live_lines(event), at_end=True)
-
-    def finish(self, entry: Entry) -> None:
-        """Shows the entry if it is the one in flight."""
-        if self._in_flight and self._in_flight.id == entry.record.id and self.is_attached:
-            self.history = [entry.record, *self.history]
-            self._set_result(entry)
+    def stream(self, event: Streamed) -> bool:
+        """Notes text that is arriving. Returns whether it is for a send of this request."""
+        for version in self.versions.all[-1:]:
+            for answer in version.answers:
+                if answer.record and answer.record.id == event.id and not answer.entry:
+                    answer.streamed = event
+                    return True
+        return False
 
     def turn_page(self, step: int) -> None:
         pages = list(self._pages())
@@ -113,7 +103,7 @@ class Results(Pane):
 
     def toggle_fold(self) -> None:
         self._is_unfolded = not self._is_unfolded
-        self.show_page("Compare")
+        self.show_page("Changes")
 
     def show_page(self, page: str | None = None) -> None:
         """Shows a page. Without one, or if it does not exist, it redraws the current page."""
@@ -121,137 +111,149 @@ class Results(Pane):
         if page in pages:
             self.page = page
         elif self.page not in pages:
-            self.page = "Compare"
-        self._arrange()
-        self.start_action(lambda: self._fill(pages[self.page]), "page")
+            self.page = COMPARE
+        self.set_class(self.shown is None and not self.watched, "-unsent")
+        self.show_focus()
+        self.start_action(partial(self._fill, pages[self.page]), "page")
 
-    async def open_history_row(self) -> None:
-        record = self.history[self.history_table.cursor]
-        await self.source.live_core.recorder.settled(record)
-        self._set_result(await self.source.log.entry(await self.source.log.find(record.id)))
-        self.show_page("Compare")
+    def show_focus(self) -> None:
+        names = [version.name for version in (self.baseline, self.shown) if version]
+        right: Line = [(f" {' → '.join(names)} ", "muted")] if self.shown else ()
+        self._page_bar.lead = [("━", "accent") if self.has_focus_within else ("─", "faint")]
+        self._page_bar.show_pages(list(self._pages()), self.page, right)
 
     def on_page_bar_chosen(self, event: PageBar.Chosen) -> None:
         event.stop()
         self.show_page(event.page)
 
-    def on_descendant_focus(self) -> None:
-        self._arrange()
+    def on_resize(self) -> None:
+        if self.page == COMPARE:
+            self.show_page()
 
-    def _set_result(self, entry: Entry) -> None:
-        self.result = entry
-        self._comparison = None
-        self._in_flight = None
-        self.show_page()
-
-    def _pages(self) -> dict[str, Callable[[], Sequence[Line]]]:
-        """The pages that there are now, in order, each with the function that renders it."""
-        shown = self.result or self.original
-        named = [("original", self.original), ("this send", self.result)]
-        entries = [(name, entry) for name, entry in named if entry]
-        pages: dict[str, Callable[[], Sequence[Line]]] = {"Compare": self._diff}
-        if shown:
-            pages["Response"] = Detail(shown).response
-            pages["Headers"] = Detail(shown).headers
-            pages["Timing"] = lambda: timing_lines(entries)
-        if self.history:
-            pages["History"] = lambda: ()  # It is a table, and has no lines.
-        if self.samples:
-            pages["Samples"] = self._samples
-        if self.watched:
-            pages["Watch"] = self._watch
+    def _pages(self) -> dict[str, Callable[[], Node]]:
+        """The pages that there are now, in order, each with the function that makes it."""
+        width = max(20, self.size.width - _MARGINS)
+        pages: dict[str, Callable[[], Node]] = {COMPARE: partial(self._comparison, width)}
+        if any(old.entry and new.entry for old, new in self._pairs()):
+            pages["Changes"] = lambda: Node(lines=self._changes())
+        answers = self.answers
+        for answer in answers:
+            if answer.entry:
+                name = answer.model if len(answers) > 1 else "Response"
+                pages[name] = Detail(answer.entry).response_tree
+        if answers:
+            pages["Headers"] = lambda: Node(lines=self._headers())
+            pages["Timing"] = lambda: Node(lines=timing_lines(self._named_entries()))
+        samples = self.samples
+        if samples:
+            pages[SAMPLES] = lambda: Node(lines=samples_lines(samples))
+        watched = self.watched
+        if watched:
+            pages[WATCH] = lambda: Node(
+                lines=Joined([[uptime(watched)], BLANK], samples_lines(watched))
+            )
         return pages
 
-    def _diff(self) -> Sequence[Line]:
-        if not self._comparison:
-            return ()
-        return diff_lines(self._comparison, unfolded=self._is_unfolded)
+    def _pairs(self) -> list[tuple[Answer, Answer]]:
+        """Each shown answer with the baseline's answer from the same model, or else its first."""
+        baseline = self.baseline
+        if not baseline or not self.shown:
+            return []
+        if len(self.shown.answers) == 1 and len(baseline.answers) > 1:
+            [new] = self.shown.answers
+            same = [old for old in baseline.answers if old.model == new.model]
+            return [(old, new) for old in same or baseline.answers]
+        by_model = {answer.model: answer for answer in baseline.answers}
+        return [(by_model.get(new.model, baseline.answers[0]), new) for new in self.shown.answers]
 
-    def _samples(self) -> Sequence[Line]:
-        if not self.samples:
-            return ()
-        return samples_lines(self.samples)
+    def _comparison(self, width: int) -> Node:
+        """The columns. An answer that is too long for its column follows whole, for searches."""
+        answers = self.answers
+        if self.shown and not self.baseline and len(self.shown.answers) == 1 and answers:
+            [answer] = answers
+            assert answer.entry, "Only answers that have ended are listed."
+            heading = _column(self.shown, answer).heading
+            return Node(lines=heading, children=[Detail(answer.entry).result_tree()])
+        whole = []
+        for name, entry in self._named_entries():
+            detail = Detail(entry)
+            if is_cut(detail.result()):
+                whole.append(Node([(f"All of {name}", "heading")], children=[detail.result_tree()]))
+        return Node(lines=self._columns(width), children=whole)
 
-    def _watch(self) -> Sequence[Line]:
-        if not self.watched:
-            return ()
-        return Joined([[uptime(self.watched)], BLANK], samples_lines(self.watched))
+    def _columns(self, width: int) -> Sequence[Line]:
+        shown = self.shown
+        baseline = self.baseline
+        if shown is None and baseline:
+            unsent = AnswerColumn([[("draft", "muted")]], _NOT_SENT)
+            return grid_lines([_column(baseline, baseline.answers[0]), unsent], width)
+        if shown is None:
+            return _NOT_SENT
+        if baseline is None:
+            return grid_lines([_column(shown, answer) for answer in shown.answers], width)
+        bands = []
+        for old, new in self._pairs():
+            before = _column(baseline, old)
+            after = _column(shown, new)
+            if old.entry and new.entry:
+                bands.append(pair_lines(before, after, width))
+            else:
+                bands.append(grid_lines([before, after], width))
+        return spaced(bands)
 
-    def _arrange(self) -> None:
-        is_comparing = self.page == "Compare"
-        has_diff = is_comparing and self.original is not None and self.result is not None
-        had_focus = self.has_focus_within
-        self._sides.display = is_comparing
-        self._left_side.display = self.original is not None
-        self._diff_title.display = has_diff
-        folding = f" u {'folds' if self._is_unfolded else 'unfolds'} ids and dates "
-        self._diff_title.show(
-            [("─", "faint"), (" diff ", "muted")], [(folding, "muted"), ("─", "faint")]
-        )
-        self.history_table.display = self.page == "History"
-        self.viewer.display = has_diff or self.page not in ("Compare", "History")
-        self._sides.styles.height = "45%" if has_diff else "1fr"
-        right: Line = ()
-        if self._comparison and (headline := diff_headline(self._comparison)):
-            right = [(" ", "plain"), *headline, (" ", "plain")]
-        self._page_bar.show_pages(list(self._pages()), self.page, right)
-        focused = self.screen.focused
-        if had_focus and focused and not all(node.display for node in focused.ancestors_with_self):
-            self.give_focus(self._focus_target)
+    def _changes(self) -> Sequence[Line]:
+        pairs = self._pairs()
+        blocks = []
+        for old, new in pairs:
+            if old.entry and new.entry:
+                title: list[Line] = [[(new.model, "heading")]] if len(pairs) > 1 else []
+                lines = diff_lines(compare(old.entry, new.entry), unfolded=self._is_unfolded)
+                blocks.append([*title, *lines])
+        return spaced(blocks)
 
-    @property
-    def _focus_target(self) -> Viewer | Table:
-        if self.history_table.display:
-            return self.history_table
-        if self.viewer.display:
-            return self.viewer
-        return self.right
+    def _headers(self) -> Sequence[Line]:
+        return spaced(Detail(answer.entry).headers() for answer in self.answers if answer.entry)
 
-    async def _fill(self, page: Callable[[], Sequence[Line]]) -> None:
-        release_keys()
-        original = self.original
-        result = self.result
-        history = self.history
-        self.history_table.show(
-            [record.id for record in history], lambda i: _history_cells(history[i])
-        )
-        if self.page == "Compare":
-            # This side first, or it would say "Not sent yet" for as long as the other takes.
-            await self._fill_side(self._right_title, self.right, "this send", result)
-            name = "original" if self._is_replay else "last send"
-            await self._fill_side(self._left_title, self.left, name, original)
-        if original and result and not self._comparison:
-            self._comparison = await asyncio.to_thread(compare, original, result)
-            self._arrange()
-        if self.page in ("Samples", "Watch"):
-            # Samples change on this thread, so they are read on it.
-            self.viewer.show(page())
+    def _named_entries(self) -> list[tuple[str, Entry]]:
+        return [
+            (f"{version.name} {answer.model}".strip(), answer.entry)
+            for version in (self.baseline, self.shown)
+            if version
+            for answer in version.answers
+            if answer.entry
+        ]
+
+    async def _fill(self, page: Callable[[], Node]) -> None:
+        if not self.has_focus_within:
+            release_keys()
+        # Samples change on this thread, so they are read on it.
+        node = page() if self.page in (SAMPLES, WATCH) else await asyncio.to_thread(page)
+        drawn = (self.page, self.shown)
+        if drawn == self._drawn and self.page in (COMPARE, SAMPLES, WATCH):
+            self.reader.update(node)
         else:
-            self.viewer.show(await asyncio.to_thread(page))
-
-    @property
-    def _is_replay(self) -> bool:
-        """Whether `original` is a recorded request, and not one of this draft's own sends."""
-        return self.original is not None and all(
-            record.id != self.original.record.id for record in self.history
-        )
-
-    async def _fill_side(self, title: Bar, viewer: Viewer, name: str, entry: Entry | None) -> None:
-        if entry:
-            title.show([(f"{name}  ", "strong"), *cells.verdict(entry.record)])
-            viewer.show(await asyncio.to_thread(Detail(entry).result))
-        elif self._in_flight:
-            title.show([(f"{name}  ", "strong"), ("running · esc cancels", "accent")])
-            viewer.show(live_lines(self._streamed), at_end=True)
-        else:
-            title.show([(name, "muted")])
-            viewer.show(note("Not sent yet. r sends it as a new record."))
+            self.reader.show(node, None)
+        self._drawn = drawn
 
 
-def _history_cells(record: Record) -> list[Span]:
-    return [
-        cells.clock(record),
-        cells.status(record),
-        cells.duration(record),
-        (record.summary, "plain"),
-    ]
+def _column(version: Version, answer: Answer) -> AnswerColumn:
+    title: list[Span] = [(f"{version.name}  ", "strong")]
+    heading: list[Line] = [title]
+    facts = title
+    if answer.model:
+        title.append((answer.model, "accent"))
+        facts = []
+        heading.append(facts)
+    if answer.entry is None:
+        facts.append(("running", "accent"))
+        return AnswerColumn(heading, live_lines(answer.streamed))
+    record = answer.entry.record
+    facts += cells.verdict(record)
+    measures: list[Span] = []
+    if record.input_tokens is not None or record.output_tokens is not None:
+        measures.append((f"{cells.tokens(record)[0]} tok", "muted"))
+    if record.kind == "model" and record.cost is not None:
+        measures.append(cells.cost(record))
+    if measures:
+        facts += [_DOT, *separated(measures, _DOT)]
+    return AnswerColumn(heading, Detail(answer.entry).result())

@@ -66,9 +66,11 @@ def body_fields(draft: Draft) -> Iterator[Field]:
 
 def body_additions(draft: Draft) -> Iterator[Addition]:
     if body_type(draft) in ("form", "multipart"):
-        yield Addition("Form field", "Its name, or name=value", _add_pair)
+        yield Addition("Form field", "Its name, or name=value", _add_pair, "Body")
     if body_type(draft) == "multipart":
-        yield Addition("File", "name=path, such as file=~/report.pdf", _add_file)
+        yield Addition(
+            "File", "name=path, such as file=~/report.pdf", _add_file, "Body", takes_file=True
+        )
 
 
 def json_problem(draft: Draft) -> str | None:

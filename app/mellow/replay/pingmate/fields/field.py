@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from mellow.base.jsontext import JsonPath
 from mellow.replay.pingmate.draft import Draft
 
 Write = Callable[[Draft, str], Draft]
@@ -28,6 +29,8 @@ class Field:
     """Which item of a model call's history it belongs to."""
     interest: int = 0
     """How likely it is to be edited. The editor opens on the last field with the highest."""
+    path: JsonPath = ()
+    """Where it stands in a model call's JSON."""
 
     @property
     def value(self) -> tuple[str, str, str]:
@@ -42,3 +45,7 @@ class Addition:
     title: str
     question: str | None
     add: Write
+    page: str
+    """The editor's page on which it will stand."""
+    takes_file: bool = False
+    """Whether the answer is `name=path`."""

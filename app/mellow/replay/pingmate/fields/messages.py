@@ -1,20 +1,26 @@
-"""The fields of a model call: its model, its parameters and each of its messages."""
+"""The fields of a model call: its model, its parameters, its tools and each of its messages."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
-from mellow.base.jsonedit import insert_item, parse_path, remove_value
-from mellow.base.jsontext import JsonPath
+from mellow.base.jsonedit import insert_item, parse_path, read_value, remove_value
+from mellow.base.jsontext import Json, JsonPath
 from mellow.base.text import as_text
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.field import Addition, Field
+
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:]+', re.S)
+_LONGEST_INDENTED = 30_000
+_TOOL_DEPTH = 2
 
 
 def model_fields(draft: Draft, conversation: Conversation) -> Iterator[Field]:
@@ -37,17 +43,120 @@ def model_fields(draft: Draft, conversation: Conversation) -> Iterator[Field]:
             yield replace(field, message_index=index)
 
 
-def model_additions(draft: Draft, conversation: Conversation, at: Field) -> Iterator[Addition]:
+def tool_fields(draft: Draft) -> Iterator[Field]:
+    """For each tool, its description as plain text, and then its whole definition as JSON."""
+    dialect = _dialect_of(draft)
+    tools = dialect.tool_list(jsontext.parse(draft.body))
+    if not tools:
+        return
+    listed = read_value(draft.body, dialect.tools_path) or b"[]"
+    for index, start, end in jsontext.Scanner(listed).children(0):
+        path = (*dialect.tools_path, index)
+        tool = tools[int(index)]
+        # Providers refuse an empty list of tools.
+        remove = partial(_remove, path if len(tools) > 1 else path[:1])
+        named = list(_named_objects(tool, path))
+        for at, found in named:
+            if isinstance(found.get("description"), str):
+                place = (*at, "description")
+                write = partial(_write_text, place)
+                yield Field(
+                    f"tool {place}",
+                    found["name"],
+                    found["description"],
+                    write,
+                    remove if len(named) == 1 else partial(_remove, at),
+                    help="The tool's description.",
+                    is_multiline=True,
+                    path=place,
+                )
+        name = ", ".join(found["name"] for _, found in named) or "tool"
+        whole = _json_field(f"tool {path}", f"{name} {{}}", path, listed[start:end])
+        yield replace(whole, remove=remove, help="The tool's whole definition, as JSON.")
+
+
+def paths_of(draft: Draft, message: int) -> list[JsonPath]:
+    """Where a message of the conversation stands in the JSON: its texts, and then its item."""
+    conversation = draft.conversation()
+    if not conversation or not -len(conversation.messages) <= message < len(conversation.messages):
+        return []
+    wanted = conversation.messages[message]
+    paths = [p.path for p in wanted.parts if isinstance(p, Text | ToolResult) and p.text and p.path]
+    dialect = _dialect_of(draft)
+    for index, raw in enumerate(_outline(dialect, draft.body)[1]):
+        if any(part in wanted.parts for part in dialect.read_message(jsontext.parse(raw)).parts):
+            paths.append((*dialect.history_path, index))
+    return paths
+
+
+def indented(text: str) -> str:
+    """JSON with a line for each value, spelt as it was. Other text, and long text, is unchanged."""
+    if len(text) > _LONGEST_INDENTED or not isinstance(jsontext.parse(text), dict | list):
+        return text
+    pieces = []
+    depth = 0
+    for token in _JSON_TOKEN.findall(text):
+        if token in ("}", "]"):
+            depth -= 1
+            pieces.append("\n" + "  " * depth)
+        pieces.append(token)
+        if token in ("{", "["):
+            depth += 1
+        if token in ("{", "[", ","):
+            pieces.append("\n" + "  " * depth)
+        elif token == ":":
+            pieces.append(" ")
+    return "".join(pieces)
+
+
+def model_additions(
+    draft: Draft, conversation: Conversation, at: Field | None
+) -> Iterator[Addition]:
     """What can be added to a model call. A message goes after the selected one, or at the end."""
     dialect = _dialect_of(draft).form_of(jsontext.mapping(jsontext.parse(draft.body)))
     members, history = _outline(dialect, draft.body)
     if dialect.is_chat and members.get(dialect.history_path, b"").startswith(b"["):
-        index = len(history) if at.message_index is None else at.message_index + 1
+        index = len(history)
+        if at and at.message_index is not None:
+            index = at.message_index + 1
         for role in ("user", "assistant"):
-            yield Addition(f"Message: {role}", None, partial(_add_message, dialect, index, role))
+            yield Addition(
+                f"Message: {role}", None, partial(_add_message, dialect, index, role), "Messages"
+            )
         if all(message.role != "system" for message in conversation.messages):
-            yield Addition("System prompt", None, partial(_add_system_prompt, dialect))
-    yield Addition("Model parameter", "name=value, such as temperature=0", _add_parameter)
+            yield Addition("System prompt", None, partial(_add_system_prompt, dialect), "Messages")
+    yield Addition("Model parameter", "name=value, such as temperature=0", _add_parameter, "Params")
+    if dialect.tool_list(jsontext.parse(draft.body)):
+        question = "Its name. It starts as a copy of the last tool."
+        yield Addition("Tool", question, partial(_add_tool, dialect), "Tools")
+
+
+def _named_objects(value: Any, path: JsonPath, depth: int = 0) -> Iterator[tuple[JsonPath, Json]]:
+    """The objects in a tool's definition that name a tool. Gemini groups several in one."""
+    if isinstance(value, dict) and isinstance(value.get("name"), str):
+        yield path, value
+    elif isinstance(value, dict | list) and depth < _TOOL_DEPTH:
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for step, child in children:
+            yield from _named_objects(child, (*path, step), depth + 1)
+
+
+def _add_tool(dialect: Dialect, draft: Draft, name: str) -> Draft:
+    tools = dialect.tool_list(jsontext.parse(draft.body))
+    named = [
+        found
+        for index, tool in enumerate(tools)
+        for found in _named_objects(tool, (*dialect.tools_path, index))
+    ]
+    if not named or not name.strip():
+        raise UsageError("Give the tool a name, or write its JSON on the Body page.")
+    at = named[-1][0]
+    # The item to copy is the innermost one of a list.
+    depth = max(depth for depth, step in enumerate(at) if isinstance(step, int))
+    copied = as_text(read_value(draft.body, at[: depth + 1]) or b"")
+    index = int(at[depth]) + 1
+    draft = replace(draft, body=insert_item(draft.body, at[:depth], index, copied))
+    return draft.with_text((*at[:depth], index, *at[depth + 1 :], "name"), name.strip())
 
 
 def _dialect_of(draft: Draft) -> Dialect:
@@ -107,7 +216,14 @@ def _text_field(part: Text | ToolResult, message: Message, holder: JsonPath) -> 
     write = partial(_write_text, part.path)
     remove = partial(_remove, _removed_with(part, message, holder))
     return Field(
-        f"text {part.path}", label, part.text, write, remove, is_multiline=True, interest=4
+        f"text {part.path}",
+        label,
+        part.text,
+        write,
+        remove,
+        is_multiline=True,
+        interest=4,
+        path=part.path,
     )
 
 
@@ -132,7 +248,14 @@ def _json_field(key: str, label: str, path: JsonPath, raw: bytes) -> Field:
     write = partial(_write_json, path)
     remove = partial(_remove, path)
     return Field(
-        key, label, as_text(raw), write, remove, help="JSON.", is_multiline=raw[:1] in b"{["
+        key,
+        label,
+        indented(as_text(raw)),
+        write,
+        remove,
+        help="JSON.",
+        is_multiline=raw[:1] in b"{[",
+        path=path,
     )
 
 

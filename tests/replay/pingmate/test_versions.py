@@ -1,0 +1,82 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from mellow.capture.providers import Provider
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.models import Target, address_at, target_of, with_target
+from mellow.replay.pingmate.versions import Answer, VersionFiles, Versions, changes_between
+from tests.support.asking import send_draft
+from tests.support.traffic import JSON
+
+URL = "http://127.0.0.1:9/v1/chat/completions"
+
+
+def chat(*texts, url=URL, **members):
+    messages = [{"role": "user", "content": text} for text in texts]
+    return Draft(
+        "POST", url, JSON, json.dumps({"model": "a", "messages": messages, **members}).encode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("after", "changes"),
+    [
+        (chat("Name a city. Be brief."), ['user +"Be brief."']),
+        (chat("Name a river."), ['user "city"→"river"']),
+        (chat("First", "Name a city."), ['+user "First"']),
+        (chat("Name a city.", "Name a city."), ['+user "Name a city."']),
+        (chat(), ["−user"]),
+        (chat("Name a city.", model="b", seed=1), ["model a→b", '+seed "1"']),
+        (chat("Name a city.").with_header("X-A: 1"), ['+X-A "1"']),
+    ],
+)
+def test_a_change_is_put_in_a_few_words(after, changes):
+    assert list(changes_between(chat("Name a city."), after)) == changes
+
+
+def test_a_version_says_which_one_it_was_made_from():
+    versions = Versions()
+    first = versions.add(chat("One"), [])
+    versions.add(chat("One"), [])
+    versions.current = first
+    versions.add(chat("Two"), [])
+
+    assert [one.change for one in versions.all] == [
+        "first send",
+        "no change",
+        "from v1: user One→Two",
+    ]
+
+
+async def test_versions_come_back_with_their_variables_and_go_with_the_log(core, home, upstream):
+    files = VersionFiles(home, core.log, core.capture.caught_up_masker())
+    base = chat("Hi", url=f"{upstream.url}/v1/chat/completions")
+    versions = Versions(base)
+    for draft in (base, replace(base, body=base.body.replace(b"Hi", b"{{word}}"))):
+        entry = await send_draft(core, draft, environment={"word": "Ho"})
+        versions.add(draft, [Answer.of(entry)])
+    files.save("key", versions)
+
+    loaded = await files.load("key", base, None)
+    assert [one.draft.body for one in loaded.all] == [one.draft.body for one in versions.all]
+    assert loaded.all[1].change == "user Hi→{{word}}"
+
+    await core.clear()
+    assert (await files.load("key", base, None)).all == []
+
+
+def test_a_model_that_the_url_names_is_changed_there():
+    url = "http://127.0.0.1:9/v1beta/models/a:generateContent?alt=sse"
+    draft = Draft("POST", url, JSON, b'{"contents": []}')
+
+    changed = with_target(draft, Target(None, "b"))
+
+    assert (changed.url, changed.body) == (url.replace("/a:", "/b:"), draft.body)
+    assert target_of(changed).model == "b"
+
+
+def test_a_provider_of_another_api_does_not_take_the_call():
+    draft = chat("Hi", url="https://one.test/v1/messages")
+    assert address_at(Provider("two", "openai", "https://two.test/v1"), draft) is None
