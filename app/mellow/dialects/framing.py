@@ -11,6 +11,7 @@ _INSIDE_STRING = re.compile(rb'["\\]')
 _EVENT_STREAM = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:(?:(?:event|id|retry)?:[^\r\n]*)?[\r\n])*+data: ?[{\[]"
 )
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 _JSON = re.compile(rb"\s*[{\[]")
 
 
@@ -85,6 +86,14 @@ class ServerSentEvents:
 
     def close(self) -> list[Frame]:
         return self.feed(b"\n\n\n")
+
+
+def server_sent_event(name: str, data: str) -> bytes:
+    """One event of a text/event-stream. Each line break in `data` reads back as LF."""
+    lines = [f"data: {line}\n" for line in _LINE_BREAK.split(data)]
+    if name:
+        lines.insert(0, f"event: {name}\n")
+    return "".join([*lines, "\n"]).encode("utf-8", "backslashreplace")
 
 
 class JsonLines:

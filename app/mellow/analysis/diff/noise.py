@@ -17,7 +17,7 @@ _HEADERS: dict[Noise, str] = {
     "timing": "server-timing|x-runtime|x-timer|.*-(processing|process|response|service)-(ms|time)",
     "fingerprint": "etag|content-md5|content-digest|x-served-by|x-amz-cf-pop",
     "transport detail": "content-length|transfer-encoding|content-encoding|connection|keep-alive"
-    "|proxy-connection|x-stainless-retry-count",
+    "|proxy-connection|x-stainless-retry-count|x-mellow-websocket|sec-websocket-(key|accept)",
 }
 _DATE_KEY = re.compile(
     "created|timestamp|(server|create)time|(created|updated|generated|completed)at"

@@ -16,6 +16,7 @@ from mellow.capture.providers import Provider
 from mellow.capture.request import RequestCopy
 from mellow.capture.tap import Tap
 from mellow.dialects.registry import CHAT_APIS
+from mellow.ingest.server.downstream import Incoming
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.tunnel import StreamPair, splice
 
@@ -40,7 +41,7 @@ class LiveResponder:
         return exchange
 
     async def answer(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin
+        self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse:
         tap = Tap(
             self.capture.taps,

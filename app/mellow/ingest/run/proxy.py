@@ -19,9 +19,10 @@ from mellow.capture.http.rules import decode_headers, end_to_end
 from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.live import connect_request
 from mellow.ingest.server.acceptor import Acceptor
+from mellow.ingest.server.downstream import Incoming
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
-from mellow.ingest.server.requests import ActiveRequests, web_server
+from mellow.ingest.server.requests import ActiveRequests, opens_websocket, web_server
 from mellow.ingest.server.tunnel import StreamPair
 
 _CONNECT = b"CONNECT "
@@ -51,7 +52,7 @@ class Responder(Protocol):
     """What answers the program's requests: the real servers, or a recording of them."""
 
     async def answer(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin
+        self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse: ...
 
     async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
@@ -294,6 +295,9 @@ class _Proxy:
         except ValueError:
             raise Refusal(400, "The proxy takes only whole http and https URLs.") from None
         request = Request(incoming.method, url, _headers_to_forward(received, origin))
+        if opens_websocket(incoming):
+            answer = partial(self._responder.answer, origin=origin)
+            return await self._requests.serve_socket(incoming, request, answer)
         request = await self._requests.read_body(request, incoming)
         return await self._responder.answer(incoming, request, origin)
 
@@ -327,9 +331,5 @@ def _headers_to_forward(received: Headers, origin: Origin) -> Headers:
     Host is dropped if the URL implies it, so that the request still works once its URL is edited.
     """
     if header(received, "host").lower() == origin.authority:
-        headers = end_to_end(received, "expect", "host")
-    else:
-        headers = end_to_end(received, "expect")
-    if header(received, "upgrade").lower() == "websocket":
-        headers += [("Connection", "Upgrade"), ("Upgrade", "websocket")]
-    return headers
+        return end_to_end(received, "expect", "host")
+    return end_to_end(received, "expect")

@@ -31,11 +31,12 @@ from mellow.ingest.server.access import (
     is_clearly_not_browser,
     strip_mellow_keys,
 )
+from mellow.ingest.server.downstream import ClientStream
 from mellow.ingest.server.keys import KeyRing
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Health, Refusal, anthropic_model_list, openai_model_list
-from mellow.ingest.server.requests import ActiveRequests
-from mellow.ingest.server.routing import api_of, route_request
+from mellow.ingest.server.requests import ActiveRequests, opens_websocket
+from mellow.ingest.server.routing import NeedsModel, api_of, route_request
 from mellow.ingest.server.run_token import TOKEN_HEADER, is_recorded_by_run, route_header
 
 if TYPE_CHECKING:
@@ -81,14 +82,24 @@ class Gateway:
         stripped = strip_mellow_keys(received, target)
         headers = end_to_end(stripped.headers, "host", "expect", TOKEN_HEADER)
         request = Request(incoming.method, self._url + stripped.target, headers)
-        if _PROVIDER_PATH.match(stripped.path):
-            return await self._serve_provider_path(incoming, request, stripped)
-        return await self._serve_own_path(incoming, request, stripped)
+        if not _PROVIDER_PATH.match(stripped.path):
+            return await self._serve_own_path(incoming, request, stripped)
+        if opens_websocket(incoming):
+            answer = partial(self._serve_provider_path, incoming, stripped)
+            return await self._requests.serve_socket(incoming, request, answer)
+        return await self._serve_provider_path(incoming, stripped, None, request)
 
     async def _serve_provider_path(
-        self, incoming: web.BaseRequest, request: Request, stripped: StrippedRequest
+        self,
+        incoming: web.BaseRequest,
+        stripped: StrippedRequest,
+        stream: ClientStream | None,
+        request: Request,
     ) -> web.StreamResponse:
-        """Relay a request to its provider, and record it unless `mellow run` already does."""
+        """Relay a request to its provider, and record it unless `mellow run` already does.
+
+        With `stream`, the request belongs to the WebSocket that `incoming` asked for.
+        """
         core = self._core
         is_from_run = is_recorded_by_run(core.home, incoming.headers)
         capture = core.capture
@@ -101,15 +112,21 @@ class Gateway:
                 return await self._list_models(api_of(stripped.path, request.headers))
             if stripped.path in _OTHER_OTLP_PATHS and request.method == "POST":
                 raise Refusal(404, _ONLY_TRACES)
-            request = await self._requests.read_body(request, incoming)
+            if stream is None:
+                request = await self._requests.read_body(request, incoming)
             copy = core.capture.read(request)
             provider, outgoing = await route_request(core, request, stripped, copy.model, caller)
+        except NeedsModel as error:
+            if stream is None or not stream.accept_unrouted():
+                await _refuse(error, capture, _GATEWAY, request, copy)
+            return stream
         except (Refusal, UsageError) as error:
             await _refuse(error, capture, _GATEWAY, request, copy)
         start = partial(capture.exchange_at_once, _GATEWAY, outgoing, copy, provider.name, None)
         tap = Tap(core.capture.taps, start)
         extra_headers = route_header(provider) if is_from_run else ()
-        return await self._relay.forward(incoming, outgoing, provider.origin, tap, extra_headers)
+        client = incoming if stream is None else stream
+        return await self._relay.forward(client, outgoing, provider.origin, tap, extra_headers)
 
     async def _serve_own_path(
         self, incoming: web.BaseRequest, request: Request, stripped: StrippedRequest

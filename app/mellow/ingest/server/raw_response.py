@@ -9,23 +9,29 @@ from aiohttp import web
 from mellow.base.records import Headers, header
 from mellow.capture.http.response_parser import chunk_of, has_no_body
 from mellow.capture.http.rules import encode_head
-from mellow.ingest.server.tunnel import StreamPair
+from mellow.capture.http.transport import StreamPair
+from mellow.ingest.server.downstream import ClientStream, Downstream, Incoming
 
 _MAX_UNSENT_BYTES = 64 * 2**10
 
 
-class RawResponse(web.StreamResponse):
-    """A response that is written straight to the client's socket.
+def downstream_of(incoming: Incoming) -> Downstream:
+    """Where the response to a request is written."""
+    if isinstance(incoming, ClientStream):
+        return incoming
+    return RawResponse(incoming)
 
-    A handler returns it when it is done, and aiohttp then only waits for it to go out.
+
+class RawResponse(Downstream):
+    """An HTTP/1 response that is written straight to the client's socket.
+
+    Once a handler has returned it, aiohttp only waits for it to go out.
     """
 
     def __init__(self, incoming: web.BaseRequest) -> None:
         super().__init__()
         if incoming.transport is None:
             raise asyncio.CancelledError
-        self.has_begun = False
-        self.has_length = False
         self._incoming = incoming
         self._transport = incoming.transport
         self._unsent_head = b""
@@ -42,7 +48,7 @@ class RawResponse(web.StreamResponse):
         return self._transport.is_closing()
 
     def begin(self, status: int, headers: Headers, reason: str = "") -> None:
-        """Prepare the head. It goes out with the next `send`, which saves a system call."""
+        # The head waits for the next `send`, which saves a system call.
         self.has_length = bool(header(headers, "content-length"))
         self._has_no_body = has_no_body(self._incoming.method, status)
         if not (self.has_length or self._has_no_body) and self._incoming.version.minor:
@@ -56,7 +62,6 @@ class RawResponse(web.StreamResponse):
         self.has_begun = True
 
     def send(self, data: bytes) -> bool:
-        """Send part of the body. Returns False if the client is behind: await `drain` then."""
         if self._is_chunked and data:
             self._write(chunk_of(data))
         elif self._has_no_body:
@@ -69,14 +74,12 @@ class RawResponse(web.StreamResponse):
         await self._incoming.writer.drain()
 
     def end(self) -> None:
-        """End the body cleanly."""
         if self._is_chunked:
             self._write(chunk_of(b""))
         else:
             self._write(b"")  # The head may still be unsent.
 
     def abort(self) -> None:
-        """Close the connection without ending the body, so that the client sees a failure."""
         self._transport.close()
 
     def switch_to_raw(self) -> StreamPair:

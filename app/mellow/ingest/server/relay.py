@@ -5,8 +5,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from aiohttp import web
-
 from mellow.base.addresses import Origin
 from mellow.base.records import Headers, header
 from mellow.capture.exchange import Request
@@ -16,11 +14,11 @@ from mellow.capture.http.response_parser import ResponseParser
 from mellow.capture.http.transport import Response
 from mellow.capture.tap import Tap
 from mellow.core import Core
-from mellow.ingest.server.raw_response import RawResponse
+from mellow.ingest.server.downstream import ClientStream, Downstream, Incoming
+from mellow.ingest.server.raw_response import downstream_of
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.run_token import RunToken, record_route
-from mellow.ingest.server.tunnel import StreamPair, splice
-from mellow.ingest.server.upstream import Pool, send_request
+from mellow.ingest.server.upstream import Pool, fetch_http1, send_request
 
 
 class Relay:
@@ -44,12 +42,12 @@ class Relay:
 
     async def forward(
         self,
-        incoming: web.BaseRequest,
+        incoming: Incoming,
         request: Request,
         origin: Origin,
         tap: Tap,
         extra_headers: Headers = (),
-    ) -> RawResponse:
+    ) -> Downstream:
         """Send `request` to `origin`, and stream the response to the client and to `tap`.
 
         `request.body` is as much as has been read; any more is taken from `incoming`. The client
@@ -57,19 +55,21 @@ class Relay:
         """
         held = None
         try:
-            pump = _ResponsePump(RawResponse(incoming), tap, extra_headers)
-            rest = None if incoming.content.at_eof() else incoming.content.iter_any()
-            if self._core.bridge.breakpoints and not rest and not _is_upgrade(request):
-                held = self._through_breakpoints(origin, tap, request)
-            if held:
-                async with held as response:
+            pump = _ResponsePump(downstream_of(incoming), tap, extra_headers)
+            rest = None
+            if isinstance(incoming, ClientStream):
+                can_be_held = incoming.can_be_held
+            else:
+                can_be_held = incoming.content.at_eof()
+                if not can_be_held:
+                    rest = incoming.content.iter_any()
+            if self._core.bridge.breakpoints and can_be_held:
+                held = self._through_breakpoints(incoming, origin, tap, request)
+            if held or isinstance(incoming, ClientStream):
+                async with held or self._fetch(incoming, origin, tap, request) as response:
                     await pump.pass_response(response)
             else:
-                connection, parsed = await self._send(origin, tap, request, rest)
-                try:
-                    await pump.pass_from_connection(connection, parsed, request)
-                finally:
-                    self.pool.release(origin, connection)
+                await self._pass_http1(pump, origin, tap, request, rest)
             tap.finish()
             pump.downstream.end()
         except Exception as error:
@@ -84,74 +84,82 @@ class Relay:
         return pump.downstream
 
     def _through_breakpoints(
-        self, origin: Origin, tap: Tap, request: Request
+        self, incoming: Incoming, origin: Origin, tap: Tap, request: Request
     ) -> AbstractAsyncContextManager[Response] | None:
         """The call by way of the breakpoints, or None if it should go straight to the server."""
         exchange = tap.caught_up()
         # What another process records has passed the breakpoints there.
         if exchange.record.id not in self._core.bus.in_flight:
             return None
-        return self._core.send_hook(exchange, request, partial(self._fetch, origin, tap))
+        return self._core.send_hook(exchange, request, partial(self._fetch, incoming, origin, tap))
 
-    async def _send(
-        self, origin: Origin, tap: Tap, request: Request, rest: AsyncIterator[bytes] | None
-    ) -> tuple[Connection, ResponseParser]:
-        token_headers: Headers = ()
-        if self._run_token:
-            token_headers = await self._run_token.headers_for(origin)
-        if token_headers:
-            request = replace(request, headers=[*request.headers, *token_headers])
-        connection, parsed = await send_request(self.pool, origin, request, rest)
-        if token_headers:
-            record_route(tap.caught_up(), parsed.headers)
-        return connection, parsed
-
-    @asynccontextmanager
-    async def _fetch(self, origin: Origin, tap: Tap, request: Request) -> AsyncIterator[Response]:
-        """Send a request that a breakpoint has released."""
-        connection, parsed = await self._send(origin, tap, request, None)
+    async def _pass_http1(
+        self,
+        pump: "_ResponsePump",
+        origin: Origin,
+        tap: Tap,
+        request: Request,
+        rest: AsyncIterator[bytes] | None,
+    ) -> None:
+        """The way of nearly every call: from the server's connection straight to the client's."""
+        outgoing = await self._with_run_token(origin, request)
+        connection, parsed = await send_request(self.pool, origin, outgoing, rest)
         try:
-            yield _as_response(connection, parsed)
+            if outgoing is not request:
+                record_route(tap.caught_up(), parsed.headers)
+            await pump.pass_from_connection(connection, parsed)
         finally:
             self.pool.release(origin, connection)
+
+    @asynccontextmanager
+    async def _fetch(
+        self, incoming: Incoming, origin: Origin, tap: Tap, request: Request
+    ) -> AsyncIterator[Response]:
+        """Send a request that a breakpoint has released, or that is not plain HTTP/1."""
+        outgoing = await self._with_run_token(origin, request)
+        if isinstance(incoming, ClientStream):
+            fetching = incoming.fetch(self.pool, origin, outgoing)
+        else:
+            fetching = fetch_http1(self.pool, origin, outgoing)
+        async with fetching as response:
+            if outgoing is not request:
+                record_route(tap.caught_up(), response.headers)
+            yield response
+
+    async def _with_run_token(self, origin: Origin, request: Request) -> Request:
+        """The same request, unless it goes from a run to the user's own gateway."""
+        if self._run_token and (token_headers := await self._run_token.headers_for(origin)):
+            return replace(request, headers=[*request.headers, *token_headers])
+        return request
 
 
 class _ResponsePump:
     """Copies one response to the client and to the tap that records it."""
 
-    def __init__(self, downstream: RawResponse, tap: Tap, extra_headers: Headers) -> None:
+    def __init__(self, downstream: Downstream, tap: Tap, extra_headers: Headers) -> None:
         self.downstream = downstream
         self._tap = tap
         self._extra_headers = extra_headers
 
-    async def pass_from_connection(
-        self, connection: Connection, parsed: ResponseParser, request: Request
-    ) -> None:
+    async def pass_from_connection(self, connection: Connection, parsed: ResponseParser) -> None:
         """Copy a response straight from the server. A stream's chunks then wake no task."""
-        response = _as_response(connection, parsed)
-        if parsed.status == 101 and _is_upgrade(request):
-            self.downstream.begin(parsed.status, response.headers, parsed.reason)
-            self._tap.respond(parsed.status, response.headers)
-            self._tap.finish()  # A WebSocket's record is its handshake.
-            client = self.downstream.switch_to_raw()
-            server = StreamPair(connection.switch_to_raw(), connection)
-            await splice(client, server)
-        else:
-            connection.on_chunk = self._pass_chunk
-            await self.pass_response(response, parsed.reason, parsed.take())
+        connection.on_chunk = self._pass_chunk
+        response = Response(parsed.status, parsed.headers, connection)
+        await self.pass_response(response, parsed.reason, parsed.take())
 
     async def pass_response(
         self, response: Response, reason: str = "", first_chunk: bytes = b""
     ) -> None:
         """Copy a response. `first_chunk` is the part of the body that came with the head."""
-        status, headers, chunks = response
-        self.downstream.begin(status, [*rules.end_to_end(headers), *self._extra_headers], reason)
-        self._tap.respond(status, headers)
+        headers = response.headers
+        outgoing = [*rules.end_to_end(headers), *self._extra_headers]
+        self.downstream.begin(response.status, outgoing, reason)
+        self._tap.respond(response.status, headers)
         self._pass_chunk(first_chunk)
-        async for chunk in chunks:
+        async for chunk in response.chunks:
             if not self._pass_chunk(chunk):
                 await self.downstream.drain()
-        is_framed = self.downstream.has_length or _is_chunked(headers)
+        is_framed = response.is_framed or self.downstream.has_length or _is_chunked(headers)
         if not is_framed and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")
 
@@ -168,14 +176,6 @@ class _ResponsePump:
         keeps_up = self.downstream.send(chunk)
         self._tap.feed(chunk)
         return keeps_up
-
-
-def _as_response(connection: Connection, parsed: ResponseParser) -> Response:
-    return Response(parsed.status, parsed.headers, connection)
-
-
-def _is_upgrade(request: Request) -> bool:
-    return bool(header(request.headers, "upgrade"))
 
 
 def _is_chunked(headers: Headers) -> bool:

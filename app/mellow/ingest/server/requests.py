@@ -13,6 +13,7 @@ from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.request import RequestCopy
+from mellow.ingest.server.downstream import ClientStream, StreamHandler
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
 
@@ -41,6 +42,10 @@ def web_server(handler: Handler, capture: Capture) -> web.Server:
     )
 
 
+def opens_websocket(incoming: web.BaseRequest) -> bool:
+    return incoming.method == "GET" and incoming.headers.get("upgrade", "").lower() == "websocket"
+
+
 class ActiveRequests:
     """Tracks the requests being handled, and reads their bodies.
 
@@ -65,6 +70,24 @@ class ActiveRequests:
             return refusal.response(self._capture.caught_up_masker())
         finally:
             self._tasks.discard(task)
+
+    async def serve_socket(
+        self, incoming: web.BaseRequest, request: Request, handler: StreamHandler
+    ) -> web.StreamResponse:
+        """Serve a WebSocket. `handler` answers its handshake, and each request that it carries."""
+        # Imported late: few programs open one.
+        from mellow.ingest.server.responses_socket import socket_for
+
+        socket = socket_for(incoming, request)
+
+        async def answer(stream: ClientStream, carried: Request) -> web.StreamResponse:
+            await self._capture.bus.wait_for_capacity()
+            try:
+                return await handler(stream, carried)
+            except Refusal as refusal:
+                return refusal.response(self._capture.caught_up_masker())
+
+        return await socket.serve(answer)
 
     async def shut_down(self, grace: float) -> None:
         """Give requests `grace` seconds, cancel the rest, and wait until all are recorded."""

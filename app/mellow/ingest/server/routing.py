@@ -27,7 +27,12 @@ _ADDS_A_MODEL = ("/api/pull", "/api/create")
 _NEEDS_A_MODEL = re.compile(r"/v1/(?:chat/completions|completions|embeddings|responses)(?:\?|$)")
 _GEMINI_PATH = re.compile(r"/v1beta/|/v1/models/[^?]*:\w*(?:Content|Contents|Tokens)\b")
 _MODEL_IN_PATH = re.compile(r"/v1/models/([^?]+)|/v1beta/models/([^?:/]+)")
+_MODEL_IN_QUERY = re.compile(r"[?&]model=([^&]+)")
 _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]{1,1000})\r\n--')
+
+
+class NeedsModel(Refusal):
+    """Several providers could take a request, and it names no model to choose by."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,13 +94,15 @@ def api_of(target: str, headers: Headers) -> Api:
 
 
 def _model_of(request: Request, target: str, in_body: str | None) -> str | None:
-    """The model to route by: from the JSON body, the path or a form field."""
+    """The model to route by: from the JSON body, the URL or a form field."""
     if target.startswith(_ADDS_A_MODEL):
         return None
     if in_body:
         return in_body
     if in_path := _MODEL_IN_PATH.match(target):
         return unquote(in_path[1] or in_path[2])
+    if in_query := _MODEL_IN_QUERY.search(target):
+        return unquote(in_query[1])
     is_form = header(request.headers, "content-type").startswith("multipart/")
     if is_form and (in_form := _MODEL_IN_FORM.search(request.body)):
         return as_text(in_form[1])
@@ -159,7 +166,7 @@ def _no_route(listings: list[Listing], matching: list[Listing], model: str | Non
         )
     routes = " or ".join(f"/p/{listing.provider.name}/…" for listing in matching or listings)
     if not model:
-        return Refusal(400, f"This request names no model to route by. Send it to {routes}.")
+        return NeedsModel(400, f"This request names no model to route by. Send it to {routes}.")
     if matching:
         return Refusal(400, f"Several providers list the model {model!r}. Send it to {routes}.")
     problems = "".join(

@@ -2,26 +2,12 @@
 
 import asyncio
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+
+from mellow.capture.http.transport import StreamPair
+
+__all__ = ["StreamPair", "splice"]
 
 _CHUNK_BYTES = 2**16
-
-
-class Writer(Protocol):
-    """The part of `asyncio.StreamWriter` that `splice` needs."""
-
-    def write(self, data: bytes, /) -> None: ...
-
-    async def drain(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class StreamPair(NamedTuple):
-    """Both directions of one connection."""
-
-    reader: asyncio.StreamReader
-    writer: Writer
 
 
 async def splice(one: StreamPair, other: StreamPair) -> None:

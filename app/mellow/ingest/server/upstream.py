@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
@@ -14,7 +15,7 @@ from mellow.capture.http.connection import Connection
 from mellow.capture.http.policy import Proxy, basic_credentials
 from mellow.capture.http.response_parser import Dropped, NotHttp, ResponseParser, chunk_of
 from mellow.capture.http.rules import encode_head
-from mellow.ingest.server.tunnel import StreamPair
+from mellow.capture.http.transport import Response, StreamPair
 
 _IDLE_SECONDS = 7
 
@@ -49,6 +50,18 @@ async def send_request(
             if not (reused and can_retry and isinstance(error, Dropped)):
                 raise
             reused = None
+
+
+@asynccontextmanager
+async def fetch_http1(
+    pool: "Pool", origin: Origin, request: Request, rest: AsyncIterator[bytes] | None = None
+) -> AsyncIterator[Response]:
+    """Like `send_request`, but releases the connection itself."""
+    connection, parsed = await send_request(pool, origin, request, rest)
+    try:
+        yield Response(parsed.status, parsed.headers, connection)
+    finally:
+        pool.release(origin, connection)
 
 
 class Pool:

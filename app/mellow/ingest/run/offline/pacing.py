@@ -53,7 +53,8 @@ def cues_for(
         if exchange.entry.record.host == record.host
         and record.started_us < exchange.entry.record.started_us < end_of(record)
     ]
-    if not concurrent:
+    # A WebSocket's messages always wait, for those of the program.
+    if not concurrent and not (record.status == 101 and events):
         return []
     frames = [framer.feed(event) for event in events]
     messages = []

@@ -30,8 +30,10 @@ from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_
 from mellow.ingest.run.offline.recording import RecordedExchange, Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.unmasking import ResponseUnmasker, UnknownMask
-from mellow.ingest.server.raw_response import RawResponse
+from mellow.ingest.server.downstream import Downstream, Incoming
+from mellow.ingest.server.raw_response import downstream_of
 from mellow.ingest.server.replies import Refusal
+from mellow.ingest.server.transcript import OTHER_MESSAGE, OtherMessage, why_incomplete
 from mellow.ingest.server.tunnel import StreamPair
 from mellow.store.filters import Filter
 from mellow.store.read.inflight_filter import verdict
@@ -51,7 +53,7 @@ _ONLY_GATEWAY_CALLS = (
     "This recording holds only what went through the gateway. Record with `mellow run` to replay "
     "the tools' requests too, or go live at this step with --from."
 )
-_NO_TUNNELS = "WebSockets and tunnels are not recorded, so they cannot be replayed."
+_NO_TUNNELS = "Tunnels are not recorded, so they cannot be replayed."
 _HOLDS_A_MASK = (
     "It holds a placeholder from a replayed answer, which must not be sent in a secret's place. "
     "Go live at the step that fetched the secret."
@@ -126,7 +128,7 @@ class Playback:
             live.capture.caught_up_masker(), placeholders, real, has_mask_key=recording.has_mask_key
         )
         self._credentials_sent: set[str] = set()
-        self._open_streams: set[RawResponse] = set()
+        self._open_streams: set[Downstream] = set()
         self._open_guard_if_live()
 
     @property
@@ -139,7 +141,7 @@ class Playback:
         return None
 
     async def answer(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin
+        self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse:
         copy = self._capture.read(request)
         is_trial = self.recording.is_trial
@@ -271,8 +273,6 @@ class Playback:
 
     def _why_unknown(self, request: Request, copy: RequestCopy) -> tuple[str, Entry | None]:
         """Why no recorded exchange matches, and the nearest one if that is worth showing."""
-        if header(request.headers, "upgrade"):
-            return _NO_TUNNELS, None
         if any(self._matches(request, copy, used=True)):
             return "The program made this request more often than the recording has it.", None
         masked = mask_request(self._capture.caught_up_masker(), request.url, request.headers, copy)
@@ -293,7 +293,7 @@ class Playback:
     async def _replay(
         self,
         recorded: RecordedExchange,
-        incoming: web.BaseRequest,
+        incoming: Incoming,
         request: Request,
         copy: RequestCopy,
     ) -> web.StreamResponse:
@@ -305,7 +305,7 @@ class Playback:
             raise self._refuse(request, copy, f"{name} cannot be replayed: {problem}.")
         # Made first, so that the masker has learnt this request's secrets.
         exchange = self._offline_exchange(request, copy, record)
-        downstream = RawResponse(incoming)
+        downstream = downstream_of(incoming)
         unmasker = ResponseUnmasker(
             recorded.entry, self._secrets, self.recording.session_tokens, self._texts_so_far
         )
@@ -314,9 +314,11 @@ class Playback:
             answer = RecordedResponse(recorded, self.recording.exchanges, unmasker)
             if answer.takes_time:
                 self._open_streams.add(downstream)
-            await answer.play(downstream, incoming, exchange)
+            await answer.play(downstream, request, exchange)
         except UnknownMask as missing:
             self._stop_answer(request, exchange, downstream, self._why_missing(name, missing))
+        except OtherMessage as message:
+            self._stop_answer(request, exchange, downstream, f"{message} is not that of {name}.")
         except RecordingExhausted:
             reason = f"The program waits for more than {name} holds. In the recording it hung up."
             self._stop_answer(request, exchange, downstream, reason)
@@ -354,7 +356,7 @@ class Playback:
         )
 
     def _stop_answer(
-        self, request: Request, exchange: Exchange, downstream: RawResponse, reason: str
+        self, request: Request, exchange: Exchange, downstream: Downstream, reason: str
     ) -> None:
         """Give up a response that cannot be finished: refuse it, or cut it off if begun."""
         self.replayed -= 1
@@ -365,7 +367,7 @@ class Playback:
         downstream.abort()
 
     async def _send_live(
-        self, incoming: web.BaseRequest, request: Request, copy: RequestCopy, origin: Origin
+        self, incoming: Incoming, request: Request, copy: RequestCopy, origin: Origin
     ) -> web.StreamResponse:
         """Send a request to its real server, unless it holds a mask in place of a secret."""
         self._open_guard_if_live()
@@ -481,15 +483,13 @@ class RecordedResponse:
         """Whether the response stays open for a while, and is not sent all at once."""
         return bool(self._cues) or self._stays_open
 
-    async def play(
-        self, downstream: RawResponse, incoming: web.BaseRequest, exchange: Exchange
-    ) -> None:
+    async def play(self, downstream: Downstream, request: Request, exchange: Exchange) -> None:
         """Send the response. The program gets it unmasked, and `exchange` with its masks."""
         record = self._record
         if self._head_start:
             await asyncio.sleep(self._head_start)
         if record.status is not None:
-            self._begin(downstream, incoming, exchange, record.status)
+            self._begin(downstream, request, exchange, record.status)
         elif not self._stays_open:
             exchange.finish("broken", record.error)
             raise Refusal(502, record.error or "")
@@ -510,22 +510,22 @@ class RecordedResponse:
         downstream.end()
 
     def _begin(
-        self, downstream: RawResponse, incoming: web.BaseRequest, exchange: Exchange, status: int
+        self, downstream: Downstream, request: Request, exchange: Exchange, status: int
     ) -> None:
         # The log keeps a body decoded, and a mask is not as long as its secret.
         stale: tuple[str, ...] = ("content-length", "content-encoding")
         if self._record.method == "HEAD":
             stale = ()
         headers = end_to_end(self._headers, *stale)
-        if SELF_RECORDED in incoming.headers:
+        if header(request.headers, SELF_RECORDED):
             headers.append((REPLAY_OF, quote(self._record.id)))
         is_one_piece = len(self._events) <= 1 and not self.takes_time
-        if is_one_piece and not has_no_body(incoming.method, status):
+        if is_one_piece and not has_no_body(request.method, status):
             headers.append(("Content-Length", str(sum(map(len, self._unmasked)))))
         exchange.respond(status, end_to_end(self._response.headers, *stale))
         downstream.begin(status, headers)
 
-    async def _send_paced(self, downstream: RawResponse, exchange: Exchange) -> None:
+    async def _send_paced(self, downstream: Downstream, exchange: Exchange) -> None:
         """Send each event once the requests that it followed have been made."""
         began = asyncio.get_running_loop().time()
         downstream.send(b"")
@@ -560,8 +560,12 @@ class RecordingExhausted(Exception):
 def why_not_replayable(entry: Entry) -> str | None:
     """Why a record cannot stand in for its server, or None if it can."""
     record, content = entry
-    if record.status == 101 or record.method == "CONNECT":
-        return "WebSockets and tunnels are not recorded"
+    if record.method == "CONNECT":
+        return "tunnels are not recorded"
+    if record.method == OTHER_MESSAGE:
+        return "of the messages on a Responses WebSocket, only those that start a turn can be"
+    if record.status == 101 and (lack := why_incomplete(content.response or Payload())):
+        return lack
     if content.request and content.request.gap:
         return f"its request is not whole: {content.request.gap}"
     if content.response and content.response.gap and not _was_closed_by_the_client(entry):
