@@ -12,8 +12,9 @@ from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects.errors import failure_message
 
 TURN_HEADER = "x-mellow-websocket"
-"""Marks the POST for a turn. It names the response that the turn continued, if any."""
+"""Marks the POST for a turn. It is `turn`, `warm-up`, or `continues` and a response's id."""
 CONTINUES = "continues "
+WARM_UP = "warm-up"
 
 _CREATE = "response.create"
 _PREVIOUS = "previous_response_id"
@@ -113,6 +114,8 @@ class SocketTurn:
 
     @property
     def header_value(self) -> str:
+        if is_warm_up(self.body):
+            return WARM_UP
         if self.continues.isascii() and self.continues.isprintable() and self.continues:
             return CONTINUES + self.continues
         return "turn"

@@ -144,7 +144,7 @@ async def test_nothing_is_dialled_or_looked_up(run, upstream, replaying, monkeyp
                 assert (await named.answer()).status == 400
         socket_answer = await ask(again.endpoint.url, "GET", f"{upstream.url}/ws", *upgrade)
 
-    assert "WebSockets" in socket_answer.message
+    assert "not in the recording" in socket_answer.message
     assert (attempts, again.playback.refused) == ([], 3)
 
 

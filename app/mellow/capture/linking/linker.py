@@ -17,6 +17,11 @@ from mellow.capture.linking.history import (
     results_for,
 )
 from mellow.capture.linking.model_request import ModelRequest, scope_of
+from mellow.capture.linking.socket_turns import (
+    continued_response_id,
+    opens_model_socket,
+    with_warm_up_marked,
+)
 from mellow.capture.linking.text_calls import calls_in_text, results_in_text, starts_as_result
 from mellow.capture.linking.tool_requests import OpenCalls
 from mellow.capture.linking.tool_steps import tool_steps
@@ -83,6 +88,8 @@ class Linker:
         record, content = entry
         if dialect := chat_dialect(record):
             return self._link_turn(entry, dialect)
+        if opens_model_socket(record):
+            return [entry]
         parent = self._open_calls.parent_of(entry, scope_of(entry), in_flight)
         if parent:
             record = record._replace(
@@ -122,7 +129,7 @@ class Linker:
         self._open_calls.add(turn)
         self._turns.add(turn, request, answer, response_id)
         self._conversations.add(turn, request, answer.text if answer else "")
-        return [*tools, Entry(record, content)]
+        return [*tools, with_warm_up_marked(Entry(record, content))]
 
     def _begin(
         self, request: ModelRequest, previous: LinkedTurn | None, written: str
@@ -176,7 +183,9 @@ class Linker:
         dialect = request.dialect
         tail = request.tail
         if dialect.keeps_history:
-            response_id = previous_response_id(dialect, request.entry.content)
+            response_id = continued_response_id(request.entry.content)
+            if not response_id:
+                response_id = previous_response_id(dialect, request.entry.content)
             if response_id:
                 turn = self._turns.with_response_id(response_id, request.scope, request.started_us)
                 return turn, ""

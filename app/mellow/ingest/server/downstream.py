@@ -60,8 +60,8 @@ class ClientStream(Downstream):
         """Send the request, which may have been edited, to a server."""
         raise NotImplementedError
 
-    def accept_unrouted(self) -> bool:
-        """Accept a socket with no server yet, if its requests will name their models."""
+    def accept_without_server(self) -> bool:
+        """Accept a handshake if each request on its socket can find its own server or answer."""
         return False
 
     def conclude(self, response: web.StreamResponse) -> None:

@@ -117,7 +117,7 @@ class Gateway:
             copy = core.capture.read(request)
             provider, outgoing = await route_request(core, request, stripped, copy.model, caller)
         except NeedsModel as error:
-            if stream is None or not stream.accept_unrouted():
+            if stream is None or not stream.accept_without_server():
                 await _refuse(error, capture, _GATEWAY, request, copy)
             return stream
         except (Refusal, UsageError) as error:

@@ -88,7 +88,7 @@ class ResponsesSocket(Handshake):
                 response = response._replace(chunks=_whole(b""))
             yield response
 
-    def accept_unrouted(self) -> bool:
+    def accept_without_server(self) -> bool:
         self.begin(101, ())
         return True
 

@@ -18,7 +18,7 @@ from mellow.base.records import Headers, header
 from mellow.capture.exchange import Request
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.transport import Response, StreamPair
-from mellow.capture.http.websocket import DEFLATE, Message, WebSocket, accept_value
+from mellow.capture.http.websocket import DEFLATE, DROPPED, Message, WebSocket, accept_value
 from mellow.dialects.framing import ServerSentEvents
 from mellow.ingest.server.downstream import ClientStream, StreamHandler
 from mellow.ingest.server.raw_response import RawResponse
@@ -186,8 +186,16 @@ class _MessageRelay:
             asyncio.create_task(self._copy("client", client, self._server)),
             asyncio.create_task(self._copy("server", self._server, client)),
         ]
-        while (event := await self._events.get()) is not None:
-            yield event
+        try:
+            while (event := await self._events.get()) is not None:
+                yield event
+        except asyncio.CancelledError:
+            # The client has gone. A replay must know that it sent no more than this.
+            while not self._events.empty() and (event := self._events.get_nowait()):
+                yield event
+            if client.close_code is None and self._server.close_code is None:
+                yield self._transcript.close("client", DROPPED, "")
+            raise
 
     def stop(self) -> None:
         self._server.hang_up()

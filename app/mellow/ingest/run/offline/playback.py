@@ -30,7 +30,7 @@ from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_
 from mellow.ingest.run.offline.recording import RecordedExchange, Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.unmasking import ResponseUnmasker, UnknownMask
-from mellow.ingest.server.downstream import Downstream, Incoming
+from mellow.ingest.server.downstream import ClientStream, Downstream, Incoming
 from mellow.ingest.server.raw_response import downstream_of
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.transcript import OTHER_MESSAGE, OtherMessage, why_incomplete
@@ -160,6 +160,8 @@ class Playback:
             used = [exchange for exchange, _ in self._matches(request, copy, used=True)]
             if used:
                 return await self._replay(used[-1], incoming, request, copy)
+        if isinstance(incoming, ClientStream) and incoming.accept_without_server():
+            return incoming
         if _asks_for_an_mcp_stream(request):
             # Clients open it in the background, so it may have come too late for the recording.
             raise Refusal(405, "The recording has no standing stream here.")
@@ -172,7 +174,7 @@ class Playback:
         raise self._refuse(request, copy, *self._why_unknown(request, copy), could_go_live=True)
 
     async def _answer_model_in_trial(
-        self, incoming: web.BaseRequest, request: Request, copy: RequestCopy, origin: Origin
+        self, incoming: Incoming, request: Request, copy: RequestCopy, origin: Origin
     ) -> web.StreamResponse:
         """Replay a model call from before the step. Send a later one, with the changes."""
         try:
