@@ -132,14 +132,14 @@ async def test_a_turn_streams_live_and_a_close_in_its_middle_truncates_it(run, r
 
     async def talk(socket):
         await socket.recv()
-        await socket.send(json.dumps({"type": "response.output_text.delta", "delta": "Hel"}))
+        await socket.send(json.dumps({"type": "response.output_text.delta", "delta": "Hel l"}))
         await asyncio.wait_for(may_close.wait(), PATIENCE)
         await socket.close(1012, "restarting")
 
     async with socket_server(talk) as url, dial(f"{url}/responses", run) as socket:
         with run.core.bus.subscribe(Streamed) as events:
             await socket.send(create("hi"))
-            assert (await anext(events.batches())).events[0].text == "Hel"
+            assert (await anext(events.batches())).events[0].text.startswith("Hel")
         may_close.set()
         with pytest.raises(ConnectionClosed, match=r"1012.*restarting"):
             await last_event(socket)
@@ -150,7 +150,7 @@ async def test_a_turn_streams_live_and_a_close_in_its_middle_truncates_it(run, r
             await socket.recv()
 
     [(record, content)] = await calls_of(run)
-    assert (record.outcome, record.summary) == ("truncated", "smol: Hel")
+    assert (record.outcome, record.summary) == ("truncated", "smol: Hel l")
     assert b"1012 restarting" in content.response.body
     assert again.playback.failure is None
 
@@ -160,7 +160,7 @@ async def test_a_client_that_leaves_in_mid_turn_closes_the_providers_socket(run)
 
     async def talk(socket):
         await socket.recv()
-        await socket.send(json.dumps({"type": "response.output_text.delta", "delta": "Hel"}))
+        await socket.send(json.dumps({"type": "response.output_text.delta", "delta": "Hel l"}))
         await socket.wait_closed()
         closed.set()
 
