@@ -69,12 +69,12 @@ def trusting(endpoint):
 
 
 @asynccontextmanager
-async def running(core, recording=None):
+async def running(core, recording=None, rules=None):
     context = Context("run", new_trace_id(), "a" * 16)
     with open_endpoint(core.home) as endpoint:
         guard = recording and Guard(endpoint, recording)
         async with (
-            intercepting(core, endpoint, context, recording, guard) as playback,
+            intercepting(core, endpoint, context, recording, guard, rules) as playback,
             httpx.AsyncClient(
                 proxy=endpoint.url, verify=trusting(endpoint), timeout=PATIENCE, trust_env=False
             ) as client,

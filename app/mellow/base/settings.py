@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from mellow.base.addresses import origin_of
 from mellow.base.errors import UsageError
 from mellow.base.home import file_version
+from mellow.base.ignore_rules import checked_rule
 from mellow.base.tomlfile import ANY_CASE, Table, read_toml
 from mellow.base.user_code import checked_reference
 
@@ -98,6 +99,13 @@ class MemorySettings(Table):
     """Days that a thread or a note is kept after its last use, or `"forever"`."""
 
 
+class ReplaySettings(Table):
+    """What a replay or a fork compares."""
+
+    ignore: list[Annotated[str, AfterValidator(checked_rule)]] = Field(default_factory=list)
+    """Rules as `--ignore` takes them, such as `"dates"` or `"header:x-run-id"`."""
+
+
 class ProviderSettings(Table):
     """A model server or a hosted API."""
 
@@ -156,6 +164,7 @@ class Settings(Table):
     server: ServerSettings = Field(default_factory=ServerSettings)
     log: LogSettings = Field(default_factory=LogSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
     forward: ForwardSettings | None = None
     providers: dict[ProviderName, ProviderSettings] = Field(default_factory=dict)
     workspaces: dict[ProviderName, WorkspaceSettings] = Field(default_factory=dict)

@@ -26,8 +26,16 @@ class Program:
     """Names the agent that makes a call. The main agent leaves it out, or gives the session's."""
     default_agent: str = ""
     """The name of a sub-agent that was started without one."""
-    telemetry_hosts: tuple[str, ...] = ()
-    """Hosts that it calls for itself, and never for a tool."""
+    telemetry: tuple[str, ...] = ()
+    """Patterns for the host and the start of the path at which it reports on itself."""
+    ids: tuple[str, ...] = ()
+    """Patterns that find an id that it makes up and shows to the model, and has in no header."""
+    varying: tuple[str, ...] = ()
+    """Patterns for what it writes anew in each run, such as how long a command took."""
+    shuffled: tuple[str, ...] = ()
+    """Patterns for lists that it writes in any order."""
+    has_background_agents: bool = False
+    """Whether its requests depend on the moment at which a sub-agent ends."""
     stamps: tuple[str, ...] = ()
     """Patterns for text in the system prompt that changes with each request."""
     note_tags: tuple[str, ...] = ()
@@ -57,6 +65,13 @@ PROGRAMS = (
         session_headers=("x-claude-code-session-id",),
         agent_header="x-claude-code-agent-id",
         default_agent="general-purpose",
+        telemetry=(
+            r"statsig\.anthropic\.com/",
+            r"api\.anthropic\.com/api/(?:claude_code/metr|eval/)",
+        ),
+        ids=(r"in (?:the )?background with ID: (\w+)", r"/tool-results/(\w+)\.txt"),
+        varying=(r"(?<=duration_ms[>:]) ?\d+",),
+        has_background_agents=True,
         stamps=(r'x-anthropic-billing-header:[^\n"\\]*',),
         note_tags=(
             "system-reminder",
@@ -91,6 +106,14 @@ PROGRAMS = (
         session_headers=("session-id", "session_id"),
         agent_header="thread-id",
         default_agent="default",
+        telemetry=(r"ab\.chatgpt\.com/", r"chatgpt\.com/backend-api/codex/analytics-events"),
+        varying=(
+            r"\AChunk ID: \w+",
+            r"(?m)^Wall time:? [\d.]+ seconds$",
+            r'(?<="nickname":")[^"]+',
+            r'(?<="duration_seconds":)[\d.]+',
+        ),
+        has_background_agents=True,
         note_tags=(
             "environment_context",
             "user_instructions",
@@ -112,6 +135,9 @@ PROGRAMS = (
     Program(
         "Gemini CLI",
         user_agents=("GeminiCLI",),
+        telemetry=(r"play\.googleapis\.com/log",),
+        varying=(r"(?m)^(?:Process Group PGID|Background PIDs): [\d, ]+$",),
+        shuffled=(r"(?s)<available_skills>.*?</available_skills>", r"\(Available: '[^)]*\)"),
         note_tags=("session_context", "state_snapshot"),
         notes=(r"(?:System: )?Please continue\.$", "This is the Gemini CLI"),
         prompts={
@@ -150,6 +176,7 @@ PROGRAMS = (
     ),
     Program(
         "LangGraph",
+        telemetry=(r"(?:\w+\.)?api\.smith\.langchain\.com/(?:info|runs(?:/batch|/[\w-]{36})?)$",),
         notes=("Here is a summary of the conversation to date",),
         prompts={"compaction": r"<role>\s*Context Extraction Assistant"},
         errors=(r"\AError invoking tool '", r"\n Please fix your mistakes\.\Z"),
@@ -175,6 +202,10 @@ PROGRAMS = (
     Program("mini-swe-agent", exit_codes=(r"\A<returncode>(-?\d+)</returncode>",)),
     Program(
         "Any program",
+        telemetry=(
+            r"(?:\w+\.i\.posthog\.com|[\w.]+\.ingest\.(?:\w+\.)?sentry\.io|api\.segment\.io)/",
+            r"(?:http-intake\.logs\.[\w.]*datadoghq\.\w+|telemetry\.crewai\.com)/",
+        ),
         prompts={
             "title": r"(?i:(?:### Task:\s*)?(?:please )?(?:generate|write|create) an? [^.\n]{0,50}"
             r"title[^.\n]{0,90}(?:conversation|chat|session|thread))"
@@ -210,6 +241,7 @@ class Patterns:
 
 
 STAMPS = Patterns(lambda program: program.stamps)
+TELEMETRY = Patterns(lambda program: program.telemetry)
 _NOTES = Patterns(lambda program: program.notes)
 
 

@@ -9,6 +9,7 @@ import typer
 from mellow.base.errors import UsageError
 from mellow.cli.ask import find_agent, read_standard_input
 from mellow.cli.output import JsonFlag, print_json, print_lines_stderr, print_stderr
+from mellow.cli.run import IgnoreOption
 from mellow.cli.running import recording, run
 from mellow.cli.sending import SendFlags, confirm, terminal_asker
 
@@ -42,6 +43,7 @@ def fork(
         str | None,
         _option("FILTER", "Let a program's matching requests out, if the recording lacks them."),
     ] = None,
+    ignore: IgnoreOption = None,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Start a program without asking.")
     ] = False,
@@ -72,13 +74,18 @@ def fork(
     # What a tool or a plugin prints is no part of the answer.
     stdout = sys.stdout
     with redirect_stdout(sys.stderr):
-        run(_fork(reference, changes, agent, _ProgramFlags(live, yes, stdout), as_json))
+        run(
+            _fork(
+                reference, changes, agent, _ProgramFlags(live, ignore or [], yes, stdout), as_json
+            )
+        )
 
 
 class _ProgramFlags(NamedTuple):
     """What only the fork of a program needs."""
 
     live: str | None
+    ignore: list[str]
     yes: bool
     stdout: TextIO
 
@@ -121,7 +128,7 @@ async def _fork_program(
             target.buffer.write(data)
             target.flush()
 
-    with Rerunner(core, terminal_asker()) as rerunner:
+    with Rerunner(core, terminal_asker(), ignore=flags.ignore) as rerunner:
         plan = await rerunner.plan(step, changes, live=flags.live)
         print_lines_stderr(plan_lines(plan))
         if not flags.yes:

@@ -8,6 +8,16 @@ import typer
 from mellow.base.errors import UsageError
 from mellow.cli.output import print_lines_stderr, print_stderr
 
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--ignore",
+        metavar="RULE",
+        help="Do not compare this with the recording: header:NAME, body:PATH, query:NAME, "
+        "host:NAME, dates or ids. It repeats.",
+    ),
+]
+
 
 def run(
     command: Annotated[
@@ -25,6 +35,14 @@ def run(
         str | None,
         typer.Option("--from", metavar="ID", help="With --replay: go live at this step."),
     ] = None,
+    live: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILTER",
+            help="With --replay: let the requests that match go out, such as kind:model.",
+        ),
+    ] = None,
+    ignore: IgnoreOption = None,
     tags: Annotated[
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Tag the run. It repeats.")
     ] = None,
@@ -45,15 +63,28 @@ def run(
     labels = Labels.typed(tags, case)
     home = Home.find()
     recording = None
+    rules = None
     if replay is not None:
         import asyncio
 
         from mellow.ingest.run.offline.recording import load_recording
 
-        recording = asyncio.run(load_recording(home, replay, live_from))
+        if live is not None:
+            from mellow.ingest.run.offline.playback import LiveRules
+            from mellow.replay.breakpoints.matching import request_filter
+
+            if not live.strip():
+                raise UsageError("--live needs a filter, such as kind:model.")
+            rules = LiveRules(chosen=request_filter(live))
+        recording = asyncio.run(load_recording(home, replay, live_from, ignore or ()))
     elif live_from is not None:
         raise UsageError("--from needs a recording: mellow run --replay TRACE --from ID -- CMD.")
-    report = run_program(home, command, recording, labels)
+    elif live is not None or ignore:
+        option = "--ignore" if ignore else "--live"
+        raise UsageError(
+            f"{option} needs a recording: mellow run --replay TRACE {option} … -- CMD."
+        )
+    report = run_program(home, command, recording, labels, rules)
 
     from mellow.views.run_report import closing_line
 

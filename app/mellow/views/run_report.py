@@ -1,15 +1,13 @@
 """What `mellow run` prints at its end, for a recording and for an offline replay."""
 
+import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from mellow.analysis.diff import Change, compare
-from mellow.base.records import FAILURES, Content, Entry, Payload, Record
+from mellow.analysis.diff import compare
+from mellow.base.records import FAILURES, Record
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_count
-from mellow.capture.masking import TOKEN
 from mellow.ingest.run.offline.playback import Miss, Playback
-from mellow.ingest.run.offline.request_key import is_compared_header
 from mellow.ingest.run.session import RunSummary
 from mellow.views.cells import dollars
 from mellow.views.diff_changes import change_lines
@@ -21,8 +19,6 @@ _NOTHING_CAPTURED = (
 )
 
 _MOST_NAMED = 3
-_ANY_MASK = "__masked__"
-"""Replaces every mask in a diff, since two homes give one secret different masks."""
 
 
 def closing_line(report: RunSummary) -> Line:
@@ -78,18 +74,28 @@ def replay_lines(playback: Playback) -> Iterator[Line]:
     """An offline replay's refused and unused requests, stand-ins and direct connections."""
     for miss in playback.misses:
         yield from miss_lines(miss)
+    if any(miss.could_go_live and miss.asked.record.kind == "model" for miss in playback.misses):
+        yield _message(
+            "To ask the model anew and replay only the tools, add --live kind:model", "plain"
+        )
     unlisted = playback.refused - len(playback.misses)
     if unlisted:
         yield _message(f"{plural(unlisted, 'more request')} refused.", "bad")
     if not playback.misses:
         recording = playback.recording
         unused = recording.unused
+        if playback.has_asked_a_model:
+            unused = [call for call in unused if call.kind != "model"]
         if playback.failure:
             yield _message(playback.failure, "bad")
         elif unused:
             names = [f"{recording.name(call)} {one_line(call.summary, 40)}" for call in unused]
             count = plural(len(unused), "recorded request")
             yield _message(f"{count} not made: {_first_few(names)}", "warning")
+    if playback.dropped:
+        count = plural(playback.dropped.total(), "request")
+        hosts = _first_few([one_line(host) for host in playback.dropped])
+        yield _message(f"{count} to {hosts} ignored, and not sent.", "muted")
     if playback.stand_ins:
         answers = _first_few(playback.stand_ins)
         text = f"The program got a mask in place of a session token or cookie in {answers}."
@@ -121,26 +127,11 @@ def miss_lines(miss: Miss) -> Iterator[Line]:
     record = miss.asked.record
     yield _message(f"Refused {record.method} {one_line(record.url or '')}", "bad")
     yield [(f"  {miss.reason}", "plain")]
-    if miss.nearest:
-        for line in change_lines(_changes(miss.nearest, miss)):
+    if miss.difference:
+        changes = compare(miss.difference.recorded, miss.difference.asked).request
+        for line in change_lines([change for change in changes if not change.noise] or changes):
             yield [("  ", "plain"), *line]
+    if miss.rules:
+        options = " ".join(f"--ignore {shlex.quote(one_line(rule))}" for rule in miss.rules)
+        yield [("  If that does not matter, add ", "plain"), (options, "strong")]
     yield BLANK
-
-
-def _changes(nearest: Entry, miss: Miss) -> list[Change]:
-    changes = compare(_as_matched(nearest), _as_matched(miss.asked)).request
-    return [change for change in changes if not change.noise] or list(changes)
-
-
-def _as_matched(entry: Entry) -> Entry:
-    """The request without the differences that a replay ignores."""
-    record = entry.record
-    request = entry.content.request or Payload()
-    headers = [
-        (name, TOKEN.sub(_ANY_MASK, value))
-        for name, value in request.headers
-        if is_compared_header(name)
-    ]
-    body = TOKEN.sub(_ANY_MASK, request.body.decode("latin-1")).encode("latin-1")
-    normalised = replace(request, headers=headers, body=body)
-    return Entry(record._replace(url=TOKEN.sub(_ANY_MASK, record.url or "")), Content(normalised))

@@ -5,7 +5,9 @@ import pytest
 from mellow.capture.http.policy import ROOT_VARIABLES
 from mellow.core import open_core
 from mellow.ingest.run.endpoint import CertificateAuthority
+from mellow.ingest.run.offline.playback import LiveRules
 from mellow.ingest.run.offline.recording import load_recording
+from mellow.store.filters import parse_filter
 from tests.support.proxying import running
 from tests.support.upstream import Upstream
 
@@ -46,14 +48,15 @@ def replaying(run, upstream):
     """
 
     @asynccontextmanager
-    async def replay(live_from=None):
+    async def replay(live_from=None, *, ignore=(), live=None):
         entries, calls = await run.entries(), len(upstream.calls)
         step = None if live_from is None else str(entries[live_from].record.seq)
-        recording = await load_recording(run.core.home, run.trace_id, step)
-        async with open_core(run.core.home) as core, running(core, recording) as again:
+        recording = await load_recording(run.core.home, run.trace_id, step, ignore)
+        rules = LiveRules(chosen=parse_filter(live)) if live else None
+        async with open_core(run.core.home) as core, running(core, recording, rules) as again:
             yield again
         again.core = run.core
-        assert step or len(upstream.calls) == calls
+        assert step or live or len(upstream.calls) == calls
 
     upstream.answer = lambda call: call.reply(f"{call.target} {len(upstream.calls)}".encode())
     return replay

@@ -9,7 +9,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Payload
 from mellow.formats.export import Selection, export
 from mellow.ingest.run.offline.recording import load_recording
-from mellow.ingest.run.offline.request_key import request_key
+from mellow.ingest.run.offline.request_key import RequestKeys
 from tests.support.proxying import running, told
 from tests.support.settings import write_settings
 from tests.support.upstream import DONE, delta, event
@@ -258,7 +258,8 @@ async def test_an_export_that_cannot_serve_is_refused(home, run, upstream, expor
 )
 def test_bodies_that_mean_something_else_are_not_alike(one, other):
     form = [("Content-Type", "application/x-www-form-urlencoded")]
+    keys = RequestKeys()
     first, second = (
-        request_key("POST", "http://a/", Payload(form, b.encode())) for b in (one, other)
+        keys.key(keys.read("POST", "http://a/", Payload(form, b.encode()))) for b in (one, other)
     )
     assert first != second

@@ -9,6 +9,7 @@ from typing import Self, get_args
 from mellow.base import jsontext
 from mellow.base.addresses import origin_of
 from mellow.base.errors import UsageError, suggestion
+from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Entry, Payload, Record, header
 from mellow.capture.linking import end_of, tool_step_id
@@ -74,8 +75,9 @@ class WireChanges:
 class RecordedProgram:
     """A run of `mellow run`, read once for all of its reruns."""
 
-    def __init__(self, root: Entry, entries: Sequence[Entry]) -> None:
+    def __init__(self, root: Entry, entries: Sequence[Entry], ignore: IgnoreRules) -> None:
         self.root = root
+        self._ignore = ignore
         self._entries = {entry.record.id: entry for entry in entries}
         self.calls = [
             entry
@@ -84,7 +86,7 @@ class RecordedProgram:
         ]
 
     @classmethod
-    async def load(cls, core: Core, step: Record) -> Self:
+    async def load(cls, core: Core, step: Record, ignore: IgnoreRules) -> Self:
         """Reads the run that a record is in. Raises CannotRerun."""
         if step.source == "import":
             raise CannotRerun(f"{step.reference} {_IMPORTED}")
@@ -101,12 +103,12 @@ class RecordedProgram:
                 'Set log.content = "full" to keep new records.'
             )
         own = [entry for entry in entries if entry.record.source != "import"]
-        return cls(await core.log.entry(root), own)
+        return cls(await core.log.entry(root), own, ignore)
 
     @cached_property
     def recording(self) -> Recording:
         entries = list(self._entries.values())
-        return recording_of(entries, None, is_file=False, has_mask_key=True)
+        return recording_of(entries, None, is_file=False, has_mask_key=True, ignore=self._ignore)
 
     def changeable_at(self, step: Record) -> list[Changeable]:
         """What the user can change at a step, the likeliest first."""

@@ -10,6 +10,7 @@ from typing import Self
 from mellow.analysis.traces import label_run
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
+from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.labels import Labels
 from mellow.base.records import (
     RUNTIME_SOURCES,
@@ -73,8 +74,19 @@ class _RuntimePlan(Plan):
 class Rerunner:
     """Reruns programs that `mellow run` recorded, and runs of Mellow's runtime."""
 
-    def __init__(self, core: Core, asker: Asker | None = None, source: Source = "cli") -> None:
-        """`asker` is asked for a masked secret. `source` is for the runtime's records."""
+    def __init__(
+        self,
+        core: Core,
+        asker: Asker | None = None,
+        source: Source = "cli",
+        *,
+        ignore: Sequence[str] = (),
+    ) -> None:
+        """`asker` is asked for a masked secret. `source` is for the runtime's records.
+
+        `ignore` has rules as `--ignore` takes them, which add to those of the settings.
+        """
+        self._ignore = IgnoreRules.parse([*core.settings.current().replay.ignore, *ignore])
         self._core = core
         self._asker = asker
         self._source = source
@@ -183,7 +195,7 @@ class Rerunner:
     async def _program(self, step: Record) -> RecordedProgram:
         program = self._programs.get(step.trace_id)
         if program is None or step.source == "import":
-            program = await RecordedProgram.load(self._core, step)
+            program = await RecordedProgram.load(self._core, step, self._ignore)
             self._programs[step.trace_id] = program
             if len(self._programs) > _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,11 +25,13 @@ from mellow.capture.request import RequestCopy, mask_request
 from mellow.dialects.aws_events import split_messages
 from mellow.dialects.framing import AwsEvents, JsonLines, framer_for
 from mellow.ingest.run.live import LiveResponder, connect_request
+from mellow.ingest.run.offline.differences import Difference, difference
 from mellow.ingest.run.offline.guard import Guard
-from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
+from mellow.ingest.run.offline.ids import IdPairs
+from mellow.ingest.run.offline.pacing import cues_for, follows_an_event, wait_for_turn
 from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_reads
-from mellow.ingest.run.offline.recording import RecordedExchange, Recording
-from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
+from mellow.ingest.run.offline.recording import Match, RecordedExchange, Recording
+from mellow.ingest.run.offline.secrets import ReplaySecrets
 from mellow.ingest.run.offline.unmasking import ResponseUnmasker, UnknownMask
 from mellow.ingest.server.downstream import ClientStream, Downstream, Incoming
 from mellow.ingest.server.raw_response import downstream_of
@@ -67,10 +70,12 @@ class Miss(NamedTuple):
 
     reason: str
     asked: Entry
-    nearest: Entry | None
-    """The recorded request that is most like it, to diff against."""
+    difference: Difference | None
+    """From the recorded request that is most like it."""
     could_go_live: bool = False
     """Whether a filter for live requests would let it out."""
+    rules: Sequence[str] = ()
+    """The `--ignore` rules that together would allow it."""
 
     @property
     def request(self) -> str:
@@ -113,6 +118,9 @@ class Playback:
         self.refused = 0
         self.replayed = 0
         self.sent_out = 0
+        self.has_asked_a_model = False
+        self.dropped: Counter[str] = Counter()
+        """By host, the telemetry and other ignored requests that got an empty answer."""
         self.has_refused = asyncio.Event()
         self.is_live = False
         """Whether the live step has been reached."""
@@ -150,6 +158,10 @@ class Playback:
         recorded = self._claim(request, copy)
         if await self._fits(self._rules.chosen, request, copy):
             return await self._send_live(incoming, request, copy, origin)
+        is_ignored = self.recording.is_ignored(request.method, request.url)
+        is_ignored = is_ignored and not is_model_call(request, copy)
+        if is_ignored and recorded and why_not_replayable(recorded.entry):
+            recorded = None  # Telemetry is often cut off by the program's exit.
         if recorded and not recorded.is_live_step:
             return await self._replay(recorded, incoming, request, copy)
         if recorded or (self._is_past_live_step and not is_trial):
@@ -157,7 +169,7 @@ class Playback:
             return await self._send_live(incoming, request, copy, origin)
         # A live model may well look a thing up once more than the recorded one did.
         if (is_trial or self._rules.chosen) and only_reads(request, copy):
-            used = [exchange for exchange, _ in self._matches(request, copy, used=True)]
+            used = [match.exchange for match in self._matches(request, copy, used=True)]
             if used:
                 return await self._replay(used[-1], incoming, request, copy)
         if isinstance(incoming, ClientStream) and incoming.accept_without_server():
@@ -167,9 +179,12 @@ class Playback:
             raise Refusal(405, "The recording has no standing stream here.")
         if self.guard.is_served_by_program(origin):
             return await self._live.answer(incoming, request, origin)
-        if is_trial and (
-            is_harmless(request) or await self._fits(self._rules.unrecorded, request, copy)
-        ):
+        if is_trial and await self._fits(self._rules.unrecorded, request, copy):
+            return await self._send_live(incoming, request, copy, origin)
+        if is_ignored:
+            self.dropped[origin.authority] += 1
+            raise _EmptyAnswer(request)
+        if is_trial and is_harmless(request):
             return await self._send_live(incoming, request, copy, origin)
         raise self._refuse(request, copy, *self._why_unknown(request, copy), could_go_live=True)
 
@@ -227,17 +242,22 @@ class Playback:
             or await self._fits(self._rules.chosen or self._rules.unrecorded, request, nothing)
         ):
             await self._live.handle_tunnel(client, tunnel)
+        elif self.recording.is_ignored(request.method, request.url):
+            self.dropped[tunnel.authority] += 1
         else:
             self._refuse(request, nothing, _NO_TUNNELS)
 
     def note_escape(self, method: str, url: str, remark: str) -> None:
         """Record a request that went round the proxy, and that the guard stopped."""
+        if url.startswith("http") and self.recording.is_ignored(method, url):
+            self.dropped[origin_of(url).authority] += 1
+            return
         reason = f"{_ESCAPED} {remark}".rstrip()
         self._refuse(Request(method, url), RequestCopy(b"", None), reason)
 
     def _matches(
         self, request: Request, copy: RequestCopy, *, used: bool = False
-    ) -> Iterator[tuple[RecordedExchange, list[SentValue]]]:
+    ) -> Iterator[Match]:
         sent = Payload(request.headers, copy.body)
         for url in self.recording.routes.urls_for(request.url):
             yield from self.recording.matches(request.method, url, sent, self._secrets, used=used)
@@ -248,15 +268,16 @@ class Playback:
         It is the first unused match, unless a later one has the very credentials that were sent.
         """
         best = None
-        for candidate, values in self._matches(request, copy):
-            if all(sent.is_proved or not sent.is_credential for sent in values):
-                best = (candidate, values)
+        for match in self._matches(request, copy):
+            if all(sent.is_proved or not sent.is_credential for sent in match.values):
+                best = match
                 break
-            if best is None:
-                best = (candidate, values)
+            best = best or match
         if not best:
             return None
-        recorded, found = best
+        recorded = best.exchange
+        found = best.values
+        self.recording.ids.learn(best.id_pairs, best.bookkeeping_pairs)
         recorded_request = recorded.entry.content.request or Payload()
         found += self._secrets.in_headers(recorded_request.headers, request.headers)
         self._secrets.learn(found)
@@ -313,7 +334,8 @@ class Playback:
         )
         self.replayed += 1
         try:
-            answer = RecordedResponse(recorded, self.recording.exchanges, unmasker)
+            await wait_for_turn(recorded, self.recording.exchanges)
+            answer = RecordedResponse(recorded, self.recording, unmasker)
             if answer.takes_time:
                 self._open_streams.add(downstream)
             await answer.play(downstream, request, exchange)
@@ -377,9 +399,12 @@ class Playback:
         if placeholders:
             request = replace(request, headers=_without_masked_cookies(request))
             sent = f"{request.url} {request.headers} {as_text(copy.body)}"
-            if placeholders.intersection(TOKEN.findall(sent)):
-                raise self._refuse(request, copy, _HOLDS_A_MASK)
+            for token in placeholders.intersection(TOKEN.findall(sent)):
+                variable = self.recording.variable_of(token)
+                reason = f"It needs a real key to go out. Set {variable}."
+                raise self._refuse(request, copy, reason if variable else _HOLDS_A_MASK)
         self.sent_out += 1
+        self.has_asked_a_model = self.has_asked_a_model or is_model_call(request, copy)
         return await self._live.answer(incoming, request, origin)
 
     def _refuse(
@@ -409,13 +434,28 @@ class Playback:
         self.refused += 1
         self.has_refused.set()
         if len(self.misses) < _MISSES_KEPT:
-            self.misses.append(Miss(reason, asked, nearest, could_go_live))
+            self.misses.append(self._miss(reason, asked, nearest, could_go_live=could_go_live))
         # The program could wait for ever for this request's answer on another stream.
         for downstream in self._open_streams:
             downstream.abort()
         if header(request.headers, SELF_RECORDED):
             return _RefusalToMellow(_REFUSAL_STATUS, reason)
         return Refusal(_REFUSAL_STATUS, reason)
+
+    def _miss(
+        self, reason: str, asked: Entry, nearest: Entry | None, *, could_go_live: bool
+    ) -> Miss:
+        found = difference(self.recording, nearest, asked) if nearest else None
+        rules = found.rules if found else []
+        host = asked.record.host
+        # A host that has answered no model is the likeliest to be the program's own business.
+        serves_models = any(
+            exchange.entry.record.kind == "model" and exchange.entry.record.host == host
+            for exchange in self.recording.exchanges
+        )
+        if not rules and could_go_live and asked.record.kind != "model" and not serves_models:
+            rules = [f"host:{host}"]
+        return Miss(reason, asked, found, could_go_live, rules)
 
     def _offline_exchange(
         self, request: Request, copy: RequestCopy, original: Record | None
@@ -432,6 +472,19 @@ class _RefusalToMellow(Refusal):
 
     def response(self, masker: Masker) -> web.Response:
         return web.Response(status=self.status, headers={REFUSED: quote(str(self))})
+
+
+class _EmptyAnswer(Refusal):
+    """Tells the program that its telemetry has arrived, so that it does not try again."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(200, "")
+        self._is_protobuf = "protobuf" in header(request.headers, "content-type")
+
+    def response(self, masker: Masker) -> web.Response:
+        if self._is_protobuf:
+            return web.Response(content_type="application/x-protobuf")
+        return web.json_response({})
 
 
 def _asks_for_an_mcp_stream(request: Request) -> bool:
@@ -463,19 +516,22 @@ class RecordedResponse:
     def __init__(
         self,
         recorded: RecordedExchange,
-        exchanges: Sequence[RecordedExchange],
+        recording: Recording,
         unmasker: ResponseUnmasker,
     ) -> None:
+        exchanges = recording.exchanges
+        self._ids: IdPairs = recording.ids
         self._record = recorded.entry.record
         self._response = recorded.entry.content.response or Payload()
         self._unmasker = unmasker
         self._events = _events(self._response)
         self._cues = cues_for(recorded, self._events, exchanges)
+        self._events = self._ids.put_back(self._events)
         self._head_start = 0.0
         if follows_an_event(recorded, exchanges):
             self._head_start = _HEAD_START_SECONDS
         self._stays_open = _was_closed_by_the_client(recorded.entry)
-        self._headers = unmasker.headers()
+        self._headers = [(name, self._ids.renamed(value)) for name, value in unmasker.headers()]
         self._unmasked: list[bytes] = []
         if not self._cues:
             self._unmasked = [unmasker.event(self._events, n) for n in range(len(self._events))]
@@ -499,7 +555,7 @@ class RecordedResponse:
             await self._send_paced(downstream, exchange)
         else:
             # All of it is on record before the program can act on any.
-            exchange.feed(self._response.body)
+            exchange.feed(b"".join(self._events))
             if not self._stays_open:
                 exchange.finish()
             for event in self._unmasked:
@@ -531,8 +587,11 @@ class RecordedResponse:
         """Send each event once the requests that it followed have been made."""
         began = asyncio.get_running_loop().time()
         downstream.send(b"")
-        for number, event in enumerate(self._events):
+        for number in range(len(self._events)):
             await self._cues[number].wait(began)
+            # The request that it answers may have shown an id only now.
+            [event] = self._ids.put_back([self._events[number]])
+            self._events[number] = event
             if number == len(self._events) - 1:
                 await asyncio.sleep(self._head_start)
             unmasked = self._unmasker.event(self._events, number)

@@ -4,24 +4,30 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from mellow.analysis.traces import find_trace
-from mellow.base.addresses import target_of
+from mellow.base.addresses import origin_of, target_of
 from mellow.base.errors import UsageError
 from mellow.base.home import Home, typed_path
+from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.records import Content, Entry, Mask, Payload, Record, header
+from mellow.base.settings import SettingsFile
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of, is_span_export
 from mellow.capture.masking import TOKEN, is_secret_header
 from mellow.dialects.aws_events import readable
+from mellow.capture.programs import program_of
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
-from mellow.ingest.run.offline.request_key import request_key
+from mellow.ingest.run.offline.ids import IdLine, IdPairs, looks_random, split_at_ids, words_in
+from mellow.ingest.run.offline.purposes import is_telemetry
+from mellow.ingest.run.offline.request_key import RequestKeys
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.sessions import session_tokens
 from mellow.store.chain import ChainedRecord
@@ -42,22 +48,44 @@ _BLOCK = 256
 _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
 
 
+class _Key(NamedTuple):
+    """A recorded request, read for comparison."""
+
+    lines: list[str]
+    is_sorted: bool
+    own_ids: dict[str, str]
+
+
 class RecordedExchange:
     """One recorded exchange, and what a request must be like to get its answer."""
 
-    def __init__(self, entry: Entry, credentials: set[str], *, is_live_step: bool) -> None:
+    def __init__(
+        self,
+        entry: Entry,
+        key: _Key,
+        id_lines: Sequence[IdLine],
+        credentials: set[str],
+        *,
+        is_live_step: bool,
+        is_optional: bool,
+    ) -> None:
         self.entry = entry
         self.is_live_step = is_live_step
+        self.is_optional = is_optional
+        """Whether it is telemetry, or to an ignored host, so that nothing waits for it."""
         self.used = asyncio.Event()
-        lines = _key_of(entry)
-        # A mask does not sort where its secret does.
-        self.sorts_keys = not any(map(_MASK_IN_A_KEY.search, lines))
-        if not self.sorts_keys:
-            lines = _key_of(entry, sort_keys=False)
-        self.size = len(lines)
-        self.masked = masked_lines(lines, entry, credentials)
-        self.masked_numbers = frozenset(line.number for line in self.masked)
-        self.digest = _digest(lines, self.masked_numbers)
+        self.is_overdue = False
+        """Whether an answer has waited for it in vain, so that no other does."""
+        self.sorts_keys = key.is_sorted
+        self.own_ids = key.own_ids
+        self.size = len(key.lines)
+        self.masked = masked_lines(key.lines, entry, credentials)
+        self.id_lines = id_lines
+        self.open_lines = frozenset(
+            [*(line.number for line in self.masked), *(line.number for line in id_lines)]
+        )
+        """The numbers of the lines that are matched one by one, and are not in the digest."""
+        self.digest = _digest(key.lines, self.open_lines)
 
     @property
     def is_used(self) -> bool:
@@ -67,6 +95,16 @@ class RecordedExchange:
     def is_chat(self) -> bool:
         dialect = dialect_of(self.entry.record)
         return bool(dialect and dialect.is_chat)
+
+
+class Match(NamedTuple):
+    """A recorded exchange that fits a request, and what the request shows."""
+
+    exchange: RecordedExchange
+    values: list[SentValue]
+    """Those behind its masks."""
+    id_pairs: dict[str, str]
+    bookkeeping_pairs: list[tuple[str, str]]
 
 
 class Recording:
@@ -80,6 +118,7 @@ class Recording:
         *,
         is_file: bool,
         has_mask_key: bool,
+        ignore: IgnoreRules | None = None,
     ) -> None:
         """`entries` are in order of start. Those from `live_from_us` on are made again, for real.
 
@@ -93,18 +132,96 @@ class Recording:
         self.routes = GatewayRoutes((e.record for e in entries), has_run=root_id is not None)
         self._is_file = is_file
         credentials = known_credentials(entries)
-        exchanges = [
-            RecordedExchange(
-                entry,
-                credentials,
-                is_live_step=live_from_us is not None and entry.record.started_us >= live_from_us,
+        self.keys = RequestKeys(ignore, entries)
+        self._entries = entries
+        shared: dict[str, str] = {}  # A line of the history is kept once, however often it is sent.
+        keys = [self._key_of(entry, shared) for entry in entries]
+        self.made_up_ids = self._find_made_up_ids(keys, shared)
+        self.ids = self._new_id_pairs()
+        split = cache(lambda line: split_at_ids(line, self.made_up_ids))
+        exchanges = []
+        for entry, key in zip(entries, keys, strict=True):
+            id_lines = self._id_lines(key, split)
+            if any(line.texts[-1].startswith('": ') for line in id_lines):
+                # A key that is an id does not sort where its counterpart does.
+                key = self._key_of(entry, shared, is_sorted=False)
+                id_lines = self._id_lines(key, split)
+            record = entry.record
+            exchanges.append(
+                RecordedExchange(
+                    entry,
+                    key,
+                    id_lines,
+                    credentials,
+                    is_live_step=live_from_us is not None and record.started_us >= live_from_us,
+                    is_optional=record.kind != "model"
+                    and self.is_ignored(record.method or "", record.url or ""),
+                )
             )
-            for entry in entries
-        ]
         self.session_tokens = session_tokens(
             [(exchange.entry, exchange.masked) for exchange in exchanges]
         )
         self._set_exchanges(exchanges, live_from_us or 0)
+
+    def _key_of(self, entry: Entry, shared: dict[str, str], *, is_sorted: bool = True) -> _Key:
+        record, content = entry
+        request = self.keys.read(
+            record.method or "", record.url or "", content.request or Payload()
+        )
+        lines = self.keys.key(request, sort_keys=is_sorted)
+        # A mask does not sort where its secret does.
+        if is_sorted and any(map(_MASK_IN_A_KEY.search, lines)):
+            is_sorted = False
+            lines = self.keys.key(request, sort_keys=False)
+        return _Key([shared.setdefault(line, line) for line in lines], is_sorted, request.own_ids)
+
+    def _find_made_up_ids(self, keys: Sequence[_Key], lines: Collection[str]) -> set[str]:
+        """The ids that may differ in a replay. `lines` are those of all the keys."""
+        found = {one for key in keys for one in key.own_ids.values()}
+        programs = [program_of((one.content.request or Payload()).headers) for one in self._entries]
+        for pattern in {pattern for program in programs if program for pattern in program.ids}:
+            found.update(one for line in lines for one in re.findall(pattern, line))
+        if self.keys.rules.ids:
+            values = (line for line in lines if not line.startswith('"field model"'))
+            words = {word[0] for line in values for word in words_in(line)}
+            found.update(filter(looks_random, words))
+        if found:
+            found -= self.issued_ids
+        return found
+
+    @cached_property
+    def issued_ids(self) -> set[str]:
+        """The ids that came from a server before the program sent them, such as an order's."""
+        issued: set[str] = set()
+        sent: set[str] = set()
+        scanned: set[str] = set()
+        for record, content in self._entries:
+            request = content.request or Payload()
+            text = f"{record.url} {request.headers} {as_text(request.body)}"
+            # In pieces, since most of a model call has been sent before.
+            for piece in set(text.split("},")) - scanned:
+                scanned.add(piece)
+                sent.update(word[0] for word in words_in(piece))
+            response = content.response or Payload()
+            words = words_in(f"{response.headers} {as_text(response.body)}")
+            issued.update(filter(looks_random, {word[0] for word in words} - sent))
+        return issued
+
+    def _new_id_pairs(self) -> IdPairs:
+        return IdPairs(self.issued_ids if self.made_up_ids else set())
+
+    def _id_lines(
+        self, key: _Key, split: Callable[[str], tuple[list[str], list[str]]]
+    ) -> list[IdLine]:
+        if not self.made_up_ids:
+            return []
+        lines = (IdLine(number, *split(line)) for number, line in enumerate(key.lines))
+        return [line for line in lines if line.ids]
+
+    def is_ignored(self, method: str, url: str) -> bool:
+        """Whether a request is telemetry or goes to an ignored host, and so never fails a run."""
+        origin = origin_of(url)
+        return self.keys.rules.has_host(origin.host, origin.port) or is_telemetry(method, url)
 
     def for_trial(self, live_from_us: int, answers: Mapping[str, Entry]) -> "Recording":
         """An unused copy, whose model calls are live from that moment on.
@@ -114,6 +231,7 @@ class Recording:
         trial = copy(self)
         trial.is_trial = True
         trial.may_go_live = True
+        trial.ids = self._new_id_pairs()
         exchanges = [copy(exchange) for exchange in self.exchanges]
         for exchange in exchanges:
             record = exchange.entry.record
@@ -130,6 +248,7 @@ class Recording:
             for exchange in exchanges
             if end_of(exchange.entry.record) <= live_from_us
             and (exchange.is_chat or not self.is_trial)
+            and not exchange.is_optional
         ]
         self._by_size: defaultdict[int, list[RecordedExchange]] = defaultdict(list)
         for exchange in self.exchanges:
@@ -147,7 +266,7 @@ class Recording:
         return [
             exchange.entry.record
             for exchange in self.exchanges
-            if not exchange.is_used and not exchange.is_live_step
+            if not (exchange.is_used or exchange.is_live_step or exchange.is_optional)
         ]
 
     @property
@@ -160,25 +279,39 @@ class Recording:
 
     def matches(
         self, method: str, url: str, request: Payload, secrets: ReplaySecrets, *, used: bool = False
-    ) -> Iterator[tuple[RecordedExchange, list[SentValue]]]:
-        """The exchanges whose request this is, in order, each with the values behind its masks."""
+    ) -> Iterator[Match]:
+        """The exchanges whose request this is, in order. One with the very same bytes is first."""
+        asked = self.keys.read(method, url, request)
 
         @cache
         def lines(sort_keys: bool) -> list[str]:
-            return request_key(method, url, request, sort_keys=sort_keys)
+            return self.keys.key(asked, sort_keys=sort_keys)
 
         @cache
         def digest(sort_keys: bool, left_out: frozenset[int]) -> bytes:
             return _digest(lines(sort_keys), left_out)
 
-        for exchange in self._by_size[len(lines(True))]:
-            if exchange.is_used != used or exchange.digest != digest(
-                exchange.sorts_keys, exchange.masked_numbers
-            ):
+        def is_different(exchange: RecordedExchange) -> bool:
+            record, content = exchange.entry
+            return record.url != url or (content.request or Payload()).body != request.body
+
+        candidates = [one for one in self._by_size[len(lines(True))] if one.is_used == used]
+        if self.keys.rules != IgnoreRules():
+            candidates.sort(key=is_different)
+        for exchange in candidates:
+            if exchange.digest != digest(exchange.sorts_keys, exchange.open_lines):
                 continue
-            found = secrets.match(exchange.masked, lines(exchange.sorts_keys))
-            if found is not None:
-                yield exchange, found
+            with_ids = self.ids.match(exchange.id_lines, lines(exchange.sorts_keys))
+            if with_ids is None:
+                continue
+            values = secrets.match(exchange.masked, with_ids[0])
+            if values is not None:
+                bookkeeping = [
+                    (old, asked.own_ids[place])
+                    for place, old in exchange.own_ids.items()
+                    if place in asked.own_ids and old in self.made_up_ids
+                ]
+                yield Match(exchange, values, with_ids[1], bookkeeping)
 
     def texts_so_far(self) -> Iterator[str]:
         """The URLs, headers and bodies of the used exchanges, newest first."""
@@ -209,7 +342,7 @@ class Recording:
 
     def nearest(self, method: str, url: str, masked: Payload) -> Entry:
         """The recorded request that is most like this one: first by its path, last by its text."""
-        asked = _as_text(request_key(method, url, masked))
+        asked = self._as_text(method, url, masked)
         path = target_of(url).partition("?")[0]
 
         def rank(exchange: RecordedExchange) -> tuple[bool, ...]:
@@ -219,10 +352,19 @@ class Recording:
 
         best = max(map(rank, self.exchanges))
         candidates = [exchange.entry for exchange in self.exchanges if rank(exchange) == best]
-        return min(candidates, key=lambda entry: _distance(_as_text(_key_of(entry)), asked))
+        return min(candidates, key=lambda entry: _distance(self._recorded_text(entry), asked))
 
     def differs_only_in_masks(self, entry: Entry, method: str, url: str, masked: Payload) -> bool:
-        return _as_text(_key_of(entry)) == _as_text(request_key(method, url, masked))
+        return self._recorded_text(entry) == self._as_text(method, url, masked)
+
+    def _recorded_text(self, entry: Entry) -> str:
+        record, content = entry
+        text = self._as_text(record.method or "", record.url or "", content.request or Payload())
+        return self.ids.renamed(text)
+
+    def _as_text(self, method: str, url: str, request: Payload) -> str:
+        """A request's key as one text, without its masks."""
+        return TOKEN.sub("", "\n".join(self.keys.key(self.keys.read(method, url, request))))
 
     def stand_in_keys(self) -> dict[str, str]:
         """Environment variables with dummy API keys, since SDKs refuse to start without one.
@@ -275,13 +417,6 @@ class GatewayRoutes:
         ]
 
 
-def _key_of(entry: Entry, *, sort_keys: bool = True) -> list[str]:
-    request = entry.content.request or Payload()
-    return request_key(
-        entry.record.method or "", entry.record.url or "", request, sort_keys=sort_keys
-    )
-
-
 def _is_key_variable(mask: Mask) -> bool:
     """Whether a mask names a key's variable. A file could name any, even one that loads code."""
     name = mask.variable or ""
@@ -291,11 +426,6 @@ def _is_key_variable(mask: Mask) -> bool:
 def _digest(lines: Sequence[str], left_out: Collection[int]) -> bytes:
     kept = (line for number, line in enumerate(lines) if number not in left_out)
     return hashlib.sha256("\n".join(kept).encode()).digest()
-
-
-def _as_text(lines: Sequence[str]) -> str:
-    """A request key as one text, without its masks."""
-    return TOKEN.sub("", "\n".join(lines))
 
 
 def _distance(one: str, other: str) -> int:
@@ -314,8 +444,14 @@ def _common_prefix_length(one: str, other: str) -> int:
     return at
 
 
-async def load_recording(home: Home, source: str, live_from: str | None) -> Recording:
-    """Load a recording. `source` names a trace or a file, and `live_from` one of its steps."""
+async def load_recording(
+    home: Home, source: str, live_from: str | None, ignore: Sequence[str] = ()
+) -> Recording:
+    """Load a recording. `source` names a trace or a file, and `live_from` one of its steps.
+
+    `ignore` has rules as `--ignore` takes them. Those of the settings are added.
+    """
+    rules = IgnoreRules.parse([*SettingsFile(home.settings_file).latest.replay.ignore, *ignore])
     is_file = any(mark in source for mark in "./") or typed_path(source).is_file()
     if is_file:
         entries = _from_file(typed_path(source))
@@ -336,16 +472,25 @@ async def load_recording(home: Home, source: str, live_from: str | None) -> Reco
             )
     first = exchanges[0].record
     has_mask_key = first.source != "import" and (not is_file or await _was_recorded_in(home, first))
-    return recording_of(entries, live_from_us, is_file=is_file, has_mask_key=has_mask_key)
+    return recording_of(
+        entries, live_from_us, is_file=is_file, has_mask_key=has_mask_key, ignore=rules
+    )
 
 
 def recording_of(
-    entries: Sequence[Entry], live_from_us: int | None, *, is_file: bool, has_mask_key: bool
+    entries: Sequence[Entry],
+    live_from_us: int | None,
+    *,
+    is_file: bool,
+    has_mask_key: bool,
+    ignore: IgnoreRules | None = None,
 ) -> Recording:
     """The recording that a trace's entries make. They are in order of start."""
     root_id = next((record.id for record, _ in entries if record.kind == "run"), None)
     exchanges = [entry for entry in entries if _is_an_exchange(entry.record)]
-    return Recording(exchanges, root_id, live_from_us, is_file=is_file, has_mask_key=has_mask_key)
+    return Recording(
+        exchanges, root_id, live_from_us, is_file=is_file, has_mask_key=has_mask_key, ignore=ignore
+    )
 
 
 async def _was_recorded_in(home: Home, record: Record) -> bool:

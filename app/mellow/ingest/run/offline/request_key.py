@@ -1,52 +1,208 @@
-"""A request as lines that can be compared with those of a recorded one."""
+"""A request as lines that can be compared with those of a recorded one.
+
+What neither a model nor a tool acts on is left out, and so is what the user's rules name.
+"""
 
 import json
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, unquote_plus
 
 from mellow.analysis.diff import volatile_header
 from mellow.base.addresses import origin_of, target_of
-from mellow.base.records import Payload, header
+from mellow.base.ignore_rules import ANY_STEP, IgnoreRules
+from mellow.base.jsontext import Json, JsonPath
+from mellow.base.records import Entry, Payload, header
+from mellow.base.text import as_text
 from mellow.capture.masking import is_secret_header
+from mellow.capture.programs import STAMPS, Program, program_of
+from mellow.dialects.dialect import Dialect
+from mellow.dialects.registry import dialect_for, needs_no_model
+from mellow.ingest.run.offline.ids import looks_random, words_in
 
 _CLIENT_HEADER = re.compile(
     r"user-agent|accept-(encoding|language)|baggage|priority|(.*-)?idempotency-key|x-stainless-.*"
     r"|x-mellow-recorded|sec-.*|x-goog-api-client|amz-sdk-.*|x-amz-content-sha256|x-datadog-.*|x-b3-.*|b3"
     r"|openai-(organization|project)|(.*-)?(session-?id|timestamp|nonce|signature)"
 )
+_BOOKKEEPING_HEADER = re.compile(
+    r"(?!.*(model|deployment))(.*[-_]id|.*(session|metadata|affinity|turn-state).*"
+    r"|helicone-(property|session|user)-.*|x-title|http-referer)"
+)
+"""In a model call. A tool's server may well act on such a header."""
+_BOOKKEEPING_FIELD = re.compile(
+    r"(\w+_)?metadata|requestMetadata|labels|trace|user|safety_identifier|prompt_cache_key"
+    r"|(litellm_)?(session|request|call|trace|user|user_prompt)_id"
+)
+_NAMES_A_SESSION = re.compile(
+    r"(?i).*(session|thread|agent|conversation|turn|run|request|correlation)[-_]?id"
+    r"|prompt_cache_key"
+)
+_SHORTEST_SESSION_ID = 16
+_ID_IN_AN_ANSWER = re.compile(r'"(?:\w+_)?id"\s*:\s*"([^"\\]+)"')
+_HOLDS_A_RESULT = ("response", "json")
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
+_DATE = re.compile(
+    rf"(?:{_WEEKDAY},? +)?(?:{_MONTH} +{_DAY}\b(?:,? \d{{4}}\b)?|{_MONTH} \d{{4}}\b"
+    rf"|(?<!\d)(?:{_DAY} (?:of )?{_MONTH}(?:,? \d{{4}})?|\d{{4}}[-/]\d\d[-/]\d\d(?:T{_TIME})?"
+    rf"|\d\d?[./]\d\d?[./]\d{{4}}|{_TIME})(?!\d))"
+    r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
+    r"|(?<![\w.-])(?:1\d{9}(?:\d{3}){0,3}(?:\.\d+)?|20\d{6}T\d{6}Z?)(?![\w-])"
+)
 
-def request_key(method: str, url: str, payload: Payload, *, sort_keys: bool = True) -> list[str]:
-    """The request, without what may differ between two runs of one program.
 
-    Each line holds one value, written as JSON. Those of a parameter, a header or a top-level field
-    start with its place, as in `"query sku": "AB-100"`.
-    """
-    path, _, query = target_of(url).partition("?")
-    segments = [unquote(one, errors="surrogateescape") for one in path.split("/")]
-    path = "/".join(one.replace("%", "%25").replace("/", "%2F") for one in segments)
-    content_type = header(payload.headers, "content-type")
-    headers = [(name.lower(), value) for name, value in payload.headers]
-    body = payload.body.decode("utf-8", "surrogateescape")
-    boundary = _BOUNDARY.search(content_type)
-    if boundary:
-        body = body.replace(boundary[1], "boundary")
-        headers = [(name, value.replace(boundary[1], "boundary")) for name, value in headers]
-    fields = [
-        (f"{method} {origin_of(url)}", path),
-        *_form_fields("query", query),
-        *[(f"header {name}", value) for name, value in headers if is_compared_header(name)],
-        *_body_fields(body, content_type),
-    ]
-    if sort_keys:
-        # The sort is stable, so the values of one name keep their order.
-        fields[1:] = sorted(fields[1:], key=lambda field: field[0])
-    encode = json.JSONEncoder(sort_keys=sort_keys, separators=(",\n", ": ")).encode
-    text = "\n".join(f"{encode(place)}: {encode(value)}" for place, value in fields)
-    return text.split("\n")
+class Field(NamedTuple):
+    """One part of a request that is compared."""
+
+    place: str
+    """Such as `query sku`, `header accept` or `field messages`."""
+    value: Any
+
+
+class Compared(NamedTuple):
+    """What a replay makes of a request."""
+
+    fields: list[Field]
+    """The first is the method and the origin, with the path."""
+    own_ids: dict[str, str]
+    """The ids that its bookkeeping shows to be the program's own, by their places."""
+
+
+class RequestKeys:
+    """Decides which parts of a request count, for the requests of one recording."""
+
+    def __init__(self, rules: IgnoreRules | None = None, entries: Sequence[Entry] = ()) -> None:
+        self.rules = rules or IgnoreRules()
+        self._from_models: set[str] = set()
+        """The ids that models gave to their messages and tool calls."""
+        for record, content in entries:
+            if record.kind == "model" and content.response:
+                self._from_models.update(_ID_IN_AN_ANSWER.findall(as_text(content.response.body)))
+        # A history is sent again with each call.
+        self._steady_texts: dict[tuple[str, str], str] = {}
+        self._dateless_lines: dict[str, str] = {}
+
+    def key(self, request: Compared, *, sort_keys: bool = True) -> list[str]:
+        """The request as lines. Each holds one value, written as JSON.
+
+        Those of a parameter, a header or a top-level field start with its place, as in
+        `"query sku": "AB-100"`.
+        """
+        fields = list(request.fields)
+        if sort_keys:
+            # The sort is stable, so the values of one name keep their order.
+            fields[1:] = sorted(fields[1:], key=lambda field: field.place)
+        encode = json.JSONEncoder(sort_keys=sort_keys, separators=(",\n", ": ")).encode
+        lines = "\n".join(f"{encode(place)}: {encode(value)}" for place, value in fields)
+        if self.rules.dates:
+            return list(map(self._dateless, lines.split("\n")))
+        return lines.split("\n")
+
+    def read(self, method: str, url: str, payload: Payload) -> Compared:
+        path, _, query = target_of(url).partition("?")
+        segments = [unquote(one, errors="surrogateescape") for one in path.split("/")]
+        path = "/".join(one.replace("%", "%25").replace("/", "%2F") for one in segments)
+        content_type = header(payload.headers, "content-type")
+        headers = [(name.lower(), value) for name, value in payload.headers]
+        text = payload.body.decode("utf-8", "surrogateescape")
+        boundary = _BOUNDARY.search(content_type)
+        if boundary:
+            text = text.replace(boundary[1], "boundary")
+            headers = [(name, value.replace(boundary[1], "boundary")) for name, value in headers]
+        body = _json_in(text)
+        dialect = _model_dialect(method, url, body)
+
+        fields = [Field(f"{method} {origin_of(url)}", path)]
+        for name, value in _form_pairs(query):
+            if not self.rules.has_parameter(name):
+                fields.append(Field(f"query {name}", value))
+        own_ids = {}
+        for name, value in headers:
+            is_bookkeeping = dialect and _BOOKKEEPING_HEADER.fullmatch(name)
+            if is_bookkeeping or not is_compared_header(name):
+                own_ids.update(_session_ids(name, value))
+            elif not self.rules.has_header(name):
+                fields.append(Field(f"header {name}", value))
+        if body is None:
+            return Compared([*fields, *self._text_fields(text, content_type)], own_ids)
+
+        for ignored in self.rules.paths:
+            _leave_out(body, ignored)
+        if isinstance(body, dict) and "jsonrpc" in body:
+            own_ids.update(_session_ids("request_id", body.get("id")))
+        if dialect:
+            for name in [name for name in body if _BOOKKEEPING_FIELD.fullmatch(name)]:
+                own_ids.update(_session_ids(name, body.pop(name)))
+            with suppress(RecursionError):
+                self._settle_prompt(dialect, program_of(payload.headers), body, own_ids)
+        if isinstance(body, dict) and body:
+            fields += [Field(f"field {name}", value) for name, value in body.items()]
+        else:
+            fields.append(Field("json", body))
+        return Compared(fields, own_ids)
+
+    def _text_fields(self, text: str, content_type: str) -> list[Field]:
+        paths = self.rules.paths
+        if (ANY_STEP,) in paths:
+            return []
+        if "x-www-form-urlencoded" not in content_type.lower():
+            return [Field("body", text)]
+        pairs = _form_pairs(text)
+        return [Field(f"form {name}", value) for name, value in pairs if (name,) not in paths]
+
+    def _settle_prompt(
+        self, dialect: Dialect, program: Program | None, body: Json, own_ids: dict[str, str]
+    ) -> None:
+        """Rewrite a model call's body, so that it is the same in every run of the program."""
+        numbers: dict[str, str] = {}
+
+        def settled(value: Any, key: str, is_data: bool) -> Any:
+            if isinstance(value, dict):
+                is_data = is_data or key in dialect.argument_keys or key in _HOLDS_A_RESULT
+                return {name: settled(inner, name, is_data) for name, inner in value.items()}
+            if isinstance(value, list):
+                items = [settled(item, "", is_data) for item in value]
+                if key == "enum" and program and program.shuffled:
+                    items.sort(key=str)
+                return items
+            if not isinstance(value, str):
+                return value
+            if is_data or key not in dialect.id_keys or value in self._from_models:
+                return self._steady(value, program)
+            # The program's own id for a message or a call only ties a result to its call.
+            number = numbers.setdefault(value, f"<id {len(numbers) + 1}>")
+            own_ids.update(_session_ids(f"{number} request_id", value))
+            return number
+
+        for name, value in body.items():
+            body[name] = settled(value, "", is_data=name != dialect.history_key)
+
+    def _steady(self, text: str, program: Program | None) -> str:
+        """A text without its stamps, and without what a known program writes anew in each run."""
+        known = (program.name if program else "", text)
+        if known not in self._steady_texts:
+            text = STAMPS.compiled().sub("", text)
+            if program:
+                for pattern in program.varying:
+                    text = re.sub(pattern, "…", text)
+                for pattern in program.shuffled:
+                    text = re.sub(pattern, _sorted_words, text)
+            self._steady_texts[known] = text
+        return self._steady_texts[known]
+
+    def _dateless(self, line: str) -> str:
+        if line.startswith('"field model"'):
+            return line
+        if line not in self._dateless_lines:
+            self._dateless_lines[line] = without_dates(line)
+        return self._dateless_lines[line]
 
 
 def is_compared_header(name: str) -> bool:
@@ -55,16 +211,59 @@ def is_compared_header(name: str) -> bool:
     return not (volatile_header(name) or is_secret_header(name) or _CLIENT_HEADER.fullmatch(name))
 
 
-def _body_fields(text: str, content_type: str) -> list[tuple[str, Any]]:
+def without_dates(text: str) -> str:
+    """The text with a placeholder for each date, time of day and Unix time."""
+    return _DATE.sub("<date>", text)
+
+
+def _json_in(text: str) -> Any:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            value = json.loads(text, parse_float=_exact_float)
-            if isinstance(value, dict) and value:
-                return [(f"field {name}", inner) for name, inner in value.items()]
-            return [("json", value)]
-    if "x-www-form-urlencoded" in content_type.lower():
-        return _form_fields("form", text)
-    return [("body", text)]
+            return json.loads(text, parse_float=_exact_float)
+    return None
+
+
+def _model_dialect(method: str, url: str, body: Any) -> Dialect | None:
+    """The dialect of a model call. Another API may have such a path, but has no such body."""
+    dialect = dialect_for(method, url)
+    if not dialect or not isinstance(body, dict):
+        return None
+    if dialect.model_key in body or needs_no_model(url) or dialect.model_in(url):
+        return dialect
+    return None
+
+
+def _session_ids(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """The ids of sessions, agents and requests in a piece of bookkeeping, with their places."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _session_ids(f"{name}.{key}", inner)
+    elif isinstance(value, str) and _NAMES_A_SESSION.fullmatch(name):
+        for number, word in enumerate(words_in(value)):
+            if len(word[0]) >= _SHORTEST_SESSION_ID and looks_random(word[0]):
+                yield f"{name} {number}", word[0]
+
+
+def _sorted_words(passage: re.Match[str]) -> str:
+    return " ".join(sorted(re.findall(r"\w+", passage[0])))
+
+
+def _leave_out(value: Any, path: JsonPath) -> None:
+    """Remove what a path names from a JSON value. An item of a list becomes null."""
+    step = str(path[0])
+    places: list[Any] = []
+    if isinstance(value, dict):
+        places = [key for key in value if step in (key, ANY_STEP)]
+    elif isinstance(value, list):
+        size = len(value)
+        places = [n for n in range(size) if step in (str(n), str(n - size), ANY_STEP)]
+    for place in places:
+        if path[1:]:
+            _leave_out(value[place], path[1:])
+        elif isinstance(value, dict):
+            del value[place]
+        else:
+            value[place] = None
 
 
 def _exact_float(number: str) -> float | dict[str, str]:
@@ -74,10 +273,10 @@ def _exact_float(number: str) -> float | dict[str, str]:
     return float(number)
 
 
-def _form_fields(place: str, text: str) -> list[tuple[str, Any]]:
-    fields = []
+def _form_pairs(text: str) -> Iterator[tuple[str, str]]:
     for pair in filter(None, text.split("&")):
         name, _, value = pair.partition("=")
-        name = unquote_plus(name, errors="surrogateescape")
-        fields.append((f"{place} {name}", unquote_plus(value, errors="surrogateescape")))
-    return fields
+        yield (
+            unquote_plus(name, errors="surrogateescape"),
+            unquote_plus(value, errors="surrogateescape"),
+        )
