@@ -241,7 +241,13 @@ class Patterns:
 
 
 STAMPS = Patterns(lambda program: program.stamps)
-TELEMETRY = Patterns(lambda program: program.telemetry)
+_TELEMETRY = Patterns(lambda program: program.telemetry)
+_TELEMETRY_PATH = re.compile(
+    r"(?:\A|/ote?lp?)/v1/(?:traces|metrics|logs)\Z|/v1/traces(?:/ingest)?\Z|/api/\d+/envelope/\Z"
+    r"|/api/public/ingestion\Z|/runs/multipart\Z|/api/event_logging/"
+)
+"""OTLP, Sentry and the like, at whatever host they are run."""
+_ADDRESS = re.compile(r"\w+://(?P<host>[^/:?]*)[^/?]*(?P<path>[^?]*)")
 _NOTES = Patterns(lambda program: program.notes)
 
 
@@ -264,6 +270,16 @@ _BY_OWN_HEADER = {
     if name.startswith("x-")
     for spelling in (name, name.title())
 }
+
+
+def is_telemetry(method: str, url: str) -> bool:
+    """Whether a request only reports on the program, so that nothing acts on its answer."""
+    address = _ADDRESS.match(url)
+    if not address:
+        return False
+    if method == "POST" and _TELEMETRY_PATH.search(address["path"]):
+        return True
+    return _TELEMETRY.compiled().match(address["host"] + address["path"]) is not None
 
 
 def without_notes(text: str) -> str:

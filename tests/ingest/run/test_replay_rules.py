@@ -1,4 +1,4 @@
-"""What a replay lets differ: bookkeeping, made-up ids, telemetry, and what the user's rules name."""
+"""What a replay lets differ: bookkeeping, made-up ids, telemetry, and the user's rules."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import random
 import re
 import shlex
 import uuid
+from itertools import pairwise
 
 import pytest
 
@@ -141,7 +142,7 @@ def test_an_id_is_put_back_however_the_stream_was_cut():
     text = f"{A} and {B}, then {A}"
     for _ in range(200):
         cuts = [0, *sorted(chance.sample(range(len(text)), 9)), len(text)]
-        events = [json.dumps({"text": text[a:b]}).encode() for a, b in zip(cuts, cuts[1:])]
+        events = [json.dumps({"text": text[a:b]}).encode() for a, b in pairwise(cuts)]
         joined = "".join(json.loads(event)["text"] for event in ids.put_back(events))
         assert joined == text.replace(A, "ses_shorter01")
 

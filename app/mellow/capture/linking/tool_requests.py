@@ -13,7 +13,7 @@ from mellow.capture.linking.model_request import ANY_PROGRAM, Scope
 from mellow.capture.linking.reports import is_span_export
 from mellow.capture.linking.tool_steps import end_of, tool_step_id
 from mellow.capture.linking.turns import HEAD_START, LinkedTurn, prefer_ended
-from mellow.capture.programs import PROGRAMS, SUBMIT_TOOLS, program_of
+from mellow.capture.programs import SUBMIT_TOOLS, is_telemetry, program_of
 
 _MAX_TURNS = 256
 _MAX_CALLS = 256
@@ -21,7 +21,6 @@ _HOUSEKEEPING_PATH = re.compile(
     r"(?:/models|/api/(?:tags|show|ps|version)|count_?[tT]okens|/v1/(?:traces|logs|metrics)"
     r"|/traces/ingest)/?$"
 )
-_TELEMETRY_HOSTS = frozenset(host for program in PROGRAMS for host in program.telemetry_hosts)
 
 
 class ParentLink(NamedTuple):
@@ -118,6 +117,6 @@ def _is_programs_own(entry: Entry) -> bool:
     record, content = entry
     if _HOUSEKEEPING_PATH.search((record.url or "").partition("?")[0]):
         return True
-    if (record.host or "").partition(":")[0] in _TELEMETRY_HOSTS:
+    if is_telemetry(record.method or "", record.url or ""):
         return True
     return bool(content.request and program_of(content.request.headers))

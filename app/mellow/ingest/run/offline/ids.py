@@ -127,7 +127,7 @@ class IdPairs:
         return "".join(parts)
 
     def _rename_across(self, texts: list[str], fragment: re.Pattern[str]) -> None:
-        """Rename the ids that a model streamed in pieces. The first piece gets all of the new id."""
+        """Rename the ids that a model streamed in pieces. The first gets all of the new id."""
         found = [(n, one) for n, text in enumerate(texts) for one in fragment.finditer(text)]
         whole = "".join(one[1] for _, one in found)
         characters = list(whole)

@@ -3,10 +3,9 @@
 import re
 
 from mellow.base import jsontext
-from mellow.base.addresses import origin_of, target_of
+from mellow.base.addresses import target_of
 from mellow.base.jsontext import mapping, string
 from mellow.capture.exchange import Request
-from mellow.capture.programs import TELEMETRY
 from mellow.capture.request import RequestCopy
 from mellow.dialects.registry import needs_no_model
 
@@ -14,11 +13,6 @@ _ASKS_ABOUT_A_MODEL = re.compile(
     r"(?:/messages/count_tokens|/responses/input_tokens|:countTokens|/count-tokens(?::rawPredict)?"
     r"|/api/show|/tokenize)\Z"
 )
-_TELEMETRY_PATH = re.compile(
-    r"(?:\A|/ote?lp?)/v1/(?:traces|metrics|logs)\Z|/v1/traces(?:/ingest)?\Z|/api/\d+/envelope/\Z"
-    r"|/api/public/ingestion\Z|/runs/multipart\Z|/api/event_logging/"
-)
-"""OTLP, Sentry and the like, at whatever host they are run."""
 _MCP_READ = re.compile(r"initialize|ping|notifications/.*|.*/(?:list|read|get)")
 _GRAPHQL_QUERY = re.compile(r"\s*(?:query\b|\{)")
 
@@ -26,15 +20,6 @@ _GRAPHQL_QUERY = re.compile(r"\s*(?:query\b|\{)")
 def is_model_call(request: Request, copy: RequestCopy) -> bool:
     """Any API may have a path that ends in /messages. A model call also names a model."""
     return bool(copy.dialect and (copy.model or needs_no_model(request.url)))
-
-
-def is_telemetry(method: str, url: str) -> bool:
-    """Whether a request only reports on the program, so that nothing acts on its answer."""
-    origin = origin_of(url)
-    path = target_of(url).partition("?")[0]
-    if method == "POST" and _TELEMETRY_PATH.search(path):
-        return True
-    return TELEMETRY.compiled().match(f"{origin.host}{path}") is not None
 
 
 def is_harmless(request: Request) -> bool:

@@ -20,13 +20,12 @@ from mellow.base.settings import SettingsFile
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of, is_span_export
 from mellow.capture.masking import TOKEN, is_secret_header
+from mellow.capture.programs import is_telemetry, program_of
 from mellow.dialects.aws_events import readable
-from mellow.capture.programs import program_of
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
 from mellow.ingest.run.offline.ids import IdLine, IdPairs, looks_random, split_at_ids, words_in
-from mellow.ingest.run.offline.purposes import is_telemetry
 from mellow.ingest.run.offline.request_key import RequestKeys
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.sessions import session_tokens

@@ -123,7 +123,7 @@ class RequestKeys:
         for name, value in _form_pairs(query):
             if not self.rules.has_parameter(name):
                 fields.append(Field(f"query {name}", value))
-        own_ids = {}
+        own_ids: dict[str, str] = {}
         for name, value in headers:
             is_bookkeeping = dialect and _BOOKKEEPING_HEADER.fullmatch(name)
             if is_bookkeeping or not is_compared_header(name):
