@@ -50,6 +50,8 @@ class Program:
     """Patterns that find the next agent's name in the result of a hand-off."""
     submit_tools: tuple[str, ...] = ()
     """Tools whose call is the agent's answer, so that no result follows."""
+    file_tools: tuple[str, ...] = ()
+    """Tools that can change files, so that two of its runs must not share a folder."""
     exit_codes: tuple[str, ...] = ()
     """Patterns that find a command's exit code in the first or last lines of a result."""
     errors: tuple[str, ...] = ()
@@ -72,6 +74,7 @@ PROGRAMS = (
         ids=(r"in (?:the )?background with ID: (\w+)", r"/tool-results/(\w+)\.txt"),
         varying=(r"(?<=duration_ms[>:]) ?\d+",),
         has_background_agents=True,
+        file_tools=("Bash", "Edit", "Write"),
         stamps=(r'x-anthropic-billing-header:[^\n"\\]*',),
         note_tags=(
             "system-reminder",
@@ -114,6 +117,7 @@ PROGRAMS = (
             r'(?<="duration_seconds":)[\d.]+',
         ),
         has_background_agents=True,
+        file_tools=("exec_command", "shell", "shell_command", "apply_patch"),
         note_tags=(
             "environment_context",
             "user_instructions",
@@ -138,6 +142,7 @@ PROGRAMS = (
         telemetry=(r"play\.googleapis\.com/log",),
         varying=(r"(?m)^(?:Process Group PGID|Background PIDs): [\d, ]+$",),
         shuffled=(r"(?s)<available_skills>.*?</available_skills>", r"\(Available: '[^)]*\)"),
+        file_tools=("run_shell_command", "write_file", "replace"),
         note_tags=("session_context", "state_snapshot"),
         notes=(r"(?:System: )?Please continue\.$", "This is the Gemini CLI"),
         prompts={
@@ -156,6 +161,7 @@ PROGRAMS = (
     Program(
         "opencode",
         user_agents=("opencode/",),
+        file_tools=("bash", "edit", "write"),
         session_headers=("x-opencode-parent-session-id", "x-opencode-session-id"),
         agent_header="x-opencode-session-id",
         notes=("Continue if you have next steps, or stop", r"What did we do so far\?$"),
@@ -219,6 +225,7 @@ PROGRAMS = (
 )
 
 SUBMIT_TOOLS = frozenset(name for program in PROGRAMS for name in program.submit_tools)
+FILE_TOOLS = frozenset(name for program in PROGRAMS for name in program.file_tools)
 
 _BY_USER_AGENT = {start: program for program in PROGRAMS for start in program.user_agents}
 _USER_AGENTS = tuple(_BY_USER_AGENT)

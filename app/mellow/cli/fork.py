@@ -24,45 +24,26 @@ def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
     return option
 
 
-def fork(
-    reference: Annotated[
-        str, typer.Argument(metavar="ID", help="A step of a run, its trace, or a replay of a step.")
-    ],
-    result: Annotated[str | None, _option("TEXT", "The tool call's result.")] = None,
-    arguments: Annotated[str | None, _option("JSON", "Make the tool call with these.")] = None,
-    message: Annotated[
-        str | None, _option("TEXT", "The user's message.", "--message", "--prompt")
-    ] = None,
-    instructions: Annotated[str | None, _option("TEXT", "The system prompt.")] = None,
-    model: Annotated[str | None, _option("PROVIDER/MODEL", "Go on with this model.")] = None,
-    parameters: Annotated[str | None, _option("JSON", "The model's parameters.")] = None,
-    agent: Annotated[
-        str | None, _option("NAME|FILE", "Take tools and requirements from this agent.")
-    ] = None,
-    live: Annotated[
-        str | None,
-        _option("FILTER", "Let a program's matching requests out, if the recording lacks them."),
-    ] = None,
-    ignore: IgnoreOption = None,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Start a program without asking.")
-    ] = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Continue a run from one of its steps, with something changed.
+ResultOption = Annotated[str | None, _option("TEXT", "The tool call's result.")]
+ArgumentsOption = Annotated[str | None, _option("JSON", "Make the tool call with these.")]
+MessageOption = Annotated[
+    str | None, _option("TEXT", "The user's message.", "--message", "--prompt")
+]
+InstructionsOption = Annotated[str | None, _option("TEXT", "The system prompt.")]
+ModelOption = Annotated[str | None, _option("PROVIDER/MODEL", "Go on with this model.")]
+ParametersOption = Annotated[str | None, _option("JSON", "The model's parameters.")]
+AgentOption = Annotated[
+    str | None, _option("NAME|FILE", "Take tools and requirements from this agent.")
+]
+LiveOption = Annotated[
+    str | None,
+    _option("FILTER", "Let a program's matching requests out, if the recording lacks them."),
+]
+YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Start a program without asking.")]
 
-    The fork is a new trace, and earlier steps are reused. A program that `mellow run` recorded is
-    started again, and its tools' requests are answered from the recording. Given a replay, the run
-    goes on with what the replay got back. One value may be -, for standard input.
-    """
-    given: dict[ChangeKind, str | None] = {
-        "result": result,
-        "arguments": arguments,
-        "message": message,
-        "instructions": instructions,
-        "model": model,
-        "parameters": parameters,
-    }
+
+def read_changes(given: "dict[ChangeKind, str | None]") -> "Changes":
+    """The changes that options give. One value may be -, for standard input."""
     if list(given.values()).count("-") > 1:
         raise UsageError("Only one option can be read from standard input.")
     changes = {}
@@ -71,6 +52,41 @@ def fork(
             changes[name] = read_standard_input()
         elif text is not None:
             changes[name] = text
+    return changes
+
+
+def fork(
+    reference: Annotated[
+        str, typer.Argument(metavar="ID", help="A step of a run, its trace, or a replay of a step.")
+    ],
+    result: ResultOption = None,
+    arguments: ArgumentsOption = None,
+    message: MessageOption = None,
+    instructions: InstructionsOption = None,
+    model: ModelOption = None,
+    parameters: ParametersOption = None,
+    agent: AgentOption = None,
+    live: LiveOption = None,
+    ignore: IgnoreOption = None,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Continue a run from one of its steps, with something changed.
+
+    The fork is a new trace, and earlier steps are reused. A program that `mellow run` recorded is
+    started again, and its tools' requests are answered from the recording. Given a replay, the run
+    goes on with what the replay got back. One value may be -, for standard input.
+    """
+    changes = read_changes(
+        {
+            "result": result,
+            "arguments": arguments,
+            "message": message,
+            "instructions": instructions,
+            "model": model,
+            "parameters": parameters,
+        }
+    )
     # What a tool or a plugin prints is no part of the answer.
     stdout = sys.stdout
     with redirect_stdout(sys.stderr):

@@ -19,6 +19,7 @@ from mellow.cli import (
     dashboard,
     diff,
     doctor,
+    evals,
     fork,
     forward,
     keys,
@@ -60,6 +61,7 @@ _command()(replay.replay)
 _command()(send.send)
 _command()(diff.diff)
 _command()(fork.fork)
+_command("eval", context_settings=_TAKES_A_FILTER)(evals.eval_)
 _command(context_settings=_TAKES_A_FILTER)(score.score)
 _command("break", context_settings=_TAKES_A_FILTER)(breakpoints.break_)
 _command()(report.report)

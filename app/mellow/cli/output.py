@@ -1,6 +1,7 @@
 """Printing for commands. Data goes to standard output, and messages to standard error."""
 
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -97,21 +98,24 @@ def print_table(rows: list[list[str]]) -> None:
     print_lines([("".join(map(str.ljust, row, widths)), "plain")] for row in rows)
 
 
+def show_status(text: str) -> None:
+    """Rewrites the last line of standard error, if that is a terminal. An empty text erases it."""
+    if sys.stderr.isatty():
+        fitting = visible(text)[: shutil.get_terminal_size().columns - 1]
+        with suppress(OSError):
+            print(f"\r{fitting}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 @contextmanager
 def terminal_progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
     """Gives a callback that shows a percentage on one line, which is erased at the end.
 
     It gives None if standard error is not a terminal.
     """
-
-    def show(text: str) -> None:
-        with suppress(OSError):
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-
     if not sys.stderr.isatty():
         yield None
         return
     try:
-        yield lambda done, total: show(f"{label} {done / max(total, done, 1):.0%}")
+        yield lambda done, total: show_status(f"{label} {done / max(total, done, 1):.0%}")
     finally:
-        show("")
+        show_status("")

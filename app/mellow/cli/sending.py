@@ -113,7 +113,7 @@ class SendFlags:
 
     def _applied_to(self, options: "SendOptions") -> "SendOptions":
         if self.timeout is not None:
-            options = replace(options, timeout=_seconds(self.timeout))
+            options = replace(options, timeout=timeout_seconds(self.timeout))
         if self.location is not None:
             options = replace(options, follow_redirects=self.location)
         if self.insecure:
@@ -191,7 +191,7 @@ def _warn_if_not_followed(entry: "Entry", ready: "Ready") -> bool:
     return True
 
 
-def _seconds(typed: str) -> float:
+def timeout_seconds(typed: str) -> float:
     if typed[-1:].isdigit():
         typed += "s"
     try:

@@ -76,9 +76,9 @@ def _check_function(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return value
-    return [str(value) if type(value) is int else value]
+    if not isinstance(value, list | tuple):
+        value = [value]
+    return [str(one) if type(one) is int else one for one in value]
 
 
 def _check_names(names: list[str]) -> list[str]:

@@ -48,4 +48,4 @@ def unblocking(result: Result) -> str:
     path = target_of(record.url or "").partition("?")[0]
     if path.strip("/") and not set(path) & set('"\\*,'):
         condition += f' url:"{path}"'
-    return f"To let that request out, fork with --live {shlex.quote(condition)}"
+    return f"To let that request out, add --live {shlex.quote(condition)}"

@@ -13,6 +13,7 @@ from mellow.base.jsontext import Json, mapping
 from mellow.base.text import well_formed
 from mellow.dialects.conversation import Conversation
 from mellow.dialects.registry import REPORTED_DIALECT
+from mellow.dialects.request_editing import instructions_of
 
 MODEL = "scripted-model"
 _SKU = re.compile(r"\b[A-Za-z]{2}-\d+\b")
@@ -32,13 +33,16 @@ def _answer(conversation: Conversation) -> Json:
         return {"content": f"There are {units} units of {result.get('sku')} in stock."}
     sku = _SKU.search(last.text)
     if sku and conversation.tools:
-        function = {
-            "name": conversation.tools[0].name,
-            "arguments": jsontext.dumps({"sku": sku[0]}),
-        }
+        name = sku[0].upper() if _is_told_to_capitalise(conversation) else sku[0]
+        function = {"name": conversation.tools[0].name, "arguments": jsontext.dumps({"sku": name})}
         call = {"index": 0, "id": f"call_{os.urandom(4).hex()}", "type": "function"}
         return {"tool_calls": [call | {"function": function}]}
     return {"content": _ABOUT}
+
+
+def _is_told_to_capitalise(conversation: Conversation) -> bool:
+    """The one instruction that the script follows, so that a new prompt has something to change."""
+    return re.search(r"(?i)upper.?case|capital", instructions_of(conversation)) is not None
 
 
 def _deltas(answer: Json) -> Iterator[Json]:

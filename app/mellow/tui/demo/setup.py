@@ -10,7 +10,7 @@ from aiohttp import web
 from mellow.base.home import Home
 from mellow.tui.demo.scripted_model import MODEL, scripted_model_app
 
-_STOCK = {"AB-100": 42, "AB-200": 7, "ZZ-7": 12}
+_STOCK = {"AB-100": 42, "AB-200": 7, "ZZ-7": 12, "xs-1": 3}
 
 _SETTINGS = """\
 discover = false
