@@ -148,10 +148,18 @@ def _with_short_model(record: Record, text: str, width: int) -> str:
     return text.replace(name, short, 1)
 
 
+def _with_short_call(record: Record, text: str, width: int) -> str:
+    """A text that holds a tool call. If it is too wide, its first argument loses its name."""
+    if len(text) <= width or not record.tool:
+        return text
+    name = re.escape(record.tool.partition(",")[0])
+    return re.sub(rf"({name}\()\w+=", r"\1", text, count=1)
+
+
 def _title(step: TraceStep, room: int, model_width: int) -> Line:
     record = step.record
     text, tone = cells.summary(record)
-    text = _with_short_model(record, text, model_width)
+    text = _with_short_call(record, _with_short_model(record, text, model_width), room)
     if record.outcome in FAILURES:
         tone = "bad"
         if record.error and record.error[:20] not in text:
@@ -174,7 +182,8 @@ def _title(step: TraceStep, room: int, model_width: int) -> Line:
         result: Span = (visible(f" → {record.gist}"), tone)
         left = room - line_width(marks)
         call_width = max(left - line_width([result]), left // 2, len(record.tool or "") + 2)
-        return [*marks, *cut([(visible(record.title), tone)], call_width), result]
+        call = _with_short_call(record, record.title, call_width)
+        return [*marks, *cut([(visible(call), tone)], call_width), result]
     return [*marks, (visible(text), tone)]
 
 

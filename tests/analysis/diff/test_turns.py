@@ -210,3 +210,19 @@ async def test_a_call_is_recognised_without_the_words_that_came_with_it(core, sa
     first = await say("Apples?", response=tool_turn("call_0", "Apples?", text="Let me see.")[0])
     _, request = tool_turn("call_0", "Apples?")
     assert await previous_turn(core.log, await say(request=request)) == first
+
+
+@pytest.mark.parametrize(("cached", "is_broken"), [(3000, False), (None, False), (0, True)])
+def test_a_programs_stamp_breaks_the_prefix_only_if_the_counts_say_so(cached, is_broken):
+    def stamped(stamp, **fields):
+        system = f"x-anthropic-billing-header: cch={stamp};\nYou edit code."
+        return model_call(url=MESSAGES, system=system, fields=fields)
+
+    change = compare_turns(stamped("1a", cached_tokens=3000), stamped("2b", cached_tokens=cached))
+    assert (bool(change.prefix_break), change.changes) == (is_broken, [])
+
+
+def test_another_agents_prompt_after_a_hand_off_is_no_break():
+    after = model_call(messages=history("Hi", system="You bill."), fields={"role": "handoff"})
+    change = compare_turns(model_call(messages=history("Hi", system="You greet.")), after)
+    assert (change.prefix_break, change.new_prompt) == (None, "handoff")

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, Self
 
-from mellow.base.records import FAILURES, Outcome, Record, Source
+from mellow.base.records import FAILURES, SIDE_ROLES, Outcome, Record, Source
 from mellow.base.units import MILLISECOND, rfc3339
 from mellow.store.read.labels import RunLabels
 
@@ -115,11 +115,15 @@ class TraceSummary(NamedTuple):
         sums = totals._replace(cost=totals.known_cost)._asdict()
         outcome = first.outcome if first.kind == "run" else last_outcome
         duration_us = sums.pop("ended_us") - totals.started_us
+        title = first.summary
+        title_without_role = first.summary_without_role
+        if first.role in SIDE_ROLES and labels.question:  # A side call says little about the work.
+            title = title_without_role = labels.question
         return cls(
             trace_id=first.trace_id or "",
             duration_us=None if first.role == "transcript" else duration_us,
-            title=first.summary,
-            title_without_role=first.summary_without_role,
+            title=title,
+            title_without_role=title_without_role,
             source=first.source,
             outcome=None if totals.is_running else outcome,
             rerun=_rerun(first),
