@@ -103,8 +103,19 @@ def show(
     response_body: Annotated[
         bool, typer.Option("--response-body", help="Write the response body's bytes.")
     ] = False,
+    context: Annotated[
+        bool,
+        typer.Option("--context", help="Show what fills a model call's context, or a trace's."),
+    ] = False,
 ) -> None:
     """Show one record with its content."""
+    if context and (curl or request_body or response_body):
+        raise UsageError("--context goes only with --json.")
+    if context:
+        from mellow.cli.context import show_context
+
+        run(show_context(record_id, as_json))
+        return
     if [as_json, curl, request_body, response_body].count(True) > 1:
         raise UsageError("Give only one of --json, --curl, --request-body and --response-body.")
 

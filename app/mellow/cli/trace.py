@@ -44,12 +44,17 @@ def trace(
         list[str] | None, typer.Option("--untag", metavar="TAG", help="Take a tag off.")
     ] = None,
     case: Annotated[str | None, typer.Option(metavar="NAME", help="Name the run's case.")] = None,
+    context: Annotated[
+        bool, typer.Option("--context", help="Show how the context grew, and what filled it.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a trace as a tree, list traces, or label them."""
     if note and not mark:
         raise UsageError("--note goes with a verdict. Add --mark passed or --mark failed.")
     if mark or tags or untags or case is not None:
+        if context:
+            raise UsageError("--context does not go with an option that labels the run.")
         if reference is None:
             raise UsageError("Name the run to label, such as: mellow trace last --mark failed")
         from mellow.cli.labelling import LabelOptions, label_runs
@@ -64,7 +69,13 @@ def trace(
         from mellow.analysis.traces import is_filter
 
         async with reading_log() as log:
-            if reference is None or is_filter(reference):
+            if context:
+                from mellow.cli.context import print_trace_context
+
+                if reference and is_filter(reference):
+                    raise UsageError("--context is of one trace. Give its id, or `last`.")
+                await print_trace_context(log, reference or "last", as_json)
+            elif reference is None or is_filter(reference):
                 await _list_traces(log, reference, limit, width, as_json)
             else:
                 await _show_trace(log, reference, width, as_json)

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, JsonPath
 from mellow.base.records import Bill
-from mellow.base.text import well_formed
+from mellow.base.text import one_line, well_formed
 from mellow.base.units import format_size
 
 COMPACTION = "compaction"
@@ -122,6 +122,16 @@ class ToolCall:
         parsed = jsontext.parse(self.arguments)
         return parsed if isinstance(parsed, dict) else None
 
+    @property
+    def title(self) -> str:
+        """Its name with the argument that best tells such calls apart, such as `Read a.py`."""
+        values = (self.parsed_arguments() or {}).values()
+        texts = [value for value in values if isinstance(value, str)]
+        subject = next(iter(texts or map(jsontext.dumps, values)), "")
+        if len(subject) > 40 and "/" in subject and " " not in subject:
+            subject = f"…{subject[-39:]}"  # A path differs at its end.
+        return f"{self.name} {one_line(subject, 40)}".rstrip()
+
     def __str__(self) -> str:
         arguments = self.parsed_arguments()
         if arguments is None:
@@ -220,6 +230,15 @@ class Message:
     def tool_results(self) -> list[ToolResult]:
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
+    def split_at_results(self) -> list["Message"]:
+        """A message for each tool result with its attachments, and for each run of other parts."""
+        groups: list[list[Part]] = []
+        for part in self.parts:
+            if not groups or not _belongs_with(groups[-1][0], part):
+                groups.append([])
+            groups[-1].append(part)
+        return [Message(self.role, parts) for parts in groups] or [self]
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -301,6 +320,15 @@ class Reply:
         if self.finish_reason is None or self.finish_reason in _SPECIFIC_REASONS:
             return self.finish_reason
         return _COMMON_REASONS.get(self.ending, self.finish_reason)
+
+
+def _belongs_with(first: Part, part: Part) -> bool:
+    """Whether a part goes on with the result, or the run of other parts, that `first` began."""
+    if not isinstance(first, ToolResult):
+        return not isinstance(part, ToolResult)
+    if isinstance(part, ToolResult):  # One result may have several texts.
+        return part.call_id is not None and part.call_id == first.call_id
+    return isinstance(part, Attachment)
 
 
 def _text_of(parts: Sequence[Part], kind: type[Text] | type[Reasoning]) -> str:

@@ -152,6 +152,10 @@ class Dialect(ABC):
     def reply_editor(self, request: HeldRequest, response: ResponseBody | None) -> ReplyEditor:
         """A new editor for one response, or for a blank one."""
 
+    def continues(self, request: Json) -> bool:
+        """Whether the request leaves out a history that the provider keeps."""
+        return bool(self.continuation_key and request.get(self.continuation_key))
+
     def read_for_resending(self, request: Json) -> Conversation:
         """Like `read_request`, with whatever else a fork must send back to the provider."""
         return self.read_request(request)

@@ -119,6 +119,9 @@ class OpenAIResponses(Dialect):
         parameters = other_fields(request, ("model", "instructions", "input", "tools"))
         return Conversation(string(request.get("model")), messages, tools, parameters)
 
+    def continues(self, request: Json) -> bool:
+        return super().continues(request) or bool(request.get("conversation"))
+
     def token_limit(self, request: Json) -> int | None:
         return token_count(request.get("max_output_tokens")) or None
 

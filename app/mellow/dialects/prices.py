@@ -104,6 +104,21 @@ def with_corrected_cost(entry: Entry) -> Entry:
     return with_cost(Entry(record._replace(cost=None), content), {})
 
 
+def context_window(record: Record) -> int | None:
+    """How many tokens fit in the context of the record's model, if the price list says."""
+    if not record.model or not _may_be_listed(record):
+        return None
+    try:
+        price = _calculate(record, record.model, {}, to_datetime(record.started_us), {})
+    except (LookupError, ValueError):
+        return None
+    window = price.model.context_window
+    # Some accounts have a larger one than the list knows of.
+    if window is None or window < (record.input_tokens or 0):
+        return None
+    return window
+
+
 def load_price_list() -> None:
     """Loads the price list now, so that the first call does not wait for it."""
     from genai_prices.data_snapshot import get_snapshot

@@ -45,6 +45,23 @@ def columns(shares: Sequence[float | None], width: int, height: int, tone: Tone)
     ]
 
 
+def layered_columns(shares: Sequence[tuple[float, float]], step: int, height: int) -> list[Line]:
+    """A chart with `step` cells to a column. Each has a whole share, and a shaded lower part."""
+    gap = 1 if step > 2 else 0
+    lines = []
+    for level in reversed(range(height)):
+        cells: list[Span] = []
+        for whole, lower in shares:
+            cell = _column_cell(whole, height, level, "accent")
+            filled = min(1, whole * height - level)
+            # A cell has one shade, so the layer that has most of it takes it.
+            if filled > 0 and lower * height - level > filled / 2:
+                cell = ("▒" if cell[0] == "█" else cell[0], "good")
+            cells += [cell] * (step - gap) + [(" ", cell[1])] * gap
+        lines.append(_merged(cells))
+    return lines
+
+
 def curve(shares: Sequence[float | None], width: int, height: int, tone: Tone) -> list[Line]:
     """A line chart of shares from 0 to 1. It breaks at None, and a lone point is a dot."""
     share_at = [shares[x * len(shares) // width] for x in range(width)]

@@ -7,6 +7,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import JsonPath, mapping, sequence, string
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_size
+from mellow.capture.programs import users_words
 from mellow.dialects.conversation import (
     Attachment,
     Citation,
@@ -82,18 +83,12 @@ def message_nodes(
     message: Message, calls: Mapping[str | None, ToolCall], index: int | None
 ) -> list[Node]:
     """A node for each tool result in the message, and one for all the rest of it."""
-    groups: list[list[Part]] = []
-    for part in message.parts:
-        is_after_result = bool(groups) and isinstance(groups[-1][0], ToolResult)
-        is_of_its_own = is_after_result and not isinstance(part, Attachment)
-        if not groups or isinstance(part, ToolResult) or is_of_its_own:
-            groups.append([])
-        groups[-1].append(part)
     nodes = []
-    for parts in groups or [[]]:
+    for portion in message.split_at_results():
+        parts = portion.parts
         if parts and isinstance(parts[0], ToolResult):
             node = _result_node(parts[0], calls.get(parts[0].call_id))
-            node.children = [*node.children, *part_nodes(parts[1:])]
+            node.children = [_content_node(part) for part in parts if _has_content(part)]
             node.gist = node.gist or _gist(parts)
             node.note = _size(parts)
         else:
@@ -164,7 +159,7 @@ def tools_tree(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> Node:
     return Node(children=nodes)
 
 
-def tool_node(tool: ToolSpec, index: int) -> Node:
+def tool_node(tool: ToolSpec, index: int | None) -> Node:
     """A tool's description, its parameters in words, and its exact schema."""
     schema = jsontext.dumps(tool.schema)
     required = sequence(tool.schema.get("required"))
@@ -181,18 +176,8 @@ def tool_node(tool: ToolSpec, index: int) -> Node:
         note=format_size(_length(tool.description) + _length(schema)),
         name=tool.name,
         copied=jsontext.dumps(whole, indent=2),
-        subject=InRequest(None, ("tools", index)),
+        subject=None if index is None else InRequest(None, ("tools", index)),
     )
-
-
-def call_title(call: ToolCall) -> str:
-    """A tool's name with the argument that best tells its calls apart, such as `Read a.py`."""
-    values = (call.parsed_arguments() or {}).values()
-    texts = [value for value in values if isinstance(value, str)]
-    subject = next(iter(texts or map(jsontext.dumps, values)), "")
-    if len(subject) > 40 and "/" in subject and " " not in subject:
-        subject = f"…{subject[-39:]}"  # A path differs at its end.
-    return f"{call.name} {one_line(subject, 40)}".rstrip()
 
 
 def _answers(reply: Reply | None) -> list[Node]:
@@ -283,7 +268,7 @@ def _call_node(call: ToolCall) -> Node:
 
 
 def _result_node(result: ToolResult, call: ToolCall | None) -> Node:
-    title = call_title(call) if call else result.name or ""
+    title = call.title if call else result.name or ""
     head: Line = [("result".ljust(_ROLE_WIDTH), "literal"), (title, "literal")]
     tone: Tone = "plain"
     if result.is_error:
@@ -295,6 +280,17 @@ def _result_node(result: ToolResult, call: ToolCall | None) -> Node:
         gap = "  " if title else ""
         node.gist = [(gap + one_line(result.text, PREVIEW_LENGTH), "muted")]
     return node
+
+
+def _has_content(part: Part) -> bool:
+    return isinstance(part, Attachment) or (isinstance(part, ToolResult) and bool(part.text))
+
+
+def _content_node(part: Part) -> Node:
+    """One of a result's texts, or of its images and files."""
+    if isinstance(part, ToolResult):
+        return _data_node(part.text, part.path, "bad" if part.is_error else "plain")
+    return Node(children=part_nodes([part]))
 
 
 def _attachment_node(attachment: Attachment) -> Node:
@@ -359,12 +355,12 @@ def _gist(parts: Sequence[Part]) -> Line:
     marks: list[Span] = []
     for part in parts:
         if isinstance(part, ToolCall):
-            marks.append((f"→ {call_title(part)}  ", "literal"))
+            marks.append((f"→ {part.title}  ", "literal"))
         elif isinstance(part, Attachment) and not part.repeats_result:
             marks.append((f"[{part.label}]  ", "key"))
     texts = [part.text for part in parts if isinstance(part, Text) and part.text]
-    # Programs put their own reminders, in tags, before the user's words.
-    spoken = [text for text in texts if not text.startswith("<")] or texts
+    # Programs put their own stamps and reminders before the words that matter.
+    spoken = [text for text in texts if users_words([text])] or texts
     if not spoken and not marks:
         spoken = [f"(thinking) {part.text}" for part in parts if isinstance(part, Reasoning)]
     return [*marks, (" ".join(one_line(text, PREVIEW_LENGTH) for text in spoken), "muted")]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
+from mellow.analysis.context import call_context
 from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, Record, tokens_per_second
 from mellow.base.text import Line, Tone, as_text, is_binary, one_line
@@ -13,6 +14,7 @@ from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.store.read.reader import LogReader
 from mellow.views import cells, lines
+from mellow.views.context import call_tree
 from mellow.views.conversation import conversation_tree, reply_nodes, tools_tree
 from mellow.views.lines import BLANK, note
 from mellow.views.printing import printed
@@ -53,6 +55,8 @@ class Detail:
         pages: dict[str, Callable[[], Node]] = {"Overview": self.overview_tree}
         if record.kind == "model":
             pages["Conversation"] = self.conversation_tree
+        if self.conversation:
+            pages["Context"] = self.context_tree
         if self.conversation and self.conversation.tools:
             pages["Tools"] = self.tools_tree
         pages["Request"] = self.request_tree
@@ -112,6 +116,12 @@ class Detail:
         """Where the conversation's page starts: at the answer, or else at the last message."""
         others = len(self.reply.other_choices) if self.reply else 0
         return (max(0, len(conversation.children) - 1 - others),)
+
+    def context_tree(self) -> Node:
+        context = call_context(self.entry, self.conversation)
+        if context is None:
+            return self._missing("This is not a conversation that Mellow can read.")
+        return call_tree(context)
 
     def tools_tree(self) -> Node:
         conversation = self.conversation

@@ -1,7 +1,6 @@
 """What the rules need of each record's content. It is read once, off the event loop."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from mellow.analysis.findings.hidden_errors import HiddenError, hidden_errors_in
 from mellow.analysis.findings.request_limits import RequestLimits
 from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
-from mellow.capture.linking import Tail, chat_dialect, last_search_text, read_tail
+from mellow.capture.linking import Tail, chat_dialect, key_before, last_search_text, read_tail
 from mellow.dialects.conversation import Reply
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
@@ -23,8 +22,6 @@ from mellow.store.read.steps import Excerpt, PackedPiece, excerpts_of, packed_pi
 
 MAX_TEXT_LENGTH = 256 * 1024
 KINDS_WITH_INPUT = ("tool", "validation", "sampling")
-
-_TRAILING_KEY = re.compile(rb'"(\w+)"\s*:\s*\[?\s*$')
 
 _BATCH_SIZE = 64
 _MAX_PIECES_READ = 256
@@ -147,10 +144,7 @@ def _end_of_messages(dialect: Dialect, pieces: Sequence[Piece]) -> int:
     start = end
     while start and pieces[start - 1].is_message:
         start -= 1
-    key = None
-    if start:
-        key = _TRAILING_KEY.search(pieces[start - 1].data[-64:])
-    if key and key[1].decode() in dialect.system_keys:
+    if start and key_before(pieces[start - 1]) in dialect.system_keys:
         return _end_of_messages(dialect, pieces[:start])
     return end
 

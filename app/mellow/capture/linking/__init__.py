@@ -11,6 +11,7 @@ from mellow.capture.linking.continuation import (
 from mellow.capture.linking.history import (
     Tail,
     chat_dialect,
+    key_before,
     last_search_text,
     previous_response_id,
     read_tail,
@@ -50,6 +51,7 @@ __all__ = [
     "failure_in",
     "find_continuation",
     "is_span_export",
+    "key_before",
     "last_search_text",
     "output_of",
     "previous_response_id",

@@ -1,5 +1,6 @@
 """Reads the end of a model request's history, without parsing the rest of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -15,6 +16,7 @@ from mellow.dialects.registry import dialect_of
 _MIN_PIECES_WITH_ANSWER = 4
 """The request's opening, a question, its answer and one more message."""
 _MAX_TAIL_PIECES = 256
+_TRAILING_KEY = re.compile(rb'"(\w+)"\s*:\s*\[?\s*$')
 _SEPARATORS = b", \t\r\n"
 
 
@@ -53,6 +55,12 @@ def through_newest(content: Content) -> Sequence[Piece]:
         if pieces[end - 1] is content.newest:
             return pieces[:end]
     return ()
+
+
+def key_before(piece: Piece) -> str | None:
+    """The JSON key with which a piece ends. The pieces that follow are that key's value."""
+    found = _TRAILING_KEY.search(piece.data[-64:])
+    return found[1].decode() if found else None
 
 
 def last_search_text(dialect: Dialect, pieces: Sequence[Piece]) -> str:
