@@ -15,8 +15,8 @@ from mellow.views.context import call_tree, outline, trace_tree
 from tests.support.chats import CHATS, Anthropic, Chat, use
 from tests.support.command import mellow
 from tests.support.entries import MESSAGES, history, model_call
-from tests.support.streams import RESPONSES
 from tests.support.logfiles import written
+from tests.support.streams import RESPONSES
 from tests.support.traffic import record_http
 
 LOG = "12:00:01 WARN the disk is nearly full\n" * 300
