@@ -45,6 +45,12 @@ class Driver:
         await self.paste(text)
         await self.press(*then)
 
+    async def click_on(self, text):
+        """Clicks where the text first stands on the screen."""
+        await self.sees(text)
+        y, line = next(pair for pair in enumerate(self.screen.split("\n")) if text in pair[1])
+        await self.pilot.click(offset=(line.index(text), y))
+
     async def choose(self, query):
         await self.sees("enter choose")
         await self.type(query, "enter")

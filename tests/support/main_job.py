@@ -11,7 +11,7 @@ from tests.support.terminal import Terminal
 async def record_find_edit_replay_and_chat(model):
     """Returns the answers: the original, the replay's and the Sandbox's."""
     with Terminal([*MELLOW, "tui"], (120, 40)) as terminal:
-        port = (await terminal.until(lambda screen: re.search(r"● rec(\d+)", screen)))[1]
+        port = (await terminal.until(lambda screen: re.search(r"● rec.*:(\d+)", screen)))[1]
         async with openai.AsyncOpenAI(
             base_url=f"http://127.0.0.1:{port}/v1", api_key="unused"
         ) as sdk:

@@ -1,5 +1,6 @@
 import pytest
 
+from mellow.store.errors import LogError
 from mellow.tui.actions import CATALOGUE
 from mellow.tui.app import MellowApp
 from mellow.tui.insights.pane import Insights
@@ -178,3 +179,24 @@ async def test_a_dashboard_whose_input_fails_does_not_exit_with_0(dashboard):
         await user.has_quit()
 
     assert user.app.exit_status == 1
+
+
+async def test_a_click_on_a_columns_title_sorts_by_it_and_a_second_turns_it_round(core, dashboard):
+    await record_chat(core)
+    await logged(core)
+    async with dashboard() as user:
+        await user.click_on("took")
+        await user.sees("duration, largest first")
+        await user.click_on("took")
+        await user.sees("duration, smallest first")
+
+
+async def test_an_error_in_background_work_is_shown_and_the_dashboard_goes_on(dashboard):
+    async def read():
+        raise LogError("The log cannot be read.")
+
+    async with dashboard() as user:
+        user.app.pane.spawn(read)
+        await user.sees("The log cannot be read.")
+        await user.press("?")
+        await user.sees("Type to search the keys")

@@ -103,3 +103,13 @@ async def test_quitting_can_send_a_held_request_as_edited_and_waits_for_it(
         await user.has_quit()
 
     assert b"AB-100" in (await sending).body
+
+
+async def test_the_live_log_tells_of_a_hold_and_of_its_end(dashboard, core, upstream):
+    async with dashboard((160, 48)) as user:
+        sending = await held(user, core, upstream, "request")
+        await user.press("escape")
+        await user.sees_in_a_line("‖ held", "request: GET")
+        await user.press("b", "r")
+        await sending
+        await user.sees_in_a_line("hold-end", "released: GET")

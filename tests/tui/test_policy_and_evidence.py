@@ -103,7 +103,8 @@ async def test_the_export_form_follows_its_choices_and_survives_a_bad_path(
         await user.press("enter")
         await user.sees("Exported 1 record")
 
-    assert "smol [withheld]" in (tmp_path / "later" / "out.csv").read_text()
+    exported = (tmp_path / "later" / "out.csv").read_text()
+    assert ",smol," in exported and "Private words" not in exported
 
 
 async def test_verify_offers_the_export_that_was_just_written(core, dashboard, tmp_path):

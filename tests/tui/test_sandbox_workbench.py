@@ -169,3 +169,28 @@ async def test_a_broken_agent_opens_from_the_picker_and_keeps_its_line_endings(
         await user.sees("Say something to bad")
 
     assert path.read_bytes() == b'\xef\xbb\xbfmodel = "local/smol"\r\n# Mine\r\n'
+
+
+async def test_up_recalls_the_messages_of_an_earlier_dashboard(dashboard, upstream):
+    async with dashboard() as user:
+        await user.press("4")
+        await say(user, "One", 1)
+        await say(user, "Two", 2)
+    async with dashboard() as user:
+        await user.press("4")
+        await say(user, "Three", 3)
+        await user.press("up", "up", "up")
+
+        assert user.app.pane.box.value == "One"
+
+
+async def test_page_up_scrolls_the_conversation_from_the_message_box(dashboard, upstream):
+    lines = "\n\n".join(f"Line {number}." for number in range(10))
+    upstream.answer = lambda call: call.stream(delta("stop", content=lines), DONE)
+    async with dashboard() as user:
+        await user.press("L", "L", "4")
+        await user.type("Count", "enter")
+        await user.has_its_answer("Line 9.")
+        await user.lacks("Count")
+        await user.type("Draft", "pageup")
+        await user.sees("Count", "Draft")

@@ -38,6 +38,8 @@ async def test_the_tool_that_fails_comes_first_until_another_order_is_chosen(cor
         await user.choose("calls")
 
         await user.is_on("busy")
+        await user.click_on("success")
+        await user.is_on("rare")
 
 
 async def test_a_filter_narrows_both_pages_and_a_row_opens_its_calls(core, dashboard):
@@ -79,4 +81,4 @@ async def test_a_file_can_be_scored_but_not_judged(core, dashboard):
     async with dashboard(source=DashboardSource(core.home, core.log, None)) as user:
         await user.press("5")
         await user.is_on("stock")
-        assert "judge" not in user.screen
+        assert "J judge" not in user.screen

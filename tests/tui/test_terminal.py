@@ -52,7 +52,7 @@ async def test_the_demo_is_corrected_in_six_keys_and_leaves_the_users_log_alone(
     assert (await mellow("log", "--count")).json == 0
 
 
-async def test_the_users_gateway_records_into_their_log_during_the_demo(core, home, upstream):
+async def test_the_users_gateway_records_into_their_log_during_the_demo(home, upstream):
     with Terminal(TUI) as terminal:
         await terminal.sees("● rec")
         gateway = (await find_server(home)).peer
@@ -60,7 +60,6 @@ async def test_the_users_gateway_records_into_their_log_during_the_demo(core, ho
         await terminal.sees("scripted demo", "There are no unit")
         async with httpx.AsyncClient() as client:
             await client.post(f"{gateway.url}/v1/chat/completions", json={})
-        assert [entry.record.source for entry in await logged(core)] == ["gateway"]
         await terminal.press("q")
         await terminal.sees("1 event", "● rec")
         assert (await find_server(home)).peer.pid == gateway.pid
@@ -68,6 +67,7 @@ async def test_the_users_gateway_records_into_their_log_during_the_demo(core, ho
         await terminal.sees("ended with 0")
 
     assert await find_server(home) is None
+    assert (await mellow("log", "--json")).json["source"] == "gateway"
 
 
 async def test_a_dropped_link_leaves_the_server_recording_and_the_draft_on_disk(
@@ -125,7 +125,7 @@ async def test_a_port_in_use_is_explained_and_the_dashboard_still_works(home):
         port = taken.getsockname()[1]
         home.settings_file.write_text(f"discover = false\nserver.port = {port}")
         with Terminal(TUI) as terminal:
-            await terminal.sees("no server", f"Port {port} is in use")
+            await terminal.sees("not recording", f"Port {port} is in use")
             await terminal.press("3")
             await terminal.sees("new request")
 

@@ -68,6 +68,17 @@ class Table(PaintedWidget, can_focus=True):
         def control(self) -> "Table":
             return self.table
 
+    @dataclass
+    class TitleClicked(Message):
+        """The user clicked a column's title."""
+
+        table: "Table"
+        title: str
+
+        @property
+        def control(self) -> "Table":
+            return self.table
+
     def __init__(
         self, columns: Sequence[Column], *, has_header: bool = True, id: str | None = None
     ) -> None:
@@ -133,6 +144,9 @@ class Table(PaintedWidget, can_focus=True):
         offset = event.get_content_offset(self)
         if offset is None:
             return
+        if offset.y < self._header_rows:
+            self._click_title(offset.x)
+            return
         index = self._top + offset.y - self._header_rows
         if index == self.cursor and self.keys:
             self.post_message(self.Chosen(self))
@@ -173,6 +187,25 @@ class Table(PaintedWidget, can_focus=True):
     def _page_size(self) -> int:
         return max(1, self.size.height - self._header_rows)
 
+    def _click_title(self, x: int) -> None:
+        start = _GUTTER
+        for column, width in zip(self.columns, self._widths(), strict=True):
+            if width is None:
+                continue
+            if start <= x <= start + width:
+                self.post_message(self.TitleClicked(self, column.title))
+                return
+            start += width + 1
+
+    def _widths(self) -> list[int | None]:
+        """Each column's width, or None for one that the table is too narrow to show."""
+        room = self.size.width
+        spare = self.flexible_width
+        return [
+            column.width_in(room) or spare if column.min_table_width <= room else None
+            for column in self.columns
+        ]
+
     def _set_cursor(self, cursor: int) -> None:
         self.cursor = max(0, min(cursor, len(self.keys) - 1))
         self._keep_cursor_in_view()
@@ -186,13 +219,10 @@ class Table(PaintedWidget, can_focus=True):
     def _lay_out(self, cells: Sequence[Span]) -> Line:
         if not self.columns:
             return cells
-        pairs = zip(self.columns, cells, strict=True)
-        room = self.size.width
-        spare = self.flexible_width
-        shown = [(column, cell) for column, cell in pairs if column.min_table_width <= room]
         line: list[Span] = []
-        for column, cell in shown:
-            width = column.width_in(room) or spare
+        for column, width, cell in zip(self.columns, self._widths(), cells, strict=True):
+            if width is None:
+                continue
             text = clipped([cell], width)
             padding: Span = (" " * (width - width_of(text)), "plain")
             if column.is_numeric:

@@ -21,11 +21,14 @@ class Mark(NamedTuple):
 class WrappedLine:
     """One line, wrapped on demand. A row is identified by the offset of its first character."""
 
-    def __init__(self, line: Line, width: int) -> None:
+    def __init__(self, line: Line, width: int, indent: int | None = None) -> None:
+        """`indent` is that of the rows after the first. By default the line's start decides it."""
         self._spans = [(visible(text), tone) for text, tone in line]
         self._width = max(width, 2)
         self.text = plain_text(self._spans)
-        self._indent = min(self._hanging_indent(), self._width // 2)
+        if indent is None:
+            indent = min(self._hanging_indent(), self._width // 2)
+        self._indent = indent
 
     def row_end(self, start: int) -> int:
         """The offset at which the row after this one starts."""

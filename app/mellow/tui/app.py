@@ -234,7 +234,9 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
         async def show() -> None:
             if self.breakpoints is None:
-                self.breakpoints = BreakpointController(self.insights, self._show_state)
+                self.breakpoints = BreakpointController(
+                    self.insights, self.live_log, self._show_state
+                )
             await self.breakpoints.show(show_held, self.insights.filter_bar.text)
 
         self.pane.start_action(show)

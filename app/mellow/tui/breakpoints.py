@@ -14,10 +14,12 @@ from mellow.capture.events import Breakpoint, Side
 from mellow.replay.breakpoints.session import FAILURES, BreakpointSession, Hold
 from mellow.replay.pingmate.fields.field import Field
 from mellow.replay.pingmate.fields.listing import likeliest_edit
+from mellow.tui.live_log import LiveLog
 from mellow.tui.pane import TICK_SECONDS, Pane
 from mellow.tui.progress import with_progress
 from mellow.tui.prompts import PromptCancelled
 from mellow.views.lines import note, paragraph
+from mellow.views.livelog import breakpoint_entry
 from mellow_widgets.dialogs import Choice, Dialog, Option
 from mellow_widgets.form import ChoiceField, Form, TextField
 from mellow_widgets.table import Column, Table
@@ -74,8 +76,9 @@ class HoldDialog(Dialog[tuple[str, Field]]):
 class BreakpointController:
     """Connects the dashboard's dialogs to its `BreakpointSession`."""
 
-    def __init__(self, pane: Pane, on_change: Callable[[], None]) -> None:
+    def __init__(self, pane: Pane, live_log: LiveLog | None, on_change: Callable[[], None]) -> None:
         self._pane = pane
+        self._live_log = live_log
         self._ask = pane.ask
         self._on_change = on_change
         self._session = BreakpointSession(pane.source.live_core.bridge)
@@ -141,7 +144,13 @@ class BreakpointController:
         if len(waiting) > 1:
             hold = await self._ask.pick("Held", [Option(held, str(held)) for held in waiting])
         await self._edit_hold(hold)
-        self._pane.show_status(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
+
+    async def open_held(self, record_id: str) -> None:
+        """Opens the held call with this record's id, if it is still held."""
+        for hold in self._session.waiting:
+            if hold.held.record.id == record_id:
+                await self._edit_hold(hold)
+                return
 
     async def _manage(self, table_filter: str) -> None:
         """Removes a breakpoint or adds one. A new one starts from the table's filter."""
@@ -183,6 +192,7 @@ class BreakpointController:
                 else:
                     await self._edit(hold, field)
             cursor_key = field.key if action != "answer" else None
+        self._pane.show_status(f"{hold.ending.capitalize()}: {hold.held.record.summary}")
 
     async def _answer(self, hold: Hold) -> None:
         advice = note(
@@ -206,7 +216,7 @@ class BreakpointController:
                 advice = paragraph(str(error), "bad")
 
     async def _announce(self) -> None:
-        """Tells the user of each newly held call, and keeps the tab bar up to date."""
+        """Tells the user of each held call, and keeps the tab bar and the live log up to date."""
         known: list[Hold] = []
         while True:
             await self._session.changed()
@@ -215,5 +225,16 @@ class BreakpointController:
                 self._pane.show_status(
                     f"b, or f4 while typing, opens the held {new[-1]}", "warning"
                 )
+            for hold in known:
+                if hold.decision.done():
+                    self._log("hold-end", hold, hold.ending)
+            for hold in new:
+                self._log("‖ held", hold, hold.held.breakpoint.side)
             known = self._session.waiting
             self._on_change()
+
+    def _log(self, label: str, hold: Hold, detail: str) -> None:
+        record = hold.held.record
+        summary = self._pane.source.live_core.capture.quoted(record.summary)
+        if self._live_log:
+            self._live_log.add([breakpoint_entry(label, record, f"{detail}: {summary}")])

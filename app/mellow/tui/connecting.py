@@ -221,7 +221,7 @@ def _explained(listing: Listing) -> FieldError:
         return FieldError("variable", f"{problem}. The server wants a valid key.")
     if listing.status:
         return FieldError("address", f"{problem}. Check the address's path, and the API.")
-    return FieldError("address", f"{problem}.")
+    return FieldError("address", listing.problem or "")
 
 
 def _named(core: Core, provider: Provider, *, needs_variable: bool) -> Provider:

@@ -29,11 +29,13 @@ from mellow.tui.pane import (
     async_action,
 )
 from mellow.views.lines import note
-from mellow.views.livelog import Category, LogEntry, log_entries, system_entry
+from mellow.views.livelog import Category, LogEntry, log_entries, system_entry, text_column
 from mellow_widgets.bar import Bar
 from mellow_widgets.item_viewer import ItemViewer
+from mellow_widgets.wrapping import WrappedLine
 
 _MAX_ENTRIES = 2000
+_MIN_TEXT_WIDTH = 30
 _MAX_EVENTS_PER_TICK = 2500
 _CATEGORIES: dict[Category, str] = {
     "generation": "model calls and their replies",
@@ -44,6 +46,17 @@ _CATEGORIES: dict[Category, str] = {
     "runs": "the start and the end of each run",
     "system": "Mellow's own notices",
 }
+
+
+class _Entries(ItemViewer):
+    """The entries. A long text wraps within its own column, where there is room for that."""
+
+    def wrap(self, index: int, width: int) -> WrappedLine:
+        line = self.lines[index]
+        column = text_column(line)
+        if self.has_focus and column and width - column >= _MIN_TEXT_WIDTH:
+            return WrappedLine(line, width, column)
+        return super().wrap(index, width)
 
 
 class LiveLog(Pane):
@@ -65,7 +78,7 @@ class LiveLog(Pane):
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
         self.add_class("zoomable")
-        self.viewer = ItemViewer(wraps=False)
+        self.viewer = _Entries(wraps=False)
         self._title = Bar(fill="─")
         self._entries: list[LogEntry] = []
         self._shown: list[LogEntry] = []
@@ -90,6 +103,17 @@ class LiveLog(Pane):
         """Sizes the pane for a tall screen, or for a place beside the tab."""
         self.set_class(is_tall, "-tall")
         self.set_class(is_beside, "-beside")
+
+    def add(self, new: list[LogEntry]) -> None:
+        """Adds entries in the order of their times. While the log is paused, it counts them."""
+        entries = sorted(self._entries + new, key=attrgetter("moment"))
+        self._entries = entries[-_MAX_ENTRIES:]
+        arrivals = sum(map(self._is_shown, new))
+        if arrivals and self.viewer.is_following:
+            self._show()
+        elif arrivals:
+            self._unseen += arrivals
+            self._show_title()
 
     def on_viewer_scrolled(self) -> None:
         if self.viewer.is_following and self._unseen:
@@ -167,14 +191,7 @@ class LiveLog(Pane):
                 if batch.skipped:
                     skipped = f"{plural(batch.skipped, 'event')} skipped here; the log has them all"
                     new.append(system_entry("…", "warning", skipped))
-                entries = sorted(self._entries + new, key=attrgetter("moment"))
-                self._entries = entries[-_MAX_ENTRIES:]
-                arrivals = sum(map(self._is_shown, new))
-                if arrivals and self.viewer.is_following:
-                    self._show()
-                elif arrivals:
-                    self._unseen += arrivals
-                    self._show_title()
+                self.add(new)
 
     def _tell_if_hidden(self, events: Iterable[Event]) -> None:
         """Shows Mellow's errors as a status while this pane cannot show them."""

@@ -1,6 +1,7 @@
 """The base class of the dashboard's panes, and the messages that panes send to the app."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
@@ -202,23 +203,26 @@ class Pane(Vertical, inherit_bindings=False):
         group cancels the one before.
         """
 
-        async def guarded() -> None:
-            with self.gate.holding():
-                try:
-                    await work()
-                except PromptCancelled:
-                    pass
-                except (MellowError, OSError) as error:
-                    self.show_status(error_text(error), "bad")
+        async def holding_keys() -> None:
+            with self.gate.holding(), suppress(PromptCancelled):
+                await work()
 
-        self.spawn(guarded, group)
+        self.spawn(holding_keys, group)
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]], group: str = "") -> None:
         """Runs background work in a worker that ends with the pane.
 
+        An error that the user can act on, such as a log that cannot be read, is shown as a status.
         `work` is a function and not a coroutine, because the worker may never start.
         """
-        self.run_worker(cast("Any", work), group=group or "any", exclusive=bool(group))
+
+        async def reporting() -> None:
+            try:
+                await work()
+            except (MellowError, OSError) as error:
+                self.show_status(error_text(error), "bad")
+
+        self.run_worker(cast("Any", reporting), group=group or "any", exclusive=bool(group))
 
     def has_worker_in(self, group: str) -> bool:
         """Whether a worker of this pane is running in the group."""

@@ -17,6 +17,7 @@ from mellow.capture.events import (
     Started,
 )
 from mellow.views import cells
+from mellow.views.lines import line_width
 
 Category = Literal["generation", "validation", "sampling", "tools", "requests", "runs", "system"]
 
@@ -48,6 +49,7 @@ _CLOCK_WIDTH = 9
 _LABEL_WIDTH = 11
 _STATUS_WIDTH = 5
 _DURATION_WIDTH = 7
+_TEXT_COLUMN = _CLOCK_WIDTH + _LABEL_WIDTH + 1 + _STATUS_WIDTH + _DURATION_WIDTH + 2
 
 
 class LogEntry(NamedTuple):
@@ -95,6 +97,22 @@ def system_entry(label: str, tone: Tone, text: str) -> LogEntry:
     return _entry(now(), "system", [_columns(label, tone, " ".join(text.split()))])
 
 
+def breakpoint_entry(label: str, record: Record, text: str) -> LogEntry:
+    """An entry for a call that was held, or whose hold has ended."""
+    return _entry(now(), _category_of(record), [_columns(label, "warning", text)], record.id)
+
+
+def text_column(line: Line) -> int | None:
+    """Where the text of an entry's line starts, or None if the line is not in columns."""
+    if line_width(line[:-1]) == _TEXT_COLUMN:
+        return _TEXT_COLUMN
+    return None
+
+
+def _category_of(record: Record) -> Category:
+    return _CATEGORIES.get(record.kind, "requests")
+
+
 def _entry(
     moment: int, category: Category, lines: list[Line], record_id: str | None = None
 ) -> LogEntry:
@@ -117,7 +135,7 @@ def _is_explained(record: Record) -> bool:
 
 
 def _record_entry(record: Record, moment: int, line: Line) -> LogEntry:
-    entry = _entry(moment, _CATEGORIES.get(record.kind, "requests"), [line], record.id)
+    entry = _entry(moment, _category_of(record), [line], record.id)
     return entry._replace(is_explained=_is_explained(record))
 
 
@@ -132,6 +150,8 @@ def _tone_of(text: str, event: Explained) -> Tone:
 def _end_line(record: Record) -> Line:
     status, tone = cells.status(record)
     text = record.summary
+    if record.source == "breakpoint":
+        text = f"[the server's version] {text}"
     if len(status) > _STATUS_WIDTH:
         # The word moves into the text, so that the columns stay narrow.
         text = f"{status.lstrip('✗✂⊘ ')}: {text}"

@@ -1,5 +1,6 @@
 """Scores as tables: a line for each tool, and one for each model."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -47,27 +48,44 @@ _MODEL_COLUMNS = (
 )
 
 
-def _by_trouble(score: ToolScore | ModelScore) -> tuple[float, ...]:
+def _by_failures(score: ToolScore | ModelScore) -> tuple[float, ...]:
     """What fails most often comes first, then what has the most advice, then what is used most."""
     if isinstance(score, ModelScore):
         return -(score.measure("errors") or 0), -score.calls
-    failing = 0.0 if score.success_rate is None else 1 - score.success_rate
-    return -failing, -len(recommendations(score)), -score.calls
+    return _lowest_first(score.success_rate), -len(recommendations(score)), -score.calls
 
 
-def _by_latency(score: ToolScore | ModelScore) -> float:
-    if isinstance(score, ModelScore):
-        return -(percentiles(score.counts.latencies, 50)[0] or 0)
-    return -(score.counts.latency.percentiles(50)[0] or 0)
+def _lowest_first(value: float | None) -> float:
+    return math.inf if value is None else value
 
 
-ORDERS: dict[str, Callable[[ToolScore | ModelScore], Any]] = {
-    "trouble": _by_trouble,
-    "calls": lambda score: -score.calls,
-    "latency": _by_latency,
-    "name": lambda score: score.name.casefold(),
+def _highest_first(value: float | None) -> float:
+    return math.inf if value is None else -value
+
+
+TOOL_ORDERS: dict[str, Callable[[ToolScore], Any]] = {
+    "success": _by_failures,
+    "calls": lambda tool: -tool.calls,
+    "p50": lambda tool: _highest_first(tool.counts.latency.percentiles(50)[0]),
+    "p95": lambda tool: _highest_first(tool.counts.latency.percentiles(95)[0]),
+    "params": lambda tool: _lowest_first(tool.parameters.quality),
+    "selection": lambda tool: _lowest_first(tool.selection.accuracy),
+    "advice": lambda tool: -len(recommendations(tool)),
+    "tool": lambda tool: tool.name.casefold(),
 }
-"""Sort keys, by name."""
+"""A sort key for each column's title, which puts the worst first. The first is the default."""
+
+MODEL_ORDERS: dict[str, Callable[[ModelScore], Any]] = {
+    "errors": _by_failures,
+    "calls": lambda model: -model.calls,
+    "p50": lambda model: _highest_first(percentiles(model.counts.latencies, 50)[0]),
+    "p95": lambda model: _highest_first(percentiles(model.counts.latencies, 95)[0]),
+    "first token": lambda model: _highest_first(percentiles(model.counts.first_tokens, 50)[0]),
+    "tok/s": lambda model: _lowest_first(model.measure("speed")),
+    "cache": lambda model: _lowest_first(model.measure("cache_use")),
+    "cost": lambda model: _highest_first(model.measure("cost")),
+    "model": lambda model: model.name.casefold(),
+}
 
 
 def tool_table(

@@ -60,7 +60,8 @@ def _tokens(totals: Statistics, is_narrow: bool) -> str | None:
 
 def _cost(totals: Statistics, is_narrow: bool) -> str | None:
     shows_unknown = totals.calls_without_cost > 0 and not is_narrow
-    if totals.cost is None:
+    # Beside calls that have no price, a sum of zero says nothing.
+    if totals.cost is None or (not totals.cost and totals.calls_without_cost):
         return "cost unknown" if shows_unknown else None
     cost = dollars(totals.cost, totals.cost_is_lower_bound)
     if shows_unknown:

@@ -22,6 +22,7 @@ from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import TALL_SCREEN, DashboardSource, EditRequest, Pane, ShowTrace, async_action
 from mellow.tui.request_options import find_request
 from mellow_widgets.dialogs import Option
+from mellow_widgets.table import Table
 
 _WIDE = 130
 _VERY_WIDE = 200
@@ -241,6 +242,17 @@ class Insights(Pane):
         orders += [Order(order.by, not order.descending) for order in orders]
         options = [Option(order, _order_name(order)) for order in orders]
         self.activity.load(order=await self.ask.pick("Sort by", options))
+
+    def on_table_title_clicked(self, event: Table.TitleClicked) -> None:
+        """Sorts by that column, or turns the order round if it is sorted by it already."""
+        by = "duration" if event.title == "took" else event.title
+        if by not in SORT_EXPRESSIONS:
+            return
+        current = self.activity.window.order
+        descending = by in _LARGEST_FIRST
+        if current.by == by:
+            descending = not current.descending
+        self.activity.load(order=Order(by, descending))
 
     def action_follow(self) -> None:
         if self.activity.is_following:

@@ -10,13 +10,15 @@ from mellow.capture.masking import Asker
 from mellow.core import Core
 from mellow.runtime.agents import Agent, agent_paths
 from mellow.runtime.approval import Approver
-from mellow.runtime.events import Listener, RunResult
+from mellow.runtime.events import Listener, RunResult, RunStarted
 from mellow.runtime.memory.memory import ThreadSummary
 from mellow.runtime.workspaces import RemoteAgent, remote_agents
 from mellow.tui.model_picker import model_options
 from mellow_widgets.dialogs import Option
 
 ChatTarget = Agent | RemoteAgent
+
+_RECALLED_THREADS = 10
 
 
 async def default_target(core: Core) -> tuple[ChatTarget | None, list[str]]:
@@ -61,6 +63,16 @@ async def resumable_threads(core: Core) -> list[tuple[ThreadSummary, ChatTarget]
         with suppress(UsageError):
             targets[title] = core.runtime.agent(title)
     return [(thread, targets[thread.agent]) for thread in threads if thread.agent in targets]
+
+
+def recent_messages(core: Core) -> list[str]:
+    """What the user wrote in the latest stored threads, the oldest first, with secrets masked."""
+    memory = core.runtime.memory
+    messages = []
+    for thread in reversed(memory.threads()[:_RECALLED_THREADS]):
+        events = memory.history(thread.id)
+        messages += [event.message for event in events if isinstance(event, RunStarted)]
+    return messages
 
 
 def reloaded(core: Core, target: ChatTarget) -> ChatTarget:

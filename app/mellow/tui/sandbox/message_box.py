@@ -1,9 +1,12 @@
 """The Sandbox's message box, which recalls earlier messages and keeps unsent text on disk."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.message import Message
 from textual.timer import Timer
 
 from mellow.base.home import write_private
@@ -21,7 +24,15 @@ class MessageBox(Editor):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "recall(-1)", show=False),
         Binding("down", "recall(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
     ]
+
+    @dataclass
+    class Paged(Message):
+        """The user pressed Page Up or Page Down, which are meant for the conversation."""
+
+        direction: int
 
     def __init__(self, core: Core) -> None:
         super().__init__(enter_submits=True, placeholder="Enter sends. Ctrl+J adds a line.")
@@ -55,6 +66,12 @@ class MessageBox(Editor):
             self._earlier.append(text)
         self._place = len(self._earlier)
 
+    def remember_older(self, texts: Iterable[str]) -> None:
+        """Puts messages of earlier conversations, the oldest first, behind those that ↑ recalls."""
+        older = [text for text in dict.fromkeys(texts) if text not in self._earlier]
+        self._earlier[:0] = older
+        self._place += len(older)
+
     def take(self) -> None:
         """Empties the box, whose text is being sent."""
         if self._is_recalled:
@@ -87,6 +104,9 @@ class MessageBox(Editor):
                 self._set_aside = self.value or self._set_aside
             self._place += direction
             self.load([*self._earlier, self._new_text][self._place])
+
+    def action_page(self, direction: int) -> None:
+        self.post_message(self.Paged(direction))
 
     @property
     def _is_recalled(self) -> bool:

@@ -24,6 +24,7 @@ from mellow.runtime.events import (
     TextDelta,
     masked_event,
 )
+from mellow.store.errors import LogError
 from mellow.store.read.traces import records_in_trace
 from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
@@ -104,6 +105,7 @@ class Sandbox(Pane):
     def on_mount(self) -> None:
         self._mark_rewriting(None)
         self.spawn(self._add_footers_as_runs_end)
+        self.spawn(self._recall_earlier_messages)
 
     def on_resize(self) -> None:
         self.set_class(self.app.size.height >= TALL_SCREEN, "-tall")
@@ -196,6 +198,9 @@ class Sandbox(Pane):
         text = self.box.value.strip()
         if text:
             self.start_action(lambda: self._send(text))
+
+    def on_message_box_paged(self, event: MessageBox.Paged) -> None:
+        self.viewer.action_page(event.direction)
 
     def action_write(self) -> None:
         self.give_focus(self.box)
@@ -421,10 +426,17 @@ class Sandbox(Pane):
             self.viewer.show_message([BLANK, *welcome.how_to_connect(self.source, listings)])
             release_keys()
 
+    async def _recall_earlier_messages(self) -> None:
+        messages = await asyncio.to_thread(chat_targets.recent_messages, self._core)
+        self._stored_masks.update(TOKEN.findall("\n".join(messages)))
+        self.box.remember_older(messages)
+
     async def _add_footers_as_runs_end(self) -> None:
         with self._core.bus.subscribe(Recorded, limit=1) as changes:
             async for _ in changes.batches(TICK_SECONDS, FLOODED_TICK_SECONDS):
-                await self._add_footers(self.transcript.turns[-_RECENT_TURNS:])
+                # The next run's end tries again, and Insights reports a log that cannot be read.
+                with suppress(LogError):
+                    await self._add_footers(self.transcript.turns[-_RECENT_TURNS:])
 
     async def _add_footers(self, turns: Sequence[Turn]) -> None:
         """Gives a footer to each of these turns whose run is in the log."""

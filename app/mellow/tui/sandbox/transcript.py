@@ -180,8 +180,10 @@ def footer_of(run: Record, records: Iterable[Record]) -> Line:
     cost = sum(call.cost or 0 for call in calls)
     if cost:
         parts.append(cells.dollars(cost, not all(call.has_exact_cost for call in calls)))
-    if len(calls) > 1:
-        parts.append(plural(len(calls), "model call"))
+    # A call that was changed at a breakpoint has a second record, of the server's version.
+    made = [call for call in calls if call.source != "breakpoint"]
+    if len(made) > 1:
+        parts.append(plural(len(made), "model call"))
     parts.append(f"trace {(run.trace_id or '')[:8]}")
     return [(_INDENT + " · ".join(parts), "muted")]
 

@@ -17,9 +17,9 @@ from mellow.tui.keygate import KeyGate, current_hold, release_keys
 from mellow.tui.pane import DashboardSource, Pane, ShowFilter, async_action
 from mellow.tui.scores.sheet import Sheet
 from mellow.views.lines import BLANK, note
-from mellow.views.scores import ORDERS
 from mellow_widgets.bar import PageBar
 from mellow_widgets.dialogs import Option
+from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
 
 _PAGES = {
@@ -82,6 +82,11 @@ class Scores(Pane):
         self._page = event.page
         self._show()
 
+    def on_table_title_clicked(self, event: Table.TitleClicked) -> None:
+        if event.title in self.sheet.orders:
+            self.sheet.sort_by(event.title)
+            self._show()
+
     def on_table_chosen(self) -> None:
         self.action_open()
 
@@ -107,8 +112,10 @@ class Scores(Pane):
 
     @async_action
     async def action_sort(self) -> None:
-        options = [Option(name, name) for name in ORDERS]
-        self.sheet.sort_by(await self.ask.pick("Sort by", options, current=self.sheet.order))
+        options = [Option(name, name) for name in self.sheet.orders]
+        self.sheet.sort_by(
+            await self.ask.pick("Sort by, worst first", options, current=self.sheet.order)
+        )
         self._show()
 
     @async_action

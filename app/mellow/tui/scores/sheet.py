@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from mellow.analysis.scores import Board, ModelScore, ToolScore
 from mellow.views.score_detail import model_page, tool_lines
-from mellow.views.scores import ORDERS, model_table, tool_table
+from mellow.views.scores import MODEL_ORDERS, TOOL_ORDERS, model_table, tool_table
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Table
 from mellow_widgets.viewer import Viewer
@@ -38,6 +39,18 @@ class _Detail(Viewer):
             self.update(model_page(self.score, width, height))
 
 
+class _Titles(Bar):
+    """The titles of a table whose rows come laid out. A click is reported as the table's own."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(id="titles")
+        self._table = table
+
+    def on_click(self, event: events.Click) -> None:
+        for title, _ in self.spans_up_to(event)[-1:]:
+            self.post_message(Table.TitleClicked(self._table, title))
+
+
 class Sheet(Vertical):
     """The table of scores, above the detail of the selected one."""
 
@@ -49,11 +62,12 @@ class Sheet(Vertical):
         self._reword = reword
         self.table = Table((), has_header=False)
         self.detail = _Detail(reword)
-        self._titles = Bar(id="titles")
+        self._titles = _Titles(self.table)
         self._rule = Bar(fill="─")
         self._board = Board([], [])
         self._of_tools = True
-        self.order = "trouble"
+        self._tool_order = next(iter(TOOL_ORDERS))
+        self._model_order = next(iter(MODEL_ORDERS))
 
     def compose(self) -> ComposeResult:
         yield from (self._titles, self.table, self._rule, self.detail)
@@ -65,6 +79,15 @@ class Sheet(Vertical):
         return self._board.models
 
     @property
+    def orders(self) -> list[str]:
+        """The titles of the columns that this page can be sorted by."""
+        return list(TOOL_ORDERS if self._of_tools else MODEL_ORDERS)
+
+    @property
+    def order(self) -> str:
+        return self._tool_order if self._of_tools else self._model_order
+
+    @property
     def score(self) -> ToolScore | ModelScore | None:
         if not self.scores:
             return None
@@ -72,8 +95,10 @@ class Sheet(Vertical):
 
     def show(self, board: Board, *, of_tools: bool) -> None:
         page_changed = of_tools != self._of_tools
-        key = ORDERS[self.order]
-        board = Board(sorted(board.tools, key=key), sorted(board.models, key=key))
+        board = Board(
+            sorted(board.tools, key=TOOL_ORDERS[self._tool_order]),
+            sorted(board.models, key=MODEL_ORDERS[self._model_order]),
+        )
         self._board = board
         self._of_tools = of_tools
         width = self.size.width - _MARGINS
@@ -89,7 +114,10 @@ class Sheet(Vertical):
         self._show_row()
 
     def sort_by(self, order: str) -> None:
-        self.order = order
+        if self._of_tools:
+            self._tool_order = order
+        else:
+            self._model_order = order
         self.show(self._board, of_tools=self._of_tools)
         self.table.action_jump(False)
 
