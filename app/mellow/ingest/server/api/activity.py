@@ -66,6 +66,9 @@ class StepRow(RecordRow):  # type: ignore[misc]
 
     depth: int
     warnings: list[str]
+    sub_agent: dict[str, Any] | None = Field(
+        description="The name and the totals of the sub-agent that this step started."
+    )
 
 
 class Trace(Wire):
