@@ -29,10 +29,11 @@ async def record_find_edit_replay_and_chat(model):
         terminal.type('/"capital of France"\r')
         await terminal.sees("1 event ")
         terminal.type("e" + "\x7f" * len("France?") + "Italy?\x12")
-        await terminal.sees("original  200", "this send  200", "diff")
+        await terminal.sees("Compare", "200 · ", "v1  ")
+        await terminal.until(lambda screen: screen.count("200 · ") == 2)
         both_answers = terminal.screen
 
-        terminal.type("4")
+        await terminal.press("Escape", "4")
         await terminal.sees("Say something")
         terminal.type("\x0f")
         await terminal.sees("Agent or model")
