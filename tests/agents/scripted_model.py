@@ -60,7 +60,7 @@ class ScriptedModel:
         app.router.add_post("/v1beta/models/{model}:{verb:.*[gG]enerateContent}", self._gemini)
         app.router.add_post("/model/{model}/{verb:converse.*}", self._bedrock)
         app.router.add_get("/stock/{sku}", self._stock)
-        app.router.add_post("/v1/traces", self._collect)
+        app.router.add_post("/v1/{signal:traces|logs|metrics}", self._collect)
         self._runner = web.AppRunner(app, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", PORT).start()
@@ -84,7 +84,8 @@ class ScriptedModel:
         return web.json_response({"sku": sku, "units": STOCK[sku]})
 
     async def _collect(self, request):
-        self.exports.append(await request.read())
+        if request.match_info["signal"] == "traces":
+            self.exports.append(await request.read())
         return web.Response(content_type=request.content_type)
 
     async def _anthropic(self, request):

@@ -4,7 +4,13 @@ import json
 import sys
 
 import boto3
-from shop import INSTRUCTIONS, TASK, URL, get_stock
+from shop import INSTRUCTIONS, SPANS, TASK, URL, get_stock, start_exporting_spans
+
+if SPANS:
+    from opentelemetry.instrumentation.botocore import BotocoreInstrumentor
+
+    start_exporting_spans()
+    BotocoreInstrumentor().instrument()
 
 client = boto3.client("bedrock-runtime", region_name="us-east-1", endpoint_url=URL)
 schema = {"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]}

@@ -2,9 +2,22 @@
 
 from agents import Agent, OpenAIResponsesModel, Runner, function_tool
 from openai import AsyncOpenAI
-from shop import INSTRUCTIONS, SUB_AGENTS, TASK, URL, get_stock
+from shop import INSTRUCTIONS, MODEL_URL, SPANS, SUB_AGENTS, TASK, get_stock, start_exporting_spans
 
-model = OpenAIResponsesModel("gpt-4o", AsyncOpenAI(base_url=f"{URL}/v1"))
+if SPANS:
+    # Three libraries report: the framework, its model client, and the tool's HTTP client.
+    from agents import set_tracing_disabled
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+    from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+    from opentelemetry.instrumentation.urllib import URLLibInstrumentor
+
+    start_exporting_spans()
+    OpenAIAgentsInstrumentor().instrument()  # It takes the place of the exporter to OpenAI.
+    OpenAIInstrumentor().instrument()
+    URLLibInstrumentor().instrument()
+    set_tracing_disabled(False)
+
+model = OpenAIResponsesModel("gpt-4o", AsyncOpenAI(base_url=f"{MODEL_URL}/v1"))
 stock_tool = function_tool(get_stock)
 
 tools = [stock_tool]

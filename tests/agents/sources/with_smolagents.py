@@ -3,9 +3,15 @@
 import sys
 
 import smolagents
-from shop import INSTRUCTIONS, SUB_AGENTS, TASK, URL, get_stock
+from shop import INSTRUCTIONS, MODEL_URL, SPANS, SUB_AGENTS, TASK, get_stock, start_exporting_spans
 
-model = smolagents.OpenAIServerModel("gpt-4o", api_base=f"{URL}/v1")
+if SPANS:
+    from openinference.instrumentation.smolagents import SmolagentsInstrumentor
+
+    start_exporting_spans()
+    SmolagentsInstrumentor().instrument()
+
+model = smolagents.OpenAIServerModel("gpt-4o", api_base=f"{MODEL_URL}/v1")
 
 
 def agent(instructions, **options):
