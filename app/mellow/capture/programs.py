@@ -20,6 +20,8 @@ class Program:
     name: str
     user_agents: tuple[str, ...] = ()
     """How its `User-Agent` header starts."""
+    services: tuple[str, ...] = ()
+    """How the `service.name` of its spans starts. Those tell less of its work than its traffic."""
     session_headers: tuple[str, ...] = ()
     """The first of these that is present names the session, which its sub-agents share."""
     agent_header: str = ""
@@ -64,6 +66,7 @@ PROGRAMS = (
     Program(
         "Claude Code",
         user_agents=("claude-cli/", "claude-code/"),
+        services=("claude-code",),
         session_headers=("x-claude-code-session-id",),
         agent_header="x-claude-code-agent-id",
         default_agent="general-purpose",
@@ -106,6 +109,7 @@ PROGRAMS = (
     Program(
         "Codex",
         user_agents=("codex_", "codex-"),
+        services=("codex_", "codex-"),
         session_headers=("session-id", "session_id"),
         agent_header="thread-id",
         default_agent="default",
@@ -143,6 +147,7 @@ PROGRAMS = (
         varying=(r"(?m)^(?:Process Group PGID|Background PIDs): [\d, ]+$",),
         shuffled=(r"(?s)<available_skills>.*?</available_skills>", r"\(Available: '[^)]*\)"),
         file_tools=("run_shell_command", "write_file", "replace"),
+        services=("gemini-cli",),
         note_tags=("session_context", "state_snapshot"),
         notes=(r"(?:System: )?Please continue\.$", "This is the Gemini CLI"),
         prompts={
@@ -162,6 +167,7 @@ PROGRAMS = (
         "opencode",
         user_agents=("opencode/",),
         file_tools=("bash", "edit", "write"),
+        services=("opencode",),
         session_headers=("x-opencode-parent-session-id", "x-opencode-session-id"),
         agent_header="x-opencode-session-id",
         notes=("Continue if you have next steps, or stop", r"What did we do so far\?$"),
@@ -226,6 +232,7 @@ PROGRAMS = (
 
 SUBMIT_TOOLS = frozenset(name for program in PROGRAMS for name in program.submit_tools)
 FILE_TOOLS = frozenset(name for program in PROGRAMS for name in program.file_tools)
+SERVICES = tuple(start for program in PROGRAMS for start in program.services)
 
 _BY_USER_AGENT = {start: program for program in PROGRAMS for start in program.user_agents}
 _USER_AGENTS = tuple(_BY_USER_AGENT)

@@ -7,7 +7,7 @@ call is shown as its traffic, which can be sent again.
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from mellow.base.records import Record
@@ -32,12 +32,13 @@ def with_usage_of(record: Record, other: Record) -> Record:
 
 
 def with_reports_merged(records: Sequence[Record]) -> list[Record]:
-    """A trace's records, with one for each model call and each tool call."""
+    """A trace's records, with one for each model call, tool call and request."""
     if not any(one.duplicate_of or one.source == "otlp" for one in records):
         return list(records)
     steps = {record.id: record for record in records}
-    merged = [*_merged_model_calls(steps), *_merged_tool_calls(steps)]
+    merged = [*_merged_duplicates(steps), *_merged_tool_calls(steps)]
     stands_for = {version.id: step.id for step, versions in merged for version in versions}
+    starters = _starters(steps, stands_for)
     for version_id in stands_for:
         del steps[version_id]
     steps |= {step.id: step for step, _ in merged}
@@ -51,11 +52,13 @@ def with_reports_merged(records: Sequence[Record]) -> list[Record]:
             parent_id = run.id
         if parent_id != step.parent_id:
             steps[step.id] = step._replace(parent_id=parent_id)
+    _move_sub_agents(steps, starters)
+    _name_sub_agents(steps)
     return _with_agents(steps)
 
 
-def _merged_model_calls(steps: dict[str, Record]) -> list[tuple[Record, list[Record]]]:
-    """Each model call that has several records, as one step, and those records."""
+def _merged_duplicates(steps: dict[str, Record]) -> list[tuple[Record, list[Record]]]:
+    """Each model call or request that has several records, as one step, and those records."""
     duplicates: defaultdict[str, list[Record]] = defaultdict(list)
     for record in steps.values():
         if record.duplicate_of in steps and not steps[record.duplicate_of].duplicate_of:
@@ -69,7 +72,7 @@ def _merged_model_calls(steps: dict[str, Record]) -> list[tuple[Record, list[Rec
         outermost = min(
             versions, key=lambda one: (bool(one.method), one.parent_id in ids, one.started_us)
         )
-        step = with_usage_of(fullest, counted)._replace(kind="model", duplicate_of=None)
+        step = with_usage_of(fullest, counted)._replace(kind=versions[0].kind, duplicate_of=None)
         merged.append((_in_place_of(outermost, step), versions))
     return merged
 
@@ -119,7 +122,8 @@ def _one_tool_call(reported: Record, inferred: Record) -> Record:
     for version in (inferred, reported):
         if version.outcome == "failed":
             step = step._replace(outcome="failed", error=version.error)
-    return _in_place_of(reported, step._replace(conversation_id=inferred.conversation_id))
+    step = step._replace(conversation_id=inferred.conversation_id, agent=inferred.agent)
+    return _in_place_of(reported, step)
 
 
 def _in_place_of(report: Record, step: Record) -> Record:
@@ -129,6 +133,58 @@ def _in_place_of(report: Record, step: Record) -> Record:
         inferred=None,
         observed_parent_id=None,
     )
+
+
+def _above(step: Record, steps: dict[str, Record]) -> Iterator[Record]:
+    """The step's parent, that one's parent, and so on. Spans can form a cycle."""
+    seen = {step.id}
+    while step.parent_id in steps and step.parent_id not in seen:
+        step = steps[step.parent_id]
+        seen.add(step.id)
+        yield step
+
+
+def _starters(steps: dict[str, Record], stands_for: dict[str, str]) -> dict[str, str]:
+    """For each conversation that the traffic shows to be a sub-agent's, its tool call's step."""
+    starters: dict[str, str] = {}
+    for step in steps.values():
+        if not step.conversation_id:
+            continue
+        tool = step if step.kind == "tool" else steps.get(step.parent_id or "")
+        if tool and tool.kind == "tool":
+            starters.setdefault(step.conversation_id, stands_for.get(tool.id, tool.id))
+    return starters
+
+
+def _move_sub_agents(steps: dict[str, Record], starters: dict[str, str]) -> None:
+    """Puts a sub-agent's spans below its tool call, where the program reports no such call."""
+    if not starters:
+        return
+    calls = [step for step in steps.values() if step.kind == "model"]
+    conversations_below: defaultdict[str, set[str | None]] = defaultdict(set)
+    for call in calls:
+        for span in _above(call, steps):
+            conversations_below[span.id].add(call.conversation_id)
+    for call in calls:
+        tool_id = starters.get(call.conversation_id or "")
+        above = list(_above(call, steps))
+        if not tool_id or tool_id in (step.id for step in above):
+            continue
+        own = [one for one in above if one.kind == "span" and len(conversations_below[one.id]) == 1]
+        if own:
+            steps[own[-1].id] = own[-1]._replace(parent_id=tool_id, agent=call.agent)
+
+
+def _name_sub_agents(steps: dict[str, Record]) -> None:
+    """Names a span that has no agent, and lies between a tool call and an agent's steps."""
+    for step in [one for one in steps.values() if one.kind in ("span", "model") and one.agent]:
+        wrapper = None
+        for above in _above(step, steps):
+            if above.kind == "tool" and wrapper:
+                steps[wrapper.id] = wrapper._replace(agent=step.agent)
+            if above.kind != "span" or above.agent:
+                break
+            wrapper = above
 
 
 def _with_agents(steps: dict[str, Record]) -> list[Record]:
@@ -147,7 +203,7 @@ def _with_agents(steps: dict[str, Record]) -> list[Record]:
         name = names[above.id] if above else None
         names |= dict.fromkeys(path, name)
         has_own_name = step.agent and step.source == "otlp"
-        if name and step.kind in ("model", "tool") and not has_own_name:
+        if name and step.kind in ("model", "tool", "http") and not has_own_name:
             step = step._replace(agent=name)
         named.append(step)
     return named

@@ -310,9 +310,12 @@ def with_sub_agents_placed(records: Sequence[Record]) -> list[Record]:
             places.setdefault(record.conversation_id, (record.id, record.tool))
         elif record.inferred and record.parent_id not in (None, record.observed_parent_id):
             places[record.conversation_id] = record.parent_id or "", record.agent
+    # A call that the program itself placed in a span stays there.
+    spans = {one.id for one in records if one.kind in ("span", "sampling", "validation")}
     moved = {}
     for record in records:
-        if record.kind == "model" and record.conversation_id in places:
+        is_movable = record.kind == "model" and record.parent_id not in spans
+        if is_movable and record.conversation_id in places:
             parent_id, agent = places[record.conversation_id or ""]
             if record.parent_id == _observed_parent(record) != parent_id:
                 moved[record.id] = record._replace(

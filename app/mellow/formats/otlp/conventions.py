@@ -78,8 +78,9 @@ TOKENS = {
 _OPERATION = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("llm", "chat", "text_completion", "generate_content"), "model"),
+    "llm_call": "model",
     **dict.fromkeys(("embedding", "embeddings"), "model"),
-    **dict.fromkeys(("tool", "execute_tool"), "tool"),
+    **dict.fromkeys(("tool", "execute_tool", "tool_call"), "tool"),
 }
 # By the last word of `ai.operationId`, such as `ai.generateText.doGenerate`.
 _VERCEL_KINDS: dict[str, Kind] = {
@@ -151,10 +152,12 @@ def amount(attributes: Json, names: tuple[str, ...]) -> float | None:
     return None
 
 
-def kind_of(attributes: Json) -> Kind:
+def kind_of(name: str, attributes: Json) -> Kind:
     """Returns whether the span is a model call, a tool call or any other span."""
     # The operation comes first: an agent's span may name a model and sum its calls' tokens.
     operation = text(attributes, _OPERATION).lower()
+    if name.startswith("handoff") and not first(attributes, TOOL):
+        return "span"  # OpenInference calls it a tool, but it is the effect of one.
     if operation:
         return _KINDS.get(operation, "span")
     if operation := string(attributes.get("ai.operationId")):

@@ -13,7 +13,9 @@ from mellow.base.jsontext import Json, mapping, string
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.text import one_line, plural, well_formed
 from mellow.capture.context import Context
+from mellow.capture.linking import failure_in
 from mellow.capture.masking import Masker
+from mellow.capture.programs import SERVICES
 from mellow.capture.response import masked_message, reply_fields, searchable_text
 from mellow.dialects import reported
 from mellow.dialects.conversation import Choice, Message, ToolCall, arguments_text
@@ -113,13 +115,16 @@ def _entry(span: Span, masker: Masker, run: Context | None) -> Entry:
 def _record(span: Span, details: Json, attributes: Json) -> Record:
     server = conventions.server_of(attributes)
     error = _error(span, details)
+    agent = conventions.agent_of(attributes)
+    if agent in SERVICES:  # Gemini CLI gives its sub-agents its own name too.
+        agent = ""
     duration_us = None
     if span.end_ns >= span.start_ns:
         duration_us = (span.end_ns - span.start_ns) // 1000
     return Record(
         id=span.record_id(span.span_id),
         started_us=span.start_ns // 1000,
-        kind=conventions.kind_of(attributes),
+        kind=conventions.kind_of(details["name"], attributes),
         source="otlp",
         summary=one_line(details["name"]) or "span",
         locality="cloud" if conventions.is_hosted(attributes, server) else "local",
@@ -128,7 +133,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
         duration_us=duration_us,
         host=one_line(server.authority) if server else None,
         status=count(attributes, conventions.STATUS),
-        agent=one_line(well_formed(conventions.agent_of(attributes))) or None,
+        agent=one_line(well_formed(agent)) or None,
         trace_id=span.trace_id,
         parent_id=span.parent_record_id,
     )
@@ -151,7 +156,10 @@ def _error(span: Span, details: Json) -> str | None:
 
 def _step(record: Record, details: Json, attributes: Json) -> Entry:
     others = dict(attributes)
-    given = arguments_text(take(others, conventions.INPUT))
+    given = take(others, conventions.INPUT)
+    if record.kind == "tool":
+        given = frameworks.tool_input(given)
+    given = arguments_text(given)
     output = take(others, conventions.OUTPUT)
     label = record.summary
     if record.kind == "tool":
@@ -160,6 +168,9 @@ def _step(record: Record, details: Json, attributes: Json) -> Entry:
         label = _tool_label(tool, given)
         output = frameworks.tool_output(output)
         gist = arguments_text(output)
+        error = failure_in(well_formed(gist), ToolCall(None, tool, given))
+        if error and not record.error:
+            record = record._replace(outcome="failed", error=error)
     else:
         gist = frameworks.gist_of(output)
         if record.agent and conventions.is_whole_agent(attributes) and record.agent not in label:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mellow.base.jsontext import mapping, string
+from mellow.base.jsontext import mapping, sequence, string
 from mellow.dialects.conversation import Message, Text, arguments_text
 from mellow.formats.otlp import messages
 
@@ -23,9 +23,28 @@ def words_of(message: Message) -> str:
     return ", ".join(calls or [result.text for result in message.tool_results])
 
 
+def tool_input(value: Any) -> Any:
+    """A tool's arguments, without what a Python wrapper or Gemini CLI reports around them."""
+    call = mapping(messages.decoded(value))
+    if "callId" in call and isinstance(call.get("args"), dict):
+        return call["args"]
+    positional = call.get("args")
+    named = call.get("kwargs")
+    if not isinstance(positional, list) or not isinstance(named, dict):
+        return value
+    if not positional:
+        return named
+    if len(positional) == 1 and not named:
+        return positional[0]
+    return value
+
+
 def tool_output(value: Any) -> Any:
-    """What a tool returned, without the message that LangChain wraps it in."""
+    """What a tool returned, without the message that LangChain or Gemini CLI wraps it in."""
     wrapper = mapping(messages.decoded(value))
+    for part in sequence(mapping(wrapper.get("response")).get("responseParts")):
+        if response := mapping(mapping(mapping(part).get("functionResponse")).get("response")):
+            return response.get("output", response)
     fields = mapping(wrapper.get("data")) or wrapper
     if wrapper.get("type") == "tool" and "tool_call_id" in fields:
         return fields.get("content")

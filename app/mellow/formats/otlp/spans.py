@@ -5,7 +5,7 @@ import math
 import re
 from typing import NamedTuple
 
-from mellow.base.jsontext import Json
+from mellow.base.jsontext import Json, mapping, string
 
 PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
@@ -48,6 +48,10 @@ class Span(NamedTuple):
             return span_id
         digest = hashlib.sha256(f"{self.trace_id}{span_id}".encode()).digest()
         return "abcdef"[digest[0] % 6] + digest[1:].hex()[:15]
+
+    @property
+    def service(self) -> str:
+        return string(mapping(self.details.get("resource")).get("service.name"))
 
     @property
     def parent_record_id(self) -> str | None:

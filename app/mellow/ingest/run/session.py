@@ -136,7 +136,8 @@ async def intercepting(
     rules: "LiveRules | None" = None,
 ) -> AsyncIterator["Playback | None"]:
     """Serve the proxy from the real servers, or from `recording`. Yields the playback, if any."""
-    relay = Relay(core, RunToken(core.home, endpoint.folder))
+    token = RunToken(core.home, endpoint.folder)
+    relay = Relay(core, token)
     providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
     live = LiveResponder(core.capture, context, relay, providers)
     async with AsyncExitStack() as stack:
@@ -147,7 +148,7 @@ async def intercepting(
 
             playback = Playback(recording, live, guard, core.log, rules)
             await stack.enter_async_context(guard.watching(playback.note_escape))
-        responder = SpanCollector(core, context, playback or live, is_replay=bool(playback))
+        responder = SpanCollector(core, context, playback or live, token, is_replay=bool(playback))
         async with proxying(endpoint, core.capture, context, relay, responder):
             yield playback
 

@@ -52,6 +52,7 @@ async def receive_spans(
     headers: Headers,
     read_body: Callable[[], Awaitable[Request]],
     run: Context | None = None,
+    skipped_services: tuple[str, ...] = (),
 ) -> web.Response:
     """Store a batch of spans, in the trace of `run` if that is given, and return OTLP's response.
 
@@ -70,6 +71,12 @@ async def receive_spans(
         raise _Rejection(413, _TOO_LARGE, media_type)
     request = await read_body()
     arrivals = await asyncio.to_thread(_parse_spans, request.body, encoding, media_type)
+    if skipped_services:
+        arrivals = (
+            span
+            for span in arrivals
+            if isinstance(span, ValueError) or not span.service.startswith(skipped_services)
+        )
     try:
         reader = await store_spans(arrivals, core.capture, core.recorder, run)
     except MellowError as error:

@@ -18,13 +18,17 @@ from mellow.store.write.markers import unpack_marker
 _IS_A_STEP = "source != 'breakpoint'"
 """A breakpoint's record is no step: it is a second version of its parent."""
 # Nor is a duplicate, or an inferred call of a tool whose calls the program reports itself.
-_COUNTS = f"""{_IS_A_STEP} AND (duplicate_of IS NULL OR trace_id IS NOT (
+_COUNTS_UNLESS = f"""{_IS_A_STEP} AND (duplicate_of IS NULL OR trace_id IS NOT (
     SELECT trace_id FROM records AS first WHERE id = records.duplicate_of
 )) AND NOT (inferred IS 'record' AND (trace_id, tool) IN (
     SELECT trace_id, tool FROM records AS reported
     WHERE trace_id IN (SELECT value FROM json_each(?1))
-        AND kind = 'tool' AND inferred IS NOT 'record' AND tool IS NOT NULL
+        AND kind = 'tool' AND inferred IS NOT 'record' AND tool IS NOT NULL AND {{reported}}
 ))"""
+_COUNTS = _COUNTS_UNLESS.format(reported="1")
+# A span may call a tool a success, and only the result that the model got say otherwise.
+_HAS_FAILED = f"outcome IN {FAILURES}"
+_COUNTS_AS_FAILURE = f"{_HAS_FAILED} AND {_COUNTS_UNLESS.format(reported=_HAS_FAILED)}"
 
 # For each trace: its id, its latest start, and the same with starts capped at `recorded_us`.
 # The innermost query keeps that maximum from reading every step of a long trace.
@@ -98,7 +102,7 @@ async def trace_counts(log: LogReader, trace_ids: Sequence[str]) -> list[TraceCo
     ), {RECORD_COLUMNS} FROM (
         SELECT trace_id AS trace, max(started_us + coalesce(duration_us, 0)) AS ended,
             sum({_COUNTS}) AS steps,
-            sum(outcome IN {FAILURES} AND {_COUNTS}) AS failures,
+            sum({_COUNTS_AS_FAILURE}) AS failures,
             sum(1.0 * {TOKENS}) FILTER (WHERE kind = 'model') AS tokens,
             sum(cost) FILTER (WHERE kind = 'model') AS spent,
             sum(kind = 'model' AND input_tokens IS NULL AND outcome NOT IN ('failed', 'denied'))

@@ -6,6 +6,7 @@ model call and has no tokens. `capture/linking/reports.py` makes one step of the
 """
 
 import asyncio
+import re
 import time
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -35,6 +36,7 @@ _POLL_SECONDS = 0.02
 _LATEST_REPORTS = 512
 _NEIGHBOURS = 4
 _REMEMBERED_TRACES = 10_000
+_HTTP_SPAN = re.compile(r"(?:HTTP )?(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS)\b")
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
 _CALLS_IN_PERIODS = f"""
@@ -53,6 +55,9 @@ WITH near AS (
     UNION ALL SELECT * FROM (SELECT seq FROM near ORDER BY seq DESC LIMIT {_LATEST_REPORTS})
 )
 """
+_REQUESTS_IN_PERIOD = f"""{_SELECT} INDEXED BY records_by_start
+    WHERE started_us BETWEEN ? AND ? AND host = ? AND source != 'breakpoint'
+        AND (method IS NOT NULL OR duplicate_of IS NOT NULL)"""
 
 # A trace id that was inferred is outside the chain, and gives way to one that was observed.
 _IS_MOVABLE = "trace_id = :old AND inferred IN ('trace', 'record')"
@@ -72,6 +77,12 @@ def _is_new_call(record: Record) -> bool:
     # A record from an export has a seq, and stays as it was in its own log.
     is_imported = record.kind == "model" and record.source == "import" and bool(record.method)
     return not record.seq and (is_imported or is_reported_call(record))
+
+
+def _is_reported_request(record: Record) -> bool:
+    """Whether it is the span of an HTTP request, which is named for its method."""
+    is_new_span = record.kind == "span" and record.source == "otlp" and not record.seq
+    return is_new_span and bool(record.host and _HTTP_SPAN.match(record.summary))
 
 
 class DuplicateFinder:
@@ -95,6 +106,11 @@ class DuplicateFinder:
                 matching = await self._match(calls, patience)
                 await self._join_traces(matching.pairs)
                 changed = matching.changed
+        requests = [record for record, _ in entries if _is_reported_request(record)]
+        if requests:
+            running = [one for one in self._in_flight.values() if one.method]
+            with suppress(LogError):
+                changed |= await self._writer.run(partial(_duplicate_requests, requests, running))
         if not changed and not self._joined:
             return entries
         records = [changed.get(record.id, record) for record, _ in entries]
@@ -149,6 +165,34 @@ def _move_traffic(pairs: Sequence[tuple[Record, Record]], db: Db) -> None:
             pass
 
 
+def _duplicate_requests(
+    spans: Sequence[Record], running: Sequence[Record], db: Db
+) -> dict[str, Record]:
+    """The spans of an HTTP client whose requests were recorded too, marked and by their ids.
+
+    A server's span begins after its request, so it is never among them.
+    """
+    marked: dict[str, Record] = {}
+    taken: set[str | None] = set()
+    for span in sorted(spans, key=end_of):
+        rows = db.execute(_REQUESTS_IN_PERIOD, (span.started_us, end_of(span), span.host))
+        near = [*map(Record._make, rows), *running]
+        taken.update(one.duplicate_of for one in near if _HTTP_SPAN.match(one.summary))
+        method = _HTTP_SPAN.findall(span.summary)[0]
+        candidates = [
+            request
+            for request in near
+            if (request.method, request.host) == (method, span.host)
+            and request.status in (span.status, None)
+            and _starts_inside(span, request)
+        ]
+        if candidates:
+            first = min(candidates, key=lambda one: (one.id in taken, one.started_us))
+            taken.add(first.id)
+            marked[span.id] = span._replace(duplicate_of=first.id)
+    return marked
+
+
 class _Matching:
     """Works out which calls of one batch are duplicates, and of what."""
 
@@ -188,6 +232,8 @@ class _Matching:
 
     def _note(self, record: Record) -> None:
         self._known[record.id] = record
+        if record.duplicate_of and _HTTP_SPAN.match(record.summary) and not record.method:
+            return  # The span of the call's HTTP request says nothing of the model.
         if record.duplicate_of:
             self._taken.add(record.duplicate_of)
             if record.method:
