@@ -33,22 +33,43 @@ NPM = {
     "zod": "4.6.7",
 }
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def _exporter(version):
+    return [f"opentelemetry-sdk=={version}", f"opentelemetry-exporter-otlp-proto-http=={version}"]
+
+
 # An environment for each, since they do not agree on their dependencies.
 PYTHON = {
-    "boto3": ["boto3==1.45.11"],
+    "boto3": [
+        "boto3==1.45.11",
+        "opentelemetry-instrumentation-botocore==0.66b2",
+        *_exporter("1.45.2"),
+    ],
     "langgraph": [
         "langgraph==1.3.6",
         "langchain==1.7.1",
         "langchain-openai==1.8.11",
         "openinference-instrumentation-langchain==0.1.90",
-        "opentelemetry-sdk==1.46.2",
-        "opentelemetry-exporter-otlp-proto-http==1.46.2",
+        *_exporter("1.46.2"),
     ],
     # The plugin runs Mellow in the program's own process.
     "mellea": ["mellea[hooks]==0.8.0", *_PROJECT["dependencies"]],
-    "openai-agents": ["openai-agents==0.30.0", "openai==3.77.0"],
+    "openai-agents": [
+        "openai-agents==0.30.0",
+        "openai==3.77.0",
+        "openinference-instrumentation-openai-agents==2.6.0",
+        "openinference-instrumentation-openai==0.1.81",
+        "opentelemetry-instrumentation-urllib==0.66b2",
+        *_exporter("1.45.2"),
+    ],
     "pydantic-ai": ["pydantic-ai==2.85.0", "anthropic==2.25.0"],
-    "smolagents": ["smolagents==1.26.0", "openai==3.77.0"],
+    "smolagents": [
+        "smolagents==1.26.0",
+        "openai==3.77.0",
+        "openinference-instrumentation-smolagents==0.1.43",
+        *_exporter("1.46.2"),
+    ],
 }
 
 

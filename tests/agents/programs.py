@@ -35,6 +35,8 @@ class Program:
     environment: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     """What to write in its home folder."""
+    logs: str | None = None
+    """Where in its home folder it saves its conversations."""
 
 
 def _coding_script(works, fails, delegate, finish=str):
@@ -51,6 +53,7 @@ CLAUDE_CODE = Program(
         *("--allowedTools", "Bash,Edit,Read,Agent", "--model", "claude-sonnet-4-5", "-p"),
     ],
     environment={"ANTHROPIC_BASE_URL": URL},
+    logs=".claude/projects",
     script=_coding_script(
         Call("Bash", command="cat stock.txt"),
         Call("Read", file_path="missing.txt"),
@@ -84,6 +87,7 @@ features.plugins = false
 """
 CODEX = Program(
     command=[NODE_MODULES / ".bin/codex", "exec", "-s", "danger-full-access"],
+    logs=".codex/sessions",
     files={".codex/config.toml": f'{_CODEX_SETTINGS}openai_base_url = "{URL}/v1"'},
     script=_coding_script(
         Call("exec_command", cmd="cat stock.txt"),

@@ -98,6 +98,16 @@ class Sandbox:
     async def mellow(self, *arguments):
         return await self.run(*MELLOW, *arguments)
 
+    async def imported(self, path):
+        """Imports a file or a folder into an empty log, and returns its only trace."""
+        home = self.scratch / "second-log"
+        shutil.rmtree(home, ignore_errors=True)
+        mellow = ["env", f"MELLOW_HOME={home}", *MELLOW]
+        result = await self.run(*mellow, "import", path)
+        assert (result.status, result.err.startswith("Imported")) == (0, True), result.err
+        assert len((await self.run(*mellow, "trace", "--json")).json_lines) == 1
+        return (await self.run(*mellow, "trace", "last", "--json")).json
+
     async def run(self, *command):
         """Runs any command in the repository. For a model, wrap it in a `ScriptedModel`."""
         process = await asyncio.create_subprocess_exec(

@@ -3,6 +3,7 @@
 import asyncio
 from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -23,6 +24,8 @@ INSTRUMENTED = pytest.mark.parametrize(
         ("vercel-ai", "batches"),
         ("vercel-ai", "each"),
         ("vercel-ai", "legacy"),
+        ("openai-agents", "batches"),
+        ("openai-agents", "each"),
     ],
 )
 GATEWAY = "http://127.0.0.1:18401"
@@ -31,6 +34,22 @@ server.port = 18401
 providers.openai = {{ api = "openai", base_url = "{URL}" }}
 providers.anthropic = {{ api = "anthropic", base_url = "{URL}" }}
 """
+OWN_TELEMETRY = {
+    "claude-code": {
+        "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+        "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA": "1",
+        "OTEL_TRACES_EXPORTER": "otlp",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": GATEWAY,
+    },
+    "gemini-cli": {
+        "GEMINI_TELEMETRY_ENABLED": "true",
+        "GEMINI_TELEMETRY_TRACES_ENABLED": "true",
+        "GEMINI_TELEMETRY_TARGET": "local",
+        "GEMINI_TELEMETRY_OTLP_PROTOCOL": "http",
+        "GEMINI_TELEMETRY_OTLP_ENDPOINT": GATEWAY,
+    },
+}
 
 
 def exporting(spans, collector):
@@ -64,15 +83,23 @@ async def only_trace(sandbox, model):
 
     scores = (await sandbox.mellow("score", "--json")).json
     assert sum(row["calls"] for row in scores["models"]) == model.calls
-    assert {row["tool"]: row["calls"] for row in scores["tools"]}["get_stock"] == len(model.lookups)
+    tools = {row["tool"]: row["calls"] for row in scores["tools"]}
+    assert tools.get("get_stock", 0) == len(model.lookups)
     assert (await sandbox.mellow("verify")).status == 0
+
+    export = sandbox.scratch / "export.jsonl"
+    assert (await sandbox.mellow("export", "--output", export)).status == 0
+    copy = await sandbox.imported(export)
+    assert_counts(copy, model)
+    assert (copy["steps"], copy["failures"]) == (trace["steps"], trace["failures"])
     return trace
 
 
 async def assert_one_right_trace(sandbox, program, model):
     trace = await only_trace(sandbox, model)
     assert_tree(trace, program, model)
-    assert len(steps(trace["tree"], "tool")) == len(model.lookups) + len(program.sub_agents)
+    tools = [tool["tool"] for tool in steps(trace["tree"], "tool")]
+    assert tools.count("get_stock") == len(model.lookups)
     why = (await sandbox.mellow("why")).out
     assert why.startswith("1 finding"), why
     assert "ZZ-999" in why
@@ -85,7 +112,7 @@ async def assert_one_right_trace(sandbox, program, model):
 async def test_spans_join_the_trace_of_a_run(sandbox, home, name, spans, collector):
     async with serving(home):
         recording = await sandbox.record(PROGRAMS[name], **exporting(spans, collector))
-    assert "mellow: 8 model calls" in recording.result.err
+    assert f"mellow: {recording.model.calls} model calls" in recording.result.err
     assert bool(recording.model.exports) == (collector == URL)
     trace = await assert_one_right_trace(sandbox, PROGRAMS[name], recording.model)
     assert all(call["method"] for call in steps(trace["tree"], "model"))
@@ -105,6 +132,32 @@ async def test_spans_at_the_server_make_one_trace(sandbox, home, name, spans, mo
     assert result.status == 0, result.err
     trace = await assert_one_right_trace(sandbox, program, model)
     assert {bool(call["method"]) for call in steps(trace["tree"], "model")} == {model_url != URL}
+
+
+@pytest.mark.parametrize("name", ["smolagents-code", "smolagents-tools", "boto3", "boto3-stream"])
+async def test_spans_that_tell_only_a_part_of_the_work_join_the_run(sandbox, name):
+    recording = await sandbox.record(PROGRAMS[name], **exporting("batches", URL))
+    assert recording.model.exports
+    await assert_one_right_trace(sandbox, PROGRAMS[name], recording.model)
+
+
+@pytest.mark.parametrize("name", OWN_TELEMETRY)
+async def test_a_coding_agents_own_spans_add_no_call(sandbox, home, name):
+    async with serving(home):
+        recording = await sandbox.record(PROGRAMS[name], **OWN_TELEMETRY[name])
+    assert (await sandbox.mellow("log", "--json", "source:otlp")).json_lines
+    trace = await only_trace(sandbox, recording.model)
+    assert_tree(trace, PROGRAMS[name], recording.model)
+    assert "changed" not in (await sandbox.mellow("why")).out
+
+
+async def test_the_spans_that_codex_sends_elsewhere_stay_out_of_its_trace(sandbox):
+    exporter = f'otel.trace_exporter={{otlp-http={{endpoint="{URL}/v1/traces",protocol="binary"}}}}'
+    program = replace(PROGRAMS["codex"], command=[*PROGRAMS["codex"].command, "-c", exporter])
+    recording = await sandbox.record(program)
+    assert recording.model.exports
+    trace = await only_trace(sandbox, recording.model)
+    assert not steps(trace["tree"], "span")
 
 
 @pytest.mark.parametrize("name", ["pydantic-ai", "langgraph", "vercel-ai"])

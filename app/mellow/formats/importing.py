@@ -16,6 +16,7 @@ from mellow.capture.restoring import restored
 from mellow.dialects.prices import with_corrected_cost, with_cost
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.conversations.reader import ConversationReader, kind_of
+from mellow.formats.conversations.recorded import RecordedCalls
 from mellow.formats.file_kinds import seems_to_be
 from mellow.formats.har_import import HarReader, Unchained, is_har
 from mellow.formats.jsonl_reader import ExportFile, Fault, is_export
@@ -52,8 +53,14 @@ async def import_file(
     """
     reader = _foreign_reader(path, core.home)
     if reader:
-        added = await _add(core, path, reader.entries, progress)
-        for note in reader.notes():
+        recorded = None
+        if isinstance(reader, ConversationReader):
+            recorded = RecordedCalls(core.recorder.writer)
+        added = await _add(core, path, reader.entries, progress, recorded)
+        notes = reader.notes()
+        if recorded:
+            notes += recorded.notes()
+        for note in notes:
             (warn or core.capture.notice)(note)
         return added
     verdict = await _verify_first(path, progress)
@@ -126,6 +133,7 @@ async def _add(
     path: Path,
     read: Callable[[Path, Progress], Iterator[Entry]],
     progress: Progress | None,
+    recorded: RecordedCalls | None = None,
 ) -> int:
     """Adds the masked entries that `read` yields on a thread, and records the import."""
     added = 0
@@ -134,6 +142,8 @@ async def _add(
 
     async def add(batch: list[Entry]) -> None:
         nonlocal added
+        if recorded:
+            batch = await recorded.without(batch)
         batch = await duplicates.marked(batch)
         added += await add_unseen(core.recorder.writer, await core.recorder.as_kept(batch))
 

@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from itertools import count
 
+from mellow.base.records import Content, Entry, Record
 from mellow.dialects.reading import conversation_of
 from tests.support.outlines import model_calls, outline
 
@@ -142,3 +143,20 @@ async def test_an_api_error_is_a_failed_call_and_a_damaged_line_is_named(importe
     assert (outline(trace), trace.summary.tokens) == ("model! model", 105)
     assert model_calls(trace)[0].error == "API Error: 529 Overloaded"
     assert [note[:14] for note in notes] == ["Skipped line 3", "Skipped line 4"]
+
+
+async def test_calls_that_were_recorded_as_they_happened_are_left_out(core, imported, write_lines):
+    main = Log().user("Fix the test").block("m1", use("t1"), stop="tool_use")
+    main.result("t1", "text").block("m2", "Done.", output=7)
+    for line, output in ((main[0], 5), (main[2], 7)):
+        started_us = int(datetime.fromisoformat(line["timestamp"]).timestamp() * 10**6)
+        call = Record(f"a{output:015}", started_us, "model", "run", "call", trace_id="b" * 32)
+        call = call._replace(outcome="ok", method="POST", input_tokens=100, output_tokens=output)
+        await core.recorder.record(Entry(call, Content()))
+    traces, notes = await imported(write_lines(f"{SESSION}.jsonl", main))
+    assert [trace.summary.trace_id for trace in traces] == ["b" * 32]
+    assert notes == ["Left out 2 model calls already recorded in trace bbbbbbbb."]
+
+    main.user("And the next").block("m3", "Done too.", output=9)
+    traces, _ = await imported(write_lines(f"{SESSION}.jsonl", main))
+    assert sorted(trace.summary.tokens for trace in traces) == [109, 212]

@@ -27,6 +27,7 @@ QUESTION = [{"role": "user", "content": "Stock of AB-100?"}]
 CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": '{"sku":"a"}'}}
 ASKS = {"role": "assistant", "content": None, "tool_calls": [CALL]}
 SAYS = {"role": "assistant", "content": "Four."}
+AS_JSON = {"Content-Type": "application/json"}
 
 
 def step(number, parent, attributes, start=START, end=None, name="step", **fields):
@@ -271,3 +272,70 @@ async def test_parallel_agents_keep_their_own_tool_calls_when_arguments_have_no_
     await export(core, *spans)
     case = await open_case(core.log, await found(core))
     assert {use.call.id: use.step.label for use in case.uses} == {"a": "stock(a)", "b": "stock(b)"}
+
+
+async def test_an_http_clients_span_and_its_request_are_one_step(core, upstream):
+    upstream.answer = lambda call: call.reply({"error": "No such item."}, status=404)
+    about = {"url.full": f"{upstream.url}/stock", "http.response.status_code": 404}
+    failed = {"code": 2, "message": "Not Found"}
+    async with running(core) as run:
+        spans = []
+        for number in (2, 3):
+            start = time.time_ns()
+            await run.client.get(f"{upstream.url}/stock")
+            spans.append(step(number, 1, about, start, time.time_ns(), "GET", status=failed))
+        unseen = step(4, 1, about, time.time_ns(), name="GET")
+        body = export_of(*spans, unseen, step(1, 0, {"gen_ai.tool.name": "stock"}, start))
+        upstream.answer = lambda call: call.reply({})
+        await run.client.post(f"{upstream.url}/v1/traces", content=body, headers=AS_JSON)
+    await found(core)
+    [listed] = await recent_traces(core.log)
+    trace = await load_trace(core.log, run.trace_id)
+    assert [one.record.kind for one in trace.steps if one.depth == 1] == ["http", "http", "span"]
+    assert (listed.steps, listed.failures) == (trace.summary.steps, 2)
+
+
+async def test_a_coding_agents_spans_for_another_collector_are_left_to_it(core, upstream):
+    document = json.loads(export_of(step(1, 0, {}, name="fs.read_file")))
+    service = {"key": "service.name", "value": {"stringValue": "codex_exec"}}
+    document["resourceSpans"][0]["resource"] = {"attributes": [service]}
+    upstream.answer = lambda call: call.reply({})
+    async with running(core) as run:
+        await run.client.post(f"{upstream.url}/v1/traces", json=document)
+    assert json.loads(upstream.calls[-1].body) == document
+    assert [record.kind for record in await found(core)] == ["http"]
+
+
+async def test_a_sub_agents_spans_go_below_a_tool_call_that_only_the_traffic_shows(core, upstream):
+    task = "Count the boxes on the second shelf."
+    arguments = json.dumps({"task": task})
+    call = {**CALL, "function": {"name": "clerk", "arguments": arguments}}
+    asks = {**ASKS, "tool_calls": [call]}
+    result = {"role": "tool", "tool_call_id": "c1", "content": "Four."}
+    turns = [
+        (1, QUESTION, asks),
+        (9, [{"role": "user", "content": task}], SAYS),
+        (1, [*QUESTION, asks, result], SAYS),
+    ]
+    spans = []
+    began = time.time_ns()
+    async with running(core) as run:
+        for number, (parent, messages, answer) in enumerate(turns, 2):
+            reply = completion(answer, (10 * number, 1))
+            upstream.answer = lambda call, reply=reply: call.reply(reply)
+            start = time.time_ns()
+            request = {"model": "smol", "messages": messages}
+            await run.client.post(f"{upstream.url}/v1/chat/completions", json=request)
+            spans.append(step(number, parent, chat((10 * number, 1)), start, time.time_ns()))
+        spans.append(step(9, 1, {}, int(spans[1]["startTimeUnixNano"]), name="clerk.run"))
+        body = export_of(*spans, step(1, 0, {}, began, time.time_ns()))
+        await run.client.post(f"{upstream.url}/v1/traces", content=body, headers=AS_JSON)
+    trace = await only_trace(core, calls=3, tokens=93)
+    assert [(one.depth, one.record.kind, one.sub_agent) for one in trace.steps[:6]] == [
+        (0, "span", None),
+        (1, "model", None),
+        (2, "tool", "clerk"),
+        (3, "span", None),
+        (4, "model", None),
+        (1, "model", None),
+    ]

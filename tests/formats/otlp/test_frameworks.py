@@ -114,3 +114,33 @@ def test_any_output_can_be_read(value):
     for output in (value, {"messages": [value]}, {"type": "ai", "data": value}):
         assert langchain("CHAIN", output).record.kind == "span"
         assert langchain("TOOL", output).record.kind == "tool"
+
+
+@pytest.mark.parametrize(
+    ("given", "output", "summary"),
+    [
+        ({"args": [], "kwargs": {"n": 1}}, "4", "stock(n=1) → 4"),
+        ({"args": ["a"], "kwargs": {}}, "4", "stock(a) → 4"),
+        ({"args": ["-l"]}, "4", 'stock(args=["-l"]) → 4'),
+        (
+            {"callId": "c1", "name": "stock", "args": {"n": 1}},
+            {"response": {"responseParts": [{"functionResponse": {"response": {"output": "4"}}}]}},
+            "stock(n=1) → 4",
+        ),
+    ],
+)
+def test_a_tools_arguments_and_result_show_without_their_wrappers(given, output, summary):
+    if not isinstance(output, str):
+        output = json.dumps(output)
+    attributes = {"tool.name": "stock", "input.value": json.dumps(given), "output.value": output}
+    assert entry_of(span(attributes)).record.summary == summary
+
+
+def test_a_tool_fails_if_only_its_output_says_so():
+    record = langchain("TOOL", {"error": "No such item."}, "stock").record
+    assert record.outcome == "failed"
+    assert "No such item." in record.error
+
+
+def test_a_hand_off_is_not_a_second_tool_call():
+    assert langchain("TOOL", "reporter", "handoff to reporter").record.kind == "span"

@@ -16,6 +16,7 @@ from mellow.capture.programs import SERVICES
 from mellow.core import Core
 from mellow.formats.otlp.forwarding.cursor import SIGNATURE_HEADER
 from mellow.ingest.run.proxy import Responder
+from mellow.ingest.server.downstream import Incoming
 from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.run_token import RunToken
 from mellow.ingest.server.tunnel import StreamPair
@@ -35,7 +36,7 @@ class SpanCollector:
     is_replay: bool
 
     async def answer(
-        self, incoming: web.BaseRequest, request: Request, origin: Origin
+        self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse:
         if _is_programs_export(request):
             accepted = await self._store(request, origin)

@@ -165,6 +165,26 @@ def _move_traffic(pairs: Sequence[tuple[Record, Record]], db: Db) -> None:
             pass
 
 
+def recorded_twins(calls: Sequence[Record], db: Db) -> dict[str, Record]:
+    """For the calls of a saved conversation, by their ids: the same calls as they were recorded."""
+    recorded: defaultdict[object, list[Record]] = defaultdict(list)
+    stored = _stored_near(calls, db)
+    for record in stored.values():
+        if record.kind == "model" and (record.method or record.source == "otlp"):
+            recorded[_tokens(record)].append(record)
+    twins = {}
+    for call in calls:
+        if call.id in stored:
+            continue
+        # A log's times are those of its lines, which are written some time after a call ends.
+        for other in recorded[_tokens(call)]:
+            if _starts_inside(call, other, CLOCK_SKEW):
+                twins[call.id] = other
+                recorded[_tokens(call)].remove(other)
+                break
+    return twins
+
+
 def _duplicate_requests(
     spans: Sequence[Record], running: Sequence[Record], db: Db
 ) -> dict[str, Record]:
@@ -421,8 +441,8 @@ def _made(report: Record, call: Record) -> bool:
     return agreement > 0 and report.started_us - _JITTER <= call.started_us <= end_of(report)
 
 
-def _starts_inside(outer: Record, inner: Record) -> bool:
-    return outer.started_us <= inner.started_us <= end_of(outer)
+def _starts_inside(outer: Record, inner: Record, slack: int = 0) -> bool:
+    return outer.started_us - slack <= inner.started_us <= end_of(outer) + slack
 
 
 def _encloses(outer: Record, inner: Record, slack: int = _JITTER) -> bool:
