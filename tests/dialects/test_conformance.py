@@ -502,10 +502,7 @@ async def test_why_names_the_token_limit_that_cut_an_answer_off(program, chat):
     [record] = finding.records
     assert registry.hit_token_limit(record)
     assert chat.dialect.token_limit(chat["request"]) == 77
-    if record.outcome == "truncated":  # The provider itself calls such a response incomplete.
-        assert finding.rule == "broken-off"
-    else:
-        assert (finding.rule, "77" in finding.title) == ("cut-off-answer", True)
+    assert (record.outcome, finding.rule, "77" in finding.title) == ("ok", "cut-off-answer", True)
 
 
 async def test_why_finds_an_empty_answer(program, chat):

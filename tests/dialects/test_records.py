@@ -185,10 +185,10 @@ async def test_each_end_of_a_response_has_its_outcome_and_keeps_the_items(core, 
 
 
 async def test_an_incomplete_response_says_why(core):
-    response = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    response = {"status": "incomplete", "incomplete_details": {"reason": "overload"}}
     entry = await record(core, RESPONSES, typed("response.incomplete", response=response))
-    assert entry.record.finish_reason == "max_output_tokens"
-    assert "max_output_tokens" in entry.record.error
+    assert entry.record.finish_reason == "overload"
+    assert "overload" in entry.record.error
 
 
 async def test_a_provider_that_ran_out_of_time_truncated_the_answer(core):

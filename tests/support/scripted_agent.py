@@ -1,4 +1,4 @@
-"""An agent whose model and tools are scripted, in any of the runtime's three APIs."""
+"""An agent whose model and tools are scripted, in any of the runtime's APIs."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from tests.support.settings import write_settings
 from tests.support.upstream import DONE, delta
 
 APIS = {"openai": streams.CHAT, "anthropic": streams.MESSAGES, "ollama": streams.OLLAMA}
+PATHS = APIS | {"responses": streams.RESPONSES}
 STOCK_TOOL = """
 [[tools]]
 name = "get_stock"
@@ -46,8 +47,22 @@ def _ollama(text, uses, at_limit):
     return [streams.line(message={"content": text, "tool_calls": calls}), ending]
 
 
+def _responses(text, uses, at_limit):
+    items = [streams.text_item(text)] if text else []
+    for use in uses:
+        call = {"call_id": use.id, "name": use.name, "arguments": use.arguments}
+        items.append({"type": "function_call", **call})
+    response = {"status": "completed", "output": items}
+    if at_limit:
+        response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    return [streams.typed(f"response.{response['status']}", response=response)]
+
+
 def _object(arguments):
     return json.loads(arguments) if arguments.endswith("}") else arguments
+
+
+_WRITERS = {"openai": _openai, "anthropic": _anthropic, "ollama": _ollama, "responses": _responses}
 
 
 class ScriptedThread:
@@ -90,7 +105,8 @@ class ScriptedAgent:
 
     @staticmethod
     def prepare(home, upstream, api):
-        write_settings(home, f'[providers.local]\napi = "{api}"\nbase_url = "{upstream.url}"')
+        setting = "use_responses = true" if api == "responses" else f'api = "{api}"'
+        write_settings(home, f'[providers.local]\n{setting}\nbase_url = "{upstream.url}"')
 
     def thread(self, file=STOCK_TOOL, approver=None):
         folder = self.core.home.agents_folder
@@ -100,8 +116,7 @@ class ScriptedAgent:
         return ScriptedThread(self.core, self.core.runtime.agent("shop"), approver)
 
     def says(self, text="", *uses, at_limit=False):
-        write = {"openai": _openai, "anthropic": _anthropic, "ollama": _ollama}[self.api]
-        return self.streams(*write(text, uses, at_limit))
+        return self.streams(*_WRITERS[self.api](text, uses, at_limit))
 
     def streams(self, *chunks):
         headers = {"Content-Type": streams.LINES if self.api == "ollama" else streams.EVENTS}
@@ -120,7 +135,7 @@ class ScriptedAgent:
     def history(self):
         """The messages in the model's latest request."""
         return (
-            streams.dialect_at(APIS[self.api]).read_request(self.model_requests[-1].json).messages
+            streams.dialect_at(PATHS[self.api]).read_request(self.model_requests[-1].json).messages
         )
 
     @property
@@ -128,4 +143,4 @@ class ScriptedAgent:
         return [result for message in self.history for result in message.tool_results]
 
     def _is_model(self, call):
-        return call.target == APIS[self.api]
+        return call.target in PATHS.values()

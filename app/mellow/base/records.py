@@ -24,7 +24,7 @@ Role = Literal[
     "reused", "resent", "given", "repeat", "replay", "rejection", "delivery", "acknowledgment",
     "agent-list", "tool-list", "tool-call", "user-turn", "handoff", "compaction", "compacted",
     "title", "topic-check", "routing", "quota-check", "side-call", "fork",
-    "transcript", "warm-up",
+    "transcript", "warm-up", "background", "unread",
 ]  # fmt: skip
 Headers = Sequence[tuple[str, str]]
 

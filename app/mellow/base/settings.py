@@ -115,6 +115,8 @@ class ProviderSettings(Table):
     """Such as `"http://127.0.0.1:11434/v1"`."""
     api_key_env: VariableName | None = None
     """The environment variable that holds the key; never the key."""
+    use_responses: bool = False
+    """Agents ask it through OpenAI's Responses API, and not through its chat API."""
 
 
 class WorkspaceSettings(Table):

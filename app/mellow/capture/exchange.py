@@ -31,6 +31,7 @@ from mellow.capture.masking import Masker, holds, mask_so_far
 from mellow.capture.request import MaskedRequest, RequestCopy, mask_request, question_in
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
 from mellow.dialects.conversation import Reply
+from mellow.dialects.unread import is_unread, looks_like_a_model_call
 
 OnText = Callable[[str, str], None]
 """A callback that gets a model's text and reasoning so far, unmasked."""
@@ -106,6 +107,10 @@ class Exchange:
             summary = one_line(prefix + question)
             gist = summary[len(prefix) :]
         record = context.new_record(kind, summary)
+        if kind == "http":
+            with suppress(Exception):
+                if looks_like_a_model_call(request.method, request.url, copy.body):
+                    record = record._replace(role="unread")
         self._began = began or time.perf_counter_ns()
         started_us = record.started_us
         if began:
@@ -222,6 +227,8 @@ class Exchange:
             record = record._replace(
                 **reply_fields(record, self._title, self.reply, message, masker)
             )
+            if record.outcome == "ok" and self.reply and is_unread(self.reply):
+                record = record._replace(role=record.role or "unread")
         else:
             record = record._replace(summary=one_line(self._title))
         if record.ruling:

@@ -211,25 +211,30 @@ def remember_cut_endings(message: Message, masker: Masker) -> None:
 
 
 def reply_fields(
-    record: Record, title: str, reply: Reply | None, message: Message, masker: Masker
+    record: Record, title: str, reply: Reply | None, message: Message, masker: Masker | None
 ) -> dict[str, Any]:
-    """The record's fields that a model's reply fills in. `message` is the reply's, masked."""
+    """The record's fields that a model's reply fills in. `message` is the reply's, masked.
+
+    A reply that was read from a masked body needs no `masker`.
+    """
+    mask = masker.text if masker else str
     model = record.model
     if not model and reply and reply.model:
-        model = one_line(masker.text(reply.model))
+        model = one_line(mask(reply.model))
     shown_error = record.error if record.outcome == "failed" or not message.text else None
     summary = _headline(model or title, message, shown_error)
     tool = None
     if calls := message.tool_calls:
         # Reformatted arguments may show a secret that their JSON hid.
-        summary = masker.text(summary, by_model=True)
+        if masker:
+            summary = masker.text(summary, by_model=True)
         tool = one_line(",".join(dict.fromkeys([call.name for call in calls])), 1000) or None
     fields: dict[str, Any] = {"model": model or None, "summary": one_line(summary), "tool": tool}
     if not reply:
         return fields
     finish_reason = reply.finish_reason
     if finish_reason:
-        finish_reason = one_line(masker.text(finish_reason))
+        finish_reason = one_line(mask(finish_reason))
     usage = reply.usage
     return fields | {
         "finish_reason": finish_reason,

@@ -61,7 +61,7 @@ async def _find(log: LogReader, reference: str) -> Record:
 
 async def _print_call_context(log: LogReader, record: Record, as_json: bool) -> None:
     detail = await Detail.load(log, record)
-    context = call_context(detail.entry, detail.conversation)
+    context = call_context(detail.entry, detail.whole_conversation)
     if context is None and record.withheld:
         raise MellowError(WITHHELD_NOTE)
     if context is None:

@@ -20,6 +20,7 @@ from mellow.cli.output import (
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
+    from mellow.analysis.history import KeptHistory
     from mellow.base.records import Entry, Payload, Record
     from mellow.store.filters import Filter
 
@@ -119,11 +120,14 @@ def show(
     if [as_json, curl, request_body, response_body].count(True) > 1:
         raise UsageError("Give only one of --json, --curl, --request-body and --response-body.")
 
-    async def load() -> "Entry":
-        async with reading_log() as reader:
-            return await reader.entry(await reader.find(record_id))
+    async def load() -> tuple["Entry", "KeptHistory"]:
+        from mellow.analysis.history import kept_history
 
-    entry = run(load())
+        async with reading_log() as reader:
+            entry = await reader.entry(await reader.find(record_id))
+            return entry, await kept_history(reader, entry)
+
+    entry, kept = run(load())
     if curl:
         _write_curl(entry)
     elif request_body:
@@ -131,10 +135,10 @@ def show(
     elif response_body:
         _write_body(entry, entry.content.response)
     else:
-        print_entry(entry, as_json=as_json)
+        print_entry(entry, kept, as_json=as_json)
 
 
-def print_entry(entry: "Entry", *, as_json: bool) -> None:
+def print_entry(entry: "Entry", kept: "KeptHistory", *, as_json: bool) -> None:
     from mellow.formats.record_json import entry_json
     from mellow.views import cells
     from mellow.views.detail import Detail
@@ -142,10 +146,13 @@ def print_entry(entry: "Entry", *, as_json: bool) -> None:
     from mellow.views.printing import printed
 
     if as_json:
-        print_json(entry_json(entry))
+        document = entry_json(entry)
+        if kept.records or kept.missing:
+            document["kept_history"] = kept.as_json()
+        print_json(document)
         return
     record = entry.record
-    detail = Detail(entry)
+    detail = Detail(entry, kept)
     title: Line = [(f"{record.reference} {record.kind}  ", "strong"), *cells.verdict(record)]
     print_lines([title, *printed(detail.facts_tree()), BLANK])
     if detail.conversation and detail.reply and detail.reply.message.parts:

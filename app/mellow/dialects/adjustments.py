@@ -1,4 +1,4 @@
-"""Changes that make an agent's request acceptable to a server that imitates OpenAI Chat.
+"""Changes that make an agent's request acceptable to a server that speaks one of OpenAI's APIs.
 
 Servers and models differ in what they reject, and proxies hide which one is behind them. So an
 adjustment is made when the server's own error asks for it, or at once for a host that is known.
@@ -59,7 +59,21 @@ def _without_earlier_reasoning(conversation: Conversation) -> Conversation:
     return replace(conversation, messages=messages)
 
 
+def _without_encrypted_reasoning(conversation: Conversation) -> Conversation:
+    return replace(conversation, parameters={"include": []} | conversation.parameters)
+
+
+THROUGH_RESPONSES = Adjustment(
+    "through the Responses API", re.compile(r"v1/responses"), lambda conversation: conversation
+)
+"""It changes how the request is written, which is the caller's to do."""
+
 _ADJUSTMENTS = (
+    Adjustment(
+        "without asking for encrypted reasoning",
+        re.compile(r"encrypted content is not supported|reasoning\.encrypted_content", re.I),
+        _without_encrypted_reasoning,
+    ),
     Adjustment(
         'with reasoning_effort = "none"',
         _TOOLS_WITH_REASONING,
@@ -79,7 +93,9 @@ _ADJUSTMENTS = (
     Adjustment(
         "without the reasoning of earlier answers",
         re.compile(
-            rf"\A(?=.*(?:{_UNKNOWN_FIELD})).*\breasoning(?:_content|_details)?\b", re.I | re.S
+            rf"\A(?=.*(?:{_UNKNOWN_FIELD})).*\breasoning(?:_content|_details)?\b"
+            "|invalid_encrypted_content",
+            re.I | re.S,
         ),
         _without_earlier_reasoning,
     ),

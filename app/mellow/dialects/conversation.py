@@ -309,6 +309,8 @@ class Reply:
     ending: Ending = "finished"
     refusal: str | None = None
     """The explanation that came with a refusal."""
+    is_in_background: bool = False
+    """The provider is still at work, and a later request can fetch the answer by `id`."""
 
     @property
     def has_other_answers(self) -> bool:

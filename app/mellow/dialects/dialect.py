@@ -115,6 +115,10 @@ class Dialect(ABC):
     """The top-level key by which a request names the last response instead of resending it all."""
     continuation_url: ClassVar[str] = "/"
     """Text in the URL of every call that can be continued. It only makes a search quicker."""
+    conversation_key: ClassVar[str | None] = None
+    """The top-level key by which a request names a conversation that the provider stores."""
+    conversations_url: ClassVar[str] = "/"
+    """The end of the URL at which such a conversation is created."""
     standard_paths: ClassVar[Sequence[StandardPath]] = ()
     provider_api: ClassVar[ProviderApi | None] = None
     """Set by the one dialect that a value of the providers' `api` setting stands for."""
@@ -154,11 +158,18 @@ class Dialect(ABC):
 
     def continues(self, request: Json) -> bool:
         """Whether the request leaves out a history that the provider keeps."""
-        return bool(self.continuation_key and request.get(self.continuation_key))
+        return any(
+            request.get(key) for key in (self.continuation_key, self.conversation_key) if key
+        )
 
     def read_for_resending(self, request: Json) -> Conversation:
         """Like `read_request`, with whatever else a fork must send back to the provider."""
         return self.read_request(request)
+
+    @property
+    def chat_api(self) -> ChatApi | None:
+        """How Mellow's own agents write requests in this dialect, if they do."""
+        return self.provider_api.chat if self.provider_api else None
 
     def form_of(self, request: Json) -> "Dialect":
         """The dialect in which to add to a request, where one path takes several forms."""

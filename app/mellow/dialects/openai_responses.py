@@ -9,6 +9,7 @@ from mellow.base.records import Bill
 from mellow.base.units import SECOND, now
 from mellow.dialects.assembler import Assembler, Fragments
 from mellow.dialects.billing import service_tier
+from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import (
     COMPACTION,
     Attachment,
@@ -49,6 +50,7 @@ from mellow.dialects.openai_chat import (
     read_units,
     read_usage,
 )
+from mellow.dialects.responses_requests import ResponsesApi
 
 # For each kind of delta: the type of item that it adds to, and the field.
 _DELTAS = {
@@ -64,6 +66,7 @@ _DELTAS = {
 _ITEMS_THAT_ADD_TOOLS = ("tool_search_output", "additional_tools")
 _COMPACTIONS = ("compaction", "compaction_summary")
 _FINAL_STATUSES = ("completed", "incomplete", "failed", "cancelled")
+_UNFINISHED_STATUSES = ("queued", "in_progress")
 _NOT_ARGUMENTS = (
     "type", "id", "call_id", "status", "result", "results", "output", "outputs", "error",
 )  # fmt: skip
@@ -97,7 +100,13 @@ class OpenAIResponses(Dialect):
     transport_keys = ("stream", "stream_options", "previous_response_id", "conversation")
     continuation_key = "previous_response_id"
     continuation_url = "/responses"
+    conversation_key = "conversation"
+    conversations_url = "/conversations"
     standard_paths = (StandardPath("openai", r"/responses$", "/v1"),)
+
+    @property
+    def chat_api(self) -> ChatApi:
+        return RESPONSES_API
 
     def read_request(self, request: Json) -> Conversation:
         messages = []
@@ -118,9 +127,6 @@ class OpenAIResponses(Dialect):
             messages.append(message)
         parameters = other_fields(request, ("model", "instructions", "input", "tools"))
         return Conversation(string(request.get("model")), messages, tools, parameters)
-
-    def continues(self, request: Json) -> bool:
-        return super().continues(request) or bool(request.get("conversation"))
 
     def token_limit(self, request: Json) -> int | None:
         return token_count(request.get("max_output_tokens")) or None
@@ -148,6 +154,7 @@ class OpenAIResponses(Dialect):
         return ResponsesEditor(request, response)
 
 
+RESPONSES_API = ResponsesApi()
 DIALECT = OpenAIResponses()
 
 
@@ -159,7 +166,7 @@ def _read_item(item: Json, path: JsonPath = ()) -> Message:
         return Message(string(item.get("role")), parts)
     if kind == "reasoning":
         text = _paragraphs(item.get("content")) or _paragraphs(item.get("summary"))
-        return Message("assistant", [Reasoning(text, other_fields(item, ("content", "summary")))])
+        return Message("assistant", [Reasoning(text, item)])
     if kind.endswith("_call"):
         return Message("assistant", [_read_call(kind, item), *_images_made_by(item)])
     if kind.endswith("_call_output"):
@@ -282,6 +289,8 @@ class ResponsesAssembler(Assembler):
         self._items: list[_OpenItem] = []
         self._by_key: dict[str | int, _OpenItem] = {}
         self._tier: Any = None
+        self._status = ""
+        self._is_background = False
 
     def add_event(self, event: Json) -> None:
         kind = string(event.get("type"))
@@ -307,6 +316,8 @@ class ResponsesAssembler(Assembler):
     def add_whole(self, response: Json) -> None:
         self._add_response(response, "")
         self._add_output(sequence(response.get("output")))
+        if self._status in _UNFINISHED_STATUSES:
+            self.finish_reason = self._status
 
     def _add_response(self, response: Json, event_name: str) -> None:
         self.id = string(response.get("id")) or self.id
@@ -314,6 +325,8 @@ class ResponsesAssembler(Assembler):
         self.error = self.error or error_message(response)
         self.add_usage_report(response.get("usage"))
         self._tier = response.get("service_tier") or self._tier
+        self._status = string(response.get("status")) or self._status
+        self._is_background = self._is_background or response.get("background") is True
         # A proxy may send response.completed for a response whose status says otherwise.
         endings = [name for name in _FINAL_STATUSES if name in (event_name, response.get("status"))]
         if not endings:
@@ -325,7 +338,7 @@ class ResponsesAssembler(Assembler):
         self._add_output(sequence(response.get("output")))
         if endings[-1] == "failed":
             self.error = self.error or "The response failed, and the provider gave no reason."
-        elif endings[-1] != "completed":
+        elif endings[-1] != "completed" and reason not in (*self.TOKEN_LIMITS, *self.FILTERS):
             detail = f": {reason}" if reason else ""
             self.cut_off_by = f"The response is {endings[-1]}{detail}."
 
@@ -372,7 +385,10 @@ class ResponsesAssembler(Assembler):
     def reply(self, usage: Usage | None = None) -> Reply:
         blocks = (block for item in self._items for block in sequence(item.fields.get("content")))
         self.refusal = "".join(string(mapping(block).get("refusal")) for block in blocks) or None
-        return super().reply(usage)
+        reply = super().reply(usage)
+        is_queued = self.finish_reason in _UNFINISHED_STATUSES
+        reply.is_in_background = is_queued or (self._is_background and not self.has_ended)
+        return reply
 
     def parts(self) -> list[Part]:
         return [part for item in self._items for part in item.so_far()]

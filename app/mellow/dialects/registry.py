@@ -5,7 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from mellow.base.records import Record
-from mellow.dialects import openai_chat
+from mellow.dialects import openai_chat, openai_responses
 from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import Ending
 from mellow.dialects.dialect import Dialect, ProviderApi
@@ -35,6 +35,7 @@ PROVIDER_APIS: dict[str, ProviderApi] = {
     dialect.provider_api.name: dialect.provider_api for dialect in DIALECTS if dialect.provider_api
 }
 CHAT_APIS: dict[str, ChatApi] = {name: api.chat for name, api in PROVIDER_APIS.items() if api.chat}
+RESPONSES_API: ChatApi = openai_responses.RESPONSES_API
 
 _ONLY_FOR_MODELS = re.compile(r"/chat/completions|/openai/deployments/|//api\.cohere\.")
 

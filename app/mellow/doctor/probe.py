@@ -17,7 +17,7 @@ from mellow.dialects.adjustments import (
     token_limit_for_host,
 )
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
-from mellow.dialects.registry import CHAT_APIS, hit_token_limit
+from mellow.dialects.registry import hit_token_limit
 from mellow.doctor.check import Check
 from mellow.doctor.context import NEEDS_SETTINGS, CheckContext
 from mellow.runtime.tools.http_tools import USER_AGENT
@@ -164,7 +164,7 @@ class _Probe:
 
     async def _post(self, conversation: Conversation, stream: bool) -> Sent:
         provider = self.provider.for_chat()
-        api = CHAT_APIS[provider.api]
+        api = provider.chat_api
         write = api.write_request if stream else api.write_unstreamed_request
         body = write(conversation)
         headers = [USER_AGENT, ("Content-Type", "application/json")]

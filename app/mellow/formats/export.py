@@ -49,7 +49,9 @@ _TEXT_FIELDS = (
     "question", "labels",
 )  # fmt: skip
 
-_HAS_A_URL = Not(Unknown(KEYS_BY_NAME["url"]))
+_WAS_SENT = AllOf(
+    (Not(Unknown(KEYS_BY_NAME["url"])), Not(Matches(KEYS_BY_NAME["inferred"], "record")))
+)
 _MAX_NAMES_IN_A_PREVIEW = 5
 _NOTHING_MATCHES = "No record matches, so there is nothing to export."
 
@@ -139,7 +141,7 @@ async def export(
     log = core.log
     condition = selection.condition()
     if file_format.is_only_for_http:
-        condition = AllOf((condition, _HAS_A_URL))
+        condition = AllOf((condition, _WAS_SENT))
     selected = SelectedRecords(log, condition, selection.seqs, with_labels=file_format.has_chain)
     filter_text = selection.for_manifest(content=content)
     if filter_text:

@@ -20,6 +20,7 @@ from mellow.capture.http.rules import retry_after
 from mellow.capture.http.sender import Sent
 from mellow.capture.providers import Catalogue, Provider
 from mellow.dialects.adjustments import (
+    THROUGH_RESPONSES,
     Adjustment,
     adjusted,
     adjustment_after,
@@ -29,7 +30,7 @@ from mellow.dialects.adjustments import (
 )
 from mellow.dialects.chat_api import BodyWriter
 from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
-from mellow.dialects.registry import CHAT_APIS, hit_token_limit
+from mellow.dialects.registry import RESPONSES_API, hit_token_limit
 from mellow.plugins import GenerationPostCall, GenerationPreCall
 from mellow.plugins.dispatch import Blocked, fire
 from mellow.plugins.hooks import hooks_for
@@ -56,6 +57,7 @@ MAX_PAUSES = 10
 
 # The request itself was refused: it is too long, say.
 _REJECTED_STATUSES = (400, 413, 422)
+_NO_SUCH_PATH = (404, 405)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +147,7 @@ class ModelCaller:
         self._streams = streams
         self._may_retract = may_retract
         self._writers: dict[tuple[str, bool], BodyWriter] = {}
+        self._lacks_responses: set[str] = set()
 
     async def generate(
         self,
@@ -204,6 +207,8 @@ class ModelCaller:
                 raise Refused(problem)
             if deltas.has_text and not self._may_retract:
                 raise MellowError(problem)
+            if self._switch_api(query, sent, problem):
+                continue
             if sent.entry.record.status in _REJECTED_STATUSES:
                 self._adjust(query, sent, problem)
             else:
@@ -234,24 +239,52 @@ class ModelCaller:
     def _request(self, query: _Query, conversation: Conversation) -> Request:
         key = self._catalogue.key_of(query.provider)
         provider = query.provider.for_chat()
-        api = CHAT_APIS[provider.api]
+        api = provider.chat_api
+        if THROUGH_RESPONSES in query.adjustments:
+            api = RESPONSES_API
         # A judge's prompt would push the agent's history out of a writer that they shared.
-        writer = self._writers.setdefault((provider.api, bool(query.judging)), BodyWriter(api))
+        writer = self._writers.setdefault((api.path, bool(query.judging)), BodyWriter(api))
         headers = [USER_AGENT, ("Content-Type", "application/json"), *provider.own_headers(key)]
         body = writer.write(adjusted(conversation, query.adjustments))
         return Request("POST", provider.url_for(api.path), headers, body)
+
+    def _switch_api(self, query: _Query, sent: Sent, problem: str) -> bool:
+        """Moves to the Responses API if a rejection points to it. Returns whether to try again."""
+        status = sent.entry.record.status
+        if status not in (*_REJECTED_STATUSES, *_NO_SUCH_PATH):
+            return False
+        if THROUGH_RESPONSES in query.adjustments:
+            if status not in _NO_SUCH_PATH:
+                return False
+            # A proxy passed on the advice, but does not serve that API.
+            query.adjustments.remove(THROUGH_RESPONSES)
+            self._lacks_responses.add(query.provider.base_url)
+            return True
+        provider = query.provider.for_chat()
+        is_on_chat = provider.api == "openai" and not provider.uses_responses
+        if not is_on_chat or query.provider.base_url in self._lacks_responses:
+            return False
+        if not THROUGH_RESPONSES.rejection.search(problem):
+            return False
+        self._add_adjustment(query, THROUGH_RESPONSES, sent.entry.record, problem)
+        return True
 
     def _adjust(self, query: _Query, sent: Sent, problem: str) -> None:
         """Adds the adjustment that a rejection asks for. Raises Refused if there is none."""
         rejected = adjusted(query.conversation, query.adjustments)
         error = as_text(sent.body)
         adjustment = adjustment_after(rejected, error)
-        if adjustment is None or query.provider.for_chat().api != "openai":
+        is_openai = query.provider.for_chat().api == "openai" or query.provider.uses_responses
+        if adjustment is None or not is_openai:
             if advice := advice_after(rejected, error):
                 raise Refused(f"{problem.rstrip('.')}. {advice}")
             raise Refused(problem)
+        self._add_adjustment(query, adjustment, sent.entry.record, problem)
+
+    def _add_adjustment(
+        self, query: _Query, adjustment: Adjustment, record: Record, problem: str
+    ) -> None:
         query.adjustments.append(adjustment)
-        record = sent.entry.record
         reason = f"{adjustment.description}, since {record.provider} answered: {problem}"
         self._run.report(lambda: Retrying(record_id=record.id, reason=reason, wait_seconds=0))
         self._run.capture.notice(f"Trying {record.model} again {reason}")

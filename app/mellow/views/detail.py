@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from mellow.analysis.context import call_context
+from mellow.analysis.history import KeptHistory, kept_history
 from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, Record, tokens_per_second
 from mellow.base.text import Line, Tone, as_text, is_binary, one_line
@@ -33,17 +34,26 @@ _Fact = tuple[str, str | None]
 class Detail:
     """Makes the pages for one entry. Each page is a tree, which `printed` turns into lines."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, kept: KeptHistory | None = None) -> None:
         self.entry = entry
+        self.kept = kept or KeptHistory()
         self.record = entry.record
 
     @classmethod
     async def load(cls, log: LogReader, record: Record) -> Self:
-        return cls(await log.entry(record))
+        entry = await log.entry(record)
+        return cls(entry, await kept_history(log, entry))
 
     @cached_property
     def conversation(self) -> Conversation | None:
         return conversation_of(self.entry)
+
+    @property
+    def whole_conversation(self) -> Conversation | None:
+        """The conversation with the history that the provider kept, if the log has all of it."""
+        if self.conversation is None or self.kept.missing:
+            return None
+        return self.kept.joined_with(self.conversation)[0]
 
     @cached_property
     def reply(self) -> Reply | None:
@@ -110,7 +120,12 @@ class Detail:
     def conversation_tree(self) -> Node:
         if self.conversation is None:
             return self._missing("This is not a conversation that Mellow can read.")
-        return conversation_tree(self.conversation.messages, self.reply)
+        whole, inherited = self.kept.joined_with(self.conversation)
+        tree = conversation_tree(whole.messages, self.reply, inherited=inherited)
+        if self.kept.missing:
+            missing = one_line(self.kept.missing, 80)
+            tree.lines = note(f"The log lacks any earlier messages of {missing}.")
+        return tree
 
     def newest_in(self, conversation: Node) -> Address:
         """Where the conversation's page starts: at the answer, or else at the last message."""
@@ -118,7 +133,7 @@ class Detail:
         return (max(0, len(conversation.children) - 1 - others),)
 
     def context_tree(self) -> Node:
-        context = call_context(self.entry, self.conversation)
+        context = call_context(self.entry, self.whole_conversation)
         if context is None:
             return self._missing("This is not a conversation that Mellow can read.")
         return call_tree(context)

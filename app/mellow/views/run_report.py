@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from mellow.analysis.diff import compare
-from mellow.base.records import FAILURES, Record
+from mellow.base.records import FAILURES, SIDE_ROLES, Record
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_count
+from mellow.capture.linking import unread_traffic
+from mellow.dialects.registry import hit_token_limit
 from mellow.ingest.run.offline.playback import Miss, Playback
 from mellow.ingest.run.session import RunSummary
 from mellow.views.cells import dollars
@@ -45,8 +47,13 @@ def _figures(report: RunSummary) -> Iterator[Span]:
         yield _cost(models), "plain"
     failed = sum(call.outcome in FAILURES for call in calls)
     yield f"{failed:,} failed", "bad" if failed else "plain"
-    if cut_off := sum(call.outcome in ("truncated", "cancelled") for call in calls):
+    stopped = [call for call in calls if call.outcome in ("truncated", "cancelled")]
+    if cut_off := sum(not hit_token_limit(call) for call in stopped):
         yield f"{cut_off:,} cut off", "warning"
+    if at_limit := sum(hit_token_limit(call) and call.role not in SIDE_ROLES for call in calls):
+        yield f"{at_limit:,} at the token limit", "warning"
+    if unread := len(unread_traffic(calls)):
+        yield f"{plural(unread, 'likely model call')} not read", "warning"
     if report.warnings:
         yield plural(report.warnings, "warning"), "warning"
 

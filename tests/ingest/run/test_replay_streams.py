@@ -96,3 +96,22 @@ async def test_a_standing_stream_that_was_not_recorded_is_declined(run, upstream
         assert (await again.client.get(upstream.url, headers=headers)).status_code == 405
 
     assert not again.playback.failure
+
+
+async def test_a_background_call_replays_with_its_polls_and_counts_once(run, upstream, replaying):
+    async def ask(client):
+        request = {"model": "smol", "input": "Hi", "background": True}
+        states = [await client.post(f"{upstream.url}/v1/responses", json=request)]
+        states += [await client.get(f"{upstream.url}/v1/responses/resp_1") for _ in range(2)]
+        return [state.json()["status"] for state in states]
+
+    statuses = ["queued", "in_progress", "completed"]
+    remaining = iter(statuses)
+    upstream.answer = lambda call: call.reply({"id": "resp_1", "status": next(remaining)})
+    await ask(run.client)
+
+    async with replaying() as again:
+        assert await ask(again.client) == statuses
+
+    assert told(again) == ""
+    assert [entry.record.kind for entry in await again.entries()].count("model") == 1

@@ -18,7 +18,8 @@ from mellow.analysis.diff.cache_prefix import (
 from mellow.analysis.diff.changes import Change
 from mellow.analysis.diff.prompts import Prompt, prompt_changes
 from mellow.analysis.diff.records import caveats_of
-from mellow.base.jsontext import Json, dumps
+from mellow.analysis.history import call_with_response_id, kept_history
+from mellow.base.jsontext import Json
 from mellow.base.records import SIDE_ROLES, Entry, Record, Role
 from mellow.capture.linking import (
     Continuation,
@@ -26,6 +27,7 @@ from mellow.capture.linking import (
     chat_dialect,
     find_continuation,
     previous_response_id,
+    stored_conversation_id,
 )
 from mellow.dialects.conversation import other_fields
 from mellow.dialects.dialect import Dialect
@@ -75,8 +77,8 @@ def compare_turns(before: Entry, after: Entry) -> TurnChange:
         return TurnChange(before.record, after.record, caveats=caveats or [unread])
     old = without_markers(old)
     new = without_markers(new)
-    key = new.dialect.continuation_key
-    if key and new.document.get(key):
+    keys = (new.dialect.continuation_key, new.dialect.conversation_key)
+    if key := next((key for key in keys if key and new.document.get(key)), None):
         # The provider holds the history, so every message here is an added one.
         old = replace(old, document=other_fields(old.document, (old.dialect.history_key, key)))
         new = replace(new, document=other_fields(new.document, (key,)))
@@ -143,27 +145,15 @@ async def previous_turn(log: LogReader, entry: Entry) -> Entry | None:
     if call is None:
         return None
     if call.previous_response_id:
-        return await _call_with_response_id(log, call)
+        return await call_with_response_id(
+            log, call.dialect, call.record, call.previous_response_id
+        )
+    if stored_conversation_id(call.dialect, entry.content):
+        calls = [one for one in (await kept_history(log, entry)).records if one.kind == "model"]
+        return await log.entry(calls[-1]) if calls else None
     if not call.transcript.history:
         return None
     return await _best_candidate(log, call)
-
-
-async def _call_with_response_id(log: LogReader, call: _ModelCall) -> Entry | None:
-    response_id = call.previous_response_id
-    later = call.record
-    mention = Matches(KEYS_BY_NAME["body"], response_id)
-    in_dialect = Matches(KEYS_BY_NAME["url"], call.dialect.continuation_url)
-    condition = AllOf((_MODEL_CALLS, in_dialect, mention))
-    quoted = dumps(response_id).encode()
-    while found := await log.page(condition, limit=1, beyond=later):
-        entry = await log.entry(found[0])
-        later, content = entry
-        # Another branch from the same response names it too, in its request.
-        is_branch = content.request and quoted in content.request.body
-        if content.response and quoted in content.response.body and not is_branch:
-            return entry
-    return None
 
 
 async def _best_candidate(log: LogReader, call: _ModelCall) -> Entry | None:

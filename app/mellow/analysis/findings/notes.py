@@ -9,6 +9,7 @@ from mellow.analysis.findings.finding import display_name, grouped
 from mellow.analysis.findings.rules.answers import is_deliberately_cut_off
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural
+from mellow.capture.linking import unread_traffic
 from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import long_running
@@ -32,6 +33,7 @@ async def notes_on(log: LogReader, records: Sequence[Record]) -> list[str]:
         endings = _ending_notes(case)
     return [
         *endings,
+        *_unread_notes(case),
         *_missing_content_notes(case),
         *_other_model_notes(case),
         *_breakpoint_notes(case),
@@ -52,6 +54,23 @@ def _breakpoint_notes(case: Case) -> Iterator[str]:
         if len(records) > 1:
             more = f", and {len(records) - 1:,} more"
         yield f"A breakpoint stepped in at #{records[0].seq}{more}: {records[0].ruling}."
+
+
+def _unread_notes(case: Case) -> Iterator[str]:
+    for records in grouped(unread_traffic(case.records), attrgetter("role")):
+        first = records[0]
+        if first.role == "background":
+            yield (
+                f"No answer was fetched for {plural(len(records), 'background call')}, so tokens "
+                f"and cost leave that out. `mellow show {first.seq}` prints the first request."
+            )
+        else:
+            address = one_line((first.url or "").partition("?")[0], 80)
+            yield (
+                f"Mellow could not read {plural(len(records), 'request')} that seemed to go to a "
+                f"model, the first to {address}. This diagnosis and the totals leave that out. "
+                f"`mellow show {first.seq}` prints what was recorded."
+            )
 
 
 def _missing_content_notes(case: Case) -> Iterator[str]:

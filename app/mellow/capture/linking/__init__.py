@@ -1,5 +1,6 @@
 """Works out traces, conversations and tool calls from a program's traffic alone."""
 
+from mellow.capture.linking.background import unread_traffic
 from mellow.capture.linking.continuation import (
     AnswerInContext,
     Continuation,
@@ -16,6 +17,7 @@ from mellow.capture.linking.history import (
     previous_response_id,
     read_tail,
     results_for,
+    stored_conversation_id,
 )
 from mellow.capture.linking.linker import Linker
 from mellow.capture.linking.mcp_calls import with_arguments_hash, with_mcp_calls_placed
@@ -59,9 +61,11 @@ __all__ = [
     "reports_something",
     "results_by_call",
     "results_for",
+    "stored_conversation_id",
     "tool_step_id",
     "tool_steps",
     "unanswered_tool_step",
+    "unread_traffic",
     "with_arguments_hash",
     "with_mcp_calls_placed",
     "with_reports_merged",

@@ -139,6 +139,16 @@ def previous_response_id(dialect: Dialect, content: Content) -> str:
     return jsontext.string(jsontext.mapping(jsontext.parse(body)).get(key))
 
 
+def stored_conversation_id(dialect: Dialect, content: Content) -> str:
+    """The id of the conversation that the provider stores for this request, if it names one."""
+    body = content.request.body if content.request else b""
+    key = dialect.conversation_key
+    if key is None or f'"{key}"'.encode() not in body:
+        return ""
+    named = jsontext.mapping(jsontext.parse(body)).get(key)
+    return jsontext.string(named) or jsontext.string(jsontext.mapping(named).get("id"))
+
+
 def _results_in(message: Message) -> list[ToolResult]:
     """A message's tool results. One that is only an image or a file reads as its label."""
     results = []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mellow.base.records import SIDE_ROLES, TRAFFIC_SOURCES, Entry, Record, header
 from mellow.base.text import as_text, one_line, well_formed
+from mellow.capture.linking.background import BackgroundCalls, Waiting, goes_on_in_background
 from mellow.capture.linking.continuation import AnswerInContext
 from mellow.capture.linking.conversations import Conversations, Place, is_another_agent
 from mellow.capture.linking.history import (
@@ -54,6 +55,7 @@ class Linker:
         self._open_calls = OpenCalls()
         self._conversations = Conversations()
         self._begun: dict[str, _Begun] = {}
+        self._background = BackgroundCalls[_Begun]()
 
     def linked(self, entries: Sequence[Entry], in_flight: Iterable[Record] = ()) -> list[Entry]:
         """The entries with their links. Each tool call precedes the call that sent its result."""
@@ -88,6 +90,8 @@ class Linker:
         record, content = entry
         if dialect := chat_dialect(record):
             return self._link_turn(entry, dialect)
+        if waiting := self._background.polled_by(record):
+            return self._link_poll(entry, waiting)
         if opens_model_socket(record):
             return [entry]
         parent = self._open_calls.parent_of(entry, scope_of(entry), in_flight)
@@ -109,8 +113,34 @@ class Linker:
         if begun is None:
             request = ModelRequest(entry, dialect)
             begun, tools = self._begin(request, *self._previous_turn(request))
+        linked = Entry(_with_links(record, begun.place), content)
+        if goes_on_in_background(entry):
+            return [*tools, self._background.add(linked, begun)]
+        self._remember(linked, begun)
+        return [*tools, with_warm_up_marked(linked)]
+
+    def _link_poll(self, entry: Entry, waiting: Waiting[_Begun]) -> list[Entry]:
+        """A request for a background call's answer, and then that call if it has ended."""
+        record, content = entry
+        start = waiting.start
+        if record.trace_id in (None, start.trace_id):
+            record = record._replace(
+                trace_id=start.trace_id,
+                parent_id=start.id,
+                agent=record.agent or start.agent,
+                inferred="parent" if record.trace_id else "trace",
+                observed_parent_id=record.parent_id,
+            )
+        call = self._background.finished_by(waiting, entry)
+        if call is None:
+            return [Entry(record, content)]
+        self._remember(call, waiting.links)
+        return [Entry(record, content), call]
+
+    def _remember(self, entry: Entry, begun: _Begun) -> None:
+        """Notes a model call that has ended, for the requests that may follow from it."""
+        record, content = entry
         request, previous, place = begun
-        record = _with_links(record, place)
         if previous and record.outcome == "ok" and place.role not in SIDE_ROLES:
             previous.is_continued = True
 
@@ -129,7 +159,6 @@ class Linker:
         self._open_calls.add(turn)
         self._turns.add(turn, request, answer, response_id)
         self._conversations.add(turn, request, answer.text if answer else "")
-        return [*tools, with_warm_up_marked(Entry(record, content))]
 
     def _begin(
         self, request: ModelRequest, previous: LinkedTurn | None, written: str
@@ -189,6 +218,8 @@ class Linker:
             if response_id:
                 turn = self._turns.with_response_id(response_id, request.scope, request.started_us)
                 return turn, ""
+            if request.stored_conversation_id:
+                return self._turns.last_in_stored_conversation(request), ""
         turn, written = self._turns.with_longer_prompt(request)
         if turn:
             return turn, written

@@ -10,7 +10,13 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Headers, Piece, Role, header
 from mellow.base.text import as_text
-from mellow.capture.linking.history import last_search_text, message_in, read_tail, through_newest
+from mellow.capture.linking.history import (
+    last_search_text,
+    message_in,
+    read_tail,
+    stored_conversation_id,
+    through_newest,
+)
 from mellow.capture.programs import PROGRAMS, STAMPS, Program, program_of, users_words
 from mellow.dialects.conversation import Attachment, Text
 from mellow.dialects.dialect import Dialect
@@ -65,6 +71,7 @@ class ModelRequest:
         self.scope = scope_of(entry)
         self.headers = content.request.headers if content.request else ()
         self.sender = Sender.of(self.headers)
+        self.stored_conversation_id = stored_conversation_id(dialect, content)
         pieces = through_newest(content)
         self.tail = read_tail(dialect, pieces)
         self.question = last_search_text(dialect, pieces)

@@ -145,6 +145,13 @@ class RecentTurns:
             self._index.add(turn, answer)
         if response_id:
             self._index.add_key(response_id, turn)
+        if request.stored_conversation_id and turn.record.outcome == "ok":
+            self._index.add_key(request.stored_conversation_id, turn)
+
+    def last_in_stored_conversation(self, request: ModelRequest) -> LinkedTurn | None:
+        turns = self._index.with_key(request.stored_conversation_id)
+        earlier = _in_scope(turns, request.scope, request.started_us)
+        return max(earlier, key=lambda turn: turn.record.started_us, default=None)
 
     def with_response_id(self, response_id: str, scope: Scope, moment: int) -> LinkedTurn | None:
         return _claim(_in_scope(self._index.with_key(response_id), scope, moment), moment)

@@ -143,7 +143,7 @@ class Catalogue:
     def _declared_in(self, settings: Settings) -> list[Provider]:
         if (settings, self.gateway_port) != self._declared_for:
             providers = [
-                Provider(name, given.api, given.base_url, given.api_key_env)
+                Provider(name, given.api, given.base_url, given.api_key_env, given.use_responses)
                 for name, given in settings.providers.items()
             ]
             if settings.discover:

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from mellow.base.addresses import Origin, origin_of
 from mellow.base.settings import Api
-from mellow.dialects.registry import PROVIDER_APIS
+from mellow.dialects.chat_api import ChatApi
+from mellow.dialects.registry import CHAT_APIS, PROVIDER_APIS, RESPONSES_API
 
 ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 """Anthropic's SDK sends this variable as a bearer token, and not as an API key."""
@@ -20,6 +21,7 @@ class Provider:
     api: Api
     base_url: str
     key_variable: str | None = None
+    uses_responses: bool = False
 
     @cached_property
     def origin(self) -> Origin:
@@ -44,6 +46,13 @@ class Provider:
         if openai_path is None:
             return self
         return replace(self, api="openai", base_url=self.url_for(openai_path))
+
+    @property
+    def chat_api(self) -> ChatApi:
+        """How Mellow's agents write their requests to it."""
+        if self.uses_responses:
+            return RESPONSES_API
+        return CHAT_APIS[self.for_chat().api]
 
     def key_header(self, key: str) -> tuple[str, str]:
         """The header that carries a key to this provider."""

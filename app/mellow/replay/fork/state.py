@@ -220,8 +220,8 @@ def _group_tool_results(messages: list[Message]) -> list[Message]:
 
 def _file_parameters(dialect: Dialect, sent: Json) -> Json:
     """A request's parameters without those that the runtime adds for this one API."""
-    if dialect.provider_api and dialect.provider_api.chat:
-        return dialect.provider_api.chat.read_parameters(sent)
+    if dialect.chat_api:
+        return dialect.chat_api.read_parameters(sent)
     return other_fields(sent, dialect.transport_keys)
 
 

@@ -93,7 +93,7 @@ class RecordedExchange:
     @property
     def is_chat(self) -> bool:
         dialect = dialect_of(self.entry.record)
-        return bool(dialect and dialect.is_chat)
+        return bool(dialect and dialect.is_chat) or self.entry.record.role == "background"
 
 
 class Match(NamedTuple):
@@ -508,6 +508,8 @@ def _is_an_exchange(record: Record) -> bool:
     A request that an earlier replay refused is not, nor a version that a breakpoint kept.
     """
     if record.replay_of and record.replay_of == record.parent_id:
+        return False
+    if record.inferred == "record":  # A background call, which other requests carried.
         return False
     if is_span_export(record.method, record.url):  # A replay answers those itself.
         return False
