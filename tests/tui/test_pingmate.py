@@ -378,7 +378,8 @@ async def test_five_versions_on_two_models_and_back_to_the_third(
         await has_sent(user, upstream, 10)
 
         await user.press("escape", "v", "down", "down")
-        await user.sees("▸ v3 user France?12→")
+        await user.sees("▸ v3", "v3: user France?12→France?123")
+        await user.sees_in_a_line("smol heard", "big heard")
         await user.press("enter", "r")
         await has_sent(user, upstream, 12)
 
@@ -386,6 +387,23 @@ async def test_five_versions_on_two_models_and_back_to_the_third(
         (call.json["model"], call.json["messages"][-1]["content"]) for call in upstream.calls[10:]
     }
     assert sent == {("smol", "France?123"), ("big", "France?123")}
+
+
+async def test_a_version_from_an_earlier_day_still_goes_to_both_models(
+    core, dashboard, upstream, two_models, chat
+):
+    async with dashboard() as user:
+        await user.press("e", "1", "ctrl+g")
+        await user.type("big ", "enter")
+        await has_sent(user, upstream, 2)
+    await logged(core, 3)
+    async with dashboard() as user:
+        await user.press("3")
+        await user.sees("2 models")
+        await user.press("r")
+        await has_sent(user, upstream, 4)
+
+    assert [call.json["model"] for call in upstream.calls[2:]] == ["smol", "big"]
 
 
 async def test_any_two_versions_are_compared_word_by_word(dashboard, upstream, two_models, chat):
@@ -414,7 +432,7 @@ def test_only_the_changed_words_are_marked_and_shared_lines_stand_level():
 async def test_sending_does_not_change_the_mode(dashboard, upstream, chat):
     async with dashboard() as user:
         await user.press("e", "ctrl+r")
-        await user.sees(SENT, "EDITING", "ctrl+r send")
+        await user.sees(SENT, "EDITING", "^r send", "^f find")
         await user.type(" Use French.")
         await user.sees("France? Use French.", "edited from v1")
         await user.press("escape")
@@ -471,7 +489,7 @@ async def test_after_a_chat_the_list_has_the_requests_of_all_its_turns(
             await user.type(question, "enter")
             await user.has_its_answer(f"heard {question}")
         await user.press("escape", "3")
-        await user.sees("Sandbox chat", "smol Apples?", "smol Pears?")
+        await user.sees("Sandbox chat", "model Apples?", "model Pears?")
         await user.press("up", "enter", "r")
         await has_sent(user, upstream, 3)
 

@@ -124,6 +124,32 @@ async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, 
             await looks_right(user, "model scores")
 
 
+async def test_versions_of_a_prompt_on_two_models(core, dashboard, size, looks_right, upstream):
+    upstream.models = ["smol", "big"]
+
+    def answer(call):
+        is_brief = "brief" in call.json["messages"][-1]["content"]
+        return call.say("Paris." if is_brief else f"It is Paris, says {call.json['model']}.")
+
+    upstream.answer = answer
+    await record_chat(core, "France?", url=f"{upstream.url}/v1/chat/completions")
+    await logged(core)
+    async with dashboard(size) as user:
+        await user.press("L", "e", "ctrl+g")
+        await user.type("big ", "enter")
+        await user.sees_in_a_line("says smol", "says big")
+        await user.sees(" Send ")
+        await user.type(" Be brief.", "ctrl+r")
+        await logged(core, 5)
+        await user.sees("v2 of #1", " Send ")
+        await looks_right(user, "typing")
+
+        await user.press("escape", "v", "down", "d", "up")
+        await user.sees("v1 → v2", 'user +"Be brief."')
+
+        await looks_right(user, "compared")
+
+
 async def test_a_busy_table_and_its_dialogs(core, dashboard, size, looks_right):
     hosted = "https://api.openai.com/v1/chat/completions"
     await record_chat(core, "Name a colour", answer="Blue.")

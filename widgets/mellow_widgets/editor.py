@@ -98,6 +98,10 @@ class Editor(TextArea):
         row, column = min(self.selection)
         return sum(len(line) + 1 for line in self.document.lines[:row]) + column
 
+    def check_consume_key(self, key: str, character: str | None = None) -> bool:
+        # Textual finds no character for this name, so a footer would offer `/` as a command.
+        return key == "slash" or super().check_consume_key(key, character)
+
     def get_line(self, line_index: int) -> Text:
         line = super().get_line(line_index)
         if self.is_json:

@@ -126,11 +126,13 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("cancel", "escape", "Cancel the send", "cancel"),
         Action("back", "escape", "Back to the request", "back"),
         Action("send", "r ctrl+r", "Send the request", "send"),
+        Action("request_list", "v", "Go to the list of versions and requests", "versions"),
+        Action(
+            "several_models", "M ctrl+g", "Send to several models, side by side", "several models"
+        ),
         Action("go_on", "f", "Continue the original run with this result", "continue run"),
-        Action("request_list", "v", "Go to the list of versions and requests", "list"),
-        Action("model", "m ctrl+o", "Choose the provider and model", "model"),
-        Action("several_models", "M ctrl+g", "Send to several models, side by side", "several"),
         Action("find", "/ ctrl+f", "Find text in the request, or in the open field", "find"),
+        Action("model", "m ctrl+o", "Choose the provider and model", "model"),
         *_PAGES,
         Action("url", "o ctrl+l", "Edit the URL", "URL"),
         Action("method", "t ctrl+t", "Choose the method", "method"),

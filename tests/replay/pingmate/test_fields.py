@@ -166,6 +166,13 @@ def test_a_tool_can_be_reworded_copied_and_dropped(path, request_body):
     assert "tools" not in json.loads(description.remove(draft).body)
 
 
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/api/chat"])
+def test_a_call_without_tools_gets_its_first(path):
+    draft = post(path, {"model": "m", "messages": [{"role": "user", "content": "Hi"}]})
+
+    assert [tool.name for tool in add(draft, "Tool", " stock ").conversation().tools] == ["stock"]
+
+
 @pytest.mark.parametrize(
     ("place", "label"),
     [

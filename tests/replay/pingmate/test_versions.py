@@ -67,14 +67,30 @@ async def test_versions_come_back_with_their_variables_and_go_with_the_log(core,
     assert (await files.load("key", base, None)).all == []
 
 
-def test_a_model_that_the_url_names_is_changed_there():
-    url = "http://127.0.0.1:9/v1beta/models/a:generateContent?alt=sse"
-    draft = Draft("POST", url, JSON, b'{"contents": []}')
+def test_a_reworded_message_that_also_calls_a_tool_is_one_change():
+    def calling(text):
+        call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        return chat(messages=[{"role": "assistant", "content": text, "tool_calls": [call]}])
 
-    changed = with_target(draft, Target(None, "b"))
+    assert list(changes_between(calling("Wait"), calling("Look"))) == ["assistant Wait→Look"]
 
-    assert (changed.url, changed.body) == (url.replace("/a:", "/b:"), draft.body)
-    assert target_of(changed).model == "b"
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1beta/models/{}:generateContent?alt=sse", b'{"contents": []}'),
+        ("/model/{}/converse", b'{"messages": []}'),
+        ("/model/anthropic.claude-{}/invoke", b'{"anthropic_version": "1", "messages": []}'),
+    ],
+)
+def test_a_model_that_the_url_names_is_changed_there(path, body):
+    draft = Draft("POST", f"http://127.0.0.1:9{path.format('a')}", JSON, body)
+    model = target_of(draft).model.removesuffix("a") + "b"
+
+    changed = with_target(draft, Target(None, model))
+
+    assert (changed.url, changed.body) == (f"http://127.0.0.1:9{path.format('b')}", body)
+    assert target_of(changed).model == model
 
 
 def test_a_provider_of_another_api_does_not_take_the_call():

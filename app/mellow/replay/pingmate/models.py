@@ -62,7 +62,7 @@ def with_target(draft: Draft, target: Target) -> Draft:
         return draft
     in_url = dialect.match(draft.url)
     if in_url and in_url.lastindex:
-        start, end = in_url.span(1)
+        start, end = in_url.span(in_url.lastindex)
         model = quote(target.model.removeprefix("models/"), safe=":@")
         return replace(draft, url=draft.url[:start] + model + draft.url[end:])
     # A provider wrote the name, so it is never a {{variable}}.

@@ -136,12 +136,17 @@ def changes_between(before: Draft, after: Draft) -> Iterator[str]:
     old = list(own_fields(before, pages_of(before)))
     new = list(own_fields(after, pages_of(after)))
     removed = _without(old, new)
-    for added in _without(new, old):
+    changed = _without(new, old)
+    # A message's JSON holds its text too, so one edit would be told twice.
+    reworded = {one.message_index for one in changed if one.key.startswith("text")}
+    for added in changed:
         earlier = next((one for one in removed if one.label == added.label), None)
         if earlier is None:
             yield f"+{added.label} {_quoted(added.summary or added.text)}"
             continue
         removed.remove(earlier)
+        if added.key.startswith("json") and added.message_index in reworded:
+            continue
         if added.text != earlier.text:
             yield f"{added.label} {_words_changed(earlier.text, added.text)}"
         else:

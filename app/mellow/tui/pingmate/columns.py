@@ -9,7 +9,7 @@ from mellow.base.text import Line, Span, Tone, plain_text
 from mellow.views.lines import BLANK, cut, padded
 from mellow_widgets.wrapping import WrappedLine
 
-_NARROWEST = 24
+_NARROWEST = 22
 _GAP: Span = (" │ ", "faint")
 _MOST_LINES = 1500
 _LONGEST_LINE = 50_000

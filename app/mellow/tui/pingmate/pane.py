@@ -37,6 +37,8 @@ from mellow_widgets.table import Table
 
 _WIDE = 120
 """The width from which the list of requests always has room."""
+_SHORT_BODY = 500
+"""A request with no more bytes than this leaves most of the room to its answers."""
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _NOT_WHILE_TYPING = ("edit", "turn_page")
 
@@ -52,12 +54,20 @@ class PingMate(Pane):
         width: 26%; max-width: 48; height: 100%; border-right: solid $foreground 22%;
     }
     PingMate RequestList:focus { border-right: heavy $primary; }
-    PingMate.-narrow RequestList { width: 0; border-right: none; }
-    PingMate.-narrow RequestList:focus { width: 40%; border-right: heavy $primary; }
+    PingMate.-narrow RequestList, PingMate.-narrow RequestList:focus {
+        width: 0; border-right: none;
+    }
+    PingMate.-narrow.-listing #parts RequestList {
+        dock: top; width: 100%; max-width: 100%; height: 75%;
+    }
+    PingMate.-narrow.-listing.-sent #parts RequestList { height: 40%; }
+    PingMate.-narrow.-listing RequestEditor { height: 0; }
     PingMate #work { width: 1fr; }
     PingMate RequestEditor { height: 11fr; }
     PingMate Results { height: 9fr; }
-    PingMate Results.-unsent { height: 3fr; }
+    PingMate.-short-request Results { height: 16fr; }
+    PingMate Results.-unsent, PingMate.-short-request Results.-unsent { height: 3fr; }
+    PingMate.-narrow.-reading Results { height: 30fr; }
     """
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
@@ -117,6 +127,8 @@ class PingMate(Pane):
             return self.editor.is_typing
         if action in _NOT_WHILE_TYPING and self.editor.is_typing:
             return False
+        if action == "find" and self.editor.is_typing:
+            return self.editor.can_find_here
         if action == "edit":
             return not self.requests.has_focus and not self.results.has_focus_within
         if action == "open":
@@ -136,6 +148,7 @@ class PingMate(Pane):
         return True
 
     def on_request_editor_opened(self) -> None:
+        self._fit_height()
         self._show_request()
 
     def on_request_editor_changed(self) -> None:
@@ -162,6 +175,7 @@ class PingMate(Pane):
         item = self.requests.item
         if isinstance(item, Version):
             self.results.show_version(item)
+        self._show_focus()
         self.refresh_bindings()
 
     def on_table_chosen(self, event: Table.Chosen) -> None:
@@ -523,13 +537,22 @@ class PingMate(Pane):
 
     def _on_send_progress(self) -> None:
         self.workbench.note_send()
+        self._fit_height()
         self._show_request(anew=True)
 
     def _fit_width(self, width: int) -> None:
         self.set_class(width < _WIDE, "-narrow")
         self.editor.url_bar.set_menu(width < _WIDE)
 
+    def _fit_height(self) -> None:
+        """Divides the room. It is not done at each edit, which would move the text being typed."""
+        self.set_class(len(self.editor.draft.body) <= _SHORT_BODY, "-short-request")
+
     def _show_focus(self) -> None:
+        """On a narrow screen, the list takes the editor's place while it has the focus."""
+        self.set_class(self.requests.has_focus, "-listing")
+        self.set_class(self.results.shown is not None, "-sent")
+        self.set_class(self.results.has_focus_within, "-reading")
         self.editor.show_mode()
         self.results.show_focus()
 

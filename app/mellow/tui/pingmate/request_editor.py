@@ -32,8 +32,9 @@ _SHORT_TEXT = 500
 _SHORT_TEXT_LINES = 6
 _EMPTY_PAGES = {
     pages.MESSAGES: "No messages. a adds one.",
-    pages.TOOLS: "This call offers the model no tools. The Body page can add some.",
+    pages.TOOLS: "No tools. Add one with a, or on the Body page.",
     pages.PARAMS: "No parameters. a adds one.",
+    pages.HEADERS: "No headers. a adds one.",
 }
 
 
@@ -99,6 +100,10 @@ class RequestEditor(Pane):
     @property
     def is_typing(self) -> bool:
         return self.screen.focused in (self._text, self.url_bar.editor, self._find_bar.input)
+
+    @property
+    def can_find_here(self) -> bool:
+        return self._text.has_focus
 
     @property
     def unfinished(self) -> tuple[str, str] | None:
@@ -209,8 +214,7 @@ class RequestEditor(Pane):
         return True
 
     def find_here(self) -> None:
-        if self._editor is self._text:
-            self._find_bar.open()
+        self._find_bar.open()
 
     def find(self, text: str) -> None:
         """Opens the search on the first field that has the text, from the cursor on."""
@@ -358,15 +362,22 @@ class RequestEditor(Pane):
         if self.page not in self._pages:
             self.page = next(iter(self._pages))
         fields = self._pages[self.page]
+        has_sizes = any(len(field.text) > _SHORT_TEXT for field in fields)
 
         def cells(index: int) -> list[Span]:
             field = fields[index]
             size = format_size(len(field.text)) if len(field.text) > _SHORT_TEXT else ""
             text = one_line((field.summary or field.text)[:_SHORT_TEXT], _SHORT_TEXT)
-            return [(field.label, "key"), (text, "plain"), (size, "muted")]
+            row: list[Span] = [(field.label, "key"), (text, "plain")]
+            if has_sizes:
+                row.append((size, "muted"))
+            return row
 
         width = min(max((len(field.label) for field in fields), default=0), _LONGEST_LABEL)
-        self.table.columns = [Column("", width + 1), Column(""), Column("", 7, is_numeric=True)]
+        columns = [Column("", width + 1), Column("")]
+        if has_sizes:
+            columns.append(Column("", 7, is_numeric=True))
+        self.table.columns = columns
         self.table.marked = self._changed_keys(fields)
         # Texts need most of the room for their editor. Short values need it for their list.
         most_rows = max(3, self.size.height // 4)
@@ -387,7 +398,8 @@ class RequestEditor(Pane):
         self._text.display = has_text
         self._preview.display = not has_text
         if field is None:
-            self._preview.show(note(_EMPTY_PAGES.get(self.page, "")))
+            # While the URL is typed, the keys that these notes name would type too.
+            self._preview.show(note("" if self._editing else _EMPTY_PAGES.get(self.page, "")))
         else:
             if field.choices:
                 self._preview.show(note(f"Enter changes it: {', '.join(field.choices)}."))

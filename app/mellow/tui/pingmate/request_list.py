@@ -50,7 +50,13 @@ class RequestList(Table):
             rows += _section(title, [_record_row(record) for record in records])
         saved = [_draft_row(draft_key(draft), draft, draft) for draft in shelf.saved]
         rows += _section("Saved", saved or [_hint("s saves a request"), _hint("I imports Postman")])
-        drafts = [_draft_row(f"draft {kept.key}", kept.draft, kept) for kept in shelf.drafts]
+        # Opening a request that is listed above brings back its draft too.
+        listed = {row.key for row in rows}
+        drafts = [
+            _draft_row(f"draft {kept.key}", kept.draft, kept)
+            for kept in shelf.drafts
+            if kept.key not in listed
+        ]
         rows += _section("Drafts", drafts)
         self._rows = rows[1:]
         self.marked = {open_key, f"draft {open_key}"}
@@ -117,10 +123,7 @@ def _version_row(version: Version, is_pinned: bool) -> _Row:
 def _record_row(record: Record) -> _Row:
     line: Line = [(f"{record.method} ", "key"), (_short_url(record.url or ""), "plain")]
     if record.kind == "model":
-        line = [
-            (f"{record.model or 'model'} ", "accent"),
-            (record.question or record.summary, "plain"),
-        ]
+        line = [("model ", "accent"), (record.question or record.summary, "plain")]
     if record.outcome != "ok":
         line = [cells.status(record), (" ", "plain"), *line]
     return _Row(record_key(record), line, record)

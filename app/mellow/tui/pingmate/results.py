@@ -137,9 +137,9 @@ class Results(Pane):
         if any(old.entry and new.entry for old, new in self._pairs()):
             pages["Changes"] = lambda: Node(lines=self._changes())
         answers = self.answers
-        for answer in answers:
+        for number, answer in enumerate(answers, 1):
             if answer.entry:
-                name = answer.model if len(answers) > 1 else "Response"
+                name = f"Response {number}" if len(answers) > 1 else "Response"
                 pages[name] = Detail(answer.entry).response_tree
         if answers:
             pages["Headers"] = lambda: Node(lines=self._headers())
@@ -172,14 +172,21 @@ class Results(Pane):
         if self.shown and not self.baseline and len(self.shown.answers) == 1 and answers:
             [answer] = answers
             assert answer.entry, "Only answers that have ended are listed."
-            heading = _column(self.shown, answer).heading
+            heading = [*self._change(), *_column(self.shown, answer).heading]
             return Node(lines=heading, children=[Detail(answer.entry).result_tree()])
         whole = []
         for name, entry in self._named_entries():
             detail = Detail(entry)
             if is_cut(detail.result()):
                 whole.append(Node([(f"All of {name}", "heading")], children=[detail.result_tree()]))
-        return Node(lines=self._columns(width), children=whole)
+        return Node(lines=Joined(self._change(), self._columns(width)), children=whole)
+
+    def _change(self) -> list[Line]:
+        """What the shown version changed, if it is not the one that the editor has."""
+        shown = self.shown
+        if shown is None or shown is self.versions.current:
+            return []
+        return [[(f"{shown.name}: ", "strong"), (shown.change, "warning")]]
 
     def _columns(self, width: int) -> Sequence[Line]:
         shown = self.shown

@@ -6,6 +6,7 @@ from mellow.base.errors import UsageError
 from mellow.capture.providers import Provider
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.models import Target, address_at, target_of
+from mellow.replay.pingmate.versions import Version
 from mellow.tui.model_picker import model_options
 from mellow.tui.pane import Pane
 from mellow_widgets.checklist import Checklist
@@ -36,6 +37,17 @@ class Targets:
         if self.several:
             return f"{len(self.several)} models"
         return current.name or "model"
+
+    def follow(self, version: Version) -> None:
+        """Goes on with a version's models. Of one that was read from disk, its records tell."""
+        self.several = version.targets
+        records = [answer.record for answer in version.answers if answer.record]
+        if len(records) > 1 and not version.targets:
+            providers = {provider.name: provider for provider in self.providers}
+            self.several = [
+                Target(providers.get(record.provider or ""), record.model or "")
+                for record in records
+            ]
 
     async def pick_one(self, draft: Draft) -> Target:
         current, options = await self._options(draft)

@@ -111,6 +111,8 @@ class Workbench:
             sent = [version for version in versions.all if version.draft.body == draft.body]
             versions.current = (sent or versions.all)[-1]
             if versions.current.number:
+                await self._targets.list_providers()
+                self._targets.follow(versions.current)
                 self._results.show_version(versions.current)
         if kept and kept.unfinished:
             self._editor.start_editing(*kept.unfinished)
@@ -148,7 +150,7 @@ class Workbench:
         draft = self._editor.draft
         is_unsent = draft != self.base and all(one.draft != draft for one in self.versions.all)
         self.versions.current = version
-        self._targets.several = version.targets
+        self._targets.follow(version)
         self._editor.change(lambda _: replace(version.draft, name=draft.name, file=draft.file))
         self._results.show_version(version)
         self.show_list(version_key(version))
@@ -159,7 +161,7 @@ class Workbench:
     async def catch_up(self) -> bool:
         """Updates the list as the tab comes to the front. Returns whether there is a new chat.
 
-        An editor that has shown nothing yet gets that chat's last request, or the last draft.
+        That chat's last request is opened. Failing that, an empty editor gets the last draft.
         """
         was_first_use = self._is_first_use
         self._is_first_use = False
@@ -167,8 +169,7 @@ class Workbench:
         chat = self._list.shelf.runs.get(library.CHAT)
         if chat and (chat[-1].seq or 0) > self._seen_seq:
             self._seen_seq = chat[-1].seq or 0
-            has_work = self._editor.draft != self.base or any(v.number for v in self.versions.all)
-            if not has_work and not self._editor.is_editing:
+            if not self._sending.is_sending and not self._editor.is_editing:
                 with suppress(UsageError):  # Its content may have been withheld.
                     await self.open_record(chat[-1])
             self.show_list(record_key(chat[-1]))

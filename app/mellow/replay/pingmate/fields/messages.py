@@ -12,9 +12,10 @@ from mellow.base.errors import UsageError
 from mellow.base.jsonedit import insert_item, parse_path, read_value, remove_value
 from mellow.base.jsontext import Json, JsonPath
 from mellow.base.text import as_text
-from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
+from mellow.dialects.chat_api import ChatApi
+from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
 from mellow.dialects.dialect import Dialect
-from mellow.dialects.registry import dialect_for
+from mellow.dialects.registry import CHAT_APIS, dialect_for
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.field import Addition, Field
 
@@ -126,9 +127,12 @@ def model_additions(
         if all(message.role != "system" for message in conversation.messages):
             yield Addition("System prompt", None, partial(_add_system_prompt, dialect), "Messages")
     yield Addition("Model parameter", "name=value, such as temperature=0", _add_parameter, "Params")
-    if dialect.tool_list(jsontext.parse(draft.body)):
+    api = next((api for api in CHAT_APIS.values() if dialect.match(api.path)), None)
+    if _named_tools(dialect, draft):
         question = "Its name. It starts as a copy of the last tool."
-        yield Addition("Tool", question, partial(_add_tool, dialect), "Tools")
+        yield Addition("Tool", question, partial(_copy_tool, dialect), "Tools")
+    elif api and dialect.is_chat:
+        yield Addition("Tool", "Its name", partial(_add_blank_tool, dialect, api), "Tools")
 
 
 def _named_objects(value: Any, path: JsonPath, depth: int = 0) -> Iterator[tuple[JsonPath, Json]]:
@@ -141,22 +145,37 @@ def _named_objects(value: Any, path: JsonPath, depth: int = 0) -> Iterator[tuple
             yield from _named_objects(child, (*path, step), depth + 1)
 
 
-def _add_tool(dialect: Dialect, draft: Draft, name: str) -> Draft:
+def _named_tools(dialect: Dialect, draft: Draft) -> list[JsonPath]:
+    """Where each tool with a name is defined. A provider's own tools may have none."""
     tools = dialect.tool_list(jsontext.parse(draft.body))
-    named = [
-        found
+    return [
+        path
         for index, tool in enumerate(tools)
-        for found in _named_objects(tool, (*dialect.tools_path, index))
+        for path, _ in _named_objects(tool, (*dialect.tools_path, index))
     ]
-    if not named or not name.strip():
-        raise UsageError("Give the tool a name, or write its JSON on the Body page.")
-    at = named[-1][0]
+
+
+def _tool_name(typed: str) -> str:
+    if not typed.strip():
+        raise UsageError("Give the tool a name.")
+    return typed.strip()
+
+
+def _add_blank_tool(dialect: Dialect, api: ChatApi, draft: Draft, name: str) -> Draft:
+    blank = ToolSpec(_tool_name(name), "What it does.", {"type": "object", "properties": {}})
+    [tool] = dialect.tool_list(api.write_request(Conversation("", (), (blank,))))
+    tools = [*dialect.tool_list(jsontext.parse(draft.body)), tool]
+    return draft.with_json(dialect.tools_path, jsontext.dumps(tools))
+
+
+def _copy_tool(dialect: Dialect, draft: Draft, name: str) -> Draft:
+    at = _named_tools(dialect, draft)[-1]
     # The item to copy is the innermost one of a list.
     depth = max(depth for depth, step in enumerate(at) if isinstance(step, int))
     copied = as_text(read_value(draft.body, at[: depth + 1]) or b"")
     index = int(at[depth]) + 1
     draft = replace(draft, body=insert_item(draft.body, at[:depth], index, copied))
-    return draft.with_text((*at[:depth], index, *at[depth + 1 :], "name"), name.strip())
+    return draft.with_text((*at[:depth], index, *at[depth + 1 :], "name"), _tool_name(name))
 
 
 def _dialect_of(draft: Draft) -> Dialect:
@@ -253,7 +272,7 @@ def _json_field(key: str, label: str, path: JsonPath, raw: bytes) -> Field:
         indented(as_text(raw)),
         write,
         remove,
-        help="JSON.",
+        help="A JSON value.",
         is_multiline=raw[:1] in b"{[",
         path=path,
     )
