@@ -200,3 +200,15 @@ async def test_an_error_in_background_work_is_shown_and_the_dashboard_goes_on(da
         await user.sees("The log cannot be read.")
         await user.press("?")
         await user.sees("Type to search the keys")
+
+
+async def test_ctrl_c_copies_an_editors_selection_once_and_can_then_quit(core, dashboard):
+    await record_chat(core, "Plums")
+    await logged(core)
+    async with dashboard() as user:
+        await user.press("e", "f7", "ctrl+c")
+        await user.until(lambda: user.app.clipboard == "Plums")
+        await user.press("ctrl+c")
+        await user.sees("Press Ctrl+C again to quit.")
+        await user.press("ctrl+c")
+        await user.has_quit()

@@ -191,7 +191,15 @@ async def test_the_detail_has_a_page_for_each_side_of_a_stream(core, dashboard):
     exchange.feed(delta(content="Hel") + delta(content="lo") + delta("stop"))
     exchange.finish()
     await logged(core)
-    pages = ["A poem", "estimates", '"role": "user"', "data: {", "Content-Type: text/event", "+0", "Request, "]
+    pages = [
+        "A poem",
+        "estimates",
+        '"role": "user"',
+        "data: {",
+        "Content-Type: text/event",
+        "+0",
+        "Request, ",
+    ]
     async with dashboard() as user:
         await user.press("L", "enter")
         await user.sees("first token", "finish reason stop")

@@ -20,6 +20,8 @@ async def test_the_doctor_shows_a_failure_probes_and_copies_redacted(home, upstr
         await user.press("6")
         await user.sees("✗ 1 failed", "There is no program no-such-program", "→ Install it")
         assert all(call.method == "GET" for call in upstream.calls)
+        await user.press("G")
+        await user.sees("Try it with `P` in Server")
 
         await user.press("P")
         await user.choose("smol")

@@ -50,7 +50,7 @@ def send(
     repeat: RepeatOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Send a curl command, or a request from a .http or Postman file, as a new record."""
+    """Send a curl command, or a request from a .http or Postman file."""
     from mellow.replay.pingmate.formats.curl_command import is_curl
     from mellow.replay.pingmate.formats.environments import environment_named
     from mellow.replay.pingmate.formats.user_files import decoded

@@ -26,7 +26,7 @@ from mellow.runtime.tools.toolbox import open_toolbox
 from mellow.runtime.tools.variables import VARIABLE
 from mellow.runtime.workspaces import remote_agents
 
-START_TOOLS = "`mellow doctor --start-tools`, or P in the dashboard."
+START_TOOLS = "Try it with `mellow doctor --start-tools`."
 
 _CONNECT_SECONDS = 3
 _ANSWER_SECONDS = 10

@@ -42,7 +42,7 @@ _ADVICE_BY_STATUS = {
 async def check_model(context: CheckContext) -> AsyncGenerator[Check, None]:
     """Probe one model, if the user asked for that. The stages stop at the first failure."""
     if not context.options.probe:
-        advice = "`mellow doctor --probe`, or P in the dashboard."
+        advice = "Try it with `mellow doctor --probe`."
         yield Check("request", "not tried", "no model was asked anything.", advice)
         return
     probe = await _choose_probe(context)

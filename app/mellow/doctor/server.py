@@ -46,7 +46,7 @@ async def check_server(context: CheckContext) -> AsyncGenerator[Check, None]:
             advice = "Bring it back with `fg`, or end it and start it again."
             yield Check.of_error("health", context.server_problem, advice)
         else:
-            advice = "`mellow serve` or `mellow tui` starts it."
+            advice = "`mellow serve` starts it."
             yield Check("health", "not tried", "your server is not running.", advice)
     yield check_keys(context.home)
     pointed = os.environ.get(POINTED_AT)

@@ -11,7 +11,7 @@ from mellow.tui import tabs
 from mellow.tui.actions import EVERYWHERE
 from mellow.tui.keymap import Keymap
 
-_COMMAND = re.compile(r"`mellow ([^`]*)`(?:, or \S+ in the dashboard)?")
+_COMMAND = re.compile(r"`mellow ([^`]*)`")
 _RECORD_NUMBERS = re.compile(r"\w+((?: \d+\b)+)")
 
 
@@ -37,7 +37,7 @@ _EQUIVALENTS = (
     _Equivalent(r"verify( --against \S+)?", tabs.INSIGHTS.name, "verify"),
     _Equivalent(r"fork \d+.*", tabs.TRACES.name, "fork"),
     _Equivalent(r"doctor --(probe|start-tools|model .*)", tabs.SERVER.name, "probe"),
-    _Equivalent(r"serve", EVERYWHERE, "start_server", "Start the server"),
+    _Equivalent(r"serve", EVERYWHERE, "start_server"),
     _Equivalent(r"prune|clear", EVERYWHERE, "settings", "Settings"),
     _tab(r"log", tabs.INSIGHTS),
     _tab(r"trace", tabs.TRACES),
@@ -73,6 +73,8 @@ def _phrase(equivalent: _Equivalent, command: str, keymap: Keymap) -> str:
     key = f"`{keymap.key_of(equivalent.scope, equivalent.action)}`"
     if equivalent.name:
         return f"{equivalent.name} ({key})"
+    if equivalent.scope == EVERYWHERE:
+        return key
     numbers = _RECORD_NUMBERS.match(command)
     if numbers:
         records = " and ".join(f"#{number}" for number in numbers[1].split())

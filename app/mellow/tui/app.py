@@ -145,7 +145,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
                 return
             self.message.display = False
             if not isinstance(event, events.Key) or event.key != "ctrl+c":
-                self._leaving.is_armed = False
+                self._leaving.note_other_key()
         await super().on_event(event)
 
     def on_show_status(self, event: ShowStatus) -> None:

@@ -17,7 +17,6 @@ from mellow.capture.providers import Listing, Provider, list_models
 from mellow.core import Core
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import Pane
-from mellow.views.lines import note
 from mellow_widgets.dialogs import Option
 from mellow_widgets.form import CheckField, ChoiceField, FieldError, Form, TextField
 
@@ -50,7 +49,7 @@ async def connect(pane: Pane, known: Provider | None = None) -> Listing:
         pane.show_status(_saved_text(provider, listing, bool(pasted_key)), "good")
         return replace(listing, provider=provider)
 
-    return await pane.ask.form(_form(known), test_and_save)
+    return await pane.ask.form(_form(pane, known), test_and_save)
 
 
 async def connect_and_choose(pane: Pane) -> str:
@@ -71,7 +70,7 @@ def remove(core: Core, name: str) -> None:
     edit_toml(core.settings.path, Settings, lambda file: _providers_in(file).pop(name))
 
 
-def _form(known: Provider | None) -> Form:
+def _form(pane: Pane, known: Provider | None) -> Form:
     given = known or Provider("", "openai", "")
     fields = [
         TextField(
@@ -111,7 +110,8 @@ def _form(known: Provider | None) -> Form:
         CheckField("untested", "Untested", False, "save it even if the test fails"),
     ]
     title = f"Provider {known.name}" if known else "Connect a model"
-    return Form(title, fields, note("Mellow asks the server for its models."), "test and save")
+    about = pane.note_on_saving("Mellow asks the server for its models.")
+    return Form(title, fields, about, "test and save")
 
 
 def _provider_in(form: Form, core: Core, known: Provider | None) -> Provider:

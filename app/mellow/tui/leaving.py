@@ -24,21 +24,31 @@ class Leaving:
 
     def __init__(self, app: "MellowApp") -> None:
         self._app = app
-        self.is_armed = False
+        self._is_armed = False
         """Whether the last key was a Ctrl+C that had nothing to do, so that another quits."""
+        self._copied = ""
+        """What a Ctrl+C has copied since the last other key. An editor keeps it selected."""
+
+    def note_other_key(self) -> None:
+        """Starts counting the presses of Ctrl+C afresh."""
+        self._is_armed = False
+        self._copied = ""
 
     async def interrupt(self) -> None:
         """Copies the selection, or else closes, cancels or clears what the user is in."""
         app = self._app
-        if self.is_armed:
-            self.is_armed = False
-            await self.confirm_exit("quit")
-        elif selected := self._selected_text():
+        selected = self._selected_text()
+        if selected and selected != self._copied:
+            self._is_armed = False
+            self._copied = selected
             await self._copy(selected)
+        elif self._is_armed:
+            self._is_armed = False
+            await self.confirm_exit("quit")
         elif isinstance(app.screen, Dialog):
             app.screen.close_if_safe()
         elif not await self._cancel() and not app.pane.clear_input():
-            self.is_armed = True
+            self._is_armed = True
             app.pane.show_status("Press Ctrl+C again to quit.", "warning")
 
     async def confirm_exit(self, reason: ExitReason) -> None:

@@ -1,6 +1,6 @@
 """The base class of the dashboard's panes, and the messages that panes send to the app."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
@@ -17,13 +17,14 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home
 from mellow.base.jsontext import JsonPath
 from mellow.base.records import Record
-from mellow.base.text import Tone
+from mellow.base.text import Line, Tone
 from mellow.core import Core
 from mellow.store.read.reader import LogReader
 from mellow.tui.actions import CATALOGUE
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.prompts import Ask, PromptCancelled, error_text
+from mellow.views.lines import note, paragraph
 
 if TYPE_CHECKING:
     from mellow.replay.fork import Fork
@@ -158,6 +159,12 @@ class Pane(Vertical, inherit_bindings=False):
     @property
     def keymap(self) -> "Keymap":
         return cast("MellowApp", self.app).keymap
+
+    def note_on_saving(self, text: str) -> Sequence[Line]:
+        """The note above a form that saves something. In the demo it warns that this won't last."""
+        if self.source.is_demo:
+            return paragraph("This is the demo. What you save here is deleted with it.", "warning")
+        return note(text)
 
     def with_keys(self, advice: str) -> str:
         """Advice for this screen: the user's keys stand in place of commands."""

@@ -17,7 +17,7 @@ from mellow.views.lines import BLANK
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
 from mellow_widgets.item_viewer import ItemViewer
 
-_KEYS = {"enter": "show step", "e": "edit request", "o": "its records"}
+_KEYS = {"enter": "show step", "e": "edit request", "o": "list its steps"}
 _MARGINS = 10
 
 

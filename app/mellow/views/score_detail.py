@@ -19,7 +19,7 @@ from mellow.base.units import DAY, HOUR, MINUTE, SECOND, format_count, now, to_d
 from mellow.views import scores
 from mellow.views.cells import dollars
 from mellow.views.charts import bar, columns, curve
-from mellow.views.lines import BLANK, side_by_side
+from mellow.views.lines import BLANK, line_width, side_by_side
 
 _WIDE = 120
 _LABEL_WIDTH = 12
@@ -167,7 +167,10 @@ def _histogram(tool: ToolScore, width: int, most_buckets: int) -> list[Line]:
     most = max(bucket.calls for bucket in buckets)
     room = width - len("< 500 ms ┤ ") - max(len(format_count(one.calls)) for one in buckets)
     calls = plural(tool.counts.latency.counts.total(), "call")
-    lines = [_heading("Latency", f"of {calls}, without approval")]
+    heading = _heading("Latency", f"of {calls}, not counting waits for approval")
+    if line_width(heading) > width:
+        heading = _heading("Latency", "without approval waits")
+    lines = [heading]
     for bucket in buckets:
         line: list[Span] = [(f"{_bucket_label(bucket):>8} ", "muted"), ("│", "faint")]
         if bucket.calls:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
+from importlib import import_module
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
@@ -84,6 +85,8 @@ class Invocation:
 
     async def perform(self, context: Context) -> None:
         """Makes the call, and records it as a step under `context`."""
+        # Checking the arguments needs this. Its slow first import is not the tool's time.
+        import_module("jsonschema")
         call = self._call
         step = await self._run.capture.step(context, "tool", str(call), call.arguments, call.name)
         site = CallSite(self._run, step.context, call.id or "")

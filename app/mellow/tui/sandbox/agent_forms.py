@@ -38,7 +38,7 @@ async def new_agent(pane: Pane, like: AgentFile | None) -> Agent:
         TextField("model", "Model", like.model if like else "", placeholder="provider/model"),
         *_instruction_fields(like),
     ]
-    about = note("Tools and requirements go in its file, which v opens afterwards.")
+    about = pane.note_on_saving("Tools and requirements go in its file, which v opens afterwards.")
     return await pane.ask.form(Form("New agent", fields, about, "create"), create)
 
 

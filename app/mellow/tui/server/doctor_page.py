@@ -1,6 +1,7 @@
 """Shows the doctor's checks as they come."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from textual.app import ComposeResult
@@ -8,11 +9,13 @@ from textual.app import ComposeResult
 from mellow.base.errors import UsageError
 from mellow.base.text import Line, plain_text
 from mellow.base.units import now, to_datetime
+from mellow.doctor.check import Section
 from mellow.doctor.context import CheckOptions
 from mellow.doctor.probe import MOST_TOKENS
 from mellow.doctor.render import as_text, count_line
 from mellow.doctor.runner import CheckRunner
 from mellow.tui import clipboard
+from mellow.tui.actions import EVERYWHERE
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server.page import Page
@@ -105,11 +108,22 @@ class DoctorPage(Page):
     def _show(self) -> None:
         runner = self.runner
         if runner:
+            sections = [self._with_keys_in(section) for section in runner.sections()]
             # The viewer has a column of padding, and one for its scroll bar.
-            self.viewer.update(doctor_lines(runner.sections(), self.size.width - 2))
+            self.viewer.update(doctor_lines(sections, self.size.width - 2))
             if runner.is_done and not self._has_scrolled and not runner.options.probe:
                 self._bring_failure_into_view()
             self.post_message(self.Changed())
+
+    def _with_keys_in(self, section: Section) -> Section:
+        checks = []
+        for check in section.checks:
+            if check.stage == "providers" and check.state == "warning":
+                key = self.keymap.key_of(EVERYWHERE, "connect")
+                checks.append(replace(check, next_step=f"`{key}` connects a model."))
+            else:
+                checks.append(replace(check, next_step=self.with_keys(check.next_step or "")))
+        return replace(section, checks=checks)
 
     def _bring_failure_into_view(self) -> None:
         rows = (row for row, line in enumerate(self.viewer.lines) if "  ✗ " in plain_text(line))
