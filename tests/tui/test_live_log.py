@@ -115,3 +115,16 @@ async def test_an_error_shows_as_a_status_while_the_log_is_hidden(core, dashboar
 
         await user.sees("The disk is full.")
         assert "live log" not in user.screen
+
+
+async def test_escape_clears_the_search_and_then_goes_back_to_the_tab(core, dashboard):
+    async with dashboard() as user:
+        await record_chat(core)
+        await user.press("0", "/")
+        await user.answer("nothing like it")
+        await user.sees("hide every line")
+        await user.press("escape")
+        await user.sees("model-reply")
+        await user.press("escape")
+
+        assert user.app.insights.has_focus_within

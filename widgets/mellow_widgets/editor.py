@@ -34,7 +34,7 @@ class Editor(TextArea):
 
     DEFAULT_CSS = """
     Editor, Editor:focus { border: none; padding: 0; background: transparent; }
-    Editor { scrollbar-size-vertical: 1; }
+    Editor { scrollbar-size-vertical: 1; scrollbar-background: transparent; }
     Editor > .editor--key { color: $text-secondary; }
     Editor > .editor--literal { color: $text-accent; }
     """

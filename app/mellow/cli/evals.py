@@ -87,7 +87,7 @@ def eval_(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Rerun many runs with a change, and see which it fixes and which it breaks.
+    """Try a change on many runs, and see what it fixes and breaks.
 
     Without a change, it tries each program's code as it is now. Model calls are live, and other
     requests are answered from the recording. It exits with 1 if a case is broken or blocked.

@@ -19,7 +19,8 @@ from mellow.runtime.requirements import Requirement, Strategy, normalize_strateg
 from mellow.runtime.tools.entries import ToolEntries
 
 _MUST_BE_LIST = BeforeValidator(not_one_table)
-_STARTER = r"""# Try it: mellow ask {name} "Hello". An edit counts from the next message on.
+_STARTER = r"""# Try it: mellow ask {name} "Hello"
+# An edit applies from the next message on.
 
 model = {model}  # provider/model
 description = ""
@@ -27,16 +28,17 @@ instructions = "You are a helpful assistant. Answer briefly."
 # parameters = {{ temperature = 0 }}
 
 # max_steps = 12       # model calls in one attempt
-# retries = 2          # further tries when the provider is busy or out of reach
-# notes = true         # lets it save and recall notes across threads
+# retries = 2          # if the provider is busy or unreachable
+# notes = true         # lets it keep notes across threads
 
-# An answer that fails a requirement is tried again, up to loop_budget attempts in all.
+# An answer that fails a requirement is tried again.
 # strategy = "repair"  # rejection, repair or multi-turn
-# loop_budget = 3
+# loop_budget = 3      # attempts in all
 
 # [[requirements]]
 # text = "Give the number of units"
-# matches = '\d+'      # or check = "module:function", or json_schema; with none, a model judges
+# matches = '\d+'      # or json_schema, or check = "module:function"
+#                      # With none of these, a model judges.
 
 # [[tools]]
 # name = "get_stock"

@@ -141,6 +141,13 @@ class LiveLog(Pane):
         running = (record for record in core.bridge.in_flight() if record.id == record_id)
         self.post_message(ShowRecord(next(running, None) or await core.log.find(record_id)))
 
+    async def action_back(self) -> None:
+        if self._search_text:
+            self._search_text = ""
+            self._show()
+        else:
+            await self.app.run_action("visit_log")
+
     def action_pause(self) -> None:
         self._is_paused_by_key = self.viewer.is_following
         if self.viewer.is_following:

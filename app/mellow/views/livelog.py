@@ -154,7 +154,9 @@ def _end_line(record: Record) -> Line:
         text = f"[the server's version] {text}"
     if len(status) > _STATUS_WIDTH:
         # The word moves into the text, so that the columns stay narrow.
-        text = f"{status.lstrip('✗✂⊘ ')}: {text}"
+        word = status.lstrip("✗✂⊘ ")
+        if word != "failed":  # The mark says that.
+            text = f"{word}: {text}"
         status = _MARKS.get(tone, "")
     duration = "" if record.duration_us is None else format_duration(record.duration_us)
     label = _END_LABELS.get(record.kind, record.kind)

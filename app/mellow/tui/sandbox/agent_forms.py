@@ -54,7 +54,7 @@ async def instruct(pane: Pane, agent: Agent) -> Agent:
         return agent._replace(file=agent.file.model_copy(update=changes))
 
     where = f"Saved in {agent.path.name}." if agent.path else "Kept until the dashboard closes."
-    about = note(f"{where} It counts from the next message on.")
+    about = note(f"{where} It applies from the next message on.")
     form = Form(f"System prompt of {agent.title}", _instruction_fields(agent.file), about, "apply")
     return await pane.ask.form(form, apply)
 
