@@ -40,6 +40,7 @@ class Capture:
         """Decodes and parses a request without recording it, as the gateway must to route it."""
         copy = BodyCopy(header(request.headers, "content-encoding"))
         body = copy.feed(request.body)
+        gap = copy.gap or request.gap
         # A failure to understand a request never fails it.
         with suppress(Exception):
             dialect = dialect_for(request.method, request.url)
@@ -48,8 +49,8 @@ class Capture:
             model = split.model if split else None
             if dialect and not model:
                 model = dialect.model_in(request.url)
-            return RequestCopy(body, copy.gap, dialect, split, model)
-        return RequestCopy(body, copy.gap)
+            return RequestCopy(body, gap, dialect, split, model)
+        return RequestCopy(body, gap)
 
     async def exchange(
         self,

@@ -36,6 +36,9 @@ from mellow.dialects.unread import is_unread, looks_like_a_model_call
 OnText = Callable[[str, str], None]
 """A callback that gets a model's text and reasoning so far, unmasked."""
 
+TRAILER_PREFIX = "x-mellow-trailer-"
+"""A trailer is recorded as a header with this before its name."""
+
 _LIVE_TEXT_SECONDS = 0.05
 _LIVE_TEXT_CHARACTERS_A_SECOND = 100_000
 _LONGEST_ERROR = 1000
@@ -56,6 +59,8 @@ class Request:
     url: str
     headers: Headers = ()
     body: bytes = b""
+    gap: str | None = None
+    """Why this is only the start of the body, if it is."""
 
 
 class Exchange:
@@ -171,6 +176,11 @@ class Exchange:
         """Takes the head of the response."""
         self.end_phase("first byte", moment)
         self._response.begin(status, headers)
+
+    def add_trailers(self, trailers: Headers) -> None:
+        """Keeps the fields that followed the response's body with its headers."""
+        marked = [(TRAILER_PREFIX + name, value) for name, value in trailers]
+        self._response.headers = [*self._response.headers, *marked]
 
     def feed(self, chunk: bytes, moment: int | None = None) -> None:
         """Takes a chunk of the response's body, still in its content-encoding."""

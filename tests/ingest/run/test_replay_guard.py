@@ -43,7 +43,8 @@ except OSError: pass
 """
 NODE = "const port = +process.argv[1]; const ignore = () => {};"
 NODE_HTTP2 = (
-    "require('http2').connect(`http://127.0.0.1:${port}`).on('error', ignore)"
+    "require('http2').connect(`http://127.0.0.1:${port}`,"
+    " {createConnection: () => require('net').connect(port, '127.0.0.1')}).on('error', ignore)"
     ".request({':path': '/'}).on('error', ignore).end()"
 )
 

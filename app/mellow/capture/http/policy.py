@@ -158,28 +158,28 @@ def users_roots() -> list[bytes]:
     return _certificates_in([system, *_named_roots()])
 
 
-async def tls_context(*, verify: bool = True) -> ssl.SSLContext:
+async def tls_context(*, verify: bool = True, protocol: str = "http/1.1") -> ssl.SSLContext:
     """A context that trusts the user's roots. They are slow to load, so it is made once."""
     if not verify:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
         return context
-    loading = _start_loading(asyncio.get_running_loop(), _named_roots())
+    loading = _start_loading(asyncio.get_running_loop(), _named_roots(), protocol)
     return await asyncio.shield(loading)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _start_loading(
-    loop: asyncio.AbstractEventLoop, places: tuple[str, ...]
+    loop: asyncio.AbstractEventLoop, places: tuple[str, ...], protocol: str
 ) -> asyncio.Future[ssl.SSLContext]:
     """Calls that start together share one load."""
-    return loop.run_in_executor(None, _context_trusting, places)
+    return loop.run_in_executor(None, _context_trusting, places, protocol)
 
 
-def _context_trusting(places: tuple[str, ...]) -> ssl.SSLContext:
+def _context_trusting(places: tuple[str, ...], protocol: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols([protocol])
     if not ssl.get_default_verify_paths().cafile:
         context.load_verify_locations(_bundled_roots())
     for certificate in _certificates_in(places):

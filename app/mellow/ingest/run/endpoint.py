@@ -134,7 +134,7 @@ class CertificateAuthority:
         password = os.urandom(16).hex().encode()
         encryption = BestAvailableEncryption(password)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols(["http/1.1", "h2"])  # The first, if the client has both.
         with NamedTemporaryFile(dir=self._folder, buffering=0) as file:
             file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, encryption))
             file.write(self._sign(builder))

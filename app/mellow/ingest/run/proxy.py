@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from aiohttp import web
 
@@ -25,6 +25,9 @@ from mellow.ingest.server.replies import Refusal
 from mellow.ingest.server.requests import ActiveRequests, opens_websocket, web_server
 from mellow.ingest.server.tunnel import StreamPair
 
+if TYPE_CHECKING:
+    from mellow.ingest.server.http2 import Http2Client, Http2Request
+
 _CONNECT = b"CONNECT "
 _LONGEST_HEAD = 16_384
 _HEAD_SECONDS = 60
@@ -36,6 +39,9 @@ _SILENT_SECONDS = 3
 _AUTHORIZATION = re.compile(rb"\r\nproxy-authorization:([^\r]*)", re.IGNORECASE)
 _WANTS_NO_REPLY = b"\r\nMellow-Reply: none\r\n"
 """Node's shim must hand over a socket at once, and cannot take our reply out of it later."""
+_CAN_BE_READ = b"\r\nMellow-Protocol: h2\r\n"
+"""From Node's shim. Other tunnels that hold only HTTP/2 are gRPC's, which has its own roots."""
+_HTTP_2_PREFACE = b"PRI * HTTP/2"
 _TLS_HANDSHAKE = b"\x16"
 _ONLY_HTTP_2 = (b"\0\x10\0\x05\0\x03\x02h2", b"\0\x10\0\x0e\0\x0c\x08grpc-exp\x02h2")
 """The ALPN extension as gRPC clients send it."""
@@ -56,7 +62,7 @@ class Responder(Protocol):
     ) -> web.StreamResponse: ...
 
     async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
-        """Handle a tunnel that holds something other than HTTP/1."""
+        """Handle a tunnel that holds something that Mellow does not read."""
 
 
 @asynccontextmanager
@@ -79,8 +85,11 @@ class ConnectionHandlers(Protocol):
     def http_server(self, tunnel: Origin | None) -> Callable[[], asyncio.Protocol]:
         """The protocol factory for HTTP/1 in a tunnel, or for plain proxy requests (None)."""
 
+    def http2_server(self, tunnel: Origin) -> asyncio.Protocol:
+        """The protocol for one HTTP/2 connection."""
+
     async def handle_opaque(self, client: socket.socket, tunnel: Origin) -> None:
-        """Handle a tunnel that holds something other than HTTP/1."""
+        """Handle a tunnel that holds something that Mellow does not read."""
 
     async def report_distrust(self, tunnel: Origin) -> None:
         """Record that the program rejected Mellow's certificate for this server."""
@@ -122,14 +131,14 @@ class ConnectionAcceptor:
             first_bytes = await self._peek(client)
             # Only part of the word may have arrived.
             if _CONNECT.startswith(first_bytes[: len(_CONNECT)]):
-                tunnel = await self._open_tunnel(client)
-                await self._serve_tunnel(client, tunnel)
+                head = await self._read_head(client)
+                tunnel = await self._open_tunnel(client, head)
+                await self._serve_tunnel(client, tunnel, reads_http2=_CAN_BE_READ in head)
             else:
                 await self._serve_http(client, None)
 
-    async def _open_tunnel(self, client: socket.socket) -> Origin:
-        """Read and answer a CONNECT request, and return the server that it names."""
-        head = await self._read_head(client)
+    async def _open_tunnel(self, client: socket.socket, head: bytes) -> Origin:
+        """Answer a CONNECT request, and return the server that it names."""
         credentials = _AUTHORIZATION.search(head)
         if not credentials or not self._endpoint.is_authorized(credentials[1]):
             raise await self._reject(client, _CHALLENGE)
@@ -147,20 +156,24 @@ class ConnectionAcceptor:
         await self._loop.sock_sendall(client, reply)
         return ConnectionAbortedError()
 
-    async def _serve_tunnel(self, client: socket.socket, tunnel: Origin) -> None:
+    async def _serve_tunnel(
+        self, client: socket.socket, tunnel: Origin, *, reads_http2: bool
+    ) -> None:
         """Tell from its first bytes whether a tunnel holds TLS, HTTP or something else."""
         first_bytes = b""
-        timeout = None if tunnel.port in (80, 443) else _SILENT_SECONDS
+        timeout = None if reads_http2 or tunnel.port in (80, 443) else _SILENT_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 first_bytes = await self._peek(client)
-        if first_bytes.startswith(_TLS_HANDSHAKE) and not any(
-            alpn in first_bytes for alpn in _ONLY_HTTP_2
-        ):
+        is_grpc = not reads_http2 and any(alpn in first_bytes for alpn in _ONLY_HTTP_2)
+        if first_bytes.startswith(_TLS_HANDSHAKE) and not is_grpc:
             try:
                 await self._start_tls(client, tunnel)
             except (OSError, ValueError):
                 await self._handlers.report_distrust(tunnel)
+        elif reads_http2:
+            server = partial(self._handlers.http2_server, tunnel._replace(scheme="http"))
+            await self._loop.connect_accepted_socket(server, client.dup())
         elif _HTTP.match(first_bytes):
             await self._serve_http(client, tunnel._replace(scheme="http"))
         else:
@@ -173,7 +186,7 @@ class ConnectionAcceptor:
         """
         context = self._endpoint.authority.context_for(tunnel.host)
         requests = self._handlers.requests_to(tunnel)
-        waiting = _FirstBytes(self._handlers.http_server(tunnel))
+        waiting = _FirstBytes(self._handlers, tunnel)
         transport, _ = await self._loop.connect_accepted_socket(
             lambda: waiting, client.dup(), ssl=context
         )
@@ -239,12 +252,24 @@ class _Proxy:
         self._responder = responder
         self._requests = ActiveRequests(capture, relay, context, "http")
         self._servers: dict[Origin | None, web.Server] = {}
+        self._http2_clients: list[Http2Client] = []
         self._abandoned: set[Origin | None] = set()
 
     def http_server(self, tunnel: Origin | None) -> web.Server:
         if tunnel not in self._servers:
             self._servers[tunnel] = web_server(partial(self._handle, tunnel), self._capture)
         return self._servers[tunnel]
+
+    def http2_server(self, tunnel: Origin) -> asyncio.Protocol:
+        # Imported late: few programs need it.
+        from mellow.ingest.server.http2 import Http2Client
+
+        client = Http2Client(
+            tunnel, lambda one: self._requests.run(self._answer_http2(tunnel, one))
+        )
+        self._http2_clients = [one for one in self._http2_clients if not one.is_closed]
+        self._http2_clients.append(client)
+        return client.protocol
 
     async def handle_opaque(self, client: socket.socket, tunnel: Origin) -> None:
         reader, writer = await asyncio.open_connection(sock=client)
@@ -267,6 +292,8 @@ class _Proxy:
 
     async def close(self) -> None:
         await self._requests.shut_down(_GRACE_SECONDS)
+        for client in self._http2_clients:
+            client.close()
         for server in self._servers.values():
             server.pre_shutdown()
         await asyncio.gather(*(one.shutdown(_GRACE_SECONDS) for one in self._servers.values()))
@@ -301,19 +328,32 @@ class _Proxy:
         request = await self._requests.read_body(request, incoming)
         return await self._responder.answer(incoming, request, origin)
 
+    async def _answer_http2(self, tunnel: Origin, stream: "Http2Request") -> web.StreamResponse:
+        if not stream.target.startswith("/"):
+            raise Refusal(400, "Over HTTP/2, the proxy takes only requests for a path.")
+        headers = _headers_to_forward(stream.received, tunnel)
+        request = Request(stream.method, f"{tunnel}{stream.target}", headers)
+        request = await self._requests.read_http2_body(request, stream)
+        return await self._responder.answer(stream, request, tunnel)
+
 
 class _FirstBytes(asyncio.Protocol):
     """Hands a connection to its server once the client has sent something."""
 
-    def __init__(self, server: Callable[[], asyncio.Protocol]) -> None:
+    def __init__(self, handlers: ConnectionHandlers, tunnel: Origin) -> None:
         self.sent_data: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._server = server
+        self._handlers = handlers
+        self._tunnel = tunnel
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        handler = self._server()
+        agreed = self._transport.get_extra_info("ssl_object").selected_alpn_protocol()
+        if agreed == "h2" or data.startswith(_HTTP_2_PREFACE):
+            handler = self._handlers.http2_server(self._tunnel)
+        else:
+            handler = self._handlers.http_server(self._tunnel)()
         self._transport.set_protocol(handler)
         handler.connection_made(self._transport)
         handler.data_received(data)

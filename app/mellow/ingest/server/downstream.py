@@ -21,6 +21,8 @@ class Downstream(web.StreamResponse):
 
     has_begun = False
     has_length = False
+    trailers: Headers = ()
+    """They go out with `end`, if the protocol has them."""
 
     @property
     def is_client_gone(self) -> bool:
@@ -51,8 +53,6 @@ class ClientStream(Downstream):
 
     can_be_held = True
     """Whether a breakpoint may hold it."""
-    request_gap: str | None = None
-    """Why the request's body is not whole, if it is not."""
 
     def fetch(
         self, pool: Pool, origin: Origin, request: Request

@@ -159,6 +159,9 @@ class _ResponsePump:
         async for chunk in response.chunks:
             if not self._pass_chunk(chunk):
                 await self.downstream.drain()
+        if response.trailers:
+            self.downstream.trailers = response.trailers
+            self._tap.caught_up().add_trailers(response.trailers)
         is_framed = response.is_framed or self.downstream.has_length or _is_chunked(headers)
         if not is_framed and self._tap.caught_up().is_mid_answer:
             raise ConnectionResetError("it closed in the middle of the answer")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -16,6 +17,9 @@ from mellow.capture.request import RequestCopy
 from mellow.ingest.server.downstream import ClientStream, StreamHandler
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
+
+if TYPE_CHECKING:
+    from mellow.ingest.server.http2 import Http2Request
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -116,14 +120,25 @@ class ActiveRequests:
                 chunks.append(await incoming.content.readany())
                 size += len(chunks[-1])
         except (asyncio.CancelledError, ConnectionError):
-            exchange = self._capture.exchange_at_once(
-                self._context, request, _HALF_SENT, kind=self._kind
-            )
-            exchange.finish("cancelled", self._relay.why_cancelled)
+            self._record_half_sent(request)
             raise asyncio.CancelledError from None
         except Exception:
             raise Refusal(400, "The request's body is not valid HTTP.") from None
         return Request(request.method, request.url, request.headers, b"".join(chunks))
+
+    async def read_http2_body(self, request: Request, stream: "Http2Request") -> Request:
+        await self._capture.bus.wait_for_capacity()
+        try:
+            return await stream.with_body(request)
+        except asyncio.CancelledError:
+            self._record_half_sent(request)
+            raise
+
+    def _record_half_sent(self, request: Request) -> None:
+        exchange = self._capture.exchange_at_once(
+            self._context, request, _HALF_SENT, kind=self._kind
+        )
+        exchange.finish("cancelled", self._relay.why_cancelled)
 
 
 class _NoticeHandler(logging.Handler):

@@ -31,7 +31,7 @@ async def send_request(
     `rest` is the part of the body that follows `request.body`. The caller releases the connection.
     """
     body = request.body
-    headers = list(request.headers) if rest else list(_with_content_length(request))
+    headers = list(request.headers) if rest else list(with_content_length(request))
     if rest and not header(headers, "content-length"):
         headers.append(("Transfer-Encoding", "chunked"))
         body = chunk_of(body)
@@ -98,6 +98,20 @@ class Pool:
         connection.connection_made(await policy.start_tls(plain, connection, origin.host, context))
         return connection
 
+    async def connect_http2(self, origin: Origin, connection: asyncio.Protocol) -> None:
+        """Connect an HTTP/2 client. Its connection is not pooled."""
+        proxy = self.proxy_for(origin)
+        if origin.scheme == "http":
+            await policy.connect(origin, proxy, connection, tunnel=True)
+            return
+        context = await policy.tls_context(protocol="h2")
+        plain = await policy.connect(origin, proxy, asyncio.Protocol(), tunnel=True)
+        secure = await policy.start_tls(plain, connection, origin.host, context)
+        connection.connection_made(secure)
+        if secure.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
+            secure.abort()
+            raise ConnectionError("it does not speak HTTP/2")
+
     async def open_tunnel(self, origin: Origin) -> StreamPair:
         """Open a connection for bytes that Mellow passes on without reading."""
         reader = asyncio.StreamReader()
@@ -136,7 +150,7 @@ class Pool:
             self._schedule_sweep()
 
 
-def _with_content_length(request: Request) -> Headers:
+def with_content_length(request: Request) -> Headers:
     """The request's headers, with a Content-Length that fits its body."""
     declared = header(request.headers, "content-length")
     length = str(len(request.body))

@@ -6,6 +6,7 @@ const childProcess = require("child_process");
 const channels = require("diagnostics_channel");
 const fs = require("fs");
 const http = require("http");
+const http2 = require("http2");
 const https = require("https");
 const net = require("net");
 const path = require("path");
@@ -19,6 +20,7 @@ const secureConnect = tls.connect;
 function patchHttpClients(proxy, authority) {
   const credentials = Buffer.from(`${proxy.username}:${proxy.password}`).toString("base64");
   let isForHttp = false;
+  let isForHttp2 = false;
 
   const toProxy = ({ timeout, signal }) =>
     plainConnect({ host: proxy.hostname, port: proxy.port, timeout, signal }).setNoDelay();
@@ -29,7 +31,7 @@ function patchHttpClients(proxy, authority) {
     const target = `${name}:${port}`;
     return (
       `CONNECT ${target} HTTP/1.1\r\nProxy-Authorization: Basic ${credentials}\r\n` +
-      "Mellow-Reply: none\r\n\r\n"
+      `Mellow-Reply: none\r\n${isForHttp2 ? "Mellow-Protocol: h2\r\n" : ""}\r\n`
     );
   }
 
@@ -52,8 +54,9 @@ function patchHttpClients(proxy, authority) {
   tls.connect = function connect(options, ...rest) {
     if (!shouldTunnel(options)) return secureConnect(options, ...rest);
     const ca = options.ca && [options.ca, authority].flat();
+    const head = connectHead(options);
     // As the first listener, it writes before the handshake starts.
-    const socket = toProxy(options).once("connect", () => socket.write(connectHead(options)));
+    const socket = toProxy(options).once("connect", () => socket.write(head));
     return secureConnect({ ...options, ca, socket }, ...rest);
   };
 
@@ -80,6 +83,47 @@ function patchHttpClients(proxy, authority) {
     client.request = forHttp(client.request);
     client.get = forHttp(client.get);
   }
+
+  // Opens the socket of an HTTP/2 session, with the options that Node would use.
+  function openForHttp2(url, options) {
+    const isSecure = (url.protocol ?? options.protocol) !== "http:";
+    const host = (url.hostname ?? url.host ?? "localhost").replace(/^\[|\]$/g, "");
+    const address = { host, port: url.port || (isSecure ? 443 : 80), ...options };
+    const servername = net.isIP(host) ? undefined : host;
+    isForHttp2 = true;
+    try {
+      if (isSecure) return forHttp(tls.connect)({ servername, ...address, ALPNProtocols: ["h2"] });
+      return forHttp(net.connect)(address);
+    } finally {
+      isForHttp2 = false;
+    }
+  }
+
+  replaceHttp2Connect((connect, url, options, listener) => {
+    if (!canTunnelHttp2(options)) return connect(url, options, listener);
+    const createConnection = () => openForHttp2(url, options);
+    return connect(url, { ...options, createConnection }, listener);
+  });
+}
+
+// gRPC brings its own connection, and finds the proxy by itself.
+function canTunnelHttp2({ createConnection, cert, pfx, path, socket }) {
+  return !(createConnection || cert || pfx || path || socket);
+}
+
+// Puts `replacement(connect, url, options, listener)` in the place of http2.connect.
+function replaceHttp2Connect(replacement) {
+  const { connect } = http2;
+  http2.connect = function (authority, ...rest) {
+    const url = typeof authority === "string" ? new URL(authority) : authority;
+    const options = typeof rest[0] === "function" ? {} : (rest[0] ?? {});
+    const listener = rest.find((one) => typeof one === "function");
+    return replacement(connect, url, options, listener);
+  };
+  http2.connect[promisify.custom] = (authority, options) =>
+    new Promise((resolve, reject) => {
+      http2.connect(authority, options, resolve).once("error", reject);
+    });
 }
 
 // A child that is given an environment of its own, as MCP servers are, stays in the run.
@@ -174,26 +218,14 @@ function stopEscapes(proxy, folder) {
   }
 
   // An HTTP/2 session writes from native code.
-  const http2 = require("http2");
-  const connectHttp2 = http2.connect;
-  http2.connect = function (authority, ...rest) {
-    const url = typeof authority === "string" ? new URL(authority) : authority;
+  replaceHttp2Connect((connect, url, options, listener) => {
     const host = url.hostname ?? url.host ?? "localhost";
-    if (mayReach(host, url.port)) return connectHttp2(authority, ...rest);
+    if (canTunnelHttp2(options) || mayReach(host, url.port)) return connect(url, options, listener);
     const origin = `${url.protocol ?? "https:"}//${host}${url.port ? `:${url.port}` : ""}`;
-    const error = refusal("CONNECT", `${origin}/`, "It is HTTP/2, which is not recorded.");
+    const error = refusal("CONNECT", `${origin}/`, "It is HTTP/2 on a connection of its own.");
     const socket = Object.assign(new net.Socket(), { connecting: true });
     process.nextTick(() => socket.destroy(error));
-    const listener = rest.find((one) => typeof one === "function");
-    return connectHttp2(authority, { createConnection: () => socket }, listener);
-  };
-  Object.defineProperties(http2.connect, {
-    [promisify.custom]: {
-      value: (authority, options) =>
-        new Promise((resolve, reject) => {
-          http2.connect(authority, options, resolve).once("error", reject);
-        }),
-    },
+    return connect(url, { createConnection: () => socket }, listener);
   });
 }
 
