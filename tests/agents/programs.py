@@ -38,6 +38,12 @@ class Program:
     logs: str | None = None
     """Where in its home folder it saves its conversations."""
 
+    def at(self, url):
+        """The same program, set up for a model and a shop at another address."""
+        environment = {name: value.replace(URL, url) for name, value in self.environment.items()}
+        files = {name: text.replace(URL, url) for name, text in self.files.items()}
+        return replace(self, environment={**environment, "SCRIPTED_URL": url}, files=files)
+
 
 def _coding_script(works, fails, delegate, finish=str):
     return {

@@ -87,11 +87,11 @@ class Sandbox:
             command = [*git, *arguments.split()]
             subprocess.run(command, cwd=self.repository, env=self.environment, check=True)
 
-    async def record(self, program, *options, script=None, task=TASK, **environment):
+    async def record(self, program, *options, script=None, task=TASK, tls=None, **environment):
         """Runs `mellow run OPTIONS -- PROGRAM TASK` from a fresh start, with a model of its own."""
         self.prepare(program)
         self.environment.update(environment)
-        async with ScriptedModel(script or program.script) as model:
+        async with ScriptedModel(script or program.script, tls) as model:
             result = await self.mellow("run", *options, "--", *program.command, task)
         return Recording(result, model)
 

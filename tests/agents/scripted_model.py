@@ -16,6 +16,8 @@ from tests.agents.script import Message, Prompt, answer
 PORT = 18400
 """Fixed, so that a replay asks for the recording's URLs. Each run has a network of its own."""
 URL = f"http://127.0.0.1:{PORT}"
+SECURE_PORT = 18443
+SECURE_URL = f"https://localhost:{SECURE_PORT}"
 STOCK = {"AB-100": 4, "CD-200": 0, "EF-300": 17}
 
 # Long enough that the calls of parallel sub-agents overlap.
@@ -23,8 +25,10 @@ _THINKING_SECONDS = 0.1
 
 
 class ScriptedModel:
-    def __init__(self, script):
+    def __init__(self, script, tls=None):
+        """With an SSL context as `tls`, it also answers at `SECURE_URL`."""
         self.script = script
+        self._tls = tls
         self.prompts = []
         self.answers = []
         self.lookups = []
@@ -64,6 +68,8 @@ class ScriptedModel:
         self._runner = web.AppRunner(app, shutdown_timeout=1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", PORT).start()
+        if self._tls:
+            await web.TCPSite(self._runner, "127.0.0.1", SECURE_PORT, ssl_context=self._tls).start()
         return self
 
     async def __aexit__(self, *_):

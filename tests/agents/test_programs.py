@@ -2,16 +2,23 @@
 
 import pytest
 
-from tests.agents.checks import assert_counts, assert_tree
+from mellow.ingest.run.endpoint import CertificateAuthority
+from tests.agents.checks import assert_counts, assert_tree, steps
 from tests.agents.programs import DONE, PROGRAMS
+from tests.agents.scripted_model import SECURE_URL
 
 pytestmark = pytest.mark.agents
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-async def test_a_program_is_counted_and_drawn_right(sandbox, name):
-    program = PROGRAMS[name]
-    recording = await sandbox.record(program)
+async def test_a_program_is_counted_and_drawn_right(sandbox, name, tmp_path):
+    """Over HTTPS, as with a real provider, so the program must also trust the run's authority."""
+    program = PROGRAMS[name].at(SECURE_URL)
+    authority = CertificateAuthority(tmp_path)
+    roots = tmp_path / "roots.pem"
+    roots.write_bytes(authority.certificate)
+    tls = authority.context_for("localhost")
+    recording = await sandbox.record(program, tls=tls, SSL_CERT_FILE=str(roots))
     assert recording.result.status == 0, recording.result.err
     assert DONE in recording.result.out
 
@@ -20,6 +27,7 @@ async def test_a_program_is_counted_and_drawn_right(sandbox, name):
     assert_tree(trace, program, recording.model)
     [listed] = (await sandbox.mellow("trace", "--json")).json_lines
     assert listed["tokens"] == recording.model.tokens
+    assert {call["url"][:8] for call in steps(trace["tree"], "model")} == {"https://"}
 
 
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if PROGRAMS[name].logs])

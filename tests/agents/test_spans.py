@@ -160,13 +160,29 @@ async def test_the_spans_that_codex_sends_elsewhere_stay_out_of_its_trace(sandbo
     assert not steps(trace["tree"], "span")
 
 
-@pytest.mark.parametrize("name", ["pydantic-ai", "langgraph", "vercel-ai"])
+@pytest.mark.parametrize(
+    "name",
+    ["pydantic-ai", "langgraph", "vercel-ai", "openai-agents", "smolagents-code", "boto3-stream"],
+)
 async def test_a_program_that_exports_spans_replays_offline(sandbox, name):
     await sandbox.record(PROGRAMS[name], **exporting("batches", URL))
     replay = await sandbox.record(PROGRAMS[name], "--replay", "last", **exporting("batches", URL))
     assert replay.result.status == 0, replay.result.err
     assert "not made" not in replay.result.err
     assert (replay.model.calls, replay.model.exports) == (0, [])
+
+
+async def test_a_fork_at_a_tools_span_changes_the_result_that_the_model_gets(sandbox):
+    program = PROGRAMS["langgraph"]
+    await sandbox.record(program, **exporting("batches", URL))
+    trace = (await sandbox.mellow("trace", "last", "--json")).json
+    [failed] = [tool for tool in steps(trace["tree"], "tool") if tool["outcome"] == "failed"]
+    assert failed["source"] == "otlp"
+    async with ScriptedModel(program.script) as model:
+        fork = await sandbox.mellow("fork", failed["id"], "--result", "Nine units.", "--yes")
+    assert fork.status == 0, fork.err
+    assert model.prompts[0].results[-1] == "Nine units."
+    assert model.calls == 6
 
 
 async def test_the_mellea_plugin_adds_its_steps_to_a_run_that_replays(sandbox):
@@ -188,4 +204,5 @@ async def test_the_mellea_plugin_makes_one_trace_without_a_run(sandbox, home, mo
     async with serving(home), ScriptedModel(MELLEA.script) as model:
         result = await sandbox.run(*MELLEA.command, TASK)
     assert result.status == 0, result.err
-    await only_trace(sandbox, model)
+    trace = await only_trace(sandbox, model)
+    assert steps(trace["tree"], "model")[0]["question"] == TASK

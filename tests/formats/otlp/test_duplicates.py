@@ -9,13 +9,15 @@ import httpx
 import pytest
 
 from mellow.analysis.findings.case import open_case
-from mellow.analysis.traces import load_trace, recent_traces
+from mellow.analysis.traces import load_actions, load_trace, recent_traces
 from mellow.base.units import rfc3339
+from mellow.capture.linking import traffic_versions
 from mellow.formats.importing import import_file
 from mellow.formats.otlp.from_json import spans_in_json
 from mellow.formats.otlp.intake import store_spans
 from mellow.store.filters import parse_filter
 from mellow.store.read.statistics import TotalsCounter
+from mellow.views.report.writer import write_report
 from tests.support.command import mellow
 from tests.support.logfiles import found
 from tests.support.proxying import running
@@ -339,3 +341,17 @@ async def test_a_sub_agents_spans_go_below_a_tool_call_that_only_the_traffic_sho
         (4, "model", None),
         (1, "model", None),
     ]
+
+
+async def test_a_tools_span_stands_for_its_traffic_in_actions_and_reports(core, upstream, tmp_path):
+    async with running(core) as run:
+        spans = await converse(run.client, upstream.url, upstream)
+        tool = {"gen_ai.tool.name": "stock", "input.value": "a", "output.value": "None"}
+        spans[1] = step(9, 1, tool, int(spans[1]["startTimeUnixNano"]))
+        url = f"{upstream.url}/v1/traces"
+        await run.client.post(url, content=export_of(*spans), headers=AS_JSON)
+    records = await found(core)
+    [action] = (await load_actions(core.log, run.trace_id)).actions
+    assert (action.record.source, str(action.call)) == ("otlp", 'stock(sku="a")')
+    assert traffic_versions(records)[action.record.id].inferred == "record"
+    assert (await write_report(core, run.trace_id, tmp_path / "report.md")).records == len(records)

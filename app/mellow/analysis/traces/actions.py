@@ -8,12 +8,13 @@ from typing import NamedTuple
 from mellow.analysis.traces.timeline import Timeline, load_timeline
 from mellow.base.records import SIDE_ROLES, Entry, Kind, Payload, Record
 from mellow.base.text import as_text
-from mellow.capture.linking import end_of, tool_step_id
+from mellow.capture.linking import end_of, tool_step_id, traffic_versions
 from mellow.capture.programs import SUBMIT_TOOLS
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import entries_without_repeats, responses_of
+from mellow.store.read.traces import records_in_trace
 
 _NOT_THE_AGENTS_WORK = ("validation", "channel")
 
@@ -67,12 +68,22 @@ async def load_actions(log: LogReader, trace_id: str) -> RunActions:
     askers = {tool.parent_id for tool in tools if tool.seq is None}
     wanted = [call for call in model_calls if call is last_call or call.id in askers]
     entries = await responses_of(log, wanted)
-    entries |= await entries_without_repeats(log, [tool for tool in tools if tool.seq])
+    entries |= await _tool_entries(log, trace_id, [tool for tool in tools if tool.seq])
     tools.sort(key=attrgetter("started_us"))
     model_calls.sort(key=attrgetter("started_us"))
     actions = [_action(tool, entries) for tool in tools]
     answer = _answer(entries.get(last_call.id), actions) if last_call else ""
     return RunActions(timeline, actions, model_calls, last_call, answer)
+
+
+async def _tool_entries(log: LogReader, trace_id: str, tools: list[Record]) -> dict[str, Entry]:
+    """The tool calls as the traffic shows them, if it does. A span may lack arguments' names."""
+    versions: dict[str, Record] = {}
+    if any(tool.source == "otlp" for tool in tools):
+        versions = traffic_versions(await records_in_trace(log, trace_id, 0))
+    read = {tool.id: versions.get(tool.id, tool) for tool in tools}
+    entries = await entries_without_repeats(log, list(read.values()))
+    return {step_id: entries[one.id] for step_id, one in read.items() if one.id in entries}
 
 
 def _is_tool_call(record: Record, kinds_above: set[Kind]) -> bool:
@@ -106,7 +117,12 @@ def _answer(last_call: Entry | None, actions: Sequence[Action]) -> str:
     if not last_call or not reply:
         return ""
     for action in reversed(actions):
-        if action.call.name in SUBMIT_TOOLS and action.record.parent_id == last_call.record.id:
+        # A tool's own span is beside the call that asked for it, not below it.
+        is_last = action.record.parent_id == last_call.record.id or (
+            action.record.source == "otlp"
+            and action.record.started_us >= last_call.record.started_us
+        )
+        if action.call.name in SUBMIT_TOOLS and is_last:
             values = list((action.call.parsed_arguments() or {}).values())
             if action.call.name != "final_result" and len(values) == 1:
                 return str(values[0])

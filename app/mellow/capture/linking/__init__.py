@@ -21,7 +21,12 @@ from mellow.capture.linking.history import (
 )
 from mellow.capture.linking.linker import Linker
 from mellow.capture.linking.mcp_calls import with_arguments_hash, with_mcp_calls_placed
-from mellow.capture.linking.reports import is_span_export, with_reports_merged, with_usage_of
+from mellow.capture.linking.reports import (
+    is_span_export,
+    traffic_versions,
+    with_reports_merged,
+    with_usage_of,
+)
 from mellow.capture.linking.sub_agents import with_sub_agents_placed
 from mellow.capture.linking.text_calls import calls_in_text
 from mellow.capture.linking.tool_errors import (
@@ -64,6 +69,7 @@ __all__ = [
     "stored_conversation_id",
     "tool_step_id",
     "tool_steps",
+    "traffic_versions",
     "unanswered_tool_step",
     "unread_traffic",
     "with_arguments_hash",

@@ -57,6 +57,17 @@ def with_reports_merged(records: Sequence[Record]) -> list[Record]:
     return _with_agents(steps)
 
 
+def traffic_versions(records: Sequence[Record]) -> dict[str, Record]:
+    """For each record of a call that has several, by its id: the one made from the traffic."""
+    steps = {record.id: record for record in records}
+    found: dict[str, Record] = {}
+    for _, versions in [*_merged_duplicates(steps), *_merged_tool_calls(steps)]:
+        for version in versions:
+            if version.method or version.inferred == "record":
+                found |= {one.id: version for one in versions}
+    return found
+
+
 def _merged_duplicates(steps: dict[str, Record]) -> list[tuple[Record, list[Record]]]:
     """Each model call or request that has several records, as one step, and those records."""
     duplicates: defaultdict[str, list[Record]] = defaultdict(list)

@@ -12,7 +12,7 @@ from mellow.base.errors import UsageError, suggestion
 from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Entry, Payload, Record, header
-from mellow.capture.linking import end_of, tool_step_id
+from mellow.capture.linking import end_of, tool_step_id, traffic_versions
 from mellow.capture.masking import TOKEN, Restorer, put_back
 from mellow.core import Core
 from mellow.dialects.conversation import Conversation, ToolCall, other_fields
@@ -110,8 +110,14 @@ class RecordedProgram:
         entries = list(self._entries.values())
         return recording_of(entries, None, is_file=False, has_mask_key=True, ignore=self._ignore)
 
+    @cached_property
+    def _traffic_versions(self) -> dict[str, Record]:
+        """A trace may show a step as the program's span, but only its traffic can be changed."""
+        return traffic_versions([entry.record for entry in self._entries.values()])
+
     def changeable_at(self, step: Record) -> list[Changeable]:
         """What the user can change at a step, the likeliest first."""
+        step = self._traffic_versions.get(step.id, step)
         found = []
         if step.kind == "tool":
             _, _, call = self._tool_call(step)
@@ -143,6 +149,7 @@ class RecordedProgram:
                 raise UsageError(
                     f"A fork has no {kind!r}. {suggestion(kind, get_args(ChangeKind))}"
                 )
+        step = self._traffic_versions.get(step.id, step)
         wire = WireChanges(self._start_of(step))
         if step.kind == "http" and "result" in changes:
             wire.answers[step.id] = _with_response(self._entry(step), changes["result"])

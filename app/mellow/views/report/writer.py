@@ -16,6 +16,7 @@ from mellow.doctor.runner import CheckRunner
 from mellow.formats.destination import checked_destination
 from mellow.formats.export import Selection, export
 from mellow.formats.writers import inline_code
+from mellow.store.read.traces import records_in_trace
 from mellow.views.report import sequence, setup
 from mellow.views.report.oauth import oauth
 from mellow.views.report.story import (
@@ -75,7 +76,9 @@ async def write_report(
     sections = await _sections(core, story, notes or ReporterNotes(), findings, path.name)
     # The records were masked as they were stored. What the user has just typed was not.
     text = core.capture.caught_up_masker().text("\n\n".join(filter(None, sections)) + "\n")
-    seqs = frozenset(record.seq for record in story.records if record.seq)
+    # A step may stand for several records, and the tree needs them all when it is opened again.
+    logged = [*story.records, *await records_in_trace(core.log, trace_id, 0)]
+    seqs = frozenset(record.seq for record in logged if record.seq)
     records = await export(
         core, Selection(seqs=seqs), path, content=content, preface=text, replace=replace
     )
