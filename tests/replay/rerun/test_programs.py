@@ -11,6 +11,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.ingest.run.unattended import OUTPUT_BYTES
 from mellow.replay.rerun import CannotRerun, RemoveTool, ReplaceText
+from tests.support.aws import accepted_call, use_keys
 from tests.support.command import mellow
 from tests.support.refunds import of_kind, steps
 from tests.support.settings import write_settings
@@ -233,3 +234,20 @@ async def test_a_format_1_run_starts_in_the_present_folder_and_says_so(core, rer
     plan = await rerunner.plan(run)
     assert (plan.folder, len(plan.notes)) == (str(Path.cwd()), 1)
     assert (await rerunner.run(plan)).output == "a  b\n"
+
+
+async def test_an_edited_call_to_aws_is_signed_again(
+    core, upstream, rerunner, rerun, monkeypatch, tmp_path
+):
+    use_keys(monkeypatch, tmp_path)
+    message = {"role": "assistant", "content": [{"text": "Hi"}]}
+    upstream.answer = lambda call: call.reply({"output": {"message": message}})
+    program = f"""from botocore.session import Session
+client = Session().create_client("bedrock-runtime", "eu-west-1", endpoint_url="{upstream.url}")
+client.converse(modelId="a.b-v1:0", messages=[{{"role": "user", "content": [{{"text": "Hi"}}]}}])"""
+    run = await recorded(core, rerunner, sys.executable, "-c", program)
+
+    result = await rerun(run, {"instructions": "Be brief."})
+
+    assert (result.outcome, upstream.calls[-1].json["system"]) == ("ok", [{"text": "Be brief."}])
+    assert accepted_call(upstream) == ("eu-west-1", "bedrock")

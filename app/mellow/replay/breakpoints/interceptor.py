@@ -10,13 +10,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from mellow.base.addresses import origin_of
-from mellow.base.errors import MellowError
+from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Entry, Headers, Mask, Payload, Record
 from mellow.base.text import as_text
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.events import Breakpoint, Bridge, Finished, Peer, Side
 from mellow.capture.exchange import Exchange, Request
+from mellow.capture.http.aws_signing import is_signed, signer_for
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem, end_to_end
 from mellow.capture.http.transport import Fetch, Response
 from mellow.capture.masking import TOKEN, Masker
@@ -52,6 +53,7 @@ class Interceptor:
             request = await request_with_secrets(
                 self.capture.caught_up_masker(), decision.request, sent, unmasked
             )
+            request = self._signed_again(request)
         elif decision.verb != "released":
             yield await self._replacement(decision, sent, self._unmasked_texts(request))
             return
@@ -98,6 +100,16 @@ class Interceptor:
                     unmasked += [call.arguments for call in message.tool_calls]
                 return await self._replacement(decision, answered, unmasked)
         return response._replace(chunks=_resumed(read, ending, chunks))
+
+    def _signed_again(self, edited: Request) -> Request:
+        """An edited request with a new AWS signature, if it had one."""
+        if not is_signed(edited.headers):
+            return edited
+        try:
+            return signer_for(edited.url, edited.headers).signed(edited)
+        except UsageError as error:
+            self.capture.notice(f"The edit went out with its old signature. {error}", "error")
+            return edited
 
     def _unmasked_texts(self, request: Request) -> list[str]:
         """The request's URL, header values and body, unmasked."""

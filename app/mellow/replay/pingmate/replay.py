@@ -9,9 +9,10 @@ from mellow.base.addresses import origin_of
 from mellow.base.records import Entry, Headers, Record, header
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
+from mellow.capture.http.aws_signing import Signer, is_signed, signer_for, without_signature
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.sender import Sender, SendOptions, Sent
-from mellow.capture.masking import Asker, Masker, is_secret_header
+from mellow.capture.masking import TOKEN, Asker, Masker, is_secret_header
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.typed_secrets import plain_credentials
 from mellow.replay.pingmate.typed_values import TypedValues
@@ -34,6 +35,8 @@ class Ready:
     original: Record | None
     provider: str | None = None
     """The provider that the user chose, if not the original's."""
+    signer: Signer | None = None
+    """For a request to AWS, which needs a new signature each time."""
 
 
 class Replayer:
@@ -65,12 +68,19 @@ class Replayer:
             expanded = await self._typed.expand(draft, environment or {})
         else:
             expanded = Expander(draft, environment or {}, self._masker).expanded()
+        signer = None
+        # A signature that the user typed goes out as it is.
+        if is_signed(expanded.headers) and TOKEN.search(header(expanded.headers, "authorization")):
+            signer = signer_for(expanded.url, expanded.headers)
+            await self._unmasker.confirm_signing(expanded)
+            expanded = replace(expanded, headers=without_signature(expanded.headers))
         request = await self._unmasker.request_from(expanded)
         headers = end_to_end(request.headers, "content-length")
         # Judged before unmasking: recorded credentials go out as they were, however odd.
         if any(plain_credentials(*pair) for pair in expanded.headers):
             headers = [(name, _encode_basic_credentials(name, value)) for name, value in headers]
-        return Ready(replace(request, headers=headers), draft.options, draft.original)
+        request = replace(request, headers=headers)
+        return Ready(request, draft.options, draft.original, signer=signer)
 
     async def send(self, ready: Ready, on_start: Callable[[Record], None] | None = None) -> Entry:
         """Send a request and return its record. With redirects, each has one; this is the last."""
@@ -84,9 +94,12 @@ class Replayer:
                 provider = ready.provider
             elif original and original.host == origin_of(request.url).authority:
                 provider = original.provider
+            outgoing = request
+            if ready.signer and origin_of(request.url) == origin_of(ready.request.url):
+                outgoing = ready.signer.signed(request)
             sent = await self._sender.send(
                 context,
-                request,
+                outgoing,
                 provider=provider,
                 timeout=options.timeout,
                 check_certificate=options.check_certificate,

@@ -80,6 +80,15 @@ class Unmasker:
         self._typed.clear()
         self._allowed.clear()
 
+    async def confirm_signing(self, draft: Draft) -> None:
+        """Asks before the user's AWS keys sign a stranger's request, or one to another origin."""
+        destination = origin_of(draft.url)
+        question = f"Sign it with your AWS keys and send it to {destination}?"
+        if await self._author(draft.original) != "user":
+            await self._asker.confirm(f"This request may not be your own. {question}")
+        elif draft.original and origin_of(draft.original.url or "") != destination:
+            await self._asker.confirm(f"This request went to {draft.original.host}. {question}")
+
     async def _author(self, record: Record | None) -> _Author:
         """Who wrote the request that a chain of replays began with."""
         seen = set()

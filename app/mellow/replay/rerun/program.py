@@ -161,11 +161,6 @@ class RecordedProgram:
             await self._change_prompt(core, wire, step, changes)
         return wire
 
-    def signs_its_calls(self) -> bool:
-        """Whether a request's signature covers its body, so that no edit would be accepted."""
-        headers = [(entry.content.request or Payload()).headers for entry in self.calls[:1]]
-        return any(header(some, "x-amz-date") for some in headers)
-
     def _entry(self, step: Record) -> Entry:
         if step.id not in self._entries:
             raise UsageError(f"{step.reference} is not in the log yet. Wait until it has ended.")

@@ -24,6 +24,7 @@ from mellow.base.records import (
 )
 from mellow.base.text import well_formed
 from mellow.capture.exchange import Request
+from mellow.capture.http.aws_signing import is_signed, signer_for
 from mellow.capture.masking import Asker, Restorer
 from mellow.capture.request import RequestCopy
 from mellow.core import Core
@@ -56,10 +57,6 @@ _CHANGES = "changes"
 """The header of a rerun's root record that holds its step and its changes."""
 _PROGRAMS_KEPT = 32
 _NOT_APPLIED = "No request had a place for the changes, so the run was as without them."
-_SIGNED = (
-    "The program signs its model requests, so a provider would refuse a changed one. "
-    "Make the change in the program, and run it again with none."
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -216,8 +213,6 @@ class Rerunner:
         changes = await unmasked_changes(changes, restorer)
         wire = await program.on_the_wire(self._core, step, changes)
         wire.edits += edits
-        if wire.edits and program.signs_its_calls():
-            raise UsageError(_SIGNED)
         inherited = await self._edits_behind(program, restorer)
         stored = ""
         if changes or inherited:
@@ -343,7 +338,10 @@ class _Editor:
         self.has_changed = True
         stale = ("content-encoding", "content-length")
         headers = [pair for pair in edited.headers if pair[0].lower() not in stale]
-        return Request(request.method, edited.url, headers, jsontext.dumps(edited.body).encode())
+        request = Request(request.method, edited.url, headers, jsontext.dumps(edited.body).encode())
+        if is_signed(headers):
+            return signer_for(request.url, headers).signed(request)
+        return request
 
 
 def _edited_entry(edits: Sequence[Edit], call: Entry) -> Entry:
