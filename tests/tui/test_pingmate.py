@@ -429,6 +429,15 @@ def test_only_the_changed_words_are_marked_and_shared_lines_stand_level():
     assert plain_text(rows[-1]).split() == ["End", "│", "End"]
 
 
+def test_a_line_above_one_answer_does_not_shift_the_other():
+    before = AnswerColumn([], paragraph("Warning\nStart\nEnd"))
+    after = AnswerColumn([], paragraph("Start\nEnd"))
+
+    rows = [plain_text(row).split() for row in pair_lines(before, after, 40)]
+
+    assert rows == [["Warning", "│"], ["Start", "│", "Start"], ["End", "│", "End"]]
+
+
 async def test_sending_does_not_change_the_mode(dashboard, upstream, chat):
     async with dashboard() as user:
         await user.press("e", "ctrl+r")

@@ -126,7 +126,8 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("cancel", "escape", "Cancel the send", "cancel"),
         Action("back", "escape", "Back to the request", "back"),
         Action("send", "r ctrl+r", "Send the request", "send"),
-        Action("request_list", "v", "Go to the list of versions and requests", "versions"),
+        Action("version_list", "v", "Go to the request's versions, in the list", "versions"),
+        Action("request_list", "v", "Go to the list of requests", "requests"),
         Action(
             "several_models", "M ctrl+g", "Send to several models, side by side", "several models"
         ),

@@ -35,7 +35,12 @@ def pair_lines(before: AnswerColumn, after: AnswerColumn, width: int) -> list[Li
     old_marked = _marked(old, [(edit.before, edit.is_change) for edit in edits], "removed")
     new_marked = _marked(new, [(edit.after, edit.is_change) for edit in edits], "added")
     for old_range, new_range in _level_stretches(edits):
-        rows += _rows([old_marked[old_range], new_marked[new_range]], width)
+        sides = [old_marked[old_range], new_marked[new_range]]
+        # Lines that only one side has may stand before a line that both have.
+        if len(sides[0]) != len(sides[1]) and sides[0][-1:] == sides[1][-1:]:
+            rows += _rows([side[:-1] for side in sides], width)
+            sides = [side[-1:] for side in sides]
+        rows += _rows(sides, width)
     return rows
 
 

@@ -38,7 +38,7 @@ from mellow_widgets.table import Table
 _WIDE = 120
 """The width from which the list of requests always has room."""
 _SHORT_BODY = 500
-"""A request with no more bytes than this leaves most of the room to its answers."""
+"""A request with no more bytes than this leaves more of the room to its answers."""
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _NOT_WHILE_TYPING = ("edit", "turn_page")
 
@@ -65,7 +65,7 @@ class PingMate(Pane):
     PingMate #work { width: 1fr; }
     PingMate RequestEditor { height: 11fr; }
     PingMate Results { height: 9fr; }
-    PingMate.-short-request Results { height: 16fr; }
+    PingMate.-short-request Results { height: 12fr; }
     PingMate Results.-unsent, PingMate.-short-request Results.-unsent { height: 3fr; }
     PingMate.-narrow.-reading Results { height: 30fr; }
     """
@@ -137,6 +137,9 @@ class PingMate(Pane):
             return self.requests.has_focus and isinstance(self.requests.item, Version)
         if action == "back":
             return self.requests.has_focus or self.results.has_focus_within
+        if action == "version_list":
+            has_versions = any(version.number for version in self.workbench.versions.all)
+            return has_versions and not self.requests.has_focus
         if action == "request_list":
             return not self.requests.has_focus
         if action == "go_on":
@@ -365,6 +368,9 @@ class PingMate(Pane):
             self.workbench.show_list(version_key(current))
         self.give_focus(self.requests)
         self.workbench.list_requests()
+
+    def action_version_list(self) -> None:
+        self.action_request_list()
 
     def action_back(self) -> None:
         self.editor.activate()

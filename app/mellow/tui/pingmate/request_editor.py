@@ -393,6 +393,7 @@ class RequestEditor(Pane):
         is_editing = self._editing is not None and self._editor is self._text
         self.url_bar.set_typing(self._editor is self.url_bar.editor)
         self._text.can_focus = is_editing
+        self._text.match_cursor_bracket = is_editing
         self._caption.display = field is not None
         has_text = field is not None and not field.choices and len(field.text) <= MAX_INLINE_LENGTH
         self._text.display = has_text

@@ -131,7 +131,10 @@ def _record_row(record: Record) -> _Row:
 
 def _draft_row(key: str, draft: Draft, item: Item) -> _Row:
     label = draft_label(draft) or _short_url(draft.url)
-    return _Row(key, [(f"{draft.method} ", "key"), (one_line(label), "plain")], item)
+    lead = draft.method
+    if draft.original and not draft.name:
+        lead = draft.original.reference  # Drafts of one run's calls may read alike.
+    return _Row(key, [(f"{lead} ", "key"), (one_line(label), "plain")], item)
 
 
 def _short_url(url: str) -> str:
