@@ -72,6 +72,9 @@ def remove(core: Core, name: str) -> None:
 
 def _form(pane: Pane, known: Provider | None) -> Form:
     given = known or Provider("", "openai", "")
+    about_name = "Its models are called NAME/model."
+    if known:
+        about_name += f" Another name saves a copy, and {known.name} stays."
     fields = [
         TextField(
             "address",
@@ -105,7 +108,7 @@ def _form(pane: Pane, known: Provider | None) -> Form:
             "Name",
             given.name,
             placeholder="made from the address",
-            help="Its models are called NAME/model.",
+            help=about_name,
         ),
         CheckField("untested", "Untested", False, "save it even if the test fails"),
     ]
