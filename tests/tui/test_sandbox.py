@@ -175,7 +175,7 @@ async def test_one_key_goes_from_a_step_to_its_request_or_its_trace(
         await user.press("y")
         await user.has_its_answer("run-end", "Tool said")
         await user.press("escape", "up", "e")
-        await user.sees(f"POST {upstream.url}/orders", '{"sku":"x1"}')
+        await user.sees(f"POST ▾  {upstream.url}/orders", '"sku": "x1"')
 
         await user.press("escape", "4", "t")
         await user.sees("esc back", "POST /orders")
