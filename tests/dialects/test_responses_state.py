@@ -72,6 +72,7 @@ async def test_a_chain_of_responses_shows_its_own_branch_and_the_newest_instruct
     detail = await Detail.load(core.log, entry.record)
     notes = [node.note.startswith("kept by") for node in detail.conversation_tree().children]
     assert notes == [False, True, True, True, True, False, False]
+    assert "kept 4 messages" in plain_text(printed(detail.conversation_tree())[0])
 
 
 async def test_history_that_the_log_lacks_is_named(core):

@@ -18,6 +18,8 @@ from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
 from mellow.dialects.search_text import message_prose
 
+EMPTY_VALUES = (b'""', b"[]", b"null")
+
 _WORTH_OWN_SLICE = 256
 _MEMORY_LIMIT = 16 * 2**20
 _SLICE_OVERHEAD = 400
@@ -79,6 +81,7 @@ class RequestSplitter:
             return None
         taken = 0  # The bytes before this are in slices.
         is_in_envelope = False
+        after_history = None
         for _ in range(_MOST_SLICES):
             if len(split.slices) >= _MOST_SLICES:
                 break
@@ -104,6 +107,9 @@ class RequestSplitter:
                 taken = self._split_messages(body, scanner, first, split.slices)
                 if key not in dialect.system_keys:
                     split.newest = split.slices[-1]
+                if key in dialect.newest_keys:
+                    after_history = split.newest
+                elif key not in dialect.system_keys:
                     split.history = range(first_index, len(split.slices))
                 position = scanner.skip_space(taken) + 1
                 continue
@@ -118,6 +124,9 @@ class RequestSplitter:
                 taken = position
                 if is_message and key not in dialect.system_keys:
                     split.newest = split.slices[-1]
+                if key in dialect.newest_keys and body[start:position] not in EMPTY_VALUES:
+                    after_history = split.newest
+        split.newest = after_history or split.newest
         split.slices.append(self._slice(body[taken:], is_message=False))
         return split
 

@@ -53,6 +53,7 @@ class CohereV1(Dialect):
     usage_keys = ("meta",)
     cache_marker_key = None
     prompt_keys = ("message", "tool_results")
+    newest_keys = prompt_keys
 
     def read_request(self, request: Json) -> Conversation:
         messages = []

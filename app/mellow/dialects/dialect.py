@@ -102,6 +102,8 @@ class Dialect(ABC):
     """False where the response is no message, as with embeddings."""
     prompt_keys: ClassVar[tuple[str, ...]] = ()
     """Top-level keys that hold a prompt in place of a list of messages."""
+    newest_keys: ClassVar[tuple[str, ...]] = ()
+    """Those of `prompt_keys` that hold what follows the history, wherever they stand."""
     transport_keys: ClassVar[tuple[str, ...]] = ("stream",)
     """Top-level keys that say how the call travels, such as the one that asks for a stream.
 

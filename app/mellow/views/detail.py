@@ -8,7 +8,7 @@ from mellow.analysis.context import call_context
 from mellow.analysis.history import KeptHistory, kept_history
 from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, Record, tokens_per_second
-from mellow.base.text import Line, Tone, as_text, is_binary, one_line
+from mellow.base.text import Line, Tone, as_text, is_binary, one_line, plural
 from mellow.base.units import format_duration, format_size, to_datetime
 from mellow.capture.http.rules import is_warning, warnings_in
 from mellow.dialects.conversation import Conversation, Reply
@@ -122,10 +122,18 @@ class Detail:
             return self._missing("This is not a conversation that Mellow can read.")
         whole, inherited = self.kept.joined_with(self.conversation)
         tree = conversation_tree(whole.messages, self.reply, inherited=inherited)
+        tree.lines = list(self._history_notes(inherited))
+        return tree
+
+    def _history_notes(self, inherited: range) -> Iterator[Line]:
         if self.kept.missing:
             missing = one_line(self.kept.missing, 80)
-            tree.lines = note(f"The log lacks any earlier messages of {missing}.")
-        return tree
+            yield from note(f"The log lacks any earlier messages of {missing}.")
+        if inherited:
+            yield from note(
+                f"The provider kept {plural(len(inherited), 'message')} from earlier requests, "
+                f"the last being {self.kept.records[-1].reference}."
+            )
 
     def newest_in(self, conversation: Node) -> Address:
         """Where the conversation's page starts: at the answer, or else at the last message."""

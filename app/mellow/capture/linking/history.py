@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mellow.base import jsontext
 from mellow.base.records import Content, Piece, Record
 from mellow.capture.linking.text_calls import results_in_text
+from mellow.capture.request import EMPTY_VALUES
 from mellow.dialects.conversation import Attachment, Message, Text, ToolCall, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_of
@@ -55,6 +56,27 @@ def through_newest(content: Content) -> Sequence[Piece]:
         if pieces[end - 1] is content.newest:
             return pieces[:end]
     return ()
+
+
+def in_conversation_order(dialect: Dialect, content: Content) -> Content:
+    """The content with its history last, and then any newest messages that stand apart from it."""
+    if not dialect.newest_keys:
+        return content
+    others: list[Piece] = []
+    history: list[Piece] = []
+    newest: list[Piece] = []
+    key = None
+    for piece in content.pieces:
+        if not piece.is_message:
+            key = key_before(piece)
+        if key == dialect.history_key:
+            history.append(piece)
+        elif key not in dialect.newest_keys or not piece.is_message:
+            others.append(piece)
+        elif piece.data not in EMPTY_VALUES:
+            newest.append(piece)
+    pieces = [*others, *history, *newest]
+    return replace(content, pieces=pieces, newest=pieces[-1] if pieces else None)
 
 
 def key_before(piece: Piece) -> str | None:

@@ -11,6 +11,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Headers, Piece, Role, header
 from mellow.base.text import as_text
 from mellow.capture.linking.history import (
+    in_conversation_order,
     last_search_text,
     message_in,
     read_tail,
@@ -72,6 +73,7 @@ class ModelRequest:
         self.headers = content.request.headers if content.request else ()
         self.sender = Sender.of(self.headers)
         self.stored_conversation_id = stored_conversation_id(dialect, content)
+        content = in_conversation_order(dialect, content)
         pieces = through_newest(content)
         self.tail = read_tail(dialect, pieces)
         self.question = last_search_text(dialect, pieces)
