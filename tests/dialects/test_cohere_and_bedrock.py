@@ -25,17 +25,18 @@ async def post(core, url, request, response):
 async def test_coheres_first_api_is_one_trace_though_its_newest_message_stands_apart(core):
     call = {"name": "get_stock", "parameters": {"sku": "A"}}
     results = [{"call": call, "outputs": [{"units": 42}]}]
+    answer = "There are 42 units of A in stock, all of them in the main warehouse."
     history = [
         {"role": "USER", "message": "How many?"},
         {"role": "CHATBOT", "message": "Let me look.", "tool_calls": [call]},
         {"role": "TOOL", "tool_results": results},
-        {"role": "CHATBOT", "message": "There are 42."},
+        {"role": "CHATBOT", "message": answer},
     ]
     for request, response in [
         ({"message": "How many?"}, {"text": "Let me look.", "tool_calls": [call]}),
         (
             {"message": "", "chat_history": history[:2], "tool_results": results},
-            {"text": "There are 42."},
+            {"text": answer},
         ),
         ({"message": "Thanks", "chat_history": history}, {"text": "Bye"}),
     ]:

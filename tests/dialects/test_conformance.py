@@ -31,7 +31,8 @@ from mellow.replay.breakpoints.messages import Held
 from mellow.replay.breakpoints.session import Hold
 from mellow.replay.fork.from_replay import continue_from
 from mellow.replay.pingmate.draft import Draft
-from mellow.replay.pingmate.fields.listing import additions_to, fields_of
+from mellow.replay.pingmate.fields.listing import content_fields
+from mellow.replay.pingmate.fields.pages import MESSAGES, TOOLS, additions_on, pages_of
 from mellow.store.database import prepare
 from mellow.store.filters.parser import parse_filter
 from mellow.store.read.reader import LogReader
@@ -406,12 +407,12 @@ async def test_scores_check_a_call_against_the_tool_that_was_offered(core, chat)
 
 
 def field_with(draft, text):
-    [field] = [one for one in fields_of(draft) if one.text == text]
+    [field] = [one for one in content_fields(draft) if one.text == text]
     return field
 
 
 def added(draft, title, text):
-    [addition] = [one for one in additions_to(draft, fields_of(draft)[0]) if one.title == title]
+    [addition] = [one for one in additions_on(MESSAGES, draft, None) if one.title == title]
     return addition.add(draft, text)
 
 
@@ -427,12 +428,12 @@ def test_the_editor_changes_the_model_where_the_request_names_it(samples):
     if samples.dialect.model_in(samples.url):
         pytest.skip("This API names the model in the URL.")
     draft = samples.draft()
-    [field] = [one for one in fields_of(draft) if "smol" in one.text and one.key != "body"]
+    [field] = [one for one in content_fields(draft) if "smol" in one.text and one.key != "body"]
     assert json.loads(field.write(draft, "big").body) == changed(samples["request"], "smol", "big")
 
 
 def test_the_editor_shows_a_tool_call(chat):
-    assert CALL in [field.summary for field in fields_of(chat.draft())]
+    assert CALL in [field.summary for field in content_fields(chat.draft())]
 
 
 def test_the_editor_adds_messages_as_the_provider_writes_them(chat):
@@ -442,6 +443,19 @@ def test_the_editor_adds_messages_as_the_provider_writes_them(chat):
     assert question == chat.history[chat.question_index]
     message = chat.dialect.read_message(answer)
     assert (message.role, message.text) == ("assistant", ANSWER)
+
+
+def test_the_editor_describes_copies_and_removes_a_tool(chat):
+    draft = chat.draft()
+    if b'"description"' not in draft.body:
+        pytest.skip("The editor offers this API's tools only as JSON.")
+    [description] = [one for one in pages_of(draft)[TOOLS] if one.text == DESCRIPTION]
+    edited = description.write(draft, "New")
+    assert json.loads(edited.body) == changed(chat["request"], DESCRIPTION, "New")
+    tools = added(draft, "Tool", "get_price").conversation().tools
+    assert [tool.name for tool in tools] == ["get_stock", "get_price"]
+    without = description.remove(draft).conversation()
+    assert (list(without.tools), without.messages) == ([], draft.conversation().messages)
 
 
 def test_the_editor_removes_and_adds_a_system_prompt(chat):

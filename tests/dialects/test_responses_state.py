@@ -8,6 +8,7 @@ from mellow.analysis.diff import compare_turns, previous_turn
 from mellow.analysis.history import kept_history, whole_conversation
 from mellow.base.text import plain_text
 from mellow.dialects.reading import conversation_of, reply_of
+from mellow.formats.export import Selection, export
 from mellow.views.detail import Detail
 from mellow.views.printing import printed
 from tests.support.streams import EVENTS, text_item, typed
@@ -124,6 +125,15 @@ async def test_a_background_call_counts_once_with_its_question_answer_and_tool(c
     assert (start.record.role, start.record.trace_id) == ("background", record.trace_id)
     assert [one.record.parent_id for one in polls[:2]] == [start.record.id] * 2
     assert len((await whole_conversation(core.log, last)).messages) == 3
+
+
+async def test_a_har_file_holds_only_the_requests_of_a_background_call(core, tmp_path):
+    await ask(core, "How many?", response("resp_1", status="queued"), background=True)
+    await poll(core, response("resp_1", text_item("42")))
+    await logged(core, 3)
+    await export(core, Selection(""), tmp_path / "out.har", format="har")
+    entries = json.loads((tmp_path / "out.har").read_text())["log"]["entries"]
+    assert [entry["request"]["method"] for entry in entries] == ["POST", "GET"]
 
 
 @pytest.mark.parametrize(

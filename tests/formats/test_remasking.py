@@ -16,8 +16,10 @@ from mellow.formats.importing import import_file
 from mellow.formats.verify import verify_export
 from mellow.store.masks import note_stored_masks
 from mellow.views.report.writer import write_report
+from tests.support.aws_streams import AWS_EVENTS, invoke_stream
 from tests.support.logfiles import found, sql, written
 from tests.support.strangers_verifier import first_bad_seq
+from tests.support.streams import read
 from tests.support.traffic import JSON, record_chat, record_http
 from tests.support.upstream import DONE, SSE, delta
 
@@ -48,6 +50,20 @@ async def exported(home, path, **options):
     async with open_core(home) as core:
         await export(core, Selection("seq<=2"), path, **options)
     return path.read_text()
+
+
+async def test_it_is_masked_inside_the_base64_of_a_binary_stream(home, tmp_path):
+    stream = invoke_stream([{"generation": text} for text in ("Use ", SECRET[:7], SECRET[7:])])
+    url = "http://127.0.0.1:9/model/smol/invoke-with-response-stream"
+    await record_early_and_late(
+        home, lambda core: record_http(core, url, method="POST", body=b"{}", response=stream)
+    )
+
+    lines = map(json.loads, (await exported(home, tmp_path / "out.jsonl")).splitlines())
+
+    response = next(line["response"] for line in lines if line.get("response"))
+    reply = read(url, base64.b64decode(response["body"]), content_type=AWS_EVENTS)
+    assert TOKEN.sub("*", reply.message.text) == "Use *"
 
 
 @pytest.mark.parametrize("telling", TELLINGS)

@@ -232,6 +232,11 @@ class Dialect(ABC):
     def history_path(self) -> JsonPath:
         return (*self.root, self.history_key)
 
+    @property
+    def tool_list_path(self) -> JsonPath:
+        """`tools_path`, from the top of the request even if it has an envelope."""
+        return (*self.root, *self.tools_path)
+
     def holder_of(self, path: JsonPath) -> JsonPath:
         """The item of the history that a path leads into, or else the member of the request."""
         depth = len(self.history_path)

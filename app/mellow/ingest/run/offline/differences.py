@@ -92,7 +92,7 @@ def _rules_allowing(
     if before[0].place != after[0].place:
         return []
     dialect = dialect_for(asked.record.method, asked.record.url)
-    history = (dialect.history_key,) if dialect else None
+    history = dialect.history_path if dialect else None
     rules: dict[str, None] = {}
     for (place, *path), old, new in _leaves((), _by_place(before), _by_place(after)):
         kind, _, name = str(place).partition(" ")

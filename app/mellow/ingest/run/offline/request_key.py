@@ -13,7 +13,7 @@ from urllib.parse import unquote, unquote_plus
 from mellow.analysis.diff import volatile_header
 from mellow.base.addresses import origin_of, target_of
 from mellow.base.ignore_rules import ANY_STEP, IgnoreRules
-from mellow.base.jsontext import Json, JsonPath
+from mellow.base.jsontext import Json, JsonPath, mapping
 from mellow.base.records import Entry, Payload, header
 from mellow.base.text import as_text
 from mellow.capture.masking import is_secret_header
@@ -181,8 +181,10 @@ class RequestKeys:
             own_ids.update(_session_ids(f"{number} request_id", value))
             return number
 
-        for name, value in body.items():
-            body[name] = settled(value, "", is_data=name != dialect.history_key)
+        for members in (body, mapping(body.get(dialect.envelope_key or ""))):
+            for name, value in members.items():
+                if name != dialect.envelope_key:
+                    members[name] = settled(value, "", is_data=name != dialect.history_key)
 
     def _steady(self, text: str, program: Program | None) -> str:
         """A text without its stamps, and without what a known program writes anew in each run."""

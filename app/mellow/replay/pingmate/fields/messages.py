@@ -15,7 +15,7 @@ from mellow.base.text import as_text
 from mellow.dialects.chat_api import ChatApi
 from mellow.dialects.conversation import Conversation, Message, Text, ToolResult, ToolSpec
 from mellow.dialects.dialect import Dialect
-from mellow.dialects.registry import CHAT_APIS, dialect_for
+from mellow.dialects.registry import dialect_for
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields.field import Addition, Field
 
@@ -50,12 +50,12 @@ def tool_fields(draft: Draft) -> Iterator[Field]:
     tools = dialect.tool_list(jsontext.parse(draft.body))
     if not tools:
         return
-    listed = read_value(draft.body, dialect.tools_path) or b"[]"
+    listed = read_value(draft.body, dialect.tool_list_path) or b"[]"
     for index, start, end in jsontext.Scanner(listed).children(0):
-        path = (*dialect.tools_path, index)
+        path = (*dialect.tool_list_path, index)
         tool = tools[int(index)]
         # Providers refuse an empty list of tools.
-        remove = partial(_remove, path if len(tools) > 1 else path[:1])
+        remove = partial(_remove, path if len(tools) > 1 else dialect.holder_of(path))
         named = list(_named_objects(tool, path))
         for at, found in named:
             if isinstance(found.get("description"), str):
@@ -127,7 +127,7 @@ def model_additions(
         if all(message.role != "system" for message in conversation.messages):
             yield Addition("System prompt", None, partial(_add_system_prompt, dialect), "Messages")
     yield Addition("Model parameter", "name=value, such as temperature=0", _add_parameter, "Params")
-    api = next((api for api in CHAT_APIS.values() if dialect.match(api.path)), None)
+    api = dialect.chat_api
     if _named_tools(dialect, draft):
         question = "Its name. It starts as a copy of the last tool."
         yield Addition("Tool", question, partial(_copy_tool, dialect), "Tools")
@@ -151,7 +151,7 @@ def _named_tools(dialect: Dialect, draft: Draft) -> list[JsonPath]:
     return [
         path
         for index, tool in enumerate(tools)
-        for path, _ in _named_objects(tool, (*dialect.tools_path, index))
+        for path, _ in _named_objects(tool, (*dialect.tool_list_path, index))
     ]
 
 
@@ -165,7 +165,7 @@ def _add_blank_tool(dialect: Dialect, api: ChatApi, draft: Draft, name: str) -> 
     blank = ToolSpec(_tool_name(name), "What it does.", {"type": "object", "properties": {}})
     [tool] = dialect.tool_list(api.write_request(Conversation("", (), (blank,))))
     tools = [*dialect.tool_list(jsontext.parse(draft.body)), tool]
-    return draft.with_json(dialect.tools_path, jsontext.dumps(tools))
+    return draft.with_json(dialect.tool_list_path, jsontext.dumps(tools))
 
 
 def _copy_tool(dialect: Dialect, draft: Draft, name: str) -> Draft:

@@ -30,7 +30,7 @@ def pages_of(draft: Draft) -> Pages:
         for field in messages.model_fields(draft, conversation):
             if field.key.startswith(("text", "json")):
                 pages[MESSAGES].append(field)
-            elif field.key != "model" and not (pages[TOOLS] and field.path == ("tools",)):
+            elif field.key != "model" and not (pages[TOOLS] and field.path[-1:] == ("tools",)):
                 parameters.append(field)
     pages[PARAMS] = [*parameters, *listing.query_fields(draft)]
     pages[HEADERS] = list(listing.header_fields(draft))
