@@ -60,6 +60,13 @@ def eval_(
     model: fork.ModelOption = None,
     parameters: fork.ParametersOption = None,
     message: fork.MessageOption = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Take this out of the prompts and results."),
+    ] = None,
+    without_tool: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="Do not offer this tool.")
+    ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TOOL", help="Rerun from the first call of this tool.")
     ] = None,
@@ -94,6 +101,7 @@ def eval_(
     """
     from mellow.analysis.evals import read_requirements
     from mellow.replay.evals import EvalOptions
+    from mellow.replay.rerun import Edit, RemovePassages, RemoveTool
 
     changes = fork.read_changes(
         {
@@ -105,9 +113,15 @@ def eval_(
             "parameters": parameters,
         }
     )
+    edits: list[Edit] = [RemoveTool(name) for name in without_tool or ()]
+    if without:
+        if not all(map(str.strip, without)):
+            raise UsageError("--without needs a text to take out.")
+        edits.append(RemovePassages([text.strip() for text in without], also_within=True))
     options = EvalOptions(
         runs=filter_text(words),
         changes=changes,
+        edits=edits,
         at=at,
         live=live,
         requirements=read_requirements(require) if require else None,
@@ -117,7 +131,7 @@ def eval_(
         seconds=None if timeout is None else timeout_seconds(timeout),
         is_fresh=fresh,
     )
-    if against is not None and (changes or at or agent or live or tags or repeat > 1):
+    if against is not None and (changes or edits or at or agent or live or tags or repeat > 1):
         raise UsageError("--against compares runs that are recorded, so it takes no change.")
     output = _Output(options.runs, as_json, junit, markdown)
     output.check()

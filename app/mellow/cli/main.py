@@ -15,6 +15,7 @@ from mellow.base.errors import MellowError
 from mellow.cli import (
     agent,
     ask,
+    bisect,
     breakpoints,
     dashboard,
     diff,
@@ -62,6 +63,7 @@ _command()(send.send)
 _command()(diff.diff)
 _command()(fork.fork)
 _command("eval", context_settings=_TAKES_A_FILTER)(evals.eval_)
+_command()(bisect.bisect)
 _command(context_settings=_TAKES_A_FILTER)(score.score)
 _command("break", context_settings=_TAKES_A_FILTER)(breakpoints.break_)
 _command()(report.report)

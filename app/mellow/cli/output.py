@@ -98,6 +98,22 @@ def print_table(rows: list[list[str]]) -> None:
     print_lines([("".join(map(str.ljust, row, widths)), "plain")] for row in rows)
 
 
+class LiveBlock:
+    """Lines at the end of a terminal's standard error, which are redrawn in place."""
+
+    def __init__(self) -> None:
+        self._shown = ""
+
+    def show(self, lines: Iterable[Line]) -> None:
+        """Each line must fit the terminal's width. No lines erase the block."""
+        text = _render(lines, sys.stderr)
+        if text != self._shown and sys.stderr.isatty():
+            up = "\x1b[A" * self._shown.count("\n")
+            self._shown = text
+            with suppress(OSError):
+                print(f"\r{up}\x1b[J{text}", end="", file=sys.stderr, flush=True)
+
+
 def show_status(text: str) -> None:
     """Rewrites the last line of standard error, if that is a terminal. An empty text erases it."""
     if sys.stderr.isatty():

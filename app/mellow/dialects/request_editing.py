@@ -1,6 +1,6 @@
 """Changes a program's model request, in any dialect. What no change touches stays as it came."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -116,6 +116,17 @@ class ModelRequest:
             # Providers refuse an empty list, and a choice among no tools.
             for key in (self.dialect.tools_path[0], "tool_choice", "parallel_tool_calls"):
                 self._members.pop(key, None)
+
+    def edit_descriptions(self, edit: Callable[[str, str], str]) -> None:
+        """Passes each tool's name and description to `edit`, which returns the new description."""
+        for declared in self.dialect.declared_tools(self.body):
+            outer = mapping(declared.definition)
+            for fields in (outer, *map(mapping, outer.values())):
+                old = fields.get("description")
+                if isinstance(old, str) and "name" in fields:
+                    # Some providers refuse an empty description.
+                    fields["description"] = edit(declared.name, old) or (old and declared.name)
+                    self.is_changed |= fields["description"] != old
 
     def _add_instructions(self, text: str) -> None:
         dialect = self.dialect.form_of(self.body)

@@ -12,19 +12,16 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.labels import Labels, checked_tags
 from mellow.base.records import Record, new_trace_id
 from mellow.base.text import plural
-from mellow.base.units import SECOND
 from mellow.capture.programs import FILE_TOOLS
 from mellow.core import Core
 from mellow.replay.fork import Changes
 from mellow.replay.rerun import Edit, Plan, Rerunner, Result
-from mellow.replay.rerun.jobs import Job, job_key, new_job, note_job, stopped_job
+from mellow.replay.rerun.jobs import Job, job_key, new_job, note_job, stopped_job, time_limit
 from mellow.runtime.agents import Agent
 from mellow.store.read.traces import records_in_trace
 
 JOBS = 4
 MAX_RERUNS = 100_000
-SHORTEST_TIMEOUT_SECONDS = 300
-_TIMEOUT_FACTOR = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -201,11 +198,10 @@ class Eval:
         turn: AbstractAsyncContextManager[None] = nullcontext()
         if rerun.edits_files and not options.jobs:
             turn = self._folders[rerun.plan.folder]
-        usual = (rerun.plan.original.duration_us or 0) / SECOND
         async with turn:
             result = await self._rerunner.run(
                 rerun.plan,
-                seconds=options.seconds or max(SHORTEST_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * usual),
+                seconds=options.seconds or time_limit(rerun.plan),
                 labels=Labels(tags=tuple(options.tags) or (self.job.tag,)),
                 trace_id=rerun.trace_id,
             )

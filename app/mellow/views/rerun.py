@@ -13,9 +13,7 @@ from mellow.views.run_report import miss_lines
 def plan_lines(plan: Plan) -> Iterator[Line]:
     """The command, the folder and the likely cost, for the user to agree to."""
     yield [(plan.summary, "plain")]
-    if plan.command:
-        yield [("  Command  ", "muted"), (visible(plan.command), "strong")]
-        yield [("  Folder   ", "muted"), (visible(plan.folder or ""), "plain")]
+    yield from command_lines(plan)
     calls = f"{plural(len(plan.live_calls), 'model call')} in the original"
     if plan.cost:
         calls += f", which cost {dollars(plan.cost)}"
@@ -24,6 +22,12 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
         yield [("Its files and shell commands happen again. Its other requests do not.", "muted")]
     for note in plan.notes:
         yield [(f"⚠ {note}", "warning")]
+
+
+def command_lines(plan: Plan) -> Iterator[Line]:
+    if plan.command:
+        yield [("  Command  ", "muted"), (visible(plan.command), "strong")]
+        yield [("  Folder   ", "muted"), (visible(plan.folder or ""), "plain")]
 
 
 def result_lines(result: Result) -> Iterator[Line]:

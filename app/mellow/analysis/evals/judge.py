@@ -200,7 +200,10 @@ class Judge:
         reasons: dict[bool | None, list[str]] = {}
         for requirement, check in zip(listed, checks, strict=True):
             is_met, reason = await check(context, run.answer)
-            reasons.setdefault(is_met, []).append(f"{requirement.title}: {one_line(reason, 400)}")
+            title = requirement.title
+            if not requirement.text and not requirement.is_about_conduct:
+                title = "The answer"  # The reason names the rule.
+            reasons.setdefault(is_met, []).append(f"{title}: {one_line(reason, 400)}")
         passed = None
         if False in reasons:
             passed = False

@@ -7,7 +7,7 @@ It is the one mechanism under forks, evals and bisection, for programs and for M
         result = await rerunner.run(plan)
 """
 
-from mellow.replay.rerun.edits import Edit, RemoveTool, ReplaceText
+from mellow.replay.rerun.edits import Edit, RemovePassages, RemoveTool, ReplaceText
 from mellow.replay.rerun.plan import Plan, Result
 from mellow.replay.rerun.program import CannotRerun
 from mellow.replay.rerun.rerunner import Rerunner
@@ -16,6 +16,7 @@ __all__ = [
     "CannotRerun",
     "Edit",
     "Plan",
+    "RemovePassages",
     "RemoveTool",
     "ReplaceText",
     "Rerunner",

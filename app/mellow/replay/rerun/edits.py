@@ -5,7 +5,7 @@ Text from the log may hold masks, which match whatever the program sends in thei
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from mellow.capture.programs import users_words
 from mellow.capture.providers import Provider
 from mellow.dialects.conversation import Conversation, Text, ToolCall, ToolResult
 from mellow.dialects.request_editing import ModelRequest
+from mellow.replay.rerun.passages import keep_passages, passages_in
 
 Edit = Callable[[ModelRequest], None]
 """Changes a request in place, or leaves it alone. It may raise UsageError."""
@@ -40,18 +41,53 @@ class ReplaceText:
 
     def __call__(self, request: ModelRequest) -> None:
         pattern = pattern_for(self.old)
-        # From the end, since a removal moves what follows it.
-        for message in reversed(request.conversation.messages):
-            for part in reversed(message.parts):
-                if not isinstance(part, Text | ToolResult):
-                    continue
-                role = "tool" if isinstance(part, ToolResult) else message.role
-                text = pattern.sub(lambda _: self.new, part.text)
-                if text == part.text or (self.roles is not None and role not in self.roles):
-                    continue
-                if isinstance(part, ToolResult):
+
+        def replaced(role: str, text: str) -> str:
+            if self.roles is not None and role not in self.roles:
+                return text
+            return pattern.sub(lambda _: self.new, text)
+
+        _rewrite(request, replaced)
+
+
+@dataclass(frozen=True, slots=True)
+class RemovePassages:
+    """Takes away whole passages, as `passages_in` cuts them, wherever the model would read them."""
+
+    passages: Sequence[str]
+    also_within: bool = False
+    """Also take away a text that is only a part of a passage, as a user may type one."""
+
+    def __call__(self, request: ModelRequest) -> None:
+        exact = set(self.passages)
+        masked = [one for one in self.passages if TOKEN.search(one)]
+
+        def is_kept(passage: str) -> bool:
+            return passage not in exact and not any(is_same_text(one, passage) for one in masked)
+
+        def shortened(_: str, text: str) -> str:
+            kept = keep_passages(text, is_kept)
+            if self.also_within:
+                for typed in exact.difference(passages_in(text)):
+                    kept = pattern_for(typed).sub("", kept)
+            return kept
+
+        _rewrite(request, shortened)
+        request.edit_descriptions(shortened)
+
+
+def _rewrite(request: ModelRequest, rewritten: Callable[[str, str], str]) -> None:
+    """Passes the role and the text of each message and result to a function that may change it."""
+    # From the end, since a removal moves what follows it.
+    for message in reversed(request.conversation.messages):
+        for part in reversed(message.parts):
+            if isinstance(part, ToolResult) and (part.path or part.object_path):
+                text = rewritten("tool", part.text)
+                if text != part.text:
                     request.set_result([part], text)
-                elif part.path:
+            elif isinstance(part, Text) and part.path:
+                text = rewritten(message.role, part.text)
+                if text != part.text:
                     request.set_text(part, text)
 
 

@@ -19,6 +19,7 @@ from mellow.store.filters import parse_filter
 from mellow.store.read.labels import labels_of
 from mellow.store.read.steps import forks_of
 
+_SHORTEST_TIME_LIMIT_SECONDS = 300
 _JOBS_SEARCHED = 200
 _MAX_FILES = 50_000
 _NOT_SOURCE = {"node_modules", "__pycache__", ".git", ".venv", "venv"}
@@ -34,6 +35,11 @@ class Job(NamedTuple):
     tag: str
     """What its reruns are tagged with."""
     started_us: int
+
+
+def time_limit(plan: Plan) -> float:
+    """How many seconds an unwatched rerun may take, unless the user says."""
+    return max(_SHORTEST_TIME_LIMIT_SECONDS, 10 * (plan.original.duration_us or 0) / SECOND)
 
 
 def job_key(core: Core, *settings: Any) -> str:
