@@ -172,6 +172,11 @@ class Record(NamedTuple):
         )
 
     @property
+    def is_plain_request(self) -> bool:
+        """Whether it is an HTTP exchange, with an MCP server too, and no model call."""
+        return self.kind == "http" or (self.kind == "mcp" and self.method is not None)
+
+    @property
     def has_exact_cost(self) -> bool:
         return self.cost is not None and not self.cost_is_lower_bound
 

@@ -21,6 +21,8 @@ from mellow.dialects.search_text import plain
 
 Ending = Literal["closed", "broken", "cancelled", "denied"]
 
+ENDED_EARLY = "the exchange ended before the body did"
+
 _EMPTY_MESSAGE = Message("assistant", ())
 _QUOTED_BYTES = 64 * 1024
 
@@ -107,7 +109,7 @@ class ResponseCopy:
             self._reader = None
         self._gap = self._copy.gap
         if not self._gap and self._is_cut_short(ending):
-            self._gap = "the exchange ended before the body did"
+            self._gap = ENDED_EARLY
 
     def outcome_and_error(self, ending: Ending, problem: str | None) -> tuple[Outcome, str | None]:
         """The outcome and, unmasked, the reason for it."""

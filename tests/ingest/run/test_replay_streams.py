@@ -21,7 +21,7 @@ NEWS = event({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transport", ["stateless", "streamable", "sse"])
-async def test_the_official_sdk_replays_without_its_server(transport):
+async def test_the_official_sdk_replays_without_its_server(core, transport):
     server = await asyncio.create_subprocess_exec(*SDK, "serve", transport, stdout=PIPE)
     try:
         client = (*SDK, "ask", transport, int(await server.stdout.readline()))
@@ -34,6 +34,10 @@ async def test_the_official_sdk_replays_without_its_server(transport):
 
     assert "1.0 of 2.0\n42 of CD-200" in live.out, live.err
     assert (again.status, again.out) == (0, live.out), again.err
+    calls = [record for record in await core.log.page(limit=100) if record.role == "tool-call"]
+    assert [(call.kind, call.tool, call.outcome) for call in calls] == [("mcp", "stock", "ok")] * 4
+    if transport != "sse":
+        assert {call.gist for call in calls} == {"42 of AB-100", "42 of CD-200"}
 
 
 @pytest.mark.parametrize("sent", [RESULT, NEWS])

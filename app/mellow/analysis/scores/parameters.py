@@ -11,6 +11,7 @@ from mellow.base.jsontext import mapping, sequence, string
 from mellow.base.records import TRAFFIC_SOURCES, Record
 from mellow.base.text import as_text, one_line
 from mellow.capture.masking import TOKEN
+from mellow.capture.mcp import result_in
 from mellow.dialects.conversation import ToolCall, ToolSpec
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.dialects.tool_schemas import with_lowercase_types
@@ -208,10 +209,10 @@ class OfferedTools:
         specs = []
         for listing in await tool_listings(self._log, call.trace_id):
             entry = await self._log.entry_at(listing.seq)
-            body = b""
+            result = None
             if entry and entry.content.response:
-                body = entry.content.response.body
-            for tool in map(mapping, sequence(mapping(jsontext.parse(body)).get("tools"))):
+                result = result_in(entry.content.response)
+            for tool in map(mapping, sequence(mapping(result).get("tools"))):
                 specs.append(
                     ToolSpec(string(tool.get("name")), "", mapping(tool.get("inputSchema")))
                 )

@@ -6,9 +6,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from mellow.analysis.traces.timeline import Timeline, load_timeline
+from mellow.base import jsontext
 from mellow.base.records import SIDE_ROLES, Entry, Kind, Payload, Record
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of, tool_step_id, traffic_versions
+from mellow.capture.mcp import arguments_in, result_in
 from mellow.capture.programs import SUBMIT_TOOLS
 from mellow.dialects.conversation import ToolCall
 from mellow.dialects.reading import reply_of
@@ -102,6 +104,10 @@ def _action(tool: Record, entries: dict[str, Entry]) -> Action:
         content = entries[tool.id].content
         arguments = as_text((content.request or Payload()).body)
         result = as_text(content.response.body) if content.response else None
+        if tool.kind == "mcp":
+            arguments = jsontext.dumps(arguments_in(jsontext.parse(arguments)))
+            if content.response and (carried := result_in(content.response)):
+                result = jsontext.dumps(carried)
         return Action(tool, ToolCall(None, name, arguments), result)
     asker = entries.get(tool.parent_id or "")
     reply = reply_of(asker) if asker else None

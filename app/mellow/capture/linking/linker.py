@@ -17,6 +17,7 @@ from mellow.capture.linking.history import (
     previous_response_id,
     results_for,
 )
+from mellow.capture.linking.mcp_over_http import read_as_mcp
 from mellow.capture.linking.model_request import ModelRequest, scope_of
 from mellow.capture.linking.socket_turns import (
     continued_response_id,
@@ -103,7 +104,7 @@ class Linker:
                 inferred="parent" if record.trace_id else "trace",
                 observed_parent_id=record.parent_id,
             )
-        return [Entry(record, content)]
+        return [read_as_mcp(Entry(record, content))]
 
     def _link_turn(self, entry: Entry, dialect: Dialect) -> list[Entry]:
         """The model call in its trace, after the tool calls whose results it brings."""

@@ -1,6 +1,6 @@
-"""Puts a call that `mellow mcp-proxy` saw under the tool call that it was made for.
+"""Puts an MCP call under the tool call that it was made for.
 
-Two processes record them, so this is worked out when their trace is read.
+Two processes may record them, so this is worked out when their trace is read.
 """
 
 import hashlib
@@ -32,8 +32,9 @@ def with_mcp_calls_placed(records: Sequence[Record]) -> list[Record]:
         tool = _tool_call_for(call, running, taken)
         if tool:
             taken.add(tool.id)
+            observed = call.observed_parent_id or call.parent_id
             placed[call.id] = call._replace(
-                parent_id=tool.id, inferred="parent", observed_parent_id=call.parent_id
+                parent_id=tool.id, inferred="parent", observed_parent_id=observed
             )
     return [placed.get(record.id, record) for record in records]
 

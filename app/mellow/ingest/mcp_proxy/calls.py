@@ -13,10 +13,17 @@ from mellow.base.text import as_text
 from mellow.base.units import SECOND, format_size
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context, trace_id_in
+from mellow.capture.mcp import (
+    STANDING_REQUEST,
+    arguments_in,
+    error_gist,
+    finish_with_result,
+    label_and_role,
+    request_label,
+)
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolCall
 from mellow.ingest.mcp_proxy.relay import LINE_LIMIT, ConnectionEnd, Line, Side
-from mellow.runtime.tools.mcp.summaries import finish_with_result, label_and_role, request_label
 
 NOTES_A_MINUTE = 10
 """The most records a minute in each category of message that is not a call."""
@@ -24,8 +31,6 @@ NOTES_A_MINUTE = 10
 _OTHER_SIDE: dict[Side, Side] = {"client": "server", "server": "client"}
 _ROUTINE_NOTIFICATIONS = ("initialized", "progress", "subscriptions/acknowledged")
 _ROUTINE_LEVELS = ("debug", "info")
-# Its answer comes only at shutdown, so ending without one is no failure.
-_STANDING_REQUEST = "subscriptions/listen"
 
 
 class _Call(NamedTuple):
@@ -116,7 +121,7 @@ class CallRecorder:
             role = None
         else:
             label, role = label_and_role(request)
-        arguments = mapping(mapping(request.get("params")).get("arguments"))
+        arguments = arguments_in(request)
         if arguments:
             # Masked while still JSON, so that the label hides whatever the request does.
             masked = self._capture.caught_up_masker().text(jsontext.dumps(arguments))
@@ -129,21 +134,21 @@ class CallRecorder:
         if call and error is None:
             finish_with_result(call.step, response.get("result"), line.seen_us)
         elif call:
-            gist = _error_gist(error)
+            gist = error_gist(error)
             call.step.finish("failed", jsontext.dumps(error), gist=gist, ended_us=line.seen_us)
         elif error is not None and response.get("id") is None:
             # With an id, it would only be the late answer to a cancelled request.
             summary = f"An error from the {line.side}"
             given = jsontext.dumps(response)
             await self._record_note(
-                line, "error", summary, given, outcome="failed", result=_error_gist(error)
+                line, "error", summary, given, outcome="failed", result=error_gist(error)
             )
 
     def _on_cancel(self, line: Line, params: Json) -> None:
         request_id = params.get("requestId")
         call = self._pop_pending(line.side, request_id)
         if not call and line.side == "server":
-            call = self._pop_pending("client", request_id, only=_STANDING_REQUEST)
+            call = self._pop_pending("client", request_id, only=STANDING_REQUEST)
         if call:
             reason = f"Cancelled by the {line.side}. {string(params.get('reason'))}".rstrip()
             _end_unanswered(call, "cancelled", reason, line.seen_us)
@@ -200,7 +205,7 @@ class CallRecorder:
 
 
 def _end_unanswered(call: _Call, outcome: Outcome, reason: str, at: int) -> None:
-    if call.method == _STANDING_REQUEST:
+    if call.method == STANDING_REQUEST:
         outcome = "ok"
         reason = "The subscription ended."
     call.step.finish(outcome, reason, ended_us=at)
@@ -211,13 +216,3 @@ def _id_key(request_id: Any) -> Hashable:
     if isinstance(request_id, int | float) and not isinstance(request_id, bool):
         return request_id
     return jsontext.dumps(request_id)
-
-
-def _error_gist(error: Any) -> str:
-    message = string(mapping(error).get("message"))
-    code = mapping(error).get("code")
-    if not message:
-        return jsontext.dumps(error)
-    if code is None or f"error {code}" in message:
-        return message
-    return f"{message} (error {code})"

@@ -125,7 +125,7 @@ class RecordedProgram:
                 Changeable("result", f"Result of {step.tool}", self._result_text(step)),
                 Changeable("arguments", f"Arguments of {step.tool}", call.arguments),
             ]
-        elif step.kind == "http":
+        elif step.is_plain_request:
             found = [Changeable("result", "Response", response_text(self._entry(step)))]
         if not self.calls:
             return found
@@ -151,7 +151,7 @@ class RecordedProgram:
                 )
         step = self._traffic_versions.get(step.id, step)
         wire = WireChanges(self._start_of(step))
-        if step.kind == "http" and "result" in changes:
+        if step.is_plain_request and "result" in changes:
             wire.answers[step.id] = _with_response(self._entry(step), changes["result"])
         elif "result" in changes:
             self._change_result(wire, step, changes["result"])

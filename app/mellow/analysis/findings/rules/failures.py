@@ -317,7 +317,9 @@ def _finding(
 def _is_incidental(case: Case, record: Record) -> bool:
     """Whether it is a request outside any tool, such as telemetry, in a run that ended well."""
     has_ended_well = case.run is not None and case.run.outcome == "ok"
-    return record.kind == "http" and has_ended_well and not case.use_of(record)
+    return (
+        record.is_plain_request and not record.tool and has_ended_well and not case.use_of(record)
+    )
 
 
 def _passed_on_as_success(case: Case, record: Record) -> str:

@@ -80,7 +80,7 @@ def _what_the_model_got(result: str | None, hidden_error: HiddenError) -> str:
 
 
 def _next_step(record: Record, step: Record | None) -> str:
-    if record.kind != "http" or not record.method:
+    if not record.is_plain_request or not record.method:
         return try_again(record)
     replay = f"Try another request with `mellow replay {record.seq} --url URL`."
     if step and can_fork(step):

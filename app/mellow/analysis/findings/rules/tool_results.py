@@ -191,4 +191,4 @@ def _proof_of_run(case: Case, use: ToolUse) -> Record | None:
 
 
 def _requests(case: Case, use: ToolUse) -> list[Record]:
-    return [record for record in case.children(use.step_id) if record.kind == "http"]
+    return [record for record in case.children(use.step_id) if record.is_plain_request]

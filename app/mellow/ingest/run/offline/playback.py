@@ -22,6 +22,7 @@ from mellow.capture.http.rules import end_to_end
 from mellow.capture.masking import TOKEN, Masker
 from mellow.capture.parent_run import REFUSED, REPLAY_OF, SELF_RECORDED
 from mellow.capture.request import RequestCopy, mask_request
+from mellow.capture.response import ENDED_EARLY
 from mellow.dialects.aws_events import split_messages
 from mellow.dialects.framing import AwsEvents, JsonLines, framer_for
 from mellow.ingest.run.live import LiveResponder, connect_request
@@ -44,7 +45,6 @@ from mellow.store.read.reader import LogReader
 
 _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _AFTER_A_LINE = re.compile(rb"(?<=\n)")
-_ENDED_EARLY = "the exchange ended before the body did"
 _HANG_UP_SECONDS = 10
 _HEAD_START_SECONDS = 0.03
 """For an event on another connection, which the program got first."""
@@ -638,7 +638,9 @@ def why_not_replayable(entry: Entry) -> str | None:
 
 def _was_closed_by_the_client(entry: Entry) -> bool:
     response = entry.content.response
-    return entry.record.outcome == "cancelled" and (not response or response.gap == _ENDED_EARLY)
+    if entry.record.kind == "mcp" and entry.record.outcome == "ok":  # A standing stream.
+        return response is not None and response.gap == ENDED_EARLY
+    return entry.record.outcome == "cancelled" and (not response or response.gap == ENDED_EARLY)
 
 
 def _events(response: Payload) -> list[bytes]:

@@ -16,6 +16,7 @@ from mellow.base.text import well_formed
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.masking import Masker, masked_command
+from mellow.capture.mcp import finish_with_result
 from mellow.capture.step import Step
 from mellow.dialects.conversation import ToolSpec
 from mellow.runtime.run import finished_on_error
@@ -23,7 +24,6 @@ from mellow.runtime.tools.entries import McpEntry, Policy
 from mellow.runtime.tools.mcp.connection import McpConnection
 from mellow.runtime.tools.mcp.launch import Launch
 from mellow.runtime.tools.mcp.pool import McpPool
-from mellow.runtime.tools.mcp.summaries import finish_with_result
 from mellow.runtime.tools.selection import select_tools
 from mellow.runtime.tools.tool import CallSite, ToolFailed
 
