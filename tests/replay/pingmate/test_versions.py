@@ -67,6 +67,13 @@ async def test_versions_come_back_with_their_variables_and_go_with_the_log(core,
     assert (await files.load("key", base, None)).all == []
 
 
+def test_going_from_two_models_to_one_is_a_change():
+    versions = Versions()
+    versions.add(chat("Hi"), [Answer("a"), Answer("b")])
+
+    assert versions.add(chat("Hi"), [Answer("a")]).change == "only on a"
+
+
 def test_a_reworded_message_that_also_calls_a_tool_is_one_change():
     def calling(text):
         call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}

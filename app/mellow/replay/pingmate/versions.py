@@ -111,6 +111,8 @@ class Versions:
         models = {answer.model for answer in version.answers}
         if len(models) > 1 and (not parent or models != {one.model for one in parent.answers}):
             changes.append(f"on {len(models)} models")
+        elif len(models) == 1 and parent and len(parent.answers) > 1:
+            changes.append(f"only on {version.answers[0].model}")
         if parent is None:
             return ", ".join(changes) or "first send"
         text = ", ".join(changes) or "no change"
