@@ -144,3 +144,9 @@ def test_a_tool_fails_if_only_its_output_says_so():
 
 def test_a_hand_off_is_not_a_second_tool_call():
     assert langchain("TOOL", "reporter", "handoff to reporter").record.kind == "span"
+
+
+def test_an_http_clients_span_is_named_for_its_path_too():
+    attributes = {"http.request.method": "GET", "url.full": "https://shop.example/stock/a?n=1"}
+    assert entry_of(span(attributes, name="GET")).record.summary == "GET /stock/a"
+    assert entry_of(span(attributes, name="look up")).record.summary == "look up"

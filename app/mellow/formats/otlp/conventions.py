@@ -225,6 +225,15 @@ def is_hosted(attributes: Json, server: Origin | None) -> bool:
     return text(attributes, PROVIDER).lower().startswith(_HOSTED_PROVIDERS)
 
 
+def request_line(name: str, attributes: Json) -> str:
+    """Returns a span's name, with the path if it is an HTTP client's, whose name is its method."""
+    method = text(attributes, ("http.request.method", "http.method"))
+    _, _, address = text(attributes, _URL).partition("://")
+    if not method or not address or name.removeprefix("HTTP ") != method:
+        return name
+    return f"{method} /{address.partition('?')[0].partition('/')[2]}"
+
+
 def server_of(attributes: Json) -> Origin | None:
     """Returns the server that the span called, if it names one."""
     url = text(attributes, _URL)

@@ -126,7 +126,7 @@ def _record(span: Span, details: Json, attributes: Json) -> Record:
         started_us=span.start_ns // 1000,
         kind=conventions.kind_of(details["name"], attributes),
         source="otlp",
-        summary=one_line(details["name"]) or "span",
+        summary=one_line(conventions.request_line(details["name"], attributes)) or "span",
         locality="cloud" if conventions.is_hosted(attributes, server) else "local",
         outcome="failed" if error else "ok",
         error=one_line(error, _LONGEST_ERROR) if error else None,
