@@ -70,8 +70,10 @@ async def serving(home):
 
 async def only_trace(sandbox, model):
     """The log's one trace, after checking every place that counts its calls."""
-    [listed] = (await sandbox.mellow("trace", "--json")).json_lines
-    trace = (await sandbox.mellow("trace", "last", "--json")).json
+    traces = (await sandbox.mellow("trace", "--json")).json_lines
+    # A turn of Claude Code that makes no call is a lone span, which nothing ties to the run.
+    [listed] = [one for one in traces if one["steps"] > 1]
+    trace = (await sandbox.mellow("trace", listed["trace_id"], "--json")).json
     assert_counts(trace, model)
     for total in ("tokens", "steps", "failures"):
         assert listed[total] == trace[total]
@@ -87,8 +89,9 @@ async def only_trace(sandbox, model):
     assert tools.get("get_stock", 0) == len(model.lookups)
     assert (await sandbox.mellow("verify")).status == 0
 
+    selection = f"trace:{listed['trace_id']}"
     export = sandbox.scratch / "export.jsonl"
-    assert (await sandbox.mellow("export", "--output", export)).status == 0
+    assert (await sandbox.mellow("export", selection, "--output", export)).status == 0
     copy = await sandbox.imported(export)
     assert_counts(copy, model)
     assert (copy["steps"], copy["failures"]) == (trace["steps"], trace["failures"])
@@ -148,7 +151,9 @@ async def test_a_coding_agents_own_spans_add_no_call(sandbox, home, name):
     assert (await sandbox.mellow("log", "--json", "source:otlp")).json_lines
     trace = await only_trace(sandbox, recording.model)
     assert_tree(trace, PROGRAMS[name], recording.model)
-    assert "changed" not in (await sandbox.mellow("why")).out
+    why = await sandbox.mellow("why", trace["trace_id"])
+    assert f"{PROGRAMS[name].fails} failed" in why.out
+    assert "reached the model changed" not in why.out
 
 
 async def test_the_spans_that_codex_sends_elsewhere_stay_out_of_its_trace(sandbox):

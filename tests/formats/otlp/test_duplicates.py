@@ -355,3 +355,21 @@ async def test_a_tools_span_stands_for_its_traffic_in_actions_and_reports(core, 
     assert (action.record.source, str(action.call)) == ("otlp", 'stock(sku="a")')
     assert traffic_versions(records)[action.record.id].inferred == "record"
     assert (await write_report(core, run.trace_id, tmp_path / "report.md")).records == len(records)
+
+
+async def test_parallel_calls_with_equal_tokens_are_paired_by_their_words(
+    server, gateway, upstream
+):
+    start = time.time_ns()
+    answers = [{"role": "assistant", "content": word} for word in ("Four.", "Five.")]
+    async with httpx.AsyncClient() as client:
+        for answer in answers:
+            upstream.answer = lambda call, said=answer: call.reply(completion(said, (40, 2)))
+            request = {"model": "smol", "messages": QUESTION}
+            await client.post(f"{gateway}/v1/chat/completions", json=request)
+    end = time.time_ns()
+    spans = [step(n, 0, chat(says=said), start, end) for n, said in enumerate(answers[::-1], 1)]
+    await export(server, *spans)
+    calls = {call.id: call.summary for call in await found(server, "kind:model")}
+    reports = await found(server, "source:otlp")
+    assert [calls[one.duplicate_of] for one in reports] == [one.summary for one in reports]

@@ -150,3 +150,16 @@ def test_an_http_clients_span_is_named_for_its_path_too():
     attributes = {"http.request.method": "GET", "url.full": "https://shop.example/stock/a?n=1"}
     assert entry_of(span(attributes, name="GET")).record.summary == "GET /stock/a"
     assert entry_of(span(attributes, name="look up")).record.summary == "look up"
+
+
+def test_messages_in_geminis_own_form_have_their_calls_and_results():
+    call = {"role": "model", "parts": [{"functionCall": {"name": "stock", "args": {"n": 1}}}]}
+    result = {"functionResponse": {"id": "c1", "name": "stock", "response": {"output": "4"}}}
+    attributes = {
+        "gen_ai.operation.name": "llm_call",
+        "gen_ai.request.model": "smol",
+        "gen_ai.input.messages": json.dumps([{"role": "user", "parts": [result]}]),
+        "gen_ai.output.messages": json.dumps([call]),
+    }
+    record = entry_of(span(attributes)).record
+    assert (record.kind, record.question, record.summary) == ("model", "4", "smol → stock(n=1)")

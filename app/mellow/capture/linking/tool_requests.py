@@ -10,7 +10,6 @@ from mellow.base.records import Entry, Record
 from mellow.capture.linking.argument_values import MIN_DISTINCTIVE_CHARS, calls_found_in
 from mellow.capture.linking.history import chat_dialect
 from mellow.capture.linking.model_request import ANY_PROGRAM, Scope
-from mellow.capture.linking.reports import is_span_export
 from mellow.capture.linking.tool_steps import end_of, tool_step_id
 from mellow.capture.linking.turns import HEAD_START, LinkedTurn, prefer_ended
 from mellow.capture.programs import SUBMIT_TOOLS, is_telemetry, program_of
@@ -54,7 +53,8 @@ class OpenCalls:
 
         None if the request could have been made for several answers, or for none.
         """
-        if is_span_export(entry.record.method, entry.record.url):
+        # It may quote a tool's arguments, and is still none of the tool's work.
+        if is_telemetry(entry.record.method or "", entry.record.url or ""):
             return None
         start = entry.record.started_us
         turns = [
@@ -116,7 +116,5 @@ def _is_programs_own(entry: Entry) -> bool:
     """Whether a program makes such a request for itself, so that its timing says nothing."""
     record, content = entry
     if _HOUSEKEEPING_PATH.search((record.url or "").partition("?")[0]):
-        return True
-    if is_telemetry(record.method or "", record.url or ""):
         return True
     return bool(content.request and program_of(content.request.headers))

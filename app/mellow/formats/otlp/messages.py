@@ -190,6 +190,13 @@ def _as_part(part: Any) -> Json:
         return part
     if isinstance(part, dict) and "text" in part:
         return {"text": part["text"]}
+    # Gemini CLI reports its messages in Gemini's own form.
+    if call := mapping(mapping(part).get("functionCall")):
+        return call | {"type": "tool_call"}
+    if result := mapping(mapping(part).get("functionResponse")):
+        response = result.get("response")
+        output = mapping(response).get("output", response)
+        return {"type": "tool_result", "id": result.get("id"), "response": output}
     return {"text": part}
 
 

@@ -334,10 +334,12 @@ class _Matching:
         return (
             _agreement(new, known) == _SURE,
             _starts_inside(known, new) if new.method else _starts_inside(new, known),
+            # Twin sub-agents can differ only in their words.
+            bool(new.question) and _says_the_same(new, known),
+            bool(new.question) and new.question == known.question,
             known.id not in self._taken,
             _agreement(new, known),
             new.outcome == (known.outcome or "ok"),
-            _says_the_same(new, known),
             -abs(new.started_us - known.started_us),
         )
 
