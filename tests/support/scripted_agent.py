@@ -143,4 +143,6 @@ class ScriptedAgent:
         return [result for message in self.history for result in message.tool_results]
 
     def _is_model(self, call):
-        return call.target in PATHS.values()
+        if self.api in ("openai", "responses"):  # An agent may move from one to the other.
+            return call.target in (streams.CHAT, streams.RESPONSES)
+        return call.target == PATHS[self.api]

@@ -25,7 +25,7 @@ _ROOM_FOR_KIND = 120
 _TITLE_TONES: dict[str, Tone] = {"run": "strong", "sampling": "strong", "tool": "literal"}
 _SEPARATOR: Span = (" · ", "faint")
 _MIN_MODEL_WIDTH = 10
-_MODEL_DATE = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest)(?:-v\d.*)?$")
+_MODEL_DATE = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest)(?:-v\d.*)?$|-v\d+:\d+$")
 _PURPOSES: dict[Role | None, str] = {
     "compaction": "compaction",
     "title": "title",
