@@ -132,7 +132,7 @@ def _next_steps(bisection: "Bisection") -> Iterator[str]:
     if bisection.step:
         step = bisection.step.seq
         yield f"Read it: mellow show {step}"
-        yield f"Try a change there: mellow fork {step} --instructions TEXT"
+        yield f"Try a change there: mellow fork {step} --add-instructions TEXT"
     elif bisection.fixes:
         options = []
         for part in bisection.fixes[0][0]:

@@ -57,6 +57,7 @@ def eval_(
     ] = None,
     require: RequireOption = None,
     instructions: fork.InstructionsOption = None,
+    add_instructions: fork.AddInstructionsOption = None,
     model: fork.ModelOption = None,
     parameters: fork.ParametersOption = None,
     message: fork.MessageOption = None,
@@ -121,6 +122,7 @@ def eval_(
     options = EvalOptions(
         runs=filter_text(words),
         changes=changes,
+        added_instructions=add_instructions,
         edits=edits,
         at=at,
         live=live,
@@ -131,7 +133,7 @@ def eval_(
         seconds=None if timeout is None else timeout_seconds(timeout),
         is_fresh=fresh,
     )
-    if against is not None and (changes or edits or at or agent or live or tags or repeat > 1):
+    if against is not None and (options.has_change or at or agent or live or tags or repeat > 1):
         raise UsageError("--against compares runs that are recorded, so it takes no change.")
     output = _Output(options.runs, as_json, junit, markdown)
     output.check()

@@ -30,6 +30,7 @@ MessageOption = Annotated[
     str | None, _option("TEXT", "The user's message.", "--message", "--prompt")
 ]
 InstructionsOption = Annotated[str | None, _option("TEXT", "The system prompt.")]
+AddInstructionsOption = Annotated[str | None, _option("TEXT", "Add this to the system prompt.")]
 ModelOption = Annotated[str | None, _option("PROVIDER/MODEL", "Go on with this model.")]
 ParametersOption = Annotated[str | None, _option("JSON", "The model's parameters.")]
 AgentOption = Annotated[
@@ -63,6 +64,7 @@ def fork(
     arguments: ArgumentsOption = None,
     message: MessageOption = None,
     instructions: InstructionsOption = None,
+    add_instructions: AddInstructionsOption = None,
     model: ModelOption = None,
     parameters: ParametersOption = None,
     agent: AgentOption = None,
@@ -88,13 +90,9 @@ def fork(
         }
     )
     # What a tool or a plugin prints is no part of the answer.
-    stdout = sys.stdout
+    flags = _ProgramFlags(live, ignore or [], yes, sys.stdout)
     with redirect_stdout(sys.stderr):
-        run(
-            _fork(
-                reference, changes, agent, _ProgramFlags(live, ignore or [], yes, stdout), as_json
-            )
-        )
+        run(_fork(reference, changes, add_instructions, agent, flags, as_json))
 
 
 class _ProgramFlags(NamedTuple):
@@ -107,13 +105,22 @@ class _ProgramFlags(NamedTuple):
 
 
 async def _fork(
-    reference: str, changes: "Changes", agent: str | None, flags: _ProgramFlags, as_json: bool
+    reference: str,
+    changes: "Changes",
+    added: str | None,
+    agent: str | None,
+    flags: _ProgramFlags,
+    as_json: bool,
 ) -> None:
     from mellow.base.records import RUNTIME_SOURCES
     from mellow.replay.fork import NextCall, continue_from, find_step, fork_at, is_replay
 
     async with recording() as core:
         record = await find_step(core.log, reference)
+        if added is not None:
+            from mellow.replay.rerun import Rerunner
+
+            changes = await Rerunner(core).with_added_instructions(record, changes, added)
         if record.source not in RUNTIME_SOURCES and not is_replay(record):
             if agent:
                 raise UsageError("--agent is for a run of Mellow's runtime, and this is none.")

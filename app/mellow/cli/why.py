@@ -12,6 +12,7 @@ from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
+    from mellow.analysis.opinion import Opinion
     from mellow.base.records import Record
     from mellow.store.read.reader import LogReader
 
@@ -23,19 +24,39 @@ def why(
         str,
         typer.Argument(metavar="ID", help="A trace's id, the start of it, or any of its records."),
     ] = "last",
+    judge: Annotated[
+        str | None, typer.Option(metavar="PROVIDER/MODEL", help="Also ask this model.")
+    ] = None,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="Only print what a judge would be sent.")
+    ] = False,
+    tokens: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=500, help="Cut that transcript to about N tokens."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what may have gone wrong in a trace, likeliest first.
 
     Exits with 1 if there is a finding, or if nothing has been recorded.
     """
+    if transcript and judge is not None:
+        raise UsageError("--transcript sends nothing, so it takes no --judge.")
     width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
 
     async def explain() -> bool:
         async with reading_log() as log:
             records = await _records_to_explain(log, reference)
+            opinion = None
+            if judge is not None or transcript:
+                from mellow.cli.opinion import ask_judge, print_transcript, trace_of
+
+                if transcript:
+                    await print_transcript(trace_of(records), tokens, as_json)
+                    return True
+                opinion = await ask_judge(trace_of(records), judge or "", tokens)
             if records:
-                return await _print_diagnosis(log, records, width, as_json)
+                return await _print_diagnosis(log, records, width, as_json, opinion)
         await _print_absence(width, as_json)
         return False
 
@@ -80,7 +101,11 @@ async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
 
 
 async def _print_diagnosis(
-    log: "LogReader", records: "Sequence[Record]", width: int, as_json: bool
+    log: "LogReader",
+    records: "Sequence[Record]",
+    width: int,
+    as_json: bool,
+    opinion: "Opinion | None",
 ) -> bool:
     """Prints the findings. Returns True if records are logged and there are no findings."""
     from mellow.analysis.findings import findings_among, notes_on
@@ -91,9 +116,14 @@ async def _print_diagnosis(
     notes = await notes_on(log, records)
     if as_json:
         found = [finding.as_json() for finding in findings]
-        print_json({"trace_id": records[0].trace_id, "findings": found, "notes": notes})
+        document = {"trace_id": records[0].trace_id, "findings": found, "notes": notes}
+        print_json(document | {"opinion": opinion.as_json()} if opinion else document)
     else:
         print_lines(verdict_lines(records, findings, notes, width))
+        if opinion:
+            from mellow.cli.opinion import print_opinion
+
+            print_opinion(opinion, width)
     return bool(logged) and not findings
 
 

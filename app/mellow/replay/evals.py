@@ -31,6 +31,8 @@ class EvalOptions:
     runs: str
     """A filter, or the ID of one run."""
     changes: Changes = field(default_factory=dict)
+    added_instructions: str | None = None
+    """Added to each run's own system prompt."""
     edits: Sequence[Edit] = ()
     at: str | None = None
     """Rerun from the first call of this tool, and not from the start."""
@@ -44,6 +46,10 @@ class EvalOptions:
     seconds: float | None = None
     is_fresh: bool = False
     """Do not go on from an eval that was stopped."""
+
+    @property
+    def has_change(self) -> bool:
+        return bool(self.changes or self.edits or self.added_instructions)
 
 
 class Rerun(NamedTuple):
@@ -122,13 +128,7 @@ class Eval:
             records = await records_in_trace(self._core.log, original.trace_id, 0)
             tools = [record for record in records if record.kind == "tool"]
             try:
-                plan = await self._rerunner.plan(
-                    self._step(root, tools),
-                    options.changes,
-                    edits=options.edits,
-                    live=options.live,
-                    agent=options.agent,
-                )
+                plan = await self._plan_from(self._step(root, tools))
             except UsageError as error:
                 self._give_up(original, str(error))
                 continue
@@ -140,6 +140,16 @@ class Eval:
         if not reruns:
             raise UsageError(self.after[0].reason)
         return reruns
+
+    async def _plan_from(self, step: Record) -> Plan:
+        options = self.options
+        changes = options.changes
+        if options.added_instructions is not None:
+            added = options.added_instructions
+            changes = await self._rerunner.with_added_instructions(step, changes, added)
+        return await self._rerunner.plan(
+            step, changes, edits=options.edits, live=options.live, agent=options.agent
+        )
 
     def _step(self, root: Record, tools: Sequence[Record]) -> Record:
         if not self.options.at:
@@ -157,7 +167,8 @@ class Eval:
         key = job_key(
             core,
             [rerun.original.trace_id for rerun in reruns],
-            (options.changes, options.edits, options.at, options.live, options.tags, agent_path),
+            (options.changes, options.added_instructions, options.edits, options.at),
+            (options.live, options.tags, agent_path),
         )
         stopped = None
         if not options.is_fresh:

@@ -28,7 +28,7 @@ def plan_lines(planned: "Eval") -> Iterator[Line]:
     plans = [rerun.plan for rerun in planned.waiting]
     cases = len({trial.case for trial in planned.before})
     change = "as the code is now"
-    if options.changes or options.edits:
+    if options.has_change:
         change = f"with your {' and '.join(options.changes) or 'change'}"
     counts = f"{plural(len(plans), 'rerun')} of {plural(cases, 'case')}"
     yield [(f"{counts}, {change}, tagged {planned.job.tag}.", "plain")]

@@ -1,5 +1,6 @@
 """What fills a model's context: in one call, and over a whole trace."""
 
+from mellow.analysis.context.estimates import text_tokens
 from mellow.analysis.context.growth import (
     ContextPoint,
     ConversationContext,
@@ -18,5 +19,6 @@ __all__ = [
     "Share",
     "TraceContext",
     "call_context",
+    "text_tokens",
     "trace_context",
 ]

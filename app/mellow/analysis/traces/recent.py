@@ -103,7 +103,7 @@ def is_last(reference: str) -> bool:
 async def loose_last_record(log: LogReader, in_flight: Iterable[Record] = ()) -> Record | None:
     """The last record if it is in no trace, as a replay is. `last` then has two meanings."""
     # Mellow's own housekeeping is not what anyone asks about.
-    newest = await log.last(parse_filter("-kind:system"))
+    newest = await log.last(parse_filter("-kind:system -source:system"))
     recency = await Recency.of(log.query)
     last = max(filter(None, [newest, *in_flight]), key=recency.rank, default=None)
     if last and last.seq and not last.trace_id:

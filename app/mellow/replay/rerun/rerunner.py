@@ -109,6 +109,16 @@ class Rerunner:
             return await changeable_at(self._core, step)
         return (await self._program(step)).changeable_at(step)
 
+    async def with_added_instructions(self, step: Record, changes: Changes, text: str) -> Changes:
+        """The changes, with a paragraph added to the step's system prompt. Raises UsageError."""
+        if not text.strip():
+            raise UsageError("The instructions to add are empty. Write some.")
+        present = changes.get("instructions")
+        if present is None:
+            parts = await self.changeable_at(step)
+            present = next((part.text for part in parts if part.kind == "instructions"), "")
+        return {**changes, "instructions": f"{present.rstrip()}\n\n{text.strip()}".lstrip()}
+
     async def plan(
         self,
         step: Record,
