@@ -13,12 +13,10 @@ from mellow.base.jsontext import Json, mapping
 from mellow.base.records import Payload, header
 from mellow.base.units import MILLISECOND, SECOND
 from mellow.capture.linking import end_of
-from mellow.capture.programs import program_of
 from mellow.dialects.framing import framer_for
 from mellow.ingest.run.offline.recording import RecordedExchange
 
 _EXTRA_WAIT_SECONDS = 5
-_TURN_SECONDS = 0.5
 
 
 class Cue(NamedTuple):
@@ -75,35 +73,6 @@ def cues_for(
             moment = following[0].entry.record.started_us + 1
         cues.append(_cue(stream, causes[number], concurrent, moment))
     return [*cues, _cue(stream, (), concurrent, end_of(record))]
-
-
-async def wait_for_turn(answer: RecordedExchange, exchanges: Sequence[RecordedExchange]) -> None:
-    """Hold a model's answer until the model calls that came before it have been made.
-
-    Agents that run side by side then end in the recorded order, which their parent's prompt shows.
-    """
-    record, content = answer.entry
-    if not answer.is_chat:
-        return
-    program = program_of((content.request or Payload()).headers)
-    has_background_agents = bool(program and program.has_background_agents)
-    # Any other program may have left earlier calls out, as a test suite does when one test is run.
-    since = 0 if has_background_agents else record.started_us
-    earlier = [
-        exchange
-        for exchange in exchanges
-        if since < exchange.entry.record.started_us < end_of(record)
-        and not (exchange.is_used or exchange.is_live_step or exchange.is_overdue)
-        and exchange.is_chat
-    ]
-    patience = _EXTRA_WAIT_SECONDS if has_background_agents else _TURN_SECONDS
-    try:
-        async with asyncio.timeout(patience):
-            for exchange in earlier:
-                await exchange.used.wait()
-    except TimeoutError:
-        for exchange in earlier:
-            exchange.is_overdue = True
 
 
 def follows_an_event(answer: RecordedExchange, exchanges: Sequence[RecordedExchange]) -> bool:

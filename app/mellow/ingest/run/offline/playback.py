@@ -29,7 +29,8 @@ from mellow.ingest.run.live import LiveResponder, connect_request
 from mellow.ingest.run.offline.differences import Difference, difference
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.offline.ids import IdPairs
-from mellow.ingest.run.offline.pacing import cues_for, follows_an_event, wait_for_turn
+from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
+from mellow.ingest.run.offline.turn_order import TurnOrder
 from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_reads
 from mellow.ingest.run.offline.recording import Match, RecordedExchange, Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets
@@ -125,6 +126,7 @@ class Playback:
         self.is_live = False
         """Whether the live step has been reached."""
         self._log = log
+        self._order = TurnOrder(recording.exchanges)
         self._rules = rules or LiveRules()
         self._live = live
         self._capture = live.capture
@@ -334,7 +336,7 @@ class Playback:
         )
         self.replayed += 1
         try:
-            await wait_for_turn(recorded, self.recording.exchanges)
+            await self._order.wait_for_turn(recorded)
             answer = RecordedResponse(recorded, self.recording, unmasker)
             if answer.takes_time:
                 self._open_streams.add(downstream)

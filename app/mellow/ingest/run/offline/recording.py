@@ -73,8 +73,6 @@ class RecordedExchange:
         self.is_optional = is_optional
         """Whether it is telemetry, or to an ignored host, so that nothing waits for it."""
         self.used = asyncio.Event()
-        self.is_overdue = False
-        """Whether an answer has waited for it in vain, so that no other does."""
         self.sorts_keys = key.is_sorted
         self.own_ids = key.own_ids
         self.size = len(key.lines)
