@@ -3,10 +3,19 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from textwrap import wrap
+from typing import Literal
 
 from rich.cells import chop_cells
 
-from mellow.analysis.diff import ComparedTrace, State, StepPair, TraceComparison
+from mellow.analysis.diff import (
+    ActionDifference,
+    ComparedTrace,
+    State,
+    StepPair,
+    TraceComparison,
+    common_prefix_length,
+)
+from mellow.base.records import Record
 from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
@@ -14,6 +23,8 @@ from mellow.views.lines import BLANK, cut, line_width, note, padded, side_by_sid
 
 _LABEL_WIDTH = 9
 _GUTTER = 2
+_REFERENCE_WIDTH = 9
+_LEAST_ROOM = 20
 # More than these are folded.
 _ANSWER_LINES = 6
 _CHANGE_LINES = 10
@@ -31,12 +42,54 @@ _SIGNS: dict[State, Span] = {
 def trace_diff_lines(
     comparison: TraceComparison, width: int, *, unfolded: bool = False
 ) -> Sequence[Line]:
-    """The answers and totals, then the steps. `unfolded` lists long runs of equal steps too."""
+    """The first action that differs, the answers and totals, and then the steps.
+
+    `unfolded` lists long runs of equal steps too.
+    """
     column = max(10, (width - _LABEL_WIDTH) // 2)
     table: list[Line] = []
     for label, before, after in _rows(comparison, column - _GUTTER, unfolded):
         table += side_by_side([note(label), before, after], [_LABEL_WIDTH, column, column])
-    return [*table, BLANK, *_verdict(comparison), *_steps(comparison, width, unfolded)]
+    lead = list(_lead(comparison, width))
+    if lead:
+        lead.append(BLANK)
+    return [*lead, *table, BLANK, *_steps(comparison, width, unfolded)]
+
+
+def action_lines(action: ActionDifference, width: int) -> Iterator[Line]:
+    """A differing action: each run's tool call or answer, from a little before they differ."""
+    texts = [one_line(text or "") for text in (action.before_text, action.after_text)]
+    room = max(_LEAST_ROOM, width - _GUTTER - _REFERENCE_WIDTH)
+    shared = common_prefix_length(*texts)
+    if shared > room - _LEAST_ROOM // 2:
+        start = "" if action.kind == "answer" else texts[0].partition("(")[0] + "("
+        texts = [f"{start}…{text[max(0, shared - _LEAST_ROOM) :]}" for text in texts]
+    sides: list[tuple[Literal["removed", "added"], Record | None, str]] = [
+        ("removed", action.before, texts[0]),
+        ("added", action.after, texts[1]),
+    ]
+    for state, record, text in sides:
+        if not record:
+            continue
+        sign, tone = _SIGNS[state]
+        call = cut([(f"{sign} ", tone), (text or "no answer", state)], room + _GUTTER)
+        reference = record.reference if record.seq else ""
+        yield [*padded(call, width - len(reference)), (reference, "muted")]
+
+
+def _lead(comparison: TraceComparison, width: int) -> Iterator[Line]:
+    action = comparison.first_action
+    if action:
+        yield cut(
+            [("First action that differs: ", "accent"), (visible(action.description), "strong")],
+            width,
+        )
+        # The table below has both answers.
+        if action.kind != "answer":
+            yield from action_lines(action, width)
+    elif not comparison.is_same and not comparison.unknown:
+        yield [("Both runs make the same tool calls, and give the same answer.", "plain")]
+    yield from _verdict(comparison)
 
 
 def _rows(

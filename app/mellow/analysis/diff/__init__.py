@@ -1,5 +1,6 @@
 """What differs between two records."""
 
+from mellow.analysis.diff.actions import ActionDifference, first_differing_action
 from mellow.analysis.diff.cache_prefix import PrefixBreak
 from mellow.analysis.diff.changes import ABSENT, Change, path_text
 from mellow.analysis.diff.noise import volatile_header
@@ -17,6 +18,7 @@ from mellow.analysis.diff.words import Edit, common_prefix_length, diff_words
 
 __all__ = [
     "ABSENT",
+    "ActionDifference",
     "Change",
     "ComparedTrace",
     "Comparison",
@@ -31,6 +33,7 @@ __all__ = [
     "compare_traces",
     "compare_turns",
     "diff_words",
+    "first_differing_action",
     "forked_from",
     "path_text",
     "previous_turn",

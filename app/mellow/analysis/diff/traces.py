@@ -1,18 +1,19 @@
 """Compares two traces, step by step."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, NamedTuple
 from zlib import crc32
 
+from mellow.analysis.diff.actions import ActionDifference, first_differing_action
 from mellow.analysis.diff.alignment import Effort, align, differing_stretches, pairs
 from mellow.analysis.diff.changes import ABSENT, Change
 from mellow.analysis.diff.noise import response_noise
 from mellow.analysis.diff.records import NO_REPLY, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
-from mellow.analysis.traces import Timeline, TimelineStep, load_timeline
+from mellow.analysis.traces import RunActions, Timeline, TimelineStep, load_actions
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload
 from mellow.base.text import as_text
@@ -94,6 +95,17 @@ class StepPair(NamedTuple):
     state: State
     changes: Sequence[Change] = ()
 
+    @property
+    def is_talk(self) -> bool:
+        """Whether both are model calls that ended alike and asked for the same tool calls."""
+        if not self.before or not self.after or self.before.kind != "model":
+            return False
+        outcomes = {step.entry.record.outcome for step in (self.before, self.after)}
+        return len(outcomes) == 1 and self.before.intent == self.after.intent
+
+    def has_step(self, ids: Container[str | None]) -> bool:
+        return any(step and step.entry.record.id in ids for step in (self.before, self.after))
+
     def as_json(self) -> Json:
         return {
             "state": self.state,
@@ -141,14 +153,32 @@ class TraceComparison:
     before: ComparedTrace
     after: ComparedTrace
     pairs: Sequence[StepPair]
+    first_action: ActionDifference | None
+    """The first thing that the two runs did differently."""
 
     @property
     def first_difference(self) -> int | None:
-        """The index in `pairs` of the first that is known to differ."""
-        states = (pair.state for pair in self.pairs)
-        return next(
-            (index for index, one in enumerate(states) if one not in ("same", "unknown")), None
-        )
+        """The index in `pairs` at which the runs part ways.
+
+        That is where a tool call first differs. Otherwise it is the first step that differs in more
+        than a model's words, or else the answer, or else the first that differs at all.
+        """
+        differing = [
+            (index, pair)
+            for index, pair in enumerate(self.pairs)
+            if pair.state not in ("same", "unknown")
+        ]
+        action = self.first_action
+        records = [one for one in (action.before, action.after) if one] if action else []
+        own = {record.id for record in records}
+        tests: list[Callable[[StepPair], bool]] = []
+        if action and action.kind != "answer":
+            askers = {record.parent_id for record in records}
+            tests.append(
+                lambda pair: pair.has_step(own) or (pair.has_step(askers) and not pair.is_talk)
+            )
+        tests += [lambda pair: not pair.is_talk, lambda pair: pair.has_step(own), lambda _: True]
+        return next((index for test in tests for index, pair in differing if test(pair)), None)
 
     @property
     def unknown(self) -> int:
@@ -167,43 +197,42 @@ class TraceComparison:
             "after": self.after.as_json(),
             "same": self.is_same,
             "first_difference": self.first_difference,
+            "first_action": self.first_action.as_json() if self.first_action else None,
             "steps": [pair.as_json() for pair in self.pairs],
         }
 
 
 async def compare_traces(log: LogReader, before_id: str, after_id: str) -> TraceComparison:
     """Compares two traces of the log. Raises NoSuchTrace."""
-    before = await _load(log, before_id)
-    after = await _load(log, after_id)
+    before, did_before = await _load(log, before_id)
+    after, did_after = await _load(log, after_id)
     effort = Effort()
     shown: set[str] = set()
     aligned = _aligned(before.steps, after.steps, _PAIRING_KEYS, Effort())
-    return TraceComparison(before, after, [_pair(*steps, shown, effort) for steps in aligned])
+    paired = [_pair(*steps, shown, effort) for steps in aligned]
+    return TraceComparison(before, after, paired, first_differing_action(did_before, did_after))
 
 
-async def _load(log: LogReader, trace_id: str) -> ComparedTrace:
-    timeline = await load_timeline(log, trace_id)
+async def _load(log: LogReader, trace_id: str) -> tuple[ComparedTrace, RunActions]:
+    actions = await load_actions(log, trace_id)
+    timeline = actions.timeline
     records = [timeline_step.record for timeline_step in timeline.steps]
     if timeline.run:
         records.append(timeline.run)
     entries = await entries_without_repeats(log, records)
     steps = list(_compared_steps(timeline.steps, entries))
     run = entries.get(timeline.run.id) if timeline.run else None
-    return ComparedTrace(timeline, steps, _final_answer(run, steps))
+    answer = _chosen_answer(run) or actions.answer
+    return ComparedTrace(timeline, steps, answer or None), replace(actions, answer=answer)
 
 
-def _final_answer(run: Entry | None, steps: Sequence[ComparedStep]) -> str | None:
-    """The answer that the runtime chose. For other programs, the last one."""
+def _chosen_answer(run: Entry | None) -> str | None:
+    """The answer that Mellow's runtime chose, which need not be the last one."""
     if run and run.record.source in RUNTIME_SOURCES and run.record.outcome == "ok":
         asked = run.content.request
         answered = run.content.response
         if asked and asked.body and answered:
             return as_text(answered.body)
-    calls = [step for step in steps if step.entry.record.kind == "model"]
-    top = min([step.timeline_step.depth for step in calls], default=0)
-    last = next((step.reply for step in reversed(calls) if step.timeline_step.depth == top), None)
-    if last and last.message.text:
-        return last.message.text
     return None
 
 

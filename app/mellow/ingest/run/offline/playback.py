@@ -30,10 +30,10 @@ from mellow.ingest.run.offline.differences import Difference, difference
 from mellow.ingest.run.offline.guard import Guard
 from mellow.ingest.run.offline.ids import IdPairs
 from mellow.ingest.run.offline.pacing import cues_for, follows_an_event
-from mellow.ingest.run.offline.turn_order import TurnOrder
 from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_reads
 from mellow.ingest.run.offline.recording import Match, RecordedExchange, Recording
 from mellow.ingest.run.offline.secrets import ReplaySecrets
+from mellow.ingest.run.offline.turn_order import TurnOrder
 from mellow.ingest.run.offline.unmasking import ResponseUnmasker, UnknownMask
 from mellow.ingest.server.downstream import ClientStream, Downstream, Incoming
 from mellow.ingest.server.raw_response import downstream_of

@@ -87,7 +87,9 @@ class TurnOrder:
         reports = []
         for own in by_agent.values():
             # A parent began before its sub-agent did.
-            parents = [calls for calls in by_agent.values() if _start_of(calls[0]) < _start_of(own[0])]
+            parents = [
+                calls for calls in by_agent.values() if _start_of(calls[0]) < _start_of(own[0])
+            ]
             found = filter(None, (_report_to(parent, own) for parent in parents))
             if first := min(found, key=lambda report: report.read_us, default=None):
                 reports.append(first)
