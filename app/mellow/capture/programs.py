@@ -75,7 +75,7 @@ PROGRAMS = (
             r"api\.anthropic\.com/api/(?:claude_code/metr|eval/)",
         ),
         ids=(r"in (?:the )?background with ID: (\w+)", r"/tool-results/(\w+)\.txt"),
-        varying=(r"(?<=duration_ms[>:]) ?\d+",),
+        varying=(r"(?<=duration_ms[>:]) ?\d+", r"(?<=<total_tokens>)\d+(?= tokens left)"),
         has_background_agents=True,
         file_tools=("Bash", "Edit", "Write"),
         stamps=(r'x-anthropic-billing-header:[^\n"\\]*',),
@@ -261,6 +261,10 @@ _TELEMETRY_PATH = re.compile(
     r"|/api/public/ingestion\Z|/runs/multipart\Z|/api/event_logging/"
 )
 """OTLP, Sentry and the like, at whatever host they are run."""
+_BOOKKEEPING_FIELD = re.compile(
+    r"(\w+_)?metadata|requestMetadata|labels|trace|user|safety_identifier|prompt_cache_key"
+    r"|(litellm_)?(session|request|call|trace|user|user_prompt)_id"
+)
 _ADDRESS = re.compile(r"\w+://(?P<host>[^/:?]*)[^/?]*(?P<path>[^?]*)")
 _NOTES = Patterns(lambda program: program.notes)
 
@@ -284,6 +288,26 @@ _BY_OWN_HEADER = {
     if name.startswith("x-")
     for spelling in (name, name.title())
 }
+
+
+def is_bookkeeping_field(name: str) -> bool:
+    """Whether a top-level field of a model call is one that the model never reads."""
+    return _BOOKKEEPING_FIELD.fullmatch(name) is not None
+
+
+def steady_text(text: str, program: Program | None) -> str:
+    """A text without its stamps, and without what a known program writes anew in each run."""
+    text = STAMPS.compiled().sub("", text)
+    if program:
+        for pattern in program.varying:
+            text = re.sub(pattern, "…", text)
+        for pattern in program.shuffled:
+            text = re.sub(pattern, _sorted_words, text)
+    return text
+
+
+def _sorted_words(passage: re.Match[str]) -> str:
+    return " ".join(sorted(re.findall(r"\w+", passage[0])))
 
 
 def is_telemetry(method: str, url: str) -> bool:

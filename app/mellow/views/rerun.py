@@ -44,7 +44,13 @@ def result_lines(result: Result) -> Iterator[Line]:
 
 
 def unblocking(result: Result) -> str:
-    """The option that would let the request out that blocked a program, if one would."""
+    """A sentence on how to let the request out that blocked a program, if that can be done."""
+    option = live_option(result)
+    return option and f"To let that request out, add {option}"
+
+
+def live_option(result: Result) -> str:
+    """The `--live` option that would let that request out. Empty if none would."""
     if not result.misses or not result.misses[0].could_go_live:
         return ""
     record = result.misses[0].asked.record
@@ -52,4 +58,4 @@ def unblocking(result: Result) -> str:
     path = target_of(record.url or "").partition("?")[0]
     if path.strip("/") and not set(path) & set('"\\*,'):
         condition += f' url:"{path}"'
-    return f"To let that request out, add --live {shlex.quote(condition)}"
+    return f"--live {shlex.quote(condition)}"

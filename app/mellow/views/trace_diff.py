@@ -9,6 +9,7 @@ from rich.cells import chop_cells
 
 from mellow.analysis.diff import (
     ActionDifference,
+    Change,
     ComparedTrace,
     State,
     StepPair,
@@ -159,6 +160,7 @@ def _verdict(comparison: TraceComparison) -> Iterator[Line]:
 def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[Line]:
     """The paired steps with their changes. A long run of equal steps is folded."""
     first = comparison.first_difference
+    news = list(_without_repeats(comparison.pairs))
     for is_same, group in groupby(enumerate(comparison.pairs), lambda one: one[1].state == "same"):
         pairs = list(group)
         if is_same and len(pairs) > _EQUAL_STEPS and not unfolded:
@@ -169,7 +171,27 @@ def _steps(comparison: TraceComparison, width: int, unfolded: bool) -> Iterator[
             if index == first:
                 yield cut([("▼ first difference ", "accent"), ("─" * (width - 19), "faint")], width)
             yield _step_line(pair, width)
-            yield from _changes(pair, unfolded)
+            yield from _changes(pair._replace(changes=news[index]), unfolded)
+
+
+def _without_repeats(pairs: Sequence[StepPair]) -> Iterator[list[Change]]:
+    """Each pair's changes, but for those that a step above it has shown.
+
+    A tool's step has the arguments of the model call above it, and often its request's response.
+    """
+    above: list[set[str]] = []
+    for pair in pairs:
+        step = pair.after or pair.before
+        assert step
+        del above[step.timeline_step.depth :]
+        above += [set() for _ in range(step.timeline_step.depth + 1 - len(above))]
+        new = []
+        for change in pair.changes:
+            said = repr((change.path, change.before, change.after))
+            if step.kind == "model" or not any(said in shown for shown in above):
+                new.append(change)
+            above[-1].add(said)
+        yield new
 
 
 def _step_line(pair: StepPair, width: int) -> Line:

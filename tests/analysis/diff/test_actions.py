@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mellow.analysis.diff import compare_traces
+from mellow.analysis.traces import find_trace
 from mellow.base.text import plain_text
 from mellow.views.trace_diff import trace_diff_lines
 from tests.support.command import mellow
@@ -28,7 +29,7 @@ def compared(core, tmp_path):
         for one in [("Hi!", ["get:7 user:1", "refund:7"], "Done."), ("Hello.", rounds, answer)]:
             (tmp_path / "run.json").write_text(json.dumps(transcript(*one)))
             await mellow("import", str(tmp_path / "run.json"))
-            traces.append((await core.log.find("last")).trace_id)
+            traces.append(await find_trace(core.log, "last"))
         return await compare_traces(core.log, *traces)
 
     return compare

@@ -39,6 +39,8 @@ class ActionDifference(NamedTuple):
     """The call, as in `refund(order="7")`, or the answer."""
     agent: str | None = None
     """The sub-agent that acted, if it was one and has a name."""
+    asked_by: Sequence[str] = ()
+    """The ids of the model calls that asked for the tool calls."""
 
     @property
     def description(self) -> str:
@@ -78,19 +80,33 @@ class _Run:
         by_id = {action.record.id: action for action in run.actions}
         above: list[Action | None] = []
         starters: dict[str, Action] = {}
+        self.askers: dict[str, str | None] = {}
+        """By a tool call's id, that of the model call which asked for it."""
+        latest_call: dict[str | None, str] = {}
         for step in run.timeline.steps:
             del above[step.depth :]
             starter = next(filter(None, reversed(above)), None)
             action = by_id.get(step.record.id)
             above.append(action)
-            if starter and step.record.kind == "model":
-                starters[starter.record.id] = starter
+            agent = starter.record.id if starter else None
+            if step.record.kind == "model":
+                latest_call[agent] = step.record.id
+                if starter:
+                    starters[starter.record.id] = starter
             # Handing in the answer is compared as the answer.
             if action and action.call.name not in SUBMIT_TOOLS:
-                self.calls_under[starter.record.id if starter else None].append(action)
+                self.calls_under[agent].append(action)
+                self.askers[action.record.id] = latest_call.get(agent)
         self._agent_ids = [
             word for one in starters.values() for word in _AGENT_ID.findall(one.result or "")
         ]
+
+    def next_round(self, actions: Sequence[Action]) -> list[Action]:
+        """The first call, with those that the model asked for together with it."""
+        asker = self.askers[actions[0].record.id]
+        if asker is None:
+            return [actions[0]]
+        return list(takewhile(lambda action: self.askers[action.record.id] == asker, actions))
 
     def arguments(self, action: Action) -> str:
         """A call's arguments in one spelling, with sub-agents numbered: their ids are random."""
@@ -115,7 +131,7 @@ def _differences(
     olds = list(before.calls_under[old_starter])
     news = list(after.calls_under[new_starter])
     while olds and news:
-        pairs = ((old, new) for old in _next_round(olds) for new in _next_round(news))
+        pairs = ((old, new) for old in before.next_round(olds) for new in after.next_round(news))
         pair = next((pair for pair in pairs if is_same(*pair)), None)
         if not pair:
             break
@@ -127,32 +143,25 @@ def _differences(
     # One run may only have a call more, after which the two agree again.
     is_added = not olds or any(is_same(olds[0], new) for new in news)
     is_removed = not news or (bool(olds) and any(is_same(old, news[0]) for old in olds))
-    is_in_sub_agent = old_starter is not None
+    kind: DifferenceKind
     if is_added and not is_removed:
-        yield _difference("added", None, news[0], is_in_sub_agent=is_in_sub_agent)
+        kind = "added"
+        olds = []
     elif is_removed and not is_added:
-        yield _difference("removed", olds[0], None, is_in_sub_agent=is_in_sub_agent)
+        kind = "removed"
+        news = []
     else:
-        namesakes = [new for new in _next_round(news) if new.call.name == olds[0].call.name]
-        kind: DifferenceKind = "arguments" if namesakes else "tool"
-        yield _difference(kind, olds[0], (namesakes or news)[0], is_in_sub_agent=is_in_sub_agent)
-
-
-def _next_round(actions: Sequence[Action]) -> list[Action]:
-    """The first call, with those that the model asked for together with it."""
-    asker = actions[0].record.parent_id
-    return list(takewhile(lambda action: action.record.parent_id == asker, actions))
-
-
-def _difference(
-    kind: DifferenceKind, old: Action | None, new: Action | None, *, is_in_sub_agent: bool
-) -> ActionDifference:
-    either = new or old
-    return ActionDifference(
+        namesakes = [new for new in after.next_round(news) if new.call.name == olds[0].call.name]
+        kind = "arguments" if namesakes else "tool"
+        news = namesakes or news
+    askers = [before.askers[old.record.id] for old in olds[:1]]
+    askers += [after.askers[new.record.id] for new in news[:1]]
+    yield ActionDifference(
         kind,
-        old.record if old else None,
-        new.record if new else None,
-        str(old.call) if old else None,
-        str(new.call) if new else None,
-        either.record.agent if either and is_in_sub_agent else None,
+        before=olds[0].record if olds else None,
+        after=news[0].record if news else None,
+        before_text=str(olds[0].call) if olds else None,
+        after_text=str(news[0].call) if news else None,
+        agent=(news or olds)[0].record.agent if old_starter else None,
+        asked_by=tuple(filter(None, askers)),
     )

@@ -15,8 +15,9 @@ from mellow.analysis.diff.records import NO_REPLY, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
 from mellow.analysis.traces import RunActions, Timeline, TimelineStep, load_actions
 from mellow.base.jsontext import Json
-from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload
+from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload, header
 from mellow.base.text import as_text
+from mellow.capture.programs import is_bookkeeping_field, program_of, steady_text
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -35,6 +36,8 @@ from mellow.store.read.steps import entries_without_repeats, forked_from
 __all__ = ["ComparedTrace", "State", "StepPair", "TraceComparison", "compare_traces", "forked_from"]
 
 State = Literal["same", "changed", "removed", "added", "unknown"]
+
+_SHORTEST_RANDOM_ID = 12
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class StepPair(NamedTuple):
         outcomes = {step.entry.record.outcome for step in (self.before, self.after)}
         return len(outcomes) == 1 and self.before.intent == self.after.intent
 
-    def has_step(self, ids: Container[str | None]) -> bool:
+    def has_step(self, ids: Container[str]) -> bool:
         return any(step and step.entry.record.id in ids for step in (self.before, self.after))
 
     def as_json(self) -> Json:
@@ -173,7 +176,7 @@ class TraceComparison:
         own = {record.id for record in records}
         tests: list[Callable[[StepPair], bool]] = []
         if action and action.kind != "answer":
-            askers = {record.parent_id for record in records}
+            askers = action.asked_by
             tests.append(
                 lambda pair: pair.has_step(own) or (pair.has_step(askers) and not pair.is_talk)
             )
@@ -202,6 +205,36 @@ class TraceComparison:
         }
 
 
+class _Habits:
+    """What the program of two runs writes anew each time, such as its agents' ids."""
+
+    def __init__(self, steps: Sequence[ComparedStep]) -> None:
+        self._program = None
+        ids: set[str] = set()
+        for step in steps:
+            headers = (step.entry.content.request or Payload()).headers
+            program = program_of(headers)
+            if program and step.reply:
+                self._program = program
+                names = (*program.session_headers, program.agent_header)
+                ids.update(header(headers, name) for name in names)
+                ids.update(call.id or "" for call in step.reply.message.tool_calls)
+        self._ids = [one for one in ids if len(one) >= _SHORTEST_RANDOM_ID]
+
+    def explain(self, change: Change) -> bool:
+        """Whether a change is in nothing else."""
+        if not isinstance(change.before, str) or not isinstance(change.after, str):
+            return False
+        return change.before != change.after and self._plain(change.before) == self._plain(
+            change.after
+        )
+
+    def _plain(self, text: str) -> str:
+        for one in self._ids:
+            text = text.replace(one, "")
+        return steady_text(text, self._program)
+
+
 async def compare_traces(log: LogReader, before_id: str, after_id: str) -> TraceComparison:
     """Compares two traces of the log. Raises NoSuchTrace."""
     before, did_before = await _load(log, before_id)
@@ -209,7 +242,8 @@ async def compare_traces(log: LogReader, before_id: str, after_id: str) -> Trace
     effort = Effort()
     shown: set[str] = set()
     aligned = _aligned(before.steps, after.steps, _PAIRING_KEYS, Effort())
-    paired = [_pair(*steps, shown, effort) for steps in aligned]
+    habits = _Habits([*before.steps, *after.steps])
+    paired = [_pair(*steps, shown, habits, effort) for steps in aligned]
     return TraceComparison(before, after, paired, first_differing_action(did_before, did_after))
 
 
@@ -257,7 +291,11 @@ def _aligned(
 
 
 def _pair(
-    before: ComparedStep | None, after: ComparedStep | None, shown: set[str], effort: Effort
+    before: ComparedStep | None,
+    after: ComparedStep | None,
+    shown: set[str],
+    habits: _Habits,
+    effort: Effort,
 ) -> StepPair:
     """Compares two steps.
 
@@ -273,6 +311,7 @@ def _pair(
     settings = [one for one in _setting_changes(before, after, effort) if repr(one) not in shown]
     shown.update(map(repr, settings))
     changes = [*settings, *_step_changes(before, after, effort)]
+    changes = [change for change in changes if not habits.explain(change)]
     if changes:
         return StepPair(before, after, "changed", changes)
     return StepPair(before, after, "same" if is_known else "unknown")
@@ -315,7 +354,8 @@ def _compared_steps(
 def _settings(entry: Entry, conversation: Conversation) -> Json:
     first = conversation.messages[:1]
     dialect = dialect_of(entry.record) or REPORTED_DIALECT
-    return other_fields(conversation.parameters, dialect.transport_keys) | {
+    left_out = [*dialect.transport_keys, *filter(is_bookkeeping_field, conversation.parameters)]
+    return other_fields(conversation.parameters, left_out) | {
         "server": entry.record.host,
         "model": conversation.model or entry.record.model,
         "instructions": "".join([message.text for message in first if message.role == "system"]),

@@ -15,7 +15,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Headers
 from mellow.capture.linking import results_by_call
 from mellow.capture.masking import TOKEN, is_secret_header
-from mellow.capture.programs import users_words
+from mellow.capture.programs import users_words, without_notes
 from mellow.capture.providers import Provider
 from mellow.dialects.conversation import Conversation, Text, ToolCall, ToolResult
 from mellow.dialects.request_editing import ModelRequest
@@ -23,6 +23,8 @@ from mellow.replay.rerun.passages import keep_passages, passages_in
 
 Edit = Callable[[ModelRequest], None]
 """Changes a request in place, or leaves it alone. It may raise UsageError."""
+
+SHORTEST_RANDOM_ID = 12
 
 _OF_AN_ACCOUNT = re.compile(r"host|cookie|openai-.*|chatgpt-.*|x-goog-user-project")
 
@@ -138,7 +140,7 @@ class SetResult:
         if len(same) > self.earlier:
             parts = same[self.earlier]
             request.mark_as_success(parts[0])
-            request.set_result(parts, self.text)
+            request.set_result(parts, self.text + _notes_after(parts[-1].text))
 
     def results_in(self, conversation: Conversation) -> list[list[ToolResult]]:
         """The results of each call that looks like this one."""
@@ -148,6 +150,9 @@ class SetResult:
         own = self.call
         if call is None:
             return own.id is not None and own.id == result.call_id
+        # Its arguments may hold an id that the program has made anew.
+        if own.id == call.id and len(own.id or "") >= SHORTEST_RANDOM_ID:
+            return True
         return call.name == own.name and is_same_text(_arguments(own), _arguments(call))
 
 
@@ -215,6 +220,15 @@ def is_same_text(masked: str, text: str) -> bool:
     if masked == text or not TOKEN.search(masked):
         return masked == text
     return pattern_for(masked).fullmatch(text) is not None
+
+
+def _notes_after(result: str) -> str:
+    """What the program put after a tool's result, such as a reminder. It is not the tool's."""
+    own = without_notes(result)
+    rest = result.strip().removeprefix(own)
+    if rest == result.strip() and own:
+        return ""
+    return rest
 
 
 def _arguments(call: ToolCall) -> str:

@@ -14,6 +14,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Entry, Payload, Record, header
 from mellow.capture.linking import end_of, tool_step_id, traffic_versions
 from mellow.capture.masking import TOKEN, Restorer, put_back
+from mellow.capture.programs import is_bookkeeping_field, without_notes
 from mellow.core import Core
 from mellow.dialects.conversation import Conversation, ToolCall, other_fields
 from mellow.dialects.editing import HeldRequest, ResponseBody
@@ -31,7 +32,14 @@ from mellow.replay.fork import (
     response_text,
 )
 from mellow.replay.rerun.agents import AgentScope, Prompt
-from mellow.replay.rerun.edits import Edit, SetMessage, SetModel, SetResult, user_texts
+from mellow.replay.rerun.edits import (
+    SHORTEST_RANDOM_ID,
+    Edit,
+    SetMessage,
+    SetModel,
+    SetResult,
+    user_texts,
+)
 from mellow.replay.rerun.plan import Plan
 
 _IMPORTED = (
@@ -41,7 +49,6 @@ _IMPORTED = (
 _NO_COMMAND = (
     "has no command to start: Mellow saw only its requests. Record the program with `mellow run`."
 )
-_SHORTEST_RANDOM_ID = 12
 
 
 class CannotRerun(UsageError):
@@ -134,7 +141,9 @@ class RecordedProgram:
         texts = user_texts(conversation)
         if texts:
             found.append(Changeable("message", "User's message", texts[-1].text))
-        parameters = other_fields(conversation.parameters, request.dialect.transport_keys)
+        bookkeeping = filter(is_bookkeeping_field, conversation.parameters)
+        left_out = [*request.dialect.transport_keys, *bookkeeping]
+        parameters = other_fields(conversation.parameters, left_out)
         return [
             *found,
             Changeable("instructions", "Instructions", instructions_of(conversation)),
@@ -223,7 +232,7 @@ class RecordedProgram:
 
     def _result_text(self, step: Record) -> str:
         found = self._carrier(step)
-        return found[1].text if found else ""
+        return without_notes(found[1].text) if found else ""
 
     def _change_result(self, wire: WireChanges, step: Record, text: str) -> None:
         found = self._carrier(step)
@@ -329,7 +338,7 @@ def _request_in(call: Entry) -> ModelRequest:
 def _goes_on_from(asker: Prompt, call: ToolCall, conversation: Conversation) -> bool:
     """Whether a request is of the conversation that made a tool call. Another may make the same."""
     ids = [result.call_id for one in conversation.messages for result in one.tool_results]
-    if call.id in ids and len(call.id or "") >= _SHORTEST_RANDOM_ID:
+    if call.id in ids and len(call.id or "") >= SHORTEST_RANDOM_ID:
         return True
     live = Prompt.of(conversation)
     return not live.task or asker._replace(tools=live.tools).has_task_of(live)

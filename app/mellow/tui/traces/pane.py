@@ -10,7 +10,6 @@ from textual.binding import BindingType
 from mellow.analysis.traces import Trace, find_trace, load_trace, recent_traces
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
-from mellow.base.text import one_line
 from mellow.capture.events import Abandoned, Placed, Recorded, Started
 from mellow.tui import tabs, welcome
 from mellow.tui.actions import bindings
@@ -33,11 +32,11 @@ from mellow_widgets.viewer import Viewer
 if TYPE_CHECKING:
     from mellow.analysis.scores import Mark
     from mellow.replay.fork import Fork
+    from mellow.tui.traces.forking import ProgramFork
 
 Level = Literal["list", "tree", "detail", "diff"]
 
 _REFRESH_SECONDS = 0.25
-_MAX_ANSWER_LENGTH = 140
 _TRACE_ACTIONS = ("open", "look_up", "why", "diff", "report")
 _STEP_ACTIONS = ("back", "edit", "reveal", "fork", "mark")
 _ACTIONS: dict[Level, tuple[str, ...]] = {
@@ -72,6 +71,7 @@ class Traces(Pane):
         self._is_stale = asyncio.Event()
         self._diff = TraceDiff().add_class("zoomable")
         self._fork_task: asyncio.Task[object] | None = None
+        self._agreed_commands: set[tuple[str | None, str | None]] = set()
 
     def compose(self) -> ComposeResult:
         yield from (self.list, self.waterfall, self.detail, self._diff, self._empty_text)
@@ -90,9 +90,10 @@ class Traces(Pane):
         self._level = "tree"
         await self._load_trace(at)
 
-    async def run_fork(self, fork: "Fork") -> None:
+    async def run_fork(self, fork: "Fork | ProgramFork") -> None:
         """Runs a fork, shows its trace as it grows, and reports how it ended."""
         from mellow.tui.approvals import Approvals
+        from mellow.tui.traces.forking import run_fork
 
         def show_on_first_event(_: object) -> None:
             if not has_started.is_set():
@@ -108,16 +109,11 @@ class Traces(Pane):
         release_keys()
         try:
             approver = Approvals(self.app, self.gate, self.action_cancel)
-            result = (await fork.run("sandbox", approver, show_on_first_event)).result
+            ending = await run_fork(self.source.live_core, fork, approver, show_on_first_event)
         finally:
             self._fork_task = None
             self.call_later(self.refresh_bindings)
-        ending = result.error or f"The new answer: {one_line(result.text, _MAX_ANSWER_LENGTH)}"
-        lines = [*fork.notes, ending, "d compares this run with the original."]
-        if result.error:
-            self.show_status("\n".join(lines), "bad")
-        else:
-            self.show_status("\n".join(lines), "good")
+        self.show_status(ending.text, "bad" if ending.has_failed else "good")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
@@ -205,7 +201,7 @@ class Traces(Pane):
     async def action_fork(self) -> None:
         from mellow.tui.traces.forking import choose_fork
 
-        await self.run_fork(await choose_fork(self, self._record()))
+        await self.run_fork(await choose_fork(self, self._record(), self._agreed_commands))
 
     def action_cancel(self) -> None:
         if self._fork_task:

@@ -450,12 +450,15 @@ class Playback:
         found = difference(self.recording, nearest, asked) if nearest else None
         rules = found.rules if found else []
         host = asked.record.host
-        # A host that has answered no model is the likeliest to be the program's own business.
-        serves_models = any(
-            exchange.entry.record.kind == "model" and exchange.entry.record.host == host
-            for exchange in self.recording.exchanges
+        # A host that a model or a tool needs is no use with empty answers.
+        is_needed = any(
+            record.host == host
+            and (record.kind == "model" or record.parent_id not in (None, self.recording.root_id))
+            for record, _ in (exchange.entry for exchange in self.recording.exchanges)
         )
-        if not rules and could_go_live and asked.record.kind != "model" and not serves_models:
+        # What a live model leads to is a tool's request too.
+        may_be_a_tools = is_needed or self.has_asked_a_model or asked.record.kind == "model"
+        if could_go_live and not rules and not may_be_a_tools:
             rules = [f"host:{host}"]
         return Miss(reason, asked, found, could_go_live, rules)
 

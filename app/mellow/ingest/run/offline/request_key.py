@@ -17,7 +17,7 @@ from mellow.base.jsontext import Json, JsonPath, mapping
 from mellow.base.records import Entry, Payload, header
 from mellow.base.text import as_text
 from mellow.capture.masking import is_secret_header
-from mellow.capture.programs import STAMPS, Program, program_of
+from mellow.capture.programs import Program, is_bookkeeping_field, program_of, steady_text
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_for, needs_no_model
 from mellow.ingest.run.offline.ids import looks_random, words_in
@@ -32,10 +32,6 @@ _BOOKKEEPING_HEADER = re.compile(
     r"|helicone-(property|session|user)-.*|x-title|http-referer)"
 )
 """In a model call. A tool's server may well act on such a header."""
-_BOOKKEEPING_FIELD = re.compile(
-    r"(\w+_)?metadata|requestMetadata|labels|trace|user|safety_identifier|prompt_cache_key"
-    r"|(litellm_)?(session|request|call|trace|user|user_prompt)_id"
-)
 _NAMES_A_SESSION = re.compile(
     r"(?i).*(session|thread|agent|conversation|turn|run|request|correlation)[-_]?id"
     r"|prompt_cache_key"
@@ -138,7 +134,7 @@ class RequestKeys:
         if isinstance(body, dict) and "jsonrpc" in body:
             own_ids.update(_session_ids("request_id", body.get("id")))
         if dialect:
-            for name in [name for name in body if _BOOKKEEPING_FIELD.fullmatch(name)]:
+            for name in [name for name in body if is_bookkeeping_field(name)]:
                 own_ids.update(_session_ids(name, body.pop(name)))
             with suppress(RecursionError):
                 self._settle_prompt(dialect, program_of(payload.headers), body, own_ids)
@@ -187,16 +183,9 @@ class RequestKeys:
                     members[name] = settled(value, "", is_data=name != dialect.history_key)
 
     def _steady(self, text: str, program: Program | None) -> str:
-        """A text without its stamps, and without what a known program writes anew in each run."""
         known = (program.name if program else "", text)
         if known not in self._steady_texts:
-            text = STAMPS.compiled().sub("", text)
-            if program:
-                for pattern in program.varying:
-                    text = re.sub(pattern, "…", text)
-                for pattern in program.shuffled:
-                    text = re.sub(pattern, _sorted_words, text)
-            self._steady_texts[known] = text
+            self._steady_texts[known] = steady_text(text, program)
         return self._steady_texts[known]
 
     def _dateless(self, line: str) -> str:
@@ -244,10 +233,6 @@ def _session_ids(name: str, value: Any) -> Iterator[tuple[str, str]]:
         for number, word in enumerate(words_in(value)):
             if len(word[0]) >= _SHORTEST_SESSION_ID and looks_random(word[0]):
                 yield f"{name} {number}", word[0]
-
-
-def _sorted_words(passage: re.Match[str]) -> str:
-    return " ".join(sorted(re.findall(r"\w+", passage[0])))
 
 
 def _leave_out(value: Any, path: JsonPath) -> None:
