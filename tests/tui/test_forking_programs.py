@@ -6,7 +6,7 @@ from tests.support.refunds import Refunds
 
 async def fork_the_lookup(user, change, text):
     await user.press("home", "down", "down")
-    await user.is_on("get_order(")
+    await user.is_on("≈ get_order(")
     await user.press("f")
     await user.choose(change)
     await user.replace_text(text, "enter")

@@ -15,9 +15,9 @@ from mellow.analysis.diff.records import NO_REPLY, compare, reply_changes
 from mellow.analysis.diff.values import ValueDiff
 from mellow.analysis.traces import RunActions, Timeline, TimelineStep, load_actions
 from mellow.base.jsontext import Json
-from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Outcome, Payload, header
+from mellow.base.records import RUNTIME_SOURCES, Content, Entry, Headers, Outcome, Payload, header
 from mellow.base.text import as_text
-from mellow.capture.programs import is_bookkeeping_field, program_of, steady_text
+from mellow.capture.programs import is_bookkeeping_field, is_telemetry, program_of, steady_text
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -82,7 +82,7 @@ class ComparedStep:
         request = self.entry.content.request
         if record.kind == "model":
             return self.name, record.url
-        return self.name, record.url, _body(request)
+        return self.name, record.method, record.url, _body(request)
 
 
 _Key = Callable[[ComparedStep], Hashable]
@@ -212,7 +212,7 @@ class _Habits:
         self._program = None
         ids: set[str] = set()
         for step in steps:
-            headers = (step.entry.content.request or Payload()).headers
+            headers = _headers(step)
             program = program_of(headers)
             if program and step.reply:
                 self._program = program
@@ -254,10 +254,20 @@ async def _load(log: LogReader, trace_id: str) -> tuple[ComparedTrace, RunAction
     if timeline.run:
         records.append(timeline.run)
     entries = await entries_without_repeats(log, records)
-    steps = list(_compared_steps(timeline.steps, entries))
+    steps = [one for one in _compared_steps(timeline.steps, entries) if not _is_housekeeping(one)]
     run = entries.get(timeline.run.id) if timeline.run else None
     answer = _chosen_answer(run) or actions.answer
     return ComparedTrace(timeline, steps, answer or None), replace(actions, answer=answer)
+
+
+def _is_housekeeping(step: ComparedStep) -> bool:
+    """Whether a program made a request for itself, such as telemetry or a socket's handshake."""
+    record = step.entry.record
+    if record.kind != "http" or record.outcome != "ok":
+        return False
+    if is_telemetry(record.method or "", record.url or ""):
+        return True
+    return step.timeline_step.depth == 0 and program_of(_headers(step)) is not None
 
 
 def _chosen_answer(run: Entry | None) -> str | None:
@@ -442,6 +452,10 @@ def _is_noise(change: Change, step: ComparedStep) -> bool:
     if kind == "mcp" and change.part == "body" and is_request_id:
         return len(change.path) == 1 or "_meta" in change.path
     return bool(change.noise or (change.part == "body" and response_noise(change)))
+
+
+def _headers(step: ComparedStep) -> Headers:
+    return (step.entry.content.request or Payload()).headers
 
 
 def _body(payload: Payload | None) -> bytes:

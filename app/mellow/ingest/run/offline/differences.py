@@ -43,7 +43,7 @@ def difference(recording: Recording, nearest: Entry, asked: Entry) -> Difference
 
 def _fields(recording: Recording, entry: Entry) -> list[Field]:
     def plain(text: str) -> str:
-        return TOKEN.sub(_ANY_MASK, text)
+        return TOKEN.sub(_ANY_MASK, text).replace('"\\u0000', '"')  # It marks a long number.
 
     record = entry.record
     request = recording.keys.read(

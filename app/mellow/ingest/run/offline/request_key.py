@@ -162,7 +162,11 @@ class RequestKeys:
         def settled(value: Any, key: str, is_data: bool) -> Any:
             if isinstance(value, dict):
                 is_data = is_data or key in dialect.argument_keys or key in _HOLDS_A_RESULT
-                return {name: settled(inner, name, is_data) for name, inner in value.items()}
+                return {
+                    name: settled(inner, name, is_data)
+                    for name, inner in value.items()
+                    if is_data or "metadata" not in name
+                }
             if isinstance(value, list):
                 items = [settled(item, "", is_data) for item in value]
                 if key == "enum" and program and program.shuffled:
@@ -253,10 +257,10 @@ def _leave_out(value: Any, path: JsonPath) -> None:
             value[place] = None
 
 
-def _exact_float(number: str) -> float | dict[str, str]:
+def _exact_float(number: str) -> float | str:
     """Parse a JSON float. A long one stays text, since rounding could make two of them equal."""
     if len(number) > 15:
-        return {"\0": number}
+        return f"\0{number}"
     return float(number)
 
 

@@ -41,7 +41,7 @@ class TurnOrder:
     """Holds back the answers to the model calls of one replay."""
 
     def __init__(self, exchanges: Sequence[RecordedExchange]) -> None:
-        self._calls = [one for one in exchanges if one.is_chat and not one.is_live_step]
+        self._calls = [one for one in exchanges if one.is_chat]
         self._answered: defaultdict[RecordedExchange, asyncio.Event] = defaultdict(asyncio.Event)
         self._given_up: set[asyncio.Event] = set()
 
@@ -59,13 +59,14 @@ class TurnOrder:
         ended = []
         for report in self._reports:
             is_ahead = own and report.read_us == own.read_us and report.position < own.position
-            if is_ahead or report.previous is call:
+            if (is_ahead or report.previous is call) and not report.answer.is_live_step:
                 ended.append(self._answered[report.answer])
         await self._wait([*asked, *ended], _BACKGROUND_PATIENCE_SECONDS)
         asyncio.get_running_loop().call_later(_SETTLING_SECONDS, self._answered[call].set)
 
     def _asked(self, since_us: int, until_us: int) -> list[asyncio.Event]:
-        return [one.used for one in self._calls if since_us < _start_of(one) < until_us]
+        between = [one for one in self._calls if since_us < _start_of(one) < until_us]
+        return [one.used for one in between if not one.is_live_step]
 
     async def _wait(self, events: Sequence[asyncio.Event], patience: float) -> None:
         """Wait for each event in turn. One that did not come is not waited for again."""
