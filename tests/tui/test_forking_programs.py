@@ -25,6 +25,7 @@ async def test_a_program_is_asked_about_once_and_repeats_no_refund(core, dashboa
         await fork_the_lookup(user, "result", "cancelled")
         await user.press("y")
         await user.sees("The new answer: done: cancelled")
+        await user.lacks("hand-off")
         await user.press("d")
         await user.sees("a tool call is left out", '- refund(order="7")')
 

@@ -69,3 +69,8 @@ async def test_the_diff_leads_with_the_action_and_marks_the_call_that_asked_for_
     marker = next(number for number, line in enumerate(lines) if "first difference" in line)
     assert "refund" in lines[marker + 1]
     assert comparison.as_json()["first_action"]["after"]["text"] == 'refund(order="8")'
+
+
+async def test_changed_arguments_are_listed_once(compared):
+    lines = trace_diff_lines(await compared(["get:7 user:1", "refund:8"]), 80, unfolded=True)
+    assert sum('"7" → "8"' in plain_text(line) for line in lines) == 1

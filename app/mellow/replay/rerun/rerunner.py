@@ -1,6 +1,8 @@
 """Plans and runs reruns. One `Rerunner` serves many at once, and reads each run only once."""
 
 import asyncio
+import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -55,6 +57,7 @@ from mellow.store.read.traces import records_in_trace
 
 _CHANGES = "changes"
 """The header of a rerun's root record that holds its step and its changes."""
+_SPACED_JSON = re.compile(rb'\{"[^"]*": ')
 _PROGRAMS_KEPT = 32
 _NOT_APPLIED = "No request had a place for the changes, so the run was as without them."
 
@@ -348,10 +351,17 @@ class _Editor:
         self.has_changed = True
         stale = ("content-encoding", "content-length")
         headers = [pair for pair in edited.headers if pair[0].lower() not in stale]
-        request = Request(request.method, edited.url, headers, jsontext.dumps(edited.body).encode())
+        request = Request(request.method, edited.url, headers, _written_like(copy.body, edited.body))
         if is_signed(headers):
             return signer_for(request.url, headers).signed(request)
         return request
+
+
+def _written_like(original: bytes, body: jsontext.Json) -> bytes:
+    """JSON in the program's own style, since the log knows a resent history by its bytes."""
+    separators = (", ", ": ") if _SPACED_JSON.match(original) else (",", ":")
+    text = json.dumps(body, separators=separators, ensure_ascii=original.isascii())
+    return text.encode("utf-8", "backslashreplace")
 
 
 def _edited_entry(edits: Sequence[Edit], call: Entry) -> Entry:
