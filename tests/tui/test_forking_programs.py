@@ -15,23 +15,24 @@ async def fork_the_lookup(user, change, text):
 async def test_a_program_is_asked_about_once_and_repeats_no_refund(core, dashboard, upstream):
     shop = Refunds(upstream)
     await shop.record(core)
+    shop.model = lambda seen: [("refund", {"order": "8"})] if "paid" in str(seen[-1]) else "Left."
     async with dashboard() as user:
         await user.press("2", "enter")
-        await fork_the_lookup(user, "result", "cancelled")
+        await fork_the_lookup(user, "arguments", '{"order": "8"}')
         await user.sees("Start the program?", "Command", "Folder")
         await user.press("n")
         assert not upstream.calls
 
-        await fork_the_lookup(user, "result", "cancelled")
+        await fork_the_lookup(user, "arguments", '{"order": "8"}')
         await user.press("y")
-        await user.sees("The new answer: done: cancelled")
-        await user.lacks("hand-off")
+        await user.sees("Blocked at POST", "--live")
         await user.press("d")
-        await user.sees("a tool call is left out", '- refund(order="7")')
+        await user.sees("a tool gets other arguments", '+ get_order(order="8")')
 
         await user.press("escape")
-        await fork_the_lookup(user, "arguments", '{"order": "8"}')
-        await user.sees("Blocked at POST", "--live")
+        await fork_the_lookup(user, "result", "cancelled")
+        await user.sees("The new answer: Left.")
+        await user.lacks("hand-off")
     assert shop.tool_requests == ["GET /orders/8"]
 
 

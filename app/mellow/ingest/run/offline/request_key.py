@@ -31,7 +31,7 @@ _BOOKKEEPING_HEADER = re.compile(
     r"(?!.*(model|deployment))(.*[-_]id|.*(session|metadata|affinity|turn-state).*"
     r"|helicone-(property|session|user)-.*|x-title|http-referer)"
 )
-"""In a model call. A tool's server may well act on such a header."""
+"""In a model call, or a coding agent's own request. A tool's server may well act on such a header."""
 _NAMES_A_SESSION = re.compile(
     r"(?i).*(session|thread|agent|conversation|turn|run|request|correlation)[-_]?id"
     r"|prompt_cache_key"
@@ -114,6 +114,7 @@ class RequestKeys:
             headers = [(name, value.replace(boundary[1], "boundary")) for name, value in headers]
         body = _json_in(text)
         dialect = _model_dialect(method, url, body)
+        program = program_of(payload.headers)
 
         fields = [Field(f"{method} {origin_of(url)}", path)]
         for name, value in _form_pairs(query):
@@ -121,7 +122,7 @@ class RequestKeys:
                 fields.append(Field(f"query {name}", value))
         own_ids: dict[str, str] = {}
         for name, value in headers:
-            is_bookkeeping = dialect and _BOOKKEEPING_HEADER.fullmatch(name)
+            is_bookkeeping = (dialect or program) and _BOOKKEEPING_HEADER.fullmatch(name)
             if is_bookkeeping or not is_compared_header(name):
                 own_ids.update(_session_ids(name, value))
             elif not self.rules.has_header(name):
@@ -137,7 +138,7 @@ class RequestKeys:
             for name in [name for name in body if is_bookkeeping_field(name)]:
                 own_ids.update(_session_ids(name, body.pop(name)))
             with suppress(RecursionError):
-                self._settle_prompt(dialect, program_of(payload.headers), body, own_ids)
+                self._settle_prompt(dialect, program, body, own_ids)
         if isinstance(body, dict) and body:
             fields += [Field(f"field {name}", value) for name, value in body.items()]
         else:
