@@ -15,7 +15,7 @@ async def fork_the_lookup(user, change, text):
 async def test_a_program_is_asked_about_once_and_repeats_no_refund(core, dashboard, upstream):
     shop = Refunds(upstream)
     await shop.record(core)
-    shop.model = lambda seen: [("refund", {"order": "8"})] if "paid" in str(seen[-1]) else "Left."
+    shop.model = lambda seen: [("refund", {"order": "8"})] if "paid" in str(seen[-1]) else "done"
     async with dashboard() as user:
         await user.press("2", "enter")
         await fork_the_lookup(user, "arguments", '{"order": "8"}')
@@ -31,7 +31,7 @@ async def test_a_program_is_asked_about_once_and_repeats_no_refund(core, dashboa
 
         await user.press("escape")
         await fork_the_lookup(user, "result", "cancelled")
-        await user.sees("The new answer: Left.")
+        await user.sees("The new answer: done")
         await user.lacks("hand-off")
     assert shop.tool_requests == ["GET /orders/8"]
 

@@ -12,6 +12,7 @@ import pytest
 
 from mellow.base.errors import UsageError
 from mellow.base.ignore_rules import IgnoreRules
+from mellow.dialects.aws_events import write_events
 from mellow.ingest.run.offline.ids import IdPairs
 from tests.support.proxying import told
 from tests.support.settings import write_settings
@@ -145,6 +146,15 @@ def test_an_id_is_put_back_however_the_stream_was_cut():
         events = [json.dumps({"text": text[a:b]}).encode() for a, b in pairwise(cuts)]
         joined = "".join(json.loads(event)["text"] for event in ids.put_back(events))
         assert joined == text.replace(A, "ses_shorter01")
+
+
+def test_an_id_is_put_back_into_a_valid_aws_stream():
+    def events(*pieces):
+        return [write_events([{"contentBlockDelta": {"delta": {"text": one}}}]) for one in pieces]
+
+    ids = IdPairs(set())
+    ids.learn({A: B}, [])
+    assert ids.put_back(events(A[:9], f"{A[9:]}.")) == events(B, ".")
 
 
 async def test_telemetry_and_ignored_hosts_neither_fail_a_run_nor_go_out(run, upstream, replaying):

@@ -8,7 +8,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from mellow.ingest.run.offline import playback
 from tests.support.command import mellow
 from tests.support.proxying import told
 from tests.support.upstream import event
@@ -82,7 +81,7 @@ async def test_a_program_that_waits_for_more_than_was_recorded_is_stopped(
     upstream.answer = begin_only
     async with run.client.stream("POST", upstream.url) as stream:
         await anext(stream.aiter_raw())
-    monkeypatch.setattr(playback, "_HANG_UP_SECONDS", 0)
+    monkeypatch.setattr("mellow.ingest.run.offline.response._HANG_UP_SECONDS", 0)
 
     async with replaying() as again:
         with pytest.raises(httpx.RemoteProtocolError):

@@ -351,7 +351,9 @@ class _Editor:
         self.has_changed = True
         stale = ("content-encoding", "content-length")
         headers = [pair for pair in edited.headers if pair[0].lower() not in stale]
-        request = Request(request.method, edited.url, headers, _written_like(copy.body, edited.body))
+        request = Request(
+            request.method, edited.url, headers, _written_like(copy.body, edited.body)
+        )
         if is_signed(headers):
             return signer_for(request.url, headers).signed(request)
         return request

@@ -97,7 +97,9 @@ async def _program_ending(core: Core, result: Result) -> str:
     if result.is_blocked:
         miss = result.misses[0]
         lines = [f"Blocked at {miss.request}. {miss.reason}"]
-        if miss.rules and miss.difference and miss.difference.rules:
+        # Ignoring a tool's arguments for good would let any refund pass for the recorded one.
+        is_general = set(miss.rules) <= {"dates", "ids"}
+        if miss.rules and (is_general or miss.asked.record.kind == "model"):
             rules = jsontext.dumps(list(miss.rules))
             lines.append(f"If the difference does not matter, set replay.ignore = {rules}.")
         elif option := live_option(result):

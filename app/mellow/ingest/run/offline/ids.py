@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mellow.capture.masking import TOKEN
+from mellow.dialects.aws_events import rewritten, split_messages
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _WORD = re.compile(rf"(?:\w+_)?{_UUID}|\w{{8,}}", re.ASCII)
@@ -21,7 +22,7 @@ _RANDOM = re.compile(
     r"|(?=[A-Za-z]*\d+[A-Za-z]|\w{16})(?=\w*\d)[0-9A-Za-z]{8,})"
 )
 _STRING = r'"((?:[^"\\]++|\\.)*+)"'
-_STREAMED_FIELDS = ("arguments", "partial_json", "delta", "content", "text")
+_STREAMED_FIELDS = ("arguments", "partial_json", "delta", "content", "text", "input")
 _FRAGMENTS = [re.compile(rf'"{name}"\s*:\s*{_STRING}') for name in _STREAMED_FIELDS]
 _SIGNED_THINKING = re.compile(r'("thinking"\s*:\s*"(?:[^"\\]++|\\.)*+")')
 
@@ -109,11 +110,13 @@ class IdPairs:
         """The events of a recorded response, with the program's present ids in them."""
         if not self._renamed:
             return list(events)
-        texts = [event.decode("utf-8", "surrogateescape") for event in events]
+        texts = [_text_of(event) for event in events]
         if len(texts) > 1:
             for fragment in _FRAGMENTS:
                 self._rename_across(texts, fragment)
-        return [self.renamed(text).encode("utf-8", "surrogateescape") for text in texts]
+        return [
+            _with_text(event, self.renamed(text)) for event, text in zip(events, texts, strict=True)
+        ]
 
     def renamed(self, text: str) -> str:
         """A text with the present ids. A model's thinking is signed, and so is left as it is."""
@@ -170,6 +173,19 @@ class IdPairs:
             return False
         pairs[old] = new
         return True
+
+
+def _text_of(event: bytes) -> str:
+    """What an event says. One of AWS's has a binary frame around that."""
+    messages, _ = split_messages(event)
+    data = messages[0].content if messages else event
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _with_text(event: bytes, text: str) -> bytes:
+    if text == _text_of(event):
+        return event
+    return rewritten(event, lambda _: text.encode("utf-8", "surrogateescape"))
 
 
 def _word_after(text: str, asked: str, at: int, length: int) -> re.Match[str] | None:

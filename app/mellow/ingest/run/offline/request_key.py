@@ -31,7 +31,7 @@ _BOOKKEEPING_HEADER = re.compile(
     r"(?!.*(model|deployment))(.*[-_]id|.*(session|metadata|affinity|turn-state).*"
     r"|helicone-(property|session|user)-.*|x-title|http-referer)"
 )
-"""In a model call, or a coding agent's own request. A tool's server may well act on such a header."""
+"""In a model call, or a coding agent's own request. A tool's server may act on such a header."""
 _NAMES_A_SESSION = re.compile(
     r"(?i).*(session|thread|agent|conversation|turn|run|request|correlation)[-_]?id"
     r"|prompt_cache_key"
