@@ -1,6 +1,8 @@
 import pytest
 
 from mellow.capture.context import Context
+from tests.support.chats import Chat, use
+from tests.support.logs import NOON, append, made_up
 from tests.support.traffic import JSON, record_chat, record_http
 from tests.support.waiting import logged
 
@@ -65,12 +67,98 @@ async def test_a_step_opens_its_detail_and_its_request(core, dashboard, run):
 async def test_a_trace_is_looked_up_by_the_start_of_its_id(core, dashboard, run):
     await record_chat(core, answer="Another", source="library", trace_id="cd" * 16)
     async with dashboard() as user:
-        await user.press("2", "/")
-        await user.answer("ABABAB")
+        await user.type("2/ABABAB", "enter")
         await user.is_on("Count the stock")
         await user.sees("f fork")
 
-        await user.press("/")
-        await user.answer("0f0f0f0f")
-        await user.until(lambda: user.app.message.display)
-        assert "Count the stock" in user.row
+        await user.type("/0f0f0f0f", "enter")
+        await user.sees("No trace matches")
+        await user.press("escape")
+        await user.sees("2 traces", "Another")
+
+
+async def test_every_trace_is_counted_sorted_and_within_reach(home, dashboard):
+    runs = [
+        made_up(f"run {n}.", kind="run", trace_id=f"{n:032x}", started_us=NOON + n, duration_us=1)
+        for n in range(330)
+    ]
+    runs[7] = runs[7]._replace(duration_us=9_000_000, outcome="failed")
+    await append(home, runs)
+    async with dashboard((100, 24)) as user:
+        await user.press("2")
+        await user.sees("330 traces")
+        await user.press("G")
+        await user.is_on("run 0.")
+
+        await user.click_on("took")
+        await user.is_on("run 7.")
+        await user.sees("duration, largest first")
+        await user.press("!")
+        await user.sees("1 trace ")
+        await user.press("!", "o")
+        await user.choose("oldest")
+        await user.is_on("run 0.")
+
+
+async def test_a_filter_leads_to_the_rule_in_the_prompt(core, dashboard, size):
+    rules = [f"Rule {n}: be kind to each customer, whatever the refund." for n in range(400)]
+    rules[250] = "Rule 250: the refund ceiling is 80 dollars."
+    chat = Chat("Where is my parcel?")
+    chat.history.insert(0, {"role": "system", "content": "\n".join(rules)})
+    await record_http(core, **chat.exchange("It left today."))
+    await record_chat(core, "Another question")
+    await logged(core, 2)
+    async with dashboard(size) as user:
+        await user.press("2")
+        await user.sees_in_a_line("Where is my parcel? → It left")
+        await user.type("/ceiling refund", "enter")
+        await user.is_on("ceiling is 80")
+        await user.lacks("Another question")
+
+        await user.press("enter", "enter")
+        await user.sees("▎", "Rule 250: the refund ceiling is 80 dollars.")
+
+
+async def test_coming_from_a_record_puts_the_list_on_its_trace(core, dashboard):
+    for name in ("First", "Second", "Third"):
+        await record_chat(core, name)
+    await logged(core, 3)
+    async with dashboard() as user:
+        await user.type("2/Third", "enter", "1", "g", "t", "escape")
+        await user.is_on("First")
+        await user.sees("3 traces")
+
+
+async def test_the_step_under_the_cursor_is_previewed(core, dashboard, run, size):
+    run.finish("ok", "")
+    await logged(core, 4)
+    async with dashboard(size) as user:
+        await user.press("2", "enter", "down")
+        await user.sees("Overview", "smol", "12 in, 3 out", "get_stock()")
+
+
+async def test_a_run_is_marked_and_tagged(core, dashboard):
+    await record_chat(core, "Where is my parcel?")
+    await logged(core)
+    async with dashboard() as user:
+        await user.press("2", "m")
+        await user.sees("Verdict")
+        await user.type(["left", "tab", *"Too curt", "tab", *"v2 a!"], "enter")
+        await user.sees("'a!' cannot be a tag")
+        await user.type("v2", "enter")
+        await user.sees_in_a_line("[v2] Where is my", "✗ failed")
+        await user.press("enter")
+        await user.sees("(your mark): Too curt")
+
+
+async def test_the_context_leads_to_the_call_that_first_sent_a_result(core, dashboard):
+    chat = Chat()
+    for path, result in [("a.txt", "x"), ("big.log", "a long line " * 900), ("b", "y"), ("c", "z")]:
+        await record_http(core, **chat.exchange("", call := use("read", path=path)))
+        chat.result(call, result)
+    await logged(core, 7)
+    async with dashboard() as user:
+        await user.press("2", "c")
+        await user.sees("4 calls", "Cost most by being resent")
+        await user.type("/big.log", "enter", "t")
+        await user.is_on('read(path="b")')

@@ -15,6 +15,8 @@ from mellow_widgets.painting import PaintedWidget, clipped, width_of
 _GUTTER = 2
 _WIDE_TABLE = 140
 
+Cell = Span | list[Span]
+
 
 class Column(NamedTuple):
     """A table column's title and layout."""
@@ -27,6 +29,14 @@ class Column(NamedTuple):
     is_numeric: bool = False
     wide_width: int = 0
     """Its width in a wide table, if it could use more."""
+    max_table_width: int = 0
+    """If set, the column is left out of a table this wide or wider."""
+    sort_key: str = ""
+    """What a click on its title sorts by."""
+
+    def fits(self, table_width: int) -> bool:
+        is_too_wide = 0 < self.max_table_width <= table_width
+        return self.min_table_width <= table_width and not is_too_wide
 
     def width_in(self, table_width: int) -> int:
         if self.wide_width and table_width >= _WIDE_TABLE:
@@ -74,6 +84,7 @@ class Table(PaintedWidget, can_focus=True):
 
         table: "Table"
         title: str
+        sort_key: str = ""
 
         @property
         def control(self) -> "Table":
@@ -88,7 +99,9 @@ class Table(PaintedWidget, can_focus=True):
         self.keys: Sequence[str] = ()
         self.cursor = 0
         self.marked: Collection[str] = ()
-        self._cells: Callable[[int], Sequence[Span]] = lambda index: ()
+        self.sorted_by: tuple[str, bool] = ("", False)
+        """The `sort_key` whose title gets an arrow, and whether the order is descending."""
+        self._cells: Callable[[int], Sequence[Cell]] = lambda index: ()
         self._header_rows = int(has_header)
         self._top = 0
 
@@ -102,13 +115,11 @@ class Table(PaintedWidget, can_focus=True):
     def flexible_width(self) -> int:
         """The width that is left for the column with no fixed width."""
         room = self.size.width
-        taken = sum(
-            column.width_in(room) + 1 for column in self.columns if column.min_table_width <= room
-        )
+        taken = sum(column.width_in(room) + 1 for column in self.columns if column.fits(room))
         return max(0, room - _GUTTER - taken)
 
     def show(
-        self, keys: Sequence[str], cells: Callable[[int], Sequence[Span]], cursor: str | None = None
+        self, keys: Sequence[str], cells: Callable[[int], Sequence[Cell]], cursor: str | None = None
     ) -> None:
         """Replaces the rows. `cells` gives the cells of the row at an index.
 
@@ -168,7 +179,7 @@ class Table(PaintedWidget, can_focus=True):
     def render_line(self, y: int) -> Strip:
         self._keep_cursor_in_view()
         if y < self._header_rows:
-            titles: list[Span] = [(column.title, "muted") for column in self.columns]
+            titles = [self._title_of(column) for column in self.columns]
             return self.paint([(" " * _GUTTER, "plain"), *self._lay_out(titles)])
         index = self._top + y - self._header_rows
         if index >= len(self.keys):
@@ -193,7 +204,7 @@ class Table(PaintedWidget, can_focus=True):
             if width is None:
                 continue
             if start <= x <= start + width:
-                self.post_message(self.TitleClicked(self, column.title))
+                self.post_message(self.TitleClicked(self, column.title, column.sort_key))
                 return
             start += width + 1
 
@@ -202,8 +213,7 @@ class Table(PaintedWidget, can_focus=True):
         room = self.size.width
         spare = self.flexible_width
         return [
-            column.width_in(room) or spare if column.min_table_width <= room else None
-            for column in self.columns
+            column.width_in(room) or spare if column.fits(room) else None for column in self.columns
         ]
 
     def _set_cursor(self, cursor: int) -> None:
@@ -216,14 +226,21 @@ class Table(PaintedWidget, can_focus=True):
             top = min(max(self._top, self.cursor - self._page_size + 1), self.cursor)
             self._top = max(0, min(top, len(self.keys) - self._page_size))
 
-    def _lay_out(self, cells: Sequence[Span]) -> Line:
+    def _title_of(self, column: Column) -> Span:
+        sort_key, is_descending = self.sorted_by
+        if not sort_key or column.sort_key != sort_key:
+            return column.title, "muted"
+        return column.title + ("↓" if is_descending else "↑"), "accent"
+
+    def _lay_out(self, cells: Sequence[Cell]) -> Line:
+        spans = [cell if isinstance(cell, list) else [cell] for cell in cells]
         if not self.columns:
-            return cells
+            return [span for cell in spans for span in cell]
         line: list[Span] = []
-        for column, width, cell in zip(self.columns, self._widths(), cells, strict=True):
+        for column, width, cell in zip(self.columns, self._widths(), spans, strict=True):
             if width is None:
                 continue
-            text = clipped([cell], width)
+            text = clipped(cell, width)
             padding: Span = (" " * (width - width_of(text)), "plain")
             if column.is_numeric:
                 line += [padding, *text]

@@ -15,6 +15,11 @@ HEADING = -1
 """In place of the index of one of a node's own lines."""
 MOST_HITS = 10_000
 
+_FIRST_UNSPACED = "\u0e00"
+"""From here on, most scripts put no spaces between their words."""
+_NO_LETTER_BEFORE = r"(?<![^\W_\u0e00-\U0010ffff])"
+_NO_LETTER_AFTER = r"(?![^\W_\u0e00-\U0010ffff])"
+
 
 class Query(NamedTuple):
     """What to look for. Letter case never matters."""
@@ -36,8 +41,9 @@ class Query(NamedTuple):
         patterns = []
         for phrase in phrases:
             words = r"[\W_]+".join(re.findall(r"[^\W_]+", phrase)) or re.escape(phrase)
-            ending = "" if phrase.endswith("*") else r"(?![^\W_])"
-            patterns.append(rf"(?<![^\W_]){words}{ending}")
+            start = "" if phrase[:1] >= _FIRST_UNSPACED else _NO_LETTER_BEFORE
+            is_open_ended = phrase.endswith("*") or phrase[-1:] >= _FIRST_UNSPACED
+            patterns.append(start + words + ("" if is_open_ended else _NO_LETTER_AFTER))
         pattern = re.compile("|".join(patterns), re.IGNORECASE)
         return Query(" ".join(phrases), pattern, list(map(_longest_word, phrases)))
 

@@ -2,13 +2,13 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mellow.base.errors import MellowError, UsageError
-from mellow.base.text import Line, Span, as_text, one_line, plural, visible_lines
+from mellow.base.text import Line, Span, as_text, plural, visible_lines
 from mellow.cli.output import (
     JsonFlag,
     exit_if_pipe_closed,
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mellow.analysis.history import KeptHistory
     from mellow.base.records import Entry, Payload, Record
     from mellow.store.filters import Filter
+    from mellow.store.read.reader import LogReader
 
 RecordId = Annotated[
     str, typer.Argument(metavar="ID", help="A record's id, the start of it, its seq, or `last`.")
@@ -34,6 +35,7 @@ FilterWords = Annotated[
 
 _FOLLOW_SECONDS = 0.1
 _WIDE = 110
+_ROOM_IN_A_PIPE = 500
 _MIN_SUMMARY_WIDTH = 10
 
 
@@ -65,11 +67,13 @@ def log(
     if count and follow:
         raise UsageError("--count and --follow do not go together.")
 
-    def show_records(records: Sequence["Record"]) -> None:
+    async def show_records(reader: "LogReader", records: Sequence["Record"]) -> None:
         if as_json:
             print_json(*(record.as_json() for record in records))
         else:
-            print_lines(_rows(records))
+            from mellow.views.matches import excerpts_of_matches
+
+            print_lines(_rows(records, await excerpts_of_matches(reader, records, condition)))
         exit_if_pipe_closed()
 
     async def list_records() -> None:
@@ -80,11 +84,11 @@ def log(
             head = await reader.head_seq()
             shown = 0
             async for page in reader.newest(condition, limit or None, up_to_seq=head):
-                show_records(page)
+                await show_records(reader, page)
                 shown += len(page)
             if follow:
                 async for page in reader.follow(condition, head, _FOLLOW_SECONDS):
-                    show_records(page)
+                    await show_records(reader, page)
             elif not shown and not as_json:
                 if head:
                     print_stderr("No record matches.")
@@ -201,10 +205,12 @@ def _write_body(entry: "Entry", payload: "Payload | None") -> None:
         print_stderr(f"This body is not whole: {payload.gap}.")
 
 
-def _rows(records: Sequence["Record"]) -> Iterator[Line]:
+def _rows(records: Sequence["Record"], matches: Mapping[str, Line]) -> Iterator[Line]:
     """One line for each record: whole for a pipe, and cut to the width of a terminal."""
     from mellow.base.units import to_datetime
     from mellow.views import cells
+    from mellow.views.lines import cut
+    from mellow.views.matches import with_match
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     is_narrow = width is not None and width < _WIDE
@@ -224,8 +230,10 @@ def _rows(records: Sequence["Record"]) -> Iterator[Line]:
             ]
         columns += [(cells.status(record), "<9"), (cells.duration(record), ">7")]
         row = [(f"{text:{layout}}  ", tone) for (text, tone), layout in columns]
-        summary, tone = cells.summary(record)
+        room = _ROOM_IN_A_PIPE
         if width:
-            used = sum(len(text) for text, _ in row)
-            summary = one_line(summary, max(width - used, _MIN_SUMMARY_WIDTH))
-        yield [*row, (summary, tone)]
+            room = max(width - sum(len(text) for text, _ in row), _MIN_SUMMARY_WIDTH)
+        words: Line = [cells.summary(record)]
+        if record.question and record.ruling != "request edited":
+            words = cells.sharing(words, " ← ", [(record.question, "muted")], room)
+        yield [*row, *cut(with_match(words, matches.get(record.id, ()), room), room)]

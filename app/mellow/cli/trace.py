@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from mellow.base.errors import UsageError
+from mellow.base.text import Line
 from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
 from mellow.cli.running import reading_log, run
 
@@ -88,15 +89,21 @@ async def _list_traces(
 ) -> None:
     from mellow.analysis.traces import recent_traces, summarise_traces, with_whole_case
     from mellow.store.filters import parse_filter
-    from mellow.store.read.labels import runs_matching
-    from mellow.store.read.traces import long_running
+    from mellow.store.read.traces import NEWEST_FIRST, list_traces, long_running, records_at
+    from mellow.views.matches import excerpts_of_matches
     from mellow.views.waterfall import summary_line
 
     running = await long_running(log)
-    matching: list[str] = []
+    matching: dict[str, int] = {}
+    excerpts: dict[str | None, Line] = {}
     if filter_text:
-        matching = await runs_matching(log, parse_filter(filter_text))
-        summaries = await summarise_traces(log, matching[-limit:], running)
+        condition = parse_filter(filter_text)
+        matching = (await list_traces(log, condition, NEWEST_FIRST)).first_matches
+        newest = list(matching)[:limit]
+        summaries = await summarise_traces(log, newest, running)
+        records = await records_at(log, [matching[trace_id] for trace_id in newest])
+        found = await excerpts_of_matches(log, records, condition)
+        excerpts = {record.trace_id: found.get(record.id, ()) for record in records}
     else:
         summaries = await recent_traces(log, limit=limit, in_flight=running)
     if as_json:
@@ -104,7 +111,7 @@ async def _list_traces(
             labels = await with_whole_case(log, summary.labels)
             print_json(summary._replace(labels=labels).as_json())
     elif summaries:
-        print_lines(summary_line(summary, width) for summary in summaries)
+        print_lines(summary_line(one, width, excerpts.get(one.trace_id, ())) for one in summaries)
     elif filter_text:
         print_stderr("No trace matches.")
     else:

@@ -70,15 +70,20 @@ def indexed_text(entry: Entry, added_messages: Iterable[bytes]) -> bytes:
     The index is contentless: to delete a record, it must be given exactly this text again. The text
     is UTF-8, since one tag would make a `str` take four bytes a character.
     """
+    if entry.record.withheld:
+        return tags_of(entry.record)
+    return _space_out(searched_text(entry, added_messages)).encode() + b"\n" + tags_of(entry.record)
+
+
+def searched_text(entry: Entry, added_messages: Iterable[bytes]) -> str:
+    """Returns the text in which a filter's words are looked for."""
     record, content = entry
-    if record.withheld:
-        return tags_of(record)
     dialect = dialect_of(record) or REPORTED_DIALECT
     texts = [*map(dialect.search_text, added_messages), content.output, record.error]
     if record.kind != "model":
         sides = (content.request, content.response)
         texts += [record.summary, *(body_prose(side.body) for side in sides if side)]
-    return _space_out("\n".join(filter(None, texts))).encode() + b"\n" + tags_of(record)
+    return "\n".join(filter(None, texts))
 
 
 def match_expression(words: Words) -> str:

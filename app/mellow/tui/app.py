@@ -134,6 +134,8 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self.insights.activate()
         self._layout_live_log()
         self._show_state()
+        if self.source.holds_runs:
+            self.action_show(tabs.TRACES.name)
         if self.link:
             self.insights.spawn(self._follow_state)
             # Starting the server process competes for the CPU, so the first frame goes first.

@@ -2,28 +2,32 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from textual.app import ComposeResult
 
 from mellow.base.records import Content, Entry, Record
 from mellow.base.text import Line
 from mellow.capture.events import Streamed
-from mellow.store.filters import EVERYTHING, AllOf, AnyOf, Filter, Words
+from mellow.store.filters import EVERYTHING, Filter
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane, RequestPlace
 from mellow.tui.reader import Reader
 from mellow.views import cells
 from mellow.views.conversation import InRequest
 from mellow.views.detail import Detail
+from mellow.views.matches import queries_of
 from mellow.views.stream import live_tree
 from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.nodes import Node
-from mellow_widgets.tree_search import Query, find_all
+from mellow_widgets.tree_search import Hit, Query, find_all
 
 ExtraPage = Callable[[bool], Sequence[Line]]
 """Renders a page that is not the record's own, such as a diff. Its argument is `unfolded`."""
 
 _COMPARISON = "Diff"
+_HELD_NOTE = "A breakpoint holds this call. Enter on its row opens it, to edit, release or fail."
 # The others only repeat these.
 _SEARCHED_PAGES = ("Conversation", "Tools", "Overview", "Response", "Request", "Headers")
 
@@ -47,7 +51,7 @@ class DetailPane(Pane):
         self._detail: Detail | None = None
         self._comparison: ExtraPage | None = None
         self._is_unfolded = False
-        self._filter_words: Query | None = None
+        self._filter_words: Sequence[Query] = ()
 
     @property
     def has_pages(self) -> bool:
@@ -79,8 +83,7 @@ class DetailPane(Pane):
 
         If the filter that it was `found_by` has words, the page starts where they are.
         """
-        phrases = _phrases_in(found_by)
-        words = Query.any_of(phrases) if phrases else None
+        words = queries_of(found_by)
         is_same = self.record is not None and self.record.id == record.id
         if is_same and record.outcome and (self.record, self._filter_words) == (record, words):
             return
@@ -90,9 +93,10 @@ class DetailPane(Pane):
         self._filter_words = words
         if not is_same:
             self._comparison = None
+        is_held = record.id in self.held_ids
         self._title.show(
             [(f"{record.reference} ", "muted"), (record.summary, "strong")],
-            [("  ", "plain"), *cells.verdict(record)],
+            [("  ", "plain"), *([cells.HELD] if is_held else cells.verdict(record))],
         )
         if record.outcome:
             is_being_read = was_in_flight and not self.viewer.is_following
@@ -102,7 +106,8 @@ class DetailPane(Pane):
             return
         self.workers.cancel_group(self, "page")
         self._show_pages(["Overview"], "Overview")
-        tree = Detail(Entry(record, Content())).with_facts(live_tree(streamed))
+        progress = Node(text=_HELD_NOTE, tone="warning") if is_held else live_tree(streamed)
+        tree = Detail(Entry(record, Content())).with_facts(progress)
         if was_in_flight:
             self.reader.update(tree)
         else:
@@ -143,15 +148,16 @@ class DetailPane(Pane):
         self._page_bar.show_pages(pages, page)
         self._title.display = page != _COMPARISON  # It names its own two records.
 
-    def _render_page(self, *, in_place: bool = False, start_at: Query | None = None) -> None:
+    def _render_page(self, *, in_place: bool = False, start_at: Sequence[Query] = ()) -> None:
         async def render(record: Record) -> None:
             # Moving through the table must not wait for bodies, but keys meant for this pane must.
             if not self.has_focus_within:
                 release_keys()
             detail = self._detail or await Detail.load(self.source.log, record)
             self._detail = detail
-            if start_at and not in_place and await self._go_to_match(start_at):
-                return
+            for query in start_at:
+                if not in_place and await self._go_to_match(query):
+                    return
             pages = await asyncio.to_thread(self._pages, detail)
             page = self.page if self.page in pages else "Overview"
             tree = await asyncio.to_thread(pages[page])
@@ -186,17 +192,19 @@ class DetailPane(Pane):
                 return True
             if hits:
                 self._show_tree(detail, page, tree)
-                # A filter matches what a record added, which is at the end of its conversation.
-                is_from_filter = query is self._filter_words and page == "Conversation"
-                self.viewer.show_hits(query, hits, len(hits) - 1 if is_from_filter else 0)
+                first = 0
+                if query in self._filter_words:
+                    # A filter matches what a record added, which is at the end of its conversation.
+                    first = _richest(hits, prefers_last=page == "Conversation")
+                self.viewer.show_hits(query, hits, first)
                 return True
         return False
 
 
-def _phrases_in(condition: Filter) -> list[str]:
-    """The words that a filter looks for, with `*` after a prefix."""
-    if isinstance(condition, Words):
-        return [f"{condition.text}*" if condition.is_prefix else condition.text]
-    if isinstance(condition, AllOf | AnyOf):
-        return [phrase for part in condition.parts for phrase in _phrases_in(part)]
-    return []
+def _richest(hits: Sequence[Hit], *, prefers_last: bool) -> int:
+    """The index of the first hit in the line that has the most of a filter's words."""
+    lines = [list(line) for _, line in groupby(hits, attrgetter("address", "line"))]
+    if prefers_last:
+        lines.reverse()
+    # A hit does not say which word it is. Its length tells them apart well enough.
+    return hits.index(max(lines, key=lambda line: len({hit.length for hit in line}))[0])

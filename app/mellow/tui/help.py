@@ -69,7 +69,7 @@ class HelpDialog(Dialog[None]):
             _Section("Filters", _FILTER_FORMS),
             _Section("Filter keys", [(key.name, key.help) for key in KEYS]),
         ]
-        if tabs.INSIGHTS.name in scopes:
+        if tabs.INSIGHTS.name in scopes or tabs.TRACES.name in scopes:
             self._here += filters
         else:
             self._elsewhere += filters

@@ -42,6 +42,7 @@ async def launch_on_file(
 ) -> int:
     """Runs the dashboard read-only on an export, and returns the exit status."""
     from mellow.formats.importing import load_for_viewing
+    from mellow.store.filters import parse_filter
     from mellow.store.opening import open_for_reading
 
     with TemporaryDirectory(prefix="mellow-view-") as folder:
@@ -53,7 +54,11 @@ async def launch_on_file(
             label += " · ✗ does not verify"
         async with open_for_reading(home) as log:
             file_verdict = "\n".join(verdict.lines())
-            app = MellowApp(DashboardSource(home, log, None, label, file_verdict=file_verdict))
+            holds_runs = await log.count(parse_filter("kind:run source:import")) > 0
+            source = DashboardSource(
+                home, log, None, label, holds_runs=holds_runs, file_verdict=file_verdict
+            )
+            app = MellowApp(source)
             await _run(app)
     return app.exit_status
 

@@ -55,6 +55,8 @@ class DashboardSource:
     label: str = ""
     """Shown in the tab bar, for the demo or a file."""
     is_demo: bool = False
+    holds_runs: bool = False
+    """It is a file of saved conversations, so the dashboard starts in Traces."""
     file_verdict: str = ""
     """The result of verifying the file."""
     watches: list[str] = field(default_factory=list)
@@ -165,6 +167,20 @@ class Pane(Vertical, inherit_bindings=False):
         if self.source.is_demo:
             return paragraph("This is the demo. What you save here is deleted with it.", "warning")
         return note(text)
+
+    @property
+    def held_ids(self) -> set[str]:
+        """The ids of the records that a breakpoint of this dashboard holds."""
+        breakpoints = cast("MellowApp", self.app).breakpoints
+        return breakpoints.held_ids if breakpoints else set()
+
+    def open_if_held(self, record: Record | None) -> bool:
+        """Opens the dialog of a call that a breakpoint holds. Returns whether it is held."""
+        breakpoints = cast("MellowApp", self.app).breakpoints
+        if breakpoints is None or record is None or record.id not in breakpoints.held_ids:
+            return False
+        self.start_action(lambda: breakpoints.open_held(record.id))
+        return True
 
     def with_keys(self, advice: str) -> str:
         """Advice for this screen: the user's keys stand in place of commands."""

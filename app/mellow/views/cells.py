@@ -5,13 +5,16 @@ have no colour.
 """
 
 import math
+import re
 
 from mellow.base.records import Record
-from mellow.base.text import Span, Tone
+from mellow.base.text import Line, Span, Tone, visible
 from mellow.base.units import format_count, format_duration, now, to_datetime
+from mellow.views.lines import cut, line_width
 
 UNKNOWN: Span = ("–", "muted")
 FINDING: Span = ("⚠", "warning")
+HELD: Span = ("‖ held", "warning")
 
 OUTCOMES: dict[str | None, Span] = {
     None: ("running", "accent"),
@@ -22,6 +25,7 @@ OUTCOMES: dict[str | None, Span] = {
     "denied": ("⊘ denied", "bad"),
     "interrupted": ("✗ killed", "bad"),
 }
+_MODEL_DATE = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest)(?:-v\d.*)?$|-v\d+:\d+$")
 _KIND_TONES: dict[str, Tone] = {
     "model": "accent",
     "tool": "literal",
@@ -73,6 +77,69 @@ def summary(record: Record) -> Span:
     return text, "plain"
 
 
+def short_model(name: str, width: int) -> str:
+    """A model's name without its date, and with only as many of its last words as fit."""
+    if len(name) <= width:
+        return name
+    short = _MODEL_DATE.sub("", name)
+    while len(short) > width and (first := re.match(r".+?[-/_](?=.)", short)):
+        short = short[first.end() :]
+    return short
+
+
+def kind_or_model(record: Record, width: int) -> Span:
+    """For a table with one column for both: a model call's model, and any other record's kind."""
+    if record.kind != "model" or not record.model:
+        return kind(record)
+    short = short_model(record.model, width)
+    # A last word without a version, such as `model` or `instruct`, would not tell which it is.
+    if not re.search(r"\d", short):
+        short = record.model.rpartition("/")[2]
+    return short, "accent"
+
+
+def answer(record: Record) -> Span:
+    """A model call's summary without the model's name: its text, its tool calls or its error."""
+    text = record.summary.removeprefix(f"[{record.ruling}] ")
+    if not record.model or not text.startswith(record.model):
+        return text, "plain"
+    text = text.removeprefix(record.model)
+    if text.startswith(" → "):
+        return text.removeprefix(" → "), "literal"
+    return text.removeprefix(":").lstrip(), "bad" if record.error else "plain"
+
+
+def question_and_answer(record: Record, width: int) -> Line:
+    """What a model was asked and what it said. Any other record has its summary."""
+    if record.kind != "model" or record.withheld:
+        return [summary(record)]
+    marks: list[Span] = []
+    if record.replay_of:
+        marks.append(("↻ ", "plain"))
+    if record.ruling:
+        marks.append((f"[{record.ruling}] ", "warning"))
+    # After an edit, the model answered another question than the one that the program sent.
+    if not record.question or record.ruling == "request edited":
+        return [*marks, answer(record)]
+    asked: Line = [(record.question, "muted")]
+    if record.outcome is None:
+        return [*marks, *asked]
+    room = width - line_width(marks)
+    if record.conversation_id not in (None, record.id) and record.role is None:
+        # It answers a tool, whose own row shows the result already.
+        asked = cut([(visible(record.question), "muted")], room // 4)
+    return [*marks, *sharing(asked, " → ", [answer(record)], room)]
+
+
+def sharing(left: Line, arrow: str, right: Line, width: int) -> Line:
+    """Two texts with an arrow between them. Each has half the room, and what the other leaves."""
+    left = [(visible(text), tone) for text, tone in left]
+    right = [(visible(text), tone) for text, tone in right]
+    room = width - len(arrow)
+    left = cut(left, max(room // 2, room - line_width(right)))
+    return [*left, (arrow, "accent"), *cut(right, room - line_width(left))]
+
+
 def _is_reused(record: Record) -> bool:
     """Whether this is a fork's pointer to an earlier step, whose own outcome means nothing."""
     return record.kind == "span" and record.replay_of is not None and record.tool is None
@@ -102,7 +169,8 @@ def tokens(record: Record) -> Span:
     counts = (record.input_tokens, record.output_tokens)
     if record.kind != "model" or record.outcome is None:
         return "", "muted"
-    if counts == (None, None):
+    # A call that was changed at a breakpoint has its tokens on the server's version.
+    if counts == (None, None) or (record.ruling and not any(counts)):
         return UNKNOWN
     return "→".join("–" if count is None else format_count(count) for count in counts), "muted"
 

@@ -7,7 +7,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import JsonPath, mapping, sequence, string
 from mellow.base.text import Line, Span, Tone, one_line, plural
 from mellow.base.units import format_size
-from mellow.capture.programs import users_words
+from mellow.capture.programs import STAMPS, users_words
 from mellow.dialects.conversation import (
     Attachment,
     Citation,
@@ -360,10 +360,14 @@ def _gist(parts: Sequence[Part]) -> Line:
             marks.append((f"[{part.label}]  ", "key"))
     texts = [part.text for part in parts if isinstance(part, Text) and part.text]
     # Programs put their own stamps and reminders before the words that matter.
-    spoken = [text for text in texts if users_words([text])] or texts
+    spoken = [text for text in texts if users_words([text]) and not _is_stamp(text)] or texts
     if not spoken and not marks:
         spoken = [f"(thinking) {part.text}" for part in parts if isinstance(part, Reasoning)]
     return [*marks, (" ".join(one_line(text, PREVIEW_LENGTH) for text in spoken), "muted")]
+
+
+def _is_stamp(text: str) -> bool:
+    return len(text) < PREVIEW_LENGTH and STAMPS.compiled().match(text) is not None
 
 
 def _size(parts: Sequence[Part]) -> str:

@@ -1,11 +1,19 @@
 """Formats a trace's title and totals as table cells."""
 
+import re
+
 from mellow.analysis.traces import Totals, TraceSummary
 from mellow.base.text import Line, Span, one_line, visible
 from mellow.base.units import format_count, format_duration
 from mellow.store.read.labels import RunLabels
 from mellow.views import cells
+from mellow.views.lines import cut, line_width
 
+_FOLDERS = re.compile(r"^/\S*/")
+"""Where a command's program is installed."""
+_SHORTEST_NAME = 16
+_LONGEST_NAME = 40
+_ROOM_FOR_AN_ANSWER = 36
 _JUDGES: dict[str | None, str] = {"user": "your mark", "requirements": "requirements"}
 
 
@@ -16,16 +24,39 @@ def title(trace: TraceSummary) -> Span:
     return f"↻ {trace.rerun.capitalize()}: {visible(trace.title_without_role)}", "plain"
 
 
-def tagged_title(trace: TraceSummary) -> Line:
-    """The trace's tags, case and title. A command, which says little, gets its question."""
-    line: list[Span] = [(f"[{visible(tag)}] ", "accent") for tag in trace.labels.tags]
+def row_title(trace: TraceSummary, width: int) -> Line:
+    """The trace's tags and case, what it was asked, and its last answer."""
     labels = trace.labels
+    lead: list[Span] = [(f"[{visible(tag)}] ", "accent") for tag in labels.tags]
     if labels.given_case:
-        line.append((f"{visible(one_line(labels.given_case, 40))} · ", "muted"))
-    line.append(title(trace))
-    if labels.question and trace.source == "run" and not labels.given_case:
-        line.append((f" · {visible(labels.question)}", "muted"))
-    return line
+        lead.append((f"{visible(one_line(labels.given_case, _LONGEST_NAME))} · ", "muted"))
+    room = width - line_width(lead)
+    asked = _task(trace, room)
+    call = labels.last_call
+    if call is None or call.withheld or trace.is_running or room < _ROOM_FOR_AN_ANSWER:
+        return [*lead, *asked]
+    if trace.first_kind == "model" and not labels.question:
+        return [*lead, *asked]  # Its title is an answer already.
+    answer = cells.answer(call)[0]
+    # The task tells runs apart, so it gets more of the room.
+    shown = cut([(visible(answer), "muted")], max(room // 3, room - line_width(asked) - 3))
+    return [*lead, *cut(asked, room - line_width(shown) - 3), (" → ", "accent"), *shown]
+
+
+def _task(trace: TraceSummary, width: int) -> Line:
+    """What a trace set out to do: its title, its first question, or both."""
+    text, tone = title(trace)
+    question = visible(trace.labels.question or "")
+    if trace.source == "run":
+        text = _FOLDERS.sub("", text, 1)
+    if not question or (trace.source != "run" and question[:_LONGEST_NAME] in text):
+        return [(text, tone)]
+    if trace.first_kind == "model":
+        return [(question, "plain")]
+    if trace.labels.given_case:
+        return [(text, tone)]
+    name = cut([(text, "muted")], max(_SHORTEST_NAME, min(_LONGEST_NAME, width // 3)))
+    return [*name, (" · ", "muted"), (question, "plain")]
 
 
 def state(trace: TraceSummary) -> Span:

@@ -11,6 +11,7 @@ from mellow.base.units import format_count, format_duration, to_datetime
 from mellow.views import cells, trace_cells
 from mellow.views.charts import sparkline
 from mellow.views.lines import cut, line_width, padded, separated
+from mellow.views.matches import with_match
 
 _INFERRED = "≈"
 _STATUS_WIDTH = 10
@@ -25,7 +26,6 @@ _ROOM_FOR_KIND = 120
 _TITLE_TONES: dict[str, Tone] = {"run": "strong", "sampling": "strong", "tool": "literal"}
 _SEPARATOR: Span = (" · ", "faint")
 _MIN_MODEL_WIDTH = 10
-_MODEL_DATE = re.compile(r"[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest)(?:-v\d.*)?$|-v\d+:\d+$")
 _PURPOSES: dict[Role | None, str] = {
     "compaction": "compaction",
     "title": "title",
@@ -41,10 +41,12 @@ def lines_above(trace: Trace, step: TraceStep) -> int:
     return int(bool(_change_before(trace, step)))
 
 
-def step_lines(trace: Trace, step: TraceStep, width: int, *, is_folded: bool = False) -> list[Line]:
+def step_lines(
+    trace: Trace, step: TraceStep, width: int, *, is_folded: bool = False, is_held: bool = False
+) -> list[Line]:
     """A line for the step and for each warning header, below one for a turn or a hand-off."""
     is_folded = is_folded and step.has_children
-    columns = _columns(trace.summary, step, width, is_folded or bool(step.sub_agent))
+    columns = _columns(trace.summary, step, width, is_folded or bool(step.sub_agent), is_held)
     room = width - line_width(columns)
     rails = step.rails[-max(1, room // 6) :]
     hidden = _hidden_counts(step) if is_folded else []
@@ -83,8 +85,8 @@ def trace_heading(trace: Trace, width: int) -> list[Line]:
     return [cut(line, width) for line in lines]
 
 
-def summary_line(summary: TraceSummary, width: int) -> Line:
-    """A trace as one row of a list."""
+def summary_line(summary: TraceSummary, width: int, match: Line = ()) -> Line:
+    """A trace as one row of a list. `match` is an excerpt of what a filter found in it."""
     columns = [
         _right_aligned(trace_cells.state(summary), _STATUS_WIDTH + 1),
         _right_aligned((plural(summary.steps, "step"), "muted"), 10),
@@ -96,7 +98,8 @@ def summary_line(summary: TraceSummary, width: int) -> Line:
         columns.append(_right_aligned(_token_total(summary), _TOKENS_WIDTH + 1))
         columns.append(_right_aligned(_cost_total(summary), _COST_WIDTH + 1))
     room = width - line_width(columns)
-    title = cut([(lead, "muted"), *trace_cells.tagged_title(summary)], room)
+    words = with_match(trace_cells.row_title(summary, room - len(lead)), match, room - len(lead))
+    title = cut([(lead, "muted"), *words], room)
     return cut([*padded(title, room), *columns], width)
 
 
@@ -142,10 +145,7 @@ def _with_short_model(record: Record, text: str, width: int) -> str:
     name = record.model or ""
     if record.kind != "model" or len(name) <= width:
         return text
-    short = _MODEL_DATE.sub("", name)
-    while len(short) > width and (first := re.match(r".+?[-/_](?=.)", short)):
-        short = short[first.end() :]
-    return text.replace(name, short, 1)
+    return text.replace(name, cells.short_model(name, width), 1)
 
 
 def _with_short_call(record: Record, text: str, width: int) -> str:
@@ -202,10 +202,12 @@ def _hidden_counts(step: TraceStep) -> Line:
     return [(f" {mark}{count:,}", tone) for mark, count, tone in counts if count]
 
 
-def _columns(summary: TraceSummary, step: TraceStep, width: int, has_totals: bool) -> list[Span]:
+def _columns(
+    summary: TraceSummary, step: TraceStep, width: int, has_totals: bool, is_held: bool
+) -> list[Span]:
     """The cells to the right of a step's title. A fold and a sub-agent show totals."""
     record = step.record
-    status = cells.status(record)
+    status = cells.HELD if is_held else cells.status(record)
     if step.model_call and record.outcome == "cancelled":
         status = ("no result", "warning")
     if has_totals:
@@ -227,10 +229,12 @@ def _columns(summary: TraceSummary, step: TraceStep, width: int, has_totals: boo
     if width >= _ROOM_FOR_KIND:
         columns.append(_right_aligned(cells.kind(record), 11))
     columns.append(_right_aligned(status, _STATUS_WIDTH))
-    if width >= _ROOM_FOR_BAR:
+    has_times = summary.duration_us is not None
+    if width >= _ROOM_FOR_BAR and has_times:
         bar_width = width // 4 if width >= 140 else width // 7
         columns += _bar(summary, step, start, duration, bar_width)
-    columns.append(_right_aligned(duration_cell, _DURATION_WIDTH))
+    if has_times:
+        columns.append(_right_aligned(duration_cell, _DURATION_WIDTH))
     if width >= _ROOM_FOR_TOKENS and summary.tokens is not None:
         columns.append(_right_aligned(tokens, _TOKENS_WIDTH))
     if width >= _ROOM_FOR_COST and summary.cost:
@@ -242,10 +246,8 @@ def _bar(
     summary: TraceSummary, step: TraceStep, start: int, duration: int, width: int
 ) -> list[Span]:
     """A step's bar on the trace's time scale. It is drawn in half cells, and is at least one."""
-    if summary.duration_us is None:
-        return [(" " * width, "plain")]
     halves = 2 * width
-    scale = halves / max(summary.duration_us, 1)
+    scale = halves / max(summary.duration_us or 0, 1)
     offset = start - summary.started_us
     first = min(int(offset * scale), halves - 1)
     last = min(max(round((offset + duration) * scale), first + 1), halves)
@@ -272,7 +274,8 @@ def _totals(trace: Trace) -> Line:
         figures.append((f"✗ {summary.failures:,} failed", "bad"))
     if summary.warnings:
         figures.append((f"⚠ {plural(summary.warnings, 'warning')}", "warning"))
-    figures.append((trace_cells.duration(summary), "plain"))
+    if summary.duration_us is not None:
+        figures.append((trace_cells.duration(summary), "plain"))
     if summary.tokens:
         figures.append(_token_total(summary))
         if summary.uncounted_calls:

@@ -38,7 +38,7 @@ async def test_steps_are_depth_first_and_add_up_as_in_the_list(home):
         trace = await load_trace(log, TRACE)
         assert await recent_traces(log) == [trace.summary]
     assert outline(trace) == "run >early >>request >late"
-    assert trace.summary[2:-2] == (150, "run", "run", 4, 1, 24, 0.5, 0, 0, False, 0, "ok", None)
+    assert trace.summary[2:-3] == (150, "run", "run", 4, 1, 24, 0.5, 0, 0, False, 0, "ok", None)
     assert (trace.steps[1].totals.tokens, trace.steps[1].totals.failures) == (12, 1)
 
 

@@ -10,7 +10,7 @@ from mellow.analysis.context.estimates import MESSAGE_OVERHEAD, part_tokens, too
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Record
 from mellow.base.text import one_line, well_formed
-from mellow.capture.programs import users_words, without_notes
+from mellow.capture.programs import STAMPS, users_words, without_notes
 from mellow.dialects.conversation import (
     Conversation,
     Message,
@@ -224,7 +224,8 @@ def _portions(message: Message) -> list[Message]:
 
 
 def _unstamped(message: Message) -> str:
-    return "".join([without_notes(part.text) for part in message.parts if isinstance(part, Text)])
+    texts = [without_notes(part.text) for part in message.parts if isinstance(part, Text)]
+    return "".join([text for text in texts if not STAMPS.compiled().match(text)])
 
 
 def _call_of(result: ToolResult, calls: dict[str | None, ToolCall]) -> ToolCall | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, Self
 
-from mellow.base.records import FAILURES, SIDE_ROLES, Outcome, Record, Source
+from mellow.base.records import FAILURES, SIDE_ROLES, Kind, Outcome, Record, Source
 from mellow.base.units import MILLISECOND, rfc3339
 from mellow.store.read.labels import RunLabels
 
@@ -106,6 +106,7 @@ class TraceSummary(NamedTuple):
     """Of the run, or else of the last step. None while it runs."""
     rerun: Rerun | None
     title_without_role: str
+    first_kind: Kind
     labels: RunLabels
 
     @classmethod
@@ -124,6 +125,7 @@ class TraceSummary(NamedTuple):
             duration_us=None if first.role == "transcript" else duration_us,
             title=title,
             title_without_role=title_without_role,
+            first_kind=first.kind,
             source=first.source,
             outcome=None if totals.is_running else outcome,
             rerun=_rerun(first),
@@ -133,7 +135,7 @@ class TraceSummary(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         fields = self._asdict()
-        del fields["title_without_role"]
+        del fields["title_without_role"], fields["first_kind"]
         fields |= fields.pop("labels").as_json()
         started = fields.pop("started_us")
         duration = fields.pop("duration_us")

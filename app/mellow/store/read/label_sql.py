@@ -30,6 +30,8 @@ FIRST_CALL = f"""(
     ORDER BY call.started_us LIMIT 1
 )"""
 """The seq of the model call whose question is a run's case, unless the run was given one."""
+LAST_CALL = FIRST_CALL.replace("call.started_us", "call.started_us DESC")
+"""The seq of the model call that gave a run's last answer."""
 
 
 def _latest(columns: str, has_it: str, among: str, *, is_verdict: bool = False) -> str:

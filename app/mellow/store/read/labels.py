@@ -1,7 +1,7 @@
 """Reads the labels of runs, and finds the runs that a filter matches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mellow.base.jsontext import dumps
@@ -12,6 +12,7 @@ from mellow.store.filters import Filter
 from mellow.store.read import label_sql
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
+from mellow.store.schema import RECORD_COLUMNS
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
@@ -25,6 +26,8 @@ class RunLabels:
     question: str | None = None
     """What the first model call was asked, cut to one line."""
     first_call_seq: int | None = None
+    last_call: Record | None = field(default=None, compare=False)
+    """The model call that gave its last answer."""
     passed: bool | None = None
     judged_by: Judge | None = None
     note: str | None = None
@@ -66,6 +69,10 @@ async def labels_of(log: LogReader, trace_ids: Sequence[str]) -> dict[str, RunLa
         JOIN records ON seq = {label_sql.FIRST_CALL.format(trace="wanted.value")}"""
     for run, question, seq in await log.query(first_calls, ids):
         found[run] |= {"question": question, "first_call_seq": seq}
+    last_calls = f"""SELECT {RECORD_COLUMNS} FROM records WHERE seq IN (
+        SELECT {label_sql.LAST_CALL.format(trace="wanted.value")} FROM json_each(?) AS wanted)"""
+    for call in map(Record._make, await log.query(last_calls, ids)):
+        found[call.trace_id or ""]["last_call"] = call
     for run, passed, judged_by, noted_in, _ in await log.query(label_sql.verdicts(_AMONG), ids):
         found[run]["judged_by"] = judged_by
         if passed is not None:

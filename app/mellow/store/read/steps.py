@@ -1,6 +1,9 @@
 """Reads the steps of a trace in bulk, without the history that their requests repeat."""
 
+import asyncio
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from mellow.base.records import Content, Entry, Record
@@ -10,8 +13,10 @@ from mellow.store.errors import LogError
 from mellow.store.read.chain_reader import DAMAGE
 from mellow.store.read.reader import LogReader
 from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.search_index import searched_text
 
 _CONTENTS = "SELECT seq, pieces, envelope, response FROM contents WHERE seq IN"
+_ADDED = "SELECT seq, added FROM contents WHERE seq IN"
 _PIECES = "SELECT id, data, is_message FROM pieces WHERE id IN"
 
 _SELECT = f"SELECT {RECORD_COLUMNS} FROM records"
@@ -60,6 +65,31 @@ async def packed_pieces(log: LogReader, ids: Collection[int]) -> dict[int, Packe
     async with log.connection() as db:
         stored = await select_in(db, _PIECES, list(ids))
     return {piece_id: PackedPiece(data, bool(is_message)) for piece_id, data, is_message in stored}
+
+
+async def searched_texts(log: LogReader, records: Sequence[Record]) -> dict[str, str]:
+    """Returns the text that search holds for each record, by id. A damaged one is left out."""
+    excerpts = await excerpts_of(log, records)
+    async with log.connection() as db:
+        added = dict(await select_in(db, _ADDED, list(excerpts)))
+    wanted: dict[Record, tuple[list[int], list[int]]] = {}
+    for record in records:
+        with suppress(*DAMAGE):
+            # A model's request counts only by the messages that it added.
+            body = [] if record.kind == "model" else excerpts[record.seq].piece_ids()
+            wanted[record] = body, unpack_numbers(added[record.seq])
+    pieces = await packed_pieces(log, {one for both in wanted.values() for one in chain(*both)})
+
+    def read() -> dict[str, str]:
+        texts = {}
+        for record, (body, messages) in wanted.items():
+            with suppress(*DAMAGE):
+                content = excerpts[record.seq].content(b"".join([pieces[n].data() for n in body]))
+                entry = Entry(record, content)
+                texts[record.id] = searched_text(entry, [pieces[n].data() for n in messages])
+        return texts
+
+    return await asyncio.to_thread(read)
 
 
 async def records_by_id(log: LogReader, ids: Sequence[str]) -> dict[str, Record]:

@@ -8,11 +8,13 @@ from mellow.base.records import FAILURES, Outcome, Record
 from mellow.capture.http.rules import warnings_in
 from mellow.store.content import unpack_content
 from mellow.store.database import select_in
-from mellow.store.filters import TOKENS
+from mellow.store.filters import EVERYTHING, TOKENS, Filter
+from mellow.store.read import label_sql
 from mellow.store.read.chain_reader import DAMAGE
+from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
 from mellow.store.read.recency import Recency, latest
-from mellow.store.schema import RECORD_COLUMNS
+from mellow.store.schema import RECORD_COLUMNS, Order
 from mellow.store.write.markers import unpack_marker
 
 _IS_A_STEP = "source != 'breakpoint'"
@@ -44,6 +46,28 @@ SELECT trace, (SELECT max(started_us) FROM records WHERE trace_id = trace) AS st
     WHERE trace_id IS NOT NULL ORDER BY started_us DESC LIMIT ?
 ) ORDER BY stated DESC, trace DESC
 """
+
+# A start is capped at when it was recorded, so that a fast clock keeps no trace on top.
+_START = "min(min(started_us, recorded_us))"
+TRACE_SORT_EXPRESSIONS = {
+    "time": _START,
+    "duration": "max(started_us + coalesce(duration_us, 0)) - min(started_us)",
+    "tokens": f"sum(1.0 * {TOKENS}) FILTER (WHERE kind = 'model')",
+    "cost": "sum(cost) FILTER (WHERE kind = 'model')",
+    "steps": f"sum({_IS_A_STEP} AND duplicate_of IS NULL)",
+    "failures": f"sum(outcome IN {FAILURES} AND {_IS_A_STEP} AND duplicate_of IS NULL)",
+    "source": "min(source)",
+}
+NEWEST_FIRST = Order("time", descending=True)
+
+
+class TraceListing(NamedTuple):
+    """All the traces that a filter matches."""
+
+    first_matches: dict[str, int]
+    """For each trace's id, in order: the seq of its first record that matches."""
+    passed: int
+    failed: int
 
 
 class TraceCounts(NamedTuple):
@@ -84,6 +108,34 @@ async def newest_traces(log: LogReader, limit: int) -> list[ActiveTrace]:
 
 async def newest_trace_ids(log: LogReader, limit: int) -> list[str]:
     return [trace.trace_id for trace in await newest_traces(log, limit)]
+
+
+async def list_traces(log: LogReader, condition: Filter, order: Order) -> TraceListing:
+    """Lists the traces in which any record matches. They sort by the totals of all their steps."""
+    where = Where(condition)
+    matches = f"SELECT trace_id AS trace, min(seq) AS first FROM records WHERE {where.sql}"
+    source = f"({matches} GROUP BY trace_id) JOIN records ON trace_id = trace"
+    first = "first"
+    values = where.values
+    if condition == EVERYTHING:
+        source = "records WHERE trace_id IS NOT NULL"
+        first = "min(seq)"
+        values = []
+    direction = "DESC" if order.descending else "ASC"
+    keys = (TRACE_SORT_EXPRESSIONS[order.by], _START, "min(seq)")
+    ordering = ", ".join(f"{key} {direction}" for key in keys)
+    sql = f"SELECT trace_id, {first} FROM {source} GROUP BY trace_id ORDER BY {ordering}"
+    listed = dict(await log.query(sql, *values))
+    verdicts = [
+        passed for run, passed, *_ in await log.query(label_sql.verdicts()) if run in listed
+    ]
+    return TraceListing(listed, passed=verdicts.count(1), failed=verdicts.count(0))
+
+
+async def records_at(log: LogReader, seqs: Sequence[int]) -> list[Record]:
+    async with log.connection() as db:
+        found = await select_in(db, f"SELECT {RECORD_COLUMNS} FROM records WHERE seq IN", seqs)
+    return list(map(Record._make, found))
 
 
 async def trace_ids_starting(log: LogReader, start: str) -> set[str]:

@@ -10,7 +10,7 @@ from textual.message import Message
 
 from mellow.base.errors import MellowError
 from mellow.base.records import Record
-from mellow.base.text import Span, one_line
+from mellow.base.text import Line, Span, one_line
 from mellow.base.units import SECOND, now
 from mellow.capture.events import Abandoned, Event, Recorded, Started, Streamed, Subscription
 from mellow.store.filters import EVERYTHING, Filter
@@ -20,24 +20,29 @@ from mellow.store.schema import BY_TIME, Order
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import FLOODED_TICK_SECONDS, TICK_SECONDS, DashboardSource, Pane
 from mellow.views import cells
-from mellow_widgets.table import Column, Table
+from mellow.views.matches import excerpts_of_matches, with_match
+from mellow_widgets.painting import clipped, width_of
+from mellow_widgets.table import Cell, Column, Table
 
 PAGE_SIZE = 100
 _MAX_ROWS = 6 * PAGE_SIZE
 
-_COLUMNS = (
-    (Column("time", 8), cells.clock),
-    (Column("kind", 6, wide_width=10), cells.kind),
-    (Column("source", 8, min_table_width=88), cells.source),
-    (Column("where", 6, min_table_width=60), cells.locality),
-    (Column("destination", 16, min_table_width=128), cells.destination),
-    (Column("summary"), cells.summary),
-    (Column("", 1), lambda _: cells.FINDING),
-    (Column("status", 9), cells.status),
-    (Column("took", 7, min_table_width=48, is_numeric=True), cells.duration),
-    (Column("tokens", 10, min_table_width=96, is_numeric=True), cells.tokens),
-    (Column("cost", 8, min_table_width=112, is_numeric=True), cells.cost),
-)
+_WIDE = 120
+_KIND = Column("kind/model", 10, wide_width=16, sort_key="kind")
+_COLUMNS = {
+    "time": Column("time", 8, sort_key="time"),
+    "kind": _KIND,
+    "source": Column("source", 8, min_table_width=100, sort_key="source"),
+    "cloud": Column("", 1, max_table_width=_WIDE),
+    "where": Column("where", 6, min_table_width=_WIDE),
+    "destination": Column("destination", 15, min_table_width=150, sort_key="destination"),
+    "summary": Column("question → answer"),
+    "finding": Column("", 1),
+    "status": Column("status", 9, sort_key="status"),
+    "took": Column("took", 7, min_table_width=48, is_numeric=True, sort_key="duration"),
+    "tokens": Column("tokens", 10, min_table_width=96, is_numeric=True, sort_key="tokens"),
+    "cost": Column("cost", 8, min_table_width=136, is_numeric=True, sort_key="cost"),
+}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SPIN_SECONDS = 0.25
 _QUICK_SECONDS = 0.25
@@ -187,7 +192,7 @@ class ActivityTable(Pane):
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
-        self.table = Table([column for column, _ in _COLUMNS])
+        self.table = Table(list(_COLUMNS.values()))
         self.window = Window(source.log, source.in_flight)
         self.rows: Sequence[Record] = ()
         self.marks: dict[str, Record] = {}
@@ -201,6 +206,9 @@ class ActivityTable(Pane):
         self._needs_update = asyncio.Event()
         self._with_findings: set[str] = set()
         self._rows_changed = asyncio.Event()
+        self._excerpts: dict[str, Line] = {}
+        self._needs_excerpts = asyncio.Event()
+        self._shown_as_held: set[str] = set()
 
     @property
     def current(self) -> Record | None:
@@ -212,13 +220,14 @@ class ActivityTable(Pane):
         yield self.table
 
     def on_mount(self) -> None:
-        self._spinner = self.set_interval(_SPIN_SECONDS, self.table.refresh, pause=True)
+        self._spinner = self.set_interval(_SPIN_SECONDS, self._spin, pause=True)
         core = self.source.core
         if core:
             self.run_worker(
                 self._listen(core.bus.subscribe(Started, Streamed, Recorded, Abandoned))
             )
         self.load()
+        self.spawn(self._excerpt_matches)
         self.call_after_refresh(self.spawn, self._mark_findings)
 
     def load(
@@ -241,6 +250,8 @@ class ActivityTable(Pane):
             at_end = order == BY_TIME
         window = Window(self.source.log, self.source.in_flight, condition, order)
         self.window = window
+        self._excerpts = {}
+        self.table.sorted_by = ("" if order == BY_TIME else order.by, order.descending)
         self.is_following = order == BY_TIME and at_end and not around
         self.is_loading = True
         self.start_action(lambda: self._maintain_window(window, around, at_end), "rows")
@@ -319,14 +330,18 @@ class ActivityTable(Pane):
         while True:
             await self._rows_changed.wait()
             self._rows_changed.clear()
-            at = self.table.cursor
-            reach = self.app.size.height
             with suppress(MellowError):  # A record may be pruned as it is read.
-                found = await marks.among(self.rows[max(0, at - reach) : at + reach])
+                found = await marks.among(self._rows_in_reach)
                 if found != self._with_findings:
                     self._with_findings = found
                     self.table.refresh()
             await asyncio.sleep(_MARK_SECONDS)
+
+    def _spin(self) -> None:
+        self.table.refresh()
+        if self.held_ids != self._shown_as_held:
+            self._shown_as_held = self.held_ids
+            self.post_message(self.Changed())
 
     def _show_searching(self) -> None:
         """Clears the old rows during a slow load, or a key could act on an excluded one."""
@@ -347,34 +362,77 @@ class ActivityTable(Pane):
         self.streamed = {key: text for key, text in self.streamed.items() if key in running}
         if rows:
             self._rows_changed.set()
+            self._needs_excerpts.set()
         if running_rows:
             self._spinner.resume()
         else:
             self._spinner.pause()
         self.post_message(self.Changed())
 
-    def _cells(self, record: Record) -> list[Span]:
-        shown = {column.title: cell(record) for column, cell in _COLUMNS}
-        if record.id not in self._with_findings:
-            shown[""] = ("", "plain")
+    async def _excerpt_matches(self) -> None:
+        """Finds what the filter's words matched in the rows near the cursor."""
+        while True:
+            await self._needs_excerpts.wait()
+            self._needs_excerpts.clear()
+            window = self.window
+            new = [row for row in self._rows_in_reach if row.seq and row.id not in self._excerpts]
+            with suppress(MellowError):  # A record may be pruned as it is read.
+                found = await excerpts_of_matches(self.source.log, new, window.condition)
+                if found and window is self.window:
+                    kept = {row.id: self._excerpts.get(row.id) for row in self.rows}
+                    self._excerpts = {key: one for key, one in kept.items() if one is not None}
+                    self._excerpts |= found
+                    self.table.refresh()
+
+    @property
+    def _rows_in_reach(self) -> Sequence[Record]:
+        reach = self.app.size.height
+        return self.rows[max(0, self.table.cursor - reach) : self.table.cursor + reach]
+
+    def _cells(self, record: Record) -> list[Cell]:
+        width = self.table.flexible_width
+        words = cells.question_and_answer(record, width)
+        status = cells.status(record)
+        # A failure's status says so already.
+        has_finding = record.id in self._with_findings and status[1] != "bad"
+        shown: dict[str, Cell] = {
+            "time": cells.clock(record),
+            "cloud": ("↗" if record.locality == "cloud" else "", "warning"),
+            "kind": cells.kind_or_model(record, _KIND.width_in(self.table.size.width)),
+            "source": cells.source(record),
+            "where": cells.locality(record),
+            "destination": cells.destination(record),
+            "summary": list(with_match(words, self._excerpts.get(record.id, ()), width)),
+            "finding": cells.FINDING if has_finding else ("", "plain"),
+            "status": status,
+            "took": cells.duration(record),
+            "tokens": cells.tokens(record),
+            "cost": cells.cost(record),
+        }
         if record.outcome is None:
             elapsed = max(0, now() - record.started_us)
             frame = _SPINNER[int(elapsed / SECOND / _SPIN_SECONDS) % len(_SPINNER)]
             shown["status"] = (f"{frame} running", "accent")
+            if record.id in self.held_ids:
+                shown["status"] = cells.HELD
             shown["took"] = (f"{elapsed // SECOND} s", "muted")
             streamed = self.streamed.get(record.id)
             if streamed and (streamed.text or streamed.reasoning):
-                shown["summary"] = self._streaming_summary(record, streamed)
-        return list(shown.values())
+                shown["summary"] = _streaming_summary(record, streamed, width)
+        return [shown[name] for name in _COLUMNS]
 
-    def _streaming_summary(self, record: Record, streamed: Streamed) -> Span:
-        """The model's name, and as much of the end of its text as fits."""
-        text = streamed.text or streamed.reasoning
-        room = max(8, self.table.flexible_width - len(record.model or "") - 3)
-        tail = one_line(text[-_STREAM_TAIL:], _STREAM_TAIL + 1)
-        if len(tail) > room:
-            tail = f"…{tail[-room:]}"
-        return f"{record.model}: {tail}", "plain"
+
+def _streaming_summary(record: Record, streamed: Streamed, width: int) -> list[Span]:
+    """The start of the question, and as much of the end of the answer as fits."""
+    asked: list[Span] = []
+    if record.question:
+        asked = [*clipped([(record.question, "muted")], width // 3), (" → ", "accent")]
+    text = streamed.text or streamed.reasoning
+    room = max(8, width - width_of(asked) - 1)
+    tail = one_line(text[-_STREAM_TAIL:], _STREAM_TAIL + 1)
+    if len(tail) > room:
+        tail = f"…{tail[-room:]}"
+    return [*asked, (tail, "plain")]
 
 
 def _initial_row(window: Window, around: Record | None, at_end: bool) -> Record | None:

@@ -25,7 +25,10 @@ class EmptyState(Pane):
 
     def explain(self, filter_text: str, *, is_searching: bool) -> None:
         self.display = True
-        if filter_text or is_searching:
+        if is_searching and not filter_text:
+            self.viewer.show([[("Loading…", "muted")]])
+            return
+        if filter_text:
             self.workers.cancel_group(self, "looking")
             self.viewer.show(welcome.no_match(filter_text, is_searching=is_searching))
             return

@@ -14,22 +14,17 @@ from mellow.store.schema import BY_TIME, SORT_EXPRESSIONS, Order
 from mellow.tui import tabs
 from mellow.tui.actions import bindings
 from mellow.tui.detail_pane import DetailPane
+from mellow.tui.filtered_pane import FilteredPane, order_name
 from mellow.tui.insights.activity_table import ActivityTable
 from mellow.tui.insights.empty_state import EmptyState
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.insights.totals_bar import TotalsBar
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL_SCREEN, DashboardSource, EditRequest, Pane, ShowTrace, async_action
+from mellow.tui.pane import TALL_SCREEN, DashboardSource, EditRequest, ShowTrace, async_action
 from mellow.tui.request_options import find_request
-from mellow_widgets.dialogs import Option
-from mellow_widgets.table import Table
 
 _WIDE = 130
 _VERY_WIDE = 200
-_LARGEST_FIRST = ("duration", "tokens", "cost", "status")
-_TIME_DIRECTIONS = ("oldest first", "newest first")
-_NUMBER_DIRECTIONS = ("smallest first", "largest first")
-_TEXT_DIRECTIONS = ("A to Z", "Z to A")
 _NEEDS_A_ROW = (
     "trace",
     "export",
@@ -44,11 +39,12 @@ _NEEDS_A_ROW = (
 )
 
 
-class Insights(Pane):
+class Insights(FilteredPane):
     """Lays out the filter bar, the table and the detail, and passes each action to its part."""
 
     SCOPE = tabs.INSIGHTS.name
     WRITE_ACTIONS = ("edit", "replay", "export", "import_file")
+    SORT_KEYS = tuple(SORT_EXPRESSIONS)
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
     DEFAULT_CSS = """
     Insights > Container { height: 1fr; }
@@ -61,13 +57,20 @@ class Insights(Pane):
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
         super().__init__(source, gate)
-        self.filter_bar = FilterBar(source, gate)
         self.totals = TotalsBar(source, gate)
         self.activity = ActivityTable(source, gate).add_class("zoomable")
         self.detail = DetailPane(source, gate).add_class("zoomable")
         self.empty = EmptyState(source, gate)
         self.detail.display = False
         self._is_open = False
+        self._had_rows = False
+
+    @property
+    def order(self) -> Order:
+        return self.activity.window.order
+
+    def sort_by(self, order: Order) -> None:
+        self.activity.load(order=order)
 
     def compose(self) -> ComposeResult:
         yield self.filter_bar
@@ -129,6 +132,8 @@ class Insights(Pane):
             self.refresh_bindings()
 
     def action_open(self) -> None:
+        if self.open_if_held(self.activity.current):
+            return
         self.activity.stop_following()
         self._is_open = True
         self._arrange()
@@ -139,12 +144,6 @@ class Insights(Pane):
         self._arrange()
         self.activate()
 
-    def action_clear_filter(self) -> None:
-        self.filter_bar.apply("")
-
-    def action_filter(self) -> None:
-        self.filter_bar.start_typing()
-
     def action_turn_page(self, step: int) -> None:
         self.detail.turn_page(step)
 
@@ -153,6 +152,8 @@ class Insights(Pane):
 
     @async_action
     async def action_edit(self) -> None:
+        if self.open_if_held(self.activity.current):
+            return
         row = self._finished_row()
         record = await find_request(self.source.log, row)
         self.post_message(EditRequest(record, place=self.detail.place if record == row else None))
@@ -212,47 +213,10 @@ class Insights(Pane):
             self.reveal(record)
 
     @async_action
-    async def action_errors_only(self) -> None:
-        from mellow.tui.insights.quick_filters import toggle_errors
-
-        self.filter_bar.apply(toggle_errors(self.filter_bar.text))
-
-    @async_action
-    async def action_filter_by(self, key: str) -> None:
-        from mellow.tui.insights.quick_filters import choose_value
-
-        self.filter_bar.apply(await choose_value(self.ask, self.filter_bar.text, key))
-
-    @async_action
     async def action_filter_by_cell(self) -> None:
         from mellow.tui.insights.quick_filters import choose_cell
 
         self.filter_bar.apply(await choose_cell(self.ask, self.filter_bar.text, self._row()))
-
-    @async_action
-    async def action_saved_filters(self) -> None:
-        from mellow.tui.insights.quick_filters import choose_saved
-
-        bar = self.filter_bar
-        bar.apply(await choose_saved(self, bar.text, bar.history.recent()))
-
-    @async_action
-    async def action_sort(self) -> None:
-        orders = [Order(by, by in _LARGEST_FIRST) for by in SORT_EXPRESSIONS]
-        orders += [Order(order.by, not order.descending) for order in orders]
-        options = [Option(order, _order_name(order)) for order in orders]
-        self.activity.load(order=await self.ask.pick("Sort by", options))
-
-    def on_table_title_clicked(self, event: Table.TitleClicked) -> None:
-        """Sorts by that column, or turns the order round if it is sorted by it already."""
-        by = "duration" if event.title == "took" else event.title
-        if by not in SORT_EXPRESSIONS:
-            return
-        current = self.activity.window.order
-        descending = by in _LARGEST_FIRST
-        if current.by == by:
-            descending = not current.descending
-        self.activity.load(order=Order(by, descending))
 
     def action_follow(self) -> None:
         if self.activity.is_following:
@@ -305,6 +269,8 @@ class Insights(Pane):
 
     def _finished_row(self) -> Record:
         record = self._row()
+        if record.id in self.held_ids:
+            raise UsageError("A breakpoint holds this call. Enter opens it.")
         if record.outcome is None:
             raise UsageError("This is still in flight. Its content is here once it has ended.")
         return record
@@ -339,10 +305,11 @@ class Insights(Pane):
             self.filter_bar.show_mode(self._mode())
         else:
             self.filter_bar.show_mode(())
-        if was_empty != self.empty.display:
+        if self._had_rows != bool(activity.rows):
+            self._had_rows = bool(activity.rows)
             self.refresh_bindings()
-            if had_focus:
-                self.activate()
+        if was_empty != self.empty.display and had_focus:
+            self.activate()
 
     def _mode(self) -> Line:
         """The table's state, for the filter bar: marks, order, and following or new rows."""
@@ -352,21 +319,9 @@ class Insights(Pane):
         if activity.marks:
             words.append(f"● {len(activity.marks)} marked")
         if window.order != BY_TIME:
-            words.append(_order_name(window.order))
+            words.append(order_name(window.order))
         if activity.is_following and self.source.core:
             words.append("following")
         elif not activity.is_following and window.arrivals:
             words.append(f"{window.arrivals:,} new, f follows")
         return [(f" {' · '.join(words)} ", "accent")]
-
-
-def _order_name(order: Order) -> str:
-    if order.by == "time":
-        ascending, descending = _TIME_DIRECTIONS
-    elif order.by in _LARGEST_FIRST:
-        ascending, descending = _NUMBER_DIRECTIONS
-    else:
-        ascending, descending = _TEXT_DIRECTIONS
-    if order.descending:
-        return f"{order.by}, {descending}"
-    return f"{order.by}, {ascending}"

@@ -7,7 +7,6 @@ from mellow.tui.pane import Pane
 from mellow.tui.prompts import Ask, PromptCancelled
 from mellow_widgets.dialogs import Option
 
-_ERRORS = "outcome:failed,truncated,interrupted,denied"
 _RANGES = {
     "5m": "Last 5 minutes",
     "15m": "Last 15 minutes",
@@ -22,11 +21,12 @@ _CELL_KEYS = (
 )  # fmt: skip
 
 
-def toggle_errors(text: str) -> str:
+def toggle_errors(text: str, term: str) -> str:
     """Adds the term that shows only errors, or removes it."""
-    if term_for(text, "outcome") == _ERRORS:
-        return with_term(text, "outcome", None)
-    return with_term(text, "outcome", _ERRORS)
+    before, found, after = text.partition(term)
+    if found and not before.endswith("-") and not after.startswith(","):
+        return f"{before.strip()} {after.strip()}"
+    return with_term(text, "outcome", term)
 
 
 async def choose_value(ask: Ask, text: str, key: str) -> str:

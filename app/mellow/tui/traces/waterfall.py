@@ -110,7 +110,9 @@ class Waterfall(Pane):
         def line(index: int) -> Line:
             step, line_number = rows[index]
             width = self.table.flexible_width - 1
-            lines = step_lines(trace, step, width, is_folded=step.record.id in folded)
+            is_held = step.record.id in self.held_ids
+            is_folded = step.record.id in folded
+            lines = step_lines(trace, step, width, is_folded=is_folded, is_held=is_held)
             line_number += lines_above(trace, step)
             if line_number < len(lines):
                 return lines[line_number]

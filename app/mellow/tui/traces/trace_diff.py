@@ -1,61 +1,13 @@
-"""The Traces tab's tables: the recent traces, and two traces step by step."""
-
-from collections.abc import Sequence
+"""Two traces, compared step by step in the Traces tab."""
 
 from mellow.analysis.diff import TraceComparison, compare_traces, forked_from
-from mellow.analysis.traces import TraceSummary, recent_traces
+from mellow.analysis.traces import recent_traces
 from mellow.base.errors import UsageError
-from mellow.base.text import Span
-from mellow.base.units import format_count, format_duration
 from mellow.tui.pane import Pane
-from mellow.views import cells, trace_cells
+from mellow.views import cells
 from mellow.views.trace_diff import trace_diff_lines
 from mellow_widgets.dialogs import Option
-from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
-
-_COLUMNS = (
-    Column("time", 8),
-    Column("source", 9, min_table_width=100),
-    Column("trace", 8, min_table_width=120),
-    Column("run"),
-    Column("state", 10),
-    Column("steps", 5, is_numeric=True),
-    Column("took", 7, is_numeric=True),
-    Column("tokens", 6, is_numeric=True),
-    Column("cost", 8, min_table_width=100, is_numeric=True),
-)
-
-
-class TraceList(Table):
-    """The table of recent traces."""
-
-    def __init__(self) -> None:
-        super().__init__(_COLUMNS)
-
-    def show_traces(self, traces: Sequence[TraceSummary], cursor: str | None = None) -> None:
-        self.show([trace.trace_id for trace in traces], lambda row: _cells(traces[row]), cursor)
-
-
-def _cells(trace: TraceSummary) -> list[Span]:
-    duration = tokens = cost = cells.UNKNOWN
-    if trace.duration_us is not None:
-        duration = (format_duration(trace.duration_us), "plain")
-    if trace.tokens is not None:
-        tokens = (trace_cells.tokens(trace), "muted")
-    if trace.cost is not None:
-        cost = (trace_cells.cost(trace), "muted")
-    return [
-        cells.moment(trace.started_us),
-        (trace.source, "muted"),
-        (trace.trace_id[:8], "muted"),
-        trace_cells.title(trace),
-        trace_cells.state(trace),
-        (format_count(trace.steps), "muted"),
-        duration,
-        tokens,
-        cost,
-    ]
 
 
 class TraceDiff(Viewer):
