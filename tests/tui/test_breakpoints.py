@@ -14,7 +14,8 @@ async def held(user, core, upstream, side):
     request = Request("GET", f"{upstream.url}/stock?sku=ab-100")
     sending = asyncio.create_task(core.sender.send(Context("sandbox"), request))
     await user.sees("1 held (b)")
-    await user.press("b")
+    await user.is_on("‖ held")
+    await user.press("enter" if side == "request" else "b")
     await user.sees(f"Held {side}")
     return sending
 

@@ -29,8 +29,9 @@ async def start_chat(core):
 async def test_a_call_in_flight_shows_at_once_and_its_text_streams_in(core, dashboard):
     async with dashboard() as user:
         exchange = await start_chat(core)
-        await user.is_on("smol ← A poem")
+        await user.is_on("A poem")
         assert "running" in user.row
+        assert "smol" in user.row
 
         exchange.feed(delta(content="Roses are red "))
         await user.is_on("Roses are red")
@@ -83,7 +84,7 @@ async def test_a_burst_of_keys_fills_the_filter_and_fires_no_action(core, dashbo
     async with dashboard() as user:
         await user.type("/error report", "enter", "e")
 
-        await user.sees("ctrl+r send", "Wanted")
+        await user.sees("^r send", "Wanted")
         assert upstream.calls == []
 
 
@@ -91,7 +92,6 @@ async def test_the_filter_applies_to_new_rows_and_to_the_totals(core, dashboard)
     await record_chat(core, answer="First answer")
     await record_http(core)
     async with dashboard() as user:
-        await user.press("L")
         await user.type("/kind:model", "enter")
         await user.sees("1 event ", "15 tok")
         await record_http(core)
@@ -298,3 +298,17 @@ async def test_following_goes_past_a_row_from_a_fast_clock(core, dashboard):
         await record_chat(core, answer="Newcomer")
 
         await user.is_on("Newcomer")
+
+
+async def test_a_row_shows_its_question_and_what_a_filter_matched(core, dashboard):
+    long_answer = "Thank you for waiting. " * 20 + "Your voucher 退款已经完成 is on its way."
+    await record_chat(core, "Where is it?", answer=long_answer)
+    await logged(core)
+    async with dashboard() as user:
+        await user.is_on("Where is it? → Thank you")
+        await user.type("/voucher", "enter")
+        await user.is_on("Your voucher")
+        await user.press("escape", "/")
+        await user.paste("已经")
+        await user.press("enter")
+        await user.is_on("⌕")

@@ -61,7 +61,7 @@ async def test_a_step_opens_its_detail_and_its_request(core, dashboard, run):
         await user.sees("Overview", "get_stock()")
         await user.press("escape", "e")
 
-        await user.sees("GET http://127.0.0.1:9/stock", "ctrl+r send")
+        await user.sees("GET ▾  http://127.0.0.1:9/stock", "^r send")
 
 
 async def test_a_trace_is_looked_up_by_the_start_of_its_id(core, dashboard, run):
@@ -112,7 +112,7 @@ async def test_a_filter_leads_to_the_rule_in_the_prompt(core, dashboard, size):
         await user.press("2")
         await user.sees_in_a_line("Where is my parcel? → It left")
         await user.type("/ceiling refund", "enter")
-        await user.is_on("ceiling is 80")
+        await user.is_on("refund ceiling")
         await user.lacks("Another question")
 
         await user.press("enter", "enter")
@@ -145,7 +145,7 @@ async def test_a_run_is_marked_and_tagged(core, dashboard):
         await user.sees("Verdict")
         await user.type(["left", "tab", *"Too curt", "tab", *"v2 a!"], "enter")
         await user.sees("'a!' cannot be a tag")
-        await user.type("v2", "enter")
+        await user.press("backspace", "backspace", "enter")
         await user.sees_in_a_line("[v2] Where is my", "✗ failed")
         await user.press("enter")
         await user.sees("(your mark): Too curt")

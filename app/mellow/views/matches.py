@@ -80,11 +80,12 @@ def _excerpt(text: str, queries: Sequence[Query]) -> Line:
 
 
 def _best_match(text: str, query: Query) -> re.Match[str] | None:
-    """The first of the matches that have the most different words close after them."""
+    """The first of the matches that have the most different words close after them, in a line."""
     matches = list(islice(query.pattern.finditer(text), _MOST_COMPARED))
 
     def words_near(index: int) -> int:
-        end = matches[index].end() + _CLOSE
+        start = matches[index].end()
+        end = start + len(text[start : start + _CLOSE].partition("\n")[0])
         return len({one[0].lower() for one in matches[index : index + 8] if one.start() < end})
 
     if not matches:

@@ -49,9 +49,11 @@ class TraceBrowser(FilteredPane):
     TraceBrowser Waterfall { height: 2fr; }
     TraceBrowser DetailPane:focus-within { height: 4fr; }
     TraceBrowser.-wide > #trace { layout: horizontal; }
-    TraceBrowser.-wide Waterfall { width: 3fr; }
+    TraceBrowser.-wide Waterfall { width: 3fr; height: 1fr; }
     TraceBrowser.-wide DetailPane { width: 2fr; border-left: solid $foreground 22%; }
-    TraceBrowser.-wide DetailPane:focus-within { width: 4fr; border-left: solid $primary; }
+    TraceBrowser.-wide DetailPane:focus-within {
+        width: 4fr; height: 1fr; border-left: solid $primary;
+    }
     TraceBrowser > #none { height: 1fr; padding: 1 0 0 3; }
     """
 
