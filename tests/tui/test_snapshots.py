@@ -83,7 +83,7 @@ async def test_the_demo_from_the_wrong_answer_to_the_right_one(dashboard, size, 
             await user.sees("5 events", "w says why")
             # Lines that come in the same instant may stand in any order, so the live log goes.
             await user.press(*("LL" if size == SMALL else "L"))
-            await user.is_on("scripted-model: There are no")
+            await user.is_on("→ There are no")
             await user.lacks("running")
             await user.press("up", "enter")
             await user.sees("x-warning: unknown sku, defaulted to 0", "#2 GET")
@@ -160,7 +160,7 @@ async def test_a_busy_table_and_its_dialogs(core, dashboard, size, looks_right):
     )
     await logged(core, 3)
     async with dashboard(size) as user:
-        await user.sees("3 events · 1 failed", "↗cloud", "⚠ ✗ 503")
+        await user.sees("3 events · 1 failed", "↗cloud", "✗ 503")
         await looks_right(user, "table")
 
         await user.type("/kind:")
