@@ -3,6 +3,7 @@
 import pytest
 
 from tests.agents.programs import DONE, PROGRAMS
+from tests.agents.scripted_model import ScriptedModel
 
 pytestmark = pytest.mark.agents
 
@@ -19,3 +20,21 @@ async def test_a_run_with_sub_agents_replays_offline(sandbox, name):
     assert DONE in replayed.result.out
     assert replayed.model.calls == 0
     assert "not made" not in replayed.result.err
+
+
+async def test_a_fork_of_codex_goes_live_in_the_middle_of_its_websocket(sandbox):
+    program = PROGRAMS["codex"]
+    recorded = await sandbox.record(program)
+    calls = (await sandbox.mellow("log", "kind:model", "--json")).json_lines
+
+    sandbox.prepare(program)
+    async with ScriptedModel(program.script) as model:
+        changes = "--instructions", "Be brief."
+        forked = await sandbox.mellow("fork", calls[1]["seq"], *changes, "--yes")
+
+    assert forked.status == 0, forked.err
+    assert DONE in forked.out
+    assert model.calls == recorded.model.calls - 1
+    last = (await sandbox.mellow("log", "kind:model", "--json")).json_lines[-1]
+    changed = await sandbox.mellow("show", last["id"], "--request-body")
+    assert "Be brief." in changed.out
