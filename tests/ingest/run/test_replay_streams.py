@@ -37,6 +37,9 @@ async def test_the_official_sdk_replays_without_its_server(core, transport):
     assert [(call.kind, call.tool, call.outcome) for call in calls] == [("mcp", "stock", "ok")] * 4
     if transport != "sse":
         assert {call.gist for call in calls} == {"42 of AB-100", "42 of CD-200"}
+    if transport == "stateless":
+        forked = await mellow("fork", calls[0].seq, "--result", "none left", "--yes")
+        assert "none left\n" in forked.out and "42 of CD-200" in forked.out, forked.err
 
 
 @pytest.mark.parametrize("sent", [RESULT, NEWS])

@@ -14,6 +14,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Entry, Payload, Record, header
 from mellow.capture.linking import end_of, tool_step_id, traffic_versions
 from mellow.capture.masking import TOKEN, Restorer, put_back
+from mellow.capture.mcp import result_in
 from mellow.capture.programs import is_bookkeeping_field, without_notes
 from mellow.core import Core
 from mellow.dialects.conversation import Conversation, ToolCall, other_fields
@@ -132,6 +133,9 @@ class RecordedProgram:
                 Changeable("result", f"Result of {step.tool}", self._result_text(step)),
                 Changeable("arguments", f"Arguments of {step.tool}", call.arguments),
             ]
+        elif step.is_plain_request and step.role == "tool-call":
+            result = result_in(self._entry(step).content.response or Payload())
+            found = [Changeable("result", f"Result of {step.tool}", jsontext.dumps(result))]
         elif step.is_plain_request:
             found = [Changeable("result", "Response", response_text(self._entry(step)))]
         if not self.calls:
@@ -347,10 +351,38 @@ def _goes_on_from(asker: Prompt, call: ToolCall, conversation: Conversation) -> 
 def _with_response(entry: Entry, text: str) -> Entry:
     """An exchange as if the server had answered with this text."""
     record, content = entry
+    if record.role == "tool-call":
+        text = _mcp_response(entry, text)
     is_json = jsontext.parse(text) is not None
     headers = [("Content-Type", "application/json" if is_json else "text/plain; charset=utf-8")]
     answered = record._replace(status=200, outcome="ok", error=None)
     return Entry(answered, replace(content, response=Payload(headers, text.encode())))
+
+
+def _mcp_response(call: Entry, text: str) -> str:
+    """The response to an MCP tool call. `text` is a whole result as JSON, or the tool's text."""
+    record, content = call
+    if record.status == 202:
+        raise UsageError(
+            f"The result of {record.reference} came on another stream. Fork from the model's tool "
+            "call instead."
+        )
+    result = jsontext.mapping(jsontext.parse(text))
+    if not isinstance(result.get("content"), list):
+        recorded = jsontext.mapping(result_in(content.response or Payload()))
+        result = {"content": [{"type": "text", "text": text}], "isError": False}
+        if "resultType" in recorded:
+            result["resultType"] = "complete"
+        # Clients check this copy against the tool's schema, and some give it to the model.
+        structured = jsontext.mapping(recorded.get("structuredContent"))
+        if structured.keys() == {"result"} and isinstance(structured["result"], str):
+            result["structuredContent"] = {"result": text}
+        elif structured.keys() == {"result"}:
+            result["structuredContent"] = {"result": jsontext.parse(text)}
+        elif structured:
+            result["structuredContent"] = checked_object("result", text)
+    request = jsontext.mapping(jsontext.parse((content.request or Payload()).body))
+    return jsontext.dumps({"jsonrpc": "2.0", "id": request.get("id"), "result": result})
 
 
 def _checked_parameters(recorded: ModelRequest, text: str) -> Json:
