@@ -29,7 +29,9 @@ CONSTANTS = {
     ),
     "A variable, once expanded": "mellow.replay.pingmate.variables:_LONGEST_VALUE",
     "Variables within variables": "mellow.replay.pingmate.variables:_MAX_DEPTH",
-    "A HAR or OTLP file, or one JSON value in a saved conversation": "mellow.formats.har_import:LARGEST_FILE",
+    "A HAR or OTLP file, or one JSON value in a saved conversation": (
+        "mellow.formats.har_import:LARGEST_FILE"
+    ),
     "One line of an export, which may have any number": "mellow.formats.jsonl_reader:_LONGEST_LINE",
     "A filter's length": "mellow.store.filters.parser:LONGEST_FILTER",
     "Its words and values": "mellow.store.filters.parser:_MAX_VALUES",
