@@ -223,7 +223,7 @@ class _Matching:
         self.lacks_traffic = False
         """A report has no traffic that is surely its own."""
         self.awaits_running_call = False
-        """And that may be a call which is not in the log yet."""
+        """A report's traffic may be a call that is not in the log yet."""
         self._db = db
         self._responses = {record.id: content.response for record, content in calls}
         self._scopes: dict[str, object] = {}
@@ -305,8 +305,9 @@ class _Matching:
         is_sure = best and _agreement(report, best) == _SURE and _starts_inside(report, best)
         if not is_sure:
             self.lacks_traffic = True
-            if any(call.outcome is None for call in candidates):
-                self.awaits_running_call = True
+        has_other_words = best and report.question and not _says_the_same(report, best)
+        if (not is_sure or has_other_words) and any(call.outcome is None for call in candidates):
+            self.awaits_running_call = True
         return best
 
     def _report_of(self, call: Record) -> Record | None:
