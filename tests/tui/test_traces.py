@@ -1,7 +1,14 @@
+import json
+
 import pytest
 
+from mellow.base.home import Home
 from mellow.capture.context import Context
+from mellow.formats.importing import load_for_viewing
+from mellow.store.opening import open_for_reading
+from mellow.tui.pane import DashboardSource
 from tests.support.chats import Chat, use
+from tests.support.entries import history
 from tests.support.logs import NOON, append, made_up
 from tests.support.traffic import JSON, record_chat, record_http
 from tests.support.waiting import logged
@@ -162,3 +169,16 @@ async def test_the_context_leads_to_the_call_that_first_sent_a_result(core, dash
         await user.sees("4 calls", "Cost most by being resent")
         await user.type("/big.log", "enter", "t")
         await user.is_on('read(path="b")')
+
+
+async def test_a_file_with_one_conversation_opens_on_its_tree(dashboard, tmp_path):
+    path = tmp_path / "run.json"
+    path.write_text(json.dumps({"messages": history("Where is my parcel?", "It left today.")}))
+    home = Home.at(tmp_path / "view")
+    await load_for_viewing(path, home)
+    async with open_for_reading(home) as log:
+        source = DashboardSource(home, log, None, "run.json", holds_runs=True)
+        async with dashboard(source=source) as user:
+            await user.sees("2 steps", "It left today.", "esc back")
+            await user.press("m")
+            await user.sees("read-only")

@@ -101,7 +101,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("why", "w", "Diagnose: why this trace went wrong", "diagnose"),
         Action("fork", "f", "Fork: change something at this step, and continue", "fork"),
         Action("context", "c", "Show how the context grew, and what filled it", "context"),
-        Action("show_call", "t", "From the context, go to the call in the tree", "go to call"),
+        Action("show_call", "t", "From the context, go to the call in the tree", "go to"),
         Action("label", "m", "Mark the run as passed or failed, and tag it", "mark"),
         Action("diff", "d", "Compare with the trace it was forked from, or another", "diff"),
         Action("edit(False)", "e", "Edit the step's request in PingMate", "edit"),

@@ -26,6 +26,7 @@ from mellow_widgets.tree_search import Hit, Query, find_all
 ExtraPage = Callable[[bool], Sequence[Line]]
 """Renders a page that is not the record's own, such as a diff. Its argument is `unfolded`."""
 
+_QUICK_SECONDS = 0.15
 _COMPARISON = "Diff"
 _HELD_NOTE = "A breakpoint holds this call. Enter on its row opens it, to edit, release or fail."
 # The others only repeat these.
@@ -163,9 +164,21 @@ class DetailPane(Pane):
             tree = await asyncio.to_thread(pages[page])
             self._show_tree(detail, page, tree, in_place=in_place)
 
+        async def render_or_say_so(record: Record) -> None:
+            # The last record's page must not stay for long under this one's title.
+            slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._show_loading)
+            try:
+                await render(record)
+            finally:
+                slow.cancel()
+
         record = self.record
         if record and record.outcome:
-            self.start_action(lambda: render(record), "page")
+            self.start_action(lambda: render_or_say_so(record), "page")
+
+    def _show_loading(self) -> None:
+        if self.reader.entry and self.reader.entry.record != self.record:
+            self.reader.show(Node(text="Loading…", tone="muted"))
 
     def _show_tree(self, detail: Detail, page: str, tree: Node, *, in_place: bool = False) -> None:
         self._show_pages(list(self._pages(detail)), page)

@@ -1,5 +1,6 @@
 """The pane in which JSON and conversations are read: a tree, its search, and copying from it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar
 
@@ -18,6 +19,8 @@ from mellow_widgets.line_input import LineInput
 from mellow_widgets.nodes import Node
 from mellow_widgets.tree_search import MOST_HITS, Address, Query
 from mellow_widgets.tree_viewer import TreeViewer
+
+_TYPING_PAUSE_SECONDS = 0.08
 
 
 class Reader(Pane):
@@ -132,6 +135,8 @@ class Reader(Pane):
         return Query.typed(self._input.value) if self._input.value.strip() else None
 
     async def _search_as_typed(self) -> None:
+        # A search's thread cannot be stopped, so one for each key would pile up in a large body.
+        await asyncio.sleep(_TYPING_PAUSE_SECONDS)
         await self.viewer.search(self._typed_query())
 
     async def _search_everywhere(self, query: Query) -> None:

@@ -102,6 +102,8 @@ class Detail:
         alerts: list[Line] = []
         if record.error:
             alerts.append([(record.error, "bad")])
+        if response is None and record.kind == "run":
+            return Node(lines=alerts or note("This run has no result of its own. See its steps."))
         if response is None:
             return Node(lines=alerts or note("No response."))
         if record.error and not record.method:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from mellow.base.records import Record
 from mellow.base.text import Line, Span, visible
-from mellow.store.filters import AllOf, AnyOf, Filter, Words
+from mellow.store.filters import AllOf, AnyOf, Filter, Matches, Words
 from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import searched_texts
 from mellow.views.lines import cut, line_width
@@ -29,6 +29,13 @@ def queries_of(condition: Filter) -> list[Query]:
         return [Query.any_of(phrases)]
     # People type a sentence without its quotes, and mean the place where it stands whole.
     return [Query.any_of([" ".join(phrases)]), Query.any_of(phrases)]
+
+
+def searches_words(condition: Filter) -> bool:
+    """Whether a filter has plain words, which match a resent text only where it first appears."""
+    if isinstance(condition, AllOf | AnyOf):
+        return any(map(searches_words, condition.parts))
+    return isinstance(condition, Words)
 
 
 async def excerpts_of_matches(
@@ -97,6 +104,8 @@ def _phrases_in(condition: Filter) -> list[str]:
     """The words that a filter looks for, with `*` after a prefix."""
     if isinstance(condition, Words):
         return [f"{condition.text}*" if condition.is_prefix else condition.text]
+    if isinstance(condition, Matches) and condition.key.name == "body":
+        return [f"{condition.value}*"] if condition.syntax == "literal" else []
     if isinstance(condition, AllOf | AnyOf):
         return [phrase for part in condition.parts for phrase in _phrases_in(part)]
     return []

@@ -23,7 +23,7 @@ from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
 from mellow.views import cells, trace_cells
 from mellow.views.lines import separated
-from mellow.views.matches import excerpts_of_matches, queries_of, with_match
+from mellow.views.matches import excerpts_of_matches, queries_of, searches_words, with_match
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Cell, Column, Table
 
@@ -178,8 +178,8 @@ class TraceList(Pane):
         items: list[Span] = [(plural(count, "trace"), "plain")]
         if judged := listing.passed + listing.failed:
             items.append((f"{listing.passed:,} of {plural(judged, 'run')} passed", "muted"))
-        if queries_of(self.condition):
-            items.append(("resent text matches only once", "muted"))
+        if searches_words(self.condition):
+            items.append(('body:"…" also finds text that was resent', "muted"))
         return separated(items, (" · ", "faint"))
 
     def _cells(self, trace_id: str, trace: TraceSummary | None) -> list[Cell]:
