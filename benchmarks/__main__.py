@@ -21,7 +21,7 @@ from benchmarks.table import Row, as_markdown
 USUAL = (
     "relay", "first-frame", "keys", "idle", "memory", "disk", "otlp", "run", "mcp-proxy", "filters",
     "browsing", "bodies", "traces", "why", "trace-diff", "scores", "evidence", "runtime", "agents",
-    "breakpoints",
+    "breakpoints", "long-session",
 )  # fmt: skip
 BENCHMARKS = (*USUAL, "soak")
 
