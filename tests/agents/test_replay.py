@@ -1,8 +1,8 @@
-"""Real coding agents replay a run with sub-agents, and no model hears of it."""
+"""Real coding agents replay a run with sub-agents, offline or with a live model."""
 
 import pytest
 
-from tests.agents.programs import DONE, PROGRAMS
+from tests.agents.programs import DONE, PROGRAMS, TASK
 from tests.agents.scripted_model import ScriptedModel
 
 pytestmark = pytest.mark.agents
@@ -38,3 +38,17 @@ async def test_a_fork_of_codex_goes_live_in_the_middle_of_its_websocket(sandbox)
     last = (await sandbox.mellow("log", "kind:model", "--json")).json_lines[-1]
     changed = await sandbox.mellow("show", last["id"], "--request-body")
     assert "Be brief." in changed.out
+
+
+@pytest.mark.parametrize("name", ["langgraph", "codex"])
+async def test_a_new_task_goes_to_the_model_and_no_tool_request_does(sandbox, name):
+    program = PROGRAMS[name]
+    await sandbox.record(program)
+
+    options = ("--replay", "last", "--live", "kind:model")
+    again = await sandbox.record(program, *options, task=f"Be brief. {TASK}")
+
+    assert again.result.status == 0, again.result.err
+    assert DONE in again.result.out
+    assert again.model.calls > 0
+    assert again.model.lookups == []

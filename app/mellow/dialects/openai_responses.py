@@ -92,7 +92,8 @@ class OpenAIResponses(Dialect):
     tools_path = ("tools",)
     schema_keys = ("parameters",)
     argument_keys = ("arguments", "input")
-    id_keys = ("id", "call_id")
+    # Codex keeps the id of its turn under the last.
+    id_keys = ("id", "call_id", "internal_chat_message_metadata_passthrough")
     signature_keys = ("encrypted_content", "signature")
     usage_keys = ("usage", "timings")
     cache_marker_key = "cache_control"  # Proxies pass it on to Anthropic.

@@ -43,6 +43,17 @@ async def test_a_model_calls_bookkeeping_is_not_compared(run, upstream, replayin
     assert (again.playback.replayed, told(again)) == (1, "")
 
 
+async def test_nor_is_that_in_the_envelope_of_gemini_cli(run, upstream, replaying):
+    def send(client, own):
+        request = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}], "session_id": own}
+        body = {"model": "gemini", "user_prompt_id": own, "request": request}
+        return client.post(f"{upstream.url}/v1internal:generateContent", json=body)
+
+    await send(run.client, A)
+    async with replaying() as again:
+        assert (await send(again.client, B)).status_code == 200
+
+
 @pytest.mark.parametrize(
     ("path", "request_with", "rules"),
     [
@@ -175,10 +186,11 @@ async def test_a_live_model_gets_the_recorded_tools(run, upstream, replaying):
     async with replaying(live="kind:model") as again:
         await again.client.post(upstream.url + CHAT, json=chat("New"))
         refund = await again.client.post(f"{upstream.url}/refund")
+        await again.client.post(f"{upstream.url}/tokenize")
         said = told(again)
         other = await again.client.post(f"{upstream.url}/refund/other")
 
-    assert [call.target for call in upstream.calls] == [CHAT, "/refund", CHAT]
+    assert [call.target for call in upstream.calls] == [CHAT, "/refund", CHAT, "/tokenize"]
     assert (refund.text, said, other.status_code) == ("/refund 2", "", 400)
 
 

@@ -21,7 +21,12 @@ from mellow.capture.request import RequestCopy, mask_request
 from mellow.ingest.run.live import LiveResponder, connect_request
 from mellow.ingest.run.offline.differences import Difference, difference
 from mellow.ingest.run.offline.guard import Guard
-from mellow.ingest.run.offline.purposes import is_harmless, is_model_call, only_reads
+from mellow.ingest.run.offline.purposes import (
+    asks_about_a_model,
+    is_harmless,
+    is_model_call,
+    only_reads,
+)
 from mellow.ingest.run.offline.recording import Match, RecordedExchange, Recording
 from mellow.ingest.run.offline.response import (
     RecordedResponse,
@@ -176,7 +181,10 @@ class Playback:
         if is_ignored:
             self.dropped[origin.authority] += 1
             raise _EmptyAnswer(request)
-        if is_trial and is_harmless(request):
+        # With a live model the prompt is new, and so is a request to count its tokens.
+        if (is_trial and is_harmless(request)) or (
+            self.has_asked_a_model and asks_about_a_model(request)
+        ):
             return await self._send_live(incoming, request, copy, origin)
         raise self._refuse(request, copy, *self._why_unknown(request, copy), could_go_live=True)
 

@@ -24,8 +24,11 @@ def is_model_call(request: Request, copy: RequestCopy) -> bool:
 
 def is_harmless(request: Request) -> bool:
     """Whether a trial may send a request that the recording lacks."""
-    if request.method in ("GET", "HEAD"):
-        return True
+    return request.method in ("GET", "HEAD") or asks_about_a_model(request)
+
+
+def asks_about_a_model(request: Request) -> bool:
+    """Whether it only counts a prompt's tokens, or asks what a model can do."""
     path = target_of(request.url).partition("?")[0]
     return request.method == "POST" and bool(_ASKS_ABOUT_A_MODEL.search(path))
 

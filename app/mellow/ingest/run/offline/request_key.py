@@ -135,8 +135,9 @@ class RequestKeys:
         if isinstance(body, dict) and "jsonrpc" in body:
             own_ids.update(_session_ids("request_id", body.get("id")))
         if dialect:
-            for name in [name for name in body if is_bookkeeping_field(name)]:
-                own_ids.update(_session_ids(name, body.pop(name)))
+            for members in _top_levels(dialect, body):
+                for name in list(filter(is_bookkeeping_field, members)):
+                    own_ids.update(_session_ids(name, members.pop(name)))
             with suppress(RecursionError):
                 self._settle_prompt(dialect, program, body, own_ids)
         if isinstance(body, dict) and body:
@@ -182,7 +183,7 @@ class RequestKeys:
             own_ids.update(_session_ids(f"{number} request_id", value))
             return number
 
-        for members in (body, mapping(body.get(dialect.envelope_key or ""))):
+        for members in _top_levels(dialect, body):
             for name, value in members.items():
                 if name != dialect.envelope_key:
                     members[name] = settled(value, "", is_data=name != dialect.history_key)
@@ -227,6 +228,11 @@ def _model_dialect(method: str, url: str, body: Any) -> Dialect | None:
     if dialect.model_key in body or needs_no_model(url) or dialect.model_in(url):
         return dialect
     return None
+
+
+def _top_levels(dialect: Dialect, body: Json) -> tuple[Json, Json]:
+    """A request's own members, and those in its envelope if it has one."""
+    return body, mapping(body.get(dialect.envelope_key or ""))
 
 
 def _session_ids(name: str, value: Any) -> Iterator[tuple[str, str]]:
