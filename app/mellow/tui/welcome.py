@@ -119,6 +119,8 @@ def no_match(filter_text: str, *, is_searching: bool) -> list[Line]:
         step("/", "change it"),
         step("esc", "clear it"),
         step("w", "find out why a request is missing"),
+        BLANK,
+        [('body:"some text" also searches tools, settings and resent history.', "muted")],
     ]
 
 

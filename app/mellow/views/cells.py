@@ -125,9 +125,11 @@ def question_and_answer(record: Record, width: int) -> Line:
     if record.outcome is None:
         return [*marks, *asked]
     room = width - line_width(marks)
-    if record.conversation_id not in (None, record.id) and record.role is None:
+    is_later_step = record.conversation_id not in (None, record.id) and record.role is None
+    if is_later_step or record.question.startswith(("{", "[")):
         # It answers a tool, whose own row shows the result already.
-        asked = cut([(visible(record.question), "muted")], room // 4)
+        spare = room - line_width([answer(record)]) - len(" → ")
+        asked = cut([(visible(record.question), "muted")], max(room // 4, spare))
     return [*marks, *sharing(asked, " → ", [answer(record)], room)]
 
 
