@@ -1,6 +1,7 @@
 """Runs the benchmarks and prints one table.
 
-wrk, tmux and the peers come from PATH: mitmdump, mitmproxy, posting, phoenix and Portkey's gateway.
+wrk, tmux and the peers come from PATH: mitmdump, mitmproxy, posting, phoenix, promptfoo and
+Portkey's gateway.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from benchmarks.table import Row, as_markdown
 USUAL = (
     "relay", "first-frame", "keys", "idle", "memory", "disk", "otlp", "run", "mcp-proxy", "filters",
     "browsing", "bodies", "traces", "why", "trace-diff", "scores", "evidence", "runtime", "agents",
-    "breakpoints", "long-session",
+    "breakpoints", "evals", "long-session",
 )  # fmt: skip
 BENCHMARKS = (*USUAL, "soak")
 

@@ -52,11 +52,16 @@ class Refunds:
         message = {"role": "assistant", "content": said}
         if not isinstance(said, str):
             functions = [{"name": name, "arguments": json.dumps(given)} for name, given in said]
-            calls = [{"id": f"call_{os.urandom(8).hex()}", "function": one} for one in functions]
+            calls = [
+                {"id": f"call_{os.urandom(8).hex()}", "type": "function", "function": one}
+                for one in functions
+            ]
             message = {"role": "assistant", "content": None, "tool_calls": calls}
-        usage = {"prompt_tokens": 100, "completion_tokens": 10, "cost": 0.01}
-        choice = {"message": message, "finish_reason": "stop"}
-        return await call.reply({"choices": [choice], "usage": usage})
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110, "cost": 0.01}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        envelope = {"id": f"chatcmpl-{os.urandom(8).hex()}", "object": "chat.completion"}
+        envelope |= {"created": 1, "model": call.json["model"]}
+        return await call.reply(envelope | {"choices": [choice], "usage": usage})
 
 
 async def steps(core, trace_id):

@@ -99,6 +99,7 @@ CATALOGUE: dict[str, tuple[Action, ...]] = {
         Action("clear_filter", "escape", "Clear the filter", "clear"),
         Action("filter", "/", "Filter the traces, or look one up by its id", "filter"),
         Action("why", "w", "Diagnose: why this trace went wrong", "diagnose"),
+        Action("opinion", "J", "Ask a model what went wrong, and try its change"),
         Action("fork", "f", "Fork: change something at this step, and continue", "fork"),
         Action("context", "c", "Show how the context grew, and what filled it", "context"),
         Action("show_call", "t", "From the context, go to the call in the tree", "go to"),

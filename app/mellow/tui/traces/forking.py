@@ -12,7 +12,7 @@ from mellow.base.records import RUNTIME_SOURCES, Record, new_trace_id
 from mellow.base.text import one_line
 from mellow.capture.events import Started
 from mellow.core import Core
-from mellow.replay.fork import Changeable, Changes, Fork, changeable_at, fork_at, is_replay
+from mellow.replay.fork import Changeable, Changes, Fork, fork_at, is_replay
 from mellow.replay.rerun import Plan, Rerunner, Result
 from mellow.runtime.approval import Approver
 from mellow.tui.model_picker import model_options
@@ -45,21 +45,26 @@ class Ending(NamedTuple):
 
 
 async def choose_fork(
-    pane: Pane, record: Record, agreed: set[tuple[str | None, str | None]]
+    pane: Pane,
+    record: Record,
+    agreed: set[tuple[str | None, str | None]],
+    changes: Changes | None = None,
 ) -> Fork | ProgramFork:
-    """Asks what to change at this step, and returns the fork, ready to run.
+    """Returns a fork at this step, ready to run. Without `changes`, it asks what to change.
 
     `agreed` holds the commands, with their folders, that need not be asked about again.
     """
     core = pane.source.live_core
-    if record.source in RUNTIME_SOURCES or is_replay(record):
-        parts = await changeable_at(core, record)
-        return await _choose_change(
-            pane, parts, lambda changes: fork_at(core, record, changes, asker=pane.ask)
-        )
     rerunner = Rerunner(core, pane.ask)
-    parts = await rerunner.changeable_at(record)
-    plan = await _choose_change(pane, parts, lambda changes: rerunner.plan(record, changes))
+
+    async def checked(check: Callable[[Changes], Awaitable[T]]) -> T:
+        if changes is not None:
+            return await check(changes)
+        return await _choose_change(pane, await rerunner.changeable_at(record), check)
+
+    if record.source in RUNTIME_SOURCES or is_replay(record):
+        return await checked(lambda chosen: fork_at(core, record, chosen, asker=pane.ask))
+    plan = await checked(lambda chosen: rerunner.plan(record, chosen))
     if (plan.command, plan.folder) not in agreed:
         if not await pane.ask.dialog(Confirm("Start the program?", list(plan_lines(plan)))):
             raise PromptCancelled

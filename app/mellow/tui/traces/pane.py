@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mellow.tui.traces.forking import ProgramFork
 
 _LIST_ACTIONS = ("filter", "clear_filter", "errors_only", "filter_by", "saved_filters", "sort")
-_TRACE_ACTIONS = ("open", "filter", "why", "context", "label", "diff", "report")
+_TRACE_ACTIONS = ("open", "filter", "why", "opinion", "context", "label", "diff", "report")
 _STEP_ACTIONS = ("back", "edit", "reveal", "fork", "mark")
 _ACTIONS: dict[Level, tuple[str, ...]] = {
     "list": (*_TRACE_ACTIONS, *_LIST_ACTIONS),
@@ -34,7 +34,7 @@ class Traces(TraceBrowser):
     """The Traces tab. `_ACTIONS` says at which level each action applies."""
 
     SCOPE = tabs.TRACES.name
-    WRITE_ACTIONS = ("edit", "fork", "mark", "label", "report")
+    WRITE_ACTIONS = ("edit", "fork", "mark", "label", "report", "opinion")
     BINDINGS: ClassVar[list[BindingType]] = bindings(SCOPE)
 
     def __init__(self, source: DashboardSource, gate: KeyGate) -> None:
@@ -119,6 +119,14 @@ class Traces(TraceBrowser):
         from mellow.tui.traces.forking import choose_fork
 
         await self.run_fork(await choose_fork(self, self._record(), self._agreed_commands))
+
+    @async_action
+    async def action_opinion(self) -> None:
+        from mellow.tui.traces.forking import choose_fork
+        from mellow.tui.traces.opinion import ask_for_opinion
+
+        step, changes = await ask_for_opinion(self, (await self._trace()).summary.trace_id)
+        await self.run_fork(await choose_fork(self, step, self._agreed_commands, changes))
 
     def action_cancel(self) -> None:
         if self._fork_task:
