@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mellow.analysis.findings.notes import notes_on
+from mellow.analysis.findings import explain_trace
 from mellow.base.text import plain_text
 from mellow.dialects.unread import looks_like_a_model_call
 from mellow.ingest.run.session import RunSummary
@@ -48,7 +48,7 @@ async def told_after(core, path, request, response):
     await record_http(core, HOST + path, method="POST", **bodies, **run)
     records = [entry.record for entry in await logged(core, 2)]
     line = closing_line(RunSummary(0, "a" * 32, records, 0, (), None))
-    return plain_text(line), " ".join(await notes_on(core.log, records))
+    return plain_text(line), " ".join((await explain_trace(core.log, records)).notes)
 
 
 @pytest.mark.parametrize("path", ["/acme/talk", "/v1/chat/completions"])

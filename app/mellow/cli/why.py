@@ -8,7 +8,7 @@ import typer
 
 from mellow.base.errors import UsageError
 from mellow.base.text import shell_word
-from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr
+from mellow.cli.output import JsonFlag, print_json, print_lines, print_stderr, terminal_progress
 from mellow.cli.running import reading_log, run
 
 if TYPE_CHECKING:
@@ -21,9 +21,20 @@ _MAX_WIDTH = 100
 
 def why(
     reference: Annotated[
-        str,
-        typer.Argument(metavar="ID", help="A trace's id, the start of it, or any of its records."),
-    ] = "last",
+        str | None,
+        typer.Argument(
+            metavar="ID",
+            help="A trace's id, the start of it, or any of its records; by default the last. "
+            "With --all, a filter.",
+        ),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Contrast it with this good run, or those of a filter."),
+    ] = None,
+    all_runs: Annotated[
+        bool, typer.Option("--all", help="Group the causes of many runs, commonest first.")
+    ] = False,
     judge: Annotated[
         str | None, typer.Option(metavar="PROVIDER/MODEL", help="Also ask this model.")
     ] = None,
@@ -42,11 +53,18 @@ def why(
     """
     if transcript and judge is not None:
         raise UsageError("--transcript sends nothing, so it takes no --judge.")
+    if transcript and against is not None:
+        raise UsageError("--transcript prints one run, so it takes no --against.")
+    if all_runs and (transcript or judge is not None or against is not None):
+        raise UsageError("--against, --judge and --transcript are for one run, not --all.")
     width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
 
     async def explain() -> bool:
         async with reading_log() as log:
-            records = await _records_to_explain(log, reference)
+            if all_runs:
+                return await _print_causes(log, reference, width, as_json)
+            records = await _records_to_explain(log, "last" if reference is None else reference)
+            good = [] if against is None else await _runs_named(log, against)
             opinion = None
             if judge is not None or transcript:
                 from mellow.cli.opinion import ask_judge, print_transcript, trace_of
@@ -56,7 +74,7 @@ def why(
                     return True
                 opinion = await ask_judge(trace_of(records), judge or "", tokens)
             if records:
-                return await _print_diagnosis(log, records, width, as_json, opinion)
+                return await _print_diagnosis(log, records, good, width, as_json, opinion)
         await _print_absence(width, as_json)
         return False
 
@@ -89,6 +107,34 @@ async def _records_to_explain(log: "LogReader", reference: str) -> "list[Record]
     return list({record.id: record for record in records}.values())
 
 
+async def _runs_named(log: "LogReader", text: str) -> list[str]:
+    from mellow.analysis.evals import runs_named
+
+    return await runs_named(log, text)
+
+
+async def _print_causes(log: "LogReader", runs: str | None, width: int, as_json: bool) -> bool:
+    """Prints the causes of the runs that match. Returns True if there are runs and no findings."""
+    from mellow.analysis.findings import common_causes
+    from mellow.store.filters import EVERYTHING
+    from mellow.store.read.labels import runs_matching
+    from mellow.views.causes import causes_lines
+
+    if runs is None:
+        trace_ids = await runs_matching(log, EVERYTHING)
+    else:
+        trace_ids = await _runs_named(log, runs)
+    with terminal_progress("Reading the runs") as progress:
+        found = await common_causes(log, trace_ids, progress)
+    if as_json:
+        print_json(found.as_json())
+    elif trace_ids:
+        print_lines(causes_lines(found, width))
+    else:
+        await _print_absence(width, as_json)
+    return bool(trace_ids) and not found.causes
+
+
 async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
     from mellow.store.read.traces import newest_trace_ids
 
@@ -103,28 +149,26 @@ async def _point_at_last_trace(log: "LogReader", loose: "Record") -> None:
 async def _print_diagnosis(
     log: "LogReader",
     records: "Sequence[Record]",
+    against: Sequence[str],
     width: int,
     as_json: bool,
     opinion: "Opinion | None",
 ) -> bool:
     """Prints the findings. Returns True if records are logged and there are no findings."""
-    from mellow.analysis.findings import findings_among, notes_on
+    from mellow.analysis.findings import explain_trace
     from mellow.views.findings import verdict_lines
 
-    logged = [record for record in records if record.seq]
-    findings = await findings_among(log, logged)
-    notes = await notes_on(log, records)
+    diagnosis = await explain_trace(log, records, against)
     if as_json:
-        found = [finding.as_json() for finding in findings]
-        document = {"trace_id": records[0].trace_id, "findings": found, "notes": notes}
+        document = diagnosis.as_json()
         print_json(document | {"opinion": opinion.as_json()} if opinion else document)
     else:
-        print_lines(verdict_lines(records, findings, notes, width))
+        print_lines(verdict_lines(diagnosis, width))
         if opinion:
             from mellow.cli.opinion import print_opinion
 
             print_opinion(opinion, width)
-    return bool(logged) and not findings
+    return any(record.seq for record in records) and not diagnosis.findings
 
 
 async def _print_absence(width: int, as_json: bool) -> None:

@@ -1,73 +1,106 @@
 """The Why dialog: a trace's findings, with keys that lead to their records."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
+from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 
-from mellow.analysis.findings import Finding, findings_among, notes_on
+from mellow.analysis.findings import Diagnosis, Finding, common_causes, explain_trace
+from mellow.analysis.traces import recent_traces, summarise_traces
+from mellow.base.errors import UsageError
 from mellow.base.records import Record
+from mellow.base.text import Line, plain_text, plural
 from mellow.doctor.missing_traffic import why_no_records
+from mellow.store.filters import EVERYTHING
+from mellow.store.read.labels import runs_matching
+from mellow.store.read.traces import records_in_trace
+from mellow.tui.keygate import release_keys
 from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace
 from mellow.tui.request_options import find_request
+from mellow.views.causes import cause_lines, causes_heading, causes_lines, causes_titles
 from mellow.views.findings import absence_lines, finding_lines, note_lines, verdict_lines
 from mellow.views.lines import BLANK
+from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
 from mellow_widgets.item_viewer import ItemViewer
 
-_KEYS = {"enter": "show step", "e": "edit request", "o": "list its steps"}
+_FINDING_KEYS = {"enter": "show step", "e": "edit", "o": "its steps"}
+_RUN_KEYS = {"a": "against", "c": "all runs"}
 _MARGINS = 10
+_MAX_RUNS_OFFERED = 200
+_AGAINST = re.compile(r"`mellow why \S+ --against ID`")
+_VERDICTS = {True: "passed", False: "failed", None: ""}
 
 
-class WhyDialog(Dialog[tuple[str, Finding]]):
-    """Lists findings. Its answer is the key that was pressed and the selected finding."""
+class WhyDialog(Dialog[tuple[str, int]]):
+    """Lists findings or causes. Its answer is the key that was pressed, and the item's index."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, f"choose('{key}')", show=False) for key in _KEYS
-    ]
-    HINTS = (("↑↓", "move"), *_KEYS.items(), ("esc", "close"))
-
-    def __init__(self, findings: Sequence[Finding], notes: Sequence[str], width: int) -> None:
-        title = "Why"
-        if len(findings) != 1:
-            title = f"Why: {len(findings)} findings, the likeliest first"
+    def __init__(
+        self,
+        title: str,
+        items: Sequence[Sequence[Line]],
+        keys: Mapping[str, str],
+        header: Line = (),
+    ) -> None:
         super().__init__(title)
-        blocks = [finding_lines(item, number, width) for number, item in enumerate(findings, 1)]
-        self._findings = findings
+        self.hints = (("↑↓", "move"), *keys.items(), ("esc", "close"))
+        self._keys = keys
+        self._header = header
         self._viewer = ItemViewer()
         self._viewer.is_following = False
-        items = [[*lines, BLANK] for lines in blocks[:-1]]
-        items.append([*blocks[-1], *note_lines(notes, width)])
         self._viewer.show_items(items)
 
     def compose_body(self) -> ComposeResult:
+        if self._header:
+            yield Bar([(" ", "plain"), *self._header])
+            self._viewer.styles.margin = 0
         yield self._viewer
 
-    def action_choose(self, key: str) -> None:
-        self.action_answer((key, self._findings[self._viewer.cursor or 0]))
+    def on_key(self, event: events.Key) -> None:
+        if event.key in self._keys:
+            event.stop()
+            self.action_answer((event.key, self._viewer.cursor or 0))
 
 
-async def explain(pane: Pane, records: Sequence[Record]) -> None:
+async def explain(pane: Pane, records: Sequence[Record], against: Sequence[str] = ()) -> None:
     """Shows the findings for a trace's records, and goes to the one that the user picks."""
-    log = pane.source.log
+    diagnosis = await explain_trace(pane.source.log, records, against)
+    key, index = await pane.ask.dialog(_dialog_for(pane, diagnosis))
+    if key == "a":
+        await explain(pane, records, [await _pick_good_run(pane, diagnosis)])
+    elif key == "c":
+        await explain_all(pane, await runs_matching(pane.source.log, EVERYTHING))
+    else:
+        await _go_to(pane, diagnosis.findings[index], key)
+
+
+def _dialog_for(pane: Pane, diagnosis: Diagnosis) -> WhyDialog:
+    def reword(advice: str) -> str:
+        return pane.with_keys(_AGAINST.sub("`a`", advice))
+
     width = _text_width(pane)
-    logged = [record for record in records if record.seq]
-    findings = [
-        replace(finding, next_step=pane.with_keys(finding.next_step))
-        for finding in await findings_among(log, logged)
-    ]
-    notes = [pane.with_keys(note) for note in await notes_on(log, records)]
     if pane.source.core is None:
-        notes = [
-            *notes,
-            "These numbers are the file's. For commands, `mellow import` it first.",
-        ]
+        note = "These numbers are the file's. For commands, `mellow import` it first."
+        diagnosis = replace(diagnosis, notes=[*diagnosis.notes, note])
+    keys = _RUN_KEYS if diagnosis.conduct else {}
+    findings = diagnosis.findings
     if not findings:
-        await pane.ask.read("Why", verdict_lines(records, findings, notes, width, pane.with_keys))
-        return
-    key, finding = await pane.ask.dialog(WhyDialog(findings, notes, width))
+        return WhyDialog("Why", [verdict_lines(diagnosis, width, reword)], keys)
+    title = "Why"
+    if len(findings) > 1:
+        title = f"Why: {len(findings)} findings, the likeliest first"
+    blocks = [
+        finding_lines(replace(finding, next_step=reword(finding.next_step)), number, width)
+        for number, finding in enumerate(findings, 1)
+    ]
+    items = [[*lines, BLANK] for lines in blocks[:-1]]
+    items.append([*blocks[-1], *note_lines(list(map(reword, diagnosis.notes)), width)])
+    return WhyDialog(title, items, _FINDING_KEYS | keys)
+
+
+async def _go_to(pane: Pane, finding: Finding, key: str) -> None:
     record = finding.records[0]
     if key == "o":
         options = [Option(item, item.summary, tag=item.reference) for item in finding.records]
@@ -78,6 +111,56 @@ async def explain(pane: Pane, records: Sequence[Record]) -> None:
         pane.post_message(ShowTrace(record))
     else:
         pane.post_message(ShowRecord(record))
+
+
+async def _pick_good_run(pane: Pane, diagnosis: Diagnosis) -> str:
+    """Asks for another run. The passing runs of the same case come first."""
+    log = pane.source.log
+    case = diagnosis.conduct.run.timeline.summary.labels.case if diagnosis.conduct else None
+    runs = await summarise_traces(log, diagnosis.good_runs)
+    runs += await recent_traces(log, limit=_MAX_RUNS_OFFERED)
+    others = {run.trace_id: run for run in runs if run.trace_id != diagnosis.trace_id}
+    if not others:
+        raise UsageError("The log has no other run to set this one beside.")
+    ordered = sorted(
+        others.values(), key=lambda run: (run.labels.case != case, not run.labels.passed)
+    )
+    options = []
+    for run in ordered:
+        same_case = "same case" if case and run.labels.case == case else ""
+        detail = ", ".join(filter(None, [_VERDICTS[run.labels.passed], same_case]))
+        options.append(Option(run.trace_id, run.title, detail, tag=run.trace_id[:8]))
+    return await pane.ask.pick("Contrast with which good run?", options)
+
+
+async def explain_all(pane: Pane, trace_ids: Sequence[str]) -> None:
+    """Shows the causes of these runs, and then the findings of a run that the user picks."""
+
+    def show_progress(done: int, total: int) -> None:
+        if done % 50 == 0:
+            pane.show_status(f"Reading the runs: {done:,} of {total:,}")
+
+    log = pane.source.log
+    release_keys()
+    found = await common_causes(log, trace_ids, show_progress)
+    pane.show_status("")
+    width = _text_width(pane)
+    if not found.causes:
+        await pane.ask.read("Why", causes_lines(found, width))
+        return
+    items = [cause_lines(cause, width) for cause in found.causes]
+    title = f"Why: {plain_text(causes_heading(found))}"
+    keys = {"enter": "explain the example", "o": "its runs"}
+    key, index = await pane.ask.dialog(WhyDialog(title, items, keys, causes_titles()))
+    cause = found.causes[index]
+    trace_id = cause.example.trace_id
+    if key == "o":
+        options = [
+            Option(run.trace_id, run.finding.title, _VERDICTS[run.passed], tag=run.trace_id[:8])
+            for run in cause.runs
+        ]
+        trace_id = await pane.ask.pick(plural(len(options), "run"), options)
+    await explain(pane, await records_in_trace(log, trace_id, 0))
 
 
 async def explain_absence(pane: Pane, filter_text: str) -> None:

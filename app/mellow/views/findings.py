@@ -5,42 +5,87 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 
-from mellow.analysis.findings import Finding, try_again
+from mellow.analysis.findings import Conduct, Diagnosis, Finding, can_fork, try_again
 from mellow.base.records import Record
-from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines
+from mellow.base.text import Line, Span, Tone, one_line, plural, shell_word, split_lines
 from mellow.views import cells
 from mellow.views.lines import BLANK, spaced
 
 _INDENT = "   "
 _RECORDS_SHOWN = 3
+_WRITES_SHOWN = 5
+_OUTLINE_LINES = 3
+_LABEL_WIDTH = len("Answered  ")
+_NO_PROOF = "No rule applies, which does not prove the result right. If it is wrong:"
 _COMMAND = re.compile(r"`([^`]*)`")
 _UNBREAKABLE_SPACE = "\ue000"
 """Stands for the spaces of a command while a text is wrapped."""
 
 
 def verdict_lines(
-    records: Sequence[Record],
-    findings: Sequence[Finding],
-    notes: Sequence[str],
-    width: int,
-    reword: Callable[[str], str] = str,
+    diagnosis: Diagnosis, width: int, reword: Callable[[str], str] = str
 ) -> list[Line]:
-    """All that `mellow why` prints about these records, of which some may be in flight.
-
-    `reword` adapts the advice that is added here to where it is shown.
-    """
+    """All that `mellow why` prints. `reword` adapts its advice to where it is shown."""
+    records = diagnosis.records
     first = min(records, key=attrgetter("started_us"))
     logged = [record for record in records if record.seq]
-    is_running = len(logged) < len(records)
     lines: list[Line] = [
-        _heading(first, len(findings), len(logged), is_running),
+        _heading(first, len(diagnosis.findings), len(logged), diagnosis.is_running),
         [(one_line(cells.summary(first)[0], width), "muted")],
     ]
-    if findings:
-        lines += [BLANK, *diagnosis_lines(findings, width)]
-    elif not is_running:
-        lines += [BLANK, *advice_lines(reword(_where_else_to_look(logged)), width)]
-    return lines + note_lines(notes, width)
+    notes = note_lines([reword(note) for note in diagnosis.notes], width)
+    if diagnosis.findings:
+        return [*lines, BLANK, *diagnosis_lines(diagnosis.findings, width), *notes]
+    outline = list(_outline(diagnosis, width))
+    if outline:
+        lines += [BLANK, *outline]
+    lines += notes
+    if not diagnosis.is_running:
+        lines += [BLANK, *advice_lines(_NO_PROOF, width)]
+        for advice in _next_steps(diagnosis):
+            lines += advice_lines(reword(advice), width, "  ")
+    return lines
+
+
+def _outline(diagnosis: Diagnosis, width: int) -> Iterator[Line]:
+    """What the user last asked, what the run changed, and what it answered."""
+    conduct = diagnosis.conduct
+    if conduct is None or not (diagnosis.asked or diagnosis.answer or conduct.calls):
+        return
+    yield from _labelled("Asked", diagnosis.asked or "(not recorded)", width)
+    label = "Changed"
+    for write in conduct.writes[-_WRITES_SHOWN:]:
+        name = f"{write.step.reference} "
+        call = one_line(str(write.call), max(10, width - _LABEL_WIDTH - len(name)))
+        yield [(label.ljust(_LABEL_WIDTH), "strong"), (name, "accent"), (call, "plain")]
+        label = ""
+    yield from _labelled(label, _other_calls(conduct), width, "muted")
+    if not diagnosis.is_running:
+        yield from _labelled("Answered", diagnosis.answer or "(no answer in words)", width)
+
+
+def _other_calls(conduct: Conduct) -> str:
+    """What to say of the calls that are not listed as changes."""
+    earlier = len(conduct.writes) - _WRITES_SHOWN
+    unknown = [one.call.name for one in conduct.calls if one.effect == "unknown" and one.has_worked]
+    sentences = []
+    if earlier > 0:
+        sentences.append(f"And {plural(earlier, 'earlier change')}.")
+    elif not conduct.calls:
+        sentences.append("Nothing: no tool was called.")
+    elif not conduct.writes:
+        sentences.append(f"Nothing that shows in {plural(len(conduct.calls), 'tool call')}.")
+    if unknown:
+        sentences.append(f"{', '.join(dict.fromkeys(unknown))} may have changed something.")
+    return " ".join(sentences)
+
+
+def _labelled(label: str, text: str, width: int, tone: Tone = "plain") -> Iterator[Line]:
+    room = max(20, width - _LABEL_WIDTH)
+    shown = one_line(text, room * _OUTLINE_LINES)
+    for line in textwrap.wrap(shown, room, max_lines=_OUTLINE_LINES, placeholder="…"):
+        yield [(label.ljust(_LABEL_WIDTH), "strong"), (line, tone)]
+        label = ""
 
 
 def _heading(first: Record, findings: int, records: int, is_running: bool) -> Line:
@@ -58,10 +103,10 @@ def _heading(first: Record, findings: int, records: int, is_running: bool) -> Li
 
 
 def note_lines(notes: Sequence[str], width: int) -> list[Line]:
-    """The notes, each after a blank line."""
-    lines: list[Line] = []
+    """The notes, after a blank line."""
+    lines: list[Line] = [BLANK] if notes else []
     for note in notes:
-        lines += [BLANK, *advice_lines(note, width, "Note: ")]
+        lines += advice_lines(note, width, "Note: ")
     return lines
 
 
@@ -75,17 +120,24 @@ def absence_lines(reasons: Sequence[tuple[str, str]], width: int) -> list[Line]:
     return lines
 
 
-def _where_else_to_look(records: Sequence[Record]) -> str:
-    calls = [
-        record for record in records if record.kind == "model" and record.source != "breakpoint"
-    ]
+def _next_steps(diagnosis: Diagnosis) -> Iterator[str]:
+    """Where else to look when there is no finding."""
+    records = diagnosis.records
+    calls = [one for one in records if one.kind == "model" and one.source != "breakpoint"]
     last = max(calls or records, key=attrgetter("started_us"))
-    advice = f"`mellow show {last.seq}` prints what was sent and what came back."
     if last.withheld:
-        advice = try_again(last)
-    elif calls and last.method:
-        advice += f" {try_again(last, '--instructions TEXT')}"
-    return f"No rule applies, which does not prove the result right. {advice}"
+        yield try_again(last)
+        return
+    if calls and diagnosis.trace_id:
+        trace = shell_word(diagnosis.trace_id[:8])
+        if not diagnosis.good_runs:
+            yield f"`mellow why {trace} --against ID` sets it beside a good run."
+        yield f"`mellow why {trace} --judge PROVIDER/MODEL` asks a model."
+        if can_fork(last) or last.source == "run":
+            yield f"`mellow bisect {trace}` reruns it to find where it was lost."
+    yield f"`mellow show {last.seq}` prints what was sent and what came back."
+    if calls and last.method:
+        yield try_again(last, "--instructions TEXT")
 
 
 def diagnosis_lines(findings: Sequence[Finding], width: int) -> list[Line]:

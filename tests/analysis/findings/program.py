@@ -3,7 +3,7 @@
 import json
 
 from mellow.analysis.findings.diagnosis import FindingMarks, diagnose, logged_steps
-from mellow.analysis.findings.notes import notes_on
+from mellow.analysis.findings.explanation import explain_trace
 from mellow.analysis.traces.tree import load_trace
 from mellow.base.records import Content, Entry, new_id, new_trace_id
 from mellow.base.text import plain_text
@@ -88,7 +88,7 @@ class Program:
     async def notes(self):
         await self.save()
         trace = await load_trace(self.log, self.context.trace_id)
-        return " ".join(await notes_on(self.log, logged_steps(trace)))
+        return " ".join((await explain_trace(self.log, logged_steps(trace))).notes)
 
 
 async def findings_in(log, trace_id):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from mellow.analysis.findings.notes import notes_on
+from mellow.analysis.findings import explain_trace
 from mellow.base.records import Entry
 from mellow.base.text import plain_text
 from mellow.ingest.run.offline.recording import load_recording
@@ -58,10 +58,10 @@ async def test_a_trace_that_waits_for_approval_is_said_to_be_running(program):
     spool_folder(program.writer.path).mkdir()
     markers = Markers(program.writer)
     await markers.leave(running)
-    notes = await notes_on(program.log, logged)
+    diagnosis = await explain_trace(program.log, running + logged)
     markers.close()
-    assert notes == ["This trace is still running: get_stock waits for approval."]
-    heading, title, *_ = map(plain_text, verdict_lines(running + logged, [], notes, 80))
+    assert diagnosis.notes == ["This trace is still running: get_stock waits for approval."]
+    heading, title, *_ = map(plain_text, verdict_lines(diagnosis, 80))
     assert (heading.startswith("No findings so far"), title) == (True, "shop: Stock?")
 
 

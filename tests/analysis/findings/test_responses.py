@@ -93,7 +93,7 @@ async def test_streams_that_fail_or_stop_and_servers_that_are_not_there(program)
         assert await program.rules() == [rule]
 
 
-async def test_rate_limits_are_one_finding_that_sinks_once_a_retry_works(program):
+async def test_rate_limits_are_one_finding_that_becomes_a_note_once_a_retry_works(program):
     request = program.chat.exchange("Hello")
     for _ in range(5):
         program.http(**request | {"response_headers": [("Retry-After", "7")]}, status=429)
@@ -102,7 +102,8 @@ async def test_rate_limits_are_one_finding_that_sinks_once_a_retry_works(program
     assert len(standing.records) == 5
     program.http(**request)
     program.http(response_headers=[("Warning", "199 stale")])
-    assert await program.rules() == ["hidden-warning", "rate-limit"]
+    assert await program.rules() == ["hidden-warning"]
+    assert "limited the rate of requests" in await program.notes()
 
 
 async def test_a_program_that_fails_by_itself_is_reported_and_a_cancelled_one_is_not(program):
@@ -144,7 +145,10 @@ async def test_a_prompt_with_a_hole_in_it(program):
     ]:
         program.begin(Chat(question))
         program.says("Hm")
-        assert await program.rules() == ["unfilled-prompt"] * is_holed, question
+        # A user may well quote a template on purpose.
+        is_certain = "[object" in question
+        assert await program.rules() == ["unfilled-prompt"] * is_certain, question
+        assert ("The prompt holds {" in await program.notes()) == (is_holed and not is_certain)
 
 
 @pytest.mark.parametrize("server", ["ollama", "llama-server", "hosted"])

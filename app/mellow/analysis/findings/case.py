@@ -2,29 +2,52 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
+from mellow.analysis.findings.effects import Effect, effect_of, read_only_hints
 from mellow.analysis.findings.facts import Facts, FactsCache, read_facts
 from mellow.analysis.findings.request_limits import RequestLimits, read_limits
 from mellow.analysis.findings.tool_uses import ModelTurn, ToolUse, link_turns
-from mellow.base.records import Record
+from mellow.base.records import SIDE_ROLES, Record
 from mellow.capture.linking import (
     end_of,
     with_mcp_calls_placed,
     with_reports_merged,
     with_sub_agents_placed,
 )
+from mellow.dialects.conversation import ToolCall
 from mellow.dialects.registry import hit_token_limit
 from mellow.store.read.reader import LogReader
 
 _MAX_REQUESTS_READ = 24
+_NOT_THE_MAIN_AGENT = ("tool", "validation", "channel")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ToolStep:
+    """One run of a tool, whether a model asked for it by a tool call or in its text."""
+
+    record: Record
+    call: ToolCall
+    result: str | None
+    has_worked: bool
+    """It did not fail, and its result holds no error."""
+    effect: Effect
+    turn: ModelTurn | None
+    """The model call that asked for it, if that was recorded."""
+    conversation: Hashable
+    """The same for all steps of one agent, and for none of an agent that works beside it."""
 
 
 class Case:
     """The records of a trace, their facts, and the turns and tool uses among them."""
 
-    def __init__(self, records: Sequence[Record], cache: FactsCache) -> None:
+    def __init__(
+        self, records: Sequence[Record], cache: FactsCache, hints: Mapping[str, bool]
+    ) -> None:
         self.records = records
         """In order of their start."""
         self.turns = link_turns(records, cache.facts)
@@ -32,6 +55,7 @@ class Case:
         self.explained: set[str] = set()
         """The records that a finding accounts for already. Later rules leave them alone."""
         self._cache = cache
+        self._hints = hints
         self._by_id = {record.id: record for record in records}
         self._use_by_step = {use.step_id: use for use in self.uses}
         self._children: defaultdict[str | None, list[Record]] = defaultdict(list)
@@ -40,6 +64,16 @@ class Case:
         runs = [record for record in self._children[None] if _is_whole_run(record)]
         self.run = runs[-1] if runs else None
         """The record of the run as a whole. Without it, more steps may yet come."""
+        self.main_turns = [turn for turn in self.turns if self._is_the_main_agents(turn.record)]
+        """Without those of sub-agents and judges, and the calls that a program makes for itself."""
+        self._conversations: dict[str, Hashable] = {}
+        for turn in self.turns:
+            self._conversations[turn.record.id] = self._conversation_of(turn)
+        self.steps = list(self._tool_steps())
+        self._step_by_id = {step.record.id: step for step in self.steps}
+        self._steps_by_turn: defaultdict[ModelTurn | None, list[ToolStep]] = defaultdict(list)
+        for step in self.steps:
+            self._steps_by_turn[step.turn].append(step)
 
     def facts(self, record: Record) -> Facts:
         return self._cache.facts[record.id]
@@ -58,6 +92,45 @@ class Case:
         """The tool call that this record is, or was made for."""
         return self._use_by_step.get(record.id) or self._use_by_step.get(record.parent_id or "")
 
+    def step_of(self, record: Record) -> ToolStep | None:
+        """The run of a tool that this record is, or was made for."""
+        return self._step_by_id.get(record.id) or self._step_by_id.get(record.parent_id or "")
+
+    def steps_of(self, turn: ModelTurn) -> Sequence[ToolStep]:
+        return self._steps_by_turn.get(turn, ())
+
+    def steps_after(self, step: ToolStep) -> list[ToolStep]:
+        """What the same agent did once it had this step's result."""
+        return [
+            later
+            for later in self.steps[self.steps.index(step) + 1 :]
+            if later.conversation == step.conversation
+            if later.turn is None or later.turn is not step.turn
+        ]
+
+    def starter_of(self, record: Record) -> ToolStep | None:
+        """The tool call that started the sub-agent whose record this is."""
+        tools = (one for one in self._ancestors(record) if one.kind == "tool")
+        return next((self._step_by_id[tool.id] for tool in tools), None)
+
+    def conversation(self, turn: ModelTurn) -> Hashable:
+        return self._conversations[turn.record.id]
+
+    def effect(self, use: ToolUse) -> Effect:
+        return effect_of(use.call, self.children(use.step_id), self._hints)
+
+    def is_in_words(self, turn: ModelTurn) -> bool:
+        """Whether the model answered without calling a tool."""
+        return turn.record.outcome == "ok" and not turn.uses and not self.steps_of(turn)
+
+    @cached_property
+    def replies(self) -> list[ModelTurn]:
+        """The main agent's answers in words that the conversation went on from."""
+        return [turn for turn in self.main_turns if turn.next_turn and self.is_in_words(turn)]
+
+    def has_user_spoken_after(self, turn: ModelTurn) -> bool:
+        return bool(self.replies) and self.replies[-1].record.started_us > turn.record.started_us
+
     def unexplained(self, *kinds: str) -> Iterator[Record]:
         """The records of these kinds that no finding accounts for yet."""
         return (r for r in self.records if r.kind in kinds and r.id not in self.explained)
@@ -66,6 +139,58 @@ class Case:
         """Whether the run ended, without being cancelled, after this record started."""
         run = self.run
         return bool(run and run.outcome != "cancelled" and end_of(run) >= record.started_us)
+
+    def _ancestors(self, record: Record) -> Iterator[Record]:
+        seen = {record.id}
+        parent = self.parent(record)
+        while parent and parent.id not in seen:
+            yield parent
+            seen.add(parent.id)
+            parent = self.parent(parent)
+
+    def _is_the_main_agents(self, call: Record) -> bool:
+        if call.role in (*SIDE_ROLES, "compaction") or call.source == "pingmate":
+            return False
+        return not any(one.kind in _NOT_THE_MAIN_AGENT for one in self._ancestors(call))
+
+    def _conversation_of(self, turn: ModelTurn) -> Hashable:
+        if turn.record.conversation_id:
+            return turn.record.conversation_id
+        if turn.previous:
+            return self._conversations[turn.previous.record.id]
+        if turn.facts.request:
+            return turn.record.id
+        return self._place_of(turn.record)
+
+    def _place_of(self, record: Record) -> Hashable:
+        """What tells agents apart where there are no messages: a name, and the tool above."""
+        tools = (one.id for one in self._ancestors(record) if one.kind == "tool")
+        return record.agent, next(tools, None)
+
+    def _tool_steps(self) -> Iterator[ToolStep]:
+        turns = {turn.record.id: turn for turn in self.turns}
+        latest_turns: dict[Hashable, ModelTurn] = {}
+        for record in self.records:
+            if record.id in turns:
+                latest_turns[self._place_of(record)] = turns[record.id]
+            if record.kind != "tool":
+                continue
+            facts = self.facts(record)
+            call = ToolCall(None, record.tool or "", facts.input)
+            use = self._use_by_step.get(record.id)
+            turn = use.turn if use else turns.get(record.parent_id or "")
+            place = self._place_of(record)
+            turn = turn or latest_turns.get(place)
+            has_error = any(error.severity == "error" for error in facts.hidden_errors)
+            yield ToolStep(
+                record,
+                call,
+                facts.result,
+                has_worked=record.outcome == "ok" and not has_error,
+                effect=effect_of(call, self.children(record.id), self._hints),
+                turn=turn,
+                conversation=self.conversation(turn) if turn else place,
+            )
 
 
 async def open_case(log: LogReader, records: Iterable[Record]) -> Case:
@@ -76,8 +201,11 @@ async def open_case(log: LogReader, records: Iterable[Record]) -> Case:
     # Of a call that was changed at a breakpoint, only the version that the program saw counts.
     ordered = [record for record in ordered if record.source != "breakpoint"] or ordered
     cache = await read_facts(log, ordered)
-    case = await asyncio.to_thread(Case, ordered, cache)
-    for record in _calls_needing_limits(case.turns):
+    hints: Mapping[str, bool] = {}
+    if any(record.role == "tool-list" for record in ordered):
+        hints = await read_only_hints(log, ordered[0].trace_id)
+    case = await asyncio.to_thread(Case, ordered, cache, hints)
+    for record in _calls_needing_limits(case):
         if record.id not in cache.limits:
             cache.limits[record.id] = await read_limits(log, record)
     return case
@@ -87,12 +215,22 @@ def _is_whole_run(record: Record) -> bool:
     return record.kind == "run" or (record.kind == "span" and record.source == "otlp")
 
 
-def _calls_needing_limits(turns: Sequence[ModelTurn]) -> list[Record]:
-    """The first call of each tool, with and without a result, and the first of each odd answer."""
+def _calls_needing_limits(case: Case) -> list[Record]:
+    """The calls whose requests a rule may ask about.
+
+    Those are the first of each odd answer, and the first for each tool that did not always work.
+    """
     firsts: dict[tuple[str, bool] | str, Record] = {}
-    for turn in turns:
+    worked = {step.record.id for step in case.steps if step.has_worked}
+    doubtful = {
+        use.call.name for use in case.uses if not use.is_answered or use.step_id not in worked
+    }
+    if case.main_turns and not case.steps:
+        firsts["no tool used"] = case.main_turns[-1].record
+    for turn in case.turns:
         for use in turn.uses:
-            firsts.setdefault((use.call.name, use.is_answered), turn.record)
+            if use.call.name in doubtful:
+                firsts.setdefault((use.call.name, use.is_answered), turn.record)
         if hit_token_limit(turn.record):
             firsts.setdefault("cut off", turn.record)
         if turn.call_in_text:

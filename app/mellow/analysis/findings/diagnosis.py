@@ -9,13 +9,14 @@ from mellow.analysis.findings.rules import (
     answers,
     cache,
     delivery,
+    endings,
+    loops,
     slowness,
     tool_calls,
     tool_results,
 )
 from mellow.analysis.findings.rules.failures import failures
 from mellow.analysis.findings.rules.hidden import hidden_errors
-from mellow.analysis.findings.rules.loops import exhausted_runs, repeating_loops
 from mellow.analysis.findings.rules.sampling import sampling
 from mellow.analysis.traces import Trace
 from mellow.base.records import Record
@@ -40,9 +41,11 @@ _RULES: Sequence[Rule] = (
     sampling,
     delivery.undelivered,
     delivery.empty_workspaces,
+    loops.repeating_loops,
+    loops.repeated_answers,
+    endings.exhausted_runs,
     failures,
-    repeating_loops,
-    exhausted_runs,
+    endings.unfinished_tasks,
     slowness.full_contexts,
     slowness.model_loads,
     cache.expired_caches,
@@ -75,7 +78,12 @@ async def findings_among(log: LogReader, records: Sequence[Record]) -> list[Find
     """The findings for one trace's records, or for a record in none, likeliest first."""
     if not records:
         return []
-    case = await open_case(log, records)
+    found = await apply_rules(log, await open_case(log, records))
+    return [finding for finding in found if not finding.excuse]
+
+
+async def apply_rules(log: LogReader, case: Case) -> list[Finding]:
+    """All that the rules find, likeliest first. A finding with an excuse is only a note."""
     broken_caches = await cache.broken_caches(log, case)
     rules = [*_RULES, lambda _: broken_caches, slowness.slow_turns]
     return await asyncio.to_thread(_apply, rules, case)
@@ -83,9 +91,14 @@ async def findings_among(log: LogReader, records: Sequence[Record]) -> list[Find
 
 def _apply(rules: Sequence[Rule], case: Case) -> list[Finding]:
     found: list[Finding] = []
+    named: set[str] = set()
     for rule in rules:
-        new = list(rule(case))
-        case.explained.update(record.id for finding in new for record in finding.records)
+        new = [one for one in rule(case) if not one.excuse or one.records[0].id not in named]
+        for finding in new:
+            named.update(record.id for record in finding.records)
+            # What one rule excuses, a later one may still find fault with.
+            if not finding.excuse:
+                case.explained.update(record.id for record in finding.records)
         found += new
     # Among equals, what came first may have caused the rest.
     return sorted(found, key=lambda one: (-one.likelihood, one.records[0].started_us))

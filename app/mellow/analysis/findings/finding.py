@@ -27,6 +27,17 @@ class Finding:
     """The records that show it, all of them in the log. The one to open comes first."""
     likelihood: int
     """From 0 to 100. It orders findings, and is no probability."""
+    excuse: str | None = None
+    """Why it did no harm, such as that a later try worked. It then becomes a note."""
+    subject: str | None = None
+    """The tool or the host that it is about. With the rule, that is one cause over many runs."""
+
+    def as_note(self) -> str:
+        evidence = [line.strip() for line in self.explanation.split("\n") if line.startswith("  ")]
+        quoted = "".join(f" ({one_line(line, 80)})" for line in evidence[:1])
+        # Backticks in recorded text would read as a command.
+        said = f"{self.title}{quoted}".replace("`", "'")
+        return f"{self.records[0].reference}: {said}. {self.excuse}"
 
     def as_json(self) -> Json:
         return {

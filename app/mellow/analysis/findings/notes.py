@@ -4,35 +4,33 @@ import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from mellow.analysis.findings.case import Case, open_case
-from mellow.analysis.findings.finding import display_name, grouped
+from mellow.analysis.findings.case import Case
+from mellow.analysis.findings.finding import Finding, display_name, grouped
 from mellow.analysis.findings.rules.answers import is_deliberately_cut_off
+from mellow.analysis.findings.rules.endings import stops_at_work
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural
 from mellow.capture.linking import unread_traffic
 from mellow.dialects.registry import hit_token_limit
-from mellow.store.read.reader import LogReader
-from mellow.store.read.traces import long_running
 
 _WORD = re.compile(r"[a-z]{3,}")
+_MAX_EXCUSED_SHOWN = 3
 
 
-async def notes_on(log: LogReader, records: Sequence[Record]) -> list[str]:
-    """The notes on one trace, or on a record in none. Commands stand between backticks."""
-    if not records:
-        return []
-    trace_id = records[0].trace_id
-    logged = [record for record in records if record.seq]
-    running = [one for one in await long_running(log) if trace_id and one.trace_id == trace_id]
-    if not logged:
+def notes_on(case: Case | None, found: Sequence[Finding], running: Sequence[Record]) -> list[str]:
+    """The notes on a trace. Commands stand between backticks.
+
+    `case` is None while the log has none of its records, and `running` are its steps in flight.
+    """
+    if case is None:
         return list(_running_notes(running))
-    case = await open_case(log, logged)
     if running:
         endings = _running_notes(running)
     else:
         endings = _ending_notes(case)
     return [
         *endings,
+        *_excused_notes(found),
         *_unread_notes(case),
         *_missing_content_notes(case),
         *_other_model_notes(case),
@@ -46,6 +44,16 @@ def _running_notes(running: Sequence[Record]) -> Iterator[str]:
         yield f"This trace is still running: {display_name(approvals[0])} waits for approval."
     elif running:
         yield "This trace is still running. Ask again when it has ended."
+
+
+def _excused_notes(findings: Sequence[Finding]) -> Iterator[str]:
+    """Notes what the rules found and what did no harm, such as an error that was got over."""
+    excused = [finding for finding in findings if finding.excuse]
+    excused.sort(key=lambda finding: finding.records[0].started_us)
+    yield from (finding.as_note() for finding in excused[:_MAX_EXCUSED_SHOWN])
+    more = [finding.records[0].reference for finding in excused[_MAX_EXCUSED_SHOWN:]]
+    if more:
+        yield f"More that seems to have done no harm: {one_line(', '.join(more), 120)}."
 
 
 def _breakpoint_notes(case: Case) -> Iterator[str]:
@@ -96,10 +104,14 @@ def _missing_content_notes(case: Case) -> Iterator[str]:
 def _ending_notes(case: Case) -> Iterator[str]:
     if not case.turns:
         return
-    last = case.turns[-1]
-    seq = case.turns[-1].record.seq
+    last = (case.main_turns or case.turns)[-1]
+    seq = last.record.seq
+    endings = [use for use in last.uses if case.effect(use) == "ending"]
     waiting = [use for use in last.uses if not use.step]
-    if case.run is None and waiting:
+    if endings:
+        name = one_line(endings[0].call.name, 40)
+        yield f"#{seq} ended the run with {name}, which hands over the task or the answer."
+    elif waiting and not case.has_ended_after(last.record) and not stops_at_work(case):
         yield (
             f"#{seq} asked for {one_line(waiting[0].call.name, 40)}, and no result has come back. "
             "If the program has ended, it did not run the tool or did not send the result."

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from mellow.analysis.findings.equivalence import contains_words
 from mellow.analysis.findings.facts import Facts, RequestFacts
 from mellow.base.jsontext import dumps, mapping
 from mellow.base.records import Record
@@ -68,6 +69,8 @@ class ToolUse:
     """The result, as the model got it."""
     is_answered: bool = False
     """A result was sent. If `result` is None, it held no text."""
+    is_guessed: bool = False
+    """Another call of the tool was open too, and `step` may be that one's."""
 
 
 def link_turns(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
@@ -104,11 +107,17 @@ def _link_to_previous(
     candidates = next(answers.candidates(resent, request.tail.results), None)
     if not candidates:
         return
-    previous = candidates[-1]
+    # Two sub-agents may have given the same answer to the same question.
+    own = [one for one in candidates if _is_same_agent(one.record, turn.record)]
+    previous = (own or candidates)[-1]
     turn.previous = previous
     if previous.next_turn is None:
         previous.next_turn = turn
         _attach_results(previous, turn.record, request)
+
+
+def _is_same_agent(first: Record, second: Record) -> bool:
+    return (first.conversation_id, first.agent) == (second.conversation_id, second.agent)
 
 
 def _attach_results(turn: ModelTurn, later: Record, request: RequestFacts) -> None:
@@ -146,13 +155,14 @@ def _attach_observed_steps(
 ) -> None:
     """Gives each tool run that the program reported to the tool use that asked for it.
 
-    That is the latest use with the same arguments. Or else it is the first of that name in the
-    latest answer of the same agent, or of any.
+    That is the latest use with the same arguments. Or else it is the open use whose values its
+    input holds, or the first of that name in the latest answer of the same agent, or of any.
     """
     by_fingerprint: defaultdict[int, list[ToolUse]] = defaultdict(list)
     by_only_value: defaultdict[tuple[str, str], list[ToolUse]] = defaultdict(list)
     by_agent: dict[tuple[str | None, str], list[ToolUse]] = {}
     by_name: dict[str, list[ToolUse]] = {}
+    unmatched: defaultdict[str, list[ToolUse]] = defaultdict(list)
     for record in records:
         if record.id in turns:
             uses = turns[record.id].uses
@@ -161,6 +171,7 @@ def _attach_observed_steps(
             for use in reversed(uses):
                 by_fingerprint[calls_fingerprint([use.call])].append(use)
                 by_name[use.call.name].append(use)
+                unmatched[use.call.name].append(use)
                 # LangChain reports a tool's only argument without its name.
                 values = list(mapping(use.call.parsed_arguments()).values())
                 if len(values) == 1:
@@ -168,15 +179,40 @@ def _attach_observed_steps(
         elif record.kind == "tool" and record.tool and not record.inferred:
             given = facts[record.id].input
             fingerprint = calls_fingerprint([ToolCall(None, record.tool, given)])
+            waiting = [use for use in unmatched[record.tool] if _is_waiting(use, record)]
+            unmatched[record.tool] = waiting
             match = (
                 _pop_unmatched(by_fingerprint[fingerprint])
                 or _pop_unmatched(by_only_value[record.tool, given])
+                or _pop_unmatched([use for use in waiting if holds_arguments(given, use.call)])
                 or _pop_unmatched(by_agent.get((record.agent, record.tool), []))
                 or _pop_unmatched(by_name.get(record.tool, []))
             )
             if match:
                 match.step = record
                 match.step_id = record.id
+                rivals = [use for use in waiting if use is not match]
+                # A run that names no call, or a call that two agents made alike, could be either's.
+                if not holds_arguments(given, match.call):
+                    doubtful = rivals
+                else:
+                    doubtful = [use for use in rivals if holds_arguments(given, use.call)]
+                if doubtful:
+                    for use in (match, *doubtful):
+                        use.is_guessed = True
+
+
+def holds_arguments(text: str, call: ToolCall) -> bool:
+    """Whether the call has arguments, and the text holds the words of all of them."""
+    values = mapping(call.parsed_arguments()).values()
+    return bool(values) and all(contains_words(text, arguments_text(value)) for value in values)
+
+
+def _is_waiting(use: ToolUse, step: Record) -> bool:
+    """Whether the use had no step, and had not been answered, when this step began."""
+    later = use.turn.next_turn
+    is_open = later is None or later.record.started_us >= step.started_us
+    return is_open and (use.step is None or bool(use.step.inferred))
 
 
 def _pop_unmatched(uses: list[ToolUse]) -> ToolUse | None:

@@ -9,7 +9,7 @@ from mellow.analysis.traces.timeline import Timeline, load_timeline
 from mellow.base import jsontext
 from mellow.base.records import SIDE_ROLES, Entry, Kind, Payload, Record
 from mellow.base.text import as_text
-from mellow.capture.linking import end_of, tool_step_id, traffic_versions
+from mellow.capture.linking import calls_in_text, end_of, tool_step_id, traffic_versions
 from mellow.capture.mcp import arguments_in, result_in
 from mellow.capture.programs import SUBMIT_TOOLS
 from mellow.dialects.conversation import ToolCall
@@ -112,7 +112,7 @@ def _action(tool: Record, entries: dict[str, Entry]) -> Action:
     asker = entries.get(tool.parent_id or "")
     reply = reply_of(asker) if asker else None
     if asker and reply:
-        for index, call in enumerate(reply.message.tool_calls):
+        for index, call in enumerate(reply.message.tool_calls or calls_in_text(reply.message.text)):
             if tool_step_id(asker.record, index) == tool.id:
                 return Action(tool, call, None)
     return Action(tool, ToolCall(None, name, ""), None)
@@ -130,6 +130,8 @@ def _answer(last_call: Entry | None, actions: Sequence[Action]) -> str:
         )
         if action.call.name in SUBMIT_TOOLS and is_last:
             values = list((action.call.parsed_arguments() or {}).values())
+            if len(values) == 1 and isinstance(values[0], list):
+                values = values[0]  # The positional arguments of a call that was written as code.
             if action.call.name != "final_result" and len(values) == 1:
                 return str(values[0])
             return action.call.arguments

@@ -30,6 +30,7 @@ from mellow.capture.linking.reports import (
 from mellow.capture.linking.sub_agents import with_sub_agents_placed
 from mellow.capture.linking.text_calls import calls_in_text
 from mellow.capture.linking.tool_errors import (
+    command_of,
     errors_in_document,
     failure_in,
     output_of,
@@ -53,6 +54,7 @@ __all__ = [
     "calls_fingerprint",
     "calls_in_text",
     "chat_dialect",
+    "command_of",
     "end_of",
     "errors_in_document",
     "failure_in",

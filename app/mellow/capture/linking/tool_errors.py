@@ -86,7 +86,7 @@ def failure_in(result: str, call: ToolCall) -> str | None:
     document: Json = {}
     if text.startswith("{") and len(text) <= _MAX_DOCUMENT_CHARS:
         document = mapping(jsontext.parse(text))
-    command = _command_of(call)
+    command = command_of(call)
     output = output_of(text)
     if _ERRORS.find(edges):
         return error_line(output)
@@ -146,7 +146,7 @@ def _says_it_failed(output: str, document: Json, call: ToolCall, command: str) -
     return bool(_ERROR_START.match(start)) or _is_error_document(document)
 
 
-def _command_of(call: ToolCall) -> str:
+def command_of(call: ToolCall) -> str:
     """The shell command that a call runs, or an empty text."""
     if '"command"' not in call.arguments and '"cmd"' not in call.arguments:
         return ""

@@ -92,3 +92,16 @@ async def runs_matching(log: LogReader, condition: Filter) -> list[str]:
         *where.values,
     )
     return [trace_id for (trace_id,) in found]
+
+
+async def passing_runs(log: LogReader) -> list[tuple[str, str | None]]:
+    """The id and the case of each run that passed, the last to be judged first."""
+    first_call = label_sql.FIRST_CALL.format(trace="verdict.run")
+    found = await log.query(
+        f"""SELECT verdict.run,
+            coalesce(case_name, (SELECT question FROM main.records WHERE seq = {first_call}))
+        FROM ({label_sql.verdicts()}) AS verdict
+        LEFT JOIN ({label_sql.given_cases()}) AS named ON named.run = verdict.run
+        WHERE passed ORDER BY verdict.rank % (1 << 56) DESC"""
+    )
+    return [(run, case) for run, case in found]

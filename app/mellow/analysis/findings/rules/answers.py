@@ -137,6 +137,7 @@ def unfilled_prompts(case: Case) -> Iterator[Finding]:
             f"Check the code that builds it. {try_again(turn.record, '--message TEXT')}",
             [turn.record for turn, _ in group],
             65,
+            excuse="It may be meant as it stands." if "{" in placeholder[0] else None,
         )
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from mellow.analysis.diff import PrefixBreak, compare_turns
 from mellow.analysis.findings.case import Case
+from mellow.analysis.findings.effects import effect_by_name
 from mellow.analysis.findings.finding import Finding, distinct, how_often, lines, quote
 from mellow.analysis.findings.tool_uses import ModelTurn
-from mellow.base.records import Record
+from mellow.base.records import SIDE_ROLES, Record
 from mellow.base.units import MINUTE, format_duration
 from mellow.capture.linking import end_of
 from mellow.store.read.reader import LogReader
@@ -61,13 +62,23 @@ def expired_caches(case: Case) -> Iterator[Finding]:
 def _misses(case: Case) -> Iterator[Pair]:
     """The pairs of turns where the later could have used the cache, and mostly did not."""
     for turn in case.turns:
-        if turn.previous and turn.record.outcome == "ok":
+        if turn.previous and turn.record.outcome == "ok" and not _starts_anew(turn):
             old = turn.previous.record
             new = turn.record
             size = min(old.input_tokens or 0, new.input_tokens or 0)
             is_same_model = (old.url, old.model) == (new.url, new.model)
             if is_same_model and size >= _MIN_CACHED_TOKENS and (new.cached_tokens or 0) < size / 2:
                 yield turn.previous, turn
+
+
+def _starts_anew(turn: ModelTurn) -> bool:
+    """Whether another prompt is to be expected, as it is after a hand-off or a compaction."""
+    if turn.record.role in ("handoff", "compaction", "compacted", *SIDE_ROLES):
+        return True
+    before = turn.previous
+    if before is None or before.record.agent != turn.record.agent:
+        return True
+    return any(effect_by_name(use.call.name) == "ending" for use in before.uses)
 
 
 def _keeps_prefix(before: ModelTurn, after: ModelTurn) -> bool:

@@ -15,12 +15,12 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.rules.loops import is_out_of_steps
-from mellow.base.records import FAILURES, RUNTIME_SOURCES, WITHHELD, Record
+from mellow.analysis.findings.recovery import recovery_from
+from mellow.analysis.findings.rules.endings import is_out_of_steps
+from mellow.base.records import FAILURES, RUNTIME_SOURCES, SIDE_ROLES, WITHHELD, Record
+from mellow.capture.programs import is_telemetry
 
 _BAD_ENDINGS = (*FAILURES, "truncated")
-_LESS_LIKELY_IF_RECOVERED = 45
-"""How much less likely a failure is to matter once a later try has worked."""
 _LESS_LIKELY_IF_INCIDENTAL = 20
 _ID = re.compile(r"\b\w*\d\w*\b")
 _ERROR_CHARS_COMPARED = 40
@@ -233,9 +233,23 @@ def failures(case: Case) -> Iterator[Finding]:
     symptoms = {r.id for r in failed if _is_symptom(case, r, recovered)}
     roots = [r for r in failed if r.id not in symptoms and not _is_accounted_for(case, r)]
     for group in grouped(roots, _group_key):
-        # The one to open is a failure that no later try made good.
-        group.sort(key=lambda record: record.id in recovered)
-        yield _finding(case, group, symptoms, is_recovered=group[0].id in recovered)
+        excuses = {one.id: _excuse(case, one, is_retried=one.id in recovered) for one in group}
+        # The one to open is a failure that nothing made good.
+        group.sort(key=lambda record: excuses[record.id] is not None)
+        yield _finding(case, group, symptoms, excuses[group[0].id])
+
+
+def _excuse(case: Case, record: Record, *, is_retried: bool) -> str | None:
+    """Why the failure did no harm, or None."""
+    if is_by_a_breakpoint(record) or _is_refused_by_a_replay(record):
+        return None
+    if is_telemetry(record.method or "", record.url or "") or record.role in SIDE_ROLES:
+        return "The agent's work does not depend on it."
+    if is_retried:
+        return "A later try worked."
+    if record.kind == "model":
+        return None
+    return recovery_from(case, record)
 
 
 def _has_failed(record: Record) -> bool:
@@ -281,7 +295,7 @@ def _is_symptom(case: Case, record: Record, recovered: set[str]) -> bool:
 
 
 def _finding(
-    case: Case, records: Sequence[Record], symptoms: set[str], *, is_recovered: bool
+    case: Case, records: Sequence[Record], symptoms: set[str], excuse: str | None
 ) -> Finding:
     record = records[0]
     cause = cause_of(record)
@@ -293,11 +307,10 @@ def _finding(
         "again": try_again(record),
     }
     likelihood = cause.likelihood
-    if is_recovered:
-        likelihood -= _LESS_LIKELY_IF_RECOVERED
-    elif _is_incidental(case, record):
+    if _is_incidental(case, record):
         likelihood -= _LESS_LIKELY_IF_INCIDENTAL
     parents = [parent for one in records for parent in _failed_parents(case, one, symptoms)]
+    step = case.step_of(record)
     return Finding(
         cause.rule,
         cause.title.format_map(fields),
@@ -306,11 +319,12 @@ def _finding(
             quote(case.facts(record).retry_after, "retry-after: "),
             _passed_on_as_success(case, record),
             how_often(len(records)),
-            "A later try worked." if is_recovered else "",
         ),
         cause.next_step.format_map(fields),
         distinct(*records, *parents),
         likelihood,
+        excuse=excuse,
+        subject=step.call.name if step else record.model or record.host,
     )
 
 

@@ -15,7 +15,9 @@ from mellow.analysis.findings.finding import (
     try_again,
 )
 from mellow.analysis.findings.hidden_errors import HiddenError
+from mellow.analysis.findings.recovery import recovery_from
 from mellow.base.records import Record
+from mellow.capture.programs import is_telemetry
 
 _LIKELIHOODS = {"error": 80, "warning": 76, "deprecation": 15}
 _MORE_LIKELY_UNDER_A_TOOL = 8
@@ -25,9 +27,11 @@ _NOUNS = {"error": "an error", "warning": "a warning", "deprecation": "a depreca
 def hidden_errors(case: Case) -> Iterator[Finding]:
     def cause(record: Record) -> tuple[str | None, ...]:
         first = case.facts(record).hidden_errors[0]
-        return record.host or record.tool, first.severity, first.text.partition(":")[0]
+        kind = first.severity, first.text.partition(":")[0]
+        return record.host or record.tool, *kind, recovery_from(case, record)
 
     records = (r for r in case.records if r.kind != "tool" or r.id not in case.explained)
+    records = (r for r in records if not is_telemetry(r.method or "", r.url or ""))
     affected = [r for r in records if case.facts(r).hidden_errors and not _repeats_a_child(case, r)]
     for group in grouped(affected, cause):
         yield _finding(case, group)
@@ -68,6 +72,8 @@ def _finding(case: Case, records: Sequence[Record]) -> Finding:
         _next_step(record, use.step if use else None),
         records,
         likelihood,
+        excuse=recovery_from(case, record),
+        subject=use.call.name if use else record.host or record.tool,
     )
 
 

@@ -14,6 +14,7 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
+from mellow.analysis.findings.recovery import recovery_from
 from mellow.analysis.findings.tool_uses import ToolUse
 from mellow.base.jsontext import sequence
 from mellow.base.records import Record
@@ -22,7 +23,6 @@ from mellow.base.text import one_line
 # How Mellow's runtime ends its complaint about arguments.
 _REFUSED_ARGUMENTS = re.compile(r" takes: [^\n]*\.$|^JSON has no NaN")
 _BY_THE_AGENTS_FILE = re.compile("the agent's file|this tool needs approval")
-_LESS_LIKELY_IF_RECOVERED = 40
 
 
 def denied_tools(case: Case) -> Iterator[Finding]:
@@ -37,7 +37,8 @@ def denied_tools(case: Case) -> Iterator[Finding]:
             title = f"{step.tool} was blocked"
             advice = f"See what blocked it. {try_again(step)}"
         evidence = lines(quote(step.error), how_often(len(steps)))
-        yield Finding("tool-denied", title, evidence, advice, distinct(*approvals, *steps), 88)
+        records = distinct(*approvals, *steps)
+        yield Finding("tool-denied", title, evidence, advice, records, 88, subject=step.tool)
 
 
 def _how_to_approve(case: Case, step: Record) -> str:
@@ -70,6 +71,8 @@ def unknown_tools(case: Case) -> Iterator[Finding]:
                 + try_again(first.turn.record, "--instructions TEXT"),
                 _records(uses),
                 88,
+                excuse=_recovery(case, uses[-1]),
+                subject=name,
             )
 
 
@@ -84,10 +87,8 @@ def bad_arguments(case: Case) -> Iterator[Finding]:
         if not faulty or _is_unknown(case, uses[0]):
             continue
         first = faulty[0]
-        likelihood = 84
-        recovery = ""
-        if faulty[-1] is not uses[-1]:
-            likelihood -= _LESS_LIKELY_IF_RECOVERED
+        recovery = _recovery(case, faulty[-1])
+        if faulty[-1].turn is not uses[-1].turn:
             recovery = "A later call got them right."
         yield Finding(
             "bad-arguments",
@@ -96,12 +97,13 @@ def bad_arguments(case: Case) -> Iterator[Finding]:
                 quote(str(first.call)),
                 one_line(faults[first] or "", 300),
                 how_often(len(faulty)),
-                recovery,
             ),
             "Describe the parameters more plainly, or add an example. "
             + try_again(first.turn.record, "--instructions TEXT"),
             _records(faulty),
-            likelihood,
+            84,
+            excuse=recovery,
+            subject=first.call.name,
         )
 
 
@@ -123,6 +125,10 @@ def calls_in_text(case: Case) -> Iterator[Finding]:
             [turn.record for turn in turns],
             86,
         )
+
+
+def _recovery(case: Case, use: ToolUse) -> str | None:
+    return recovery_from(case, use.step) if use.step else None
 
 
 def _is_unknown(case: Case, use: ToolUse) -> bool:

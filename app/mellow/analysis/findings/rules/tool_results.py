@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote_plus
 
 from mellow.analysis.diff import common_prefix_length
 from mellow.analysis.findings.case import Case
@@ -18,9 +19,11 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.tool_uses import ToolUse
+from mellow.analysis.findings.rules.endings import was_at_work
+from mellow.analysis.findings.tool_uses import ToolUse, holds_arguments
 from mellow.base.records import TRAFFIC_SOURCES, Record
 from mellow.base.text import one_line
+from mellow.capture.linking import end_of
 
 # How Mellow's runtime ends a result that is too long.
 _CUT_BY_RUNTIME = re.compile(r"\[Cut off: this is (the first [\d,]+ of [\d,]+ bytes)\.[^\n]*\]$")
@@ -56,6 +59,7 @@ def changed_results(case: Case) -> Iterator[Finding]:
             f"Check how the result is passed on. {try_again(step, '--result TEXT')}",
             distinct(receiver, *(change.origin for change in group)),
             87,
+            subject=use.call.name,
         )
 
 
@@ -73,7 +77,7 @@ def _side_by_side(returned: str, received: str) -> Iterator[str]:
 def _change(case: Case, use: ToolUse) -> _Change | None:
     step = use.step
     received = use.result
-    if received is None or (step and step.outcome != "ok"):
+    if received is None or use.is_guessed or (step and step.outcome != "ok"):
         return None
     if step:
         if cut := _CUT_BY_RUNTIME.search(received[-200:]):
@@ -98,9 +102,21 @@ def _change_from_response(case: Case, use: ToolUse, received: str) -> _Change | 
     if not body or is_void:
         return None
     how = change_by_tool(body, received)
-    if not how:
+    if not how or _may_be_anothers(case, use, request):
         return None
     return _Change(use, request, how)
+
+
+def _may_be_anothers(case: Case, use: ToolUse, request: Record) -> bool:
+    """Whether only its time put the request under this call, while another call was open too."""
+    if not request.inferred or holds_arguments(unquote_plus(request.url or ""), use.call):
+        return False
+    return any(
+        other is not use and end_of(other.turn.record) <= request.started_us
+        for other in case.uses
+        if other.turn.next_turn and other.turn.next_turn.record.started_us >= request.started_us
+        if not any(child.kind == "model" for child in case.children(other.step_id))
+    )
 
 
 def missing_results(case: Case) -> Iterator[Finding]:
@@ -133,6 +149,7 @@ def _missing_result(case: Case, uses: Sequence[ToolUse]) -> Finding:
             f"Send the result back under the call's id. {show}",
             records,
             87,
+            subject=first.call.name,
         )
     return Finding(
         "tool-never-ran",
@@ -141,6 +158,7 @@ def _missing_result(case: Case, uses: Sequence[ToolUse]) -> Finding:
         f"Check that the program has the tool, may run it, and answers the call. {show}",
         records,
         87,
+        subject=first.call.name,
     )
 
 
@@ -149,6 +167,11 @@ def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
     turn = use.turn
     proof = _proof_of_run(case, use)
     if (use.step or turn.record).id in case.explained or (proof and proof.outcome != "ok"):
+        return False
+    # An agent that had been getting its results was stopped, which another rule reports.
+    if not turn.next_turn and was_at_work(case, turn):
+        return False
+    if case.effect(use) == "ending":
         return False
     if turn.next_turn:
         later_turns = [turn.next_turn]

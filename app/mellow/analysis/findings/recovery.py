@@ -1,0 +1,54 @@
+"""Tells whether an agent got over a tool call that failed."""
+
+from collections.abc import Sequence
+
+from mellow.analysis.findings.case import Case, ToolStep
+from mellow.analysis.findings.results import is_empty
+from mellow.base.records import Record
+
+_WORKED_LATER = "A later try worked."
+
+
+def recovery_from(case: Case, record: Record) -> str | None:
+    """A sentence on how the agent got over this failed tool call or its request, or None."""
+    step = case.step_of(record)
+    if step is None:
+        return None
+    own_later = case.steps_after(step)
+    if step.has_worked:
+        # The tool hid the failure from the model, so only the same call can make up for it.
+        is_repeated = any(one.call == step.call and _is_clean(case, one) for one in own_later)
+        return _WORKED_LATER if is_repeated else None
+    good = [one for one in own_later if _is_clean(case, one)]
+    if step.effect == "check":
+        checks = [one for one in case.steps if one.effect == "check"]
+        return "A later check passed." if checks[-1].has_worked else None
+    if any(_is_retry(one, step) for one in good):
+        return _WORKED_LATER
+    if _has_gone_another_way(step, good):
+        return "The agent went on in another way."
+    if step.turn and case.has_user_spoken_after(step.turn):
+        return "The conversation went on."
+    starter = case.starter_of(step.record)
+    if starter and any(_is_clean(case, one) for one in case.steps_after(starter)):
+        return "It was a sub-agent's call, and the main agent went on."
+    return None
+
+
+def _is_clean(case: Case, step: ToolStep) -> bool:
+    """Whether the call and all its requests worked, and it gave something."""
+    if not step.has_worked or is_empty(step.result or ""):
+        return False
+    requests = [one for one in case.children(step.record.id) if one.kind == "http"]
+    return all(one.outcome == "ok" and not case.facts(one).hidden_errors for one in requests[-1:])
+
+
+def _is_retry(later: ToolStep, failed: ToolStep) -> bool:
+    return (later.call.name, later.effect) == (failed.call.name, failed.effect)
+
+
+def _has_gone_another_way(failed: ToolStep, good: Sequence[ToolStep]) -> bool:
+    """Only another write makes up for a write. For any other call, any work does."""
+    if failed.effect == "write":
+        return any(one.effect == "write" for one in good)
+    return any(one.effect not in ("bookkeeping", "ending") for one in good)
