@@ -1,4 +1,5 @@
 import json
+from collections import defaultdict
 
 import pytest
 
@@ -34,9 +35,21 @@ def exported(filled, tmp_path):
 @pytest.fixture
 def rewrite():
     def rewrite(path, change):
-        """`change` edits the list of lines in place. The index of a record is its seq."""
-        lines = [json.loads(line) for line in path.read_bytes().splitlines()]
-        change(lines)
-        path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        """`change` edits the list of lines in place. The index of a record is its seq.
+
+        The lines of pieces are not in the list. They move with the record that follows them.
+        """
+        lines = []
+        pieces = defaultdict(list)
+        for line in map(json.loads, path.read_bytes().splitlines()):
+            if line["type"] == "piece":
+                pieces[len(lines)].append(line)
+            else:
+                lines.append(line)
+        before = {id(line): pieces[index] for index, line in enumerate(lines)}
+        changed = list(lines)
+        change(changed)
+        written = [one for line in changed for one in (*before.get(id(line), ()), line)]
+        path.write_text("".join(f"{json.dumps(line)}\n" for line in written))
 
     return rewrite

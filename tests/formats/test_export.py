@@ -12,13 +12,14 @@ from mellow.formats.export import Selection, export, preview_export
 from mellow.formats.record_json import entry_json
 from mellow.formats.verify import verify_export, verify_log
 from mellow.store.read.chain_reader import ChainReader
+from tests.support.exports import export_lines
 from tests.support.logfiles import found, sql, written
 from tests.support.strangers_verifier import first_bad_seq
 from tests.support.traffic import record_chat, record_http
 
 
 def lines_of(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return export_lines(path.read_text())
 
 
 @pytest.mark.parametrize("content", [True, False])

@@ -17,6 +17,7 @@ from mellow.formats.verify import verify_export
 from mellow.store.masks import note_stored_masks
 from mellow.views.report.writer import write_report
 from tests.support.aws_streams import AWS_EVENTS, invoke_stream
+from tests.support.exports import export_lines
 from tests.support.logfiles import found, sql, written
 from tests.support.strangers_verifier import first_bad_seq
 from tests.support.streams import read
@@ -88,7 +89,7 @@ async def test_it_is_found_among_any_punctuation(home, tmp_path, secret, around)
     said = around.format(secret)
     await record_early_and_late(home, lambda core: record_chat(core, said), secret, "request")
 
-    call = json.loads((await exported(home, tmp_path / "out.jsonl")).splitlines()[1])
+    call = export_lines(await exported(home, tmp_path / "out.jsonl"))[1]
 
     [message] = json.loads(call["request"]["body"])["messages"]
     assert TOKEN.sub("{}", message["content"]) == around
@@ -131,7 +132,7 @@ async def test_the_export_verifies_as_far_as_it_can(home, tmp_path, url, content
     assert (verdict.ok, verdict.records) == (True, 2)
     assert verdict.remasked == ([1] if is_remasked else [])
     assert ("as far as it can be checked" in verdict.lines()[0]) == is_remasked
-    assert "salt" not in json.loads(text.splitlines()[1])["chain"]
+    assert "salt" not in export_lines(text)[1]["chain"]
     assert first_bad_seq(path) is None
     path.write_text(text.replace('"status":200', '"status":500'))
     assert (await verify_export(path)).fault.seq == (2 if SECRET in url else 1)

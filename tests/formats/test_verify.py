@@ -194,10 +194,11 @@ async def test_nothing_that_a_reader_sees_escapes_the_check(
 
 async def test_any_value_of_any_field_gives_a_verdict(exported):
     path = await exported("seq:3")
-    manifest, line = map(json.loads, path.read_bytes().splitlines())
-    for name in line.keys() - {"cost", "cost_is_lower_bound"}:
+    *start, last = path.read_text().splitlines(keepends=True)
+    line = json.loads(last)
+    for name in line.keys() - {"cost", "cost_is_lower_bound", "role", "conversation_id"}:
         for value in (None, "", "\ud83d", [], [[1]], {"body": 1}, 10**400, 1e999, -1, True):
-            path.write_text(f"{json.dumps(manifest)}\n{json.dumps(line | {name: value})}\n")
+            path.write_text("".join([*start, json.dumps(line | {name: value}), "\n"]))
             assert (await verify_export(path)).ok == (repr(value) == repr(line[name])), (
                 name,
                 value,

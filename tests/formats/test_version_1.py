@@ -25,6 +25,7 @@ from mellow.store.errors import LogError
 from mellow.store.opening import open_for_reading
 from mellow.store.retention import pruning
 from mellow.store.write.writer import LogWriter
+from tests.support.exports import export_lines
 from tests.support.logfiles import found, sql
 from tests.support.settings import write_settings
 from tests.support.strangers_verifier import first_bad_seq
@@ -43,7 +44,7 @@ def old(home):
 
 
 def lines(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+    return export_lines(path.read_text("utf-8"))
 
 
 def schema(home):

@@ -18,7 +18,7 @@ def first_bad_seq(path):
         manifest, *lines = map(json.loads, file)
     assert manifest["format_version"] in (1, 2)
     seq, link = manifest["chain"]["first_seq"], bytes.fromhex(manifest["chain"]["previous_hash"])
-    for line in lines:
+    for line in with_bodies(lines):
         is_record = line["type"] == "record"
         given = line["chain"].get("leaf") if is_record else line["leaf"]
         link = sha256(link + (bytes.fromhex(given) if given else leaf_of(line)))
@@ -33,6 +33,37 @@ def first_bad_seq(path):
         seq += 1
     end = manifest["chain"]["last_seq"], manifest["chain"]["last_hash"]
     return None if (seq - 1, link.hex()) == end else seq
+
+
+def with_bodies(lines):
+    """The records and leaves, each request with its `body` put together again."""
+    pieces, lists = {}, {}
+    for line in lines:
+        if line["type"] == "piece":
+            pieces[line["id"]] = bytes_of(line, "text")
+        elif line["type"] != "reset":
+            request = line.get("request") or {}
+            if "pieces" in request:
+                parts = [p for item in request["pieces"] for p in unfolded(item, pieces, lists)]
+                lists[line["seq"]] = parts
+                body = {"body": base64.b64encode(b"".join(parts)).decode(), "encoding": "base64"}
+                line = line | {"request": request | body}
+            yield line
+
+
+def unfolded(item, pieces, lists):
+    if isinstance(item, str):
+        return [pieces.get(item, b"")]
+    if "seq" in item:
+        return lists.get(item["seq"], [])[item["from"] : item["to"]]
+    data = pieces.get(item["piece"], b"")
+    for offset, text in reversed(item["insert"]):
+        data = data[:offset] + text.encode() + data[offset:]
+    return [data]
+
+
+def bytes_of(given, key):
+    return base64.b64decode(given[key]) if "encoding" in given else given[key].encode()
 
 
 def leaf_of(line):
@@ -67,8 +98,7 @@ def digest_of(line):
 def side(given):
     if given is None:
         return None
-    body = base64.b64decode(given["body"]) if "encoding" in given else given["body"].encode()
-    return [given["headers"], sha256(body).hex(), given.get("gap")]
+    return [given["headers"], sha256(bytes_of(given, "body")).hex(), given.get("gap")]
 
 
 def whole(name, value):

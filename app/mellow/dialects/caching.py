@@ -1,9 +1,17 @@
 """Gives one spelling to requests that a provider's prompt cache treats as the same."""
 
+import re
 from typing import Any
 
 from mellow.base.jsontext import Json
 from mellow.dialects.dialect import Dialect
+
+_SETTINGS = rb"""\s*:\s*\{[\w\s":,-]*\}"""
+CACHE_MARK = re.compile(
+    rb',\s*"cache_control"%s|"cache_control"%s\s*,\s*|,\s*\{\s*"cachePoint"%s\s*\}'
+    % (_SETTINGS, _SETTINGS, _SETTINGS)
+)
+"""A cache marker in a request's JSON text, with the comma that comes and goes with it."""
 
 
 def without_cache_markers(dialect: Dialect, request: Json) -> Json:

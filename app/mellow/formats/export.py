@@ -1,29 +1,20 @@
-"""Exports records to a file, and masks secrets that became known after they were recorded."""
+"""Exports the records that the user chose to a file."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from mellow import __version__
 from mellow.base.errors import MellowError
-from mellow.base.records import WITHHELD, Content, Mask, Payload, Record
+from mellow.base.records import WITHHELD
 from mellow.base.text import one_line, plural, visible, well_formed
 from mellow.base.units import now, rfc3339, to_datetime
-from mellow.capture.masking import (
-    Candidates,
-    Masker,
-    find_secrets,
-    is_distinctive,
-    looks_random,
-    mask_fragments,
-)
-from mellow.dialects.aws_events import rewritten
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
 from mellow.formats.export_formats import EXPORT_FORMATS
 from mellow.formats.jsonl import CLOSING_FENCE, OPENING_FENCE, Manifest, OmittedRecord, Position
+from mellow.formats.remasking import Remasker
 from mellow.store.chain import ChainedRecord, leaf
 from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters import (
@@ -43,11 +34,6 @@ from mellow.store.read.chain_reader import DAMAGE, ChainReader, ExportSummary, S
 from mellow.store.read.reader import LogReader
 from mellow.store.retention.pruning import Progress
 from mellow.store.write.writer import system_entry
-
-_TEXT_FIELDS = (
-    "summary", "label", "gist", "error", "url", "host", "model", "agent", "tool", "finish_reason",
-    "question", "labels",
-)  # fmt: skip
 
 _WAS_SENT = AllOf(
     (Not(Unknown(KEYS_BY_NAME["url"])), Not(Matches(KEYS_BY_NAME["inferred"], "record")))
@@ -261,98 +247,3 @@ def _quotes_omitted_text(condition: Filter, *, is_omitted: bool) -> bool:
         case Matches(key):
             return is_omitted and key.type in ("text", "header", "body")
     return is_omitted and isinstance(condition, Words)
-
-
-class Remasker:
-    """Masks secrets that the log holds in clear, because they were recognised only later.
-
-    First give everything that will be exported to `learn_from`, then mask each record.
-    """
-
-    def __init__(self, log: ChainReader, masker: Masker) -> None:
-        """Takes a masker that `Masker.of_known_secrets` made."""
-        self._log = log
-        self._masker = masker
-        self._candidates = Candidates()
-        self._pieces_read: set[int] = set()
-        self._is_needed = False
-
-    def learn_from(self, record: Record, *, with_content: bool) -> None:
-        texts = [_text_of(record)]
-        if with_content and record.seq:
-            content = self._log.content(record.seq, self._pieces_read)
-            texts.append(content.output.encode())
-            for side in filter(None, (content.request, content.response)):
-                texts += ["\n".join(value for _, value in side.headers).encode(), side.body]
-        self.learn_from_text(b"\n".join(texts))
-
-    def learn_from_text(self, data: bytes) -> None:
-        masker = self._masker
-        # A mask is a keyed hash, so clear text can be tested against it.
-        by_token = {masker.token(text): text for text in self._candidates.in_text(data)}
-        secrets = [by_token[token] for token in self._log.masks_among(by_token)]
-        # An earlier release recognised fewer forms.
-        found = [find.secret for find in find_secrets(data) if looks_random(find.secret)]
-        for secret in secrets + found:
-            if is_distinctive(secret) and "__mask" not in secret:
-                masker.known.pin(secret)
-        self._is_needed = self._is_needed or bool(masker.find(data))
-
-    def text(self, text: str) -> str:
-        return self._masker.text(text)
-
-    def masked(self, chained: ChainedRecord) -> ChainedRecord:
-        """Returns the record with its secrets masked, or the same object if it has none."""
-        if not self._is_needed:
-            return chained
-        record = self._record(chained.record)
-        content = None
-        if chained.content:
-            content = self._content(chained.content, chained.record.url)
-        if (record, content) == (chained.record, chained.content):
-            return chained
-        # With the salt or the digest, anyone could test guesses of the secret against a hash.
-        masked = chained._replace(record=record, content=content, salt=b"")
-        original_leaf = leaf(chained.record, chained.digest)
-        if leaf(record, chained.digest) == original_leaf:
-            return masked._replace(is_remasked=content is not None)
-        return masked._replace(is_remasked=True, digest=b"", leaf=original_leaf)
-
-    def _record(self, record: Record) -> Record:
-        texts = {name: getattr(record, name) for name in _TEXT_FIELDS}
-        masked: dict[str, Any] = {name: self.text(text) for name, text in texts.items() if text}
-        return record._replace(**masked)
-
-    def _content(self, content: Content, url: str | None) -> Content:
-        masks = self._masker.url(url or "")[1]
-        request = content.request
-        if request:
-            request, more = self._payload(request)
-            masks += more
-        response = content.response
-        if response:
-            body = rewritten(response.body, self._response_text)
-            response = replace(self._payload(replace(response, body=b""))[0], body=body)
-        return replace(
-            content,
-            request=request,
-            response=response,
-            masks=list(dict.fromkeys([*content.masks, *masks])) if masks else content.masks,
-            output=self.text(content.output),
-        )
-
-    def _response_text(self, text: bytes) -> bytes:
-        return self._masker.data(mask_fragments(self._masker, text))[0]
-
-    def _payload(self, payload: Payload) -> tuple[Payload, list[Mask]]:
-        body, masks = self._masker.data(payload.body)
-        headers = []
-        for name, value in payload.headers:
-            masked, more = self._masker.data(value.encode(), f"header {name.lower()}")
-            headers.append((name, masked.decode()))
-            masks += more
-        return replace(payload, headers=headers, body=body), masks
-
-
-def _text_of(record: Record) -> bytes:
-    return well_formed("\n".join(getattr(record, name) or "" for name in _TEXT_FIELDS)).encode()

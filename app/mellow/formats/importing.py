@@ -185,7 +185,8 @@ def _entry(chained: ChainedRecord, splitter: RequestSplitter) -> Entry:
     if content is None:
         return Entry(record, Content()).without_content()
     # A hostile file could name any variable, and a replay would send its value to a server.
-    content = replace(content, masks=[mask._replace(variable=None) for mask in content.masks])
+    masks = [mask._replace(variable=None) for mask in content.masks]
+    content = replace(content, masks=masks)
     return restored(Entry(record, content), splitter)
 
 

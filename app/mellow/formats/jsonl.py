@@ -1,6 +1,5 @@
 """Writes and reads the lines of a JSONL export. docs/reference/evidence.md describes them."""
 
-import base64
 import math
 from datetime import datetime
 from functools import cache
@@ -11,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.labels import Labels
-from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Record
+from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Piece, Record
 from mellow.base.units import MILLISECOND, from_datetime
-from mellow.formats.record_json import entry_json
+from mellow.formats.pieces import PieceReader
+from mellow.formats.record_json import bytes_from_json, entry_json
 from mellow.store.chain import ChainedRecord, Link
 from mellow.store.migrations import upgraded_from_version_1
 
@@ -86,8 +86,11 @@ class OmittedRecord(NamedTuple):
         return {"type": "leaf", "seq": self.seq, "leaf": self.leaf.hex()}
 
 
-def record_line(chained: ChainedRecord) -> Json:
-    """Returns a record's line: the fields of `mellow show --json`, and what verifies them."""
+def record_line(chained: ChainedRecord, pieces: list[Any] | None = None) -> Json:
+    """Returns a record's line: the fields of `mellow show --json`, and what verifies them.
+
+    `pieces` is the list that stands for the request's body, if one does.
+    """
     record = chained.record
     content = chained.content
     chain: Json = {"hash": chained.hash.hex()}
@@ -103,7 +106,7 @@ def record_line(chained: ChainedRecord) -> Json:
         return {"type": "record", **public_metadata(record), "chain": chain}
     return {
         "type": "record",
-        **entry_json(Entry(record, content)),
+        **entry_json(Entry(record, content), pieces),
         "masks": [mask._asdict() for mask in content.masks],
         "event_times_ms": content.event_times_ms,
         "phase_ends_us": content.phase_ends_us,
@@ -117,7 +120,7 @@ def public_metadata(record: Record) -> Json:
     return record.as_json() | {"url": address} | dict.fromkeys(_CONTENT_FIELDS)
 
 
-def read_record(line: Json) -> ChainedRecord:
+def read_record(line: Json, pieces: PieceReader) -> ChainedRecord:
     """Reads a record's line. It checks the types, since the record may go into a log."""
     chain = line["chain"]
     record = _record_type().validate_python(
@@ -137,9 +140,9 @@ def read_record(line: Json) -> ChainedRecord:
         Labels.read(record.labels)
     link, digest, salt = (bytes.fromhex(chain.get(key, "")) for key in ("hash", "digest", "salt"))
     if not chain.get("remasked"):
-        content = _content(line) if salt else None
+        content = _content(line, pieces) if salt else None
         return ChainedRecord(record.seq, link, record, digest, salt=salt, content=content)
-    content = _content(line) if "masks" in line else None
+    content = _content(line, pieces) if "masks" in line else None
     leaf = bytes.fromhex(chain.get("leaf", ""))
     return ChainedRecord(
         record.seq, link, record, digest, content=content, is_remasked=True, leaf=leaf
@@ -190,7 +193,7 @@ def _json_name(field: str) -> str:
     return f"{field[:-3]}_ms" if field.endswith("_us") else field
 
 
-def _content(line: Json) -> Content:
+def _content(line: Json, pieces: PieceReader) -> Content:
     masks = []
     for mask in line["masks"]:
         variable = mask["variable"]
@@ -201,8 +204,10 @@ def _content(line: Json) -> Content:
     phases = [(_text(phase), int(end)) for phase, end in line["phase_ends_us"]]
     if any(abs(time) >= 2**53 for time in (*times, *(end for _, end in phases))):
         raise ValueError("an event's time is out of range")
+    request, request_pieces = _request(line, pieces)
     return Content(
-        request=_payload(line["request"]),
+        request=request,
+        pieces=request_pieces,
         response=_payload(line["response"]),
         masks=masks,
         event_times_ms=times,
@@ -210,12 +215,21 @@ def _content(line: Json) -> Content:
     )
 
 
-def _payload(side: Json | None) -> Payload | None:
+def _request(line: Json, reader: PieceReader) -> tuple[Payload | None, list[Piece]]:
+    side = line["request"]
+    if side is None or "pieces" not in side:
+        return _payload(side), []
+    pieces, is_whole = reader.request(line["seq"], side["pieces"])
+    if not is_whole:
+        side = side | {"gap": "the export lacks a part of it"}
+    return _payload(side, b"".join([piece.data for piece in pieces])), pieces
+
+
+def _payload(side: Json | None, body: bytes | None = None) -> Payload | None:
     if side is None:
         return None
-    body = _text(side["body"]).encode()
-    if side.get("encoding") == "base64":
-        body = base64.b64decode(body, validate=True)
+    if body is None:
+        body = bytes_from_json(side, "body")
     headers = [(_text(name), _text(value)) for name, value in side["headers"]]
     gap = _text(side["gap"]) if "gap" in side else None
     return Payload(headers, body, gap)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TextIO
 
@@ -28,7 +28,9 @@ from mellow.formats.jsonl import (
     read_record,
     record_line,
 )
+from mellow.formats.pieces import PieceReader
 from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
+from mellow.store.content import RequestHashes
 from mellow.store.retention.pruning import Progress
 
 Problem = Literal["edited", "missing", "reordered", "cut off", "rebuilt", "not comparable"]
@@ -58,6 +60,7 @@ def follow(
 ) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
     """Checks the items from `start` to `end`, and yields each with its link. Raises Fault."""
     link = start
+    hashes = RequestHashes()
     unchecked_from = None  # The first of the omitted records since the last one that was checked.
     for item in items:
         seq = link.seq + 1
@@ -69,7 +72,8 @@ def follow(
             link = Link(seq, next_hash(link.hash, item.leaf))
             unchecked_from = unchecked_from or seq
         else:
-            _check(item, link, items, unchecked_from)
+            _check_content(item, hashes)
+            _check_place(item, link, items, unchecked_from)
             link = Link(seq, item.hash)
             unchecked_from = None
         yield link, item
@@ -85,18 +89,13 @@ def cut_off(last: int, expected: int, claim: str = "it should go") -> Fault:
     return Fault("cut off", last + 1, f"Record #{last + 1} was cut off: {reason}.")
 
 
-def _check(
-    item: ChainedRecord,
-    previous: Link,
-    rest: Iterator[ChainedRecord | OmittedRecord],
-    unchecked_from: int | None,
-) -> None:
-    """Raises Fault unless the record's content and fields match its hashes."""
+def _check_content(item: ChainedRecord, hashes: RequestHashes) -> None:
+    """Raises Fault unless the record's content matches its digest."""
     seq = item.seq
     content = None if item.is_remasked else item.content
     try:
         content_fits = not content or item.digest == content_digest(
-            Entry(item.record, content), item.salt
+            Entry(item.record, content), item.salt, hashes.of(content)
         )
         has_own_parts = not content or item.record.summary_holds_its_parts
     except TypeError:
@@ -105,6 +104,16 @@ def _check(
         raise edited(seq, "its content does not match its digest")
     if not has_own_parts:
         raise edited(seq, "its label or gist is not a part of its summary")
+
+
+def _check_place(
+    item: ChainedRecord,
+    previous: Link,
+    rest: Iterator[ChainedRecord | OmittedRecord],
+    unchecked_from: int | None,
+) -> None:
+    """Raises Fault unless the record's fields match its hash, right after `previous`."""
+    seq = item.seq
     if item.record.observed_parent_id is not None and not item.record.inferred:
         raise edited(seq, "it has an observed_parent_id, though nothing about it was inferred")
     if _fits(item, previous):
@@ -157,7 +166,7 @@ def _readable(
 class ExportFile:
     """An open JSONL export, or a report that ends with one. It can be read once."""
 
-    def __init__(self, path: Path, file: TextIO, report: Progress) -> None:
+    def __init__(self, path: Path, file: TextIO, pieces: PieceReader, report: Progress) -> None:
         self.path = path
         self.output_differs = False
         """Another version of Mellow read some answer differently than this one does."""
@@ -166,6 +175,8 @@ class ExportFile:
         self._report = report
         self._size = os.fstat(file.fileno()).st_size
         self._done = 0
+        self._pieces = pieces
+        self._piece_problem: str | None = None
         self.manifest = self._read_manifest()
 
     @classmethod
@@ -176,8 +187,8 @@ class ExportFile:
             file = path.open(encoding="utf-8-sig", errors="surrogateescape")
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-        with file:
-            yield cls(path, file, report)
+        with file, closing(PieceReader()) as pieces:
+            yield cls(path, file, pieces, report)
 
     def checked(self) -> Iterator[tuple[Link, ChainedRecord | OmittedRecord]]:
         """Yields the records as they verify, then checks the manifest. Raises Fault."""
@@ -189,6 +200,8 @@ class ExportFile:
         earliest = 2**63
         latest = 0
         for link, item in follow(position.start, position.end, self._items()):
+            if self._piece_problem:
+                raise edited(link.seq, self._piece_problem)
             if isinstance(item, ChainedRecord):
                 if (item.content is not None) != manifest.content:
                     raise edited(link.seq, "its content was taken out or put in")
@@ -201,6 +214,8 @@ class ExportFile:
                 message = f"Record #{link.seq} is missing: only its leaf is left."
                 raise Fault("missing", link.seq, message)
             yield link, item
+        if self._pieces.end_record():
+            raise Fault("edited", None, "A piece was added after the last record.")
         if count != manifest.records or not count:
             message = f"The manifest lists {manifest.records:,} records, and {count:,} are here."
             raise Fault("missing", None, message)
@@ -213,19 +228,25 @@ class ExportFile:
         """Yields every record that can be read, without verifying any."""
         for text in self._lines(_LONGEST_LINE):
             with suppress(*UNREADABLE):
-                yield read_record(jsontext.loads(text))
+                line = jsontext.loads(text)
+                if not self._pieces.take(line):
+                    yield read_record(line, self._pieces)
 
     def _items(self) -> Iterator[ChainedRecord | OmittedRecord]:
         seq = self.manifest.chain.first_seq - 1
         for text in self._lines(_LONGEST_LINE):
             try:
-                item = self._item(jsontext.loads(text))
+                line = jsontext.loads(text)
+                if self.manifest.format_version > 1 and self._pieces.take(line):
+                    continue
+                item = self._item(line)
             except UNREADABLE:
                 if text.endswith("\n") or jsontext.parse(text) is not None:
                     raise edited(seq + 1, "its line is not a record") from None
                 message = f"Record #{seq + 1} was cut off: the file ends in the middle of it."
                 raise Fault("cut off", seq + 1, message) from None
             seq = item.seq
+            self._piece_problem = self._pieces.end_record()
             yield item
 
     def _item(self, line: Any) -> ChainedRecord | OmittedRecord:
@@ -235,15 +256,15 @@ class ExportFile:
             item = OmittedRecord.read(line)
             expected = item.line()
         else:
-            item = read_record(line)
-            expected = record_line(item)
+            item = read_record(line, self._pieces)
+            expected = record_line(item, jsontext.mapping(line.get("request")).get("pieces"))
         if self.manifest.format_version == 1:
             expected = as_version_1(expected)
         fields = differing_fields(expected, line)
         written_by = (self.manifest.version, self.manifest.format_version)
         if fields == ["output"] and written_by != (__version__, FORMAT_VERSION):
             self.output_differs = True
-        elif fields:
+        elif fields and not self._pieces.problem:
             raise edited(item.seq, f"its {fields[0]!r} does not fit the rest of it")
         return item
 

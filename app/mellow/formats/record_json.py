@@ -1,19 +1,23 @@
 """One record with its content, as JSON for scripts."""
 
 import base64
+from typing import Any
 
 from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Payload
-from mellow.base.text import as_text, well_formed
+from mellow.base.text import well_formed
 from mellow.dialects.conversation import Attachment, Media, Message, Reply, ToolCall
 from mellow.dialects.reading import reply_of
 
 
-def entry_json(entry: Entry) -> Json:
-    """Returns the record's fields, its request and response, and a model call's output."""
+def entry_json(entry: Entry, pieces: list[Any] | None = None) -> Json:
+    """Returns the record's fields, its request and response, and a model call's output.
+
+    An export gives `pieces`, which stand in the place of the request's body.
+    """
     record, content = entry
     document = record.as_json()
-    document["request"] = payload_json(content.request) if content.request else None
+    document["request"] = payload_json(content.request, pieces) if content.request else None
     document["response"] = payload_json(content.response) if content.response else None
     if record.kind == "model":
         reply = reply_of(entry)
@@ -21,14 +25,32 @@ def entry_json(entry: Entry) -> Json:
     return document
 
 
-def payload_json(payload: Payload) -> Json:
-    """Returns the headers and the body. A body that is not UTF-8 is given in base64."""
-    document: Json = {"headers": payload.headers, "body": as_text(payload.body)}
-    if document["body"].encode() != payload.body:
-        document |= {"body": base64.b64encode(payload.body).decode(), "encoding": "base64"}
+def payload_json(payload: Payload, pieces: list[Any] | None = None) -> Json:
+    """Returns the headers, and the body or else the `pieces` that make it."""
+    document: Json = {"headers": payload.headers}
+    if pieces is None:
+        document |= bytes_json(payload.body, "body")
+    else:
+        document["pieces"] = pieces
     if payload.gap:
         document["gap"] = payload.gap
     return document
+
+
+def bytes_json(data: bytes, key: str) -> Json:
+    """Returns the data as text under a key. Data that is not UTF-8 is given in base64."""
+    try:
+        return {key: data.decode()}
+    except UnicodeDecodeError:
+        return {key: base64.b64encode(data).decode(), "encoding": "base64"}
+
+
+def bytes_from_json(document: Json, key: str) -> bytes:
+    """Reverses `bytes_json`."""
+    data = str.encode(document[key])
+    if document.get("encoding") == "base64":
+        return base64.b64decode(data, validate=True)
+    return data
 
 
 def _output_json(reply: Reply) -> Json:

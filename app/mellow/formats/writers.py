@@ -10,6 +10,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import Entry, Payload
 from mellow.base.text import as_text, is_binary, visible, visible_json, visible_lines
 from mellow.formats.jsonl import Manifest, OmittedRecord, public_metadata, record_line
+from mellow.formats.pieces import PieceWriter
 from mellow.formats.record_json import entry_json
 from mellow.store.chain import ChainedRecord
 
@@ -25,9 +26,15 @@ def write_jsonl(
     file: TextIO, manifest: Manifest, items: Iterable[ChainedRecord | OmittedRecord]
 ) -> None:
     file.write(f"{json_text(manifest.model_dump())}\n")
+    shared = PieceWriter()
     for item in items:
-        line = item.line() if isinstance(item, OmittedRecord) else record_line(item)
-        file.write(f"{json_text(line)}\n")
+        if isinstance(item, OmittedRecord):
+            lines = [item.line()]
+        else:
+            lines, pieces = shared.add(item.seq, item.content.pieces if item.content else ())
+            lines.append(record_line(item, pieces))
+        for line in lines:
+            file.write(f"{json_text(line)}\n")
 
 
 def write_csv(file: TextIO, manifest: Manifest, records: Iterable[ChainedRecord]) -> None:

@@ -183,21 +183,21 @@ class PieceData:
 
     def __init__(self, db: Db) -> None:
         self._db = db
-        self._by_id: dict[int, bytes] = {}
+        self._by_id: dict[int, Piece] = {}
         self._size = 0
 
-    def of(self, ids: Sequence[int]) -> list[bytes]:
-        """Returns the pieces' bytes. Raises KeyError or ValueError if one is missing or damaged."""
-        if self._size > _MAX_CACHED_BYTES or len(self._by_id) > _MAX_CACHED_IDS:
-            self._by_id = {}
+    def of(self, ids: Sequence[int]) -> list[Piece]:
+        """Returns the pieces. Raises KeyError or ValueError if one is missing or damaged."""
+        if self._size > _MAX_CACHED_BYTES or len(self._by_id) > _MAX_CACHED_IDS + len(ids):
+            self._by_id = {one: self._by_id[one] for one in ids if one in self._by_id}
             self._size = 0
         wanted = [piece_id for piece_id in ids if piece_id not in self._by_id]
-        sql = "SELECT id, digest, data FROM pieces WHERE id IN"
-        for piece_id, digest, packed in run_in(self._db, sql, wanted):
-            piece = Piece(unpack(packed))
+        sql = "SELECT id, digest, is_message, data FROM pieces WHERE id IN"
+        for piece_id, digest, is_message, packed in run_in(self._db, sql, wanted):
+            piece = Piece(unpack(packed), bool(is_message))
             if piece.digest != digest:
                 raise ValueError("a piece does not match its digest")
-            self._by_id[piece_id] = piece.data
+            self._by_id[piece_id] = piece
             self._size += len(piece.data)
         return [self._by_id[piece_id] for piece_id in ids]
 

@@ -93,7 +93,7 @@ class ChainReader:
             after = page[-1][0]
 
     def content(self, seq: int, without_pieces: set[int] | None = None) -> Content:
-        """Returns a record's content, or raises DamagedContent.
+        """Returns a record's content with its request's pieces, or raises DamagedContent.
 
         If `without_pieces` is given, the request leaves out those pieces, and its own are added to
         the set.
@@ -106,8 +106,11 @@ class ChainReader:
                 ids = [piece_id for piece_id in ids if piece_id not in without_pieces]
                 without_pieces.update(ids)
             with as_log_errors(self._path):
-                request = b"".join(self.pieces.of(ids))
-            return unpack_content(envelope, request, unpack(response))
+                pieces = self.pieces.of(ids)
+            request = b"".join([piece.data for piece in pieces])
+            content = unpack_content(envelope, request, unpack(response))
+            content.pieces = pieces
+            return content
         except DAMAGE as error:
             raise DamagedContent(seq) from error
 

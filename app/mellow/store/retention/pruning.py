@@ -300,4 +300,5 @@ def _index(db: Db, record: Record, words: bytes) -> None:
 
 
 def _indexed_words(log: ChainReader, record: Record, added: list[int]) -> bytes:
-    return indexed_text(Entry(record, log.content(record.seq or 0)), log.pieces.of(added))
+    messages = [piece.data for piece in log.pieces.of(added)]
+    return indexed_text(Entry(record, log.content(record.seq or 0)), messages)
