@@ -90,7 +90,7 @@ async def test_the_preview_says_what_will_leave(filled):
     )
     assert count.startswith("3 records, from ") and models == "Models: large, smol."
     assert leaving.startswith("The file will contain: prompts") and stated.endswith("kind:model")
-    assert "No content" in (await preview_export(filled.log, Selection(), content=False))[2]
+    assert "only metadata" in (await preview_export(filled.log, Selection(), content=False))[2]
     assert "nothing" in (await preview_export(filled.log, Selection("zzz"), content=True))[0]
 
 

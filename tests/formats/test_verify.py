@@ -196,7 +196,13 @@ async def test_any_value_of_any_field_gives_a_verdict(exported):
     path = await exported("seq:3")
     *start, last = path.read_text().splitlines(keepends=True)
     line = json.loads(last)
-    for name in line.keys() - {"cost", "cost_is_lower_bound", "role", "conversation_id"}:
+    for name in line.keys() - {
+        "cost",
+        "cost_is_lower_bound",
+        "role",
+        "conversation_id",
+        "duplicate_of",
+    }:
         for value in (None, "", "\ud83d", [], [[1]], {"body": 1}, 10**400, 1e999, -1, True):
             path.write_text("".join([*start, json.dumps(line | {name: value}), "\n"]))
             assert (await verify_export(path)).ok == (repr(value) == repr(line[name])), (

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mellow.base.records import Content, Payload, Piece
-from mellow.store.content import RequestHashes
+from mellow.store.chain import RequestHashes
 
 _MESSAGES = st.lists(st.sampled_from([b"a", b"b", b"ab", b""]), max_size=40)
 

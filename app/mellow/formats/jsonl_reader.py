@@ -29,8 +29,7 @@ from mellow.formats.jsonl import (
     record_line,
 )
 from mellow.formats.pieces import PieceReader
-from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
-from mellow.store.content import RequestHashes
+from mellow.store.chain import ChainedRecord, Link, RequestHashes, content_digest, leaf, next_hash
 from mellow.store.retention.pruning import Progress
 
 Problem = Literal["edited", "missing", "reordered", "cut off", "rebuilt", "not comparable"]

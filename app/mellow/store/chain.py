@@ -7,11 +7,14 @@ can be checked without the content, and a leaf alone tells nothing about its rec
 import re
 from hashlib import sha256
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
 from mellow.base.records import Content, Entry, Payload, Record
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
 
 CHAINED_FIELDS = (
     "seq", "id", "started_us", "recorded_us", "kind", "source", "locality", "outcome", "status",
@@ -20,6 +23,12 @@ CHAINED_FIELDS = (
     "agent", "tool", "ruling",
 )  # fmt: skip
 _chained_values = attrgetter(*CHAINED_FIELDS)
+
+
+_STRIDE = 8
+"""The number of pieces between two cached hash states."""
+_STRIDES_BACK = 4
+_MAX_CACHED_HASHES = 1024
 
 
 class Link(NamedTuple):
@@ -108,3 +117,48 @@ def _payload_summary(payload: Payload | None, body_hash: str | None = None) -> l
     if payload is None:
         return None
     return [payload.headers, body_hash or sha256(payload.body).hexdigest(), payload.gap]
+
+
+class RequestHashes:
+    """Computes the SHA-256 of request bodies, without hashing a resent history again."""
+
+    def __init__(self) -> None:
+        self._prefix_hashes: dict[bytes, tuple[_Hash, int]] = {}
+        """For a run of first pieces: the hash state after them, and their size in bytes."""
+
+    def of(self, content: Content) -> str | None:
+        """Returns the body's hash in hexadecimal, or None if it has too few pieces to cache."""
+        pieces = content.pieces
+        # The last pieces, after the messages, will have moved in the next request.
+        end = (len(pieces) - _STRIDE // 2) // _STRIDE * _STRIDE
+        if end <= 0 or not content.request:
+            return None
+        digests = [piece.digest for piece in pieces[:end]]
+        start, so_far, size = self._longest_cached_prefix(digests)
+        body = memoryview(content.request.body)
+        if start < end:
+            more = sum([len(piece.data) for piece in pieces[start:end]])
+            so_far = _continued(so_far, body[size : size + more])
+            size += more
+            if len(self._prefix_hashes) >= _MAX_CACHED_HASHES:
+                self._prefix_hashes.clear()
+            self._prefix_hashes[_prefix_key(digests)] = so_far, size
+        return _continued(so_far, body[size:]).hexdigest()
+
+    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash", int]:
+        """Returns its number of pieces, its hash state and its size in bytes."""
+        for count in range(len(digests), 0, -_STRIDE)[:_STRIDES_BACK]:
+            cached = self._prefix_hashes.get(_prefix_key(digests[:count]))
+            if cached:
+                return count, *cached
+        return 0, sha256(), 0
+
+
+def _prefix_key(digests: list[bytes]) -> bytes:
+    return sha256(b"".join(digests)).digest()
+
+
+def _continued(so_far: "_Hash", data: memoryview) -> "_Hash":
+    longer = so_far.copy()
+    longer.update(data)
+    return longer

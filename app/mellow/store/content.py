@@ -4,21 +4,17 @@ A request body is split into pieces at its messages, so a resent history takes n
 Headers, masks and timings are stored together as the record's envelope.
 """
 
-import hashlib
 import threading
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import sub
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 import zstandard
 
 from mellow.base.records import Content, Mask, Payload, Piece
 from mellow.store.sql import Db, insert, run_in
-
-if TYPE_CHECKING:
-    from hashlib import _Hash
 
 # The first byte of a packed blob.
 _PLAIN = b"\0"
@@ -27,11 +23,6 @@ _MIN_BYTES_TO_COMPRESS = 96
 
 _MAX_CACHED_IDS = 40_000
 _MAX_CACHED_BYTES = 16 * 2**20
-
-_STRIDE = 8
-"""The number of pieces between two cached hash states."""
-_STRIDES_BACK = 4
-_MAX_CACHED_HASHES = 1024
 
 
 class _Codecs(threading.local):
@@ -200,48 +191,3 @@ class PieceData:
             self._by_id[piece_id] = piece
             self._size += len(piece.data)
         return [self._by_id[piece_id] for piece_id in ids]
-
-
-class RequestHashes:
-    """Computes the SHA-256 of request bodies, without hashing a resent history again."""
-
-    def __init__(self) -> None:
-        self._prefix_hashes: dict[bytes, tuple[_Hash, int]] = {}
-        """For a run of first pieces: the hash state after them, and their size in bytes."""
-
-    def of(self, content: Content) -> str | None:
-        """Returns the body's hash in hexadecimal, or None if it has too few pieces to cache."""
-        pieces = content.pieces
-        # The last pieces, after the messages, will have moved in the next request.
-        end = (len(pieces) - _STRIDE // 2) // _STRIDE * _STRIDE
-        if end <= 0 or not content.request:
-            return None
-        digests = [piece.digest for piece in pieces[:end]]
-        start, so_far, size = self._longest_cached_prefix(digests)
-        body = memoryview(content.request.body)
-        if start < end:
-            more = sum([len(piece.data) for piece in pieces[start:end]])
-            so_far = _continued(so_far, body[size : size + more])
-            size += more
-            if len(self._prefix_hashes) >= _MAX_CACHED_HASHES:
-                self._prefix_hashes.clear()
-            self._prefix_hashes[_prefix_key(digests)] = so_far, size
-        return _continued(so_far, body[size:]).hexdigest()
-
-    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash", int]:
-        """Returns its number of pieces, its hash state and its size in bytes."""
-        for count in range(len(digests), 0, -_STRIDE)[:_STRIDES_BACK]:
-            cached = self._prefix_hashes.get(_prefix_key(digests[:count]))
-            if cached:
-                return count, *cached
-        return 0, hashlib.sha256(), 0
-
-
-def _prefix_key(digests: list[bytes]) -> bytes:
-    return hashlib.sha256(b"".join(digests)).digest()
-
-
-def _continued(so_far: "_Hash", data: memoryview) -> "_Hash":
-    longer = so_far.copy()
-    longer.update(data)
-    return longer

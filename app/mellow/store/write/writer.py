@@ -30,8 +30,8 @@ from mellow.base.records import (
 from mellow.base.text import well_formed
 from mellow.base.units import now
 from mellow.store import disk_space
-from mellow.store.chain import ChainedRecord, Link, content_digest, leaf, next_hash
-from mellow.store.content import PieceIds, RequestHashes, encode_numbers, envelope_of, pack_all
+from mellow.store.chain import ChainedRecord, Link, RequestHashes, content_digest, leaf, next_hash
+from mellow.store.content import PieceIds, encode_numbers, envelope_of, pack_all
 from mellow.store.database import open_connection
 from mellow.store.errors import DiskFull, LogDamaged, LogError, LogHeld, as_log_errors
 from mellow.store.locks import write_lock
