@@ -23,7 +23,7 @@ _BACKSPACE = "\x7f"
 # A bare Esc could be the start of another key's code, so this is its unambiguous form.
 ESCAPE, PAGE_UP, QUIT = "\x1b[27u", "\x1b[5~", "\x11"
 EMPTY_DASHBOARD = ("Insights",)
-DASHBOARD_WITH_ROWS = ("summary", "/stock?sku=ab-")
+DASHBOARD_WITH_ROWS = ("question", "/stock?sku=ab-")
 
 
 class Terminal:

@@ -113,7 +113,7 @@ async def test_the_keys_work_after_turning_the_page_that_had_the_focus(dashboard
     ("keys", "seen"),
     [
         (["z", "enter"], "Overview"),
-        (["enter", "z", "escape"], "summary"),
+        (["enter", "z", "escape"], "question → answer"),
         (["z", "!"], "No record"),
     ],
 )
