@@ -124,8 +124,7 @@ class ModelRequest:
             for fields in (outer, *map(mapping, outer.values())):
                 old = fields.get("description")
                 if isinstance(old, str) and "name" in fields:
-                    # Some providers refuse an empty description.
-                    fields["description"] = edit(declared.name, old) or (old and declared.name)
+                    fields["description"] = edit(declared.name, old)
                     self.is_changed |= fields["description"] != old
 
     def _add_instructions(self, text: str) -> None:

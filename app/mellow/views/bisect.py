@@ -95,7 +95,7 @@ def result_lines(bisection: Bisection) -> Iterator[Line]:
         yield from _chance_lines(bisection)
     elif bisection.ending == "blocked":
         reason = next(one.reason for one in reversed(bisection.trials) if one.passed is None)
-        yield [("Too many reruns had no verdict, so nothing is shown.", "strong")]
+        yield [("Nothing is shown: reruns that might have passed had no verdict.", "strong")]
         yield [(one_line(reason, 400), "plain")]
     elif bisection.search:
         yield from _no_cause_lines(bisection)

@@ -1,6 +1,6 @@
 """One bisection: its reruns, its budget, and what they have shown."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -125,7 +125,7 @@ class Bisection:
                 await self._find_step()
                 if self.steps.conclusion == "always":
                     await self._find_cause()
-                self.is_cut_short = False
+                self.is_cut_short = self.ending == "blocked" and not self.fixes
         finally:
             self.trying = None
             if self.fixes:
@@ -193,7 +193,7 @@ class Bisection:
         # Nearly any fault needs the tool that it misuses, which says nothing of its cause.
         partners = [part for kind, group in groups.items() if kind != "tool" for part in group]
         await self.search.run(list(groups.values()), partners)
-        self.ending = "no cause"
+        self.ending = "blocked" if self.blocked else "no cause"
 
     async def _passes(self, call: Record, removal: Removal) -> bool:
         """Reruns until one has a verdict. Raises _CannotGoOn."""
@@ -201,9 +201,9 @@ class Bisection:
         for _ in range(_BLOCKED_IN_A_ROW):
             trial = await self._trial(call, removal)
             self.trials.append(trial)
-            verdicts = Counter(one.passed for one in self.trials)
+            unjudged = sum(one.passed is None for one in self.trials)
             # The blocked reruns may be the very ones that would pass, so the rest would mislead.
-            if not removal and verdicts[None] >= max(_BLOCKED_IN_A_ROW, len(self.trials) / 4):
+            if not self.search and unjudged >= max(_BLOCKED_IN_A_ROW, len(self.trials) / 4):
                 break
             if trial.passed is not None:
                 return trial.passed

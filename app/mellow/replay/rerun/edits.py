@@ -26,6 +26,7 @@ Edit = Callable[[ModelRequest], None]
 
 SHORTEST_RANDOM_ID = 12
 
+_NOTHING_LEFT = "."
 _OF_AN_ACCOUNT = re.compile(r"host|cookie|openai-.*|chatgpt-.*|x-goog-user-project")
 
 
@@ -72,7 +73,8 @@ class RemovePassages:
             if self.also_within:
                 for typed in exact.difference(passages_in(text)):
                     kept = pattern_for(typed).sub("", kept)
-            return kept
+            # An emptied message would go, and providers want their roles in turn.
+            return kept if kept.strip() or kept == text else _NOTHING_LEFT
 
         _rewrite(request, shortened)
         request.edit_descriptions(shortened)

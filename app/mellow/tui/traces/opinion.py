@@ -12,6 +12,7 @@ from mellow.views.opinion import opinion_lines
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Choice
 
 _MARGINS = 10
+_TRY = "try it as a fork"
 
 
 async def ask_for_opinion(pane: Pane, trace_id: str) -> tuple[Record, Changes]:
@@ -21,8 +22,8 @@ async def ask_for_opinion(pane: Pane, trace_id: str) -> tuple[Record, Changes]:
     inquiry = await prepare_inquiry(core, trace_id, judge.name)
     await pane.ask.confirm_or_cancel("Send this run?", inquiry.announcement)
     opinion = await with_progress(pane.ask, f"Asking {judge.name}", lambda _: inquiry.ask())
-    key = await _show(pane, opinion)
-    if key == "f" and opinion.change:
+    answer = await _show(pane, opinion)
+    if answer == _TRY and opinion.change:
         kind, text, step = opinion.change
         if kind == "result":
             return step, {"result": text}
@@ -35,7 +36,7 @@ async def ask_for_opinion(pane: Pane, trace_id: str) -> tuple[Record, Changes]:
 async def _show(pane: Pane, opinion: Opinion) -> str:
     answers = {}
     if opinion.change:
-        answers["f"] = "try it as a fork"
+        answers["f"] = _TRY
     if opinion.step:
         answers["enter"] = "show the step"
     lines = list(opinion_lines(opinion, min(pane.app.size.width, MAX_DIALOG_WIDTH) - _MARGINS))

@@ -18,6 +18,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
+from functools import cached_property
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -87,11 +88,13 @@ class Guard:
         self._recorded = {
             origin_of(exchange.entry.record.url or "") for exchange in recording.exchanges
         }
-        named = (port for value in os.environ.values() for port in _TLS_URL.findall(value))
-        self._tls_ports = set(map(int, named))
         self._thread = ThreadPoolExecutor(1)
         self._notify_fd: int | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @cached_property
+    def _tls_ports(self) -> set[int]:
+        return {int(port) for value in os.environ.values() for port in _TLS_URL.findall(value)}
 
     def starter(self) -> Executor:
         """Install the filter on a thread, and return it. The program must be started there.

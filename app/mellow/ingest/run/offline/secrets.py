@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -59,10 +60,14 @@ class ReplaySecrets:
         self.has_mask_key = has_mask_key
         self._masker = masker
         self._real = real
-        self._values = {self._token(value): value for value in os.environ.values() if value}
         self._unproved: dict[str, str] = {}
         self._credentials: dict[str, str] = {}
         self._escaped_forms: dict[tuple[str, Quoting], str] = {}
+
+    @cached_property
+    def _values(self) -> dict[str, str]:
+        """The known values, by their masks. Many recordings have no mask, and never need them."""
+        return {self._token(value): value for value in os.environ.values() if value}
 
     def match(self, masked: Sequence[MaskedLine], asked: Sequence[str]) -> list[SentValue] | None:
         """The values behind the masks, or None if the asked lines cannot be the recorded ones."""
