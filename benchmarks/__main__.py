@@ -20,7 +20,8 @@ from benchmarks.processes import BenchmarkError
 from benchmarks.table import Row, as_markdown
 
 USUAL = (
-    "relay", "first-frame", "keys", "idle", "memory", "disk", "otlp", "run", "mcp-proxy", "filters",
+    "relay", "waits",
+    "first-frame", "keys", "idle", "memory", "disk", "otlp", "run", "mcp-proxy", "filters",
     "browsing", "bodies", "traces", "why", "trace-diff", "scores", "evidence", "runtime", "agents",
     "breakpoints", "evals", "long-session",
 )  # fmt: skip

@@ -96,8 +96,11 @@ async def open_core(
         catalogue = Catalogue(settings, sender)
         forwarding = ForwardScheduler(home, settings, log, capture, bridge)
         await stack.enter_async_context(forwarding.running())
-        recorder = Recorder(bus, writer, home, settings, capture.caught_up_masker())
+        worker = capture.taps.worker
+        stack.callback(worker.close)
+        recorder = Recorder(bus, writer, home, settings, capture.caught_up_masker(), worker)
         await stack.enter_async_context(recorder.running())
+        stack.push_async_callback(capture.taps.close)
         stack.push_async_callback(sender.close)
         stack.push_async_callback(catalogue.close)
         core = Core(

@@ -1,7 +1,5 @@
 """Recording that is put off gives the record that it would have given at once."""
 
-from functools import partial
-
 from mellow.capture.context import Context
 from mellow.capture.events.types import Notice, Started
 from mellow.capture.exchange import Request
@@ -14,8 +12,11 @@ from tests.support.wire import CHAT, chat_body
 
 def tapped(core, *headers):
     capture, request = core.capture, Request("POST", f"http://m{CHAT}", headers, chat_body())
-    given = Context("gateway"), request, capture.read(request), None, None
-    return Tap(capture.taps, partial(capture.exchange_at_once, *given))
+
+    def start(copy, began):
+        return capture.exchange_at_once(Context("gateway"), request, copy, began=began)
+
+    return capture.tap(request, start)
 
 
 async def test_times_are_those_at_which_the_bytes_passed(core, monkeypatch):
@@ -27,7 +28,7 @@ async def test_times_are_those_at_which_the_bytes_passed(core, monkeypatch):
     tap.feed(delta("stop", content="lo") + DONE)
     tap.finish()
 
-    record, content = tap.caught_up().finish()
+    record, content = (await tap.exchange()).finish()
     assert (record.first_token_us, record.duration_us) == (20_000, 45_000)
     assert (content.phase_ends_us, content.event_times_ms) == ([("first byte", 5000)], [20, 40, 40])
 

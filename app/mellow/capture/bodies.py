@@ -1,14 +1,17 @@
 """Keeps a decoded, size-capped copy of a body. A failure here never touches the traffic."""
 
+import asyncio
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import brotli
 import zstandard
 
 from mellow.base.units import format_size
+from mellow.capture.worker import LARGE_BODY
 
 BODY_LIMIT = 64 * 2**20
+_PART_BYTES = 256 * 2**10
 _MOST_ENCODINGS = 3
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _NO_HEADER = -zlib.MAX_WBITS
@@ -20,11 +23,12 @@ _Decoder = Callable[[bytes, int], bytes]
 class BodyCopy:
     """Collects a body chunk by chunk, and undoes its content-encoding."""
 
-    def __init__(self, content_encoding: str) -> None:
+    def __init__(self, content_encoding: str, limit: int | None = None) -> None:
         self.gap: str | None = None
         """Why the copy is not the whole body, if it is not."""
+        self.size = 0
         self._chunks: list[bytes] = []
-        self._bytes_left = BODY_LIMIT
+        self._bytes_left = min(limit or BODY_LIMIT, BODY_LIMIT)
         self._decoders: list[_Decoder] = []
         if content_encoding:
             self._choose_decoders(content_encoding)
@@ -53,13 +57,31 @@ class BodyCopy:
             self.gap = f"it is over {format_size(BODY_LIMIT)}, so only its start was kept"
             chunk = chunk[: self._bytes_left]
         self._bytes_left -= len(chunk)
+        self.size += len(chunk)
         self._chunks.append(chunk)
         return chunk
+
+    def stop_decoding(self) -> None:
+        """Drops the decoders of a body that has ended, since they cannot be pickled."""
+        self._decoders = []
 
     def joined(self) -> bytes:
         """The decoded body so far."""
         self._chunks = [b"".join(self._chunks)]
         return self._chunks[0]
+
+
+def in_parts(body: bytes) -> Iterator[bytes]:
+    """A body in parts that are quick to copy, frame or encrypt."""
+    for at in range(0, len(body), _PART_BYTES):
+        yield body[at : at + _PART_BYTES]
+
+
+async def joined(chunks: list[bytes]) -> bytes:
+    """A body from its chunks. A large one is joined on a thread, where `join` frees the GIL."""
+    if len(chunks) > 1 and sum(map(len, chunks)) > 4 * LARGE_BODY:
+        return await asyncio.to_thread(b"".join, chunks)
+    return b"".join(chunks)
 
 
 def _deflate() -> _Decoder:

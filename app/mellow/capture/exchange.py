@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from mellow.base.addresses import origin_of, target_of
 from mellow.base.records import (
@@ -27,9 +28,10 @@ from mellow.base.text import one_line
 from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context, trace_id_in
 from mellow.capture.events import Bus, Finished, Started, Streamed
-from mellow.capture.masking import Masker, holds, mask_so_far
-from mellow.capture.request import MaskedRequest, RequestCopy, mask_request, question_in
+from mellow.capture.masking import Masker, MaskerState, holds, mask_so_far
+from mellow.capture.request import MaskedRequest, RequestCopy, mask_request
 from mellow.capture.response import Ending, ResponseCopy, answer_of, reply_fields, searchable_text
+from mellow.capture.worker import Steps, Worker
 from mellow.dialects.conversation import Reply
 from mellow.dialects.unread import is_unread, looks_like_a_model_call
 
@@ -83,7 +85,6 @@ class Exchange:
     ) -> None:
         self._bus = bus
         self._masker = masker
-        self._dialect = copy.dialect
         self._response = ResponseCopy(copy.dialect, is_from_provider=provider is not None)
         self._first_token: int | None = None
         self._event_times: list[int] = []
@@ -95,7 +96,7 @@ class Exchange:
 
         origin = origin_of(request.url)
         try:
-            self._request = mask_request(masker, request.url, request.headers, copy)
+            self._request = copy.masked or mask_request(masker, request.url, request.headers, copy)
             host = masker.text(origin.authority)
             target = target_of(self._request.url)
         except Exception:
@@ -104,7 +105,7 @@ class Exchange:
             target = WITHHELD
         self._title = f"{request.method} {target}"
         traceparent = header(self._request.payload.headers, "traceparent")
-        question = self._question()
+        question = self._request.question
         summary = one_line(self._title)
         gist = None
         if question is not None:
@@ -114,7 +115,7 @@ class Exchange:
         record = context.new_record(kind, summary)
         if kind == "http":
             with suppress(Exception):
-                if looks_like_a_model_call(request.method, request.url, copy.body):
+                if looks_like_a_model_call(request.method, request.url, self._request.payload.body):
                     record = record._replace(role="unread")
         self._began = began or time.perf_counter_ns()
         started_us = record.started_us
@@ -206,48 +207,51 @@ class Exchange:
         """
         if self._entry:
             return self._entry
+        return self._publish_end(self._ended(ending, problem, moment).masked(self._masker))
+
+    def finishing(
+        self,
+        worker: Worker,
+        ending: Ending = "closed",
+        problem: str | None = None,
+        moment: int | None = None,
+    ) -> Steps[Entry]:
+        """Like `finish`, but leaves a large response to the worker."""
+        if self._response.is_large and not self._entry:
+            moment = moment or time.perf_counter_ns()
+            self._response.stop_decoding()
+            ended = self._ended(ending, problem, moment)
+            job = worker.submit(_mask_in_worker, ended, self._masker.state())
+            yield job
+            if (result := job.result()) and not self._entry:
+                masked, self._response, state = result
+                self._masker.learn(state)
+                return self._publish_end(masked)
+        return self.finish(ending, problem, moment)
+
+    def _ended(self, ending: Ending, problem: str | None, moment: int | None) -> "_EndedCall":
         self._bus.model_requests.pop(self.record.id, None)
-        duration = self._elapsed(moment)
         if self._live_text_timer:
             self._live_text_timer.cancel()
-        self._response.close(ending)
-        outcome, error = self._response.outcome_and_error(ending, problem)
-        record = self.record._replace(
-            outcome=outcome,
-            gist=None,
-            status=self._response.status,
-            duration_us=duration,
-            first_token_us=self._first_token,
+        return _EndedCall(
+            self.record,
+            self._title,
+            self._request.payload.body,
+            self._response,
+            ending,
+            problem,
+            self._elapsed(moment),
+            self._first_token,
         )
-        try:
-            self._entry = self._masked_entry(record, error)
-        except Exception:
-            if error:
-                record = record._replace(error=WITHHELD)
-            self._entry = Entry(record, self._content(_UNMASKABLE, ""))
+
+    def _publish_end(self, masked: "_MaskedEnd") -> Entry:
+        record, response, output, answer = masked
+        if self._response.last_events:
+            ended_ms = (record.duration_us or 0) // MILLISECOND
+            self._event_times += [ended_ms] * self._response.last_events
+        self._entry = Entry(record, self._content(response, output, answer))
         self._bus.publish(Finished(self._entry))
         return self._entry
-
-    def _masked_entry(self, record: Record, error: str | None) -> Entry:
-        masker = self._masker
-        response, message = self._response.masked(masker, self._is_made_up)
-        if error:
-            record = record._replace(error=one_line(masker.text(error), _LONGEST_ERROR))
-        if record.kind == "model":
-            record = record._replace(
-                **reply_fields(record, self._title, self.reply, message, masker)
-            )
-            if record.outcome == "ok" and self.reply and is_unread(self.reply):
-                record = record._replace(role=record.role or "unread")
-        else:
-            record = record._replace(summary=one_line(self._title))
-        if record.ruling:
-            summary = one_line(f"[{record.ruling}] {record.summary}")
-            record = record._replace(summary=summary, locality="local")
-            if record.kind == "model":
-                record = record._replace(**_NOTHING_SPENT)
-        answer = answer_of(message, self.reply.id) if self.reply else None
-        return Entry(record, self._content(response, searchable_text(message), answer))
 
     def _content(
         self, response: Payload, output: str, answer: ModelAnswer | None = None
@@ -266,13 +270,6 @@ class Exchange:
             bill=self.reply.bill if self.reply else None,
         )
 
-    def _question(self) -> str | None:
-        """What a model is asked, for a request that names one."""
-        if self._dialect and self._request.model:
-            with suppress(Exception):
-                return question_in(self._dialect, self._request.newest)
-        return None
-
     def _publish_live_text(self) -> None:
         """Gives the answer so far to `on_text` and, masked, to the bus."""
         self._live_text_timer = None
@@ -287,16 +284,86 @@ class Exchange:
                 self.on_text(text, reasoning)
             if not self._bus.wants(Streamed):
                 return
+            is_made_up = partial(_is_made_up, self._request.payload.body)
             masked = [
-                mask_so_far(self._masker, part, by_model=self._is_made_up)
-                for part in (text, reasoning)
+                mask_so_far(self._masker, part, by_model=is_made_up) for part in (text, reasoning)
             ]
             self._bus.publish(Streamed(self.record.id, *masked))
-
-    def _is_made_up(self, value: str) -> bool:
-        """Whether a value in the model's answer is its own, and not from the request."""
-        return not holds(self._request.payload.body, value)
 
     def _elapsed(self, moment: int | None = None) -> int:
         """Microseconds from the start of the exchange to the moment, or to now."""
         return ((moment or time.perf_counter_ns()) - self._began) // 1000
+
+
+class _MaskedEnd(NamedTuple):
+    """The parts of an entry that come from its response."""
+
+    record: Record
+    response: Payload
+    output: str = ""
+    answer: ModelAnswer | None = None
+
+
+class _EndedCall(NamedTuple):
+    """All that it takes to read and mask a response, here or in the worker."""
+
+    record: Record
+    title: str
+    request_body: bytes
+    response: ResponseCopy
+    ending: Ending
+    problem: str | None
+    duration_us: int
+    first_token_us: int | None
+
+    def masked(self, masker: Masker) -> _MaskedEnd:
+        response = self.response
+        response.close(self.ending)
+        outcome, error = response.outcome_and_error(self.ending, self.problem)
+        first_token_us = self.first_token_us
+        if first_token_us is None and response.last_events and response.has_output:
+            first_token_us = self.duration_us
+        fields: dict[str, Any] = {
+            "outcome": outcome,
+            "gist": None,
+            "status": response.status,
+            "duration_us": self.duration_us,
+            "first_token_us": first_token_us,
+        }
+        try:
+            return self._masked(masker, self.record._replace(**fields), error)
+        except Exception:
+            if error:
+                fields["error"] = WITHHELD
+            return _MaskedEnd(self.record._replace(**fields), _UNMASKABLE)
+
+    def _masked(self, masker: Masker, record: Record, error: str | None) -> _MaskedEnd:
+        reply = self.response.reply
+        response, message = self.response.masked(masker, partial(_is_made_up, self.request_body))
+        if error:
+            record = record._replace(error=one_line(masker.text(error), _LONGEST_ERROR))
+        if record.kind == "model":
+            record = record._replace(**reply_fields(record, self.title, reply, message, masker))
+            if record.outcome == "ok" and reply and is_unread(reply):
+                record = record._replace(role=record.role or "unread")
+        else:
+            record = record._replace(summary=one_line(self.title))
+        if record.ruling:
+            summary = one_line(f"[{record.ruling}] {record.summary}")
+            record = record._replace(summary=summary, locality="local")
+            if record.kind == "model":
+                record = record._replace(**_NOTHING_SPENT)
+        answer = answer_of(message, reply.id) if reply else None
+        return _MaskedEnd(record, response, searchable_text(message), answer)
+
+
+def _mask_in_worker(
+    call: _EndedCall, state: MaskerState
+) -> tuple[_MaskedEnd, ResponseCopy, MaskerState]:
+    masker = Masker.from_state(state)
+    return call.masked(masker), call.response, masker.state()
+
+
+def _is_made_up(request_body: bytes, value: str) -> bool:
+    """Whether a value in the model's answer is its own, and not from the request."""
+    return not holds(request_body, value)

@@ -6,6 +6,7 @@ known history is recognised by comparing bytes, without parsing or hashing it.
 
 import codecs
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -14,6 +15,7 @@ from mellow.base.records import Headers, Mask, Payload, Piece
 from mellow.base.text import one_line, well_formed
 from mellow.capture.masking import Masker, holds
 from mellow.capture.programs import without_notes
+from mellow.capture.worker import LARGE_BODY
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
 from mellow.dialects.search_text import message_prose
@@ -23,6 +25,7 @@ EMPTY_VALUES = (b'""', b"[]", b"null")
 _WORTH_OWN_SLICE = 256
 _MEMORY_LIMIT = 16 * 2**20
 _SLICE_OVERHEAD = 400
+_MOST_MODEL_KEYS = 16
 _MOST_SLICES = 20_000  # Each costs microseconds, and the relay waits for them.
 
 
@@ -36,6 +39,10 @@ class Slice:
     piece: Piece | None = None
     """The masked form, once it is made. It is kept, so that a resent message is masked alike."""
     masks: Sequence[Mask] = ()
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # Pickled with its successor, it would take a whole conversation along.
+        return Slice, (self.raw, self.is_message, None, self.piece, self.masks)
 
 
 @dataclass(slots=True)
@@ -169,6 +176,21 @@ class RequestCopy:
     dialect: Dialect | None = None
     split: SplitRequest | None = None
     model: str | None = None
+    is_skimmed: bool = False
+    """It is too large to read on the event loop, so only its dialect and model are known."""
+    masked: "MaskedRequest | None" = None
+    """Set if the worker has masked it."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether masking it would stall the event loop. Resent messages take no time."""
+        if self.is_skimmed:
+            return True
+        if len(self.body) <= LARGE_BODY:
+            return False
+        if not self.split:
+            return True
+        return sum([len(part.raw) for part in self.split.slices if not part.piece]) > LARGE_BODY
 
 
 @dataclass(slots=True)
@@ -181,6 +203,8 @@ class MaskedRequest:
     masks: Sequence[Mask] = ()
     pieces: Sequence[Piece] = ()
     newest: Piece | None = None
+    question: str | None = None
+    """What a model is asked, for a request that names one."""
 
 
 def mask_request(masker: Masker, url: str, headers: Headers, copy: RequestCopy) -> MaskedRequest:
@@ -218,6 +242,10 @@ def _mask(
             newest = split.newest.piece
     else:
         body, body_masks = masker.data(copy.body)
+    question = None
+    if copy.dialect and copy.model:
+        with suppress(Exception):
+            question = question_in(copy.dialect, newest)
     return MaskedRequest(
         url=url,
         payload=Payload(headers, body, copy.gap),
@@ -225,7 +253,27 @@ def _mask(
         masks=list(dict.fromkeys(masks + body_masks)),
         pieces=pieces,
         newest=newest,
+        question=question,
     )
+
+
+def model_at_either_end(start: bytes, end: bytes, dialect: Dialect | None) -> str | None:
+    """The model that a large JSON body names before or after the bulk of it."""
+    key = (dialect or REPORTED_DIALECT).model_key
+    with suppress(ValueError, IndexError):
+        scanner = jsontext.Scanner(start)
+        for name, at, stop in scanner.children(scanner.skip_space(0)):
+            if name == key:
+                return jsontext.string(jsontext.loads(start[at:stop])) or None
+    at = len(end)
+    for _ in range(_MOST_MODEL_KEYS):
+        at = end.rfind(f'"{key}"'.encode(), 0, at)
+        if at < 0:
+            break
+        # Only from a key of the outermost object on are the brackets balanced.
+        if model := jsontext.mapping(jsontext.parse(b"{" + end[at:])).get(key or ""):
+            return jsontext.string(model) or None
+    return None
 
 
 def question_in(dialect: Dialect, newest: Piece | None) -> str | None:

@@ -11,6 +11,7 @@ from mellow.base.text import as_text, one_line, well_formed
 from mellow.capture.bodies import BodyCopy
 from mellow.capture.http.rules import without_status
 from mellow.capture.masking import ByModel, Masker, holds, mask_fragments, remember_cut_secrets
+from mellow.capture.worker import LARGE_BODY
 from mellow.dialects.aws_events import rewritten
 from mellow.dialects.conversation import Message, Reasoning, Reply, Text, ToolCall
 from mellow.dialects.dialect import Dialect
@@ -25,6 +26,8 @@ ENDED_EARLY = "the exchange ended before the body did"
 
 _EMPTY_MESSAGE = Message("assistant", ())
 _QUOTED_BYTES = 64 * 1024
+_LONGEST_CUT_STREAM = 128 * 2**10
+"""Masking a stream event by event takes ten times as long as masking its bytes."""
 
 
 class ResponseCopy:
@@ -44,6 +47,21 @@ class ResponseCopy:
         self._framer: Framer | None = None
         self._is_stream = False
         self._gap: str | None = None
+        self._bytes_since_event = 0
+        self._unread: list[bytes] = []
+        """The rest of a stream, once one of its events is too large to parse in passing."""
+        self.last_events = 0
+        """How many events were in that rest."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether closing and masking it would stall the event loop."""
+        if self._is_stream and not self.is_answered:
+            return self._copy.size > _LONGEST_CUT_STREAM
+        return self._copy.size > LARGE_BODY
+
+    def stop_decoding(self) -> None:
+        self._copy.stop_decoding()
 
     @property
     def body(self) -> bytes:
@@ -66,7 +84,7 @@ class ResponseCopy:
     @property
     def is_mid_answer(self) -> bool:
         """Whether a model's stream has begun and, as far as Mellow can read, not ended."""
-        if not self._reader or not self._reader.is_stream or self._copy.gap:
+        if not self._reader or not self._reader.is_stream or self._copy.gap or self._unread:
             return False
         return not self.is_answered and not self._reader.assembler.error
 
@@ -84,6 +102,17 @@ class ResponseCopy:
     def feed(self, chunk: bytes) -> int:
         """Adds a chunk, and returns how many of a stream's events it completed."""
         decoded = self._copy.feed(chunk)
+        if self._bytes_since_event > LARGE_BODY:
+            self._unread.append(decoded)
+            return 0
+        events = self._read(decoded)
+        if events:
+            self._bytes_since_event = 0
+        else:
+            self._bytes_since_event += len(decoded)
+        return events
+
+    def _read(self, decoded: bytes) -> int:
         try:
             if self._reader:
                 return self._reader.feed(decoded)
@@ -101,6 +130,9 @@ class ResponseCopy:
 
     def close(self, ending: Ending) -> None:
         """Reads the reply, and notes whether the body is whole."""
+        if self._unread:
+            self.last_events = sum(map(self._read, self._unread))
+            self._unread = []
         try:
             if self._reader:
                 self.reply = self._reader.close(self.body)

@@ -9,6 +9,7 @@ Level = Literal["info", "warning", "error"]
 Role = Literal["server", "dashboard", "command"]
 Side = Literal["request", "response"]
 
+_MOST_WEIGHT = 128
 _BYTES_PER_WEIGHT = 32_768
 
 
@@ -63,7 +64,9 @@ class Finished(Event):
     @property
     def weight(self) -> int:
         sides = (self.entry.content.request, self.entry.content.response)
-        return 1 + sum([len(side.body) for side in sides if side]) // _BYTES_PER_WEIGHT
+        size = sum([len(side.body) for side in sides if side])
+        # One large body must not fill the queue, or every other call would wait for it.
+        return min(1 + size // _BYTES_PER_WEIGHT, _MOST_WEIGHT)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Self, cast
 
+from mellow.capture.bodies import in_parts
 from mellow.capture.http.response_parser import Dropped, NotHttp, ResponseParser
+from mellow.capture.worker import LARGE_BODY
 
 _MAX_UNREAD_BYTES = 256 * 2**10
 
@@ -34,16 +36,19 @@ class Connection(asyncio.Protocol):
         return not self.transport.is_closing()
 
     async def send(
-        self, method: str, *parts: bytes, rest: AsyncIterator[bytes] | None = None
+        self, method: str, head: bytes, body: bytes = b"", rest: AsyncIterator[bytes] | None = None
     ) -> ResponseParser:
         """Send a request, and return its response as soon as the head has arrived.
 
-        `rest` is streamed after `parts`, and may still be going out when this returns.
+        `rest` is streamed after `body`, and may still be going out when this returns.
         """
         self._response = response = ResponseParser(method)
         if not self.is_open:
             raise Dropped
-        self.transport.writelines([part for part in parts if part])  # asyncio spins on b"".
+        if len(body) > LARGE_BODY:  # Encrypting all of it at once would stall the event loop.
+            rest = _in_turns(body, rest)
+            body = b""
+        self.transport.writelines([head, body] if body else [head])  # asyncio spins on b"".
         if rest:
             self._upload = asyncio.create_task(self._upload_body(rest))
         while not response.status:
@@ -184,3 +189,12 @@ class Connection(asyncio.Protocol):
         self._error = error
         self.transport.abort()
         self._wake()
+
+
+async def _in_turns(body: bytes, rest: AsyncIterator[bytes] | None) -> AsyncIterator[bytes]:
+    for part in in_parts(body):
+        yield part
+        await asyncio.sleep(0)
+    if rest:
+        async for part in rest:
+            yield part

@@ -18,6 +18,7 @@ from mellow.capture.exchange import Exchange, OnText, Request
 from mellow.capture.http.policy import CONNECT_SECONDS
 from mellow.capture.http.rules import IDLE_AFTER_END_SECONDS, connection_problem
 from mellow.capture.http.transport import Response, SendHook
+from mellow.capture.worker import run_steps
 from mellow.dialects.conversation import Reply
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 OnChunk = Callable[[Record, bytes], Awaitable[None]]
 
 DEFAULT_TIMEOUT = 600
+_CANCELLED = "Cancelled by the user."
 _DOT_SEGMENT = re.compile(r"[^?]*/\.\.?(?:[/?]|$)")
 _PHASES = {"connection.connect_tcp.complete": "connect", "connection.start_tls.complete": "TLS"}
 
@@ -84,6 +86,7 @@ class Sender:
         client = self.client_for(origin, check_certificate, connect_anew)
         exchange = await self.capture.exchange(context, request, provider=provider, kind=kind)
         exchange.on_text = on_text
+        worker = self.capture.taps.worker
         headers: Headers = ()
         try:
             if on_start:
@@ -93,11 +96,14 @@ class Sender:
             async with held or fetch(request) as response:
                 headers = response.headers
                 await _read_response(response, exchange, on_chunk)
-            exchange.finish()
+            await run_steps(exchange.finishing(worker))
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            exchange.finish("broken", connection_problem(origin, error))
+            await run_steps(exchange.finishing(worker, "broken", connection_problem(origin, error)))
+        except asyncio.CancelledError:
+            await run_steps(exchange.finishing(worker, "cancelled", _CANCELLED))
+            raise
         finally:
-            entry = exchange.finish("cancelled", "Cancelled by the user.")
+            entry = exchange.finish("cancelled", _CANCELLED)
         return Sent(entry, exchange.response_body, exchange.reply, headers)
 
     def client_for(

@@ -4,7 +4,14 @@ from mellow.capture.masking.candidates import Candidates
 from mellow.capture.masking.commands import masked_command, options_in, pin_secrets
 from mellow.capture.masking.escapes import holds
 from mellow.capture.masking.finder import find_secrets
-from mellow.capture.masking.masker import TOKEN, ByModel, Masker, differ_only_in_masks, fit_to_print
+from mellow.capture.masking.masker import (
+    TOKEN,
+    ByModel,
+    Masker,
+    MaskerState,
+    differ_only_in_masks,
+    fit_to_print,
+)
 from mellow.capture.masking.matches import fast_find
 from mellow.capture.masking.names import is_secret_header
 from mellow.capture.masking.restoring import LEFT_OUT, Asker, MissingSecret, Restorer, put_back
@@ -23,6 +30,7 @@ __all__ = [
     "ByModel",
     "Candidates",
     "Masker",
+    "MaskerState",
     "MissingSecret",
     "Restorer",
     "differ_only_in_masks",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
 
@@ -33,6 +34,14 @@ class _Secret:
                 yield SecretMatch(at, at + len(spelling), self.text)
 
 
+class SecretLists(NamedTuple):
+    """The known secrets as plain lists, for another process."""
+
+    pinned: list[str]
+    lasting: list[str]
+    rotating: list[str]
+
+
 class KnownSecrets:
     """Pinned secrets are never forgotten. Of the others, the least recently met go first."""
 
@@ -52,6 +61,17 @@ class KnownSecrets:
 
     def __contains__(self, secret: object) -> bool:
         return secret in self._pinned or secret in self._lasting or secret in self._rotating
+
+    def as_lists(self) -> SecretLists:
+        return SecretLists(list(self._pinned), list(self._lasting), list(self._rotating))
+
+    def add_all(self, lists: SecretLists) -> None:
+        for secret in lists.pinned:
+            self.pin(secret)
+        for secret in lists.lasting:
+            self.remember(secret)
+        for secret in lists.rotating:
+            self.remember(secret, rotates=True)
 
     def pin(self, secret: str) -> None:
         if secret not in self._pinned:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from mellow.base.home import Home, write_private
 from mellow.base.records import WITHHELD, Headers, Mask
@@ -20,7 +20,7 @@ from mellow.capture.masking.escapes import (
     without_percent_escapes,
 )
 from mellow.capture.masking.finder import find_secrets
-from mellow.capture.masking.known import KnownSecrets
+from mellow.capture.masking.known import KnownSecrets, SecretLists
 from mellow.capture.masking.matches import SecretMatch, without_overlaps
 from mellow.capture.masking.names import is_secret_header, strength_of
 from mellow.capture.masking.values import (
@@ -45,6 +45,15 @@ _CLEAN_TEXTS = 1024
 _LONGEST_CLEAN_TEXT = 256
 _LONGEST_WORDLIKE = 1024
 _MOST_WORDLIKE = 10_000
+
+
+class MaskerState(NamedTuple):
+    """All that a masker knows, as it is sent to and from the worker."""
+
+    key: bytes
+    variables: dict[str, str]
+    known: SecretLists
+    wordlike: dict[str, bool]
 
 
 class Masker:
@@ -85,6 +94,23 @@ class Masker:
         masker = cls(path.read_bytes(), os.environ)
         cls.latest.append(masker)
         return masker
+
+    @classmethod
+    def from_state(cls, state: MaskerState) -> Self:
+        masker = cls(state.key, {})
+        masker._variables = state.variables
+        masker.learn(state)
+        return masker
+
+    def state(self) -> MaskerState:
+        known = self.known.as_lists()
+        return MaskerState(self._key, dict(self._variables), known, dict(self._wordlike))
+
+    def learn(self, state: MaskerState) -> None:
+        """Takes over what a copy of this masker has met."""
+        self.known.add_all(state.known)
+        wordlike = list((state.wordlike | self._wordlike).items())
+        self._wordlike = dict(wordlike[-_MOST_WORDLIKE:])
 
     def of_known_secrets(self) -> "Masker":
         """A masker that masks what this one knows, and what is pinned to it, and nothing else."""

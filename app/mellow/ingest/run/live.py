@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from aiohttp import web
 
@@ -14,7 +15,6 @@ from mellow.capture.http.rules import connection_problem
 from mellow.capture.parent_run import SELF_RECORDED
 from mellow.capture.providers import Provider
 from mellow.capture.request import RequestCopy
-from mellow.capture.tap import Tap
 from mellow.dialects.registry import CHAT_APIS
 from mellow.ingest.server.downstream import Incoming
 from mellow.ingest.server.relay import Relay
@@ -43,10 +43,7 @@ class LiveResponder:
     async def answer(
         self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse:
-        tap = Tap(
-            self.capture.taps,
-            lambda began: self.exchange(request, self.capture.read(request), began),
-        )
+        tap = self.capture.tap(request, partial(self.exchange, request))
         outgoing = replace(
             request, headers=[one for one in request.headers if one[0] != SELF_RECORDED]
         )
@@ -54,16 +51,18 @@ class LiveResponder:
 
     async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
         """Record that a tunnel was opened, and pass its bytes on unread."""
-        exchange = await self.capture.exchange(self.context, connect_request(tunnel))
+        request = connect_request(tunnel)
+        await self.capture.wait_for_room()
+        tap = self.capture.tap(request, partial(self.exchange, request))
         try:
             server = await self.relay.pool.open_tunnel(tunnel)
-            exchange.respond(200, ())
-            exchange.finish()
+            tap.respond(200, ())
+            tap.finish()
         except (OSError, ValueError) as error:
-            exchange.finish("broken", connection_problem(tunnel, error))
+            tap.finish("broken", connection_problem(tunnel, error))
             return
         finally:
-            exchange.finish("cancelled", self.relay.why_cancelled)
+            tap.finish("cancelled", self.relay.why_cancelled)
         try:
             await splice(client, server)
         finally:

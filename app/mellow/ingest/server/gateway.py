@@ -18,10 +18,9 @@ from mellow.base.settings import Api
 from mellow.base.text import visible_json
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.exchange import Request
+from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http.rules import decode_headers, end_to_end
 from mellow.capture.request import RequestCopy
-from mellow.capture.tap import Tap
 from mellow.core import Core
 from mellow.ingest.server.access import (
     INTAKE,
@@ -104,7 +103,7 @@ class Gateway:
         is_from_run = is_recorded_by_run(core.home, incoming.headers)
         capture = core.capture
         if is_from_run:
-            capture = Capture.unrecorded(capture.caught_up_masker())
+            capture = Capture.unrecorded(capture.masker_for_reply())
         copy = _UNREAD
         try:
             caller = self._authorize(incoming, stripped)
@@ -114,7 +113,9 @@ class Gateway:
                 raise Refusal(404, _ONLY_TRACES)
             if stream is None:
                 request = await self._requests.read_body(request, incoming)
-            copy = core.capture.read(request)
+            copy = core.capture.skim(request)
+            if copy.is_skimmed and copy.dialect and not copy.model:
+                copy.model = await core.capture.model_of_large(request)
             provider, outgoing = await route_request(core, request, stripped, copy.model, caller)
         except NeedsModel as error:
             if stream is None or not stream.accept_without_server():
@@ -122,8 +123,11 @@ class Gateway:
             return stream
         except (Refusal, UsageError) as error:
             await _refuse(error, capture, _GATEWAY, request, copy)
-        start = partial(capture.exchange_at_once, _GATEWAY, outgoing, copy, provider.name, None)
-        tap = Tap(core.capture.taps, start)
+
+        def start(read: RequestCopy, began: int) -> Exchange:
+            return capture.exchange_at_once(_GATEWAY, outgoing, read, provider.name, began=began)
+
+        tap = core.capture.tap(outgoing, start, copy, provider.name)
         extra_headers = route_header(provider) if is_from_run else ()
         client = incoming if stream is None else stream
         return await self._relay.forward(client, outgoing, provider.origin, tap, extra_headers)

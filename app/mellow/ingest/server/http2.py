@@ -9,7 +9,7 @@ from h2.errors import ErrorCodes
 
 from mellow.base.addresses import Origin, target_of
 from mellow.base.records import Headers, header
-from mellow.capture.bodies import BODY_LIMIT
+from mellow.capture.bodies import BODY_LIMIT, in_parts, joined
 from mellow.capture.exchange import TRAILER_PREFIX, Request
 from mellow.capture.http.http2 import Http2Connection, Stream
 from mellow.capture.http.response_parser import Dropped, NotHttp
@@ -100,12 +100,14 @@ class Http2Request(ClientStream):
         elif not header(request.headers, "content-length"):
             patience = _SILENT_SECONDS
         loop = asyncio.get_running_loop()
-        body = bytearray()
+        chunks = []
+        size = 0
         with suppress(TimeoutError):
             async with asyncio.timeout(patience) as silence:
                 async for chunk in self._stream:
-                    body += chunk
-                    if len(body) > BODY_LIMIT:
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    if size > BODY_LIMIT:
                         break
                     if patience == _SILENT_SECONDS:
                         silence.reschedule(loop.time() + patience)
@@ -113,7 +115,7 @@ class Http2Request(ClientStream):
                     self._is_body_read = True
         self.can_be_held = self._is_body_read
         gap = None if self._is_body_read else _STILL_SENDING
-        return Request(request.method, request.url, request.headers, bytes(body), gap)
+        return Request(request.method, request.url, request.headers, await joined(chunks), gap)
 
     @asynccontextmanager
     async def fetch(self, pool: Pool, origin: Origin, request: Request) -> AsyncIterator[Response]:
@@ -185,8 +187,10 @@ class Http2Request(ClientStream):
 
     async def _upload(self, outgoing: Stream, body: bytes) -> None:
         """Sends the body that was read, and then the rest as the client sends it."""
-        outgoing.send(body)
         with suppress(Dropped, NotHttp):
+            for part in in_parts(body):
+                if not outgoing.send(part):
+                    await outgoing.drain()
             async for chunk in self._stream:
                 if not outgoing.send(chunk):
                     await outgoing.drain()

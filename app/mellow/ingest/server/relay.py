@@ -7,7 +7,7 @@ from functools import partial
 
 from mellow.base.addresses import Origin
 from mellow.base.records import Headers, header
-from mellow.capture.exchange import Request
+from mellow.capture.exchange import Exchange, Request
 from mellow.capture.http import rules
 from mellow.capture.http.connection import Connection
 from mellow.capture.http.response_parser import ResponseParser
@@ -64,7 +64,7 @@ class Relay:
                 if not can_be_held:
                     rest = incoming.content.iter_any()
             if self._core.bridge.breakpoints and can_be_held:
-                held = self._through_breakpoints(incoming, origin, tap, request)
+                held = await self._through_breakpoints(incoming, origin, tap, request)
             if held or isinstance(incoming, ClientStream):
                 async with held or self._fetch(incoming, origin, tap, request) as response:
                     await pump.pass_response(response)
@@ -80,14 +80,14 @@ class Relay:
             tap.finish("cancelled", self.why_cancelled)
             if held:
                 # A breakpoint also records the unedited version, and both must go in one batch.
-                tap.caught_up()
+                tap.record_now()
         return pump.downstream
 
-    def _through_breakpoints(
+    async def _through_breakpoints(
         self, incoming: Incoming, origin: Origin, tap: Tap, request: Request
     ) -> AbstractAsyncContextManager[Response] | None:
         """The call by way of the breakpoints, or None if it should go straight to the server."""
-        exchange = tap.caught_up()
+        exchange = await tap.exchange()
         # What another process records has passed the breakpoints there.
         if exchange.record.id not in self._core.bus.in_flight:
             return None
@@ -106,7 +106,7 @@ class Relay:
         connection, parsed = await send_request(self.pool, origin, outgoing, rest)
         try:
             if outgoing is not request:
-                record_route(tap.caught_up(), parsed.headers)
+                tap.then(partial(record_route, headers=parsed.headers))
             await pump.pass_from_connection(connection, parsed)
         finally:
             self.pool.release(origin, connection)
@@ -123,7 +123,7 @@ class Relay:
             fetching = fetch_http1(self.pool, origin, outgoing)
         async with fetching as response:
             if outgoing is not request:
-                record_route(tap.caught_up(), response.headers)
+                tap.then(partial(record_route, headers=response.headers))
             yield response
 
     async def _with_run_token(self, origin: Origin, request: Request) -> Request:
@@ -159,26 +159,25 @@ class _ResponsePump:
         async for chunk in response.chunks:
             if not self._pass_chunk(chunk):
                 await self.downstream.drain()
+                await self._tap.wait_for_room()
         if response.trailers:
             self.downstream.trailers = response.trailers
-            self._tap.caught_up().add_trailers(response.trailers)
+            self._tap.then(partial(Exchange.add_trailers, trailers=response.trailers))
         is_framed = response.is_framed or self.downstream.has_length or _is_chunked(headers)
-        if not is_framed and self._tap.caught_up().is_mid_answer:
+        if not is_framed and await self._tap.is_mid_answer():
             raise ConnectionResetError("it closed in the middle of the answer")
 
     def abort(self, problem: str) -> None:
         """Record a broken call, and tell the client: with a 502 if nothing was sent yet."""
         self._tap.finish("broken", problem)
-        exchange = self._tap.caught_up()
         if not self.downstream.has_begun:
-            raise Refusal(502, exchange.finish().record.error or "") from None
+            raise Refusal(502, problem) from None
         # A clean end would pass part of a response off as all of it.
         self.downstream.abort()
 
     def _pass_chunk(self, chunk: bytes) -> bool:
         keeps_up = self.downstream.send(chunk)
-        self._tap.feed(chunk)
-        return keeps_up
+        return self._tap.feed(chunk) and keeps_up
 
 
 def _is_chunked(headers: Headers) -> bool:

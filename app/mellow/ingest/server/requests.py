@@ -9,11 +9,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from mellow.base.records import Kind
-from mellow.capture.bodies import BODY_LIMIT
+from mellow.capture.bodies import BODY_LIMIT, joined
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
-from mellow.capture.exchange import Request
+from mellow.capture.exchange import Exchange, Request
 from mellow.capture.request import RequestCopy
+from mellow.capture.worker import LARGE_BODY
 from mellow.ingest.server.downstream import ClientStream, StreamHandler
 from mellow.ingest.server.relay import Relay
 from mellow.ingest.server.replies import Refusal
@@ -71,7 +72,7 @@ class ActiveRequests:
             return await handling
         except Refusal as refusal:
             refusal.__traceback__ = None  # It is in a cycle that would keep the body in memory.
-            return refusal.response(self._capture.caught_up_masker())
+            return refusal.response(self._capture.masker_for_reply())
         finally:
             self._tasks.discard(task)
 
@@ -85,11 +86,11 @@ class ActiveRequests:
         socket = socket_for(incoming, request)
 
         async def answer(stream: ClientStream, carried: Request) -> web.StreamResponse:
-            await self._capture.bus.wait_for_capacity()
+            await self._capture.wait_for_room()
             try:
                 return await handler(stream, carried)
             except Refusal as refusal:
-                return refusal.response(self._capture.caught_up_masker())
+                return refusal.response(self._capture.masker_for_reply())
 
         return await socket.serve(answer)
 
@@ -102,7 +103,7 @@ class ActiveRequests:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-        self._capture.taps.catch_up()
+        await self._capture.taps.settle()
 
     async def read_body(self, request: Request, incoming: web.BaseRequest) -> Request:
         """The request with its body.
@@ -110,7 +111,7 @@ class ActiveRequests:
         Reading stops just past the size that a record keeps. The relay streams any remainder.
         """
         # While the recorder is behind, bodies wait with their clients and not in our memory.
-        await self._capture.bus.wait_for_capacity()
+        await self._capture.wait_for_room()
         if incoming.headers.get("expect", "").lower() == "100-continue" and incoming.transport:
             incoming.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = []
@@ -119,15 +120,18 @@ class ActiveRequests:
             while size <= BODY_LIMIT and not incoming.content.at_eof():
                 chunks.append(await incoming.content.readany())
                 size += len(chunks[-1])
+                if size > LARGE_BODY:
+                    await self._capture.taps.wait_for_room(size)
+            body = await joined(chunks)
         except (asyncio.CancelledError, ConnectionError):
             self._record_half_sent(request)
             raise asyncio.CancelledError from None
         except Exception:
             raise Refusal(400, "The request's body is not valid HTTP.") from None
-        return Request(request.method, request.url, request.headers, b"".join(chunks))
+        return Request(request.method, request.url, request.headers, body)
 
     async def read_http2_body(self, request: Request, stream: "Http2Request") -> Request:
-        await self._capture.bus.wait_for_capacity()
+        await self._capture.wait_for_room()
         try:
             return await stream.with_body(request)
         except asyncio.CancelledError:
@@ -135,10 +139,10 @@ class ActiveRequests:
             raise
 
     def _record_half_sent(self, request: Request) -> None:
-        exchange = self._capture.exchange_at_once(
-            self._context, request, _HALF_SENT, kind=self._kind
-        )
-        exchange.finish("cancelled", self._relay.why_cancelled)
+        def start(copy: RequestCopy, began: int) -> Exchange:
+            return self._capture.exchange_at_once(self._context, request, copy, kind=self._kind)
+
+        self._capture.tap(request, start, _HALF_SENT).finish("cancelled", self._relay.why_cancelled)
 
 
 class _NoticeHandler(logging.Handler):

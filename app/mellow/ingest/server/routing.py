@@ -123,7 +123,7 @@ async def _choose_provider(core: Core, call: _Call) -> Provider:
         return candidates[0].provider
     model = None
     if call.model:
-        model = one_line(core.capture.caught_up_masker().text(call.model))
+        model = one_line(core.capture.masker_for_reply().text(call.model))
     raise _no_route(listings, matching, model)
 
 

@@ -22,6 +22,7 @@ from mellow.capture.linking import Linker, with_arguments_hash
 from mellow.capture.masking import Masker
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
+from mellow.capture.worker import Worker
 from mellow.dialects.prices import load_price_list, may_have_a_price, with_cost
 from mellow.store.errors import LogError, is_caused_by_data
 from mellow.store.filters import KEYS_BY_NAME, AllOf, Matches
@@ -31,6 +32,7 @@ from mellow.store.retention.schedule import Retention
 from mellow.store.sql import Db
 from mellow.store.write.deduplicate import append_unseen
 from mellow.store.write.duplicates import DuplicateFinder, is_reported_call
+from mellow.store.write.large import abridged, append_in_worker, is_large
 from mellow.store.write.markers import Markers, interrupted
 from mellow.store.write.recovery import Fallback
 from mellow.store.write.writer import LogWriter, storable
@@ -58,10 +60,17 @@ class Recorder:
     """Links, prices and writes this process's records, and runs the log's background tasks."""
 
     def __init__(
-        self, bus: Bus, writer: LogWriter, home: Home, settings: SettingsFile, masker: Masker
+        self,
+        bus: Bus,
+        writer: LogWriter,
+        home: Home,
+        settings: SettingsFile,
+        masker: Masker,
+        worker: Worker,
     ) -> None:
         self.writer = writer
         self._masker = masker
+        self._worker = worker
         self.retention = Retention(bus, writer, home)
         bus.withholds_content = self.retention.withholds_content
         self._bus = bus
@@ -69,6 +78,7 @@ class Recorder:
         self._markers = Markers(writer)
         self.fallback = Fallback(bus, writer, self._markers)
         self._linker = Linker()
+        self._link_lock = asyncio.Lock()
         self._last_linked_us = 0
         self._duplicates = DuplicateFinder(writer, bus.in_flight)
         # Two batches that hold the same call must not both find that it is new.
@@ -167,7 +177,17 @@ class Recorder:
                 entries = [event.entry for event in batch.events]
                 if any(is_reported_call(record) for record, _ in entries):
                     entries = await self._duplicates.marked(entries, _patience_for_traffic())
-                await self._write(self._linker.linked(entries, self._bus.in_flight.values()))
+                await self._write(await self._linked(entries))
+
+    async def _linked(self, entries: list[Entry]) -> list[Entry]:
+        async with self._link_lock:
+            in_flight = self._bus.in_flight.values()
+            if not any(map(is_large, entries)):
+                return self._linker.linked(entries, in_flight)
+            short = [await abridged(entry, self._worker) for entry in entries]
+            linked = await asyncio.to_thread(self._linker.linked, short, list(in_flight))
+        whole = {id(one.content): entry.content for one, entry in zip(short, entries, strict=True)}
+        return [Entry(record, whole.get(id(content), content)) for record, content in linked]
 
     async def _write(self, entries: list[Entry]) -> None:
         if not entries:
@@ -188,7 +208,11 @@ class Recorder:
         marked = [record.id for record, _ in entries if record.id in self._markers.ids]
         try:
             kept = await self.as_kept(entries)
-            await self.fallback.keep(kept, partial(self.writer.append, kept, marked))
+            if any(map(is_large, kept)):
+                append = partial(append_in_worker, self._worker, self.writer, kept)
+            else:
+                append = partial(self.writer.append, kept, marked)
+            await self.fallback.keep(kept, append)
         except Exception as error:  # Whatever went wrong, traffic must go on.
             return error
         return None
@@ -208,15 +232,19 @@ class Recorder:
     async def _link_in_flight(self, ids: set[str], finished: Subscription[Finished]) -> None:
         """Gives slow model calls their places, so that a live trace is drawn as it will end up."""
         tools: list[Entry] = []
-        records = [self._bus.in_flight[id_] for id_ in ids & self._bus.model_requests.keys()]
-        for record in sorted(records, key=attrgetter("started_us")):
-            if finished.has_events and self._last_linked_us < record.started_us:
-                continue  # The call that it continues may still be in the queue.
-            entry = self._bus.model_requests[record.id]()
-            placed, finished_tools = self._linker.linked_in_flight(entry, record)
-            tools += finished_tools
-            if placed != record:
-                self._bus.publish(Placed(placed))
+        async with self._link_lock:
+            requests = self._bus.model_requests
+            records = [self._bus.in_flight[id_] for id_ in ids & requests.keys()]
+            for record in sorted(records, key=attrgetter("started_us")):
+                if finished.has_events and self._last_linked_us < record.started_us:
+                    continue  # The call that it continues may still be in the queue.
+                entry = requests[record.id]()
+                if is_large(entry):
+                    continue  # It is linked when it ends, beside the event loop.
+                placed, finished_tools = self._linker.linked_in_flight(entry, record)
+                tools += finished_tools
+                if placed != record:
+                    self._bus.publish(Placed(placed))
         await self._write(tools)
 
     async def _load_prices_if_needed(self) -> None:

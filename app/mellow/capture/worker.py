@@ -1,0 +1,119 @@
+"""A second process for the work on large bodies, which would stall the event loop.
+
+A thread would not do: one regular expression, parse or copy of 60 MB holds the GIL throughout.
+Large bytes pass through the pipes without it. The process starts with the first job, and ends
+when it is idle or its parent has gone.
+"""
+
+import asyncio
+import os
+import pickle
+import select
+import subprocess
+import sys
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Steps = Generator[Future[Any] | None, None, T]
+"""Work that pauses. It yields a worker's job to wait for, or None to let other work in."""
+
+LARGE_BODY = 2**20
+"""From this many bytes on, masking or storing a body is a job for the worker."""
+
+_IDLE_SECONDS = 30
+_NICENESS = 5
+_COMMAND = (sys.executable, "-P", "-c", "from mellow.capture.worker import serve; serve()")
+
+
+class Worker:
+    """Runs jobs one at a time. A job that fails gives None, and its caller does it in place."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "mellow-worker")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._submitted = 0
+        self._done = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return self._done < self._submitted
+
+    def submit(self, job: Callable[..., T], *arguments: object) -> Future[T | None]:
+        """Starts a function of some module. Its arguments must not change until it is done."""
+        future = self._thread.submit(self._run, job, arguments)
+        self._submitted += 1
+        return future
+
+    async def run(self, job: Callable[..., T], *arguments: object) -> T | None:
+        return await asyncio.shield(asyncio.wrap_future(self.submit(job, *arguments)))
+
+    def close(self) -> None:
+        """Ends the process. A job that it is running fails."""
+        if process := self._process:
+            process.kill()
+            self._thread.submit(self._end_process).result()
+        self._thread.shutdown(wait=False)
+
+    def _run(self, job: Callable[..., T], arguments: tuple[object, ...]) -> T | None:
+        try:
+            process = self._running_process()
+            assert process.stdin and process.stdout
+            pickle.dump((job, arguments), process.stdin)
+            process.stdin.flush()
+            result: T = pickle.load(process.stdout)
+        except Exception:  # It could not start, ran out of memory, or the job raised.
+            self._end_process()
+            return None
+        finally:
+            self._done += 1
+        return result
+
+    def _running_process(self) -> subprocess.Popen[bytes]:
+        if self._process and self._process.poll() is None:
+            return self._process
+        self._end_process()
+        self._process = subprocess.Popen(
+            _COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # A traceback might quote a secret.
+            start_new_session=True,  # After Ctrl-C there are still records to finish.
+        )
+        return self._process
+
+    def _end_process(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+            self._process = None
+
+
+async def run_steps(steps: Steps[T]) -> T:
+    """Does the work, and lets the event loop go on during its pauses."""
+    while True:
+        try:
+            job = next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        if job:
+            await asyncio.shield(asyncio.wrap_future(job))
+        else:
+            await asyncio.sleep(0)
+
+
+def serve() -> None:
+    """The worker's main function."""
+    os.nice(_NICENESS)
+    jobs = sys.stdin.buffer
+    results = sys.stdout.buffer
+    with suppress(EOFError):
+        while select.select([jobs], [], [], _IDLE_SECONDS)[0]:
+            job, arguments = pickle.load(jobs)
+            pickle.dump(job(*arguments), results)
+            results.flush()
+            del arguments
