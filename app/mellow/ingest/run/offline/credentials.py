@@ -86,16 +86,22 @@ def known_credentials(entries: Iterable[Entry]) -> set[str]:
     return found
 
 
-def masked_lines(lines: Sequence[str], entry: Entry, credentials: set[str]) -> list[MaskedLine]:
-    """The lines of a request key that hold masks. `credentials` is from `known_credentials`."""
+def masked_lines(
+    lines: Sequence[str], numbers: Sequence[int], entry: Entry, credentials: set[str]
+) -> list[MaskedLine]:
+    """Reads the lines of a request key that hold masks, which are those with these numbers.
+
+    `credentials` is from `known_credentials`.
+    """
+    if not numbers:
+        return []
     from_variables = {mask.token for mask in entry.content.masks if mask.variable}
     names = {letters_of(place[2]) for place in map(_PLACE.match, lines) if place}
     is_signed = any(map(_SIGNING_FIELD.fullmatch, names))
     found = []
-    for number, line in enumerate(lines):
+    for number in numbers:
+        line = lines[number]
         tokens = TOKEN.findall(line)
-        if not tokens:
-            continue
         name = ""
         place = _PLACE.match(line)
         if place and place[3]:

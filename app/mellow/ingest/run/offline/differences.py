@@ -46,7 +46,7 @@ def _fields(recording: Recording, entry: Entry) -> list[Field]:
         return TOKEN.sub(_ANY_MASK, text).replace('"\\u0000', '"')  # It marks a long number.
 
     record = entry.record
-    request = recording.keys.read(
+    request = recording.keys.read_whole(
         record.method or "", record.url or "", entry.content.request or Payload()
     )
     return [Field(place, _rewritten(value, plain)) for place, value in request.fields]

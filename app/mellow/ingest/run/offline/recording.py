@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cache, cached_property
+from itertools import compress, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,13 +25,15 @@ from mellow.capture.programs import is_telemetry, program_of
 from mellow.dialects.aws_events import readable
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
-from mellow.ingest.run.offline.credentials import known_credentials, masked_lines
+from mellow.ingest.run.offline.credentials import MaskedLine, known_credentials, masked_lines
 from mellow.ingest.run.offline.ids import IdLine, IdPairs, looks_random, split_at_ids, words_in
 from mellow.ingest.run.offline.request_key import RequestKeys
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.sessions import session_tokens
+from mellow.ingest.run.offline.shared_requests import SharedRequests, parts_of_request
 from mellow.store.chain import ChainedRecord
 from mellow.store.opening import open_for_reading
+from mellow.store.read.chain_reader import ChainReader
 from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import records_in_trace
 
@@ -55,6 +58,25 @@ class _Key(NamedTuple):
     own_ids: dict[str, str]
 
 
+class _Lines:
+    """What is known about the lines of keys. A line of a history is read once for all requests."""
+
+    def __init__(self) -> None:
+        self.distinct: dict[str, str] = {}
+        self.has_mask_in_a_key = cache(lambda line: bool(_MASK_IN_A_KEY.search(line)))
+        self.has_mask = cache(lambda line: bool(TOKEN.search(line)))
+        self._digest_of = cache(lambda line: hashlib.sha256(line.encode()).digest()[:16])
+
+    def shared(self, lines: list[str]) -> list[str]:
+        return list(map(self.distinct.setdefault, lines, lines))
+
+    def digest(self, lines: Sequence[str], left_out: Collection[int]) -> bytes:
+        digests = list(map(self._digest_of, lines))
+        for number in left_out:
+            digests[number] = b""
+        return hashlib.sha256(b"".join(digests)).digest()
+
+
 class RecordedExchange:
     """One recorded exchange, and what a request must be like to get its answer."""
 
@@ -63,7 +85,8 @@ class RecordedExchange:
         entry: Entry,
         key: _Key,
         id_lines: Sequence[IdLine],
-        credentials: set[str],
+        masked: Sequence[MaskedLine],
+        lines: _Lines,
         *,
         is_live_step: bool,
         is_optional: bool,
@@ -76,13 +99,13 @@ class RecordedExchange:
         self.sorts_keys = key.is_sorted
         self.own_ids = key.own_ids
         self.size = len(key.lines)
-        self.masked = masked_lines(key.lines, entry, credentials)
+        self.masked = masked
         self.id_lines = id_lines
         self.open_lines = frozenset(
             [*(line.number for line in self.masked), *(line.number for line in id_lines)]
         )
         """The numbers of the lines that are matched one by one, and are not in the digest."""
-        self.digest = _digest(key.lines, self.open_lines)
+        self.digest = lines.digest(key.lines, self.open_lines)
 
     @property
     def is_used(self) -> bool:
@@ -131,25 +154,33 @@ class Recording:
         credentials = known_credentials(entries)
         self.keys = RequestKeys(ignore, entries)
         self._entries = entries
-        shared: dict[str, str] = {}  # A line of the history is kept once, however often it is sent.
-        keys = [self._key_of(entry, shared) for entry in entries]
-        self.made_up_ids = self._find_made_up_ids(keys, shared)
+        self._lines = _Lines()
+        keys = [self._key_of(entry) for entry in entries]
+        self.made_up_ids = self._find_made_up_ids(keys, self._lines.distinct)
         self.ids = self._new_id_pairs()
         split = cache(lambda line: split_at_ids(line, self.made_up_ids))
+        has_ids = cache(lambda line: bool(self.made_up_ids and split(line)[1]))
+        id_line = cache(lambda number, line: IdLine(number, *split(line)))
+
+        def id_lines_of(key: _Key) -> list[IdLine]:
+            return [id_line(n, key.lines[n]) for n in _numbers_where(has_ids, key.lines)]
+
         exchanges = []
         for entry, key in zip(entries, keys, strict=True):
-            id_lines = self._id_lines(key, split)
+            id_lines = id_lines_of(key)
             if any(line.texts[-1].startswith('": ') for line in id_lines):
                 # A key that is an id does not sort where its counterpart does.
-                key = self._key_of(entry, shared, is_sorted=False)
-                id_lines = self._id_lines(key, split)
+                key = self._key_of(entry, is_sorted=False)
+                id_lines = id_lines_of(key)
+            with_masks = _numbers_where(self._lines.has_mask, key.lines)
             record = entry.record
             exchanges.append(
                 RecordedExchange(
                     entry,
                     key,
                     id_lines,
-                    credentials,
+                    masked_lines(key.lines, with_masks, entry, credentials),
+                    self._lines,
                     is_live_step=live_from_us is not None and record.started_us >= live_from_us,
                     is_optional=record.kind != "model"
                     and self.is_ignored(record.method or "", record.url or ""),
@@ -160,17 +191,17 @@ class Recording:
         )
         self._set_exchanges(exchanges, live_from_us or 0)
 
-    def _key_of(self, entry: Entry, shared: dict[str, str], *, is_sorted: bool = True) -> _Key:
+    def _key_of(self, entry: Entry, *, is_sorted: bool = True) -> _Key:
         record, content = entry
         request = self.keys.read(
             record.method or "", record.url or "", content.request or Payload()
         )
         lines = self.keys.key(request, sort_keys=is_sorted)
         # A mask does not sort where its secret does.
-        if is_sorted and any(map(_MASK_IN_A_KEY.search, lines)):
+        if is_sorted and any(map(self._lines.has_mask_in_a_key, lines)):
             is_sorted = False
             lines = self.keys.key(request, sort_keys=False)
-        return _Key([shared.setdefault(line, line) for line in lines], is_sorted, request.own_ids)
+        return _Key(self._lines.shared(lines), is_sorted, request.own_ids)
 
     def _find_made_up_ids(self, keys: Sequence[_Key], lines: Collection[str]) -> set[str]:
         """The ids that may differ in a replay. `lines` are those of all the keys."""
@@ -191,14 +222,14 @@ class Recording:
         """The ids that came from a server before the program sent them, such as an order's."""
         issued: set[str] = set()
         sent: set[str] = set()
-        scanned: set[str] = set()
-        for record, content in self._entries:
-            request = content.request or Payload()
-            text = f"{record.url} {request.headers} {as_text(request.body)}"
-            # In pieces, since most of a model call has been sent before.
-            for piece in set(text.split("},")) - scanned:
-                scanned.add(piece)
-                sent.update(word[0] for word in words_in(piece))
+        scanned: set[bytes] = set()
+        for entry in self._entries:
+            record, content = entry
+            new = set(parts_of_request(entry)) - scanned
+            scanned |= new
+            headers = (content.request or Payload()).headers
+            for text in (f"{record.url} {headers}", *map(as_text, new)):
+                sent.update(word[0] for word in words_in(text))
             response = content.response or Payload()
             words = words_in(f"{response.headers} {as_text(response.body)}")
             issued.update(filter(looks_random, {word[0] for word in words} - sent))
@@ -206,14 +237,6 @@ class Recording:
 
     def _new_id_pairs(self) -> IdPairs:
         return IdPairs(self.issued_ids if self.made_up_ids else set())
-
-    def _id_lines(
-        self, key: _Key, split: Callable[[str], tuple[list[str], list[str]]]
-    ) -> list[IdLine]:
-        if not self.made_up_ids:
-            return []
-        lines = (IdLine(number, *split(line)) for number, line in enumerate(key.lines))
-        return [line for line in lines if line.ids]
 
     def is_ignored(self, method: str, url: str) -> bool:
         """Whether a request is telemetry or goes to an ignored host, and so never fails a run."""
@@ -286,14 +309,14 @@ class Recording:
 
         @cache
         def digest(sort_keys: bool, left_out: frozenset[int]) -> bytes:
-            return _digest(lines(sort_keys), left_out)
+            return self._lines.digest(lines(sort_keys), left_out)
 
         def is_different(exchange: RecordedExchange) -> bool:
             record, content = exchange.entry
             return record.url != url or (content.request or Payload()).body != request.body
 
         candidates = [one for one in self._by_size[len(lines(True))] if one.is_used == used]
-        if self.keys.rules != IgnoreRules():
+        if len(candidates) > 1 and self.keys.rules != IgnoreRules():
             candidates.sort(key=is_different)
         for exchange in candidates:
             if exchange.digest != digest(exchange.sorts_keys, exchange.open_lines):
@@ -312,13 +335,16 @@ class Recording:
 
     def texts_so_far(self) -> Iterator[str]:
         """The URLs, headers and bodies of the used exchanges, newest first."""
-        for record, content in (
-            exchange.entry for exchange in reversed(self.exchanges) if exchange.is_used
-        ):
+        seen: set[bytes] = set()
+        for entry in (exchange.entry for exchange in reversed(self.exchanges) if exchange.is_used):
+            record, content = entry
             yield record.url or ""
             for payload in filter(None, (content.request, content.response)):
                 yield " ".join(value for _, value in payload.headers)
-                yield as_text(readable(payload.body)).replace("\\n", " ")
+            for body in (*parts_of_request(entry), (content.response or Payload()).body):
+                if body not in seen:
+                    seen.add(body)
+                    yield as_text(readable(body)).replace("\\n", " ")
 
     def variable_of(self, token: str) -> str | None:
         """The environment variable that held the key behind a mask, if that was recorded."""
@@ -349,15 +375,23 @@ class Recording:
 
         best = max(map(rank, self.exchanges))
         candidates = [exchange.entry for exchange in self.exchanges if rank(exchange) == best]
-        return min(candidates, key=lambda entry: _distance(self._recorded_text(entry), asked))
+        as_asked = cache(self._as_asked)
+        return min(
+            candidates, key=lambda entry: _distance(self._recorded_text(entry, as_asked), asked)
+        )
 
     def differs_only_in_masks(self, entry: Entry, method: str, url: str, masked: Payload) -> bool:
-        return self._recorded_text(entry) == self._as_text(method, url, masked)
+        return self._recorded_text(entry, self._as_asked) == self._as_text(method, url, masked)
 
-    def _recorded_text(self, entry: Entry) -> str:
+    def _recorded_text(self, entry: Entry, as_asked: Callable[[str], str]) -> str:
         record, content = entry
-        text = self._as_text(record.method or "", record.url or "", content.request or Payload())
-        return self.ids.renamed(text)
+        request = content.request or Payload()
+        lines = self.keys.key(self.keys.read(record.method or "", record.url or "", request))
+        return "\n".join(map(as_asked, lines))
+
+    def _as_asked(self, line: str) -> str:
+        """A recorded line without its masks, and with the ids that the program has now."""
+        return self.ids.renamed(TOKEN.sub("", line))
 
     def _as_text(self, method: str, url: str, request: Payload) -> str:
         """A request's key as one text, without its masks."""
@@ -420,9 +454,8 @@ def _is_key_variable(mask: Mask) -> bool:
     return name.isidentifier() and is_secret_header(name) and bool(TOKEN.fullmatch(mask.token))
 
 
-def _digest(lines: Sequence[str], left_out: Collection[int]) -> bytes:
-    kept = (line for number, line in enumerate(lines) if number not in left_out)
-    return hashlib.sha256("\n".join(kept).encode()).digest()
+def _numbers_where(test: Callable[[str], bool], lines: Sequence[str]) -> list[int]:
+    return list(compress(count(), map(test, lines)))
 
 
 def _distance(one: str, other: str) -> int:
@@ -435,7 +468,7 @@ def _distance(one: str, other: str) -> int:
 def _common_prefix_length(one: str, other: str) -> int:
     at = 0
     end = min(len(one), len(other))
-    for step in (_BLOCK, 1):
+    for step in (_BLOCK**2, _BLOCK, 1):
         while at + step <= end and one[at : at + step] == other[at : at + step]:
             at += step
     return at
@@ -522,19 +555,26 @@ async def _from_log(home: Home, reference: str) -> list[Entry]:
 
 async def entries_of_trace(log: LogReader, trace_id: str) -> list[Entry]:
     """A trace's records in order of start. Only the exchanges come with their content."""
-    entries = []
-    for record in await records_in_trace(log, trace_id, 0):
-        if record.method:
-            entries.append(await log.entry(record))
-        else:
-            entries.append(Entry(record, Content()))
-    return sorted(entries, key=lambda entry: entry.record.started_us)
+    records = await records_in_trace(log, trace_id, 0)
+
+    def read() -> list[Entry]:
+        requests = SharedRequests()
+        entries = []
+        with ChainReader.open(log.path) as reader:
+            for record in records:
+                content = reader.content(record.seq or 0) if record.method else Content()
+                entries.append(requests.shared(Entry(record, content)))
+        return entries
+
+    return sorted(await asyncio.to_thread(read), key=lambda entry: entry.record.started_us)
 
 
 def _from_file(path: Path) -> list[Entry]:
+    requests = SharedRequests()
     with ExportFile.open(path, lambda *_: None) as file:
         try:
-            found = [item for _, item in file.checked() if isinstance(item, ChainedRecord)]
+            records = (item for _, item in file.checked() if isinstance(item, ChainedRecord))
+            found = [requests.shared(_entry(item)) for item in records]
         except Fault as fault:
             raise UsageError(f"{path} does not verify. {fault} Export it again.") from None
     traces = {item.record.trace_id for item in found if item.record.method} - {None}
@@ -542,7 +582,7 @@ def _from_file(path: Path) -> list[Entry]:
         raise UsageError(
             f"{path} holds {len(traces):,} traces. Export one: mellow export trace:ID -o FILE."
         )
-    return [_entry(item) for item in found if not traces or item.record.trace_id in traces]
+    return [item for item in found if not traces or item.record.trace_id in traces]
 
 
 def _entry(item: ChainedRecord) -> Entry:

@@ -5,8 +5,12 @@ What neither a model nor a tool acts on is left out, and so is what the user's r
 
 import json
 import re
+import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -14,10 +18,11 @@ from mellow.analysis.diff import volatile_header
 from mellow.base.addresses import origin_of, target_of
 from mellow.base.ignore_rules import ANY_STEP, IgnoreRules
 from mellow.base.jsontext import Json, JsonPath, mapping
-from mellow.base.records import Entry, Payload, header
+from mellow.base.records import Entry, Payload, header, new_trace_id
 from mellow.base.text import as_text
 from mellow.capture.masking import is_secret_header
 from mellow.capture.programs import Program, is_bookkeeping_field, program_of, steady_text
+from mellow.capture.request import RequestSplitter
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import dialect_for, needs_no_model
 from mellow.ingest.run.offline.ids import looks_random, words_in
@@ -40,6 +45,8 @@ _SHORTEST_SESSION_ID = 16
 _ID_IN_AN_ANSWER = re.compile(r'"(?:\w+_)?id"\s*:\s*"([^"\\]+)"')
 _HOLDS_A_RESULT = ("response", "json")
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_HISTORY_MARK = new_trace_id()
+"""Stands for a history while the rest of its request is parsed or written."""
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?"
@@ -69,6 +76,122 @@ class Compared(NamedTuple):
     """The first is the method and the origin, with the path."""
     own_ids: dict[str, str]
     """The ids that its bookkeeping shows to be the program's own, by their places."""
+    history: "History | None" = None
+    """It stands in a field, in the place of the list of messages."""
+
+
+@dataclass(slots=True)
+class _Message:
+    """A message of a history as it is compared. The requests that resend it share this."""
+
+    value: Any
+    numbers: dict[str, str]
+    """The program's own ids in it, each with the number that stands in its place."""
+    lines: dict[bool, list[str]] = field(default_factory=dict)
+    """Its lines with sorted keys and without, once they are made. The last ends with a comma."""
+
+
+class History:
+    """A model call's messages, in the place of their list. Each is read once for all requests."""
+
+    def __init__(self, texts: list[bytes]) -> None:
+        self.texts = texts
+        self.left_out: dict[int, tuple[JsonPath, ...]] = {}
+        """By a message's index, the paths in it that the rules name."""
+        self.messages: list[_Message] = []
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def lines(self, before: str, after: str, *, sort_keys: bool) -> list[str]:
+        """The lines that the list would have, between the texts that stand around it."""
+        lines = []
+        for message in self.messages:
+            if sort_keys not in message.lines:
+                text = _encoder(sort_keys).encode(message.value)
+                message.lines[sort_keys] = list(map(sys.intern, f"{text},".split("\n")))
+            lines += message.lines[sort_keys]
+        lines[0] = f"{before}[{lines[0]}"
+        lines[-1] = f"{lines[-1].removesuffix(',')}]{after}"
+        return lines
+
+
+@dataclass(slots=True)
+class _Memory:
+    """What has been settled so far for one program, since each call sends it again."""
+
+    texts: dict[str, str] = field(default_factory=dict)
+    messages: dict[tuple[bytes, tuple[JsonPath, ...]], _Message] = field(default_factory=dict)
+
+
+class _PromptSettler:
+    """Rewrites the values of one model call, so that they are the same in every run."""
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        program: Program | None,
+        from_models: set[str],
+        memory: _Memory,
+    ) -> None:
+        self.numbers: dict[str, str] = {}
+        """The program's own id for a message or a call only ties a result to its call."""
+        self._dialect = dialect
+        self._program = program
+        self._from_models = from_models
+        self._memory = memory
+        self._ids_met: list[str] = []
+
+    def settled(self, value: Any, key: str, is_data: bool) -> Any:
+        if isinstance(value, dict):
+            is_data = is_data or key in self._dialect.argument_keys or key in _HOLDS_A_RESULT
+            return {
+                name: self.settled(inner, name, is_data)
+                for name, inner in value.items()
+                if is_data or "metadata" not in name
+            }
+        if isinstance(value, list):
+            items = [self.settled(item, "", is_data) for item in value]
+            if key == "enum" and self._program and self._program.shuffled:
+                items.sort(key=str)
+            return items
+        if isinstance(value, History):
+            left_out = value.left_out
+            value.messages = [
+                self._message(text, left_out.get(index, ()))
+                for index, text in enumerate(value.texts)
+            ]
+        if not isinstance(value, str):
+            return value
+        if is_data or key not in self._dialect.id_keys or value in self._from_models:
+            return self._steady(value)
+        self._ids_met.append(value)
+        return self._number(value)
+
+    def _steady(self, text: str) -> str:
+        if text not in self._memory.texts:
+            self._memory.texts[text] = steady_text(text, self._program)
+        return self._memory.texts[text]
+
+    def _number(self, own_id: str) -> str:
+        if own_id not in self.numbers:
+            self.numbers[own_id] = f"<id {len(self.numbers) + 1}>"
+        return self.numbers[own_id]
+
+    def _message(self, text: bytes, left_out: tuple[JsonPath, ...]) -> _Message:
+        key = text, left_out
+        known = self._memory.messages.get(key)
+        # Its ids get other numbers if an earlier message has gone.
+        if known and all(self._number(one) == number for one, number in known.numbers.items()):
+            return known
+        holder = [_parsed(text.lstrip(b", \t\r\n").decode("utf-8", "surrogateescape"))]
+        for path in left_out:
+            _leave_out(holder, (0, *path))
+        self._ids_met = []
+        value = self.settled(holder[0], "", is_data=False)
+        message = _Message(value, {one: self.numbers[one] for one in self._ids_met})
+        self._memory.messages[key] = message
+        return message
 
 
 class RequestKeys:
@@ -82,8 +205,10 @@ class RequestKeys:
             if record.kind == "model" and content.response:
                 self._from_models.update(_ID_IN_AN_ANSWER.findall(as_text(content.response.body)))
         # A history is sent again with each call.
-        self._steady_texts: dict[tuple[str, str], str] = {}
-        self._dateless_lines: dict[str, str] = {}
+        self._splitter = RequestSplitter()
+        self._memories: defaultdict[tuple[Dialect, str], _Memory] = defaultdict(_Memory)
+        self._dateless = cache(_dateless)
+        self._ids_in = cache(lambda name, value: list(_session_ids(name, value)))
 
     def key(self, request: Compared, *, sort_keys: bool = True) -> list[str]:
         """The request as lines. Each holds one value, written as JSON.
@@ -95,13 +220,38 @@ class RequestKeys:
         if sort_keys:
             # The sort is stable, so the values of one name keep their order.
             fields[1:] = sorted(fields[1:], key=lambda field: field.place)
-        encode = json.JSONEncoder(sort_keys=sort_keys, separators=(",\n", ": ")).encode
-        lines = "\n".join(f"{encode(place)}: {encode(value)}" for place, value in fields)
+        encode = _encoder(sort_keys).encode
+        lines = []
+        for place, value in fields:
+            for line in f"{encode(place)}: {encode(value)}".split("\n"):
+                if request.history and _HISTORY_MARK in line:
+                    before, _, after = line.partition(f'"{_HISTORY_MARK}"')
+                    lines += request.history.lines(before, after, sort_keys=sort_keys)
+                else:
+                    lines.append(line)
         if self.rules.dates:
-            return list(map(self._dateless, lines.split("\n")))
-        return lines.split("\n")
+            return list(map(self._dateless, lines))
+        return lines
 
     def read(self, method: str, url: str, payload: Payload) -> Compared:
+        """Reads a request. Of a model call's messages, only those that are new are parsed."""
+        dialect = dialect_for(method, url)
+        split = self._splitter.split(payload.body, dialect) if dialect else None
+        if split and split.history:
+            texts = [part.raw for part in split.slices]
+            start, end = split.history.start, split.history.stop
+            rest = b"".join([*texts[:start], f'"{_HISTORY_MARK}"'.encode(), *texts[end:]])
+            history = History(texts[start:end])
+            with suppress(ValueError):
+                request = self.read_whole(method, url, Payload(payload.headers, rest), history)
+                if history.messages:
+                    return request
+        return self.read_whole(method, url, payload)
+
+    def read_whole(
+        self, method: str, url: str, payload: Payload, history: History | None = None
+    ) -> Compared:
+        """Reads a request into plain values. `history` has the messages that were cut out of it."""
         path, _, query = target_of(url).partition("?")
         segments = [unquote(one, errors="surrogateescape") for one in path.split("/")]
         path = "/".join(one.replace("%", "%25").replace("/", "%2F") for one in segments)
@@ -115,6 +265,10 @@ class RequestKeys:
         body = _json_in(text)
         dialect = _model_dialect(method, url, body)
         program = program_of(payload.headers)
+        if dialect and history:
+            for members in _top_levels(dialect, body):
+                if members.get(dialect.history_key) == [_HISTORY_MARK]:
+                    members[dialect.history_key] = history
 
         fields = [Field(f"{method} {origin_of(url)}", path)]
         for name, value in _form_pairs(query):
@@ -144,7 +298,7 @@ class RequestKeys:
             fields += [Field(f"field {name}", value) for name, value in body.items()]
         else:
             fields.append(Field("json", body))
-        return Compared(fields, own_ids)
+        return Compared(fields, own_ids, history)
 
     def _text_fields(self, text: str, content_type: str) -> list[Field]:
         paths = self.rules.paths
@@ -159,47 +313,14 @@ class RequestKeys:
         self, dialect: Dialect, program: Program | None, body: Json, own_ids: dict[str, str]
     ) -> None:
         """Rewrite a model call's body, so that it is the same in every run of the program."""
-        numbers: dict[str, str] = {}
-
-        def settled(value: Any, key: str, is_data: bool) -> Any:
-            if isinstance(value, dict):
-                is_data = is_data or key in dialect.argument_keys or key in _HOLDS_A_RESULT
-                return {
-                    name: settled(inner, name, is_data)
-                    for name, inner in value.items()
-                    if is_data or "metadata" not in name
-                }
-            if isinstance(value, list):
-                items = [settled(item, "", is_data) for item in value]
-                if key == "enum" and program and program.shuffled:
-                    items.sort(key=str)
-                return items
-            if not isinstance(value, str):
-                return value
-            if is_data or key not in dialect.id_keys or value in self._from_models:
-                return self._steady(value, program)
-            # The program's own id for a message or a call only ties a result to its call.
-            number = numbers.setdefault(value, f"<id {len(numbers) + 1}>")
-            own_ids.update(_session_ids(f"{number} request_id", value))
-            return number
-
+        memory = self._memories[dialect, program.name if program else ""]
+        settler = _PromptSettler(dialect, program, self._from_models, memory)
         for members in _top_levels(dialect, body):
             for name, value in members.items():
                 if name != dialect.envelope_key:
-                    members[name] = settled(value, "", is_data=name != dialect.history_key)
-
-    def _steady(self, text: str, program: Program | None) -> str:
-        known = (program.name if program else "", text)
-        if known not in self._steady_texts:
-            self._steady_texts[known] = steady_text(text, program)
-        return self._steady_texts[known]
-
-    def _dateless(self, line: str) -> str:
-        if line.startswith('"field model"'):
-            return line
-        if line not in self._dateless_lines:
-            self._dateless_lines[line] = without_dates(line)
-        return self._dateless_lines[line]
+                    members[name] = settler.settled(value, "", name != dialect.history_key)
+        for own_id, number in settler.numbers.items():
+            own_ids.update(self._ids_in(f"{number} request_id", own_id))
 
 
 def is_compared_header(name: str) -> bool:
@@ -216,8 +337,24 @@ def without_dates(text: str) -> str:
 def _json_in(text: str) -> Any:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return json.loads(text, parse_float=_exact_float)
+            return _parsed(text)
     return None
+
+
+def _parsed(text: str) -> Any:
+    return json.loads(text, parse_float=_exact_float)
+
+
+@cache
+def _encoder(sort_keys: bool) -> json.JSONEncoder:
+    """Writes one value on each line, and a mark for a History."""
+    return json.JSONEncoder(
+        sort_keys=sort_keys, separators=(",\n", ": "), default=lambda _: _HISTORY_MARK
+    )
+
+
+def _dateless(line: str) -> str:
+    return line if line.startswith('"field model"') else without_dates(line)
 
 
 def _model_dialect(method: str, url: str, body: Any) -> Dialect | None:
@@ -252,11 +389,13 @@ def _leave_out(value: Any, path: JsonPath) -> None:
     places: list[Any] = []
     if isinstance(value, dict):
         places = [key for key in value if step in (key, ANY_STEP)]
-    elif isinstance(value, list):
+    elif isinstance(value, list | History):
         size = len(value)
         places = [n for n in range(size) if step in (str(n), str(n - size), ANY_STEP)]
     for place in places:
-        if path[1:]:
+        if isinstance(value, History):
+            value.left_out[place] = (*value.left_out.get(place, ()), path[1:])
+        elif path[1:]:
             _leave_out(value[place], path[1:])
         elif isinstance(value, dict):
             del value[place]
