@@ -5,7 +5,7 @@ import sys
 from aiohttp import web
 
 from mellow.tui.demo.scripted_model import scripted_model_app
-from mellow.tui.demo.setup import stock
+from mellow.tui.demo.setup import SHOP_ROUTES
 
 
 async def webhook(request):
@@ -13,7 +13,7 @@ async def webhook(request):
 
 
 app = scripted_model_app(pause=0)
-app.router.add_get("/stock", stock)
+app.add_routes(SHOP_ROUTES)
 app.router.add_post("/webhook", webhook)
 port = int(sys.argv[1]) if sys.argv[1:] else 8001
 ready = f"The shop and a scripted model are at http://127.0.0.1:{port}"

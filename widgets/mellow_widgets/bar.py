@@ -121,7 +121,7 @@ class PageBar(Bar):
             index = pages.index(current)
             while hidden < index and width_of(tabs[hidden : index + 1]) > room:
                 hidden += 1
-        if width_of([*self.lead, *tabs, *right]) >= self.size.width:
+        if width_of([*self.lead, *tabs, *right]) > self.size.width:
             right = ()
         if hidden:
             tabs = [("‹", "muted"), *tabs[hidden:]]

@@ -212,7 +212,7 @@ async def _rerun(
 
     from mellow.replay.evals import Eval
     from mellow.replay.rerun import Rerunner
-    from mellow.views.evals import plan_lines, progress_text
+    from mellow.views.evals import plan_lines, progress_text, reruns_made
     from mellow.views.rerun import unblocking
 
     async def show_progress(running: "Eval") -> None:
@@ -241,8 +241,7 @@ async def _rerun(
                 output.give(comparison, planned.job.tag)
                 if not planned.is_done:
                     print_stderr(
-                        f"Stopped after {progress_text(planned).partition(':')[0]}. "
-                        "The same command goes on from here."
+                        f"Stopped after {reruns_made(planned)}. The same command goes on from here."
                     )
     for advice in dict.fromkeys(filter(None, map(unblocking, planned.blocked[:3]))):
         print_stderr(advice)

@@ -2,12 +2,20 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from mellow.analysis.evals import Comparison, Judge, Requirements, Trial, compare_sets, runs_named
+from mellow.analysis.evals import (
+    Coming,
+    Comparison,
+    Judge,
+    Requirements,
+    Trial,
+    compare_sets,
+    runs_named,
+)
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.labels import Labels, checked_tags
 from mellow.base.records import Record, new_trace_id
@@ -22,6 +30,7 @@ from mellow.store.read.traces import records_in_trace
 
 JOBS = 4
 MAX_RERUNS = 100_000
+MAX_REPEAT = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,12 +91,18 @@ class Eval:
         self._folders: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @classmethod
-    async def prepare(cls, core: Core, rerunner: Rerunner, options: EvalOptions) -> Self:
+    async def prepare(
+        cls,
+        core: Core,
+        rerunner: Rerunner,
+        options: EvalOptions,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Self:
         """Judges the originals, and plans their reruns. Raises UsageError."""
         if not options.at and options.changes.keys() & {"result", "arguments"}:
             raise UsageError("Say which tool's call to change, with --at TOOL.")
         self = cls(core, rerunner, replace(options, tags=checked_tags(options.tags)))
-        await self._take_up_job(await self._plan())
+        await self._take_up_job(await self._plan(progress))
         return self
 
     @property
@@ -99,6 +114,15 @@ class Eval:
         comparison = compare_sets(self.before, self.after)
         comparison.notes.extend(dict.fromkeys([*self.notes, *self._judge.doubts()]))
         return comparison
+
+    def coming(self, *, is_running: bool) -> Coming:
+        """The eval as the grid of variants shows it."""
+        waiting = {}
+        if is_running:
+            waiting = {rerun.original.trace_id: False for rerun in self.waiting}
+            waiting |= {rerun.original.trace_id: True for rerun in self.running}
+        originals = [trial.trace_id for trial in self.before]
+        return Coming(self.job.tag, originals, list(self.after), waiting)
 
     async def run(self) -> None:
         """Makes the reruns. If it is cancelled, those that have ended stay in `after`."""
@@ -112,7 +136,7 @@ class Eval:
         ended = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         await note_job(self._core, self.job, ended, "ok", is_done=True)
 
-    async def _plan(self) -> list[Rerun]:
+    async def _plan(self, progress: Callable[[int, int], None] | None) -> list[Rerun]:
         """One rerun for each original that can have one."""
         options = self.options
         trace_ids = await runs_named(self._core.log, options.runs)
@@ -123,8 +147,10 @@ class Eval:
         matched = {root.id for root in roots}
         roots = [root for root in roots if root.replay_of not in matched]
         self.before = await self._judge.trials([root.trace_id or "" for root in roots])
-        reruns = []
+        reruns: list[Rerun] = []
         for root, original in zip(roots, self.before, strict=True):
+            if progress:
+                progress(len(reruns) + len(self.after), len(roots))
             records = await records_in_trace(self._core.log, original.trace_id, 0)
             tools = [record for record in records if record.kind == "tool"]
             try:

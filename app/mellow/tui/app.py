@@ -48,6 +48,8 @@ from mellow.tui.pane import (
     ShowRecord,
     ShowStatus,
     ShowTrace,
+    StartBisect,
+    StartEval,
 )
 from mellow.tui.server_link import ServerLink
 from mellow.tui.theme import MELLOW, usable_themes
@@ -57,11 +59,12 @@ from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
     from mellow.tui.breakpoints import BreakpointController
+    from mellow.tui.demo.stories import Stories
+    from mellow.tui.evals.pane import Evals
     from mellow.tui.pingmate.pane import PingMate
     from mellow.tui.sandbox.pane import Sandbox
     from mellow.tui.traces.pane import Traces
 
-DEMO_QUESTION = "How many ab-100 are in stock?"
 _LAST_KEYS_SECONDS = 5
 _WIDE_SCREEN = 140
 
@@ -94,6 +97,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self._live_log_choice: bool | None = None
         """Whether the user showed or hid the live log. None leaves it to the screen's height."""
         self._has_crashed = False
+        self._stories: Stories | None = None
         self._leaving = Leaving(self)
         self._middle = Container(self._body, *filter(None, [self.live_log]), id="middle")
         settings = source.core.settings.current() if source.core else Settings()
@@ -122,7 +126,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         yield self._tab_bar
         yield self._middle
         yield self.message
-        yield Hints(id="hints")
+        yield Hints(id="hints", is_demo=self.source.is_demo)
 
     def on_load(self) -> None:
         # From Python 3.12 on, Textual starts tasks eagerly. That reorders an action and its
@@ -164,7 +168,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def on_edit_request(self, event: EditRequest) -> None:
         async def edit() -> None:
-            pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
+            pingmate = cast("PingMate", await self.load_pane(tabs.PINGMATE))
             await pingmate.workbench.open_record(event.record, resume=not event.send_at_once)
             self._switch_to(pingmate)
             pingmate.begin(event.place, send_at_once=event.send_at_once)
@@ -173,7 +177,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def on_edit_draft(self, event: EditDraft) -> None:
         async def edit() -> None:
-            pingmate = cast("PingMate", await self._load_pane(tabs.PINGMATE))
+            pingmate = cast("PingMate", await self.load_pane(tabs.PINGMATE))
             await pingmate.workbench.open(event.draft, resume=False)
             self._switch_to(pingmate)
 
@@ -181,11 +185,28 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def on_run_fork(self, event: RunFork) -> None:
         async def run() -> None:
-            traces = cast("Traces", await self._load_pane(tabs.TRACES))
+            traces = cast("Traces", await self.load_pane(tabs.TRACES))
             self._switch_to(traces)
             traces.start_action(lambda: traces.run_fork(event.fork))
 
         self.pane.start_action(run)
+
+    def on_start_eval(self, event: StartEval) -> None:
+        async def start() -> None:
+            evals = cast("Evals", await self.load_pane(tabs.EVALS))
+            await evals.start(event.options)
+            self._switch_to(evals)
+
+        self.pane.start_action(start)
+
+    def on_start_bisect(self, event: StartBisect) -> None:
+        async def start() -> None:
+            traces = cast("Traces", await self.load_pane(tabs.TRACES))
+            bisection = await traces.bisecting.start(event.trace_id)
+            await traces.open_trace(event.trace_id, bisection.calls[0].id)
+            self._switch_to(traces)
+
+        self.pane.start_action(start)
 
     def on_show_filter(self, event: ShowFilter) -> None:
         self._switch_to(self.insights)
@@ -199,7 +220,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         async def show() -> None:
             if not event.record.trace_id:
                 raise UsageError("This record is part of no trace.")
-            traces = cast("Traces", await self._load_pane(tabs.TRACES))
+            traces = cast("Traces", await self.load_pane(tabs.TRACES))
             await traces.open_trace(event.record.trace_id, event.record.id)
             self._switch_to(traces)
 
@@ -207,7 +228,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
     def action_show(self, tab_name: str) -> None:
         async def show() -> None:
-            self._switch_to(await self._load_pane(tabs.TABS_BY_NAME[tab_name]))
+            self._switch_to(await self.load_pane(tabs.TABS_BY_NAME[tab_name]))
 
         self.pane.start_action(show)
 
@@ -248,7 +269,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
 
         async def connect() -> None:
             model = await connect_and_choose(self.pane)
-            sandbox = cast("Sandbox", await self._load_pane(tabs.SANDBOX))
+            sandbox = cast("Sandbox", await self.load_pane(tabs.SANDBOX))
             await sandbox.chat_with(model)
             self._switch_to(sandbox)
 
@@ -310,12 +331,12 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
             pane = self.live_log
             self.action_visit_log()
         else:
-            pane = await self._load_pane(tabs.TABS_BY_NAME[scope])
+            pane = await self.load_pane(tabs.TABS_BY_NAME[scope])
             self._switch_to(pane)
         await self.gate.other_actions()
         return pane
 
-    async def _load_pane(self, tab: tabs.Tab) -> Pane:
+    async def load_pane(self, tab: tabs.Tab) -> Pane:
         """The tab's pane, which is imported and mounted on first use."""
         if tab not in self._panes:
             pane_class: type[Pane] = resolve_name(tab.pane)
@@ -392,11 +413,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         await answer_questions(self.source.live_core.bridge, Approvals(self, self.gate))
 
     async def _play_demo(self) -> None:
-        release_keys()
-        sandbox = cast("Sandbox", await self._load_pane(tabs.SANDBOX))
-        await sandbox.send_message(DEMO_QUESTION)
-        self.insights.show_status(
-            "The scripted model says there are none, yet the shop has 42.\n"
-            "w says why. Then e opens that request: type AB-100, and Enter.\n"
-            "r sends it, and f continues the run with the new result."
-        )
+        from mellow.tui.demo.stories import Stories
+
+        self._stories = self._stories or Stories(self)
+        await self._stories.play_next()

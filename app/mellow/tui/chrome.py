@@ -14,7 +14,9 @@ from mellow_widgets.painting import width_of
 
 _MIN_WIDTH_FOR_LOGO = 100
 _MIN_WIDTH_FOR_ADDRESS = 130
+_RECORDING = "● rec"
 _ALWAYS_HINTED = ("help", "palette", "quit")
+_ALWAYS_HINTED_IN_THE_DEMO = ("demo", "help", "quit")
 
 
 def _indicators(
@@ -48,7 +50,7 @@ def _indicators(
         if width >= _MIN_WIDTH_FOR_ADDRESS:
             yield f"● recording on {origin.authority}", "good"
         else:
-            yield f"● rec :{origin.port}", "good"
+            yield f"{_RECORDING} :{origin.port}", "good"
     elif link.is_starting:
         yield "○ starting", "muted"
 
@@ -65,7 +67,7 @@ class TabBar(PageBar):
     def show_state(self, current: Tab, breakpoint_state: Line) -> None:
         """Shows the tabs, and as many indicators as fit.
 
-        To make room for the first indicator, the other tabs shrink to their keys.
+        To make room for the first indicator, the other tabs shrink to their keys, the last first.
         """
         width = self.app.size.width
         self.lead = [(" mellow ", "strong")] if width >= _MIN_WIDTH_FOR_LOGO else []
@@ -75,13 +77,16 @@ class TabBar(PageBar):
 
         def fits(indicator: Span) -> bool:
             labels_width = sum(len(label) + 2 for label in labels)
-            return width_of([*self.lead, *shown, indicator]) + labels_width < width
+            return width_of([*self.lead, *shown, indicator]) + labels_width <= width
 
         for text, tone in _indicators(self._source, self._link, breakpoint_state, width):
             gap = " " if shown else ""
             indicator: Span = (f"{gap}{text} ", tone)
-            if not shown and not fits(indicator):
-                labels = [_label(tab) if tab == current else tab.key for tab in tabs]
+            if not shown and not fits(indicator) and text.startswith(_RECORDING):
+                indicator = (f"{_RECORDING} ", tone)
+            for index, tab in reversed(list(enumerate(tabs))):
+                if not shown and not fits(indicator) and tab != current:
+                    labels[index] = tab.key
             if fits(indicator):
                 shown.append(indicator)
         self.show_pages(labels, _label(current), shown)
@@ -97,6 +102,10 @@ class Hints(KeyBar):
     The ways to help, to the palette and out are always at its right.
     """
 
+    def __init__(self, id: str, *, is_demo: bool) -> None:
+        super().__init__(id=id)
+        self._is_demo = is_demo
+
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self._update())
 
@@ -110,7 +119,10 @@ class Hints(KeyBar):
             if binding.show and binding.description:
                 key = self.app.get_key_display(binding).replace("ctrl+", "^")
                 hints.setdefault(binding.action, key_hints((key, binding.description)))
-        right = [span for action in _ALWAYS_HINTED for span in hints.pop(action, ())]
+        always = _ALWAYS_HINTED_IN_THE_DEMO if self._is_demo else _ALWAYS_HINTED
+        if not self._is_demo:
+            hints.pop("demo", None)
+        right = [span for action in always for span in hints.pop(action, ())]
         if right:
             right[-1] = (f"{right[-1][0].rstrip()} ", "muted")
         line: list[Span] = [(" ", "plain")]

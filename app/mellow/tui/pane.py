@@ -27,9 +27,11 @@ from mellow.tui.prompts import Ask, PromptCancelled, error_text
 from mellow.views.lines import note, paragraph
 
 if TYPE_CHECKING:
+    from mellow.replay.evals import EvalOptions
     from mellow.replay.fork import Fork
     from mellow.replay.pingmate.draft import Draft
     from mellow.tui.app import MellowApp
+    from mellow.tui.evals.checks import Checks
     from mellow.tui.keymap import Keymap
 
 P = ParamSpec("P")
@@ -63,6 +65,8 @@ class DashboardSource:
     """The requests that are being sent on an interval."""
     exports: list[Path] = field(default_factory=list)
     """The files that can be verified against, of those that this dashboard has written."""
+    checks: dict[str, "Checks"] = field(default_factory=dict)
+    """What was last said to make a good run, by the filter or the trace's id that it was for."""
 
     def in_flight(self) -> list[Record]:
         if self.core is None:
@@ -118,6 +122,20 @@ class RunFork(Message):
     """Runs a fork in Traces."""
 
     fork: "Fork"
+
+
+@dataclass
+class StartEval(Message):
+    """Asks for an eval's options, starting from these, and runs it in Evals."""
+
+    options: "EvalOptions"
+
+
+@dataclass
+class StartBisect(Message):
+    """Bisects a run in Traces, once the user has agreed."""
+
+    trace_id: str
 
 
 @dataclass

@@ -62,7 +62,13 @@ SERVER = Tab(
     action_title="Go to Server: doctor, keys and the API",
     pane="mellow.tui.server.pane:Server",
 )
+EVALS = Tab(
+    name="Evals",
+    key="7",
+    action_title="Go to Evals: cases by variants",
+    pane="mellow.tui.evals.pane:Evals",
+)
 
-TABS = (INSIGHTS, TRACES, PINGMATE, SANDBOX, SCORES, SERVER)
+TABS = (INSIGHTS, TRACES, PINGMATE, SANDBOX, SCORES, SERVER, EVALS)
 TABS_BY_NAME = {tab.name: tab for tab in TABS}
 TABS_BY_KEY = {tab.key: tab for tab in TABS}

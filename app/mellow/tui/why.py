@@ -10,14 +10,14 @@ from textual.app import ComposeResult
 from mellow.analysis.findings import Diagnosis, Finding, common_causes, explain_trace
 from mellow.analysis.traces import recent_traces, summarise_traces
 from mellow.base.errors import UsageError
-from mellow.base.records import Record
+from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.base.text import Line, plain_text, plural
 from mellow.doctor.missing_traffic import why_no_records
 from mellow.store.filters import EVERYTHING
 from mellow.store.read.labels import runs_matching
 from mellow.store.read.traces import records_in_trace
 from mellow.tui.keygate import release_keys
-from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace
+from mellow.tui.pane import EditRequest, Pane, ShowRecord, ShowTrace, StartBisect
 from mellow.tui.request_options import find_request
 from mellow.views.causes import cause_lines, causes_heading, causes_lines, causes_titles
 from mellow.views.findings import absence_lines, finding_lines, note_lines, verdict_lines
@@ -70,6 +70,8 @@ async def explain(pane: Pane, records: Sequence[Record], against: Sequence[str] 
     key, index = await pane.ask.dialog(_dialog_for(pane, diagnosis))
     if key == "a":
         await explain(pane, records, [await _pick_good_run(pane, diagnosis)])
+    elif key == "X":
+        pane.post_message(StartBisect(diagnosis.trace_id or ""))
     elif key == "c":
         await explain_all(pane, await runs_matching(pane.source.log, EVERYTHING))
     else:
@@ -85,6 +87,9 @@ def _dialog_for(pane: Pane, diagnosis: Diagnosis) -> WhyDialog:
         note = "These numbers are the file's. For commands, `mellow import` it first."
         diagnosis = replace(diagnosis, notes=[*diagnosis.notes, note])
     keys = _RUN_KEYS if diagnosis.conduct else {}
+    run = diagnosis.conduct.run.timeline.run if diagnosis.conduct else None
+    if pane.source.core and run and run.source in ("run", *RUNTIME_SOURCES):
+        keys = {"X": "bisect", **keys}
     findings = diagnosis.findings
     if not findings:
         return WhyDialog("Why", [verdict_lines(diagnosis, width, reword)], keys)

@@ -18,6 +18,12 @@ MARKS: dict[Verdict, Span] = {
     "fixed": ("✓", "good"),
     "same": ("·", "muted"),
 }
+MEASURES: list[tuple[str, Callable[[Trial], float | None], Callable[[float], str]]] = [
+    ("Tokens", lambda trial: trial.tokens, lambda tokens: format_count(round(tokens))),
+    ("Cost", lambda trial: trial.cost, dollars),
+    ("Model time", lambda trial: trial.model_us, lambda time: format_duration(round(time))),
+]
+"""Each total's name, how to read it from a run, and how to write it."""
 _COMMANDS_SHOWN = 3
 _LONGEST_CASE = 70
 
@@ -68,10 +74,15 @@ def _listed(name: str, shown: list[str], count: int, tone: Tone) -> Iterator[Lin
         yield [(f"{'':11}and {count - len(shown)} more, with other arguments", "muted")]
 
 
+def reruns_made(running: "Eval") -> str:
+    """Such as `12 of 20 reruns`."""
+    done = sum(bool(trial.trace_id) for trial in running.after)
+    return f"{done} of {plural(done + len(running.waiting) + len(running.running), 'rerun')}"
+
+
 def progress_text(running: "Eval") -> str:
     """Such as `12 of 20 reruns: 1 broken, 3 fixed, 8 the same`."""
-    done = sum(bool(trial.trace_id) for trial in running.after)
-    text = f"{done} of {plural(done + len(running.waiting) + len(running.running), 'rerun')}"
+    text = reruns_made(running)
     counts = _counts(running.comparison())
     return f"{text}: {counts}" if counts else text
 
@@ -161,21 +172,23 @@ def totals(comparison: Comparison) -> Iterator[tuple[str, str]]:
             text += f" ({passed / runs:.0%}, likely {low * 100:.0f}–{high:.0%})"
         sides.append(text)
     yield "Passed", " → ".join(sides)
-    measures: list[tuple[str, Callable[[Trial], float | None], Callable[[float], str]]] = [
-        ("Tokens", lambda trial: trial.tokens, lambda tokens: format_count(round(tokens))),
-        ("Cost", lambda trial: trial.cost, dollars),
-        ("Model time", lambda trial: trial.model_us, lambda time: format_duration(round(time))),
-    ]
-    for name, measure, written in measures:
+    for name, measure, written in MEASURES:
         total = comparison.total(measure)
         if total is None:
             yield name, "unknown"
             continue
         before, after = total
         text = f"{written(before)} → {written(after)}"
-        if before and round(after / before - 1, 2):
-            text += f" ({after / before - 1:+.0%})"
+        if change := percent_change(before, after):
+            text += f" ({change})"
         yield name, text
+
+
+def percent_change(before: float, after: float) -> str:
+    """Such as `+12%`. Empty if there is none to speak of."""
+    if not before or not round(after / before - 1, 2):
+        return ""
+    return f"{after / before - 1:+.0%}"
 
 
 def remarks(comparison: Comparison) -> Iterator[str]:
@@ -187,6 +200,11 @@ def remarks(comparison: Comparison) -> Iterator[str]:
         yield f"No later run, so left out: {_named(list(comparison.only_before))}."
     if comparison.only_after:
         yield f"No earlier run, so left out: {_named(list(comparison.only_after))}."
+    yield from doubts(comparison)
+
+
+def doubts(comparison: Comparison) -> Iterator[str]:
+    """How far the verdicts can be trusted."""
     judges = {trial.judged_by for case in comparison.cases for trial in case.after.judged}
     if judges == {"exit status"}:
         yield "Only exit statuses were checked. Requirements can check tools and answers."

@@ -2,21 +2,28 @@
 
 from mellow.analysis.evals.chance import SIGNIFICANCE, Count, interval, p_value
 from mellow.analysis.evals.comparison import CaseResult, Comparison, Side, Verdict, compare_sets
-from mellow.analysis.evals.judge import Judge, Requirements, Trial, read_requirements
+from mellow.analysis.evals.judge import Judge, Requirements, Trial, containing, read_requirements
 from mellow.analysis.evals.recorded import compare_recorded, runs_named
+from mellow.analysis.evals.variants import Baseline, Coming, Grid, Variant, Variants
 
 __all__ = [
     "SIGNIFICANCE",
+    "Baseline",
     "CaseResult",
+    "Coming",
     "Comparison",
     "Count",
+    "Grid",
     "Judge",
     "Requirements",
     "Side",
     "Trial",
+    "Variant",
+    "Variants",
     "Verdict",
     "compare_recorded",
     "compare_sets",
+    "containing",
     "interval",
     "p_value",
     "read_requirements",

@@ -191,8 +191,8 @@ class Comparison:
 
 
 def compare_sets(before: Iterable[Trial], after: Iterable[Trial]) -> Comparison:
-    earlier = _by_case(before)
-    later = _by_case(after)
+    earlier = by_case(before)
+    later = by_case(after)
     cases = []
     for case, trials in earlier.items():
         if case in later:
@@ -206,7 +206,7 @@ def compare_sets(before: Iterable[Trial], after: Iterable[Trial]) -> Comparison:
     )
 
 
-def _by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+def by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     grouped: dict[str, list[Trial]] = {}
     for trial in trials:
         grouped.setdefault(trial.case, []).append(trial)

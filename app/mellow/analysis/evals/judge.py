@@ -24,7 +24,9 @@ from mellow.runtime.generation import ModelCaller
 from mellow.runtime.requirements import Requirement
 from mellow.runtime.run import Run
 from mellow.runtime.validation import check_for
-from mellow.store.read.labels import RunLabels
+from mellow.store.read.labels import RunLabels, labels_of
+from mellow.store.read.reader import LogReader
+from mellow.store.read.traces import model_times, trace_counts
 
 if TYPE_CHECKING:
     from mellow.core import Core
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 _AT_ONCE = 8
 _PROVIDERS_FAULT = (401, 402, 403, 408, 429)
 """With 5xx, the statuses that say nothing about a prompt."""
+_STOPPED = ("cancelled", "interrupted")
 _NO_VERDICT = "It has no verdict and no exit status. Give requirements, or mark it."
 
 
@@ -56,6 +59,16 @@ def read_requirements(path: Path) -> Requirements:
     if not file.requirements:
         raise UsageError(f'{path}: has no requirements. Add [[requirements]] and calls = "TOOL".')
     return Requirements(file.requirements, file.model, path.absolute())
+
+
+def containing(text: str) -> Requirement:
+    """The requirement that the answer contains a text, in any letter case and spacing."""
+    wanted = " ".join(text.split())
+
+    def check(answer: str) -> tuple[bool, str]:
+        return wanted.casefold() in " ".join(answer.split()).casefold(), "it does not"
+
+    return Requirement(text=f'The answer must contain "{wanted}"', check=check)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,7 +133,10 @@ class Judge:
             stored = summary.labels
             if case is None:
                 case = (await with_whole_case(self._core.log, stored)).case or summary.title
-            passed, reason = _ending(run)
+            last = run.model_calls[-1] if run.model_calls else None
+            passed, reason = _ending(run.timeline.run, last)
+            if summary.is_running:
+                passed, reason = None, "It is still running."
             calls = [str(action.call) for action in run.actions]
             times = [call.duration_us for call in run.model_calls if call.duration_us is not None]
             trial = Trial(
@@ -235,6 +251,42 @@ class Judge:
         )
 
 
+async def stored_trials(log: LogReader, trace_ids: Sequence[str]) -> dict[str, Trial]:
+    """Many runs by their stored verdicts, at once and without `behaviour`.
+
+    A program's rerun that the user stopped is left out, since it says nothing about its case.
+    """
+    all_labels = await labels_of(log, trace_ids)
+    times = await model_times(log, trace_ids)
+    trials = {}
+    for counts in await trace_counts(log, trace_ids):
+        first = counts.first
+        trace_id = first.trace_id or ""
+        stored = all_labels[trace_id]
+        if first.source == "run" and first.replay_of and first.outcome in _STOPPED:
+            continue
+        if (stored.question or "").endswith("…"):
+            stored = await with_whole_case(log, stored)
+        passed, reason = _ending(first if first.kind == "run" else None, stored.last_call)
+        trial = Trial(
+            trace_id=trace_id,
+            case=stored.case or first.summary,
+            passed=passed,
+            reason=reason,
+            judged_by=None if passed is None else "exit status",
+            checked=passed,
+            tokens=None if counts.uncounted_calls else counts.tokens,
+            cost=None if counts.unpriced_calls else counts.cost,
+            model_us=times.get(trace_id),
+        )
+        if stored.passed is not None and stored.judged_by != "exit status":
+            trial = _overruled(trial, stored)
+        elif stored.judged_by == "requirements":
+            trial = replace(trial, passed=None, reason=stored.note or "", is_overruled=True)
+        trials[trace_id] = trial
+    return trials
+
+
 def _overruled(trial: Trial, stored: RunLabels) -> Trial:
     reason = ""
     if not stored.passed:
@@ -244,24 +296,20 @@ def _overruled(trial: Trial, stored: RunLabels) -> Trial:
     )
 
 
-def _ending(run: RunActions) -> tuple[bool | None, str]:
-    """Whether a run ended well, and if not, why."""
-    root = run.timeline.run
-    if run.timeline.summary.is_running:
-        return None, "It is still running."
+def _ending(root: Record | None, last: Record | None) -> tuple[bool | None, str]:
+    """Whether a run ended well, and if not, why. `last` is its last model call."""
     if root is None or root.role == "transcript":
         return None, _NO_VERDICT
     if root.outcome == "ok":
         return True, ""
     if root.outcome == "denied":
         return None, root.error or "It was blocked."
-    if root.outcome in ("cancelled", "interrupted"):
+    if root.outcome in _STOPPED:
         return None, "It was stopped before its end."
-    last = run.model_calls[-1] if run.model_calls else None
     if last and last.outcome == "failed":
         problem = one_line(f"{last.status or ''} {last.error or ''}", 300)
         is_providers = not last.status or last.status in _PROVIDERS_FAULT or last.status >= 500
-        if is_providers and run.timeline.summary.rerun:
+        if is_providers and root.replay_of:
             return None, f"The model did not answer: {problem}"
         return False, f"Its last model call failed: {problem}"
     return False, root.error or "It failed."

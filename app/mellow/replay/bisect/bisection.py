@@ -23,6 +23,7 @@ from mellow.replay.rerun.jobs import Job, job_key, new_job, note_job, stopped_jo
 from mellow.store.read.labels import labels_of
 
 BUDGET = 150
+MAX_BUDGET = 10_000
 _BLOCKED_IN_A_ROW = 5
 
 Ending = Literal["step", "cause", "chance", "no cause", "open", "blocked"]
@@ -39,6 +40,10 @@ class BisectOptions:
     seconds: float | None = None
     is_fresh: bool = False
     """Do not go on from a bisection that was left open."""
+
+
+class NeedsRequirements(UsageError):
+    """Only requirements could tell a good rerun of this run from a bad one."""
 
 
 class _CannotGoOn(Exception):
@@ -247,7 +252,7 @@ def _check_failure(original: Trial, *, has_requirements: bool) -> None:
     if original.checked and has_requirements:
         raise UsageError("This run meets the requirements, so there is no failure to look for.")
     if original.checked:
-        raise UsageError(
+        raise NeedsRequirements(
             "This run ended without an error, so Mellow could not tell a good rerun from a bad "
             "one. Give requirements that it fails, with --require FILE."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mellow.base.jsontext import dumps
 from mellow.base.labels import Judge, Labels
@@ -105,3 +105,44 @@ async def passing_runs(log: LogReader) -> list[tuple[str, str | None]]:
         WHERE passed ORDER BY verdict.rank % (1 << 56) DESC"""
     )
     return [(run, case) for run, case in found]
+
+
+class RunOrigin(NamedTuple):
+    """What places a run among others: its tags, its case, and the run that it is a rerun of."""
+
+    trace_id: str
+    started_us: int
+    original: str | None
+    question: str | None
+    given_case: str | None
+    tags: tuple[str, ...]
+
+
+async def tagged_runs(log: LogReader) -> list[str]:
+    """The ids of the traces that have a tag."""
+    return [run for run, tags, _ in await log.query(label_sql.tags()) if tags]
+
+
+async def runs_changed_after(log: LogReader, seq: int) -> list[str]:
+    """The ids of the traces that have gained a record or a label since this record."""
+    sql = f"SELECT DISTINCT {label_sql.RUN} FROM records NOT INDEXED WHERE seq > ?"
+    return [run for (run,) in await log.query(sql, seq) if run]
+
+
+async def origins_of(log: LogReader, trace_ids: Sequence[str]) -> list[RunOrigin]:
+    """The origin of each of these runs that is in the log. It reads no content."""
+    ids = dumps(list(trace_ids))
+    tags = {run: listed for run, listed, _ in await log.query(label_sql.tags(_AMONG), ids)}
+    cases = {run: case for run, case, _ in await log.query(label_sql.given_cases(_AMONG), ids)}
+    sql = f"""SELECT value, (SELECT min(started_us) FROM records WHERE trace_id = value), (
+        SELECT origin.trace_id FROM records AS fork INDEXED BY records_by_trace
+        JOIN records AS origin ON origin.id = fork.replay_of
+        WHERE fork.trace_id = value AND fork.kind = 'run' AND origin.kind = 'run' LIMIT 1
+    ), (SELECT question FROM records WHERE seq = {label_sql.FIRST_CALL.format(trace="value")})
+    FROM json_each(?)"""
+    found = []
+    for run, started_us, original, question in await log.query(sql, ids):
+        if started_us is not None:
+            listed = tuple(filter(None, (tags.get(run) or "").split(",")))
+            found.append(RunOrigin(run, started_us, original, question, cases.get(run), listed))
+    return found

@@ -225,3 +225,10 @@ def _warnings(envelope: bytes) -> list[str]:
     except DAMAGE:
         return ["Its content is damaged. See `mellow verify`."]
     return warnings_in(response.headers) if response else []
+
+
+async def model_times(log: LogReader, trace_ids: Sequence[str]) -> dict[str, int | None]:
+    """The microseconds that each of these traces spent in model calls."""
+    sql = """SELECT trace_id, sum(duration_us) FROM records INDEXED BY records_by_trace
+        WHERE trace_id IN (SELECT value FROM json_each(?)) AND kind = 'model' GROUP BY trace_id"""
+    return dict(await log.query(sql, dumps(list(trace_ids))))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Iterator
+from random import Random
 
 import orjson
 from aiohttp import web
@@ -18,12 +19,18 @@ from mellow.dialects.request_editing import instructions_of
 MODEL = "scripted-model"
 _SKU = re.compile(r"\b[A-Za-z]{2}-\d+\b")
 _ABOUT = "I am a script, not a model. Ask the shop agent how many ab-100 or AB-100 are in stock."
+_LOOKALIKES = {"CD-31": "CD-13"}
+_SLIP_RATE = 0.2
+_SEED = 1
+"""With this seed the first total is wrong, and so is about one in five of the later ones."""
 
 
-def _answer(conversation: Conversation) -> Json:
+def _answer(conversation: Conversation, random: Random) -> Json:
     """The reply: a tool call for a SKU, the stock from a tool's result, or a fixed text."""
     if not conversation.messages:
         return {"content": _ABOUT}
+    if _is_the_till(conversation):
+        return _add_up_an_order(conversation, random)
     last = conversation.messages[-1]
     if last.tool_results:
         result = mapping(jsontext.parse(last.tool_results[-1].text))
@@ -34,10 +41,44 @@ def _answer(conversation: Conversation) -> Json:
     sku = _SKU.search(last.text)
     if sku and conversation.tools:
         name = sku[0].upper() if _is_told_to_capitalise(conversation) else sku[0]
-        function = {"name": conversation.tools[0].name, "arguments": jsontext.dumps({"sku": name})}
-        call = {"index": 0, "id": f"call_{os.urandom(4).hex()}", "type": "function"}
-        return {"tool_calls": [call | {"function": function}]}
+        return _call(conversation.tools[0].name, sku=name)
     return {"content": _ABOUT}
+
+
+def _is_the_till(conversation: Conversation) -> bool:
+    return {"get_order", "get_price"} <= {tool.name for tool in conversation.tools}
+
+
+def _add_up_an_order(conversation: Conversation, random: Random) -> Json:
+    """Looks up an order and then each price. Now and then it mixes up two SKUs, as a model may."""
+    number = None
+    results: list[Json] = []
+    for message in conversation.messages:
+        if message.tool_results:
+            results += [mapping(jsontext.parse(result.text)) for result in message.tool_results]
+        elif message.role == "user":
+            number = re.search(r"\d+", message.text)
+            results = []
+    if number is None:
+        return {"content": "I am a script, not a model. Ask me what order 7 costs."}
+    if not results:
+        return _call("get_order", id=number[0])
+    items = results[0].get("items")
+    prices = [result.get("dollars", "") for result in results[1:]]
+    if not isinstance(items, list) or not all(isinstance(one, int | float) for one in prices):
+        return {"content": "I could not look that up."}
+    if len(prices) >= len(items):
+        return {"content": f"Order {number[0]} costs ${sum(prices)}."}
+    sku = str(items[len(prices)])
+    if sku in _LOOKALIKES and random.random() < _SLIP_RATE:
+        sku = _LOOKALIKES[sku]
+    return _call("get_price", sku=sku)
+
+
+def _call(tool: str, **arguments: str) -> Json:
+    function = {"name": tool, "arguments": jsontext.dumps(arguments)}
+    call = {"index": 0, "id": f"call_{os.urandom(4).hex()}", "type": "function"}
+    return {"tool_calls": [call | {"function": function}]}
 
 
 def _is_told_to_capitalise(conversation: Conversation) -> bool:
@@ -54,10 +95,14 @@ def _deltas(answer: Json) -> Iterator[Json]:
 
 def scripted_model_app(pause: float) -> web.Application:
     """The scripted model's server. It waits `pause` seconds between streamed words."""
+    random = Random(_SEED)
 
     async def chat(request: web.Request) -> web.StreamResponse:
         document = mapping(jsontext.parse(await request.read()))
-        answer = _answer(REPORTED_DIALECT.read_request(document))
+        conversation = REPORTED_DIALECT.read_request(document)
+        answer = _answer(conversation, random)
+        # A bisection asks for the same total many times.
+        wait = pause / 4 if _is_the_till(conversation) else pause
         finish: Json = {
             "index": 0,
             "finish_reason": "stop" if "content" in answer else "tool_calls",
@@ -72,7 +117,7 @@ def scripted_model_app(pause: float) -> web.Application:
             {"index": 0, "delta": {"role": "assistant"} | delta} for delta in _deltas(answer)
         ]
         for choice in [*choices, finish | {"delta": {}}]:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(wait)
             event = envelope | {"object": "chat.completion.chunk", "choices": [choice]}
             await response.write(b"data: %s\n\n" % orjson.dumps(event))
         await response.write(b"data: [DONE]\n\n")

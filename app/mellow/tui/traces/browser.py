@@ -189,7 +189,8 @@ class TraceBrowser(FilteredPane):
             is_open or (is_tall and level == "list")
         )
         self.waterfall.display = level != "detail" or is_tall or is_wide
-        self.detail.display = is_open
+        needs_room = self.waterfall.has_overlay and not is_tall and not is_wide
+        self.detail.display = is_open and not (level == "tree" and needs_room)
         self._diff.display = level == "diff"
         self._context_view.display = level == "context"
         self._show_step()
@@ -278,5 +279,8 @@ class TraceBrowser(FilteredPane):
             at = match.id if match else None
         if trace_id != self._trace_id:  # The user moved on while it loaded.
             return
+        had_overlay = self.waterfall.has_overlay
         self.waterfall.show(trace, at)
+        if had_overlay != self.waterfall.has_overlay:
+            self._arrange()
         self._show_step()

@@ -130,13 +130,22 @@ async def _choose_change(
     chosen = await pane.ask.pick("Fork here, and change", options)
     if chosen is None:
         return await check({})
+    return await ask_for_change(
+        pane, chosen, check, "Enter continues the run from here, as a new trace."
+    )
+
+
+async def ask_for_change(
+    pane: Pane, chosen: Changeable, check: Callable[[Changes], Awaitable[T]], about: str
+) -> T:
+    """Asks for a part's new text until `check` takes it, and returns what that returns."""
     if chosen.kind == "model" and (models := await model_options(pane.source.live_core)):
         by_name: list[Option[str]] = [Option(one.label, one.label, tag=one.tag) for one in models]
         by_name.append(Option("", "Another", "type its name"))
         if name := await pane.ask.pick("Continue with", by_name):
             return await check({"model": name})
     text = chosen.text
-    advice = note("Enter continues the run from here, as a new trace.")
+    advice = note(about)
     while True:
         text = await pane.ask.long_text(chosen.label, advice, text)
         try:

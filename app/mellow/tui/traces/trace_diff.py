@@ -21,7 +21,10 @@ class TraceDiff(Viewer):
         self._is_unfolded = False
 
     async def compare(self, pane: Pane, trace_id: str) -> None:
-        self._comparison = await _choose_comparison(pane, trace_id)
+        self.show_comparison(await _choose_comparison(pane, trace_id))
+
+    def show_comparison(self, comparison: TraceComparison) -> None:
+        self._comparison = comparison
         self.show(())
         self.on_resize()
 

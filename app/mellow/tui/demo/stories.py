@@ -1,0 +1,104 @@
+"""The demo's stories. Each makes real runs, and then says which keys to press."""
+
+import asyncio
+from typing import TYPE_CHECKING, cast
+
+from mellow.analysis.evals import Judge
+from mellow.analysis.traces import label_run
+from mellow.base.labels import Labels
+from mellow.replay.evals import EvalOptions
+from mellow.tui import tabs
+from mellow.tui.demo.setup import REQUIREMENTS_FILE
+from mellow.tui.evals.checks import Checks
+from mellow.tui.keygate import release_keys
+
+if TYPE_CHECKING:
+    from mellow.tui.app import MellowApp
+    from mellow.tui.evals.pane import Evals
+    from mellow.tui.sandbox.pane import Sandbox
+    from mellow.tui.traces.pane import Traces
+
+_CASES = (
+    "How many AB-100 are in stock?",
+    "Any ab-200 left?",
+    "Do you have xs-1?",
+    "Is zz-7 in stock?",
+    "I need two AB-200.",
+    "Can I still order cd-31?",
+    "Is xs-2 back yet?",
+    "How many ef-5 are there?",
+    "Check CD-13 for me.",
+    "What about ab-100?",
+)
+_NEW_RULE = "Write each SKU in upper case."
+_RIGHT_TOTAL = "$84"
+
+
+class Stories:
+    """Plays the stories in turn, and then starts over."""
+
+    def __init__(self, app: "MellowApp") -> None:
+        self._app = app
+        self._core = app.source.live_core
+        self._next = 0
+        self._has_cases = False
+        self._wrong_total: str | None = None
+        """The id of the third story's trace."""
+
+    async def play_next(self) -> None:
+        stories = (self._a_wrong_answer, self._a_new_prompt, self._a_silent_slip)
+        number = self._next
+        self._next = following = (number + 1) % len(stories)
+        hints = await stories[number]()
+        if self._next != following:
+            return  # The user has gone on to the next.
+        self._app.pane.show_status(f"Story {number + 1} of {len(stories)}. {hints}")
+
+    async def _a_wrong_answer(self) -> str:
+        release_keys()
+        if self._has_cases:
+            await self._app.go_to(tabs.INSIGHTS.name)
+        sandbox = cast("Sandbox", await self._app.load_pane(tabs.SANDBOX))
+        await sandbox.send_message("How many ab-100 are in stock?")
+        return (
+            "The scripted model says there are none, yet the shop has 42.\n"
+            "w says why. Then e opens that request: type AB-100, and Enter.\n"
+            "r sends it, and f continues the run with the new result."
+        )
+
+    async def _a_new_prompt(self) -> str:
+        checks = Checks(file=str(self._core.home.settings_file.with_name(REQUIREMENTS_FILE)))
+        checks.keep(self._app.source, "tag:v1")
+        if not self._has_cases:
+            self._app.pane.show_status(f"Asking the shop's agent {len(_CASES)} questions…")
+            runs = await asyncio.gather(*(self._ask("shop", question) for question in _CASES))
+            for trace_id in runs:
+                await label_run(self._core, trace_id, Labels(tags=("v1",)))
+            await Judge(self._core, checks.requirements()).trials(runs)
+            self._has_cases = True
+        evals = cast("Evals", await self._app.go_to(tabs.EVALS.name))
+        evals.suggestion = EvalOptions(runs="tag:v1", added_instructions=_NEW_RULE)
+        return (
+            "Half of these scripted runs miss a SKU in lower case.\n"
+            f'Would adding "{_NEW_RULE}" to the prompt fix them?\n'
+            "E, Enter and y try it on all of them."
+        )
+
+    async def _a_silent_slip(self) -> str:
+        if self._wrong_total is None:
+            self._app.pane.show_status("Asking the till's agent for a total…")
+            self._wrong_total = await self._ask("till", "What does order 7 cost?")
+        Checks(text=_RIGHT_TOTAL).keep(self._app.source, self._wrong_total)
+        traces = cast("Traces", await self._app.load_pane(tabs.TRACES))
+        await traces.open_trace(self._wrong_total)
+        await self._app.go_to(tabs.TRACES.name)
+        return (
+            f"Order 7 costs {_RIGHT_TOTAL}, and the scripted model says otherwise.\n"
+            "Every status is fine, so w finds nothing. Which step went wrong?\n"
+            "X, Enter and y rerun it from different steps until that is clear."
+        )
+
+    async def _ask(self, agent: str, message: str) -> str:
+        """Runs an agent, and returns the id of its trace."""
+        runtime = self._core.runtime
+        return (await runtime.run(runtime.agent(agent), message, source="sandbox")).trace_id

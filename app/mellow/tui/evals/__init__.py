@@ -1,0 +1,1 @@
+"""The Evals tab: a grid of cases by variants, and the forms that start an eval."""
