@@ -11,6 +11,7 @@ from mellow.doctor import runner
 from mellow.ingest.server.keys import KeyRing
 from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import DashboardSource
+from tests.support.demo import demo_dashboard
 from tests.support.doctor import write_agent
 from tests.support.traffic import record_chat, record_http
 from tests.support.waiting import logged
@@ -188,3 +189,35 @@ async def test_a_busy_table_and_its_dialogs(core, dashboard, size, looks_right):
         await looks_right(user, "hold")
         await user.press("f", "enter")
         assert (await sending).entry.record.status == 429
+
+
+async def test_the_demos_eval_and_bisection(dashboard, size, looks_right, monkeypatch):
+    # One at a time, so that the records' numbers and times are the same in each run.
+    monkeypatch.setattr("mellow.replay.evals.JOBS", 1)
+    monkeypatch.setattr("mellow.tui.demo.stories._AT_ONCE", 1)
+    async with demo_dashboard(dashboard, size) as (user, core):
+        await user.press(*("7" if size == SMALL else "7L"))
+        await user.sees("No run has a tag yet")
+        await looks_right(user, "no evals")
+
+        await user.press("1", "D")
+        await user.sees("Story 1 of 3", "5 events")
+        await logged(core, 5)
+        await user.press("D")
+        await user.sees("Story 2 of 3", "5 of 10")
+        await user.press("E", "enter")
+        await user.sees("10 reruns of 10 cases", "Finds the product")
+        await user.press("y")
+        await user.sees("eval-1 is done", "eval-1 against v1  10 cases: 2 broken, 5 fixed, 3 the")
+        await user.sees("There are no units of XS-1")
+        await user.lacks("reruns")
+        await looks_right(user, "grid")
+
+        await user.press("D")
+        await user.sees("Story 3 of 3", "costs $70")
+        await user.press("w")
+        await user.sees("No findings", "X bisect")
+        await user.press("X", "enter", "y")
+        await user.sees("The run was lost at", "e edit its request")
+        await user.sees_in_a_line("▸", "✗", 'get_price(sku="CD-13")')
+        await looks_right(user, "bisected")

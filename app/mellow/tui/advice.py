@@ -36,7 +36,6 @@ _EQUIVALENTS = (
     _Equivalent(r"why \d+", tabs.INSIGHTS.name, "why"),
     _Equivalent(r"verify( --against \S+)?", tabs.INSIGHTS.name, "verify"),
     _Equivalent(r"fork \d+.*", tabs.TRACES.name, "fork"),
-    _Equivalent(r"bisect( .*)?", tabs.TRACES.name, "bisect"),
     _Equivalent(r"doctor --(probe|start-tools|model .*)", tabs.SERVER.name, "probe"),
     _Equivalent(r"serve", EVERYWHERE, "start_server"),
     _Equivalent(r"prune|clear", EVERYWHERE, "settings", "Settings"),

@@ -31,6 +31,7 @@ _RUN_KEYS = {"a": "against", "c": "all runs"}
 _MARGINS = 10
 _MAX_RUNS_OFFERED = 200
 _AGAINST = re.compile(r"`mellow why \S+ --against ID`")
+_BISECT = re.compile(r"`mellow bisect \S+`")
 _VERDICTS = {True: "passed", False: "failed", None: ""}
 
 
@@ -80,7 +81,7 @@ async def explain(pane: Pane, records: Sequence[Record], against: Sequence[str] 
 
 def _dialog_for(pane: Pane, diagnosis: Diagnosis) -> WhyDialog:
     def reword(advice: str) -> str:
-        return pane.with_keys(_AGAINST.sub("`a`", advice))
+        return pane.with_keys(_BISECT.sub("`X`", _AGAINST.sub("`a`", advice)))
 
     width = _text_width(pane)
     if pane.source.core is None:

@@ -32,6 +32,7 @@ _CASES = (
 )
 _NEW_RULE = "Write each SKU in upper case."
 _RIGHT_TOTAL = "$84"
+_AT_ONCE = 10
 
 
 class Stories:
@@ -41,6 +42,7 @@ class Stories:
         self._app = app
         self._core = app.source.live_core
         self._next = 0
+        self._turns = asyncio.Semaphore(_AT_ONCE)
         self._has_cases = False
         self._wrong_total: str | None = None
         """The id of the third story's trace."""
@@ -101,4 +103,6 @@ class Stories:
     async def _ask(self, agent: str, message: str) -> str:
         """Runs an agent, and returns the id of its trace."""
         runtime = self._core.runtime
-        return (await runtime.run(runtime.agent(agent), message, source="sandbox")).trace_id
+        async with self._turns:
+            result = await runtime.run(runtime.agent(agent), message, source="sandbox")
+        return result.trace_id
