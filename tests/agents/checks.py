@@ -20,6 +20,18 @@ def assert_counts(trace, model):
     assert (len(calls), trace["tokens"]) == (model.calls, model.tokens)
 
 
+def assert_no_false_finding(why, program):
+    """The one tool that fails is a note if more work follows, and otherwise the only finding."""
+    titles = [finding["title"] for finding in why["findings"]]
+    if program.sub_agents:
+        assert titles == []
+        assert any("failed" in note for note in why["notes"]), why["notes"]
+    else:
+        [finding] = why["findings"]
+        assert "ZZ-999" in str(finding)
+    assert not any("content capture" in note for note in why["notes"])
+
+
 def assert_tree(trace, program, model):
     tools = steps(trace["tree"], "tool")
     failed = [tool["tool"] for tool in tools if tool["outcome"] == "failed"]

@@ -3,9 +3,10 @@
 import pytest
 
 from mellow.ingest.run.endpoint import CertificateAuthority
-from tests.agents.checks import assert_counts, assert_tree, steps
+from tests.agents.checks import assert_counts, assert_no_false_finding, assert_tree, steps
 from tests.agents.programs import DONE, PROGRAMS
 from tests.agents.scripted_model import SECURE_URL
+from tests.support.command import MELLOW
 
 pytestmark = pytest.mark.agents
 
@@ -27,6 +28,7 @@ async def test_a_program_is_counted_and_drawn_right(sandbox, name, tmp_path):
     assert_tree(trace, program, recording.model)
     [listed] = (await sandbox.mellow("trace", "--json")).json_lines
     assert listed["tokens"] == recording.model.tokens
+    assert_no_false_finding((await sandbox.mellow("why", "--json")).json, program)
     assert {call["url"][:8] for call in steps(trace["tree"], "model")} == {"https://"}
 
 
@@ -37,6 +39,8 @@ async def test_a_programs_own_log_tells_the_same_as_its_traffic(sandbox, name):
     trace = await sandbox.imported(sandbox.home / program.logs)
     assert_counts(trace, model)
     assert_tree(trace, program, model)
+    imported = ["env", f"MELLOW_HOME={sandbox.scratch / 'second-log'}", *MELLOW]
+    assert_no_false_finding((await sandbox.run(*imported, "why", "--json")).json, program)
 
     again = await sandbox.mellow("import", sandbox.home / program.logs)
     assert f"Left out {model.calls} model calls already recorded in trace" in again.err

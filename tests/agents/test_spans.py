@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.agents.checks import assert_counts, assert_tree, steps
+from tests.agents.checks import assert_counts, assert_no_false_finding, assert_tree, steps
 from tests.agents.programs import MELLEA, PROGRAMS, TASK
 from tests.agents.scripted_model import URL, ScriptedModel
 from tests.support.command import MELLOW
@@ -103,10 +103,7 @@ async def assert_one_right_trace(sandbox, program, model):
     assert_tree(trace, program, model)
     tools = [tool["tool"] for tool in steps(trace["tree"], "tool")]
     assert tools.count("get_stock") == len(model.lookups)
-    why = (await sandbox.mellow("why")).out
-    assert why.startswith("1 finding"), why
-    assert "ZZ-999" in why
-    assert "content capture" not in why
+    assert_no_false_finding((await sandbox.mellow("why", "--json")).json, program)
     return trace
 
 
@@ -151,9 +148,8 @@ async def test_a_coding_agents_own_spans_add_no_call(sandbox, home, name):
     assert (await sandbox.mellow("log", "--json", "source:otlp")).json_lines
     trace = await only_trace(sandbox, recording.model)
     assert_tree(trace, PROGRAMS[name], recording.model)
-    why = await sandbox.mellow("why", trace["trace_id"])
-    assert f"{PROGRAMS[name].fails} failed" in why.out
-    assert "reached the model changed" not in why.out
+    why = await sandbox.mellow("why", trace["trace_id"], "--json")
+    assert_no_false_finding(why.json, PROGRAMS[name])
 
 
 async def test_the_spans_that_codex_sends_elsewhere_stay_out_of_its_trace(sandbox):

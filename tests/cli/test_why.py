@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.command import mellow
 from tests.support.traffic import record_chat, record_http
+from tests.support.transcripts import FIND, REFUND, TOO_MUCH, import_runs, transcript
 from tests.support.waiting import logged
 
 pytestmark = pytest.mark.slow
@@ -33,3 +34,19 @@ async def test_an_empty_log_explains_port_filter_and_time_range(gateway):
     assert result.status == 1
     for expected in (gateway, "Filter", "Time range", "30 days", "`mellow run -- CMD`"):
         assert expected in result.out
+
+
+async def test_a_run_is_contrasted_and_many_are_grouped(core, tmp_path):
+    runs = [transcript(FIND, last, "Done.") for last in (TOO_MUCH, REFUND)]
+    runs.append(transcript("I cannot do that.", passed=False))
+    wrong, good, _ = await import_runs(core, tmp_path, *runs)
+    contrasted, grouped, unmatched = await asyncio.gather(
+        mellow("why", wrong[:8], "--against", good[:8], "--json"),
+        mellow("why", "--all", "passed:false"),
+        mellow("why", "--all", "tag:none"),
+    )
+    assert [result.status for result in (contrasted, grouped, unmatched)] == [1, 1, 2]
+    assert contrasted.json["findings"][0]["rule"] == "write-differs"
+    assert (contrasted.json["against"], contrasted.json["answer"]) == ([good], "Done.")
+    assert grouped.out.startswith("1 of 1 run with a finding")
+    assert "gave up without trying any of its tools" in grouped.out

@@ -9,6 +9,7 @@ from mellow.core import open_core
 from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import DashboardSource
 from tests.support.traffic import record_chat
+from tests.support.transcripts import FIND, REFUND, TOO_MUCH, import_runs, transcript
 from tests.support.waiting import logged
 
 
@@ -45,6 +46,26 @@ async def test_a_healthy_call_has_no_findings(core, dashboard):
         await user.is_on("Hello there")
         await user.press("w")
         await user.sees("No findings")
+
+
+async def test_a_run_is_contrasted_and_causes_are_grouped(core, dashboard, tmp_path):
+    runs = [transcript("I cannot do that.", asked="Cancel order 8.")]
+    runs += [transcript(FIND, last, "Done.") for last in (REFUND, TOO_MUCH)]
+    await import_runs(core, tmp_path, *runs)
+    async with dashboard() as user:
+        await user.is_on("Imported")
+        await user.press("up")
+        await user.is_on("Done.")
+        await user.press("w")
+        await user.sees("Asked     Refund order 7.", "amount=250", "`a` sets it beside")
+        await user.press("a")
+        await user.sees("Contrast with which good run?", "same case")
+        await user.press("enter")
+        await user.sees("refund got another amount")
+        await user.press("c")
+        await user.sees("1 of 3 runs with a finding", "no-tool-used")
+        await user.press("enter")
+        await user.sees("It was offered 2 tools")
 
 
 async def test_an_empty_table_is_explained(dashboard):

@@ -28,6 +28,7 @@ _FREE_TEXT_KEY = re.compile(
 )
 _COMMENTARY_KEY = re.compile(r"description|justification|explanation|instruction|timeout|workdir")
 _MAX_WORDS_IN_A_VALUE = 3
+_SHARE_SEEN = 0.9
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _NAMES_A_TIME = re.compile(
@@ -46,7 +47,7 @@ def contrast(run: Conduct, good: Sequence[Conduct]) -> list[Finding]:
     found = _first_write_difference(run, good)
     # One run shows just one way there, which does not matter if both wrote the same.
     is_same_outcome = len(good) == 1 and bool(good[0].writes) and not found
-    return found + list(_skipped_tool(run, good, only_checks=is_same_outcome))
+    return found + _skipped_tool(run, good, only_checks=is_same_outcome)
 
 
 def is_comparable(run: Conduct, good: Sequence[Conduct]) -> bool:
@@ -231,39 +232,44 @@ def _missing_write(run: Conduct, good: Sequence[Conduct], write: JudgedCall) -> 
     )
 
 
-def _skipped_tool(run: Conduct, good: Sequence[Conduct], *, only_checks: bool) -> Iterator[Finding]:
+def _skipped_tool(run: Conduct, good: Sequence[Conduct], *, only_checks: bool) -> list[Finding]:
     """Finds a lookup or a check that every good run made, and that this run has no match for."""
-    used = {_use(call) for call in run.calls if _is_useful(call)}
-    seen = _words(" ".join(one.action.result or "" for one in run.calls))
-    theirs = [{_use(call) for call in one.calls if _is_useful(call)} for one in good]
-    earlier = set()
-    for call in good[0].calls:
-        use = _use(call)
-        is_common = _is_useful(call) and all(use in one for one in theirs)
-        matters = call.effect == "check" or not (only_checks or _has_learnt(call, seen))
-        if is_common and matters and use not in used:
-            tried = [one for one in run.calls if _use(one) == use]
-            instead = next(iter(tried or [o for o in run.calls if _use(o) not in earlier]), None)
-            records = distinct(instead.step if instead else run.last_step)
-            what = f"skipped {one_line(call.call.name, 40)}"
-            if call.effect == "check":
-                what = "ran no tests and no build"
-            if tried:
-                what = f"got nothing from {one_line(call.call.name, 40)}"
-            yield Finding(
-                "tool-skipped",
-                f"The run {what}, unlike {_them(good)}",
-                lines(
-                    quote(instead.action.record.summary if instead else "(its answer)", "here:  "),
-                    quote(call.action.record.summary, "there: "),
-                ),
-                f"{_compare(run, good)} {try_again(records[0], '--instructions TEXT')}",
-                records,
-                57,
-                subject=call.call.name,
-            )
-            return
-        earlier.add(use)
+    lacking = set.intersection(*map(_useful_uses, good)) - _useful_uses(run)
+    for index, call in enumerate(good[0].calls):
+        if _use(call) not in lacking or not _is_useful(call):
+            continue
+        if call.effect == "check" or not (only_checks or _has_learnt(run, call)):
+            return [_skip(run, good, call, earlier=set(map(_use, good[0].calls[:index])))]
+    return []
+
+
+def _skip(run: Conduct, good: Sequence[Conduct], call: JudgedCall, earlier: set[str]) -> Finding:
+    """`earlier` is what the good run had used before this call."""
+    tries = [one for one in run.calls if _use(one) == _use(call)]
+    others = [one for one in run.calls if _use(one) not in earlier]
+    instead = next(iter(tries or others), None)
+    records = distinct(instead.step if instead else run.last_step)
+    what = f"skipped {one_line(call.call.name, 40)}"
+    if call.effect == "check":
+        what = "ran no tests and no build"
+    elif tries:
+        what = f"got nothing from {one_line(call.call.name, 40)}"
+    return Finding(
+        "tool-skipped",
+        f"The run {what}, unlike {_them(good)}",
+        lines(
+            quote(instead.action.record.summary if instead else "(its answer)", "here:  "),
+            quote(call.action.record.summary, "there: "),
+        ),
+        f"{_compare(run, good)} {try_again(records[0], '--instructions TEXT')}",
+        records,
+        57,
+        subject=call.call.name,
+    )
+
+
+def _useful_uses(run: Conduct) -> set[str]:
+    return {_use(call) for call in run.calls if _is_useful(call)}
 
 
 def _use(call: JudgedCall) -> str:
@@ -278,10 +284,11 @@ def _is_useful(call: JudgedCall) -> bool:
     return is_lookup and call.has_worked and not is_empty(call.action.result or "")
 
 
-def _has_learnt(call: JudgedCall, seen: set[str]) -> bool:
+def _has_learnt(run: Conduct, call: JudgedCall) -> bool:
     """Whether the run got what this call gave from another tool."""
+    seen = _words(" ".join(one.action.result or "" for one in run.calls))
     words = _words(substance_of(call.action.result or ""))
-    return bool(words) and len(words & seen) >= 0.9 * len(words)
+    return bool(words) and len(words & seen) >= _SHARE_SEEN * len(words)
 
 
 def _words(text: str) -> set[str]:
