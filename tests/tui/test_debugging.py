@@ -59,7 +59,7 @@ async def test_a_run_is_contrasted_and_causes_are_grouped(core, dashboard, tmp_p
         await user.press("w")
         await user.sees("Asked     Refund order 7.", "amount=250", "`a` sets it beside")
         await user.press("a")
-        await user.sees("Contrast with which good run?", "same case")
+        await user.sees("Contrast with which good run?", "Same case")
         await user.press("enter")
         await user.sees("refund got another amount")
         await user.press("c")

@@ -13,7 +13,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import RUNTIME_SOURCES, Record
 from mellow.base.text import Line, plain_text, plural
 from mellow.doctor.missing_traffic import why_no_records
-from mellow.store.filters import EVERYTHING
+from mellow.store.filters import parse_filter
 from mellow.store.read.labels import runs_matching
 from mellow.store.read.traces import records_in_trace
 from mellow.tui.keygate import release_keys
@@ -26,7 +26,7 @@ from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
 from mellow_widgets.item_viewer import ItemViewer
 
-_FINDING_KEYS = {"enter": "show step", "e": "edit", "o": "its steps"}
+_FINDING_KEYS = {"enter": "show step", "e": "edit", "o": "steps"}
 _RUN_KEYS = {"a": "against", "c": "all runs"}
 _MARGINS = 10
 _MAX_RUNS_OFFERED = 200
@@ -38,6 +38,8 @@ _VERDICTS = {True: "passed", False: "failed", None: ""}
 class WhyDialog(Dialog[tuple[str, int]]):
     """Lists findings or causes. Its answer is the key that was pressed, and the item's index."""
 
+    DEFAULT_CSS = "WhyDialog Viewer { max-height: 75vh; }"
+
     def __init__(
         self,
         title: str,
@@ -46,12 +48,15 @@ class WhyDialog(Dialog[tuple[str, int]]):
         header: Line = (),
     ) -> None:
         super().__init__(title)
-        self.hints = (("↑↓", "move"), *keys.items(), ("esc", "close"))
+        self.hints = (*keys.items(), ("esc", "close"))
         self._keys = keys
         self._header = header
         self._viewer = ItemViewer()
         self._viewer.is_following = False
-        self._viewer.show_items(items)
+        if "enter" in keys:
+            self._viewer.show_items(items)
+        else:  # There is nothing to select.
+            self._viewer.show_message([line for item in items for line in item])
 
     def compose_body(self) -> ComposeResult:
         if self._header:
@@ -65,16 +70,21 @@ class WhyDialog(Dialog[tuple[str, int]]):
             self.action_answer((event.key, self._viewer.cursor or 0))
 
 
-async def explain(pane: Pane, records: Sequence[Record], against: Sequence[str] = ()) -> None:
-    """Shows the findings for a trace's records, and goes to the one that the user picks."""
+async def explain(
+    pane: Pane, records: Sequence[Record], filter_text: str, against: Sequence[str] = ()
+) -> None:
+    """Shows the findings for a trace's records, and goes to the one that the user picks.
+
+    `filter_text` is the pane's filter, which chooses the runs whose causes `c` groups.
+    """
     diagnosis = await explain_trace(pane.source.log, records, against)
     key, index = await pane.ask.dialog(_dialog_for(pane, diagnosis))
     if key == "a":
-        await explain(pane, records, [await _pick_good_run(pane, diagnosis)])
+        await explain(pane, records, filter_text, [await _pick_good_run(pane, diagnosis)])
     elif key == "X":
         pane.post_message(StartBisect(diagnosis.trace_id or ""))
     elif key == "c":
-        await explain_all(pane, await runs_matching(pane.source.log, EVERYTHING))
+        await explain_all(pane, filter_text)
     else:
         await _go_to(pane, diagnosis.findings[index], key)
 
@@ -133,14 +143,16 @@ async def _pick_good_run(pane: Pane, diagnosis: Diagnosis) -> str:
     )
     options = []
     for run in ordered:
-        same_case = "same case" if case and run.labels.case == case else ""
-        detail = ", ".join(filter(None, [_VERDICTS[run.labels.passed], same_case]))
-        options.append(Option(run.trace_id, run.title, detail, tag=run.trace_id[:8]))
+        label = run.title
+        if case and run.labels.case == case:
+            label = f"Same case: {label}"
+        verdict = _VERDICTS[run.labels.passed]
+        options.append(Option(run.trace_id, label, verdict, tag=run.trace_id[:8]))
     return await pane.ask.pick("Contrast with which good run?", options)
 
 
-async def explain_all(pane: Pane, trace_ids: Sequence[str]) -> None:
-    """Shows the causes of these runs, and then the findings of a run that the user picks."""
+async def explain_all(pane: Pane, filter_text: str) -> None:
+    """Shows the causes of the runs that match, and then the findings of the one picked."""
 
     def show_progress(done: int, total: int) -> None:
         if done % 50 == 0:
@@ -148,6 +160,7 @@ async def explain_all(pane: Pane, trace_ids: Sequence[str]) -> None:
 
     log = pane.source.log
     release_keys()
+    trace_ids = await runs_matching(log, parse_filter(filter_text))
     found = await common_causes(log, trace_ids, show_progress)
     pane.show_status("")
     width = _text_width(pane)
@@ -166,7 +179,7 @@ async def explain_all(pane: Pane, trace_ids: Sequence[str]) -> None:
             for run in cause.runs
         ]
         trace_id = await pane.ask.pick(plural(len(options), "run"), options)
-    await explain(pane, await records_in_trace(log, trace_id, 0))
+    await explain(pane, await records_in_trace(log, trace_id, 0), filter_text)
 
 
 async def explain_absence(pane: Pane, filter_text: str) -> None:

@@ -30,9 +30,12 @@ def verdict_lines(
     first = min(records, key=attrgetter("started_us"))
     logged = [record for record in records if record.seq]
     lines: list[Line] = [
-        _heading(first, len(diagnosis.findings), len(logged), diagnosis.is_running),
-        [(one_line(cells.summary(first)[0], width), "muted")],
+        _heading(first, len(diagnosis.findings), len(logged), diagnosis.is_running)
     ]
+    title = cells.summary(first)[0]
+    # The outline says what was asked, which is the title of most runs.
+    if diagnosis.findings or one_line(diagnosis.asked or "", 40) != one_line(title, 40):
+        lines.append([(one_line(title, width), "muted")])
     notes = note_lines([reword(note) for note in diagnosis.notes], width)
     if diagnosis.findings:
         return [*lines, BLANK, *diagnosis_lines(diagnosis.findings, width), *notes]

@@ -71,6 +71,8 @@ async def test_what_did_no_harm_is_a_note(explained):
         ([NOT_FOUND, REFUND, "Done."], "went on in another way"),
         ([REFUSED, "The card has expired.", User("Never mind."), "Bye."], "conversation went on"),
         ([failing, shell("pytest", "1 passed in 0.2s"), "Done."], "A later check passed"),
+        ([failing, shell("sed -i s/-/+/ a.py"), "Fixed. I couldn't test it."], "did not check"),
+        ([failing, "One test fails, which is unrelated."], "not the cause"),
         ([FIND, FIND, FIND, REFUND, "Done."], "got out of it"),
         ([FIND, ("transfer_to_billing", {}, "Transferred")], "hands over"),
         ([FIND, ("submit", {"answer": "25"})], "hands over"),
@@ -104,6 +106,12 @@ async def test_a_loop_is_found_though_each_result_is_stamped(explained):
         assert "used up the run's steps" in loop.explanation
     clock = [("now", {}, f"2026-01-01T10:00:0{n}Z") for n in range(6)]
     assert rules(await explained(transcript(*clock, "Done."))) == []
+
+
+async def test_a_loop_with_other_lookups_between_its_rounds(explained):
+    for between, expected in [("search_notes", ["loop"]), ("update_order", [])]:
+        calls = [call for n in range(5) for call in (FIND, (between, {"n": n}, f"Item {n}"))]
+        assert rules(await explained(transcript(*calls, "Done."))) == expected
 
 
 async def test_a_loop_in_plain_messages(explained):

@@ -130,10 +130,10 @@ async def test_exiting_with_0_is_an_example_only_for_a_run_that_failed(core, tmp
 
 async def test_with_no_finding_the_run_is_outlined(explained):
     lines = [plain_text(line) for line in verdict_lines(await explained(GOOD), 80)]
-    assert lines[3] == "Asked     Refund order 7."
-    assert lines[4].startswith("Changed   #5 refund(order=7, amount=25")
-    assert lines[5] == "Answered  Refunded."
-    assert "--against ID" in lines[8]
+    assert lines[2] == "Asked     Refund order 7."
+    assert lines[3].startswith("Changed   #5 refund(order=7, amount=25")
+    assert lines[4] == "Answered  Refunded."
+    assert "--against ID" in lines[7]
     assert not any("bisect" in line for line in lines)  # A transcript cannot be run again.
 
 

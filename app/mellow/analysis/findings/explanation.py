@@ -20,6 +20,7 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.traces import long_running
 
 _MORE_LIKELY_IF_ASKED_FOR = 24
+_IDS_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,40 +102,44 @@ async def explain_trace(
         if not others:
             raise UsageError("A run is not contrasted with itself. Name a good run of its task.")
         good = [await runs.conduct(other) for other in others[-MAX_GOOD_RUNS:]]
-        return _with_contrast(diagnosis, good, _MORE_LIKELY_IF_ASKED_FOR)
+        return _with_contrast(diagnosis, good, is_asked_for=True)
     if running or diagnosis.is_running:
         return diagnosis  # What seems to be missing may yet come.
-    return _with_contrast(diagnosis, await runs.like(trace_id), 0)
+    return _with_contrast(diagnosis, await runs.like(trace_id), is_asked_for=False)
 
 
-def _with_contrast(diagnosis: Diagnosis, good: Sequence[Conduct], bonus: int) -> Diagnosis:
+def _with_contrast(
+    diagnosis: Diagnosis, good: Sequence[Conduct], *, is_asked_for: bool
+) -> Diagnosis:
     run = diagnosis.conduct
     if run is None or not good:
         return diagnosis
+    bonus = _MORE_LIKELY_IF_ASKED_FOR if is_asked_for else 0
     found = [replace(one, likelihood=one.likelihood + bonus) for one in contrast(run, good)]
+    ids = [one.trace_id[:8] for one in good[:_IDS_SHOWN]] + ["…"] * (len(good) > _IDS_SHOWN)
+    note = f"Contrasted with {plural(len(good), 'good run')} ({', '.join(ids)})."
+    if not is_comparable(run, good):
+        note += " Too little of their content was kept to compare what they did."
+    elif not found:
+        note += " No write and no skipped tool sets it apart."
+        if is_asked_for:
+            note += f" {_first_difference(run, good[0])}"
     return replace(
         diagnosis,
         findings=sorted([*diagnosis.findings, *found], key=lambda one: -one.likelihood),
-        notes=[_contrast_note(run, good, has_findings=bool(found)), *diagnosis.notes],
+        notes=[note, *diagnosis.notes],
         good_runs=[one.trace_id for one in good],
     )
 
 
-def _contrast_note(run: Conduct, good: Sequence[Conduct], *, has_findings: bool) -> str:
-    ids = ", ".join(one.trace_id[:8] for one in good)
-    note = f"Contrasted with {plural(len(good), 'good run')}: {ids}."
-    if not is_comparable(run, good):
-        return f"{note} Too little of their content was kept to compare what they did."
-    if has_findings:
-        return note
-    difference = first_differing_action(good[0].run, run.run)
+def _first_difference(run: Conduct, good: Conduct) -> str:
+    difference = first_differing_action(good.run, run.run)
     if difference is None:
-        return f"{note} It made the same calls as {good[0].trace_id[:8]}, and answered alike."
+        return "Its calls and its answer are the same."
     here = one_line(difference.after_text or "nothing", 80)
     there = one_line(difference.before_text or "nothing", 80)
-    sides = f"here {here}; there {there}".replace("`", "'")
+    sides = f"here: {here}; there: {there}".replace("`", "'")
     return (
-        f"{note} No write and no skipped tool sets it apart. The first difference: "
-        f"{difference.description} ({sides}). "
-        f"`mellow diff {good[0].trace_id[:8]} {run.trace_id[:8]}` shows the rest."
+        f"The first difference: {difference.description} ({sides}). "
+        f"`mellow diff {good.trace_id[:8]} {run.trace_id[:8]}` shows the rest."
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mellow.analysis.findings.case import Case, ToolStep
 from mellow.analysis.findings.results import is_empty
+from mellow.analysis.findings.wording import blames_earlier_faults
 from mellow.base.records import Record
 
 _WORKED_LATER = "A later try worked."
@@ -21,8 +22,7 @@ def recovery_from(case: Case, record: Record) -> str | None:
         return _WORKED_LATER if is_repeated else None
     good = [one for one in own_later if _is_clean(case, one)]
     if step.effect == "check":
-        checks = [one for one in case.steps if one.effect == "check"]
-        return "A later check passed." if checks[-1].has_worked else None
+        return _recovery_from_checks(case)
     if any(_is_retry(one, step) for one in good):
         return _WORKED_LATER
     if _has_gone_another_way(step, good):
@@ -32,6 +32,18 @@ def recovery_from(case: Case, record: Record) -> str | None:
     starter = case.starter_of(step.record)
     if starter and any(_is_clean(case, one) for one in case.steps_after(starter)):
         return "It was a sub-agent's call, and the main agent went on."
+    return None
+
+
+def _recovery_from_checks(case: Case) -> str | None:
+    """Tests are expected to fail along the way, so only their last run counts."""
+    last = [step for step in case.steps if step.effect == "check"][-1]
+    if last.has_worked:
+        return "A later check passed."
+    if any(step.effect == "write" and step.has_worked for step in case.steps_after(last)):
+        return "The agent then changed something, but did not check again."
+    if case.main_turns and blames_earlier_faults(case.main_turns[-1].answer.text):
+        return "The answer says that its work is not the cause."
     return None
 
 

@@ -1,6 +1,6 @@
 """Reads from an agent's answer that it gave up, needs something, or is about to act.
 
-It knows English only. Each function returns the sentence that says so, or None.
+It knows English only.
 """
 
 import re
@@ -36,6 +36,7 @@ _ONLY_AN_OFFER = re.compile(
     r"(?i)\belse\b|\bnext\b|\b(?:if|should) you(?:'d| would)? (?:like|want|need|wish|prefer|have)"
     r"|\b(?:can|may|shall) I (?:help|do|assist)|(?:help|work) (?:you )?(?:with|on)\b[^.]{0,12}\?"
     r"|what (?:would|do) you (?:like|want|think|need)|on your mind"
+    r"|feedback|what you think|how it goes|\bworks\b"
 )
 _ABOUT_TO_ACT = re.compile(
     r"(?:(?:Now|Next|First|Then|Okay|OK),? )?(?:[Ll]et me|[Ll]et's|I'll|I will|I'm going to"
@@ -43,20 +44,26 @@ _ABOUT_TO_ACT = re.compile(
     r"(?:try|look|check|search|run|read|fetch|get|retrieve|find|call|use|open|fix|edit|update"
     r"|create|write|send|add|apply|implement|examine|start|proceed|verify|test|make|do)\b"
 )
+_NOT_ITS_FAULT = re.compile(r"(?i)pre-?existing|unrelated|not related|already fail|failed before")
 _LATER = re.compile(r"(?i)\b(?:once|if|when|whenever|as soon as|after|future|from now|sure)\b|\?")
 
 
-def admission_in(answer: str) -> str | None:
-    """The sentence with which an answer opens by saying that the agent could not do the task."""
-    opening = _sentences(answer)[:_OPENING_SENTENCES]
+def admission_in(answer: str, *, has_acted: bool = False) -> str | None:
+    """The sentence with which an answer opens by saying that the agent could not do the task.
+
+    From an agent that `has_acted`, only the first counts. A second is a caveat to its work.
+    """
+    opening = _sentences(answer)[: 1 if has_acted else _OPENING_SENTENCES]
     return next(filter(_CANNOT.search, opening), None)
 
 
 def request_in(answer: str) -> str | None:
     """The sentence that asks the user for something that the task needs. An offer does not."""
     sentences = _sentences(answer)
-    for sentence in sentences:
+    for index, sentence in enumerate(sentences):
         if _NEEDS.search(sentence) and not _ONLY_AN_OFFER.search(sentence):
+            if sentence.endswith(":"):
+                return " ".join(sentences[index : index + 4])
             return sentence
     for sentence in sentences[-1:]:
         is_question = _OPEN_QUESTION.fullmatch(sentence) or _ASKS_TO_PROCEED.search(sentence)
@@ -76,6 +83,11 @@ def promise_in(answer: str) -> str | None:
         if _ABOUT_TO_ACT.match(sentence) and not is_kept:
             return sentence
     return None
+
+
+def blames_earlier_faults(answer: str) -> bool:
+    """Whether the answer says that what still fails has nothing to do with the agent's work."""
+    return _NOT_ITS_FAULT.search(answer[:_MAX_ANSWER_CHARS]) is not None
 
 
 def without_thoughts(answer: str) -> str:

@@ -180,7 +180,7 @@ class Insights(FilteredPane):
         if record.trace_id:
             in_flight = self.source.in_flight()
             records += [other for other in in_flight if other.trace_id == record.trace_id]
-        await explain(self, records or [record])
+        await explain(self, records or [record], self.filter_bar.text)
 
     @async_action
     async def action_diff(self) -> None:

@@ -143,7 +143,8 @@ class Traces(TraceBrowser):
         from mellow.tui.why import explain
 
         steps = (await self._trace()).steps
-        await explain(self, [step.record for step in steps if not step.model_call])
+        records = [step.record for step in steps if not step.model_call]
+        await explain(self, records, self.filter_bar.text)
 
     @async_action
     async def action_fork(self) -> None:

@@ -13,7 +13,6 @@ from mellow.base.text import one_line, plural
 _OUT_OF_STEPS = "still calling tools"
 _STEP_LIMIT_ERRORS = ("GraphRecursionError", "MaxTurnsExceeded", "UsageLimitExceeded")
 _TOOLS_NAMED = 8
-_WHEN_TO_ASK = "If it could have found that out itself, say so in the instructions."
 
 
 def is_out_of_steps(record: Record) -> bool:
@@ -139,7 +138,8 @@ def _open_task(case: Case, last: ModelTurn) -> Finding | None:
     text = last.answer.text
     is_dialogue = bool(case.replies) or _has_earlier_history(case)
     excuse = None
-    if words := admission_in(text):
+    has_acted = any(step.effect == "write" and step.has_worked for step in case.steps)
+    if words := admission_in(text, has_acted=has_acted):
         rule = "gave-up"
         title = "The model said that it could not do the task"
         advice = "Check that its tools can do it, and that it knows how to use them."
@@ -152,7 +152,7 @@ def _open_task(case: Case, last: ModelTurn) -> Finding | None:
     elif not is_dialogue and (words := request_in(text)):
         rule = "asked-back"
         title = "The run ended on a question to the user, with the task still open"
-        advice = _WHEN_TO_ASK
+        advice = "If it could have found that out itself, say so in the instructions."
         excuse = _may_go_on(case)
     else:
         return None

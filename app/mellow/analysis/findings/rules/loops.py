@@ -17,6 +17,7 @@ from mellow.capture.linking import calls_fingerprint, command_of, output_of
 _MIN_ROUNDS = 3
 _MIN_ROUNDS_IF_ESCAPED = 5
 """A shorter loop is only a note if the agent got out of it by itself."""
+_MIN_ROUNDS_IF_SCATTERED = 5
 _MIN_ROUNDS_IF_POLLING = 20
 """It also holds for actions that only say `ok`."""
 _MIN_EQUAL_ANSWERS = 4
@@ -138,6 +139,26 @@ def _loops_in(runs: Sequence[_ToolRun]) -> Iterator[_Loop]:
             if is_stuck and is_new and loop.rounds >= _min_rounds(loop.cycle):
                 reported.update(run.step for run in stretch)
                 yield loop
+    for repeats in _scattered_repeats(runs):
+        loop = _Loop(repeats[:1], repeats)
+        is_long = loop.rounds >= max(_MIN_ROUNDS_IF_SCATTERED, _min_rounds(loop.cycle))
+        is_stuck = last_result[repeats[0].call] == repeats[0].result
+        if is_long and is_stuck and not any(run.step in reported for run in repeats):
+            yield loop
+
+
+def _scattered_repeats(runs: Sequence[_ToolRun]) -> Iterator[list[_ToolRun]]:
+    """The repeats of each call, with nothing between them that could change its result."""
+    repeats: dict[tuple[int, str], list[_ToolRun]] = {}
+    for run in runs:
+        own = repeats.pop((run.call, run.result), [])
+        if not own or _repeats(run, own[-1]):
+            own.append(run)
+        if run.step.has_worked and run.step.effect in ("write", "unknown"):
+            yield from repeats.values()
+            repeats = {}
+        repeats[run.call, run.result] = own
+    yield from repeats.values()
 
 
 def _periodic_stretches(runs: Sequence[_ToolRun], period: int) -> Iterator[Sequence[_ToolRun]]:
