@@ -33,6 +33,8 @@ NPM = {
     "zod": "4.6.7",
 }
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+# The pytest plugin runs Mellow beside the framework.
+_PYTEST = ["pytest==9.0.2", "pytest-xdist==3.9.0", *_PROJECT["dependencies"]]
 
 
 def _exporter(version):
@@ -51,6 +53,7 @@ PYTHON = {
         "langchain==1.7.1",
         "langchain-openai==1.8.11",
         "openinference-instrumentation-langchain==0.1.90",
+        *_PYTEST,
         *_exporter("1.46.2"),
     ],
     # The plugin runs Mellow in the program's own process.
@@ -63,7 +66,7 @@ PYTHON = {
         "opentelemetry-instrumentation-urllib==0.66b2",
         *_exporter("1.45.2"),
     ],
-    "pydantic-ai": ["pydantic-ai==2.85.0", "anthropic==2.25.0"],
+    "pydantic-ai": ["pydantic-ai==2.85.0", "anthropic==2.25.0", *_PYTEST],
     "smolagents": [
         "smolagents==1.26.0",
         "openai==3.77.0",

@@ -1,7 +1,7 @@
 """What `mellow run` prints at its end, for a recording and for an offline replay."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mellow.analysis.diff import compare
 from mellow.base.records import FAILURES, SIDE_ROLES, Record
@@ -129,8 +129,14 @@ def _first_few(names: Sequence[str]) -> str:
     return first
 
 
-def miss_lines(miss: Miss) -> Iterator[Line]:
-    """A refused request, and how it differs from the nearest recorded one."""
+def _as_options(rules: Sequence[str]) -> str:
+    return " ".join(f"--ignore {shlex.quote(rule)}" for rule in rules)
+
+
+def miss_lines(
+    miss: Miss, spell_rules: Callable[[Sequence[str]], str] = _as_options
+) -> Iterator[Line]:
+    """A refused request, how it differs from the nearest recorded one, and how to allow that."""
     record = miss.asked.record
     yield _message(f"Refused {record.method} {one_line(record.url or '')}", "bad")
     yield [(f"  {miss.reason}", "plain")]
@@ -139,6 +145,6 @@ def miss_lines(miss: Miss) -> Iterator[Line]:
         for line in change_lines([change for change in changes if not change.noise] or changes):
             yield [("  ", "plain"), *line]
     if miss.rules:
-        options = " ".join(f"--ignore {shlex.quote(one_line(rule))}" for rule in miss.rules)
+        options = spell_rules([one_line(rule) for rule in miss.rules])
         yield [("  If that does not matter, add ", "plain"), (options, "strong")]
     yield BLANK

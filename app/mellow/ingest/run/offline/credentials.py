@@ -4,10 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from mellow.base.records import Entry, Payload
+from mellow.base.records import Entry, Headers, Mask, Payload, header
 from mellow.base.text import well_formed
 from mellow.capture.masking import TOKEN, find_secrets, is_secret_header
 
+_USUAL_VARIABLES = {
+    "authorization": "OPENAI_API_KEY",
+    "api-key": "AZURE_OPENAI_API_KEY",
+    "x-api-key": "ANTHROPIC_API_KEY",
+    "x-goog-api-key": "GEMINI_API_KEY",
+}
+_NO_KEY = "not-needed"
 _PLACE = re.compile(r'"(query|form|field|header) ([^"]*)": (?:("[^"]*")\Z)?')
 _PATH = re.compile(r'"[A-Z-]+ https?://')
 _KEY_IN_A_PATH = re.compile(
@@ -84,6 +91,24 @@ def known_credentials(entries: Iterable[Entry]) -> set[str]:
         if record.kind == "model" or (record.host or "").endswith(".googleapis.com"):
             found.update(re.findall(rf"[?&](?:key|token)=({TOKEN.pattern})", record.url or ""))
     return found
+
+
+def stand_ins_for(requests: Iterable[tuple[str, Headers, Sequence[Mask]]]) -> dict[str, str]:
+    """The variables that held keys, each with a dummy. A request is its kind, headers and masks."""
+    keys: dict[str, str] = {}
+    for kind, headers, masks in requests:
+        named = {mask.variable: mask.token for mask in masks if is_key_variable(mask)}
+        keys |= {name: token for name, token in named.items() if name}
+        if kind == "model" and not named:
+            sent = (name for name in _USUAL_VARIABLES if header(headers, name))
+            keys = {_USUAL_VARIABLES[name]: _NO_KEY for name in sent} | keys
+    return keys
+
+
+def is_key_variable(mask: Mask) -> bool:
+    """Whether a mask names a key's variable. A file could name any, even one that loads code."""
+    name = mask.variable or ""
+    return name.isidentifier() and is_secret_header(name) and bool(TOKEN.fullmatch(mask.token))
 
 
 def masked_lines(

@@ -84,6 +84,7 @@ class Guard:
         self._folder.mkdir()
         (self._folder / "offline").touch()
         self._is_live = False
+        self._escapes_read = 0
         self._proxy = endpoint.listener.getsockname()
         self._recorded = {
             origin_of(exchange.entry.record.url or "") for exchange in recording.exchanges
@@ -138,12 +139,14 @@ class Guard:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            self._read_escapes()
+            self.read_escapes()
 
-    def _read_escapes(self) -> None:
-        """Report the requests that the shims stopped."""
+    def read_escapes(self) -> None:
+        """Report the requests that the shims have stopped since the last time."""
         with suppress(FileNotFoundError):
-            for line in (self._folder / "escapes").read_text(errors="replace").splitlines():
+            lines = (self._folder / "escapes").read_text(errors="replace").splitlines()
+            for line in lines[self._escapes_read :]:
+                self._escapes_read += 1
                 method, _, rest = line.partition(" ")
                 url, _, remark = rest.partition(" ")
                 self._report(method, url, remark)

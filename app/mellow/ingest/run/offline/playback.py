@@ -114,6 +114,7 @@ class Playback:
         self.refused = 0
         self.replayed = 0
         self.sent_out = 0
+        self.own_server_calls = 0
         self.has_asked_a_model = False
         self.dropped: Counter[str] = Counter()
         """By host, the telemetry and other ignored requests that got an empty answer."""
@@ -175,6 +176,7 @@ class Playback:
             # Clients open it in the background, so it may have come too late for the recording.
             raise Refusal(405, "The recording has no standing stream here.")
         if self.guard.is_served_by_program(origin):
+            self.own_server_calls += 1
             return await self._live.answer(incoming, request, origin)
         if is_trial and await self._fits(self._rules.unrecorded, request, copy):
             return await self._send_live(incoming, request, copy, origin)

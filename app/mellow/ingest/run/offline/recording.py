@@ -16,16 +16,22 @@ from mellow.base.addresses import origin_of, target_of
 from mellow.base.errors import UsageError
 from mellow.base.home import Home, typed_path
 from mellow.base.ignore_rules import IgnoreRules
-from mellow.base.records import Content, Entry, Mask, Payload, Record, header
+from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.settings import SettingsFile
 from mellow.base.text import as_text
 from mellow.capture.linking import end_of, is_span_export
-from mellow.capture.masking import TOKEN, is_secret_header
+from mellow.capture.masking import TOKEN
 from mellow.capture.programs import is_telemetry, program_of
 from mellow.dialects.aws_events import readable
 from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
-from mellow.ingest.run.offline.credentials import MaskedLine, known_credentials, masked_lines
+from mellow.ingest.run.offline.credentials import (
+    MaskedLine,
+    is_key_variable,
+    known_credentials,
+    masked_lines,
+    stand_ins_for,
+)
 from mellow.ingest.run.offline.ids import IdLine, IdPairs, looks_random, split_at_ids, words_in
 from mellow.ingest.run.offline.request_key import RequestKeys
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
@@ -39,13 +45,6 @@ from mellow.store.read.traces import records_in_trace
 
 _ROUTE = re.compile(r"(?:/p/(?P<provider>[^/?]*))?(?:/v1(?=/))?(?P<path>[^?]*)(?P<query>.*)", re.S)
 
-_USUAL_VARIABLES = {
-    "authorization": "OPENAI_API_KEY",
-    "api-key": "AZURE_OPENAI_API_KEY",
-    "x-api-key": "ANTHROPIC_API_KEY",
-    "x-goog-api-key": "GEMINI_API_KEY",
-}
-_NO_KEY = "not-needed"
 _BLOCK = 256
 _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
 
@@ -350,7 +349,7 @@ class Recording:
         """The environment variable that held the key behind a mask, if that was recorded."""
         for exchange in self.exchanges:
             for mask in exchange.entry.content.masks:
-                if mask.token == token and _is_key_variable(mask):
+                if mask.token == token and is_key_variable(mask):
                     return mask.variable
         return None
 
@@ -400,20 +399,14 @@ class Recording:
     def stand_in_keys(self) -> dict[str, str]:
         """Environment variables with dummy API keys, since SDKs refuse to start without one.
 
-        There are none if the replay may go live, where a real key is needed.
+        There are none if the replay goes live at a step, where a real key is needed.
         """
-        if self.may_go_live:
+        if self.may_go_live and not self.is_trial:
             return {}
-        keys: dict[str, str] = {}
-        for record, content in (exchange.entry for exchange in self.exchanges):
-            named = {
-                m.variable: m.token for m in content.masks if m.variable and _is_key_variable(m)
-            }
-            keys |= named
-            if record.kind == "model" and content.request and not named:
-                sent = (name for name in _USUAL_VARIABLES if header(content.request.headers, name))
-                keys = {_USUAL_VARIABLES[name]: _NO_KEY for name in sent} | keys
-        return keys
+        return stand_ins_for(
+            (record.kind, (content.request or Payload()).headers, content.masks)
+            for record, content in (exchange.entry for exchange in self.exchanges)
+        )
 
 
 class GatewayRoutes:
@@ -448,12 +441,6 @@ class GatewayRoutes:
         ]
 
 
-def _is_key_variable(mask: Mask) -> bool:
-    """Whether a mask names a key's variable. A file could name any, even one that loads code."""
-    name = mask.variable or ""
-    return name.isidentifier() and is_secret_header(name) and bool(TOKEN.fullmatch(mask.token))
-
-
 def _numbers_where(test: Callable[[str], bool], lines: Sequence[str]) -> list[int]:
     return list(compress(count(), map(test, lines)))
 
@@ -484,7 +471,7 @@ async def load_recording(
     rules = IgnoreRules.parse([*SettingsFile(home.settings_file).latest.replay.ignore, *ignore])
     is_file = any(mark in source for mark in "./") or typed_path(source).is_file()
     if is_file:
-        entries = _from_file(typed_path(source))
+        entries = entries_of_file(typed_path(source))
     else:
         entries = await _from_log(home, source)
     entries.sort(key=lambda entry: entry.record.started_us)
@@ -569,7 +556,8 @@ async def entries_of_trace(log: LogReader, trace_id: str) -> list[Entry]:
     return sorted(await asyncio.to_thread(read), key=lambda entry: entry.record.started_us)
 
 
-def _from_file(path: Path) -> list[Entry]:
+def entries_of_file(path: Path) -> list[Entry]:
+    """The records of the one trace in an export. Raises UsageError unless it verifies."""
     requests = SharedRequests()
     with ExportFile.open(path, lambda *_: None) as file:
         try:

@@ -1,7 +1,8 @@
 """Runs as each Python under `mellow run` starts, for the clients that ignore proxy variables.
 
-It is not a part of Mellow's package: it runs in the user's own Python, which may be an old one. It
-imports nothing that the program does not, and changes a library only once that is imported.
+It runs in the user's own Python, which may be an old one and lack Mellow. It imports nothing that
+the program does not, and changes a library only once that is imported. The pytest plugin imports it
+as an ordinary module, and turns the patches on for one test at a time.
 """
 
 # pathlib is slow to import.
@@ -16,18 +17,36 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PROXY = os.environ.get("MELLOW_PROXY")
-_AUTHORITY = os.environ.get("MELLOW_AUTHORITY", "")
-_RUN_VARIABLES = {
-    name: os.environ[name]
-    for name in os.environ.get("MELLOW_PASSED_ON", "").split()
-    if name in os.environ
-}
-# What a replay's guard shares with the shims. ingest/run/offline/guard.py says what is in it.
-_GUARD = os.path.join(os.path.dirname(_AUTHORITY), "replay")
-_MELLOWS_CERTIFICATE = f"Recorded by Mellow {os.path.dirname(_AUTHORITY)[-16:]}".encode()
+# `configure` sets these.
+_PROXY = ""
+_AUTHORITY = ""
+_RUN_VARIABLES: dict[str, str] = {}
+_GUARD = ""
+_MELLOWS_CERTIFICATE = b""
+_set_attribute: Any = setattr
+
 _REQUEST_LINE = rb"\s*([A-Z-]{3,20}) (?:(\S+) HTTP/\d|(/\S*)\Z)"
 _HOST = rb"(?i)\r\nhost: *([\w.:\[\]-]+)"
+
+
+def configure(environment: Any, set_attribute: Any = setattr) -> None:
+    """Read the run's variables. Every patch is made by calling `set_attribute`."""
+    global _PROXY, _AUTHORITY, _RUN_VARIABLES, _GUARD, _MELLOWS_CERTIFICATE, _set_attribute
+    _PROXY = environment["MELLOW_PROXY"]
+    _AUTHORITY = environment.get("MELLOW_AUTHORITY", "")
+    passed_on = environment.get("MELLOW_PASSED_ON", "").split()
+    _RUN_VARIABLES = {name: environment[name] for name in passed_on if name in environment}
+    # What a replay's guard shares with the shims. ingest/run/offline/guard.py says what is in it.
+    _GUARD = os.path.join(os.path.dirname(_AUTHORITY), "replay")
+    _MELLOWS_CERTIFICATE = f"Recorded by Mellow {os.path.dirname(_AUTHORITY)[-16:]}".encode()
+    _set_attribute = set_attribute
+
+
+def replace(owner: Any, name: str, replacement: Any) -> None:
+    """Patch a function. The replacement gets the original's signature, which some SDKs inspect."""
+    from functools import update_wrapper
+
+    _set_attribute(owner, name, update_wrapper(replacement, getattr(owner, name)))
 
 
 def _has_guard_file(name: str) -> bool:
@@ -42,7 +61,7 @@ def _write_guard_file(name: str, text: str = "") -> None:
 
 def _proxy_parts() -> tuple[str, int]:
     """The proxy's credentials and its port."""
-    credentials, _, address = (_PROXY or "").partition("//")[2].partition("@")
+    credentials, _, address = _PROXY.partition("//")[2].partition("@")
     return credentials, int(address.rpartition(":")[2])
 
 
@@ -104,17 +123,31 @@ def _watch_first_write(socket_class: Any, *names: str) -> None:
                     checked.add(connection)
             return write(connection, data, *args, **kwargs)
 
-        return _wraps(write, checking)
+        return checking
 
     for name in names:
-        setattr(
-            socket_class, name, watched(getattr(socket_class, name), takes_many=name == "sendmsg")
-        )
+        write = getattr(socket_class, name)
+        replace(socket_class, name, watched(write, takes_many=name == "sendmsg"))
+
+
+def note_own_server(server: Any) -> None:
+    """Let the guard know that the program listens on this socket."""
+    address = server.getsockname()
+    if isinstance(address, tuple):
+        _write_guard_file(f"own-{address[1]}")
 
 
 def _patch_socket(socket: Any) -> None:
-    if _has_guard_file("offline"):
-        _watch_first_write(socket.socket, "send", "sendall", "sendmsg")
+    if not _has_guard_file("offline"):
+        return
+    _watch_first_write(socket.socket, "send", "sendall", "sendmsg")
+    original = socket.socket.listen
+
+    def listen(server: Any, *args: Any) -> None:
+        original(server, *args)
+        note_own_server(server)
+
+    replace(socket.socket, "listen", listen)
 
 
 def _watch_tls(ssl: Any) -> None:
@@ -127,10 +160,10 @@ def _watch_tls(ssl: Any) -> None:
             _write_guard_file(f"shim-{os.getpid()}")
             return wrap(*args, **kwargs)
 
-        return _wraps(wrap, announcing)
+        return announcing
 
-    ssl.SSLContext.wrap_socket = announced(ssl.SSLContext.wrap_socket)
-    ssl.SSLContext.wrap_bio = announced(ssl.SSLContext.wrap_bio)
+    replace(ssl.SSLContext, "wrap_socket", announced(ssl.SSLContext.wrap_socket))
+    replace(ssl.SSLContext, "wrap_bio", announced(ssl.SSLContext.wrap_bio))
 
 
 def _tunnelled(connect: Any) -> Any:
@@ -159,7 +192,7 @@ def _is_custom_ca_file(path: Any) -> bool:
     return folder != os.path.dirname(_AUTHORITY) and name != "cacert.pem"
 
 
-def _should_tunnel(connection: Any) -> bool:
+def should_tunnel(connection: Any) -> bool:
     """Whether to send a connection through the proxy.
 
     Not if it has TLS settings of its own, which the proxy would not apply towards the server.
@@ -185,27 +218,27 @@ def _patch_http_client(client: Any) -> None:
 
     def through_the_proxy(connection: Any) -> None:
         direct = connection._create_connection
-        if direct is client.socket.create_connection and _should_tunnel(connection):
+        if direct is client.socket.create_connection and should_tunnel(connection):
             connection._create_connection = _tunnelled(direct)
         try:
             connect(connection)
         finally:
             connection._create_connection = direct
 
-    client.HTTPConnection.connect = _wraps(connect, through_the_proxy)
+    replace(client.HTTPConnection, "connect", through_the_proxy)
 
 
 def _patch_urllib3(module: Any) -> None:
     direct = module.HTTPConnection._new_conn
 
     def _new_conn(connection: Any) -> Any:
-        if not _should_tunnel(connection):
+        if not should_tunnel(connection):
             return direct(connection)
         connect = _tunnelled(module.connection.create_connection)
         address = (connection.host, connection.port)
         return connect(address, connection.timeout, socket_options=connection.socket_options)
 
-    module.HTTPConnection._new_conn = _wraps(direct, _new_conn)
+    replace(module.HTTPConnection, "_new_conn", _new_conn)
 
 
 def _patch_subprocess(subprocess: Any) -> None:
@@ -215,13 +248,13 @@ def _patch_subprocess(subprocess: Any) -> None:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         env = kwargs.get("env")
         if env is not None and "MELLOW_PROXY" not in map(os.fsdecode, env):
-            kwargs["env"] = _with_run_variables(env)
+            kwargs["env"] = with_run_variables(env)
         original(self, *args, **kwargs)
 
-    subprocess.Popen.__init__ = _wraps(original, __init__)
+    replace(subprocess.Popen, "__init__", __init__)
 
 
-def _with_run_variables(env: Any) -> dict[str, str]:
+def with_run_variables(env: Any) -> dict[str, str]:
     import json
 
     shims = os.path.dirname(__file__)
@@ -255,8 +288,8 @@ def _patch_ssl(ssl: Any) -> None:
         load_chain(context, *args, **kwargs)
         context._mellow_is_custom = True
 
-    ssl.SSLContext.load_verify_locations = load_verify_locations
-    ssl.SSLContext.load_cert_chain = load_cert_chain
+    replace(ssl.SSLContext, "load_verify_locations", load_verify_locations)
+    replace(ssl.SSLContext, "load_cert_chain", load_cert_chain)
     if _has_guard_file("offline"):
         _watch_tls(ssl)
 
@@ -271,7 +304,7 @@ def _patch_httpx(httpx: Any) -> None:
                 kwargs["proxy"] = httpx.Proxy(_PROXY)
             original(self, *args, **kwargs)
 
-        transport.__init__ = _wraps(original, __init__)
+        replace(transport, "__init__", __init__)
 
     patch_transport(httpx.HTTPTransport)
     patch_transport(httpx.AsyncHTTPTransport)
@@ -287,17 +320,10 @@ def _patch_aiohttp(aiohttp: Any) -> None:
             kwargs["proxy"] = _PROXY
         return send(session, *args, **kwargs)
 
-    aiohttp.ClientSession._request = _wraps(send, _request)
+    replace(aiohttp.ClientSession, "_request", _request)
 
 
-def _wraps(original: Any, replacement: Any) -> Any:
-    """Give a replacement the original's signature, which some SDKs inspect."""
-    from functools import update_wrapper
-
-    return update_wrapper(replacement, original)
-
-
-_PATCHES = {
+PATCHES = {
     "socket": _patch_socket,
     "ssl": _patch_ssl,
     "subprocess": _patch_subprocess,
@@ -310,13 +336,13 @@ _PATCHES = {
 
 
 class _Finder:
-    """An import hook that gives each module in `_PATCHES` a `_Loader`."""
+    """An import hook that gives each module in `PATCHES` a `_Loader`."""
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _PATCHES or name in self._finding or name in sys.modules:
+        if name not in PATCHES or name in self._finding or name in sys.modules:
             return None
         from importlib.util import find_spec
 
@@ -348,9 +374,19 @@ class _Loader:
 
 def _patch(name: str, module: Any) -> None:
     try:
-        _PATCHES[name](module)
+        PATCHES[name](module)
     except AttributeError:
         print(f"mellow: this {name} is unknown, so calls may be missed.", file=sys.stderr)
+
+
+def install() -> object:
+    """Patch the libraries that are loaded, and return the import hook that patches the rest."""
+    finder = _Finder()
+    sys.meta_path.insert(0, finder)
+    for name in PATCHES:
+        if sys.modules.get(name):
+            _patch(name, sys.modules[name])
+    return finder
 
 
 def _import_users_sitecustomize() -> None:
@@ -366,8 +402,8 @@ def _import_users_sitecustomize() -> None:
             raise
 
 
-if _PROXY:
-    sys.meta_path.insert(0, _Finder())
-    for _name in _PATCHES.keys() & sys.modules.keys():
-        _patch(_name, sys.modules[_name])
-_import_users_sitecustomize()
+if __name__ == "sitecustomize":
+    if os.environ.get("MELLOW_PROXY"):
+        configure(os.environ)
+        install()
+    _import_users_sitecustomize()

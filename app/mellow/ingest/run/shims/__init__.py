@@ -1,0 +1,1 @@
+"""What `mellow run` loads into a Python or Node program."""

@@ -1,0 +1,1 @@
+"""The pytest plugin. pytest loads `plugin.py`, and `proxy_process.py` runs beside it."""
