@@ -38,6 +38,8 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("MELLOW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TZ", "UTC")
+    # An AWS client without keys would ask the machine's metadata service for some.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     # A scripted server on a busy machine can be slower than a real one is allowed to be.
     monkeypatch.setattr("mellow.capture.providers.listing._LOCAL_SECONDS", PATIENCE)
     time.tzset()

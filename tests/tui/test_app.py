@@ -3,6 +3,7 @@ import pytest
 from mellow.store.errors import LogError
 from mellow.tui.actions import CATALOGUE
 from mellow.tui.app import MellowApp
+from mellow.tui.evals.pane import Evals
 from mellow.tui.insights.pane import Insights
 from mellow.tui.live_log import LiveLog
 from mellow.tui.pane import DashboardSource
@@ -23,6 +24,7 @@ OWNERS = {
     "PingMate": PingMate,
     "Sandbox": Sandbox,
     "Scores": Scores,
+    "Evals": Evals,
     "Server": Server,
     "Everywhere": MellowApp,
 }
@@ -109,7 +111,7 @@ async def test_ctrl_c_quits_only_when_pressed_twice_in_a_row(dashboard):
 async def test_ctrl_c_copies_a_selection(dashboard, upstream):
     async with dashboard() as user:
         await user.press("4")
-        await user.type("plums", "shift+left", "shift+left", "ctrl+c", "ctrl+c")
+        await user.type("plums", "shift+left", "shift+left", "ctrl+c")
 
         assert user.app.clipboard == "ms"
         await user.sees("plums")

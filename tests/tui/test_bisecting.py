@@ -14,7 +14,10 @@ async def test_a_cause_is_one_key_from_pingmate_a_fork_and_an_eval(dashboard):
         agent = core.home.agents_folder / "shop.toml"
         agent.write_text(agent.read_text().replace("about stock.", f"about stock.\\n\\n{RULE}"))
         *_, trace_id = await asked(core, "Any ab-100 left?", "Any xs-1 left?", tag="v1")
-        await user.press("w", "X", "enter")
+        await user.sees("12 events")
+        await user.press("G", "w")
+        await user.sees("sku=XS-1 answered 200", "X bisect")
+        await user.press("X", "enter")
         await user.sees("Type a text that a good answer has")
         await user.type("no units", "enter")
         await user.sees("This run meets the requirements")

@@ -85,7 +85,7 @@ async def test_an_export_shows_what_will_leave_before_it_writes(core, dashboard,
         await user.press("enter")
 
         await user.sees("Exported 1 record")
-    _, record = map(json.loads, path.read_text().splitlines())
+    *_, record = map(json.loads, path.read_text().splitlines())
     assert record["summary"] == "smol: Marked"
 
 

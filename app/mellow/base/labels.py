@@ -65,6 +65,11 @@ class Labels:
         return cls(tags, fields.get("case"), fields.get("passed"), fields.get("judged_by"))
 
 
+def labelled_trace(stored: str | None) -> str | None:
+    """The trace whose labels a record outside it changes. `stored` is its `labels` field."""
+    return jsontext.string(jsontext.mapping(jsontext.parse(stored or "")).get("trace")) or None
+
+
 def checked_tags(tags: Iterable[str]) -> tuple[str, ...]:
     """The tags without repeats. `a,b` is two tags, as it is in a filter."""
     found: dict[str, str] = {}

@@ -18,7 +18,6 @@ from mellow.capture.programs import without_notes
 from mellow.capture.worker import LARGE_BODY
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
-from mellow.dialects.search_text import message_prose
 
 EMPTY_VALUES = (b'""', b"[]", b"null")
 
@@ -280,7 +279,7 @@ def question_in(dialect: Dialect, newest: Piece | None) -> str | None:
     """The start of a model request's newest message, without a program's notes."""
     if newest is None:
         return None
-    prose = message_prose(newest.data, dialect.search_keys)
+    prose = dialect.message_words(newest.data)
     return well_formed(one_line(without_notes(prose) or prose))
 
 

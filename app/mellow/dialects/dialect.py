@@ -96,6 +96,8 @@ class Dialect(ABC):
 
     model_key: ClassVar[str] = "model"
     """The request's top-level key for the model, unless the URL names it."""
+    bookkeeping_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys in a message that a program fills for itself. They are not the message's words."""
     envelope_key: ClassVar[str | None] = None
     """The key of an object that wraps the request. The keys named here are then inside it."""
     is_chat: ClassVar[bool] = True
@@ -275,6 +277,15 @@ class Dialect(ABC):
     def search_text(self, message: bytes) -> str:
         """The words of a message, without its role, ids and signatures. `message` is its JSON."""
         return message_prose(message, self.search_keys)
+
+    def message_words(self, message: bytes) -> str:
+        """Like `search_text`, without a program's bookkeeping. The index must keep that."""
+        return message_prose(message, self._word_keys)
+
+    @cached_property
+    def _word_keys(self) -> SearchKeys:
+        keys = self.search_keys
+        return SearchKeys.adding([*keys.skipped, *self.bookkeeping_keys], keys.arguments)
 
     @cached_property
     def search_keys(self) -> SearchKeys:

@@ -92,8 +92,8 @@ class OpenAIResponses(Dialect):
     tools_path = ("tools",)
     schema_keys = ("parameters",)
     argument_keys = ("arguments", "input")
-    # Codex keeps the id of its turn under the last.
-    id_keys = ("id", "call_id", "internal_chat_message_metadata_passthrough")
+    id_keys = ("id", "call_id")
+    bookkeeping_keys = ("internal_chat_message_metadata_passthrough",)  # Codex's turn id
     signature_keys = ("encrypted_content", "signature")
     usage_keys = ("usage", "timings")
     cache_marker_key = "cache_control"  # Proxies pass it on to Anthropic.

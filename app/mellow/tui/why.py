@@ -26,7 +26,7 @@ from mellow_widgets.bar import Bar
 from mellow_widgets.dialogs import MAX_DIALOG_WIDTH, Dialog, Option
 from mellow_widgets.item_viewer import ItemViewer
 
-_FINDING_KEYS = {"enter": "show step", "e": "edit", "o": "steps"}
+_FINDING_KEYS = {"enter": "show", "e": "edit", "o": "steps"}
 _RUN_KEYS = {"a": "against", "c": "all runs"}
 _MARGINS = 10
 _MAX_RUNS_OFFERED = 200

@@ -17,7 +17,7 @@ REAL_FAULTS = {
     "error-context": ["context-overflow"],
     "ollama/chat-unknown-model": ["unknown-model"],
     "ollama/responses-error-missing-field": [],
-    "groq-tool-use-failed": ["hidden-error"],
+    "groq-tool-use-failed": [],  # The next call works, so it is a note.
     "openrouter-stream-error": ["hidden-error"],
 }
 

@@ -34,9 +34,11 @@ async def test_the_official_sdk_replays_without_its_server(core, transport):
     assert "1.0 of 2.0\n42 of CD-200" in live.out, live.err
     assert (again.status, again.out) == (0, live.out), again.err
     calls = [record for record in await core.log.page(limit=100) if record.role == "tool-call"]
-    assert [(call.kind, call.tool, call.outcome) for call in calls] == [("mcp", "stock", "ok")] * 4
+    assert [(call.kind, call.tool) for call in calls] == [("mcp", "stock")] * 4
+    # Over SSE a result comes on another stream, and the client may leave before its POST has ended.
     if transport != "sse":
-        assert {call.gist for call in calls} == {"42 of AB-100", "42 of CD-200"}
+        results = {(call.outcome, call.gist) for call in calls}
+        assert results == {("ok", "42 of AB-100"), ("ok", "42 of CD-200")}
     if transport == "stateless":
         forked = await mellow("fork", calls[0].seq, "--result", "none left", "--yes")
         assert "none left\n" in forked.out and "42 of CD-200" in forked.out, forked.err

@@ -19,6 +19,7 @@ from mellow.analysis.findings.rules.failures import failures
 from mellow.analysis.findings.rules.hidden import hidden_errors
 from mellow.analysis.findings.rules.sampling import sampling
 from mellow.analysis.traces import Trace
+from mellow.base.labels import labelled_trace
 from mellow.base.records import Record
 from mellow.store.filters import EVERYTHING
 from mellow.store.read.reader import LogReader
@@ -69,8 +70,9 @@ def logged_steps(trace: Trace) -> list[Record]:
 
 async def records_of_trace(log: LogReader, record: Record) -> list[Record]:
     """What the log holds of the record's trace, or just the record if it is in none."""
-    if record.trace_id:
-        return await records_in_trace(log, record.trace_id, 0)
+    trace_id = record.trace_id or labelled_trace(record.labels)
+    if trace_id:
+        return await records_in_trace(log, trace_id, 0)
     return [record] if record.seq else []
 
 

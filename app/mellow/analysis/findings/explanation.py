@@ -122,7 +122,7 @@ def _with_contrast(
         note += " Too little of their content was kept to compare what they did."
     elif not found:
         note += " No write and no skipped tool sets it apart."
-        if is_asked_for:
+        if is_asked_for or run.run.timeline.summary.labels.passed is False:
             note += f" {_first_difference(run, good[0])}"
     return replace(
         diagnosis,

@@ -10,7 +10,7 @@ from mellow.analysis.findings.hidden_errors import HiddenError, hidden_errors_in
 from mellow.analysis.findings.request_limits import RequestLimits
 from mellow.base.records import Entry, Payload, Piece, Record, header
 from mellow.base.text import as_text, is_binary
-from mellow.capture.linking import Tail, chat_dialect, key_before, last_search_text, read_tail
+from mellow.capture.linking import Tail, chat_dialect, key_before, last_message_words, read_tail
 from mellow.dialects.conversation import Reply
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.reading import reply_of
@@ -47,8 +47,8 @@ class RequestFacts(NamedTuple):
     """A fingerprint of what follows the messages, such as the tools."""
 
     @property
-    def last_search_text(self) -> str:
-        return last_search_text(self.dialect, self.newest)
+    def last_message_words(self) -> str:
+        return last_message_words(self.dialect, self.newest)
 
 
 @dataclass(frozen=True, slots=True)

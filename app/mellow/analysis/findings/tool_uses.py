@@ -15,7 +15,7 @@ from mellow.capture.linking import (
     TraceAnswerIndex,
     calls_fingerprint,
     chat_dialect,
-    last_search_text,
+    last_message_words,
     results_for,
     tool_step_id,
     tool_steps,
@@ -88,7 +88,7 @@ def link_turns(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[Mo
         if turn.record.outcome != "ok":
             continue
         history = request.history if request else 0
-        question = request.last_search_text if request else ""
+        question = request.last_message_words if request else ""
         answers.add(turn, AnswerInContext.of(history, question, turn.answer))
         for index, call in enumerate(turn.answer.tool_calls):
             step_id = tool_step_id(turn.record, index)
@@ -102,7 +102,7 @@ def _link_to_previous(
 ) -> None:
     resent = None
     if request.tail.answer:
-        question = last_search_text(request.dialect, request.tail.before)
+        question = last_message_words(request.dialect, request.tail.before)
         resent = AnswerInContext.of(request.history_before_answer, question, request.tail.answer)
     candidates = next(answers.candidates(resent, request.tail.results), None)
     if not candidates:

@@ -85,11 +85,11 @@ def key_before(piece: Piece) -> str | None:
     return found[1].decode() if found else None
 
 
-def last_search_text(dialect: Dialect, pieces: Sequence[Piece]) -> str:
-    """The last message as search indexes it: its text, tool names, arguments and results."""
+def last_message_words(dialect: Dialect, pieces: Sequence[Piece]) -> str:
+    """The words of the last message: its text, tool names, arguments and results."""
     if not pieces:
         return ""
-    return dialect.search_text(pieces[-1].data)
+    return dialect.message_words(pieces[-1].data)
 
 
 def read_tail(dialect: Dialect, pieces: Sequence[Piece]) -> Tail:

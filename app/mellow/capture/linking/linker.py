@@ -13,7 +13,7 @@ from mellow.capture.linking.conversations import Conversations, Place, is_anothe
 from mellow.capture.linking.history import (
     as_resent,
     chat_dialect,
-    last_search_text,
+    last_message_words,
     previous_response_id,
     results_for,
 )
@@ -226,7 +226,7 @@ class Linker:
             return turn, written
         resent = None
         if tail.answer:
-            question = last_search_text(dialect, tail.before)
+            question = last_message_words(dialect, tail.before)
             history = request.history_before_answer
             resent = AnswerInContext.of(history, question, tail.answer, _session_of(request))
         return self._turns.with_answer(resent, tail.results, request), ""

@@ -12,7 +12,7 @@ from mellow.base.records import Entry, Headers, Piece, Role, header
 from mellow.base.text import as_text
 from mellow.capture.linking.history import (
     in_conversation_order,
-    last_search_text,
+    last_message_words,
     message_in,
     read_tail,
     stored_conversation_id,
@@ -76,7 +76,7 @@ class ModelRequest:
         content = in_conversation_order(dialect, content)
         pieces = through_newest(content)
         self.tail = read_tail(dialect, pieces)
-        self.question = last_search_text(dialect, pieces)
+        self.question = last_message_words(dialect, pieces)
         self.instructions, leading, tools = _instructions_and_tools(dialect, content.pieces, pieces)
         stable = [_without_stamps(piece) for piece in self.instructions]
         self.setup = Setup(hash(tuple(stable)) if stable else 0, tools)

@@ -52,7 +52,6 @@ class Launcher:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._environment = dict(os.environ)
         self._folders = ExitStack()
         self._idle: list[ProxyEndpoint] = []
 
@@ -80,7 +79,7 @@ class Launcher:
         root_id = new_id()
         await core.bus.wait_for_capacity()
         with self._endpoint() as endpoint, closing(Guard(endpoint, recording)) as guard:
-            environment = endpoint.environment(self._environment)
+            environment = endpoint.environment(os.environ)
             environment[RUN_VARIABLE] = f"00-{trace_id}-{root_id}-01"
             program = _Program(command, environment, guard.starter(), on_output)
             root = None

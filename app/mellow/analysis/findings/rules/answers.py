@@ -146,7 +146,7 @@ def _placeholder_in(turn: ModelTurn) -> re.Match[str] | None:
     request = turn.facts.request
     if not request or request.tail.results:
         return None
-    words = request.last_search_text
+    words = request.last_message_words
     placeholder = _PLACEHOLDER.search(words) or _STRINGIFIED.search(words)
     if placeholder and not _ABOUT_TEMPLATES.search(words):
         return placeholder

@@ -233,4 +233,4 @@ def _is_echo(turn: ModelTurn, before: ModelTurn) -> bool:
 
 
 def _question(turn: ModelTurn) -> str:
-    return turn.facts.request.last_search_text if turn.facts.request else ""
+    return turn.facts.request.last_message_words if turn.facts.request else ""

@@ -183,7 +183,7 @@ def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
     for later in later_turns:
         if later.facts.request is None:
             return False
-        texts.append(later.facts.request.last_search_text)
+        texts.append(later.facts.request.last_message_words)
     if case.run and not later_turns:
         texts.append(case.facts(case.run).result or "")
     result = case.facts(proof).result if proof else None
