@@ -29,10 +29,11 @@ CONSTANTS = {
     ),
     "A variable, once expanded": "mellow.replay.pingmate.variables:_LONGEST_VALUE",
     "Variables within variables": "mellow.replay.pingmate.variables:_MAX_DEPTH",
-    "A HAR or OTLP file, or one JSON value in a saved conversation": (
-        "mellow.formats.har_import:LARGEST_FILE"
+    "One entry of a HAR, document of OTLP or saved conversation. A file may have any number": (
+        "mellow.formats.json_stream:LARGEST_VALUE"
     ),
     "One line of an export, which may have any number": "mellow.formats.jsonl_reader:_LONGEST_LINE",
+    "One request that an export's pieces make": "mellow.formats.pieces:LARGEST_BODY",
     "A filter's length": "mellow.store.filters.parser:LONGEST_FILTER",
     "Its words and values": "mellow.store.filters.parser:_MAX_VALUES",
     "Its brackets and negations": "mellow.store.filters.parser:_MAX_DEPTH",

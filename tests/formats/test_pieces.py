@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from benchmarks import coding_agent
+from benchmarks.prose import passage
 from mellow.base.home import Home
 from mellow.base.records import Content, Entry, Payload, Piece, Record, new_id
 from mellow.base.units import now
@@ -203,3 +204,16 @@ async def test_a_secret_learnt_later_is_masked_in_every_request_that_resent_it(c
     assert requests_in(path)[2] == f"use {token} now and 0 and 1 and 2".encode()
     assert SECRET[7:] not in path.read_text()
     assert (await verify_export(path)).remasked == [1, 2, 3]
+
+
+async def test_a_history_that_grows_in_one_message_is_written_once(core, tmp_path):
+    text = passage(Random(1), 200_000)
+    sent = [await record_chat(core, text[:end]) for end in range(4000, len(text), 4000)]
+    await written(core)
+    path = tmp_path / "growing.jsonl"
+
+    await export(core, Selection("kind:model"), path)
+
+    bodies = [entry.content.request.body for entry in sent]
+    assert path.stat().st_size < sum(map(len, bodies)) / 6
+    assert (requests_in(path), (await verify_export(path)).ok) == (bodies, True)

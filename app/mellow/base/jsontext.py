@@ -31,7 +31,7 @@ def loads(data: bytes | str) -> Any:
     except (ValueError, TypeError):
         value = _loads_leniently(data)
     if len(data) > 2 * _MAX_DEPTH and _opening_brackets(data) > _MAX_DEPTH:
-        _check_depth(value)
+        check_depth(value)
     return value
 
 
@@ -51,7 +51,7 @@ def _opening_brackets(data: bytes | str) -> int:
     return data.count(b"[") + data.count(b"{")
 
 
-def _check_depth(value: Any) -> None:
+def check_depth(value: Any) -> None:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(_MAX_DEPTH):
         children = (one.values() if isinstance(one, dict) else one for one in level)

@@ -16,6 +16,8 @@ from mellow.base.user_code import checked_reference
 
 Api = Literal["openai", "anthropic", "ollama", "gemini"]
 
+_SIZE_UNITS = {"m": 2**20, "g": 2**30, "t": 2**40}
+
 
 def _days(value: Any) -> float | None:
     """Reads a retention as days. None is forever."""
@@ -26,6 +28,18 @@ def _days(value: Any) -> float | None:
     if not found or not float(found[1]):
         raise ValueError('must be a number of days, such as "30d", or "forever"')
     return float(found[1])
+
+
+def _size(value: Any) -> int | None:
+    """Reads a size as bytes. None is unlimited."""
+    text = str(value).strip().lower()
+    if text == "unlimited":
+        return None
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*([mgt])i?b?", text)
+    size = round(float(found[1]) * _SIZE_UNITS[found[2]]) if found else 0
+    if size < _SIZE_UNITS["m"]:
+        raise ValueError('must be at least 1 MB, such as "500MB" or "2GB", or "unlimited"')
+    return size
 
 
 def _base_url(url: str, key_setting: str = "api_key_env") -> str:
@@ -88,6 +102,8 @@ class LogSettings(Table):
 
     retention: Annotated[float | None, BeforeValidator(_days)] = 30
     """Days that a record is kept, such as `"30d"`, or `"forever"`."""
+    max_size: Annotated[int | None, BeforeValidator(_size)] = None
+    """A budget such as `"2GB"`, past which the oldest records are deleted, or `"unlimited"`."""
     content: Annotated[Literal["full", "metadata"], ANY_CASE] = "full"
     """Whether new records keep their bodies and headers."""
 

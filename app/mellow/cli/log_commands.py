@@ -150,7 +150,7 @@ def import_(
 
 
 def prune(as_json: JsonFlag = False) -> None:
-    """Delete the records that are older than the retention, now."""
+    """Delete the records that are past the retention or the size budget, now."""
     count = _with_core("Pruning", lambda core, progress: core.prune(progress=progress))
     done = f"Pruned {plural(count, 'record')}."
     if count:

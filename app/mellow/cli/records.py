@@ -60,12 +60,20 @@ def log(
     ] = 50,
     follow: Annotated[bool, typer.Option("--follow", help="Go on with new records.")] = False,
     count: Annotated[bool, typer.Option("--count", help="Print how many match.")] = False,
+    size: Annotated[
+        bool, typer.Option("--size", help="Print the log's size, and what takes it.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List the newest records, in order of their start."""
     condition = read_filter(words)
     if count and follow:
         raise UsageError("--count and --follow do not go together.")
+    if size:
+        if words or count or follow:
+            raise UsageError("--size measures the whole log. It takes only --json.")
+        run(_print_size(as_json))
+        return
 
     async def show_records(reader: "LogReader", records: Sequence["Record"]) -> None:
         if as_json:
@@ -96,6 +104,24 @@ def log(
                     print_stderr("The log is empty. Try `mellow tui`.")
 
     run(list_records(), until_signalled=follow)
+
+
+async def _print_size(as_json: bool) -> None:
+    from mellow.base.home import Home
+    from mellow.base.settings import SettingsFile
+    from mellow.store.read.sizes import measure_log
+    from mellow.views.lines import BLANK
+    from mellow.views.log_size import largest_lines, size_lines
+
+    budget = SettingsFile(Home.find().settings_file).latest.log.max_size
+    async with reading_log() as reader:
+        measured = measure_log(reader.path)
+    if as_json:
+        print_json(measured.as_json() | {"max_size": budget})
+        return
+    print_lines([*size_lines(measured, budget), BLANK, *largest_lines(measured)])
+    if not budget:
+        print_stderr('To set a budget, put max_size = "2GB" under [log] in config.toml.')
 
 
 def show(

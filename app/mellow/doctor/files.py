@@ -19,6 +19,7 @@ from mellow.store.database import format_version, prepare
 from mellow.store.errors import as_log_errors
 from mellow.store.migrations import VERSION
 from mellow.store.read.reader import LogReader
+from mellow.store.read.sizes import file_size
 
 _CHAIN_SECONDS = 8
 _CHAIN_RECORDS = 200_000
@@ -50,7 +51,7 @@ def check_disk(home: Home) -> Check:
     if free < _FULL:
         return Check("disk", "failed", f"Only {free_text}, so records will be lost.", advice)
     # Pruning writes the log anew beside the old one.
-    if free < max(_NEARLY_FULL, _size_of(_log_path(home))):
+    if free < max(_NEARLY_FULL, file_size(_log_path(home))):
         return Check("disk", "warning", f"Only {free_text}, and pruning needs room too.", advice)
     network = network_file_system(_log_path(home))
     if network:
@@ -105,13 +106,15 @@ def _check_log_file(path: Path, records: int, settings: Settings | None) -> Chec
         return Check(
             "log", "warning", "Other users can read the log.", f"`chmod 600 {quoted_path}`"
         )
-    state = f"{plural(records, 'record')} in {format_size(_size_of(path))}"
+    state = f"{plural(records, 'record')} in {format_size(file_size(path))}"
     if settings:
         days = settings.log.retention
         if days:
             state += f", kept for {days:g} days"
         else:
             state += ", kept forever"
+        if settings.log.max_size:
+            state += f" within {format_size(settings.log.max_size)}"
         if settings.log.content == "metadata":
             state += ", without content"
     return Check("log", "ok", f"{state}.")
@@ -141,8 +144,3 @@ async def _check_chain(log: LogReader, records: int) -> Check:
 def _log_path(home: Home) -> Path:
     """The log's path. Unlike `home.log_file`, this does not create the folder."""
     return home.data_folder / LOG_NAME
-
-
-def _size_of(log: Path) -> int:
-    parts = (log, Path(f"{log}-wal"))
-    return sum(part.stat().st_size for part in parts if part.exists())

@@ -1,6 +1,7 @@
 """Reads a HAR file as masked records, allowing for how browsers and proxies really write it."""
 
 import base64
+import codecs
 import hashlib
 import re
 from collections import Counter
@@ -9,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from mellow.base import jsontext
@@ -29,12 +30,13 @@ from mellow.base.records import (
     mask_places,
 )
 from mellow.base.text import plural, visible, well_formed
-from mellow.base.units import DAY, MILLISECOND, format_size, from_datetime
+from mellow.base.units import DAY, MILLISECOND, from_datetime
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 from mellow.capture.linking import Linker
 from mellow.capture.masking import TOKEN, Masker
+from mellow.formats.json_stream import InvalidJson, JsonStream
 from mellow.formats.jsonl import MOMENTS
 from mellow.formats.verify import Verdict
 from mellow.store.retention.pruning import Progress
@@ -42,7 +44,6 @@ from mellow.store.write.writer import storable
 
 NOT_CAPTURED = "the HAR file does not hold it"
 
-LARGEST_FILE = 512 * 2**20
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"log"\s*:')
 _REASONS_SHOWN = 5
 
@@ -81,19 +82,25 @@ class HarReader:
         self._seen: Counter[str] = Counter()
 
     def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
-        items = _items_of(path)
-        size = path.stat().st_size
-        # The linker reads the traffic in order of time, and a HAR need not be in that order.
-        numbered = sorted(
-            enumerate(map(mapping, items), 1), key=lambda pair: _start_or_zero(pair[1])
-        )
-        for done, (number, item) in enumerate(numbered, 1):
-            try:
-                yield from map(storable, self._linked(item))
-            except (ValueError, OverflowError) as error:
-                self._skipped.append(f"entry {number}: {self._masker.text(str(error))}")
-            report(size * done // len(items), size)
-        if len(self._skipped) == len(items):
+        _check_encoding(path, report)
+        try:
+            # The linker reads the traffic in order of time, and a HAR need not be in that order.
+            places = sorted(_places_in(path, report))
+        except InvalidJson as error:
+            raise UsageError(f"{path} is not valid JSON: {error}. Export it again.") from None
+        total = sum(place.end - place.start for place in places)
+        done = 0
+        with path.open("rb") as file:
+            for _, number, start, end in places:
+                file.seek(start)
+                try:
+                    item = mapping(jsontext.loads(file.read(end - start)))
+                    yield from map(storable, self._linked(item))
+                except (ValueError, OverflowError) as error:
+                    self._skipped.append(f"entry {number}: {self._masker.text(str(error))}")
+                done += end - start
+                report(done, total)
+        if len(self._skipped) == len(places):
             raise UsageError(" ".join([f"{path} holds no entry that can be read.", *self.notes()]))
 
     def notes(self) -> list[str]:
@@ -164,19 +171,60 @@ class HarReader:
         return "abcdef"[digest[0] % 6] + digest[1:].hex()[:15]
 
 
-def _items_of(path: Path) -> list[Any]:
-    if path.stat().st_size > LARGEST_FILE:
-        raise UsageError(f"{path} is over {format_size(LARGEST_FILE)}. Export fewer requests.")
+class _Place(NamedTuple):
+    """Where an entry stands in the file, in bytes. Places sort by the entry's time."""
+
+    started_us: int
+    number: int
+    start: int
+    end: int
+
+
+def _places_in(path: Path, report: Progress) -> list[_Place]:
+    """Finds the entries. It reads the whole file, so that a broken one adds nothing."""
+    places = None
+    # In Latin-1 a position counts bytes. JSON's own characters are the same as in UTF-8.
+    with path.open(encoding="latin-1", newline="") as file:
+        skipped = len(codecs.BOM_UTF8)
+        if file.read(skipped) != codecs.BOM_UTF8.decode("latin-1"):
+            skipped = file.seek(0)
+        stream = JsonStream(file)
+        for _ in _member(stream, "log"):
+            for _ in _member(stream, "entries"):
+                if stream.peek() != "[":
+                    stream.value()
+                    continue
+                places = []
+                for number, _ in enumerate(stream.items(), 1):
+                    start = skipped + stream.position
+                    started = _start_or_zero(mapping(stream.value()))
+                    places.append(_Place(started, number, start, skipped + stream.position))
+                    report(0, 0)
+        stream.expect_end()
+    if places is None:
+        raise UsageError(f"{path} is not a HAR file: it has no log.entries. Export it again.")
+    return places
+
+
+def _member(stream: JsonStream, name: str) -> Iterator[None]:
+    """Reads a value, and stops before its member of this name, if it is an object with one."""
+    if stream.peek() != "{":
+        stream.value()
+        return
+    for key in stream.keys():  # noqa: SIM118 (it is no dict)
+        if key == name:
+            yield
+        else:
+            stream.value()
+
+
+def _check_encoding(path: Path, report: Progress) -> None:
     try:
-        document = jsontext.loads(path.read_text("utf-8-sig"))
+        with path.open(encoding="utf-8", newline="") as file:
+            while file.read(2**20):
+                report(0, 0)
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text, as a HAR must be. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Export it again.") from None
-    items = mapping(mapping(document).get("log")).get("entries")
-    if not isinstance(items, list):
-        raise UsageError(f"{path} is not a HAR file: it has no log.entries. Export it again.")
-    return items
 
 
 def _start_or_zero(item: Json) -> int:

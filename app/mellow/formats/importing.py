@@ -31,13 +31,13 @@ from mellow.store.write.deduplicate import add_in_place, add_unseen, close_gaps
 from mellow.store.write.duplicates import DuplicateFinder
 from mellow.store.write.writer import LogWriter, storable, system_entry
 
-T = TypeVar("T")
+T = TypeVar("T", Entry, tuple[Entry, ChainedRecord])
 
 _Reader = HarReader | OtlpReader | ConversationReader
 
 _RECORDS_PER_BATCH = 200
 _BYTES_PER_BATCH = 4 * 2**20
-_LARGEST_BATCH = 24 * 2**20
+_LARGEST_BATCH = 12 * 2**20
 
 
 async def import_file(
@@ -208,6 +208,8 @@ async def _batches(
         position = done, total
         check_cancelled(0, 0)
 
+    items: Iterator[T] = read(path, note)
+
     def take(report: Progress) -> list[T]:
         nonlocal check_cancelled
         check_cancelled = report
@@ -216,14 +218,14 @@ async def _batches(
         size = 0
         for item in items:
             batch.append(item)
-            # A few bytes of a saved conversation make a request that holds all of its history.
-            if isinstance(item, Entry) and item.content.request:
-                size += len(item.content.request.body)
+            # A few bytes of a file can make a request that holds a whole history.
+            request = (item if isinstance(item, Entry) else item[0]).content.request
+            if request:
+                size += len(request.body)
             if len(batch) == _RECORDS_PER_BATCH or position[0] > limit or size > _LARGEST_BATCH:
                 break
         return batch
 
-    items = read(path, note)
     with as_log_errors(path):
         while batch := await in_thread(take, None):
             yield batch

@@ -14,6 +14,7 @@ from mellow.base.jsontext import Json
 from mellow.base.records import Piece
 from mellow.dialects.caching import CACHE_MARK
 from mellow.formats.record_json import bytes_from_json, bytes_json
+from mellow.store.parts import LONG_MESSAGE, cut_message
 
 LISTS_KEPT = 256
 """A record may copy from this many of the latest lists of pieces."""
@@ -26,6 +27,8 @@ RESET_LINE = {"type": "reset"}
 _PIECES_PER_RESET = 100_000
 _SMALLEST_LONE_PIECE = 1024
 _SHORTEST_RUN = 2
+_BYTES_PER_PART = 512
+"""On average, a cut message's parts and frames are never shorter."""
 _BYTES_IN_MEMORY = 24 * 2**20
 
 
@@ -48,6 +51,8 @@ class PieceWriter:
         self._written: set[str] = set()
         self._uses: dict[bytes, _Use] = {}
         """By the digest of the piece as it was sent."""
+        self._parts: dict[bytes, list[bytes]] = {}
+        """For the digest of a long piece, those of the parts that stand for it."""
         self._lists: dict[int, list[bytes]] = {}
         self._last_seen: dict[bytes, tuple[int, int]] = {}
         """For a digest, the seq of the latest list that holds it, and its index there."""
@@ -62,22 +67,28 @@ class PieceWriter:
         if is_small or size > LARGEST_BODY or len(pieces) > MOST_PIECES:
             return [], None
         lines: list[Json] = []
-        if len(self._uses) >= _PIECES_PER_RESET:
+        if len(self._uses) + len(self._parts) >= _PIECES_PER_RESET:
             # So that neither this nor a reader needs memory for all the pieces of a large log.
-            for known in (self._written, self._uses, self._lists, self._last_seen):
+            for known in (self._written, self._uses, self._parts, self._lists, self._last_seen):
                 known.clear()
             lines.append(RESET_LINE)
 
-        digests = [piece.digest for piece in pieces]
+        digests = []
+        may_cut = len(pieces) + size // _BYTES_PER_PART < MOST_PIECES
+        for piece in pieces:
+            if may_cut and len(piece.data) > LONG_MESSAGE:
+                digests += self._parts_of(piece, lines)
+            else:
+                digests.append(self._written_digest(piece, lines))
         items: list[Any] = []
         at = 0
-        while at < len(pieces):
+        while at < len(digests):
             earlier, start, length = self._run_at(digests, at)
             if length >= _SHORTEST_RUN:
                 items.append({"seq": earlier, "from": start, "to": start + length})
                 at += length
             else:
-                items.append(self._use(pieces[at], lines).as_json())
+                items.append(self._uses[digests[at]].as_json())
                 at += 1
         self._last_seen.update(zip(digests, zip(repeat(seq), count()), strict=False))
         _keep_list(self._lists, seq, digests)
@@ -93,15 +104,22 @@ class PieceWriter:
             length += 1
         return seq, start, length
 
-    def _use(self, piece: Piece, lines: list[Json]) -> _Use:
-        """Returns how to name a piece, and adds its line if the file does not have it yet."""
+    def _parts_of(self, piece: Piece, lines: list[Json]) -> list[bytes]:
+        """Cuts a long piece, since a history that grows in one message repeats most of it."""
+        if piece.digest not in self._parts:
+            parts = map(Piece, filter(None, cut_message(piece.data)))
+            self._parts[piece.digest] = [self._written_digest(part, lines) for part in parts]
+        return self._parts[piece.digest]
+
+    def _written_digest(self, piece: Piece, lines: list[Json]) -> bytes:
+        """Returns a piece's digest, and adds its line if the file does not have it yet."""
         if piece.digest not in self._uses:
             plain, marks = _without_cache_marks(piece)
             use = self._uses[piece.digest] = _Use(plain.digest.hex(), marks)
             if use.id not in self._written:
                 self._written.add(use.id)
                 lines.append(_piece_line(plain))
-        return self._uses[piece.digest]
+        return piece.digest
 
 
 class PieceReader:

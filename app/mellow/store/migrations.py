@@ -111,6 +111,7 @@ MIGRATIONS: dict[int, list[str | Callable[[Db], None]]] = {
         "ALTER TABLE records ADD COLUMN duplicate_of TEXT",
         f"CREATE INDEX labelled ON records (seq) WHERE {IS_LABELLED}",
         "ALTER TABLE records ADD COLUMN conversation_id TEXT",
+        "ALTER TABLE policy ADD COLUMN max_size INTEGER",
         _split_summaries,
         "CREATE TABLE masks (token TEXT PRIMARY KEY ON CONFLICT REPLACE, seq INTEGER NOT NULL) "
         "WITHOUT ROWID",

@@ -149,14 +149,16 @@ def _with_numbered_masks(entries: Sequence[Entry]) -> list[Entry]:
     masks = [mask for _, content in entries for mask in content.masks]
     real = {mask.token for mask in masks}
     # Text that only looks like a mask is sent again as it is.
-    names = {token: token for token in TOKEN.findall(_all_sent(entries)) if token not in real}
+    names: dict[str, str] = {
+        token: token for token in TOKEN.findall(_all_sent(entries)) if token not in real
+    }
     for mask in masks:
         if mask.variable:
             digest = hashlib.sha256(mask.variable.encode(errors="replace")).hexdigest()
             names[mask.token] = f"__masked_{digest[:10]}__"
 
     def new_name(found: re.Match[str]) -> str:
-        token: str = found[0]
+        token = found[0]
         if not TOKEN.fullmatch(token):  # A summary ends in the middle of it.
             return "__masked_0000000000_"[: len(token)]
         return names.setdefault(token, f"__masked_{len(names) + 1:010}__")

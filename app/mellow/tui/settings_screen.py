@@ -1,5 +1,6 @@
 """The settings, as a searchable list. Changes go to config.toml, where every process sees them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -9,13 +10,16 @@ from mellow.base.errors import UsageError
 from mellow.base.settings import LogSettings, ProviderSettings
 from mellow.base.text import plural
 from mellow.base.tomledit import change_setting
+from mellow.base.units import format_size
 from mellow.capture.providers import Provider
 from mellow.core import Core
+from mellow.store.read.sizes import file_size, measure_log
 from mellow.tui import connecting
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
 from mellow.tui.prompts import PromptCancelled
 from mellow.tui.theme import usable_themes
+from mellow.views.log_size import size_lines
 from mellow_widgets.dialogs import Option
 from mellow_widgets.form import Form, TextField
 
@@ -49,6 +53,10 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
     content = settings.log.content
     kept = "bodies and headers are kept" if content == "full" else "no content is kept"
     discover = "on: Ollama, llama.cpp, LM Studio, key variables" if settings.discover else "off"
+    size = format_size(file_size(core.log.path))
+    budget = "no budget"
+    if settings.log.max_size:
+        budget = f"a budget of {format_size(settings.log.max_size)}"
     providers = [
         Option[_Change](partial(_change_provider, name), name, _about(saved), "Providers")
         for name, saved in settings.providers.items()
@@ -63,6 +71,7 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
             f"{_format_days(settings.log.retention)}: how long records stay",
             log,
         ),
+        Option(_change_budget, "Size", f"{size}, with {budget}", log),
         Option(_change_content_policy, "Content policy", f"{content}: {kept}", log),
         Option(_prune, "Prune now", "delete the records that are past retention", log),
         Option(_clear_log, "Clear", "delete every record", log),
@@ -141,6 +150,34 @@ async def _change_retention(pane: Pane, core: Core) -> str:
     if days is None:
         return "Records are kept forever."
     return f"Records are kept for {_format_days(days)}."
+
+
+async def _change_budget(pane: Pane, core: Core) -> str:
+    async def budget_in(form: Form) -> tuple[str, int | None]:
+        typed = form.text("size").strip()
+        try:
+            return typed, LogSettings.model_validate({"max_size": typed}).max_size
+        except ValidationError:
+            raise UsageError("A budget is a size, such as 500MB or 2GB, or unlimited.") from None
+
+    before = core.settings.current().log.max_size
+    measured = await asyncio.to_thread(measure_log, core.log.path)
+    about = "Past it, the oldest records are deleted. Such as 2GB, or unlimited."
+    field = TextField("size", "Budget", format_size(before) if before else "unlimited", help=about)
+    form = Form("Size of the log", [field], size_lines(measured, before))
+    typed, budget = await pane.ask.form(form, budget_in)
+    due = await core.recorder.retention.would_delete_for_size(budget)
+    if due:
+        await pane.ask.confirm_or_cancel(
+            f"Delete about {plural(due, 'older record')} now?", _LOG_WARNING
+        )
+    change_setting(core.settings.path, ("log", "max_size"), typed)
+    await with_progress(
+        pane.ask, "Applying the budget", lambda step: core.recorder.apply_policy(progress=step)
+    )
+    if budget is None:
+        return "The log has no budget."
+    return f"The log is kept under {format_size(budget)}."
 
 
 async def _change_content_policy(pane: Pane, core: Core) -> str:

@@ -17,7 +17,7 @@ from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import string
 from mellow.base.units import format_size, from_datetime
-from mellow.formats.har_import import LARGEST_FILE
+from mellow.formats.json_stream import LARGEST_VALUE, JsonStream
 from mellow.formats.jsonl import MOMENTS
 from mellow.store.retention.pruning import Progress
 
@@ -55,7 +55,13 @@ class Reading:
             yield from self._parsed(f"line {number} of {path.name}", line)
 
     def values(self, path: Path) -> Iterator[tuple[str, Any]]:
-        """Like `lines`, for a file that may also be one JSON document on many lines."""
+        """Like `lines`, for a file that may also be one JSON document on many lines.
+
+        The list that a .json file may be comes as an iterator, which reads one item at a time.
+        """
+        if plain_suffix(path) == ".json" and opening_text(path, 1024).lstrip().startswith("["):
+            yield path.name, self._list_items(path)
+            return
         lines = self._text_lines(path)
         head = [pair for _, pair in zip(range(2), lines, strict=False)]
         if any(isinstance(jsontext.parse(line), dict) for _, line in head):
@@ -65,9 +71,25 @@ class Reading:
         try:
             yield path.name, jsontext.loads(_joined(path, chain(head, lines)))
         except ValueError as error:
-            raise UsageError(
-                f"{path} is not valid JSON: {error}. Mend it, and try again."
-            ) from None
+            raise _not_json(path, error) from None
+
+    def _list_items(self, path: Path) -> Iterator[Any]:
+        before = self.done_bytes
+        try:
+            with path.open("rb") as raw, as_text_file(raw, path) as file:
+                stream = JsonStream(file)
+                for _ in stream.items():
+                    item = stream.value()
+                    jsontext.check_depth(item)
+                    yield item
+                    self._advance(before + raw.tell())
+                stream.expect_end()
+        except (ValueError, *_READ_ERRORS) as error:
+            raise _not_json(path, error) from None
+
+    def _advance(self, done_bytes: int) -> None:
+        self.done_bytes = done_bytes
+        self.report(done_bytes, max(self.total_bytes, done_bytes))
 
     def _parsed(self, place: str, line: str) -> Iterator[tuple[str, Any]]:
         try:
@@ -81,11 +103,10 @@ class Reading:
         before = self.done_bytes
         try:
             with path.open("rb") as raw, as_text_file(raw, path) as file:
-                for number, line in enumerate(iter(lambda: file.readline(LARGEST_FILE), ""), 1):
-                    if len(line) == LARGEST_FILE:
+                for number, line in enumerate(iter(lambda: file.readline(LARGEST_VALUE), ""), 1):
+                    if len(line) == LARGEST_VALUE:
                         raise _too_large(path)
-                    self.done_bytes = before + raw.tell()
-                    self.report(self.done_bytes, max(self.total_bytes, self.done_bytes))
+                    self._advance(before + raw.tell())
                     if not line.isspace():
                         yield number, line
         except _READ_ERRORS as error:
@@ -99,16 +120,20 @@ def _joined(path: Path, lines: Iterator[tuple[int, str]]) -> str:
     last_number = 0
     for number, line in lines:
         size += len(line)
-        if size > LARGEST_FILE:
+        if size > LARGEST_VALUE:
             raise _too_large(path)
         parts.append("\n" * (number - last_number - 1) + line)
         last_number = number
     return "".join(parts)
 
 
+def _not_json(path: Path, error: Exception) -> UsageError:
+    return UsageError(f"{path} is not valid JSON: {error}. Mend it, and try again.")
+
+
 def _too_large(path: Path) -> UsageError:
     return UsageError(
-        f"{path} has a JSON value of over {format_size(LARGEST_FILE)}. "
+        f"{path} has a JSON value of over {format_size(LARGEST_VALUE)}. "
         "Save it as JSON Lines, with one transcript on each line."
     )
 

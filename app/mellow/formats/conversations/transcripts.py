@@ -160,13 +160,15 @@ def _candidates(values: Iterator[tuple[str, Any]], file_name: str) -> Iterator[t
     """Yields what may be a transcript. Bare messages, in a list or on lines, make one."""
     loose = []
     for place, value in values:
-        items = value if isinstance(value, list) else [value]
-        if items and all("role" in mapping(item) for item in items):
-            loose += items
-        elif isinstance(value, list):
+        if isinstance(value, list | Iterator):
             for number, item in enumerate(value, 1):
-                fields = {"messages": item} if isinstance(item, list) else mapping(item)
-                yield f"transcript {number} of {place}", fields
+                if "role" in mapping(item):
+                    loose.append(item)
+                else:
+                    fields = {"messages": item} if isinstance(item, list) else mapping(item)
+                    yield f"transcript {number} of {place}", fields
+        elif "role" in mapping(value):
+            loose.append(value)
         else:
             yield place, mapping(value)
     if loose:

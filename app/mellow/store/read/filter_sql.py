@@ -13,7 +13,7 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Content
 from mellow.base.text import as_text, one_line
 from mellow.dialects.search_text import plain
-from mellow.store.content import unpack, unpack_content, unpack_numbers
+from mellow.store.content import part_ids_in, unpack, unpack_content, unpack_numbers, unpack_piece
 from mellow.store.errors import LogError
 from mellow.store.filters import AllOf, AnyOf, Between, Filter, Matches, Not, Unknown, Words
 from mellow.store.read import label_sql
@@ -25,8 +25,14 @@ if TYPE_CHECKING:
 _HEADERS = "(SELECT headers_match(?, envelope) FROM contents WHERE contents.seq = records.seq)"
 _BODIES = """(SELECT response_matches(?, envelope, response) OR EXISTS (
     SELECT 1 FROM json_each(unpack_numbers(contents.pieces)) AS part
-    JOIN pieces ON pieces.id = part.value WHERE piece_matches(?, pieces.id, pieces.data)
+    JOIN pieces_with_parts AS piece ON piece.id = part.value
+    WHERE coalesce(piece_matches(?, piece.id, data), piece_matches(?, piece.id, data, parts))
 ) FROM contents WHERE contents.seq = records.seq)"""
+# It is a view, since SQLite's parser has no room for it inside a deeply nested filter.
+_PIECES_WITH_PARTS = """CREATE TEMP VIEW IF NOT EXISTS pieces_with_parts AS SELECT id, data, (
+    SELECT json_group_object(CAST(one.id AS TEXT), hex(one.data))
+    FROM json_each(part_ids(pieces.data)) AS wanted JOIN pieces AS one ON one.id = wanted.value
+) AS parts FROM pieces"""
 
 # A model call's summary starts with the model's name, which is not among its words.
 _SUMMARY_TEXT = "iif(kind = 'model', ifnull(gist, summary), summary)"
@@ -121,7 +127,7 @@ class Where:
         if key.type == "header":
             return self._bind(_HEADERS, header_pattern(match))
         if key.type == "body":
-            return self._bind(_BODIES, text_pattern(match), text_pattern(match))
+            return self._bind(_BODIES, *[text_pattern(match)] * 3)
         if match.syntax == "regex" and key.type == "names":
             return self._bind(f"replace({column}, ',', char(10)) REGEXP ?", f"(?m){value}")
         if match.syntax == "regex":
@@ -290,10 +296,12 @@ class FilterFunctions:
             "headers_match": _headers_match,
             "response_matches": _response_matches,
             "piece_matches": self._piece_matches,
+            "part_ids": _part_ids_as_json,
             "unpack_numbers": _numbers_as_json,
         }
         for name, function in functions.items():
             await db.create_function(name, -1, partial(self._call, function))
+        await db.execute_fetchall(_PIECES_WITH_PARTS)
 
     def _call(self, function: Callable[..., object], *arguments: object) -> object:
         try:
@@ -304,16 +312,22 @@ class FilterFunctions:
                 "Make it simpler."
             )
             raise
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError):
             self.problem = LogError("A record's content is damaged. `mellow verify` names it.")
             raise
 
-    def _piece_matches(self, pattern: str, piece_id: int, data: bytes) -> bool:
+    def _piece_matches(
+        self, pattern: str, piece_id: int, data: bytes, parts: str = "{}"
+    ) -> bool | None:
+        """None asks for the piece's parts. They come as JSON, in hexadecimal by id."""
         results = self._piece_results
         if (pattern, piece_id) not in results:
+            packed = {int(key): bytes.fromhex(part) for key, part in orjson.loads(parts).items()}
+            if not packed and part_ids_in([data]):
+                return None
             if len(results) > _MAX_CACHED_RESULTS:
                 results.clear()
-            results[pattern, piece_id] = _body_matches(pattern, unpack(data))
+            results[pattern, piece_id] = _body_matches(pattern, unpack_piece(data, packed))
         return results[pattern, piece_id]
 
 
@@ -356,6 +370,10 @@ def _compiled(pattern: str) -> "regex.Pattern[str]":
     import regex
 
     return regex.compile(pattern, regex.IGNORECASE)
+
+
+def _part_ids_as_json(packed: bytes) -> str:
+    return orjson.dumps(part_ids_in([packed])).decode()
 
 
 def _numbers_as_json(packed: bytes) -> str:

@@ -12,7 +12,14 @@ import aiosqlite
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.records import Entry, Record
-from mellow.store.content import unpack, unpack_content, unpack_numbers
+from mellow.store.content import (
+    PIECES_BY_ID,
+    part_ids_in,
+    unpack,
+    unpack_content,
+    unpack_numbers,
+    unpack_piece,
+)
 from mellow.store.database import connect, rows, select_in
 from mellow.store.errors import LogError, as_log_errors
 from mellow.store.filters import EVERYTHING, AllOf, Between, Filter, Key
@@ -218,8 +225,9 @@ class LogReader:
             [(recipe, envelope, response)] = stored
             try:
                 ids = unpack_numbers(recipe)
-                data = dict(await select_in(db, "SELECT id, data FROM pieces WHERE id IN", ids))
-                request = b"".join([unpack(data[piece_id]) for piece_id in ids])
+                data = dict(await select_in(db, PIECES_BY_ID, ids))
+                parts = dict(await select_in(db, PIECES_BY_ID, part_ids_in(data.values())))
+                request = b"".join([unpack_piece(data[piece_id], parts) for piece_id in ids])
                 return Entry(record, unpack_content(envelope, request, unpack(response)))
             except (ValueError, KeyError, TypeError) as error:
                 raise LogError(f"The content of record {record.reference} is damaged.") from error

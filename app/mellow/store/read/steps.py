@@ -1,13 +1,20 @@
 """Reads the steps of a trace in bulk, without the history that their requests repeat."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
 from mellow.base.records import Content, Entry, Record
-from mellow.store.content import unpack, unpack_content, unpack_numbers
+from mellow.store.content import (
+    PIECES_BY_ID,
+    part_ids_in,
+    unpack,
+    unpack_content,
+    unpack_numbers,
+    unpack_piece,
+)
 from mellow.store.database import select_in
 from mellow.store.errors import LogError
 from mellow.store.read.chain_reader import DAMAGE
@@ -49,9 +56,13 @@ class PackedPiece(NamedTuple):
 
     packed: bytes
     is_message: bool
+    parts: Mapping[int, bytes]
 
     def data(self) -> bytes:
-        return unpack(self.packed)
+        return unpack_piece(self.packed, self.parts)
+
+    def as_indexed(self) -> bytes:
+        return unpack_piece(self.packed, self.parts, as_indexed=True)
 
 
 async def excerpts_of(log: LogReader, records: Sequence[Record]) -> dict[int | None, Excerpt]:
@@ -64,7 +75,15 @@ async def excerpts_of(log: LogReader, records: Sequence[Record]) -> dict[int | N
 async def packed_pieces(log: LogReader, ids: Collection[int]) -> dict[int, PackedPiece]:
     async with log.connection() as db:
         stored = await select_in(db, _PIECES, list(ids))
-    return {piece_id: PackedPiece(data, bool(is_message)) for piece_id, data, is_message in stored}
+        part_ids: set[int] = set()
+        for _, data, _ in stored:
+            with suppress(*DAMAGE):  # It is reported when the piece is unpacked.
+                part_ids.update(part_ids_in([data]))
+        parts = dict(await select_in(db, PIECES_BY_ID, list(part_ids)))
+    return {
+        piece_id: PackedPiece(data, bool(is_message), parts)
+        for piece_id, data, is_message in stored
+    }
 
 
 async def searched_texts(log: LogReader, records: Sequence[Record]) -> dict[str, str]:
@@ -86,7 +105,7 @@ async def searched_texts(log: LogReader, records: Sequence[Record]) -> dict[str,
             with suppress(*DAMAGE):
                 content = excerpts[record.seq].content(b"".join([pieces[n].data() for n in body]))
                 entry = Entry(record, content)
-                texts[record.id] = searched_text(entry, [pieces[n].data() for n in messages])
+                texts[record.id] = searched_text(entry, [pieces[n].as_indexed() for n in messages])
         return texts
 
     return await asyncio.to_thread(read)

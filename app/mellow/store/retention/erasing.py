@@ -12,6 +12,7 @@ from mellow.store import disk_space, locks
 from mellow.store.database import open_connection
 from mellow.store.errors import LogError, LogHeld
 from mellow.store.locks import watch_for_waiters
+from mellow.store.read.sizes import used_bytes
 from mellow.store.sql import Db, one_value
 from mellow.store.write.writer import LogWriter
 
@@ -46,9 +47,7 @@ async def erase_remains(writer: LogWriter, *, gives_way: bool) -> bool:
 
 def has_room_to_vacuum(path: Path, db: Db) -> bool:
     """Whether two copies of the log fit: VACUUM makes a temporary one and one in the journal."""
-    sql = "SELECT (page_count - freelist_count) * page_size FROM "
-    size = one_value(db, f"{sql} pragma_page_count, pragma_freelist_count, pragma_page_size")
-    return bool(disk_space.free_bytes(path) > 2 * size + _MARGIN)
+    return disk_space.free_bytes(path) > 2 * used_bytes(db) + _MARGIN
 
 
 async def _give_back_free_pages(writer: LogWriter) -> None:

@@ -12,25 +12,39 @@ from mellow.base.errors import UsageError
 from mellow.base.records import Entry, Record
 from mellow.base.settings import LogSettings, Settings
 from mellow.base.tomlfile import read_toml
-from mellow.base.units import DAY, now
+from mellow.base.units import DAY, format_size, now
+from mellow.store.read.sizes import record_sizes, used_bytes
 from mellow.store.sql import Db, one_value
 from mellow.store.write.writer import LogWriter, system_entry
 
+_SHARE_OF_BUDGET_KEPT = 0.8
+"""Each pruning rewrites the whole log, so it makes room for a while."""
+_BYTES_BESIDE_CONTENT = 600
+"""About what a record takes in rows and indexes."""
+
 
 class Policy(NamedTuple):
-    """How long records are kept (None is forever), and whether with their content."""
+    """How long records are kept, whether with their content, and in how many bytes.
+
+    None is no limit.
+    """
 
     retention_days: float | None
     content: str
+    max_size: int | None = None
 
     @classmethod
     def of(cls, settings: LogSettings) -> Self:
-        return cls(settings.retention, settings.content)
+        return cls(settings.retention, settings.content, settings.max_size)
 
     @property
     def retention(self) -> str:
         """The retention as it is written in config.toml."""
         return "forever" if self.retention_days is None else f"{self.retention_days:g}d"
+
+    @property
+    def budget(self) -> str:
+        return "unlimited" if self.max_size is None else format_size(self.max_size)
 
     def apply_to(self, entry: Entry) -> Entry:
         """Returns the entry with no more content than the policy allows."""
@@ -39,7 +53,7 @@ class Policy(NamedTuple):
 
 def policy_in_force(db: Db) -> Policy:
     """Returns the policy that the log last recorded, or else the default."""
-    found = db.execute("SELECT retention_days, content FROM policy").fetchall()
+    found = db.execute("SELECT retention_days, content, max_size FROM policy").fetchall()
     return Policy(*found[0]) if found else Policy.of(LogSettings())
 
 
@@ -58,7 +72,7 @@ async def adopt_policy(
         if new is None or new == old:
             return old, []
         db.execute("DELETE FROM policy")
-        db.execute("INSERT INTO policy VALUES (?, ?)", new)
+        db.execute("INSERT INTO policy VALUES (?, ?, ?)", new)
         return new, writer.add(db, [_change_entry(old, new)])
 
     def read_both(db: Db) -> tuple[Policy, Policy | None]:
@@ -91,6 +105,8 @@ def _change_entry(old: Policy, new: Policy) -> Entry:
         changes.append(f"retention {old.retention} → {new.retention}")
     if old.content != new.content:
         changes.append(f"content {old.content} → {new.content}")
+    if old.max_size != new.max_size:
+        changes.append(f"max_size {old.budget} → {new.budget}")
     summary = f"Policy changed: {', '.join(changes)}"
     return system_entry("policy", summary, old=old._asdict(), new=new._asdict())
 
@@ -119,6 +135,31 @@ def expired(db: Db, retention_days: float | None, jumps: Sequence[Jump] = ()) ->
     return range(pruned_through + 1, low + 1)
 
 
+def is_over_budget(db: Db, max_size: int | None) -> bool:
+    return max_size is not None and used_bytes(db) > max_size
+
+
+def over_budget(db: Db, max_size: int | None) -> range:
+    """Returns the seqs of the oldest records, without which the log would fit its budget."""
+    if max_size is None or not is_over_budget(db, max_size):
+        return range(0)
+    anchor = one_value(db, "SELECT anchor_seq FROM chain")
+    total = one_value(
+        db,
+        "SELECT total(length(envelope) + length(response) + length(pieces) + ?) "
+        "+ (SELECT total(length(data)) FROM pieces) FROM contents",
+        _BYTES_BESIDE_CONTENT,
+    )
+    excess = total * (1 - _SHARE_OF_BUDGET_KEPT * max_size / used_bytes(db))
+    last = anchor
+    for record in record_sizes(db):
+        last = record.seq
+        excess -= record.size + _BYTES_BESIDE_CONTENT
+        if excess <= 0:
+            break
+    return range(anchor + 1, last + 1)
+
+
 def has_future_dates(db: Db) -> bool:
     """Whether the clock was set back to before the newest record's `recorded_us`."""
     return bool(one_value(db, "SELECT recorded_us FROM chain") > now())
@@ -140,8 +181,11 @@ def _last_expired_of_future_dated(db: Db, cutoff: int) -> int:
 
 
 def has_work(db: Db, jumps: Sequence[Jump]) -> bool:
-    """Whether records have expired, or an earlier pruning is unfinished."""
-    return bool(expired(db, policy_in_force(db).retention_days, jumps)) or is_unfinished(db)
+    """Whether records are too old or too many, or an earlier pruning is unfinished."""
+    policy = policy_in_force(db)
+    if expired(db, policy.retention_days, jumps) or is_unfinished(db):
+        return True
+    return is_over_budget(db, policy.max_size)
 
 
 def is_unfinished(db: Db) -> bool:

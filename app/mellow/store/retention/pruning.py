@@ -22,11 +22,11 @@ from mellow.base.clock import Jump
 from mellow.base.records import Entry, Record
 from mellow.base.text import plural
 from mellow.store import disk_space
-from mellow.store.content import pack_numbers, unpack_numbers
+from mellow.store.content import STORED_IN_PARTS, pack_numbers, part_ids_in, unpack_numbers
 from mellow.store.errors import LogError
 from mellow.store.read.chain_reader import DAMAGE, ChainReader, DamagedContent
 from mellow.store.retention.erasing import STEP_PAUSE, erase_remains, has_room_to_vacuum
-from mellow.store.retention.policy import expired, is_unfinished, policy_in_force
+from mellow.store.retention.policy import expired, is_unfinished, over_budget, policy_in_force
 from mellow.store.schema import RECORD_COLUMNS
 from mellow.store.search_index import indexed_text
 from mellow.store.sql import Db, one_value, run_in
@@ -63,13 +63,13 @@ class Pruning:
         self._is_low_on_disk = False
 
     async def prune(self, jumps: Sequence[Jump], *, unattended: bool) -> int:
-        """Applies the retention in force. Returns how many records were due."""
+        """Applies the retention and the budget in force. Returns how many records were due."""
         if not await self._writer.run(lambda db: has_room_to_vacuum(self._writer.path, db)):
             # Zeroing freed pages would copy each into the journal. They are cut off the file.
             await self._writer.run(lambda db: db.execute("PRAGMA secure_delete = FAST").fetchall())
-        count = await self._begin(partial(self._record_pruning, jumps))
+        count = await self._begin(partial(self._record_expiry, jumps))
         await self._finish(gives_way=unattended)
-        return count
+        return count + await self._keep_budget(gives_way=unattended)
 
     async def clear(self) -> int:
         """Deletes every record, and returns how many there were."""
@@ -81,18 +81,36 @@ class Pruning:
         return count
 
     async def _begin(self, job: Callable[[Db], int]) -> int:
+        committed = len(self.records)
         try:
             return await self._writer.write(job)
         except LogError:
-            self.records.clear()
+            del self.records[committed:]
             raise
 
-    def _record_pruning(self, jumps: Sequence[Jump], db: Db) -> int:
-        """Writes the record of this pruning, and notes how far it must delete."""
+    async def _keep_budget(self, *, gives_way: bool) -> int:
+        """Deletes the oldest records until the log fits its budget. Returns how many."""
+        count = 0
+        # Pieces that later records resent stay, so one round may not be enough.
+        while True:
+            policy = await self._writer.run(policy_in_force)
+            due = await self._writer.run(partial(over_budget, max_size=policy.max_size))
+            # The last record is that of the round before.
+            if not due or (count and due[0] == self.records[-1].seq):
+                return count
+            reason = f"to keep the log under {policy.budget}"
+            count += await self._begin(partial(self._record_pruning, due, reason))
+            await self._finish(gives_way)
+
+    def _record_expiry(self, jumps: Sequence[Jump], db: Db) -> int:
         policy = policy_in_force(db)
         due = expired(db, policy.retention_days, jumps)
+        return self._record_pruning(due, f"older than {policy.retention}", db)
+
+    def _record_pruning(self, due: range, reason: str, db: Db) -> int:
+        """Writes the record of this pruning, and notes how far it must delete."""
         if due:
-            summary = f"Pruned {plural(len(due), 'record')} older than {policy.retention}"
+            summary = f"Pruned {plural(len(due), 'record')} {reason}"
             entry = system_entry("prune", summary, records=len(due), through_seq=due[-1])
             self.records += self._writer.add(db, [entry])
             if not is_unfinished(db):
@@ -138,7 +156,7 @@ class Pruning:
         self._scanned_to = through
         while await self._reassign_some_pieces():
             self._progress(min(self._scanned_to, head) - start, total)
-        last_piece = 0
+        last_piece = None
         while last_piece := await self._step(partial(self._delete_pieces, last_piece)):
             pass
         while await self._step(partial(index_some, self._writer.path)):
@@ -202,10 +220,13 @@ class Pruning:
         if not highest:
             return []
         sql = f"SELECT seq, pieces FROM contents WHERE seq > ? ORDER BY seq LIMIT {_ROWS_PER_STEP}"
+        seen: set[int] = set()
         for seq, recipe in db.execute(sql, [self._scanned_to]).fetchall():
             self._scanned_to = seq
             with suppress(*DAMAGE):
-                old_ids = [i for i in unpack_numbers(recipe) if i <= highest]
+                held = [i for i in unpack_numbers(recipe) if i not in seen]
+                seen.update(held)
+                old_ids = [i for i in [*held, *_parts_of(db, held)] if i <= highest]
                 ids = [i for i in old_ids if i not in self._pieces_in_use]
                 if ids:
                     self._pieces_in_use.update(ids)
@@ -227,10 +248,11 @@ class Pruning:
                 sql = "UPDATE contents SET added = ? WHERE seq = ?"
                 db.execute(sql, [pack_numbers(gained + old_pieces), seq])
 
-    def _delete_pieces(self, after: int, db: Db) -> int:
+    def _delete_pieces(self, below: int | None, db: Db) -> int:
         """Deletes the next pieces that no record holds.
 
-        Returns the last id that it looked at, or 0 when there are no more.
+        Returns the last id that it looked at, or 0 when there are no more. It goes downwards, so a
+        message is gone before its parts are: a new record may take it up again at any moment.
         """
         # Records that were appended since the last step may hold pieces that were about to go.
         before = None
@@ -238,14 +260,26 @@ class Pruning:
             before = self._scanned_to
             for seq, ids in self._find_new_owners(db):
                 self._reassign_pieces(seq, ids, db)
-        sql = "SELECT id FROM pieces WHERE id > ? AND id <= (SELECT through_piece FROM pruning) "
+        sql = (
+            "SELECT id FROM pieces WHERE id < coalesce(?, (SELECT through_piece + 1 FROM pruning))"
+        )
         limit = _ROWS_PER_LOW_DISK_STEP if self._is_low_on_disk else _ROWS_PER_STEP
-        ids = [i for (i,) in db.execute(f"{sql} ORDER BY id LIMIT ?", [after, limit])]
+        ids = [i for (i,) in db.execute(f"{sql} ORDER BY id DESC LIMIT ?", [below, limit])]
         run_in(
             db, "DELETE FROM pieces WHERE id IN", [i for i in ids if i not in self._pieces_in_use]
         )
         db.execute("UPDATE chain SET piece_cuts = piece_cuts + 1")
-        return max(ids, default=0)
+        return min(ids, default=0)
+
+
+def _parts_of(db: Db, piece_ids: list[int]) -> list[int]:
+    """The ids of the parts in which these pieces are stored. A damaged piece has none."""
+    sql = f"SELECT data FROM pieces WHERE is_message = {STORED_IN_PARTS} AND id IN"
+    part_ids: dict[int, None] = {}
+    for stored in run_in(db, sql, piece_ids):
+        with suppress(*DAMAGE):
+            part_ids |= dict.fromkeys(part_ids_in(stored))
+    return list(part_ids)
 
 
 def unindex(db: Db, log: ChainReader, record: Record, added: list[int]) -> None:
@@ -300,5 +334,5 @@ def _index(db: Db, record: Record, words: bytes) -> None:
 
 
 def _indexed_words(log: ChainReader, record: Record, added: list[int]) -> bytes:
-    messages = [piece.data for piece in log.pieces.of(added)]
+    messages = log.pieces.as_indexed(added)
     return indexed_text(Entry(record, log.content(record.seq or 0)), messages)

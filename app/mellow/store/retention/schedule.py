@@ -1,9 +1,10 @@
-"""Applies the log's policy: at start, when config.toml changes, and every hour."""
+"""Applies the log's policy: at start, when config.toml changes, past the budget, and hourly."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from mellow.base.clock import Jump, recent_jumps
 from mellow.base.home import Home, file_version
@@ -19,7 +20,9 @@ from mellow.store.retention.policy import (
     expired,
     has_future_dates,
     has_work,
+    is_over_budget,
     note_future_dated,
+    over_budget,
     policy_in_force,
 )
 from mellow.store.retention.pruning import Progress, Pruning
@@ -31,6 +34,7 @@ from mellow.store.write.writer import MAX_WAIT_SECONDS, LogWriter
 LOOK_SECONDS = 1.0
 # Each pruning rewrites the whole log, which is too much work to do for every record.
 PRUNE_SECONDS = 3600.0
+BUDGET_SECONDS = 30.0
 _CLOCK_JUMPED = (
     "The clock is far ahead of when Mellow last saw it, so retention is holding back. "
     "If the date is right, `mellow prune` applies it now."
@@ -86,8 +90,12 @@ class Retention:
         """How many records this retention would delete at once."""
         return len(await self._writer.run(lambda db: expired(db, retention_days)))
 
+    async def would_delete_for_size(self, max_size: int | None) -> int:
+        """About how many records this budget would delete at once."""
+        return len(await self._writer.run(lambda db: over_budget(db, max_size)))
+
     async def prune(self, progress: Progress | None = None, *, unattended: bool = False) -> int:
-        """Deletes the expired records, and returns how many there were.
+        """Deletes the records that are expired or over the budget, and returns how many.
 
         An unattended pruning discounts jumps of the clock, and gives way to other writers.
         """
@@ -121,7 +129,13 @@ class Retention:
             try:
                 policy = await self.policy()
                 # The wall clock, since the monotonic one stops while a laptop sleeps.
-                if policy != applied or abs(time.time() - applied_at) >= PRUNE_SECONDS:
+                waited = abs(time.time() - applied_at)
+                is_due = policy != applied or waited >= PRUNE_SECONDS
+                if not is_due and policy.max_size and waited >= BUDGET_SECONDS:
+                    is_due = await self._writer.run(
+                        partial(is_over_budget, max_size=policy.max_size)
+                    )
+                if is_due:
                     applied = policy
                     applied_at = time.time()
                     await self.apply_unattended()

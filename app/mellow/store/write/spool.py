@@ -20,12 +20,12 @@ from mellow.base.home import open_private, write_private
 from mellow.base.records import Entry, Piece, new_id
 from mellow.base.text import plural
 from mellow.base.units import now, rfc3339
-from mellow.store.content import envelope_of, pack, unpack, unpack_content
+from mellow.store.content import envelope_of, pack, request_pieces, unpack, unpack_content
 from mellow.store.disk_space import check_room
 from mellow.store.errors import DiskFull
 from mellow.store.locks import is_unowned, try_lock
 from mellow.store.migrations import record_from_values
-from mellow.store.write.writer import request_pieces, storable, system_entry
+from mellow.store.write.writer import storable, system_entry
 
 SPOOLED = "*-*-*.records"
 _ABANDONED_SECONDS = 600

@@ -199,8 +199,8 @@ class LogWriter:
             items = digested([_gap_entry(known, head)]) + items
         # Retention cuts the start of the chain by this time, so it must never go back.
         recorded_us = max(recorded_us, now())
-        bodies = [request_pieces(item.entry.content) for item in items]
-        recipes = self._piece_ids.store(db, bodies, last_id=last_piece, cuts=cuts)
+        contents = [item.entry.content for item in items]
+        recipes = self._piece_ids.store(db, contents, last_id=last_piece, cuts=cuts)
         ids = self._piece_ids.by_digest
 
         records = []
@@ -229,8 +229,8 @@ class LogWriter:
                 envelope_of(content),
                 content.response.body if content.response else b"",
             ]
-            words.append((seq, indexed_text(entry, [piece.data for piece in added])))
-            last_piece += len(recipe.new_pieces)
+            messages = [self._piece_ids.as_indexed(db, piece) for piece in added]
+            words.append((seq, indexed_text(entry, messages)))
             if seq > head.seq:
                 head = Link(seq, link)
 
@@ -243,7 +243,7 @@ class LogWriter:
         note_masks(db, head.seq, [*blobs, *new_pieces, *errors])
         db.execute(
             "UPDATE chain SET head_seq = ?, head_hash = ?, recorded_us = ?, last_piece = ?",
-            (*head, recorded_us, last_piece),
+            (*head, recorded_us, self._piece_ids.last_id),
         )
         self._head = head
         return records
@@ -268,15 +268,6 @@ def digested(entries: Sequence[Entry]) -> list[Digested]:
         Digested(entry, salt, content_digest(entry, salt, _request_hashes.of(entry.content)))
         for entry, salt in zip(entries, salts, strict=True)
     ]
-
-
-def request_pieces(content: Content) -> Sequence[Piece]:
-    """Returns the pieces of the request body. A body that was not split is one piece."""
-    if content.pieces:
-        return content.pieces
-    if content.request and content.request.body:
-        return [Piece(content.request.body)]
-    return []
 
 
 def storable(entry: Entry) -> Entry:
