@@ -4,6 +4,7 @@ Those of a released version are never made again. A new version gets a new folde
 """
 
 import asyncio
+import shutil
 import tarfile
 import tempfile
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import get_args
 
 from mellow.base.home import Home
+from mellow.base.labels import Labels
 from mellow.base.records import Content, Entry, Kind, Mask, Outcome, Payload, Source
 from mellow.core import open_core
 from mellow.formats.export import Selection, export
@@ -22,13 +24,18 @@ from mellow.store.schema import SPAN
 from mellow.store.write import recovery
 from mellow.store.write.markers import Markers
 from mellow.store.write.spool import LossCounter, spool
+from mellow.testing.recording_file import save_recording
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
+from tests.support.scripted_agent import ScriptedAgent, Use
 from tests.support.settings import write_settings
 from tests.support.traffic import record_chat
+from tests.support.upstream import Upstream
+from tests.support.waiting import logged
 
 SAMPLES = Path(__file__).with_name(f"v{VERSION}")
 FILTER = "-kind:system"
+POLICY = '[log]\nretention = "forever"\nmax_size = "2GB"'
 
 _EVERY_FIELD = {
     "kind": "model", "locality": "cloud", "outcome": "truncated", "error": "It said “no” \x1b",
@@ -39,7 +46,9 @@ _EVERY_FIELD = {
     "cost_is_lower_bound": True,
     "agent": "shop", "tool": "get_stock", "trace_id": "ab" * 16, "parent_id": "a" * 16,
     "replay_of": "b" * 16, "ruling": "response edited", "inferred": "parent",
-    "observed_parent_id": "c" * 16,
+    "observed_parent_id": "c" * 16, "arguments_hash": "d" * 16, "question": "Any left?",
+    "conversation_id": "e" * 16, "duplicate_of": "f" * 16,
+    "labels": Labels(("v1",), "refund", True, "user").stored(),
 }  # fmt: skip
 _STREAM = b'data: {"choices":[{"index":0,"delta":{"content":"Hel"}}]}\n\n'
 _EVERY_PART = Content(
@@ -53,6 +62,8 @@ _EVERY_PART = Content(
 
 
 def _varied():
+    step = made_up("", kind="tool").with_label('stock(sku="a")', "repeat").with_gist("42")
+    yield Entry(step, Content())
     yield Entry(made_up("every field", **_EVERY_FIELD), _EVERY_PART)
     yield Entry(made_up("private", url="http://h.example/?q=1"), _EVERY_PART).without_content()
     kinds = cycle(kind for kind in get_args(Kind) if kind != "system")
@@ -72,6 +83,14 @@ async def _begin_late_in_the_chain(core):
     await written(core)
     await core.prune()
     sql(core.home, "INSERT INTO pruning (through_seq) SELECT anchor_seq FROM chain")
+
+
+async def _grow_one_message(core):
+    """So that there are messages in parts."""
+    notes = "".join(f"Note {number} is about order {number * 7}. " for number in range(900))
+    await record_chat(core, notes)
+    await record_chat(core, f"{notes}A postscript, with sk-proj-CANARY81Qw7Er6Ty5Ui4Op3As2Df1.")
+    await written(core)
 
 
 async def _leave_things_undone(core):
@@ -94,19 +113,37 @@ async def remake(home):
     write_settings(home)
     async with open_core(home) as core:
         await _begin_late_in_the_chain(core)
-        write_settings(home, '[log]\nretention = "forever"')
+        write_settings(home, POLICY)
+        await _grow_one_message(core)
         await core.recorder.record(*_varied())
         await export(core, Selection(), SAMPLES / "export.jsonl")
         await export(core, Selection(FILTER), SAMPLES / "export-no-content.jsonl", content=False)
         await _leave_things_undone(core)
+    sql(home, "INSERT INTO future_dated VALUES (1, 1)")
     sql(home, "VACUUM")
     with tarfile.open(SAMPLES / "log.tar.xz", "w:xz") as archive:
         for name in ("activity.db", "activity.head", "spool"):
             archive.add(home.data_folder / name, name, filter=_anonymous)
 
 
+async def remake_thread_and_recording(home):
+    async with Upstream() as upstream:
+        ScriptedAgent.prepare(home, upstream, "openai")
+        async with open_core(home) as core:
+            agent = ScriptedAgent(core, upstream, "openai")
+            thread = agent.says("", Use()).says("42 are left.").thread()
+            thread.id = "sample"
+            await thread.ask("Any ab-100 left?")
+            (SAMPLES / "recording.jsonl").unlink(missing_ok=True)
+            save_recording(SAMPLES / "recording.jsonl", await logged(core))
+    shutil.copytree(
+        home.data_folder / "memory" / "threads", SAMPLES / "threads", dirs_exist_ok=True
+    )
+
+
 if __name__ == "__main__":
     schedule.LOOK_SECONDS = recovery.LOOK_SECONDS = 3600
     SAMPLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(remake(Home.at(Path(folder))))
+        asyncio.run(remake(Home.at(Path(folder, "log"))))
+        asyncio.run(remake_thread_and_recording(Home.at(Path(folder, "agent"))))

@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -54,6 +55,22 @@ async def test_shorter_retention_asks_first_and_nonsense_is_refused(core, dashbo
 
         await user.sees("kept for 7 days")
     assert core.settings.current().log.retention == 7
+
+
+async def test_a_budget_shows_what_takes_the_space_and_asks_before_it_deletes(core, dashboard):
+    for number in range(4):
+        await record_http(core, f"http://files.test/{number}.tar", response=os.urandom(2**19))
+    await logged(core, 4)
+    async with dashboard() as user:
+        await open_setting(user, "size")
+        await user.sees("Size of the log", "http files.test")
+        await user.type("1MB", "enter")
+        await user.sees("older records now?")
+        assert core.settings.current().log.max_size is None
+        await user.press("y")
+
+        await user.sees("kept under 1.0 MB")
+    assert await core.log.count(parse_filter("kind:http")) == 1
 
 
 async def test_clearing_says_that_agent_memory_is_separate_and_empties_the_table(
