@@ -22,6 +22,11 @@ def key_hints(*hints: tuple[str, str]) -> list[Span]:
     return [span for key, text in hints for span in ((key, "accent"), (f" {text}  ", "muted"))]
 
 
+def without_last_gap(hints: Line) -> list[Span]:
+    """The hints without the spaces after the last one, which could make them too wide."""
+    return [*hints[:-1], *((text.rstrip(), tone) for text, tone in hints[-1:])]
+
+
 class Bar(PaintedWidget):
     """One line with text at each end, and `fill` repeated between them."""
 

@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from mellow.base.text import Line, Span, visible
-from mellow_widgets.bar import Bar, KeyBar, key_hints
+from mellow_widgets.bar import Bar, KeyBar, key_hints, without_last_gap
 from mellow_widgets.line_input import LineInput
 from mellow_widgets.table import Column, Table
 from mellow_widgets.viewer import Viewer
@@ -75,7 +75,7 @@ class Dialog(ModalScreen[None], Generic[T]):
             frame.styles.max_width = MAX_DIALOG_WIDTH
             yield Bar([(self.heading, "strong")])
             yield from self.compose_body()
-            yield KeyBar(key_hints(*self.hints), classes="hints")
+            yield KeyBar(without_last_gap(key_hints(*self.hints)), classes="hints")
 
     def compose_body(self) -> ComposeResult:
         """The widgets between the title and the hints. By default they show `lines`."""

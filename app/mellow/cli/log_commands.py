@@ -150,7 +150,7 @@ def import_(
 
 
 def prune(as_json: JsonFlag = False) -> None:
-    """Delete the records that are past the retention or the size budget, now."""
+    """Delete the records past the retention or the size budget."""
     count = _with_core("Pruning", lambda core, progress: core.prune(progress=progress))
     done = f"Pruned {plural(count, 'record')}."
     if count:

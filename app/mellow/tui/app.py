@@ -155,8 +155,9 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         await super().on_event(event)
 
     def on_show_status(self, event: ShowStatus) -> None:
-        self.message.display = True
+        # In the other order, Textual can measure the message before and keep its height.
         self.message.show(paragraph(self.pane.with_keys(event.text), event.tone))
+        self.message.display = True
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._layout_live_log)

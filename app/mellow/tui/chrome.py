@@ -9,14 +9,13 @@ from mellow.base.text import Line, Span
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
 from mellow.tui.tabs import TABS, Tab
-from mellow_widgets.bar import KeyBar, PageBar, key_hints
+from mellow_widgets.bar import KeyBar, PageBar, key_hints, without_last_gap
 from mellow_widgets.painting import width_of
 
 _MIN_WIDTH_FOR_LOGO = 100
 _MIN_WIDTH_FOR_ADDRESS = 130
 _RECORDING = "● rec"
 _ALWAYS_HINTED = ("help", "palette", "quit")
-_ALWAYS_HINTED_IN_THE_DEMO = ("demo", "help", "quit")
 
 
 def _indicators(
@@ -119,12 +118,11 @@ class Hints(KeyBar):
             if binding.show and binding.description:
                 key = self.app.get_key_display(binding).replace("ctrl+", "^")
                 hints.setdefault(binding.action, key_hints((key, binding.description)))
-        always = _ALWAYS_HINTED_IN_THE_DEMO if self._is_demo else _ALWAYS_HINTED
-        if not self._is_demo:
-            hints.pop("demo", None)
-        right = [span for action in always for span in hints.pop(action, ())]
-        if right:
-            right[-1] = (f"{right[-1][0].rstrip()} ", "muted")
+        right = [span for action in _ALWAYS_HINTED for span in hints.pop(action, ())]
+        right = [*without_last_gap(right), (" ", "muted")]
+        demo_hint = hints.pop("demo", [])
+        if self._is_demo:
+            right = [*demo_hint, *right]
         line: list[Span] = [(" ", "plain")]
         for hint in hints.values():
             if width_of([*line, *hint, *right]) < self.size.width:

@@ -229,7 +229,7 @@ def broken(*_, **__):
     "part",
     [
         "mellow.capture.request.RequestSplitter.split",
-        "mellow.capture.request.message_prose",
+        "mellow.dialects.dialect.Dialect.message_words",
         "mellow.capture.response._headline",
         "mellow.dialects.reading.ReplyReader.__init__",
         "mellow.dialects.reading.ReplyReader.feed",
