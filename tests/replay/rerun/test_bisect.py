@@ -101,6 +101,17 @@ async def test_the_command_names_the_step_and_goes_on_after_its_budget(core, sho
     assert int(forks.out) == ran.json["reruns"] <= 20
 
 
+async def test_a_rerun_that_the_user_tagged_is_not_made_again(core, shop, bisect):
+    shop.model = takes_notes(2)
+    run, *_ = await shop.record(core)
+    shop.model = takes_notes(None)
+    first, _ = await bisect(run.trace_id, budget=1)
+    [made] = first.trials
+    assert (await mellow("trace", made.trace_id, "--tag", "odd")).status == 0
+    second, _ = await bisect(run.trace_id, budget=1)
+    assert [trial.trace_id for trial in second.trials] == [made.trace_id]
+
+
 async def test_a_rule_and_a_result_that_fail_together_are_both_named(core, shop, bisect):
     def model(messages):
         if "Never refund twice" in messages[0]["content"] and messages[-1]["content"] == "paid":

@@ -82,7 +82,7 @@ class Bisection:
         self._rerunner = rerunner
         self._judge = Judge(core, options.requirements, is_fresh=True)
         self._earlier: defaultdict[str, list[str]] = defaultdict(list)
-        """The reruns of the bisection that this one goes on from, by their experiment's tag."""
+        """The reruns of the bisection that this one goes on from, by each of their tags."""
 
     @classmethod
     async def prepare(
@@ -175,7 +175,9 @@ class Bisection:
         self.resumed = len(roots)
         labels = await labels_of(core.log, [root.trace_id or "" for root in roots])
         for trace_id, of_run in labels.items():
-            self._earlier[of_run.tags[-1]].append(trace_id)
+            # One tag names the experiment. The user may have added others.
+            for tag in of_run.tags:
+                self._earlier[tag].append(trace_id)
 
     async def _find_step(self) -> None:
         while self.steps.conclusion is None:
