@@ -40,3 +40,11 @@ async def test_another_write_blocks_the_run_unless_allowed(ordered, rerun, upstr
     assert f"POST {upstream.url}/order" in result.blocked_by
     agent.calls("b").says("Both.")
     assert (await rerun(run, live="url:order")).output == "Both."
+
+
+async def test_a_write_is_allowed_by_its_host_when_its_url_has_no_path(ordered, rerun, upstream):
+    agent, run = ordered
+    agent.write(ORDER.replace("/order", "?version=2"))
+    agent.calls("b").says("Both.")
+    result = await rerun(run, live=f"host:{upstream.url.removeprefix('http://')}")
+    assert (result.blocked_by, result.output) == (None, "Both.")

@@ -11,6 +11,7 @@ from typing import Self
 
 from mellow.analysis.traces import label_run
 from mellow.base import jsontext
+from mellow.base.addresses import origin_of
 from mellow.base.errors import UsageError
 from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.labels import Labels
@@ -58,6 +59,7 @@ from mellow.store.read.traces import records_in_trace
 _CHANGES = "changes"
 """The header of a rerun's root record that holds its step and its changes."""
 _SPACED_JSON = re.compile(rb'\{"[^"]*": ')
+_METHOD_AND_URL = re.compile(r"(\S+) (https?://\S+?),?(?: |\Z)")
 _PROGRAMS_KEPT = 32
 _NOT_APPLIED = "No request had a place for the changes, so the run was as without them."
 
@@ -301,7 +303,8 @@ class Rerunner:
         blocked_by: list[str] = []
 
         async def approve(question: Question) -> Answer | None:
-            if plan.live and await verdict(core.log, plan.live, _as_entry(question)):
+            request = _as_entry(question)
+            if plan.live and request and await verdict(core.log, plan.live, request):
                 return Answer("once")
             blocked_by.append(question.action)
             running.cancel()
@@ -378,12 +381,15 @@ def _edited_entry(edits: Sequence[Edit], call: Entry) -> Entry:
     return Entry(call.record, replace(call.content, request=payload))
 
 
-def _as_entry(question: Question) -> Entry:
-    """A tool call of the runtime as a request, for a filter to match."""
-    words = question.action.split()
-    url = next((word for word in words if word.startswith(("http://", "https://"))), None)
+def _as_entry(question: Question) -> Entry | None:
+    """A tool call of the runtime as a request, for a filter to match. None if its URL is bad."""
     record = Record("", 0, "http", "cli", question.action, tool=question.tool)
-    if url:
-        method = words[words.index(url) - 1]
-        record = record._replace(method=method, url=url, host=url.split("/")[2])
+    found = _METHOD_AND_URL.search(question.action)
+    if found:
+        method, url = found.groups()
+        try:
+            host = origin_of(url).authority
+        except ValueError:
+            return None
+        record = record._replace(method=method, url=url, host=host)
     return Entry(record, Content(Payload(body=question.arguments.encode())))
