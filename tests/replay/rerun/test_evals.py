@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from mellow.analysis.evals import Requirements, compare_recorded
+from mellow.analysis.evals import Judge, Requirements, compare_recorded
 from mellow.analysis.traces import label_run
 from mellow.base.errors import UsageError
 from mellow.base.labels import Labels
@@ -19,6 +19,7 @@ from mellow.store.read.labels import labels_of
 from mellow.views.evals import result_lines
 from tests.support.command import mellow
 from tests.support.refunds import by_the_book
+from tests.support.shop import STOCK, Shop
 from tests.support.waiting import eventually
 
 NEW = {"instructions": "New."}
@@ -196,3 +197,15 @@ async def test_imported_sets_are_compared_and_never_started(core, evaluate, fold
     assert (verdicts(comparison), comparison.only_before) == ({"A": "broken"}, ["B"])
     with pytest.raises(UsageError, match="was imported"):
         await evaluate("model:old")
+
+
+async def test_a_tool_that_only_a_later_run_offers_is_no_typo(core, home, upstream):
+    agent = Shop(home, upstream)
+    judge = Judge(core, Requirements([Requirement(never_calls="refund")]))
+    for tool in ("get_stock", "refund"):
+        agent.write(STOCK.replace("get_stock", tool))
+        result = await agent.says("No need.").run(core)
+        while core.bus.in_flight:
+            await core.recorder.settled(next(iter(core.bus.in_flight.values())))
+        assert (await judge.trial(result.trace_id)).passed
+    assert judge.doubts() == []

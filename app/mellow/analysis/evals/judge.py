@@ -177,11 +177,16 @@ class Judge:
         for one in self.requirements.listed:
             if self._cases and not any(one.applies_to(case) for case in self._cases):
                 found.append(f'"{one.title}" applies to none of these cases.')
-            for name in one.calls or one.never_calls or one.order or ():
-                if self._tools and not any(fnmatchcase(tool, name) for tool in self._tools):
+            if self._tools:
+                for name in self._unseen_tools(one):
                     advice = suggestion(name, sorted(self._tools))
                     found.append(f"No run had a tool called {name}. {advice}")
         return list(dict.fromkeys(found))
+
+    def _unseen_tools(self, requirement: Requirement) -> list[str]:
+        """The tools that a requirement names, and that no run so far has called or offered."""
+        names = requirement.calls or requirement.never_calls or requirement.order or ()
+        return [name for name in names if not any(fnmatchcase(tool, name) for tool in self._tools)]
 
     async def _with_requirements(self, trial: Trial, run: RunActions) -> Trial:
         if not self.requirements.listed:
@@ -231,9 +236,8 @@ class Judge:
         )
 
     async def _note_tools(self, run: RunActions) -> None:
-        is_first = not self._tools
         self._tools.update(action.call.name for action in run.actions)
-        if is_first and run.last_call:
+        if run.last_call and any(map(self._unseen_tools, self.requirements.listed)):
             conversation = conversation_of(await self._core.log.entry(run.last_call))
             if conversation:
                 self._tools.update(tool.name for tool in conversation.tools)
