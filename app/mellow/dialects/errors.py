@@ -6,6 +6,16 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, sequence, string
 from mellow.dialects.conversation import arguments_text, other_fields
 
+_OUTAGE_STATUSES = (401, 402, 403, 408, 429)
+
+
+def is_outage(status: int | None) -> bool:
+    """Whether a failure says nothing about the request: the server was down, busy or refused a key.
+
+    The status is None if no answer came.
+    """
+    return not status or status >= 500 or status in _OUTAGE_STATUSES
+
 
 def error_message(document: Any) -> str | None:
     """The error that a response or an event reports, in any provider's wording."""

@@ -24,6 +24,7 @@ from mellow.capture.programs import is_telemetry, program_of
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.aws_events import readable, rewritten
+from mellow.dialects.errors import is_outage
 from mellow.formats.destination import writing_whole
 from mellow.formats.jsonl import Manifest, Position
 from mellow.formats.writers import write_jsonl
@@ -45,7 +46,6 @@ _NEW_IN_EACH_ANSWER = re.compile(
 )
 _TEXT_FIELDS = ("summary", "label", "gist", "question", "error", "url")
 _ID_FIELDS = ("id", "parent_id", "observed_parent_id", "conversation_id", "duplicate_of")
-_OUTAGE_STATUSES = (401, 402, 403, 408, 429)
 
 
 def save_recording(path: Path, entries: Sequence[Entry]) -> Saved:
@@ -124,8 +124,7 @@ def _outages(entries: Sequence[Entry]) -> list[Record]:
     return [
         record
         for record in last_tries.values()
-        if record.outcome == "failed"
-        and (record.status is None or record.status >= 500 or record.status in _OUTAGE_STATUSES)
+        if record.outcome == "failed" and is_outage(record.status)
     ]
 
 

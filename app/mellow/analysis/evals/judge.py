@@ -16,6 +16,7 @@ from mellow.base.text import one_line
 from mellow.base.tomlfile import read_toml
 from mellow.base.units import MILLISECOND
 from mellow.capture.context import Context
+from mellow.dialects.errors import is_outage
 from mellow.dialects.reading import conversation_of
 from mellow.runtime.agents import Agent, AgentFile
 from mellow.runtime.conduct import Conduct
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
     from mellow.core import Core
 
 _AT_ONCE = 8
-_PROVIDERS_FAULT = (401, 402, 403, 408, 429)
-"""With 5xx, the statuses that say nothing about a prompt."""
 _STOPPED = ("cancelled", "interrupted")
 _NO_VERDICT = "It has no verdict and no exit status. Give requirements, or mark it."
 
@@ -312,8 +311,7 @@ def _ending(root: Record | None, last: Record | None) -> tuple[bool | None, str]
         return None, "It was stopped before its end."
     if last and last.outcome == "failed":
         problem = one_line(f"{last.status or ''} {last.error or ''}", 300)
-        is_providers = not last.status or last.status in _PROVIDERS_FAULT or last.status >= 500
-        if is_providers and root.replay_of:
+        if is_outage(last.status) and root.replay_of:
             return None, f"The model did not answer: {problem}"
         return False, f"Its last model call failed: {problem}"
     return False, root.error or "It failed."
