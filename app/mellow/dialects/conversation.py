@@ -13,6 +13,8 @@ from mellow.base.text import one_line, well_formed
 from mellow.base.units import format_size
 
 COMPACTION = "compaction"
+INSTRUCTION_ROLES = ("system", "developer")
+"""The roles of the messages that make up a system prompt."""
 
 
 class Citation(NamedTuple):

@@ -10,11 +10,10 @@ from mellow.base import jsontext
 from mellow.base.errors import UsageError
 from mellow.base.jsontext import Json, JsonPath, mapping, sequence
 from mellow.base.records import Headers
-from mellow.dialects.conversation import Conversation, Message, Text, ToolResult
+from mellow.dialects.conversation import INSTRUCTION_ROLES, Conversation, Message, Text, ToolResult
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.editing import object_at
 
-_INSTRUCTION_ROLES = ("system", "developer")
 _BILLING_STAMP = "x-anthropic-billing-header:"
 """It starts a block of the system prompt that the provider reads, and the model does not."""
 _NO_OUTPUT = "(no output)"
@@ -173,7 +172,7 @@ class ModelRequest:
 
 def instruction_parts(conversation: Conversation) -> list[Text]:
     """The texts that make up the system prompt. A developer's count only if there is no other."""
-    leading = list(takewhile(lambda one: one.role in _INSTRUCTION_ROLES, conversation.messages))
+    leading = list(takewhile(lambda one: one.role in INSTRUCTION_ROLES, conversation.messages))
     messages = [message for message in leading if message.role == "system"] or leading
     return [part for part in _texts_in(messages) if not part.text.startswith(_BILLING_STAMP)]
 

@@ -12,6 +12,7 @@ from mellow.base.records import Entry, Record
 from mellow.base.text import one_line, well_formed
 from mellow.capture.programs import STAMPS, users_words, without_notes
 from mellow.dialects.conversation import (
+    INSTRUCTION_ROLES,
     Conversation,
     Message,
     Text,
@@ -25,7 +26,6 @@ from mellow.dialects.reading import request_of
 
 PartKind = Literal["system", "tool", "message", "result", "unseen"]
 
-_SYSTEM_ROLES = ("system", "developer")
 _NAME_LENGTH = 60
 _DIGITS = re.compile(r"\S*\d\S*")
 
@@ -179,7 +179,7 @@ def message_parts(
             kind = "result"
             name = call.title if call else result.name or "tool result"
             key: Hashable = (result.call_id, name, result.text)
-        elif message.role in _SYSTEM_ROLES:
+        elif message.role in INSTRUCTION_ROLES:
             kind = "system"
             name = "system prompt" if message.role == "system" else "developer message"
             # It is the same prompt, also where a program stamps it with a date or a request's id.

@@ -15,6 +15,7 @@ from mellow.base.records import Record
 from mellow.base.units import MINUTE
 from mellow.capture.masking import differ_only_in_masks
 from mellow.dialects.caching import as_blocks, without_cache_markers
+from mellow.dialects.conversation import INSTRUCTION_ROLES
 
 _QUOTED_CHARS = 40
 _MIN_CACHE_LIFETIME = 5 * MINUTE
@@ -59,7 +60,7 @@ def unstamped(prompt: Prompt) -> Prompt:
         document[key] = without_stamps(document[key])
     history = document.get(dialect.history_key)
     # A proxy that translates between APIs makes the system prompt the first message.
-    if isinstance(history, list) and history and prompt.role(0) in ("system", "developer"):
+    if isinstance(history, list) and history and prompt.role(0) in INSTRUCTION_ROLES:
         document[dialect.history_key] = [without_stamps(history[0]), *history[1:]]
     return replace(prompt, document=document)
 

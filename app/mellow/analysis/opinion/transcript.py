@@ -11,7 +11,7 @@ from mellow.base.errors import UsageError
 from mellow.base.records import SIDE_ROLES, Entry, Record
 from mellow.base.text import one_line, plural, visible, well_formed
 from mellow.capture.programs import users_words, without_notes
-from mellow.dialects.conversation import Conversation, Message, Text
+from mellow.dialects.conversation import INSTRUCTION_ROLES, Conversation, Message, Text
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.dialects.request_editing import instructions_of
 from mellow.store.read.reader import LogReader
@@ -144,7 +144,7 @@ def _opening_blocks(conversation: Conversation, agent: str, seen: set[object]) -
             yield Block(None, f"{name} of the {agent}", text, 6)
     newest = len(_after_last_answer(conversation.messages))
     for message in conversation.messages[: len(conversation.messages) - newest]:
-        if message.role not in ("system", "developer"):
+        if message.role not in INSTRUCTION_ROLES:
             results = [result.text for result in message.tool_results]
             text = "\n".join([message.text, *map(str, message.tool_calls), *results])
             yield Block(None, f"Earlier message, from the {message.role}", text)

@@ -13,8 +13,8 @@ from mellow.base.errors import UsageError
 from mellow.base.labels import Labels
 from mellow.base.records import SIDE_ROLES, Record
 from mellow.base.text import plural
+from mellow.capture.linking import chat_dialect
 from mellow.core import Core
-from mellow.dialects.registry import dialect_of
 from mellow.replay.bisect.causes import CauseSearch, Removal
 from mellow.replay.bisect.steps import StepSearch
 from mellow.replay.bisect.suspects import Kind, Suspect, edits_without, suspects_in
@@ -243,8 +243,7 @@ class Bisection:
 
 
 def _can_start_a_rerun(call: Record) -> bool:
-    dialect = dialect_of(call)
-    is_chat = dialect is not None and dialect.is_chat
+    is_chat = chat_dialect(call) is not None
     return is_chat and call.outcome in ("ok", "truncated") and call.role not in SIDE_ROLES
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from mellow.base.records import Record
 from mellow.capture.programs import STAMPS, users_words
-from mellow.dialects.conversation import Conversation, Text, ToolResult
+from mellow.dialects.conversation import INSTRUCTION_ROLES, Conversation, Text, ToolResult
 from mellow.dialects.reading import conversation_of
 from mellow.replay.rerun import Edit, RemovePassages, RemoveTool
 from mellow.replay.rerun.passages import passages_in
@@ -74,7 +74,7 @@ def _suspects(
                 texts.append(("result", f"result of {name}", part.text))
             elif not isinstance(part, Text) or STAMPS.compiled().match(part.text):
                 continue
-            elif message.role in ("system", "developer"):
+            elif message.role in INSTRUCTION_ROLES:
                 instructions += passages_in(part.text)
             # The model's own words in this run are new in each rerun. Those before it are examples.
             elif message.role == "user" or is_first:

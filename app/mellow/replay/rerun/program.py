@@ -12,7 +12,7 @@ from mellow.base.errors import UsageError, suggestion
 from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Entry, Payload, Record, header
-from mellow.capture.linking import end_of, tool_step_id, traffic_versions
+from mellow.capture.linking import chat_dialect, end_of, tool_step_id, traffic_versions
 from mellow.capture.masking import TOKEN, Restorer, put_back
 from mellow.capture.mcp import result_in
 from mellow.capture.programs import is_bookkeeping_field, without_notes
@@ -20,7 +20,6 @@ from mellow.core import Core
 from mellow.dialects.conversation import Conversation, ToolCall, other_fields
 from mellow.dialects.editing import HeldRequest, ResponseBody
 from mellow.dialects.reading import reply_of, request_of
-from mellow.dialects.registry import dialect_of
 from mellow.dialects.request_editing import ModelRequest, instructions_of
 from mellow.ingest.run.command import Command, present_folder
 from mellow.ingest.run.offline.playback import LiveRules
@@ -326,9 +325,8 @@ async def unmasked_changes(changes: Changes, restorer: Restorer) -> Changes:
 
 
 def _is_chat(entry: Entry) -> bool:
-    dialect = dialect_of(entry.record)
     is_sent = entry.record.method and entry.record.outcome != "denied"
-    return bool(is_sent and dialect and dialect.is_chat)
+    return bool(is_sent and chat_dialect(entry.record))
 
 
 def _request_in(call: Entry) -> ModelRequest:

@@ -19,11 +19,10 @@ from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.records import Content, Entry, Payload, Record
 from mellow.base.settings import SettingsFile
 from mellow.base.text import as_text
-from mellow.capture.linking import end_of, is_span_export
+from mellow.capture.linking import chat_dialect, end_of, is_span_export
 from mellow.capture.masking import TOKEN
 from mellow.capture.programs import is_telemetry, program_of
 from mellow.dialects.aws_events import readable
-from mellow.dialects.registry import dialect_of
 from mellow.formats.jsonl_reader import ExportFile, Fault
 from mellow.ingest.run.offline.credentials import (
     MaskedLine,
@@ -112,8 +111,8 @@ class RecordedExchange:
 
     @property
     def is_chat(self) -> bool:
-        dialect = dialect_of(self.entry.record)
-        return bool(dialect and dialect.is_chat) or self.entry.record.role == "background"
+        record = self.entry.record
+        return chat_dialect(record) is not None or record.role == "background"
 
 
 class Match(NamedTuple):
