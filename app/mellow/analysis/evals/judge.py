@@ -32,8 +32,9 @@ from mellow.store.read.traces import model_times, trace_counts
 if TYPE_CHECKING:
     from mellow.core import Core
 
-_AT_ONCE = 8
+_MAX_CONCURRENT_RUNS = 8
 _STOPPED = ("cancelled", "interrupted")
+_STILL_RUNNING = "It is still running."
 _NO_VERDICT = "It has no verdict and no exit status. Give requirements, or mark it."
 
 
@@ -100,16 +101,16 @@ class Trial:
 
 
 class Judge:
-    """Judges runs alike, and keeps what the requirements say as each run's verdict."""
+    """Judges runs by the same requirements, and stores the result as each run's verdict."""
 
     def __init__(
         self, core: "Core", requirements: Requirements | None = None, *, is_fresh: bool = False
     ) -> None:
-        """With `is_fresh`, what earlier requirements said is ignored, as new runs lack it."""
+        """With `is_fresh`, verdicts from earlier requirements are ignored: new runs have none."""
         self.requirements = requirements or Requirements()
         self._core = core
         self._is_fresh = is_fresh
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_RUNS)
         self._cases: set[str] = set()
         self._tools: set[str] = set()
 
@@ -126,33 +127,28 @@ class Judge:
 
         Give a rerun its original's `case`, since its first message may have been changed.
         """
-        async with self._turns:
+        async with self._slots:
             run = await load_actions(self._core.log, trace_id)
             summary = run.timeline.summary
             stored = summary.labels
             if case is None:
                 case = (await with_whole_case(self._core.log, stored)).case or summary.title
             last = run.model_calls[-1] if run.model_calls else None
-            passed, reason = _ending(run.timeline.run, last)
+            trial = _by_exit_status(trace_id, case, run.timeline.run, last)
             if summary.is_running:
-                passed, reason = None, "It is still running."
+                trial = Trial(trace_id=trace_id, case=case, passed=None, reason=_STILL_RUNNING)
             calls = [str(action.call) for action in run.actions]
             times = [call.duration_us for call in run.model_calls if call.duration_us is not None]
-            trial = Trial(
-                trace_id=trace_id,
-                case=case,
-                passed=passed,
-                reason=reason,
-                judged_by=None if passed is None else "exit status",
-                checked=passed,
+            trial = replace(
+                trial,
                 tokens=None if summary.uncounted_calls else summary.tokens,
                 cost=None if summary.unpriced_calls else summary.cost,
                 model_us=sum(times) if times else None,
                 behaviour=hash((*calls, run.answer)),
             )
-            if passed or reason == _NO_VERDICT:
+            if trial.passed or trial.reason == _NO_VERDICT:
                 trial = await self._with_requirements(trial, run)
-        if self._stands(stored, trial):
+        if self._keeps_stored_verdict(stored, trial):
             return _overruled(trial, stored)
         is_new = (stored.passed, stored.judged_by) != (trial.passed, "requirements")
         if trial.judged_by == "requirements" and is_new and stored.judged_by != "import":
@@ -160,7 +156,7 @@ class Judge:
             await label_run(self._core, trace_id, verdict, trial.reason)
         return trial
 
-    def _stands(self, stored: RunLabels, trial: Trial) -> bool:
+    def _keeps_stored_verdict(self, stored: RunLabels, trial: Trial) -> bool:
         """Whether the run's stored verdict counts, and not what was checked just now."""
         if stored.passed is None or stored.judged_by == "exit status":
             return False
@@ -255,7 +251,7 @@ class Judge:
 
 
 async def stored_trials(log: LogReader, trace_ids: Sequence[str]) -> dict[str, Trial]:
-    """Many runs by their stored verdicts, at once and without `behaviour`.
+    """Judges many runs by their stored verdicts. It is fast, and leaves `behaviour` unset.
 
     A program's rerun that the user stopped is left out, since it says nothing about its case.
     """
@@ -270,14 +266,9 @@ async def stored_trials(log: LogReader, trace_ids: Sequence[str]) -> dict[str, T
             continue
         if (stored.question or "").endswith("…"):
             stored = await with_whole_case(log, stored)
-        passed, reason = _ending(first if first.kind == "run" else None, stored.last_call)
-        trial = Trial(
-            trace_id=trace_id,
-            case=stored.case or first.summary,
-            passed=passed,
-            reason=reason,
-            judged_by=None if passed is None else "exit status",
-            checked=passed,
+        root = first if first.kind == "run" else None
+        trial = replace(
+            _by_exit_status(trace_id, stored.case or first.summary, root, stored.last_call),
             tokens=None if counts.uncounted_calls else counts.tokens,
             cost=None if counts.unpriced_calls else counts.cost,
             model_us=times.get(trace_id),
@@ -299,8 +290,21 @@ def _overruled(trial: Trial, stored: RunLabels) -> Trial:
     )
 
 
+def _by_exit_status(trace_id: str, case: str, root: Record | None, last: Record | None) -> Trial:
+    """A run judged only by how it ended. `last` is its last model call."""
+    passed, reason = _ending(root, last)
+    return Trial(
+        trace_id=trace_id,
+        case=case,
+        passed=passed,
+        reason=reason,
+        judged_by=None if passed is None else "exit status",
+        checked=passed,
+    )
+
+
 def _ending(root: Record | None, last: Record | None) -> tuple[bool | None, str]:
-    """Whether a run ended well, and if not, why. `last` is its last model call."""
+    """Whether a run ended well, and if not, why."""
     if root is None or root.role == "transcript":
         return None, _NO_VERDICT
     if root.outcome == "ok":
