@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from mellow.analysis.evals import (
-    Coming,
     Comparison,
+    EvalProgress,
     Judge,
     Requirements,
     Trial,
@@ -62,7 +62,7 @@ class EvalOptions:
 
 
 class Rerun(NamedTuple):
-    """One rerun that is still to make."""
+    """One rerun that has not ended yet."""
 
     plan: Plan
     original: Trial
@@ -102,7 +102,7 @@ class Eval:
         if not options.at and options.changes.keys() & {"result", "arguments"}:
             raise UsageError("Say which tool's call to change, with --at TOOL.")
         self = cls(core, rerunner, replace(options, tags=checked_tags(options.tags)))
-        await self._take_up_job(await self._plan(progress))
+        await self._start_or_resume_job(await self._plan(progress))
         return self
 
     @property
@@ -115,26 +115,26 @@ class Eval:
         comparison.notes.extend(dict.fromkeys([*self.notes, *self._judge.doubts()]))
         return comparison
 
-    def coming(self, *, is_running: bool) -> Coming:
+    def coming(self, *, is_running: bool) -> EvalProgress:
         """The eval as the grid of variants shows it."""
         waiting = {}
         if is_running:
             waiting = {rerun.original.trace_id: False for rerun in self.waiting}
             waiting |= {rerun.original.trace_id: True for rerun in self.running}
         originals = [trial.trace_id for trial in self.before]
-        return Coming(self.job.tag, originals, list(self.after), waiting)
+        return EvalProgress(self.job.tag, originals, list(self.after), waiting)
 
     async def run(self) -> None:
         """Makes the reruns. If it is cancelled, those that have ended stay in `after`."""
         started = f"{plural(len(self.waiting), 'rerun')} of {self.options.runs}"
-        await note_job(self._core, self.job, started, "ok", is_done=False)
+        await note_job(self._core, self.job, started, is_done=False)
         async with asyncio.TaskGroup() as group:
             for _ in range(min(self.options.jobs or JOBS, len(self.waiting))):
                 group.create_task(self._work())
         comparison = self.comparison()
         counts = Counter(case.verdict for case in comparison.cases)
         ended = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-        await note_job(self._core, self.job, ended, "ok", is_done=True)
+        await note_job(self._core, self.job, ended, is_done=True)
 
     async def _plan(self, progress: Callable[[int, int], None] | None) -> list[Rerun]:
         """One rerun for each original that can have one."""
@@ -185,7 +185,7 @@ class Eval:
             raise UsageError(f"The run never called {self.options.at}.")
         return min(calls, key=lambda call: call.started_us)
 
-    async def _take_up_job(self, reruns: Sequence[Rerun]) -> None:
+    async def _start_or_resume_job(self, reruns: Sequence[Rerun]) -> None:
         """Goes on from the same eval if it was stopped, and otherwise starts a new one."""
         core = self._core
         options = self.options
@@ -248,8 +248,8 @@ class Eval:
             reason = f"It needs {result.blocked_by}, which is not in the recording."
             trial = replace(trial, passed=None, reason=reason)
         elif result.outcome == "failed" and trial.passed is False and result.error_output.strip():
-            last_words = result.error_output.strip().splitlines()[-1]
-            trial = replace(trial, reason=f"{trial.reason}: {last_words}")
+            last_line = result.error_output.strip().splitlines()[-1]
+            trial = replace(trial, reason=f"{trial.reason}: {last_line}")
         self.notes += result.notes
         self.after.append(trial)
 

@@ -133,7 +133,7 @@ class _Redirection:
             shim.replace(module.SSLContext, name, trusting(getattr(module.SSLContext, name)))
 
     def _patch_http_client(self, client: Any) -> None:
-        """Also keeps a connection from lasting into this test, or beyond it. urllib3 uses it."""
+        """Patches http.client, and so urllib3. No connection lasts into or beyond the test."""
         _SHIMS_PATCHES["http.client"](client)
         original = client.HTTPConnection.putrequest
         proxy_port = int(self._proxy.rpartition(":")[2])
@@ -155,7 +155,7 @@ class _Redirection:
         self._undo.callback(close_tunnels)
 
     def _bypass_users_proxy(self, module: Any) -> None:
-        """The user's own proxy is for Mellow's to use, as under `mellow run`."""
+        """Makes a client skip the user's proxy. Mellow's proxy uses it, as under `mellow run`."""
         shim.replace(module, "proxy_bypass", lambda *_, **__: True)
 
     def _patch_websockets(self, module: Any) -> None:

@@ -175,7 +175,9 @@ class MarkedTests:
         if answer["refused"]:
             _fail(self._refusal(recording, answer))
         if answer.get("unused") and not recording.has_failed:
-            warning = f"{answer['unused']}. To drop what is not needed, {self._record(recording)}"
+            warning = (
+                f"{answer['unused']}. To drop what is not needed, {self._how_to_record(recording)}"
+            )
             recording.test.warn(pytest.PytestWarning(warning))
 
     def _save(self, recording: _Recording) -> None:
@@ -208,17 +210,16 @@ class MarkedTests:
 
     def _refusal(self, recording: _Recording, answer: Mapping[str, Any]) -> str:
         path = self._shown(recording.path)
+        advice = self._how_to_record(recording)
         if not recording.path.exists():
-            return (
-                f"mellow: There is no recording at {path}.\nTo make it, {self._record(recording)}"
-            )
+            return f"mellow: There is no recording at {path}.\nTo make it, {advice}"
         lines = [*answer["refused"], f"The recording is {path}."]
         if answer["is_model"] and self._mode == "replay":
             lines.append("To try the change with the recorded tools, add --mellow=live-model.")
-        lines.append(f"To keep the change, {self._record(recording)}")
+        lines.append(f"To keep the change, {advice}")
         return "\n".join(lines)
 
-    def _record(self, recording: _Recording) -> str:
+    def _how_to_record(self, recording: _Recording) -> str:
         test = self._config.cwd_relative_nodeid(recording.test.nodeid)
         return f"run: pytest --mellow=record {shlex.quote(test)}"
 

@@ -75,7 +75,7 @@ class Proxy:
         if asks_model and path:
             recording = recording.for_trial(0, {})
         await self.close()
-        _adopt(environment)
+        _use_environment(environment)
         guard = self._serving.enter_context(closing(Guard(self._endpoint, recording)))
         serving = intercepting(self._unrecorded(), self._endpoint, Context("run"), recording, guard)
         self._playback = await self._serving.enter_async_context(serving)
@@ -86,7 +86,7 @@ class Proxy:
         """Starts to record."""
         IgnoreRules.parse(ignore)
         await self.close()
-        _adopt(environment)
+        _use_environment(environment)
         self._playback = None
         await self._serving.enter_async_context(self._recording(test))
         return {}
@@ -164,7 +164,7 @@ async def _scratch_core() -> AsyncIterator[Core]:
             yield core
 
 
-def _adopt(environment: Mapping[str, str]) -> None:
+def _use_environment(environment: Mapping[str, str]) -> None:
     """Takes on the test's variables, which name its secrets and the user's own proxy."""
     if environment != os.environ:
         os.environ.clear()
@@ -215,12 +215,12 @@ async def _serve() -> None:
                 await proxy.relay()
                 _send(endpoint.environment({}))
                 while line := await commands.readline():
-                    _send(await _obey(proxy, json.loads(line)))
+                    _send(await _run_command(proxy, json.loads(line)))
             finally:
                 await proxy.close()
 
 
-async def _obey(proxy: Proxy, command: dict[str, Any]) -> Json:
+async def _run_command(proxy: Proxy, command: dict[str, Any]) -> Json:
     try:
         answer: Json = await getattr(proxy, command.pop("command"))(**command)
     except MellowError as error:

@@ -61,7 +61,7 @@ def save_recording(path: Path, entries: Sequence[Entry]) -> Saved:
     except MellowError:
         earlier = []
     _check(entries, earlier)
-    entries = _without_idle_headers(_with_numbered_masks(entries))
+    entries = _without_unneeded_headers(_with_numbered_masks(entries))
     entries = _with_earlier_answers(entries, earlier)
     if earlier and _traffic(entries) == _traffic(earlier):
         return "unchanged"
@@ -144,7 +144,7 @@ def _all_sent(entries: Sequence[Entry]) -> str:
 
 
 def _with_numbered_masks(entries: Sequence[Entry]) -> list[Entry]:
-    """Renames each mask after its variable, or else by its order. It then says nothing at all."""
+    """Renames each mask after its variable or its order, so it does not depend on the secret."""
     masks = [mask for _, content in entries for mask in content.masks]
     real = {mask.token for mask in masks}
     # Text that only looks like a mask is sent again as it is.
@@ -189,7 +189,7 @@ def _with_numbered_masks(entries: Sequence[Entry]) -> list[Entry]:
     return renamed
 
 
-def _without_idle_headers(entries: Sequence[Entry]) -> list[Entry]:
+def _without_unneeded_headers(entries: Sequence[Entry]) -> list[Entry]:
     """Leaves out the headers that only describe the machine, the moment or the connection."""
     bodies = [
         f"{record.url} {as_text(side.body)}"
@@ -239,11 +239,11 @@ def _with_earlier_answers(entries: Sequence[Entry], earlier: Sequence[Entry]) ->
     answers: dict[str, list[Payload]] = {}
     for entry in _exchanges(earlier):
         if entry.content.response:
-            answers.setdefault(_gist_of(entry), []).append(entry.content.response)
+            answers.setdefault(_exchange_key(entry), []).append(entry.content.response)
     kept = []
     for entry in entries:
         record, content = entry
-        alike = answers.get(_gist_of(entry))
+        alike = answers.get(_exchange_key(entry))
         if alike:
             answer = alike.pop(0)
             new_words = set(_WORD.findall(_text_of(content.response)))
@@ -254,7 +254,7 @@ def _with_earlier_answers(entries: Sequence[Entry], earlier: Sequence[Entry]) ->
     return kept
 
 
-def _gist_of(entry: Entry) -> str:
+def _exchange_key(entry: Entry) -> str:
     """An exchange as text, without the id and the time of its answer."""
     record, content = entry
     response = content.response or Payload()

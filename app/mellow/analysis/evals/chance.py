@@ -36,8 +36,8 @@ def p_value(cases: Iterable[tuple[Count, Count]]) -> float:
     could as well have been the later ones. That is Fisher's exact test for one case, and the sign
     test for one run of each.
     """
+    # Indexed by the number of later runs that pass, counted from the fewest that could.
     chances = [1.0]
-    """By the number of later runs that pass, counted from the fewest that could."""
     seen = 0
     for before, after in cases:
         passed = before.passed + after.passed

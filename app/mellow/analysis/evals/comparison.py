@@ -13,7 +13,7 @@ from mellow.base.units import MILLISECOND
 Verdict = Literal["broken", "blocked", "fixed", "same"]
 """In the order in which a result lists them."""
 
-_UNSEEN = {
+_WHY_UNJUDGED = {
     "user": "You marked the earlier run, and nothing here checks what you saw. "
     "Give requirements, or mark this run too.",
     "import": "The earlier run's verdict was imported, and nothing here checks the same. "
@@ -148,7 +148,7 @@ class Comparison:
 
     @property
     def could_be_chance(self) -> bool:
-        """Whether the overall change in the pass rate could."""
+        """Whether the overall change in the pass rate could be chance."""
         return self.p_value > SIGNIFICANCE
 
     @property
@@ -157,7 +157,8 @@ class Comparison:
 
     def total(self, measure: Callable[[Trial], float | None]) -> tuple[float, float] | None:
         """What one run of each case takes, before and after. None if a run's part is unknown."""
-        before = after = 0.0
+        before = 0.0
+        after = 0.0
         for case in self.compared:
             earlier = case.before.mean(measure)
             later = case.after.mean(measure)
@@ -196,7 +197,7 @@ def compare_sets(before: Iterable[Trial], after: Iterable[Trial]) -> Comparison:
     cases = []
     for case, trials in earlier.items():
         if case in later:
-            judged_alike = [_as_far_as_known(trial, trials) for trial in later[case]]
+            judged_alike = [_without_unreliable_verdict(trial, trials) for trial in later[case]]
             cases.append(CaseResult(case, Side(trials), Side(judged_alike)))
     cases.sort(key=lambda case: get_args(Verdict).index(case.verdict))
     return Comparison(
@@ -213,7 +214,7 @@ def by_case(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     return grouped
 
 
-def _as_far_as_known(trial: Trial, earlier: Sequence[Trial]) -> Trial:
+def _without_unreliable_verdict(trial: Trial, earlier: Sequence[Trial]) -> Trial:
     """The later run, without a verdict from a check that got an earlier run wrong.
 
     If a run exited with 0 and was marked as failed, the next run's 0 does not show a fix.
@@ -229,5 +230,5 @@ def _as_far_as_known(trial: Trial, earlier: Sequence[Trial]) -> Trial:
         if one.behaviour == trial.behaviour:
             return replace(trial, passed=one.passed, reason=one.reason, judged_by=one.judged_by)
     if missed:
-        return replace(trial, passed=None, reason=_UNSEEN.get(missed[0].judged_by or "", ""))
+        return replace(trial, passed=None, reason=_WHY_UNJUDGED.get(missed[0].judged_by or "", ""))
     return trial

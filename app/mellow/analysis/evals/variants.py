@@ -69,8 +69,8 @@ class Grid:
         return list(dict.fromkeys([*changed, *failing, *variant.sides, *sides]))
 
 
-class Coming(NamedTuple):
-    """An eval that this process is making, which knows more than the log does yet."""
+class EvalProgress(NamedTuple):
+    """The state of an eval that this process is running. The log lags behind it."""
 
     tag: str
     originals: Sequence[str]
@@ -102,27 +102,29 @@ class Variants:
                 found.append(originals)
         return found
 
-    async def grid(self, chosen: Baseline | None = None, coming: Coming | None = None) -> Grid:
+    async def grid(
+        self, chosen: Baseline | None = None, progress: EvalProgress | None = None
+    ) -> Grid:
         """The grid of the chosen baseline, or else of the newest variant's."""
-        await self._catch_up(coming.originals if coming else ())
-        baseline = self._current(chosen, coming)
+        await self._catch_up(progress.originals if progress else ())
+        baseline = self._current(chosen, progress)
         if baseline is None:
             return Grid()
         before = await self._judged(baseline.trace_ids)
-        running = self._running(baseline, coming)
+        running = self._running(baseline, progress)
         variants = self._variants_of(baseline)
         for name, _ in running:
             variants.setdefault(name, [])
-        if coming and not set(coming.originals).isdisjoint(baseline.trace_ids):
-            variants.setdefault(coming.tag, [])
+        if progress and not set(progress.originals).isdisjoint(baseline.trace_ids):
+            variants.setdefault(progress.tag, [])
         columns = []
         for name, trace_ids in variants.items():
             after = await self._judged(trace_ids)
-            if await self._read_the_doubtful(before, after):
+            if await self._read_behaviour(before, after):
                 before = await self._judged(baseline.trace_ids)
                 after = await self._judged(trace_ids)
-            if coming and coming.tag == name:
-                after = _with_reasons(after, coming.ended)
+            if progress and progress.tag == name:
+                after = _with_reasons(after, progress.ended)
             columns.append(Variant(name, after, compare_sets(before, after)))
         return Grid(baseline, [Variant(baseline.name, before), *columns], running)
 
@@ -152,17 +154,17 @@ class Variants:
     def _start(self, trace_id: str) -> int:
         return self._origins[trace_id].started_us
 
-    def _current(self, chosen: Baseline | None, coming: Coming | None) -> Baseline | None:
+    def _current(self, chosen: Baseline | None, progress: EvalProgress | None) -> Baseline | None:
         if chosen and not chosen.is_tag:
             return chosen
         if chosen and chosen.name in self._by_tag:
             return Baseline(chosen.name, self._by_tag[chosen.name])
         if not self._by_tag:
-            return self._baseline_of(coming.originals) if coming else None
+            return self._baseline_of(progress.originals) if progress else None
         newest = next(reversed(self._by_tag))
         runs = self._by_tag[newest]
-        if coming and (coming.waiting or coming.tag == newest):
-            return self._baseline_of(coming.originals)
+        if progress and (progress.waiting or progress.tag == newest):
+            return self._baseline_of(progress.originals)
         if originals := self._originals(runs):
             return self._baseline_of(originals)
         cases = set(map(self._short_case, runs))
@@ -196,15 +198,19 @@ class Variants:
                 found[tag] = others
         return dict(sorted(found.items(), key=lambda pair: self._start(pair[1][0])))
 
-    def _running(self, baseline: Baseline, coming: Coming | None) -> dict[tuple[str, str], bool]:
+    def _running(
+        self, baseline: Baseline, progress: EvalProgress | None
+    ) -> dict[tuple[str, str], bool]:
+        if progress is None:
+            return {}
         running = {}
-        for original, has_started in coming.waiting.items() if coming else ():
+        for original, has_started in progress.waiting.items():
             trial = self._trials.get(original)
-            if coming and trial and original in baseline.trace_ids:
-                running[coming.tag, trial.case] = has_started
+            if trial and original in baseline.trace_ids:
+                running[progress.tag, trial.case] = has_started
         return running
 
-    def _namesake(self, trace_id: str) -> RunOrigin:
+    def _case_source(self, trace_id: str) -> RunOrigin:
         """The run that names this one's case. A rerun's own first message may have been changed."""
         origin = self._origins[trace_id]
         while not origin.given_case and origin.original and origin.original in self._origins:
@@ -212,27 +218,27 @@ class Variants:
         return origin
 
     def _short_case(self, trace_id: str) -> str | None:
-        namesake = self._namesake(trace_id)
-        return namesake.given_case or namesake.question
+        source = self._case_source(trace_id)
+        return source.given_case or source.question
 
     async def _judged(self, trace_ids: Sequence[str]) -> list[Trial]:
-        namesakes = {one: self._namesake(one).trace_id for one in trace_ids}
-        missing = {*namesakes, *namesakes.values()} - self._trials.keys()
+        sources = {one: self._case_source(one).trace_id for one in trace_ids}
+        missing = {*sources, *sources.values()} - self._trials.keys()
         if missing:
             found = await stored_trials(self._core.log, list(missing))
             self._trials |= {one: found.get(one) for one in missing}
         judged = []
-        for trace_id, namesake in namesakes.items():
+        for trace_id, source in sources.items():
             trial = self._trials[trace_id]
-            named = self._trials[namesake]
+            named = self._trials[source]
             if trial and named and trial.case != named.case:
                 trial = self._trials[trace_id] = replace(trial, case=named.case)
             if trial:
                 judged.append(trial)
         return judged
 
-    async def _read_the_doubtful(self, before: Sequence[Trial], after: Sequence[Trial]) -> bool:
-        """Reads whole the runs whose comparison depends on what they did. Returns if any was."""
+    async def _read_behaviour(self, before: Sequence[Trial], after: Sequence[Trial]) -> bool:
+        """Reads in full the runs whose comparison needs `behaviour`. True if it read any."""
         overruled = [one for one in before if one.is_overruled and one.passed is not one.checked]
         unchecked = [one for one in after if not one.is_overruled and one.passed is not None]
         cases = {one.case for one in overruled} & {one.case for one in unchecked}

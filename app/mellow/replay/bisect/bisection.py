@@ -99,7 +99,7 @@ class Bisection:
         self.plan = plan
         self.original = await self._judge.trial(trace_id)
         _check_failure(self.original, has_requirements=bool(options.requirements))
-        await self._take_up_job()
+        await self._start_or_resume_job()
         return self
 
     @property
@@ -124,7 +124,7 @@ class Bisection:
 
     async def run(self) -> None:
         """Reruns until something is shown. If it is cancelled, the next one goes on from here."""
-        await note_job(self._core, self.job, self.original.trace_id, "ok", is_done=False)
+        await note_job(self._core, self.job, self.original.trace_id, is_done=False)
         try:
             with suppress(_CannotGoOn):
                 await self._find_step()
@@ -136,7 +136,7 @@ class Bisection:
             if self.fixes:
                 self.ending = "cause"
         ended = f"{self.ending}, after {plural(len(self.trials), 'rerun')}"
-        await note_job(self._core, self.job, ended, "ok", is_done=not self.is_cut_short)
+        await note_job(self._core, self.job, ended, is_done=not self.is_cut_short)
 
     def as_json(self) -> dict[str, Any]:
         step = self.step
@@ -161,7 +161,7 @@ class Bisection:
             "notes": self.notes,
         }
 
-    async def _take_up_job(self) -> None:
+    async def _start_or_resume_job(self) -> None:
         core = self._core
         key = job_key(core, self.original.trace_id, self.options.live)
         stopped = None

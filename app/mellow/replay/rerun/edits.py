@@ -27,7 +27,7 @@ Edit = Callable[[ModelRequest], None]
 SHORTEST_RANDOM_ID = 12
 
 _NOTHING_LEFT = "."
-_OF_AN_ACCOUNT = re.compile(r"host|cookie|openai-.*|chatgpt-.*|x-goog-user-project")
+_ACCOUNT_HEADER = re.compile(r"host|cookie|openai-.*|chatgpt-.*|x-goog-user-project")
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +195,7 @@ class SetModel:
             for name, value in request.headers
             if name.lower() not in replaced
             and not is_secret_header(name)
-            and not _OF_AN_ACCOUNT.fullmatch(name.lower())
+            and not _ACCOUNT_HEADER.fullmatch(name.lower())
         ]
         request.headers = [*kept, *self.provider_headers]
 
@@ -219,8 +219,11 @@ def pattern_for(masked: str) -> re.Pattern[str]:
 
 
 def is_same_text(masked: str, text: str) -> bool:
-    if masked == text or not TOKEN.search(masked):
-        return masked == text
+    """Whether `text` is the text from the log, with any secrets in place of its masks."""
+    if masked == text:
+        return True
+    if not TOKEN.search(masked):
+        return False
     return pattern_for(masked).fullmatch(text) is not None
 
 

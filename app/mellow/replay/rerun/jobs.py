@@ -1,4 +1,4 @@
-"""A job of many reruns as the log knows it, so that one that was stopped can go on."""
+"""Records evals and bisections in the log as jobs, so that a stopped one can be resumed."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mellow.base import jsontext
-from mellow.base.records import Content, Entry, Outcome, Payload, Record, new_id
+from mellow.base.records import Content, Entry, Payload, Record, new_id
 from mellow.base.units import SECOND, now
 from mellow.capture.linking import end_of
 from mellow.core import Core
@@ -26,7 +26,7 @@ _NOT_SOURCE = {"node_modules", "__pycache__", ".git", ".venv", "venv"}
 
 
 class Job(NamedTuple):
-    """A job's records are of the kind `system`: one when it starts, and one when it ends."""
+    """An eval or a bisection. It has a `system` record for its start, and one for its end."""
 
     tool: str
     """What kind of job it is, such as `eval`."""
@@ -47,9 +47,10 @@ def job_key(core: Core, *settings: Any) -> str:
     return hashlib.sha256(masked.encode(errors="replace")).hexdigest()[:32]
 
 
-async def note_job(core: Core, job: Job, text: str, outcome: Outcome, *, is_done: bool) -> None:
+async def note_job(core: Core, job: Job, text: str, *, is_done: bool) -> None:
+    """Records that a job has started or ended. `text` is the record's gist."""
     text = core.capture.caught_up_masker().text(text)
-    record = Record(new_id(), now(), "system", "system", "", outcome=outcome, tool=job.tool)
+    record = Record(new_id(), now(), "system", "system", "", outcome="ok", tool=job.tool)
     record = record.with_label(f"{job.tool.capitalize()} {job.tag}").with_gist(text)
     state = Payload(body=jsontext.dumps(job._asdict() | {"is_done": is_done}).encode())
     await core.recorder.record(Entry(record, Content(state, Payload(body=text.encode()))))
@@ -72,7 +73,8 @@ async def new_job(core: Core, tool: str, key: str, tag: str | None = None) -> Jo
     """A job that starts now. Without a `tag` it gets the next number, as in `eval-3`."""
     if tag is None:
         numbers = [job.tag.removeprefix(f"{tool}-") for job, _ in await _recent_jobs(core, tool)]
-        tag = f"{tool}-{1 + max(map(int, filter(str.isdecimal, numbers)), default=0)}"
+        last = max((int(number) for number in numbers if number.isdecimal()), default=0)
+        tag = f"{tool}-{last + 1}"
     return Job(tool, key, tag, now())
 
 

@@ -1,6 +1,6 @@
 """Plans the rerun of a program that `mellow run` recorded: where it goes live, and with what."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -162,7 +162,7 @@ class RecordedProgram:
                     f"A fork has no {kind!r}. {suggestion(kind, get_args(ChangeKind))}"
                 )
         step = self._traffic_versions.get(step.id, step)
-        wire = WireChanges(self._start_of(step))
+        wire = WireChanges(live_from_us=0 if step.kind == "run" else step.started_us)
         if step.is_plain_request and "result" in changes:
             wire.answers[step.id] = _with_response(self._entry(step), changes["result"])
         elif "result" in changes:
@@ -177,11 +177,6 @@ class RecordedProgram:
         if step.id not in self._entries:
             raise UsageError(f"{step.reference} is not in the log yet. Wait until it has ended.")
         return self._entries[step.id]
-
-    def _start_of(self, step: Record) -> int:
-        if step.kind == "run":
-            return 0
-        return step.started_us
 
     def _call_at(self, step: Record) -> Entry:
         """The model call whose conversation a step is in. For the start, the main agent's first."""
@@ -213,7 +208,7 @@ class RecordedProgram:
         advice = f"Name one: {listed}." if tools else "This run made none."
         raise UsageError(f"Only a tool call has arguments and a result. {advice}")
 
-    def _carrier(self, step: Record) -> tuple[Entry, SetResult] | None:
+    def _call_with_result(self, step: Record) -> tuple[Entry, SetResult] | None:
         """The model call that first brought a tool's result, and an edit that finds it there."""
         asking, index, call = self._tool_call(step)
         finder = SetResult(call, "")
@@ -234,11 +229,11 @@ class RecordedProgram:
         return None
 
     def _result_text(self, step: Record) -> str:
-        found = self._carrier(step)
+        found = self._call_with_result(step)
         return without_notes(found[1].text) if found else ""
 
     def _change_result(self, wire: WireChanges, step: Record, text: str) -> None:
-        found = self._carrier(step)
+        found = self._call_with_result(step)
         if not found:
             raise UsageError(
                 f"The program never sent the result of {step.reference} to a model, so there is "
@@ -409,9 +404,7 @@ async def _set_model(core: Core, call: Record, old: str, text: str) -> SetModel:
     if not model:
         raise UsageError("Name a model, such as ollama/llama3.2.")
     name, _, rest = model.partition("/")
-    known: Mapping[str, object] = {
-        one.name: one for one in (*core.catalogue.declared(), *core.catalogue.candidates())
-    }
+    known = {one.name for one in (*core.catalogue.declared(), *core.catalogue.candidates())}
     if rest and name == call.provider:
         return SetModel(old, rest)
     if not rest or name not in known:

@@ -228,7 +228,7 @@ class Rerunner:
         changes = await unmasked_changes(changes, restorer)
         wire = await program.on_the_wire(self._core, step, changes)
         wire.edits += edits
-        inherited = await self._edits_behind(program, restorer)
+        inherited = await self._inherited_edits(program, restorer)
         stored = ""
         if changes or inherited:
             masked = {kind: masker.text(text) for kind, text in changes.items()}
@@ -254,7 +254,7 @@ class Rerunner:
             stored_changes=stored,
         )
 
-    async def _edits_behind(self, program: RecordedProgram, restorer: Restorer) -> list[Edit]:
+    async def _inherited_edits(self, program: RecordedProgram, restorer: Restorer) -> list[Edit]:
         """The edits that a run was made with, if it is a rerun. The program knows none of them."""
         stored = jsontext.parse(
             header((program.root.content.request or Payload()).headers, _CHANGES)
@@ -268,7 +268,7 @@ class Rerunner:
         original = await self._program(step)
         changes = await unmasked_changes(stored["changes"], restorer)
         wire = await original.on_the_wire(self._core, step, changes)
-        return [*await self._edits_behind(original, restorer), *wire.edits]
+        return [*await self._inherited_edits(original, restorer), *wire.edits]
 
     async def _plan_runtime(
         self,
