@@ -90,3 +90,13 @@ async def test_a_secret_learnt_midway_splits_no_trace_and_breaks_no_cache(core, 
     assert first.record.trace_id == second.record.trace_id
     assert compare_turns(first, second).prefix_break is None
     assert (question.encode() in second.content.request.body) != is_respelled
+
+
+async def test_the_question_is_the_users_though_instructions_follow_it(core):
+    messages = [
+        {"role": "user", "content": "Fix the system test"},
+        {"role": "system", "content": "# Environment"},
+    ]
+    await record_chat(core, body=json.dumps({"model": "smol", "messages": messages}).encode())
+
+    assert (await logged(core))[0].record.question == "Fix the system test"

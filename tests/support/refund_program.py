@@ -29,6 +29,9 @@ def use(name, arguments):
         return fetch(f"/orders/{arguments['order']}")
     if name == "refund":
         return fetch("/refund", arguments)
+    if name == "write_file":
+        with open(arguments["path"], "w") as file:  # noqa: PTH123
+            file.write(arguments["text"])
     if name == "delegate":
         return chat(arguments["task"], "You look orders up for a colleague.")
     return "noted"

@@ -534,6 +534,36 @@ async def test_a_response_can_be_searched(core, dashboard, upstream):
         await user.sees("SKU-02999", "1 of 1")
 
 
+async def test_find_goes_on_to_the_result_and_an_address_needs_no_scheme(dashboard, upstream):
+    upstream.answer = lambda call: call.reply([{"sku": f"SKU-{n:05}"} for n in range(3000)])
+    async with dashboard() as user:
+        await user.press("3", "n")
+        await user.type(f"127.0.0.1:{upstream.port}/skus", "enter", "r")
+        await user.sees("SKU-00000", " Send ")
+        await user.press("/")
+        await user.answer("sku-02999")
+
+        await user.sees("SKU-02999", "1 of 1")
+
+
+async def test_a_found_rule_is_edited_in_place_and_a_restore_shows_that_place(
+    dashboard, upstream, long_prompt
+):
+    async with dashboard() as user:
+        await user.type('/"under 300 euros"', "enter")
+        await user.sees("1 event", 'body:"…" also finds')
+        await user.press("e")
+        await user.sees("EDITING", "Rule 300:")
+        for number in (1, 2):
+            await user.press(str(number), "ctrl+r")
+            await has_sent(user, upstream, number)
+        await user.press("3", "escape", "[")
+        await user.sees("v1 of #1", "Rule 300: keep the refund 1.")
+        await user.press("U")
+
+        await user.sees("edited from v2", "Rule 300: keep the refund 123.")
+
+
 async def test_a_saved_request_keeps_its_secret_until_the_dashboard_closes(
     home, dashboard, upstream
 ):

@@ -1,5 +1,6 @@
 """Takes URLs apart: their origin, their request target, and whether a host is local."""
 
+import re
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple
@@ -44,6 +45,15 @@ def origin_of(url: str) -> Origin:
 
 
 @lru_cache(maxsize=256)
+def with_scheme(typed: str) -> str:
+    """A typed address as a URL. Without a scheme, a public name gets https and any other http."""
+    host = re.match(r"([\w.-]+|\[[\w:]+\])(:\d+)?(?=$|[/?])", typed)
+    if host is None:
+        return typed
+    is_public_name = re.fullmatch(r"[\w.-]+\.[A-Za-z]+(:443)?", host[0])
+    return f"{'https' if is_public_name else 'http'}://{typed}"
+
+
 def target_of(url: str) -> str:
     """The path and query."""
     parts = urlsplit(url)

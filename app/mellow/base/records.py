@@ -129,6 +129,11 @@ class Record(NamedTuple):
         return f"#{self.seq}" if self.seq else self.id[:8]
 
     @property
+    def has_unknown_locality(self) -> bool:
+        """Whether it comes from a file or a span that does not say where it went."""
+        return self.locality == "local" and self.host is None and self.source in ("import", "otlp")
+
+    @property
     def title(self) -> str:
         """The summary without a step's result."""
         if self.label is None:

@@ -93,3 +93,13 @@ def plain_text(line: Line) -> str:
 def plural(count: int, noun: str) -> str:
     """Returns a count with its noun, such as "1 record" or "1,200 records"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def common_prefix_length(one: str, other: str) -> int:
+    """How many characters the texts share at their start."""
+    at = 0
+    end = min(len(one), len(other))
+    for step in (65536, 256, 1):  # Comparing slices is far quicker than comparing characters.
+        while at + step <= end and one[at : at + step] == other[at : at + step]:
+            at += step
+    return at

@@ -16,6 +16,7 @@ from mellow.base.text import one_line, well_formed
 from mellow.capture.masking import Masker, holds
 from mellow.capture.programs import without_notes
 from mellow.capture.worker import LARGE_BODY
+from mellow.dialects.conversation import INSTRUCTION_ROLES
 from mellow.dialects.dialect import Dialect
 from mellow.dialects.registry import REPORTED_DIALECT
 
@@ -244,7 +245,7 @@ def _mask(
     question = None
     if copy.dialect and copy.model:
         with suppress(Exception):
-            question = question_in(copy.dialect, newest)
+            question = question_in(copy.dialect, _last_said(copy.dialect, split))
     return MaskedRequest(
         url=url,
         payload=Payload(headers, body, copy.gap),
@@ -273,6 +274,20 @@ def model_at_either_end(start: bytes, end: bytes, dialect: Dialect | None) -> st
         if model := jsontext.mapping(jsontext.parse(b"{" + end[at:])).get(key or ""):
             return jsontext.string(model) or None
     return None
+
+
+def _last_said(dialect: Dialect, split: SplitRequest | None) -> Piece | None:
+    """The newest message, apart from instructions that a program puts after the user's."""
+    if split is None or split.newest is None:
+        return None
+    for part in (split.newest, *(split.slices[index] for index in split.history[-2:-5:-1])):
+        # The role is at one end, and most messages are then not parsed for it.
+        ends = part.raw[:60] + part.raw[-60:]
+        if not any(role.encode() in ends for role in INSTRUCTION_ROLES):
+            return part.piece
+        if dialect.role_of(jsontext.parse(part.raw.lstrip(b", \t\r\n"))) not in INSTRUCTION_ROLES:
+            return part.piece
+    return split.newest.piece
 
 
 def question_in(dialect: Dialect, newest: Piece | None) -> str | None:

@@ -43,6 +43,7 @@ def bisect(
     ] = None,
     live: fork.LiveOption = None,
     ignore: IgnoreOption = None,
+    reset: fork.ResetOption = None,
     timeout: evals.RerunTimeoutOption = None,
     fresh: evals.FreshFlag = False,
     yes: fork.YesFlag = False,
@@ -65,13 +66,19 @@ def bisect(
     )
     # What a tool or a check prints is no part of the result.
     with redirect_stdout(sys.stderr):
-        ending = run(_bisect(reference, options, ignore or [], yes=yes, as_json=as_json))
+        ending = run(_bisect(reference, options, ignore or [], reset, yes=yes, as_json=as_json))
     if ending in ("open", "blocked"):
         raise typer.Exit(1)
 
 
 async def _bisect(
-    reference: str, options: "BisectOptions", ignore: list[str], *, yes: bool, as_json: bool
+    reference: str,
+    options: "BisectOptions",
+    ignore: list[str],
+    reset: str | None,
+    *,
+    yes: bool,
+    as_json: bool,
 ) -> str:
     import asyncio
 
@@ -82,7 +89,7 @@ async def _bisect(
 
     async with recording() as core:
         trace = await load_trace(core.log, await find_trace(core.log, reference))
-        with Rerunner(core, terminal_asker(), ignore=ignore) as rerunner:
+        with Rerunner(core, terminal_asker(), ignore=ignore, reset=reset) as rerunner:
             bisection = await Bisection.prepare(core, rerunner, trace.summary.trace_id, options)
             print_lines_stderr(plan_lines(bisection))
             if not yes:

@@ -76,6 +76,7 @@ def eval_(
     agent: fork.AgentOption = None,
     live: fork.LiveOption = None,
     ignore: IgnoreOption = None,
+    reset: fork.ResetOption = None,
     repeat: Annotated[
         int, typer.Option(metavar="N", min=1, max=1000, help="Rerun each run N times.")
     ] = 1,
@@ -140,7 +141,7 @@ def eval_(
     # What a tool or a check prints is no part of the result.
     with redirect_stdout(sys.stderr):
         if against is None:
-            comparison = run(_rerun(options, agent, ignore or [], yes, output))
+            comparison = run(_rerun(options, agent, ignore or [], reset, yes, output))
         else:
             comparison = run(_compare(options, against, output))
     if not comparison.has_passed:
@@ -206,7 +207,12 @@ async def _compare(options: "EvalOptions", against: str, output: _Output) -> "Co
 
 
 async def _rerun(
-    options: "EvalOptions", agent: str | None, ignore: list[str], yes: bool, output: _Output
+    options: "EvalOptions",
+    agent: str | None,
+    ignore: list[str],
+    reset: str | None,
+    yes: bool,
+    output: _Output,
 ) -> "Comparison":
     import asyncio
 
@@ -223,7 +229,7 @@ async def _rerun(
     async with recording() as core:
         if agent:
             options = replace(options, agent=find_agent(core, agent))
-        with Rerunner(core, terminal_asker(), ignore=ignore) as rerunner:
+        with Rerunner(core, terminal_asker(), ignore=ignore, reset=reset) as rerunner:
             planned = await Eval.prepare(core, rerunner, options)
             print_lines_stderr(plan_lines(planned))
             if planned.resumed:

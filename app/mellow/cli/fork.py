@@ -40,6 +40,9 @@ LiveOption = Annotated[
     str | None,
     _option("FILTER", "Let a program's matching requests out, if the recording lacks them."),
 ]
+ResetOption = Annotated[
+    str | None, _option("CMD", "Restore a program's folder with this before each rerun.")
+]
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Start a program without asking.")]
 
 
@@ -70,6 +73,7 @@ def fork(
     agent: AgentOption = None,
     live: LiveOption = None,
     ignore: IgnoreOption = None,
+    reset: ResetOption = None,
     yes: YesFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -90,7 +94,7 @@ def fork(
         }
     )
     # What a tool or a plugin prints is no part of the answer.
-    flags = _ProgramFlags(live, ignore or [], yes, sys.stdout)
+    flags = _ProgramFlags(live, ignore or [], reset, yes, sys.stdout)
     with redirect_stdout(sys.stderr):
         run(_fork(reference, changes, add_instructions, agent, flags, as_json))
 
@@ -100,6 +104,7 @@ class _ProgramFlags(NamedTuple):
 
     live: str | None
     ignore: list[str]
+    reset: str | None
     yes: bool
     stdout: TextIO
 
@@ -151,8 +156,9 @@ async def _fork_program(
             target.buffer.write(data)
             target.flush()
 
-    with Rerunner(core, terminal_asker(), ignore=flags.ignore) as rerunner:
+    with Rerunner(core, terminal_asker(), ignore=flags.ignore, reset=flags.reset) as rerunner:
         plan = await rerunner.plan(step, changes, live=flags.live)
+        plan = await rerunner.with_folder_note(plan)
         print_lines_stderr(plan_lines(plan))
         if not flags.yes:
             confirm("Start it?", "Pass --yes to start it without being asked.")

@@ -67,7 +67,7 @@ def run(
     if replay is not None:
         import asyncio
 
-        from mellow.ingest.run.offline.recording import load_recording
+        from mellow.ingest.run.offline.loading import load_recording
 
         if live is not None:
             from mellow.ingest.run.offline.playback import LiveRules

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import NamedTuple, Self
 
 from mellow.analysis.evals import (
@@ -29,6 +30,7 @@ from mellow.runtime.agents import Agent
 from mellow.store.read.traces import records_in_trace
 
 JOBS = 4
+_SLOWED = "Several reruns ran at once, which can slow a model. To compare times, use --jobs 1."
 MAX_RERUNS = 100_000
 MAX_REPEAT = 1000
 
@@ -113,9 +115,19 @@ class Eval:
         """The result so far. A case with no finished rerun is in `only_before`."""
         comparison = compare_sets(self.before, self.after)
         comparison.notes.extend(dict.fromkeys([*self.notes, *self._judge.doubts()]))
+        if self._has_slowed_itself():
+            comparison.notes.append(_SLOWED)
         return comparison
 
-    def coming(self, *, is_running: bool) -> EvalProgress:
+    def _has_slowed_itself(self) -> bool:
+        """Whether running several at once may be why the model took much longer."""
+        before = [trial.model_us for trial in self.before if trial.model_us]
+        after = [trial.model_us for trial in self.after if trial.model_us]
+        if not before or len(after) < 2 or (self.options.jobs or JOBS) == 1:
+            return False
+        return fmean(after) > 1.5 * fmean(before) + 1_000_000
+
+    def progress(self, *, is_running: bool) -> EvalProgress:
         """The eval as the grid of variants shows it."""
         waiting = {}
         if is_running:
@@ -158,6 +170,7 @@ class Eval:
             except UsageError as error:
                 self._give_up(original, str(error))
                 continue
+            await self._rerunner.check_folder(plan)
             if "message" in options.changes:
                 plan = replace(plan, case=original.case)
             self.notes += plan.notes
@@ -233,16 +246,17 @@ class Eval:
     async def _make(self, rerun: Rerun) -> None:
         options = self.options
         turn: AbstractAsyncContextManager[None] = nullcontext()
-        if rerun.edits_files and not options.jobs:
+        if rerun.plan.reset or (rerun.edits_files and not options.jobs):
             turn = self._folders[rerun.plan.folder]
         async with turn:
+            await self._rerunner.check_folder(rerun.plan)
             result = await self._rerunner.run(
                 rerun.plan,
                 seconds=options.seconds or time_limit(rerun.plan),
                 labels=Labels(tags=tuple(options.tags) or (self.job.tag,)),
                 trace_id=rerun.trace_id,
             )
-        trial = await self._judge.trial(result.trace_id, rerun.original.case)
+            trial = await self._judge.trial(result.trace_id, rerun.original.case)
         if result.is_blocked:
             self.blocked.append(result)
             reason = f"It needs {result.blocked_by}, which is not in the recording."

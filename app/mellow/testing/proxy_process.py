@@ -33,8 +33,9 @@ from mellow.formats.export import Selection, export
 from mellow.ingest.run.command import Command
 from mellow.ingest.run.endpoint import ProxyEndpoint, open_endpoint
 from mellow.ingest.run.offline.guard import Guard
+from mellow.ingest.run.offline.loading import entries_of_file, recording_of
 from mellow.ingest.run.offline.playback import Playback
-from mellow.ingest.run.offline.recording import Recording, entries_of_file, recording_of
+from mellow.ingest.run.offline.recording import Recording
 from mellow.ingest.run.session import intercepting, start_root, wait_until_logged
 from mellow.testing.recording_file import save_recording
 from mellow.views.run_report import miss_lines

@@ -28,7 +28,7 @@ from mellow.dialects.errors import is_outage
 from mellow.formats.destination import writing_whole
 from mellow.formats.jsonl import Manifest, Position
 from mellow.formats.writers import write_jsonl
-from mellow.ingest.run.offline.recording import entries_of_file
+from mellow.ingest.run.offline.loading import entries_of_file
 from mellow.ingest.run.offline.request_key import is_compared_header
 from mellow.ingest.run.offline.response import why_not_replayable
 from mellow.store.chain import ChainedRecord, content_digest, leaf, next_hash

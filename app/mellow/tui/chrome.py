@@ -76,13 +76,13 @@ class TabBar(PageBar):
 
         def fits(indicator: Span) -> bool:
             labels_width = sum(len(label) + 2 for label in labels)
-            return width_of([*self.lead, *shown, indicator]) + labels_width <= width
+            return width_of([*self.lead, *shown, indicator]) + labels_width < width
 
         for text, tone in _indicators(self._source, self._link, breakpoint_state, width):
             gap = " " if shown else ""
             indicator: Span = (f"{gap}{text} ", tone)
             if not shown and not fits(indicator) and text.startswith(_RECORDING):
-                indicator = (f"{_RECORDING} ", tone)
+                indicator = (_RECORDING, tone)
             for index, tab in reversed(list(enumerate(tabs))):
                 if not shown and not fits(indicator) and tab != current:
                     labels[index] = tab.key

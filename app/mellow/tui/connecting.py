@@ -9,6 +9,7 @@ from typing import Any, get_args
 import tomlkit
 from pydantic import ValidationError
 
+from mellow.base.addresses import with_scheme
 from mellow.base.settings import Api, ProviderSettings, Settings
 from mellow.base.text import plural
 from mellow.base.tomledit import edit_toml, existing_key
@@ -167,11 +168,7 @@ def base_url_of(address: str) -> str:
     address = address.strip().strip("\"'").rstrip("/")
     if re.fullmatch(r":?\d+", address):
         address = f"127.0.0.1:{address.removeprefix(':')}"
-    if "://" not in address:
-        host = address.partition("/")[0]
-        is_public_name = re.fullmatch(r"[\w.-]+\.[A-Za-z]+(:443)?", host)
-        scheme = "https" if is_public_name else "http"
-        address = f"{scheme}://{address}"
+    address = with_scheme(address)
     return _ENDPOINT.sub("", address.replace("//0.0.0.0", "//127.0.0.1"))
 
 

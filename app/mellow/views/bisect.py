@@ -9,7 +9,8 @@ from mellow.base.text import Line, Span, one_line, plural, visible
 from mellow.replay.bisect import Bisection, Suspect
 from mellow.views.cells import dollars
 from mellow.views.lines import BLANK, padded
-from mellow.views.rerun import command_lines
+from mellow.views.rerun import command_lines, side_effect_lines
+from mellow.views.run_report import miss_lines
 from mellow.views.waterfall import lines_above, step_lines
 
 GUTTER_WIDTH = 14
@@ -36,8 +37,7 @@ def plan_lines(bisection: Bisection) -> Iterator[Line]:
     if plan.cost:
         calls += f"; {dollars(plan.cost * budget)} if all are made"
     yield [("  Live     ", "muted"), (calls, "plain")]
-    if plan.command:
-        yield [("Its files and shell commands happen again. Its other requests do not.", "muted")]
+    yield from side_effect_lines(plan)
 
 
 def gutter(bisection: Bisection, record: Record) -> Line:
@@ -93,10 +93,15 @@ def result_lines(bisection: Bisection) -> Iterator[Line]:
         yield from _cause_lines(bisection)
     elif bisection.ending == "chance":
         yield from _chance_lines(bisection)
+    elif bisection.obstacle:
+        yield [("Nothing is shown: a rerun changed the program's files.", "strong")]
     elif bisection.ending == "blocked":
         reason = next(one.reason for one in reversed(bisection.trials) if one.passed is None)
         yield [("Nothing is shown: reruns that might have passed had no verdict.", "strong")]
         yield [(one_line(reason, 400), "plain")]
+        for result in bisection.blocked[-1:]:
+            for miss in result.misses[:1]:
+                yield from miss_lines(miss)
     elif bisection.search:
         yield from _no_cause_lines(bisection)
     else:

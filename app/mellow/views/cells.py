@@ -58,6 +58,8 @@ def source(record: Record) -> Span:
 def locality(record: Record) -> Span:
     if record.locality == "cloud":
         return "↗cloud", "warning"
+    if record.has_unknown_locality:
+        return "–", "muted"
     return "local", "muted"
 
 

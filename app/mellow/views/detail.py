@@ -260,6 +260,8 @@ def header_warnings(response: Payload) -> list[Line]:
 def _record_facts(record: Record) -> Iterator[_Fact]:
     started = to_datetime(record.started_us)
     where = "left this machine" if record.locality == "cloud" else "stayed on this machine"
+    if record.has_unknown_locality:
+        where = "which does not say where it went"
     yield "timing", _timing(record)
     if record.method:
         yield "request", f"{record.method} {record.url}"

@@ -8,6 +8,7 @@ from mellow.base.text import Line, Span, Tone, one_line, plural, visible
 from mellow.base.units import format_count, format_duration
 from mellow.views.cells import dollars
 from mellow.views.lines import BLANK, cut, line_width, padded
+from mellow.views.rerun import side_effect_lines
 
 if TYPE_CHECKING:
     from mellow.replay.evals import Eval
@@ -53,8 +54,8 @@ def plan_lines(planned: "Eval") -> Iterator[Line]:
     elif cost:
         calls += f", which cost {dollars(cost, None in costs)} before"
     yield [("  Live     ", "muted"), (calls, "plain")]
-    if commands:
-        yield [("Their files and shell commands happen again. Other requests do not.", "muted")]
+    if plans:
+        yield from side_effect_lines(max(plans, key=lambda plan: bool(plan.command)))
 
 
 def _one_of_each_program(commands: list[str]) -> list[str]:

@@ -36,6 +36,7 @@ def verdict_lines(
     # The outline says what was asked, which is the title of most runs.
     if diagnosis.findings or one_line(diagnosis.asked or "", 40) != one_line(title, 40):
         lines.append([(one_line(title, width), "muted")])
+    lines += _stored_failure(diagnosis, width)
     notes = note_lines([reword(note) for note in diagnosis.notes], width)
     if diagnosis.findings:
         return [*lines, BLANK, *diagnosis_lines(diagnosis.findings, width), *notes]
@@ -48,6 +49,14 @@ def verdict_lines(
         for advice in _next_steps(diagnosis):
             lines += advice_lines(reword(advice), width, "  ")
     return lines
+
+
+def _stored_failure(diagnosis: Diagnosis, width: int) -> Iterator[Line]:
+    """The reason that came with a failing verdict, from requirements or from the user."""
+    if diagnosis.conduct:
+        labels = diagnosis.conduct.run.timeline.summary.labels
+        if labels.passed is False and labels.note:
+            yield from _labelled("Failed", labels.note, width, "bad")
 
 
 def _outline(diagnosis: Diagnosis, width: int) -> Iterator[Line]:
@@ -136,7 +145,7 @@ def _next_steps(diagnosis: Diagnosis) -> Iterator[str]:
         if not diagnosis.good_runs:
             yield f"`mellow why {trace} --against ID` sets it beside a good run."
         yield f"`mellow why {trace} --judge PROVIDER/MODEL` asks a model."
-        if can_fork(last) or last.source == "run":
+        if can_fork(last):
             yield f"`mellow bisect {trace}` reruns it to find where it was lost."
     yield f"`mellow show {last.seq}` prints what was sent and what came back."
     if calls and last.method:

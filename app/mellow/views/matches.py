@@ -18,6 +18,7 @@ _AFTER = 200
 _CLOSE = 100
 _MOST_COMPARED = 500
 _ROOM_FOR_BOTH = 64
+RESENT_HINT: Span = ('body:"…" also finds text that was resent', "muted")
 
 
 def queries_of(condition: Filter) -> list[Query]:

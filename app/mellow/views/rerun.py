@@ -7,7 +7,7 @@ from mellow.base.addresses import target_of
 from mellow.base.text import Line, plural, visible
 from mellow.replay.rerun import Plan, Result
 from mellow.views.cells import dollars
-from mellow.views.run_report import miss_lines
+from mellow.views.run_report import as_options, miss_lines
 
 
 def plan_lines(plan: Plan) -> Iterator[Line]:
@@ -18,8 +18,7 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
     if plan.cost:
         calls += f", which cost {dollars(plan.cost)}"
     yield [("  Live     ", "muted"), (calls, "plain")]
-    if plan.command:
-        yield [("Its files and shell commands happen again. Its other requests do not.", "muted")]
+    yield from side_effect_lines(plan)
     for note in plan.notes:
         yield [(f"⚠ {note}", "warning")]
 
@@ -30,6 +29,18 @@ def command_lines(plan: Plan) -> Iterator[Line]:
         yield [("  Folder   ", "muted"), (visible(plan.folder or ""), "plain")]
 
 
+def side_effect_lines(plan: Plan) -> Iterator[Line]:
+    """What each rerun does for real."""
+    if plan.reset:
+        yield [("  Reset    ", "muted"), (visible(plan.reset), "strong")]
+    if plan.command:
+        text = "Shell commands and file writes happen again. Recorded tool requests do not."
+        yield [(text, "muted")]
+    if plan.live_filter:
+        text = f"In each rerun, new requests that match {plan.live_filter} go out for real."
+        yield [(f"⚠ {visible(text)}", "warning")]
+
+
 def result_lines(result: Result) -> Iterator[Line]:
     """How a program's fork ended, and what to do next."""
     for miss in result.misses[:1]:
@@ -37,16 +48,25 @@ def result_lines(result: Result) -> Iterator[Line]:
     for note in result.notes:
         yield [(f"⚠ {note}", "warning")]
     if result.is_blocked:
-        yield [(f"The fork is blocked, and was stopped. {unblocking(result)}".strip(), "bad")]
+        yield [("The fork is blocked, and was stopped.", "bad")]
+        # The refusal above has named the rules to ignore.
+        for advice in unblocking(result).splitlines()[-1:]:
+            yield [(advice, "plain")]
     elif result.error:
         yield [(f"The program ended with {result.error}.", "bad")]
     yield [(f"Compare it with the original: mellow diff {result.trace_id[:12]}", "plain")]
 
 
 def unblocking(result: Result) -> str:
-    """A sentence on how to let the request out that blocked a program, if that can be done."""
+    """How to get past the request that blocked a program, if that can be done."""
     option = live_option(result)
-    return option and f"To let that request out, add {option}"
+    if not option:
+        return ""
+    advice = f"To send that request for real, in every rerun, add {option}"
+    rules = result.misses[0].rules
+    if rules:
+        return f"To give it the recorded answer and send nothing, add {as_options(rules)}\n{advice}"
+    return advice
 
 
 def live_option(result: Result) -> str:

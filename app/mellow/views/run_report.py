@@ -129,12 +129,12 @@ def _first_few(names: Sequence[str]) -> str:
     return first
 
 
-def _as_options(rules: Sequence[str]) -> str:
+def as_options(rules: Sequence[str]) -> str:
     return " ".join(f"--ignore {shlex.quote(rule)}" for rule in rules)
 
 
 def miss_lines(
-    miss: Miss, spell_rules: Callable[[Sequence[str]], str] = _as_options
+    miss: Miss, spell_rules: Callable[[Sequence[str]], str] = as_options
 ) -> Iterator[Line]:
     """A refused request, how it differs from the nearest recorded one, and how to allow that."""
     record = miss.asked.record

@@ -32,7 +32,7 @@ def _counts(totals: Statistics, is_narrow: bool) -> list[Span]:
         if totals.cloud:
             cloud = "↗cloud" if is_narrow else "sent to the cloud"
             items.append((f"{totals.cloud:,} {cloud}", "warning"))
-        else:
+        elif not totals.unknown_localities:
             items.append(("all local", "muted"))
     return items
 

@@ -38,6 +38,8 @@ def row_title(trace: TraceSummary, width: int) -> Line:
     if trace.first_kind == "model" and not labels.question:
         return [*lead, *asked]  # Its title is an answer already.
     answer = cells.answer(call)[0]
+    if not answer:
+        return [*lead, *asked]
     # The task tells runs apart, so it gets more of the room.
     shown = cut([(visible(answer), "muted")], max(room // 3, room - line_width(asked) - 3))
     return [*lead, *cut(asked, room - line_width(shown) - 3), (" → ", "accent"), *shown]

@@ -14,10 +14,18 @@ from mellow.analysis.diff import (
     State,
     StepPair,
     TraceComparison,
-    common_prefix_length,
 )
 from mellow.base.records import Record
-from mellow.base.text import Line, Span, Tone, one_line, plural, split_lines, visible
+from mellow.base.text import (
+    Line,
+    Span,
+    Tone,
+    common_prefix_length,
+    one_line,
+    plural,
+    split_lines,
+    visible,
+)
 from mellow.views import cells, trace_cells
 from mellow.views.diff_changes import change_lines
 from mellow.views.lines import BLANK, cut, line_width, note, padded, side_by_side

@@ -153,7 +153,7 @@ def _with_short_call(record: Record, text: str, width: int) -> str:
     if len(text) <= width or not record.tool:
         return text
     name = re.escape(record.tool.partition(",")[0])
-    return re.sub(rf"({name}\()\w+=", r"\1", text, count=1)
+    return re.sub(rf"({name}\()\w+=(?!true|false|null)", r"\1", text, count=1)
 
 
 def _title(step: TraceStep, room: int, model_width: int) -> Line:

@@ -64,6 +64,16 @@ async def test_endings_that_are_fine(explained):
     assert rules(await explained(transcript("I cannot do that.", tools=()))) == []
 
 
+async def test_a_tool_that_keeps_failing_is_a_finding_though_the_user_goes_on(explained):
+    def tries(count):
+        for order in range(count):
+            yield ("get_order", {"id": order}, "Error: extra inputs are not permitted")
+            yield from (f"Order {order} is on its way.", User(f"And order {order + 1}?"))
+
+    assert rules(await explained(transcript(*tries(2), "Bye."))) == []
+    assert "failed" in rules(await explained(transcript(*tries(3), "Bye.")))
+
+
 async def test_what_did_no_harm_is_a_note(explained):
     failing = shell("pytest -q", "Exit code 1\n1 failed in 0.2s")
     for steps, note in [

@@ -7,7 +7,7 @@ import pytest
 from mellow.analysis.findings import explain_trace
 from mellow.base.records import Entry
 from mellow.base.text import plain_text
-from mellow.ingest.run.offline.recording import load_recording
+from mellow.ingest.run.offline.loading import load_recording
 from mellow.store.write.markers import Markers
 from mellow.store.write.spool import spool_folder
 from mellow.views.findings import verdict_lines

@@ -124,6 +124,7 @@ async def test_answers_that_are_not_what_was_asked_for(program):
         ({"max_tokens": 9}, ending('{"units":', "length"), ["cut-off-answer"]),
         ({"max_tokens": 9}, ending("There are", "length"), []),
         ({}, ending("", "stop"), ["empty-answer"]),
+        ({}, ending("", "stop") | {"usage": {"completion_tokens": 49}}, ["empty-answer"]),
         ({}, ending("", "content_filter"), ["refusal"]),
         ({}, b"<html>Sign in</html>", ["not-a-model"]),
         ({"tools": TOOLS}, completion(written), ["call-as-text"]),

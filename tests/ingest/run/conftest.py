@@ -5,8 +5,8 @@ import pytest
 from mellow.capture.http.policy import ROOT_VARIABLES
 from mellow.core import open_core
 from mellow.ingest.run.endpoint import CertificateAuthority
+from mellow.ingest.run.offline.loading import load_recording
 from mellow.ingest.run.offline.playback import LiveRules
-from mellow.ingest.run.offline.recording import load_recording
 from mellow.store.filters import parse_filter
 from tests.support.proxying import running
 from tests.support.upstream import Upstream

@@ -8,7 +8,7 @@ import pytest
 from mellow.base.errors import UsageError
 from mellow.base.records import Payload
 from mellow.formats.export import Selection, export
-from mellow.ingest.run.offline.recording import load_recording
+from mellow.ingest.run.offline.loading import load_recording
 from mellow.ingest.run.offline.request_key import RequestKeys
 from tests.support.proxying import running, told
 from tests.support.settings import write_settings

@@ -9,7 +9,7 @@ import pytest
 from benchmarks import coding_agent
 from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.records import Content, Entry, Payload, Record, new_id
-from mellow.ingest.run.offline.recording import recording_of
+from mellow.ingest.run.offline.loading import recording_of
 from mellow.ingest.run.offline.request_key import RequestKeys
 from mellow.ingest.run.offline.shared_requests import SharedRequests
 

@@ -13,7 +13,7 @@ from mellow.capture.masking.commands import masked_command
 from mellow.capture.providers.provider import Provider
 from mellow.core import open_core
 from mellow.ingest.run.live import provider_of
-from mellow.ingest.run.offline.recording import load_recording
+from mellow.ingest.run.offline.loading import load_recording
 from mellow.replay.fork.point import find_step
 from tests.support.forking import forked, steps_of
 from tests.support.logs import made_up

@@ -14,7 +14,7 @@ from mellow.analysis.diff.traces import (
     forked_from,
 )
 from mellow.analysis.diff.turns import TurnChange, compare_turns, previous_turn
-from mellow.analysis.diff.words import Edit, common_prefix_length, diff_words
+from mellow.analysis.diff.words import Edit, diff_words
 
 __all__ = [
     "ABSENT",
@@ -28,7 +28,6 @@ __all__ = [
     "StepPair",
     "TraceComparison",
     "TurnChange",
-    "common_prefix_length",
     "compare",
     "compare_traces",
     "compare_turns",

@@ -9,9 +9,9 @@ from mellow.analysis.diff.changes import ABSENT, Path, path_text
 from mellow.analysis.diff.documents import is_same_scalar
 from mellow.analysis.diff.noise import without_stamps
 from mellow.analysis.diff.prompts import SYSTEM, Prompt, tool_name
-from mellow.analysis.diff.words import common_prefix_length
 from mellow.base.jsontext import Json, dumps, mapping
 from mellow.base.records import Record
+from mellow.base.text import common_prefix_length
 from mellow.base.units import MINUTE
 from mellow.capture.masking import differ_only_in_masks
 from mellow.dialects.caching import as_blocks, without_cache_markers

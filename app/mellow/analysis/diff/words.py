@@ -1,7 +1,6 @@
 """Compares two texts: first by line and sentence, then by word."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -42,15 +41,6 @@ def diff_text(before: str, after: str, effort: Effort) -> list[Edit]:
 def diff_words(before: str, after: str) -> list[Edit]:
     """`diff_text`, for texts that are no part of a larger comparison."""
     return diff_text(before, after, Effort())
-
-
-def common_prefix_length(before: str, after: str) -> int:
-    """How many characters the texts share at their start."""
-
-    def differ_up_to(index: int) -> bool:
-        return before[: index + 1] != after[: index + 1]
-
-    return bisect_left(range(min(len(before), len(after))), True, key=differ_up_to)
 
 
 def _split_into_words(whole: Edit, effort: Effort) -> list[Edit]:

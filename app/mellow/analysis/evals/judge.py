@@ -240,8 +240,7 @@ class Judge:
     async def _default_judge(self, last_call: Record | None) -> str:
         if self.requirements.model:
             return self.requirements.model
-        catalogue = self._core.catalogue
-        known = {one.name for one in (*catalogue.declared(), *catalogue.candidates())}
+        known = {one.name for one in self._core.catalogue.possible()}
         if last_call and last_call.provider in known and last_call.model:
             return f"{last_call.provider}/{last_call.model}"
         raise UsageError(

@@ -8,7 +8,7 @@ from typing import TypeVar
 from mellow.base.addresses import target_of
 from mellow.base.jsontext import Json
 from mellow.base.records import RUNTIME_SOURCES, Record
-from mellow.base.text import one_line, shell_word
+from mellow.base.text import one_line
 
 T = TypeVar("T")
 
@@ -91,9 +91,9 @@ def display_name(record: Record) -> str:
 
 
 def can_fork(record: Record) -> bool:
-    """Whether it is a call that Mellow's own runtime made. Mellea's have no method."""
+    """Whether it is a call of Mellow's runtime or of `mellow run`. Mellea's have no method."""
     is_a_call = record.kind == "tool" or (record.kind == "model" and record.method is not None)
-    return is_a_call and record.source in RUNTIME_SOURCES and record.parent_id is not None
+    return is_a_call and record.source in ("run", *RUNTIME_SOURCES) and record.parent_id is not None
 
 
 def try_again(record: Record, fork_option: str = "") -> str:
@@ -105,8 +105,4 @@ def try_again(record: Record, fork_option: str = "") -> str:
         return f"`{command}` continues the run from there."
     if record.method:
         return f"`mellow replay {record.seq}` sends it again, changed if you like."
-    if record.source == "run" and record.kind == "tool" and record.trace_id:
-        trace = shell_word(record.trace_id[:8])
-        command = f"mellow run --replay {trace} --from {record.seq} -- CMD"
-        return f"`{command}` tests a fix, live from this step."
     return f"`mellow show {record.seq}` prints all that was recorded of it."

@@ -8,6 +8,7 @@ from mellow.analysis.findings.wording import blames_earlier_faults
 from mellow.base.records import Record
 
 _WORKED_LATER = "A later try worked."
+_FAILURES_IN_A_ROW = 3
 
 
 def recovery_from(case: Case, record: Record) -> str | None:
@@ -27,12 +28,18 @@ def recovery_from(case: Case, record: Record) -> str | None:
         return _WORKED_LATER
     if _has_gone_another_way(step, good):
         return "The agent went on in another way."
-    if step.turn and case.has_user_spoken_after(step.turn):
+    if step.turn and case.has_user_spoken_after(step.turn) and not _stays_broken(case, step):
         return "The conversation went on."
     starter = case.starter_of(step.record)
     if starter and any(_is_clean(case, one) for one in case.steps_after(starter)):
         return "It was a sub-agent's call, and the main agent went on."
     return None
+
+
+def _stays_broken(case: Case, step: ToolStep) -> bool:
+    """Whether the tool's last calls all failed, so that the user's going on made up for nothing."""
+    last_tries = [one for one in case.steps if _is_retry(one, step)][-_FAILURES_IN_A_ROW:]
+    return len(last_tries) == _FAILURES_IN_A_ROW and not any(one.has_worked for one in last_tries)
 
 
 def _recovery_from_checks(case: Case) -> str | None:

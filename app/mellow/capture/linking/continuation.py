@@ -25,7 +25,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from mellow.capture.masking import differ_only_in_masks
-from mellow.dialects.conversation import Message, ToolCall, ToolResult
+from mellow.dialects.conversation import INSTRUCTION_ROLES, Message, ToolCall, ToolResult
 
 T = TypeVar("T")
 
@@ -36,7 +36,6 @@ _RANDOM_ID = re.compile(r"[^\W_]{8}$")
 _MASK_PREFIX = "__masked_"
 _MAX_TURNS_PER_KEY = 64
 _MAX_KEPT_QUESTION_CHARS = 2**18
-_INSTRUCTION_ROLES = ("system", "developer")
 _WORD = re.compile(r"[^\W_]+")
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
 
@@ -349,7 +348,7 @@ class Transcript:
         fingerprint = 0
         question = ""
         for message in messages:
-            if message.role in _INSTRUCTION_ROLES:
+            if message.role in INSTRUCTION_ROLES:
                 instructions.append(message.text)
                 continue
             if message.role == "assistant":

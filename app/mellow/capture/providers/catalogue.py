@@ -86,6 +86,10 @@ class Catalogue:
         usual = local_candidates(os.environ)
         return [one for one in _new_among(self.declared(), usual) if not self._is_mellow(one)]
 
+    def possible(self) -> list[Provider]:
+        """The declared providers and discovery's candidates, without asking any of them."""
+        return [*self.declared(), *self.candidates()]
+
     async def list_now(self, provider: Provider) -> Listing:
         """Asks one provider for its models, without the cache."""
         try:

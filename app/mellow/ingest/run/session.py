@@ -138,7 +138,7 @@ async def intercepting(
     """Serve the proxy from the real servers, or from `recording`. Yields the playback, if any."""
     token = RunToken(core.home, endpoint.folder)
     relay = Relay(core, token)
-    providers = [*core.catalogue.declared(), *core.catalogue.candidates()]
+    providers = core.catalogue.possible()
     live = LiveResponder(core.capture, context, relay, providers)
     async with AsyncExitStack() as stack:
         stack.callback(relay.pool.close)

@@ -75,6 +75,8 @@ class Bisection:
         """More reruns could show more."""
         self.trials: list[Trial] = []
         self.blocked: list[Result] = []
+        self.obstacle: str | None = None
+        """Why the next rerun could not be started."""
         self.resumed = 0
         self.trying: tuple[Record, Removal] | None = None
         """The step of the rerun that is being made, and what it takes away."""
@@ -99,6 +101,7 @@ class Bisection:
         self.plan = plan
         self.original = await self._judge.trial(trace_id)
         _check_failure(self.original, has_requirements=bool(options.requirements))
+        await rerunner.check_folder(plan)
         await self._start_or_resume_job()
         return self
 
@@ -117,7 +120,7 @@ class Bisection:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.plan.notes, *self._judge.doubts()]
+        return [*self.plan.notes, *self._judge.doubts(), *filter(None, [self.obstacle])]
 
     def parts(self, removal: Removal) -> list[Suspect]:
         return [self.suspects[number] for number in sorted(removal)]
@@ -232,6 +235,11 @@ class Bisection:
             edits=edits_without(self.parts(removal)),
             live=self.options.live,
         )
+        problem = await self._rerunner.folder_problem(plan)
+        if problem:
+            self.obstacle = problem
+            self.ending = "blocked"
+            raise _CannotGoOn
         result = await self._rerunner.run(
             plan,
             seconds=self.options.seconds or time_limit(plan),

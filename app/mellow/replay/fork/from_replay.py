@@ -25,6 +25,7 @@ async def continue_from(core: Core, replay: Record, asker: Asker | None = None) 
     if original.kind == "model":
         raise UsageError(
             f"{original.reference} is another program's model call, and only that program can act "
-            "on a new answer. See `mellow run --replay TRACE --from ID`."
+            f"on a new answer. If `mellow run` recorded it, `mellow fork {original.seq} "
+            "--instructions TEXT` or `--message TEXT` starts it again with your change."
         )
     return await next_call_with(core.log, original, replay)

@@ -24,6 +24,10 @@ class Plan:
     command: str | None = None
     """The shell line that will be started. None for Mellow's runtime, which starts no program."""
     folder: str | None = None
+    reset: str | None = None
+    """The user's shell command that restores the folder before the program starts."""
+    live_filter: str | None = None
+    """The requests that go out for real though the recording lacks them."""
 
     @property
     def trace_id(self) -> str:

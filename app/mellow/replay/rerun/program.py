@@ -22,8 +22,9 @@ from mellow.dialects.editing import HeldRequest, ResponseBody
 from mellow.dialects.reading import reply_of, request_of
 from mellow.dialects.request_editing import ModelRequest, instructions_of
 from mellow.ingest.run.command import Command, present_folder
+from mellow.ingest.run.offline.loading import entries_of_trace, recording_of
 from mellow.ingest.run.offline.playback import LiveRules
-from mellow.ingest.run.offline.recording import Recording, entries_of_trace, recording_of
+from mellow.ingest.run.offline.recording import Recording
 from mellow.replay.fork import (
     Changeable,
     ChangeKind,
@@ -404,7 +405,7 @@ async def _set_model(core: Core, call: Record, old: str, text: str) -> SetModel:
     if not model:
         raise UsageError("Name a model, such as ollama/llama3.2.")
     name, _, rest = model.partition("/")
-    known = {one.name for one in (*core.catalogue.declared(), *core.catalogue.candidates())}
+    known = {one.name for one in core.catalogue.possible()}
     if rest and name == call.provider:
         return SetModel(old, rest)
     if not rest or name not in known:

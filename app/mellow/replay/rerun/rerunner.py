@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from mellow.analysis.traces import label_run
@@ -39,6 +40,7 @@ from mellow.ingest.run.unattended import Launcher, OnOutput
 from mellow.replay.breakpoints.matching import request_filter
 from mellow.replay.fork import Changeable, Changes, changeable_at, fork_at, is_replay
 from mellow.replay.rerun.edits import Edit
+from mellow.replay.rerun.folders import Leftovers, about_leftovers, reset_folder
 from mellow.replay.rerun.plan import Plan, Result
 from mellow.replay.rerun.program import (
     CannotRerun,
@@ -83,15 +85,19 @@ class Rerunner:
         source: Source = "cli",
         *,
         ignore: Sequence[str] = (),
+        reset: str | None = None,
     ) -> None:
         """`asker` is asked for a masked secret. `source` is for the runtime's records.
 
-        `ignore` has rules as `--ignore` takes them, which add to those of the settings.
+        `ignore` has rules as `--ignore` takes them, which add to those of the settings. `reset` is
+        a shell command to run in a program's folder before each rerun.
         """
         self._ignore = IgnoreRules.parse([*core.settings.current().replay.ignore, *ignore])
         self._core = core
         self._asker = asker
         self._source = source
+        self._reset = reset
+        self._leftovers = Leftovers(core.log)
         self._launcher = Launcher(core)
         self._programs: dict[str | None, RecordedProgram] = {}
 
@@ -150,7 +156,25 @@ class Rerunner:
             program = await self._program(step)
             plan = await self._plan_program(program, step, changes, edits, allowed)
         labels = (await labels_of(self._core.log, [plan.trace_id])).get(plan.trace_id)
-        return replace(plan, case=labels.given_case if labels else None)
+        return replace(plan, case=labels.given_case if labels else None, live_filter=live)
+
+    async def folder_problem(self, plan: Plan) -> str | None:
+        """Why a rerun that started now would mislead: its folder has an earlier run's changes."""
+        if not isinstance(plan, ProgramPlan) or plan.reset:
+            return None
+        files = await self._leftovers.in_folder(Path(plan.to_start.folder or ""), plan.original)
+        return about_leftovers(files) if files else None
+
+    async def with_folder_note(self, plan: Plan) -> Plan:
+        """The plan with any `folder_problem` as a note, for a single fork that the user watches."""
+        problem = await self.folder_problem(plan)
+        return replace(plan, notes=[*plan.notes, problem]) if problem else plan
+
+    async def check_folder(self, plan: Plan) -> None:
+        """Raises UsageError if there is a `folder_problem`."""
+        problem = await self.folder_problem(plan)
+        if problem:
+            raise UsageError(problem)
 
     async def run(
         self,
@@ -165,7 +189,7 @@ class Rerunner:
 
         A run that takes more than `seconds` is stopped, and has failed. Cancelling the task stops
         the program and its children. Give a `trace_id` to watch the trace from its first step.
-        Raises MellowError if the command cannot be started.
+        Raises MellowError if the command cannot be started, or the reset fails.
         """
         trace_id = trace_id or new_trace_id()
         labels = labels or Labels()
@@ -176,6 +200,8 @@ class Rerunner:
                 await label_run(self._core, trace_id, labels)
             return result
         assert isinstance(plan, ProgramPlan)
+        if self._reset:
+            await reset_folder(self._reset, Path(plan.to_start.folder or ""))
         editor = _Editor([*plan.inherited, *plan.wire.edits])
         rules = plan.rules._replace(edit=editor, earlier_edit=_Editor(plan.inherited))
         ended = await self._launcher.run(
@@ -246,6 +272,7 @@ class Rerunner:
             notes=notes,
             command=recorded_line(program.root),
             folder=masker.text(well_formed(command.folder or "")),
+            reset=self._reset and masker.text(well_formed(self._reset)),
             to_start=command,
             recording=program.recording,
             rules=LiveRules(unrecorded=allowed),

@@ -22,6 +22,7 @@ _TOTALS = {
     "count": "count(*)",
     "failed": "sum(outcome IN ('failed', 'truncated', 'interrupted'))",
     "cloud": "sum(locality = 'cloud')",
+    "unknown_localities": "sum(has_unknown_locality)",
     # As reals, since a sum of integers can overflow.
     "input_tokens": "sum(input_tokens + 0.0)",
     "output_tokens": "sum(output_tokens + 0.0)",
@@ -41,7 +42,8 @@ def three_digits(column: str) -> str:
 _SUMMARY = f"""
 WITH found AS {MATERIALIZED} (
     SELECT started_us, duration_us, kind, outcome, locality, input_tokens, output_tokens, cost,
-        cost_is_lower_bound
+        cost_is_lower_bound,
+        host IS NULL AND source IN ('import', 'otlp') AND locality = 'local' AS has_unknown_locality
     FROM records NOT INDEXED WHERE {{}}
 ), durations (value, count) AS (
     SELECT {three_digits("duration_us")}, count(*) FROM found
@@ -75,6 +77,7 @@ class Statistics:
     timeline: list[int]
     """How many started in each equal interval from the first start to the last."""
     cost_is_lower_bound: bool = False
+    unknown_localities: int = 0
 
 
 class TotalsCounter:
@@ -138,6 +141,7 @@ class TotalsCounter:
             cost=self._totals.get("cost"),
             calls_without_cost=whole.get("calls_without_cost", 0),
             cost_is_lower_bound=has_gaps and self._totals.get("cost") is not None,
+            unknown_localities=whole.get("unknown_localities", 0),
             timeline=_histogram(self._starts, TIMELINE_BUCKETS),
         )
 

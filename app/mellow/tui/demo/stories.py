@@ -97,7 +97,8 @@ class Stories:
         return (
             f"Order 7 costs {_RIGHT_TOTAL}, and the scripted model says otherwise.\n"
             "Every status is fine, so w finds nothing. Which step went wrong?\n"
-            "X, Enter and y rerun it from different steps until that is clear."
+            "X, Enter and y rerun it from different steps until that is clear.\n"
+            "This is the last story. Then record your own agent with `mellow run`."
         )
 
     async def _ask(self, agent: str, message: str) -> str:

@@ -238,7 +238,7 @@ class Evals(Pane):
         comparison = ended.comparison()
         lines = [f"{ended.job.tag} is done. {headline(comparison)}.", *comparison.notes]
         if ended.blocked and (option := live_option(ended.blocked[0])):
-            lines.append(f"To let a blocked request out, run mellow eval with {option}")
+            lines.append(f"To send a blocked request for real, run mellow eval with {option}")
         if self.source.is_demo:
             lines.append("Enter shows what a case did differently. D plays the next story.")
         self.show_status("\n".join(lines), "good" if comparison.has_passed else "warning")
@@ -261,7 +261,7 @@ class Evals(Pane):
     async def _load(self) -> None:
         async with self._one_load:
             running = self._eval if self._eval_task else None
-            coming = self._eval.coming(is_running=bool(running)) if self._eval else None
+            coming = self._eval.progress(is_running=bool(running)) if self._eval else None
             grid = await self._variants.grid(self._baseline, coming)
         if self._shows_diff:  # The keys act on the pair that it shows, so the cursor must stay.
             return

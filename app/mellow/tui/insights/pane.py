@@ -20,8 +20,16 @@ from mellow.tui.insights.empty_state import EmptyState
 from mellow.tui.insights.filter_bar import FilterBar
 from mellow.tui.insights.totals_bar import TotalsBar
 from mellow.tui.keygate import KeyGate
-from mellow.tui.pane import TALL_SCREEN, DashboardSource, EditRequest, ShowTrace, async_action
+from mellow.tui.pane import (
+    TALL_SCREEN,
+    DashboardSource,
+    EditRequest,
+    RequestPlace,
+    ShowTrace,
+    async_action,
+)
 from mellow.tui.request_options import find_request
+from mellow.views.matches import queries_of
 
 _WIDE = 130
 _VERY_WIDE = 200
@@ -156,7 +164,11 @@ class Insights(FilteredPane):
             return
         row = self._finished_row()
         record = await find_request(self.source.log, row)
-        self.post_message(EditRequest(record, place=self.detail.place if record == row else None))
+        place = self.detail.place if record == row else None
+        queries = queries_of(self.activity.window.condition)
+        if place is None and queries:
+            place = RequestPlace(passage=queries[0].text)
+        self.post_message(EditRequest(record, place=place))
 
     @async_action
     async def action_replay(self) -> None:

@@ -9,6 +9,7 @@ from mellow.store.filters import EVERYTHING, Filter
 from mellow.store.read.statistics import Statistics, TotalsCounter
 from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
+from mellow.views.matches import RESENT_HINT, searches_words
 from mellow.views.totals import totals_line
 from mellow_widgets.bar import Bar
 
@@ -25,6 +26,7 @@ class TotalsBar(Pane):
         super().__init__(source, gate)
         self.totals: Statistics | None = None
         self._bar = Bar()
+        self._searches_words = False
         # Kept, so that clearing a filter does not count the whole log again.
         self._unfiltered = TotalsCounter(source.log, EVERYTHING)
 
@@ -34,6 +36,7 @@ class TotalsBar(Pane):
     def count(self, condition: Filter) -> None:
         """Starts counting the records that match, in place of any earlier filter."""
         self.totals = None
+        self._searches_words = searches_words(condition)
         if condition == EVERYTHING:
             counter = self._unfiltered
         else:
@@ -65,5 +68,7 @@ class TotalsBar(Pane):
     def _show(self) -> None:
         if self.totals is None:
             self._bar.show([("counting…", "muted")])
-        else:
-            self._bar.show(*totals_line(self.totals, self.size.width))
+            return
+        figures, chart = totals_line(self.totals, self.size.width)
+        has_hint = self._searches_words and self.totals.count > 0
+        self._bar.show(figures, [RESENT_HINT] if has_hint else chart)

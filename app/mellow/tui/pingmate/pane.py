@@ -338,19 +338,21 @@ class PingMate(Pane):
         if self.editor.is_typing:
             self.editor.find_here()
             return
-        text = await self.ask.text("Find in the request")
-        if text:
-            self.editor.find(text)
+        text = await self.ask.text("Find in the request, or else in its result")
+        if text.strip() and not self.editor.find(text) and not await self.results.find(text):
+            raise UsageError(f"No matches for {text!r} in the request or on the result's page.")
 
     @async_action
     async def action_undo(self) -> None:
         self.editor.abandon_editing()
         self.editor.undo()
+        self.workbench.follow_undo()
 
     @async_action
     async def action_redo(self) -> None:
         self.editor.abandon_editing()
         self.editor.redo()
+        self.workbench.follow_undo()
 
     @async_action
     async def action_revert(self) -> None:

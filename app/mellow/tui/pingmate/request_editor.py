@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from mellow.base.errors import UsageError
-from mellow.base.text import Line, Span, one_line
+from mellow.base.text import Line, Span, common_prefix_length, one_line
 from mellow.base.units import format_size
 from mellow.replay.pingmate.draft import Draft
 from mellow.replay.pingmate.fields import pages
@@ -216,8 +216,8 @@ class RequestEditor(Pane):
     def find_here(self) -> None:
         self._find_bar.open()
 
-    def find(self, text: str) -> None:
-        """Opens the search on the first field that has the text, from the cursor on."""
+    def find(self, text: str) -> bool:
+        """Opens the search on the first field that has the text. Returns whether one has."""
         fields = list(pages.own_fields(self.draft, self._pages))
         start = fields.index(self.field) if self.field in fields else 0
         for field in [*fields[start:], *fields[:start]]:
@@ -225,8 +225,8 @@ class RequestEditor(Pane):
                 self.start_editing(field.key)
                 self._text.move_cursor((0, 0))
                 self._find_bar.open(text)
-                return
-        raise UsageError(f"No matches for {text!r} in the request.")
+                return True
+        return False
 
     def commit(self) -> None:
         """Writes the typed text to its field, and goes on editing. Raises UsageError if invalid."""
@@ -432,6 +432,7 @@ class RequestEditor(Pane):
         if field.key == self._loaded_key and self._text.value == text:
             self._text.move_cursor(self._text.cursor_location)
             return
+        earlier = self._text.value if field.key == self._loaded_key else None
         self._loaded_key = field.key
         self._text.is_json = text.startswith(("{", "[")) and field.key[:4] != "text"
         self._text.placeholder = field.summary
@@ -439,3 +440,6 @@ class RequestEditor(Pane):
         if len(text) > _SHORT_TEXT or text.count("\n") > _SHORT_TEXT_LINES or self._text.is_json:
             self._text.move_cursor((0, 0))
         self._text.scroll_home(animate=False, immediate=True)
+        if earlier and len(text) > _SHORT_TEXT:  # Another version of it: show where it differs.
+            at = common_prefix_length(earlier, text)
+            self._text.select_range(at, at)

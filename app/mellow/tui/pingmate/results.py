@@ -25,6 +25,7 @@ from mellow.views.stream import live_lines
 from mellow.views.timing import timing_lines
 from mellow_widgets.bar import PageBar
 from mellow_widgets.nodes import Node
+from mellow_widgets.tree_search import Query
 
 COMPARE = "Compare"
 SAMPLES = "Samples"
@@ -100,6 +101,13 @@ class Results(Pane):
     def turn_page(self, step: int) -> None:
         pages = list(self._pages())
         self.show_page(pages[(pages.index(self.page) + step) % len(pages)])
+
+    async def find(self, text: str) -> bool:
+        """Searches the page, and takes the focus if the text is there. Returns whether it is."""
+        is_found = bool(await self.reader.viewer.search(Query.typed(text)))
+        if is_found:
+            self.give_focus(self.reader.viewer)
+        return is_found
 
     def toggle_fold(self) -> None:
         self._is_unfolded = not self._is_unfolded

@@ -54,6 +54,8 @@ class Workbench:
         self._version_files = VersionFiles(pane.source.home, self._log, masker)
         self._autosave_timer: Timer | None = None
         self._is_first_use = True
+        self._parents: list[tuple[Draft, Version | None]] = []
+        """The drafts before and after each restore, with the version that each came from."""
         self._seen_seq = 0
         """The newest request of the Sandbox that the user has been shown, or has passed by."""
 
@@ -149,14 +151,23 @@ class Workbench:
         self._editor.finish_editing()
         draft = self._editor.draft
         is_unsent = draft != self.base and all(one.draft != draft for one in self.versions.all)
+        restored = replace(version.draft, name=draft.name, file=draft.file)
+        self._parents += [(draft, self.versions.current), (restored, version)]
         self.versions.current = version
         self._targets.follow(version)
-        self._editor.change(lambda _: replace(version.draft, name=draft.name, file=draft.file))
+        self._editor.change(lambda _: restored)
         self._results.show_version(version)
         self.show_list(version_key(version))
         self._editor.post_message(RequestEditor.Changed())
         if is_unsent:
             self._pane.show_status(f"Restored {version.name}. U brings back your unsent edits.")
+
+    def follow_undo(self) -> None:
+        """After an undo or a redo of a restore, gives the draft the version that it came from."""
+        for draft, version in self._parents:
+            if draft is self._editor.draft:
+                self.versions.current = version
+                self.show_list()
 
     async def catch_up(self) -> bool:
         """Updates the list as the tab comes to the front. Returns whether there is a new chat.

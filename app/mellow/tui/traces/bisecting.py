@@ -191,7 +191,7 @@ class Bisecting:
             offers = {"edit(False)": "edit the passage", "fork": "fork without it"}
             offers["evaluate"] = "eval without it"
         elif bisection.blocked and (option := live_option(bisection.blocked[-1])):
-            return note(f"To let that request out, run mellow bisect with {option}")
+            return note(f"To send that request for real, run mellow bisect with {option}")
         if bisection.is_cut_short and bisection.ending != "blocked":
             offers["bisect"] = "go on from here"
         line: list[Span] = []

@@ -23,7 +23,13 @@ from mellow.tui.keygate import KeyGate, release_keys
 from mellow.tui.pane import DashboardSource, Pane
 from mellow.views import cells, trace_cells
 from mellow.views.lines import separated
-from mellow.views.matches import excerpts_of_matches, queries_of, searches_words, with_match
+from mellow.views.matches import (
+    RESENT_HINT,
+    excerpts_of_matches,
+    queries_of,
+    searches_words,
+    with_match,
+)
 from mellow_widgets.bar import Bar
 from mellow_widgets.table import Cell, Column, Table
 
@@ -179,7 +185,7 @@ class TraceList(Pane):
         if judged := listing.passed + listing.failed:
             items.append((f"{listing.passed:,} of {plural(judged, 'run')} passed", "muted"))
         if searches_words(self.condition):
-            items.append(('body:"…" also finds text that was resent', "muted"))
+            items.append(RESENT_HINT)
         return separated(items, (" · ", "faint"))
 
     def _cells(self, trace_id: str, trace: TraceSummary | None) -> list[Cell]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from mellow.base.records import WITHHELD, Record
 from mellow.base.text import one_line, plural
+from mellow.dialects.conversation import INSTRUCTION_ROLES
 from mellow.dialects.reading import conversation_of
 from mellow.formats.writers import inline_code
 from mellow.views.report.story import (
@@ -103,7 +104,7 @@ async def _recorded_prompt(story: Story) -> list[str]:
         offered = f"the tools {inline_code(one_line(names, 300))}"
     count = plural(len(messages), "message")
     paragraphs = [f"As recorded, {first.reference} holds {count} and offers {offered}."]
-    system = "\n".join(one.text for one in messages if one.role in ("system", "developer"))
+    system = "\n".join(one.text for one in messages if one.role in INSTRUCTION_ROLES)
     if system:
         paragraphs.append(quoted("Its instructions", system))
     question = next((one.text for one in reversed(messages) if one.role == "user" and one.text), "")

@@ -102,8 +102,13 @@ def _why_no_answer(turn: ModelTurn) -> tuple[str, str, str] | None:
     has_other_output = any(isinstance(part, ToolCall | Attachment) for part in answer.parts)
     is_finished = record.finish_reason is not None and reply.ending == "finished"
     was_asked_something = turn.facts.request is not None
-    if is_finished and was_asked_something and not has_hidden_output and not has_other_output:
+    if not is_finished or not was_asked_something or has_other_output:
+        return None
+    if not has_hidden_output:
         return "empty-answer", "gave an empty answer", "Check the prompt's end and any stop words."
+    if turn.next_turn is None and not record.reasoning_tokens and not answer.parts:
+        advice = "A server such as Ollama drops a tool call that it cannot parse."
+        return "empty-answer", "wrote something, but its answer arrived empty", advice
     return None
 
 

@@ -103,8 +103,8 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         Cause(
             "replay-mismatch",
             "The replay had no recorded answer for {it}",
-            "`mellow show {seq}` prints the request. If it is meant to differ, go live at its "
-            "step with `mellow run --replay TRACE --from ID -- CMD`.",
+            "`mellow show {seq}` prints the request. If it is meant to differ, --ignore gives it "
+            "the recorded answer, and --live sends it for real.",
         ),
     ),
     (
@@ -286,6 +286,8 @@ def _is_symptom(case: Case, record: Record, recovered: set[str]) -> bool:
     children = case.children(record.id)
     if record.kind == "model" or not children:
         return False
+    if record.kind == "run" and record.outcome == "denied":
+        return any(map(_is_refused_by_a_replay, case.records))
     if record.outcome == "truncated" and children[-1].id in case.explained:
         return True
     # An agent's run outlives a failed tool, so there only its last step can have ended it.

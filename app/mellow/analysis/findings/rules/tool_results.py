@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
-from mellow.analysis.diff import common_prefix_length
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.equivalence import change_by_tool, change_in_passing, contains_words
 from mellow.analysis.findings.finding import (
@@ -22,7 +21,7 @@ from mellow.analysis.findings.finding import (
 from mellow.analysis.findings.rules.endings import was_at_work
 from mellow.analysis.findings.tool_uses import ToolUse, holds_arguments
 from mellow.base.records import TRAFFIC_SOURCES, Record
-from mellow.base.text import one_line
+from mellow.base.text import common_prefix_length, one_line
 from mellow.capture.linking import end_of
 
 # How Mellow's runtime ends a result that is too long.

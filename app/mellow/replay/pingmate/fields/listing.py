@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from mellow.base import forms
+from mellow.base.addresses import with_scheme
 from mellow.base.errors import UsageError
 from mellow.base.records import header
 from mellow.base.text import split_lines
@@ -43,7 +44,11 @@ def likeliest_edit(fields: Sequence[Field]) -> Field:
 
 def url_field(draft: Draft) -> Field:
     url_help = "A URL, or a pasted curl command. {{name}} is a variable."
-    return Field("url", "url", draft.url, Draft.with_url, help=url_help, interest=1)
+    return Field("url", "url", draft.url, _write_url, help=url_help, interest=1)
+
+
+def _write_url(draft: Draft, typed: str) -> Draft:
+    return draft.with_url(with_scheme(typed.strip()))
 
 
 def query_fields(draft: Draft) -> Iterator[Field]:
