@@ -1,7 +1,7 @@
 """Runs the benchmarks and prints one table.
 
-wrk, tmux and the peers come from PATH: mitmdump, mitmproxy, posting, phoenix, promptfoo and
-Portkey's gateway.
+wrk, tmux and the peers come from PATH: mitmdump, mitmproxy, posting, phoenix, promptfoo,
+claude-code-log and Portkey's gateway.
 """
 
 import argparse
@@ -23,7 +23,7 @@ USUAL = (
     "relay", "waits",
     "first-frame", "keys", "idle", "memory", "disk", "otlp", "run", "mcp-proxy", "filters",
     "browsing", "bodies", "traces", "why", "trace-diff", "scores", "evidence", "runtime", "agents",
-    "breakpoints", "evals", "long-session",
+    "breakpoints", "evals", "long-session", "agent-logs",
 )  # fmt: skip
 BENCHMARKS = (*USUAL, "soak")
 

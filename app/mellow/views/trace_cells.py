@@ -67,6 +67,8 @@ def state(trace: TraceSummary) -> Span:
         return cells.OUTCOMES[trace.outcome]
     if trace.labels.judged_by not in (None, "exit status") and trace.labels.passed is not None:
         return verdict(trace.labels)
+    if trace.failures and trace.labels.passed:  # It exited with 0, though some steps failed.
+        return f"ok ✗ {trace.failures:,}", "warning"
     if trace.failures:
         return f"✗ {trace.failures:,} failed", "bad"
     if trace.warnings:
