@@ -57,7 +57,11 @@ def _rich_log(bench: Bench, keys: int) -> list[float]:
     command = [sys.executable, str(Path(__file__).with_name("rich_log.py")), str(_EVENTS_A_SECOND)]
     with on_terminal(command, bench.folder(), QUIT) as terminal:
         terminal.wait_for(["bench"])
-        return _figures(terminal, keys)
+        try:
+            return _figures(terminal, keys)
+        except BenchmarkError:
+            bench.notes.add("RichLog fell so far behind that it stopped painting keys.")
+            return [0] * len(_WORKS)
 
 
 def _figures(terminal: Terminal, keys: int) -> list[float]:

@@ -47,7 +47,7 @@ def measure(bench: Bench) -> Results:
             # In turns, since a shared machine's speed drifts.
             rates = bench.medians(partial(rates_under, load))
             ours[work] = rates["Mellow"]
-            yield from _rows(work, rates, "calls/s", at_least=2)
+            yield from _rows(work, rates, "calls/s", at_least=3 if load is RESENT else 2)
         yield _onto_a_large_log(bench, port, ours[_HEADLINE])
         direct, relayed = apply(bench, SERIAL, port, seconds=_WARM_UP_SECONDS), loaded(SERIAL)
     medians = {name: one.median_ms - direct.median_ms for name, one in relayed.items()}

@@ -99,6 +99,8 @@ class Stage:
         command += ["--set", f"ssl_verify_upstream_trusted_ca={self.roots}", "--listen-port"]
         authority, began = self.folder / ".mitmproxy" / "mitmproxy-ca-cert.pem", time.time()
         with listening(command, self.folder) as (port, _):
+            while not (authority.exists() and authority.stat().st_size):
+                time.sleep(0.05)  # At its first start it listens before it has an authority.
             through = {"https_proxy": f"http://127.0.0.1:{port}", "SSL_CERT_FILE": str(authority)}
             timing = self._timed([], self.environment | through, began)
         whole = 1000 * (time.time() - began)
