@@ -226,8 +226,15 @@ async def _batches(
                 break
         return batch
 
-    with as_log_errors(path):
-        while batch := await in_thread(take, None):
-            yield batch
-            if progress:
-                progress(*position)
+    # The next batch is read while SQLite, which needs no GIL, stores this one.
+    reading = asyncio.create_task(in_thread(take, None))
+    try:
+        with as_log_errors(path):
+            while batch := await reading:
+                reading = asyncio.create_task(in_thread(take, None))
+                yield batch
+                if progress:
+                    progress(*position)
+    finally:
+        reading.cancel()
+        await uncancelled(asyncio.gather(reading, return_exceptions=True))

@@ -42,7 +42,8 @@ def goes_on_in_background(entry: Entry) -> bool:
     record, content = entry
     if record.outcome == "failed" or not content.request or not content.answer:
         return False
-    if b'"background"' not in content.request.body:
+    settings = [piece.data for piece in content.pieces if not piece.is_message]
+    if not any(b'"background"' in data for data in settings or [content.request.body]):
         return False
     reply = reply_of(entry)
     return bool(reply and reply.id and reply.is_in_background)
