@@ -58,11 +58,12 @@ def _in_the_dashboard(home: Home) -> dict[str, float]:
         terminal.settled("/kind:model\r\r", "search")
         times = {
             "Dashboard: conversation": terminal.settled(_RIGHT, "forty-two"),
+            "Dashboard: context": terminal.settled(_RIGHT, "%"),
             "Dashboard: request": terminal.settled(_RIGHT, '"messages"'),
-            "PingMate: open, with loading the tab": terminal.settled("e", "ctrl+r"),
+            "PingMate: open, with loading the tab": terminal.settled("e", "EDITING"),
         }
         keys = terminal.key_times(15)  # Long enough for the draft to be saved meanwhile.
         times |= {"PingMate: key, median": median(keys), "PingMate: key, worst": max(keys)}
-        times["PingMate: send and diff"] = terminal.milliseconds(f"Ω{_SEND}", "Changed in")
+        times["PingMate: send and diff"] = terminal.milliseconds(f"Ω{_SEND}", "Changes")
         terminal.watch(1)  # Until the send is in the log, quitting would ask first.
     return times

@@ -64,10 +64,13 @@ def _in_the_dashboard(home: Home, empty: Home) -> dict[str, float]:
     with dashboard(home) as terminal:
         terminal.wait_for(DASHBOARD_WITH_ROWS)
         terminal.settled("v", "against an export")
-        verifying = terminal.settled("\r", "The chain holds")
-        terminal.settled(f"{ESCAPE}x\r{_CLEAR_FIELD}{file.name}", file.name)
-        exporting = terminal.settled("\r", f"Write {file.name}?")
-        exporting += terminal.settled("y", f"to {file}")
+        verifying = terminal.settled("\r", "is intact")
+        terminal.press(ESCAPE)
+        terminal.watch(0.5)  # Otherwise the next key would read as Alt and that key.
+        terminal.settled("x", "Format")
+        terminal.settled(f"{_CLEAR_FIELD}{file.name}", file.name)
+        exporting = terminal.settled("\r", "Exported")
+        terminal.watch(0.5)  # Until the form has closed, quitting would ask first.
     with dashboard(empty) as terminal:
         terminal.wait_for(EMPTY_DASHBOARD)
         terminal.settled(f"I{file}", file.name)

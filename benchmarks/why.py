@@ -29,7 +29,7 @@ def _timings(bench: Bench, turns: int) -> dict[str, float]:
     times["`mellow why`"] = bench.timed(lambda: mellow(home, "why", may_find_fault=True))
     with dashboard(home) as terminal:
         terminal.wait_for(["Done."])
-        times["Dashboard: why"] = terminal.milliseconds("w", WARNING, "its records")
+        times["Dashboard: why"] = terminal.milliseconds("w", WARNING, "close")
     return times
 
 
