@@ -62,7 +62,7 @@ def _write_logs(projects: Path, megabytes: int, random: Random) -> int:
 
 
 def _session(random: Random) -> Iterator[Json]:
-    """A question every 25 turns. Each turn says a little, and runs a command with 3 KB of output."""
+    """A question every 25 turns. Each turn has some text, and a command with 3 KB of output."""
     for turn in range(_TURNS):
         if turn % 25 == 0:
             yield {"type": "user", "message": {"role": "user", "content": passage(random, 200)}}

@@ -176,6 +176,14 @@ async def test_a_request_of_one_of_two_open_calls_is_not_held_against_the_other(
     assert await program.rules() == []
 
 
+async def test_a_list_of_models_that_the_program_did_without_is_no_finding(program):
+    program.http("http://127.0.0.1:7/v1/models?client_version=1", status=404)
+    program.says("Hello")
+    program.ends("ok")
+
+    assert await program.rules() == []
+
+
 async def test_telemetry_that_fails_is_a_note(program):
     program.says("Hello")
     program.http("http://127.0.0.1:7/api/public/ingestion", method="POST", status=503)

@@ -297,6 +297,27 @@ async def test_an_http_clients_span_and_its_request_are_one_step(core, upstream)
     assert (listed.steps, listed.failures) == (trace.summary.steps, 2)
 
 
+async def test_requests_side_by_side_are_paired_with_their_spans_by_url(core, upstream):
+    upstream.answer = lambda call: call.reply({})
+    urls = {sku: f"{upstream.url}/stock?sku={sku}" for sku in ("a", "ab")}
+    async with running(core) as run:
+        start = time.time_ns()
+        for url in reversed(urls.values()):
+            await run.client.get(url)
+        spans = []
+        for number, (sku, url) in enumerate(urls.items(), 1):
+            about = {"url.full": url, "http.response.status_code": 200}
+            spans.append(step(number, 0, {"gen_ai.tool.name": sku}, start))
+            spans.append(step(number + 2, number, about, start, time.time_ns(), "GET"))
+        body = export_of(*spans)
+        await run.client.post(f"{upstream.url}/v1/traces", content=body, headers=AS_JSON)
+    await found(core)
+
+    steps = {one.record.id: one.record for one in (await load_trace(core.log, run.trace_id)).steps}
+    requests = [one for one in steps.values() if one.method == "GET"]
+    assert {steps[one.parent_id].tool: one.url for one in requests} == urls
+
+
 async def test_a_coding_agents_spans_for_another_collector_are_left_to_it(core, upstream):
     document = json.loads(export_of(step(1, 0, {}, name="fs.read_file")))
     service = {"key": "service.name", "value": {"stringValue": "codex_exec"}}

@@ -36,6 +36,7 @@ from mellow.capture.linking.tool_errors import (
     output_of,
     reports_something,
 )
+from mellow.capture.linking.tool_requests import is_housekeeping
 from mellow.capture.linking.tool_steps import (
     end_of,
     results_by_call,
@@ -59,6 +60,7 @@ __all__ = [
     "errors_in_document",
     "failure_in",
     "find_continuation",
+    "is_housekeeping",
     "is_span_export",
     "key_before",
     "last_message_words",

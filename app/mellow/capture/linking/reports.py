@@ -84,7 +84,12 @@ def _merged_duplicates(steps: dict[str, Record]) -> list[tuple[Record, list[Reco
             versions, key=lambda one: (bool(one.method), one.parent_id in ids, one.started_us)
         )
         step = with_usage_of(fullest, counted)._replace(kind=versions[0].kind, duplicate_of=None)
-        merged.append((_in_place_of(outermost, step), versions))
+        step = _in_place_of(outermost, step)
+        # A span does not hold its request's body, so it may have been paired with a neighbour's.
+        tool = steps.get(fullest.parent_id or "")
+        if fullest.is_plain_request and tool and tool.inferred == "record":
+            step = step._replace(parent_id=tool.id, agent=fullest.agent)
+        merged.append((step, versions))
     return merged
 
 

@@ -112,9 +112,14 @@ def _own_calls(turn: LinkedTurn) -> list[int]:
     ]
 
 
+def is_housekeeping(record: Record) -> bool:
+    """Whether it lists models, counts tokens or exports telemetry."""
+    return bool(_HOUSEKEEPING_PATH.search((record.url or "").partition("?")[0]))
+
+
 def _is_programs_own(entry: Entry) -> bool:
     """Whether a program makes such a request for itself, so that its timing says nothing."""
     record, content = entry
-    if _HOUSEKEEPING_PATH.search((record.url or "").partition("?")[0]):
+    if is_housekeeping(record):
         return True
     return bool(content.request and program_of(content.request.headers))

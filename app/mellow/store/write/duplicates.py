@@ -106,7 +106,7 @@ class DuplicateFinder:
                 matching = await self._match(calls, patience)
                 await self._join_traces(matching.pairs)
                 changed = matching.changed
-        requests = [record for record, _ in entries if _is_reported_request(record)]
+        requests = [entry for entry in entries if _is_reported_request(entry.record)]
         if requests:
             running = [one for one in self._in_flight.values() if one.method]
             with suppress(LogError):
@@ -186,7 +186,7 @@ def recorded_twins(calls: Sequence[Record], db: Db) -> dict[str, Record]:
 
 
 def _duplicate_requests(
-    spans: Sequence[Record], running: Sequence[Record], db: Db
+    spans: Sequence[Entry], running: Sequence[Record], db: Db
 ) -> dict[str, Record]:
     """The spans of an HTTP client whose requests were recorded too, marked and by their ids.
 
@@ -194,7 +194,7 @@ def _duplicate_requests(
     """
     marked: dict[str, Record] = {}
     taken: set[str | None] = set()
-    for span in sorted(spans, key=end_of):
+    for span, content in sorted(spans, key=lambda entry: end_of(entry.record)):
         rows = db.execute(_REQUESTS_IN_PERIOD, (span.started_us, end_of(span), span.host))
         near = [*map(Record._make, rows), *running]
         taken.update(one.duplicate_of for one in near if _HTTP_SPAN.match(one.summary))
@@ -206,8 +206,11 @@ def _duplicate_requests(
             and request.status in (span.status, None)
             and _starts_inside(span, request)
         ]
+        # Requests side by side differ in their URLs, which a span has among its attributes.
+        details = content.response.body if content.response else b""
+        named = [one for one in candidates if jsontext.dumps(one.url).encode() in details]
         if candidates:
-            first = min(candidates, key=lambda one: (one.id in taken, one.started_us))
+            first = min(named or candidates, key=lambda one: (one.id in taken, one.started_us))
             taken.add(first.id)
             marked[span.id] = span._replace(duplicate_of=first.id)
     return marked

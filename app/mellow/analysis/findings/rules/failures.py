@@ -18,6 +18,7 @@ from mellow.analysis.findings.finding import (
 from mellow.analysis.findings.recovery import recovery_from
 from mellow.analysis.findings.rules.endings import is_out_of_steps
 from mellow.base.records import FAILURES, RUNTIME_SOURCES, SIDE_ROLES, WITHHELD, Record
+from mellow.capture.linking import is_housekeeping
 from mellow.capture.programs import is_telemetry
 
 _BAD_ENDINGS = (*FAILURES, "truncated")
@@ -245,6 +246,8 @@ def _excuse(case: Case, record: Record, *, is_retried: bool) -> str | None:
         return None
     if is_telemetry(record.method or "", record.url or "") or record.role in SIDE_ROLES:
         return "The agent's work does not depend on it."
+    if is_housekeeping(record) and _is_incidental(case, record) and case.turns:
+        return "The program did without it."
     if is_retried:
         return "A later try worked."
     if record.kind == "model":

@@ -99,9 +99,11 @@ def stand_ins_for(requests: Iterable[tuple[str, Headers, Sequence[Mask]]]) -> di
     for kind, headers, masks in requests:
         named = {mask.variable: mask.token for mask in masks if is_key_variable(mask)}
         keys |= {name: token for name, token in named.items() if name}
-        if kind == "model" and not named:
+        # One key may be in several vendors' variables, as for a proxy. A mask names only one.
+        if kind == "model" and all(name in _USUAL_VARIABLES.values() for name in named):
             sent = (name for name in _USUAL_VARIABLES if header(headers, name))
-            keys = {_USUAL_VARIABLES[name]: _NO_KEY for name in sent} | keys
+            stand_in = next(iter(named.values()), _NO_KEY)
+            keys = {_USUAL_VARIABLES[name]: stand_in for name in sent} | keys
     return keys
 
 
