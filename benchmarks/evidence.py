@@ -69,7 +69,7 @@ def _in_the_dashboard(home: Home, empty: Home) -> dict[str, float]:
         terminal.watch(0.5)  # Otherwise the next key would read as Alt and that key.
         terminal.settled("x", "Format")
         terminal.settled(f"{_CLEAR_FIELD}{file.name}", file.name)
-        exporting = terminal.settled("\r", "Exported")
+        exporting = terminal.settled("\r", f"to {file}")
         terminal.watch(0.5)  # Until the form has closed, quitting would ask first.
     with dashboard(empty) as terminal:
         terminal.wait_for(EMPTY_DASHBOARD)
