@@ -166,7 +166,12 @@ class Insights(FilteredPane):
         record = await find_request(self.source.log, row)
         place = self.detail.place if record == row else None
         queries = queries_of(self.activity.window.condition)
-        if place is None and queries:
+        # The editor opens on the question anyway. A match elsewhere would be out of sight.
+        if (
+            place is None
+            and queries
+            and queries[0].text.lower() not in (row.question or "").lower()
+        ):
             place = RequestPlace(passage=queries[0].text)
         self.post_message(EditRequest(record, place=place))
 
