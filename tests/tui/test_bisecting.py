@@ -55,7 +55,9 @@ async def test_esc_stops_it_and_it_goes_on_past_its_budget(dashboard, monkeypatc
     monkeypatch.setattr(Rerunner, "run", third_waits)
     async with demo_dashboard(dashboard) as (user, core):
         await asked(core, "What does order 7 cost?", agent="till")
-        await user.type("2X$84", "down", "down", "3", "enter", "y")
+        await user.press("2")
+        await user.sees_in_a_line("Order 7 costs", " ok ")
+        await user.type("X$84", "down", "down", "3", "enter", "y")
         await user.sees("Rerun 3 of at most 3", "▶")
         await user.press("escape")
         await user.sees("Nothing is shown yet", "X go on from here")
@@ -75,7 +77,9 @@ async def test_an_exit_status_needs_no_form_and_the_command_is_shown(core, dashb
     shop.model = lambda messages: "Sorry"
     await shop.record(core)
     async with dashboard() as user:
-        await user.press("2", "X")
+        await user.press("2")
+        await user.sees("1 trace")
+        await user.press("X")
         await user.sees("Start the bisection?", "Command", "Folder", "at most 150")
         await user.press("escape")
         await user.lacks("Start the bisection?", "Rerun")
