@@ -95,6 +95,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Lists the first names and counts the rest, such as "a, b, c and 2 more"."""
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{listed} and {len(names) - most:,} more"
+    return listed
+
+
 def common_prefix_length(one: str, other: str) -> int:
     """How many characters the texts share at their start."""
     at = 0

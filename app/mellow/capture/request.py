@@ -285,7 +285,7 @@ def _last_said(dialect: Dialect, split: SplitRequest | None) -> Piece | None:
         ends = part.raw[:60] + part.raw[-60:]
         if not any(role.encode() in ends for role in INSTRUCTION_ROLES):
             return part.piece
-        if dialect.role_of(jsontext.parse(part.raw.lstrip(b", \t\r\n"))) not in INSTRUCTION_ROLES:
+        if dialect.role_of(_parsed_message(part.raw)) not in INSTRUCTION_ROLES:
             return part.piece
     return split.newest.piece
 
@@ -319,5 +319,9 @@ def _is_made_up(dialect: Dialect | None, split: SplitRequest, index: int, value:
 @lru_cache(maxsize=1)
 def _is_answer(dialect: Dialect, raw: bytes) -> bool:
     """Whether the slice is a message from the model."""
-    item = jsontext.parse(raw.lstrip(b", \t\r\n"))
-    return dialect.read_message(item).role == "assistant"
+    return dialect.read_message(_parsed_message(raw)).role == "assistant"
+
+
+def _parsed_message(raw: bytes) -> object:
+    """The JSON of a message's slice, which may start with the comma before it."""
+    return jsontext.parse(raw.lstrip(b", \t\r\n"))

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from mellow import __version__
 from mellow.base.errors import MellowError
 from mellow.base.records import WITHHELD
-from mellow.base.text import one_line, plural, visible, well_formed
+from mellow.base.text import first_few, one_line, plural, visible, well_formed
 from mellow.base.units import now, rfc3339, to_datetime
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
 from mellow.formats.destination import checked_destination, writing_whole
@@ -75,7 +75,7 @@ async def preview_export(log: LogReader, selection: Selection, *, content: bool)
     )
     lines = [
         f"{plural(summary.records, 'record')}, from {' to '.join(times)}.",
-        f"Models: {_first_few(summary.models)}.",
+        f"Models: {_preview_of_names(summary.models)}.",
     ]
     if content:
         lines.append(
@@ -98,11 +98,8 @@ async def preview_export(log: LogReader, selection: Selection, *, content: bool)
     return list(map(visible, lines))
 
 
-def _first_few(names: Sequence[str]) -> str:
-    shown = ", ".join(one_line(name, 60) for name in names[:_MAX_NAMES_IN_A_PREVIEW])
-    if len(names) > _MAX_NAMES_IN_A_PREVIEW:
-        return f"{shown} and {len(names) - _MAX_NAMES_IN_A_PREVIEW:,} more"
-    return shown or "none"
+def _preview_of_names(names: Sequence[str]) -> str:
+    return first_few([one_line(name, 60) for name in names], _MAX_NAMES_IN_A_PREVIEW) or "none"
 
 
 async def export(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
-from mellow.base.text import plural, visible, well_formed
+from mellow.base.text import first_few, plural, visible, well_formed
 from mellow.formats.background import in_thread
 from mellow.formats.jsonl import OmittedRecord
 from mellow.formats.jsonl_reader import ExportFile, Fault, cut_off, edited, follow
@@ -147,9 +147,7 @@ async def verify_export(
 
 
 def _remasked_note(seqs: list[int]) -> str:
-    named = ", ".join(f"#{seq}" for seq in seqs[:_MAX_NAMED])
-    if len(seqs) > _MAX_NAMED:
-        named += f" and {len(seqs) - _MAX_NAMED:,} more"
+    named = first_few([f"#{seq}" for seq in seqs], _MAX_NAMED)
     return (
         f"The export masked a secret that the log holds in clear in {named}. "
         "There the place in the chain was checked, but the content could not be."

@@ -21,6 +21,7 @@ from mellow.base.errors import MellowError, UsageError
 from mellow.base.labels import Labels, checked_tags
 from mellow.base.records import Record, new_trace_id
 from mellow.base.text import plural
+from mellow.base.units import SECOND
 from mellow.capture.programs import FILE_TOOLS
 from mellow.core import Core
 from mellow.replay.fork import Changes
@@ -125,7 +126,7 @@ class Eval:
         after = [trial.model_us for trial in self.after if trial.model_us]
         if not before or len(after) < 2 or (self.options.jobs or JOBS) == 1:
             return False
-        return fmean(after) > 1.5 * fmean(before) + 1_000_000
+        return fmean(after) > 1.5 * fmean(before) + SECOND
 
     def progress(self, *, is_running: bool) -> EvalProgress:
         """The eval as the grid of variants shows it."""

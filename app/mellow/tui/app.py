@@ -155,7 +155,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         await super().on_event(event)
 
     def on_show_status(self, event: ShowStatus) -> None:
-        # In the other order, Textual can measure the message before and keep its height.
+        # Fill it first. If it is displayed first, Textual can keep the old message's height.
         self.message.show(paragraph(self.pane.with_keys(event.text), event.tone))
         self.message.display = True
 

@@ -13,7 +13,7 @@ from mellow.analysis.context import (
     Share,
     TraceContext,
 )
-from mellow.base.text import Line, Span, Tone, plural, visible
+from mellow.base.text import Line, Span, Tone, first_few, plural, visible
 from mellow.base.units import format_count
 from mellow.views.charts import bar, layered_columns
 from mellow.views.conversation import message_nodes, tool_node
@@ -355,7 +355,4 @@ def _percent(part: int, whole: int) -> str:
 
 
 def _some(references: Sequence[str]) -> str:
-    named = ", ".join(references[:_MOST_NAMED])
-    if len(references) > _MOST_NAMED:
-        return f"{named} and {len(references) - _MOST_NAMED:,} more"
-    return named
+    return first_few(references, _MOST_NAMED)

@@ -50,7 +50,7 @@ def result_lines(result: Result) -> Iterator[Line]:
     if result.is_blocked:
         yield [("The fork is blocked, and was stopped.", "bad")]
         # The refusal above has named the rules to ignore.
-        for advice in unblocking(result).splitlines()[-1:]:
+        if advice := _live_advice(result):
             yield [(advice, "plain")]
     elif result.error:
         yield [(f"The program ended with {result.error}.", "bad")]
@@ -59,14 +59,16 @@ def result_lines(result: Result) -> Iterator[Line]:
 
 def unblocking(result: Result) -> str:
     """How to get past the request that blocked a program, if that can be done."""
-    option = live_option(result)
-    if not option:
-        return ""
-    advice = f"To send that request for real, in every rerun, add {option}"
-    rules = result.misses[0].rules
-    if rules:
-        return f"To give it the recorded answer and send nothing, add {as_options(rules)}\n{advice}"
+    advice = _live_advice(result)
+    if advice and result.misses[0].rules:
+        options = as_options(result.misses[0].rules)
+        return f"To give it the recorded answer and send nothing, add {options}\n{advice}"
     return advice
+
+
+def _live_advice(result: Result) -> str:
+    option = live_option(result)
+    return option and f"To send that request for real, in every rerun, add {option}"
 
 
 def live_option(result: Result) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mellow.analysis.diff import compare
 from mellow.base.records import FAILURES, SIDE_ROLES, Record
-from mellow.base.text import Line, Span, Tone, one_line, plural
+from mellow.base.text import Line, Span, Tone, first_few, one_line, plural
 from mellow.base.units import format_count
 from mellow.capture.linking import unread_traffic
 from mellow.dialects.registry import hit_token_limit
@@ -19,8 +19,6 @@ _NOTHING_CAPTURED = (
     "nothing was captured. The program made no HTTP request, or its client ignores https_proxy, "
     "has a proxy of its own, or runs in a container or under sudo."
 )
-
-_MOST_NAMED = 3
 
 
 def closing_line(report: RunSummary) -> Line:
@@ -98,35 +96,27 @@ def replay_lines(playback: Playback) -> Iterator[Line]:
         elif unused:
             names = [f"{recording.name(call)} {one_line(call.summary, 40)}" for call in unused]
             count = plural(len(unused), "recorded request")
-            yield _message(f"{count} not made: {_first_few(names)}", "warning")
+            yield _message(f"{count} not made: {first_few(names)}", "warning")
     if playback.dropped:
         count = plural(playback.dropped.total(), "request")
-        hosts = _first_few([one_line(host) for host in playback.dropped])
+        hosts = first_few([one_line(host) for host in playback.dropped])
         yield _message(f"{count} to {hosts} ignored, and not sent.", "muted")
     if playback.stand_ins:
-        answers = _first_few(playback.stand_ins)
+        answers = first_few(playback.stand_ins)
         text = f"The program got a mask in place of a session token or cookie in {answers}."
         yield _message(f"{text} A copy that it saved will not work.", "warning")
     guard = playback.guard
     if guard.unreachable:
-        places = _first_few(list(guard.unreachable.values()))
+        places = first_few(list(guard.unreachable.values()))
         text = f"The program tried to connect to {places} directly, and could not."
         yield _message(text, "warning")
     if guard.unwatched:
-        programs = _first_few([one_line(name) for name in sorted(guard.unwatched)])
+        programs = first_few([one_line(name) for name in sorted(guard.unwatched)])
         yield _message(f"The connections of {programs} could not be watched.", "warning")
 
 
 def _message(text: str, tone: Tone) -> Line:
     return [("mellow: ", "muted"), (text, tone)]
-
-
-def _first_few(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    first = ", ".join(names[:_MOST_NAMED])
-    if more > 0:
-        return f"{first} and {more:,} more"
-    return first
 
 
 def as_options(rules: Sequence[str]) -> str:

@@ -37,7 +37,7 @@ def recovery_from(case: Case, record: Record) -> str | None:
 
 
 def _stays_broken(case: Case, step: ToolStep) -> bool:
-    """Whether the tool's last calls all failed, so that the user's going on made up for nothing."""
+    """Whether the last few calls of this tool all failed."""
     last_tries = [one for one in case.steps if _is_retry(one, step)][-_FAILURES_IN_A_ROW:]
     return len(last_tries) == _FAILURES_IN_A_ROW and not any(one.has_worked for one in last_tries)
 

@@ -15,14 +15,13 @@ from mellow.analysis.traces import load_actions
 from mellow.base import jsontext
 from mellow.base.errors import MellowError
 from mellow.base.records import Record
-from mellow.base.text import as_text, one_line
+from mellow.base.text import as_text, first_few, one_line
 from mellow.capture.linking import end_of
 from mellow.store.filters import parse_filter
 from mellow.store.read.reader import LogReader
 
 _RUNS = parse_filter("kind:run source:run")
 _RECENT_RUNS = 50
-_MOST_NAMED = 3
 _JSON_ESCAPE = re.compile(r"\\[nrt]")
 _WORD = re.compile(r"[\w./@+-]{1,300}")
 _QUOTED = re.compile(r"""(?<=["'])[\w./@+ -]{1,300}(?=\\?["'])""")
@@ -63,9 +62,7 @@ class Leftovers:
 
 def about_leftovers(files: Sequence[str]) -> str:
     """Says that these files would mislead a rerun, and what to do."""
-    named = ", ".join(files[:_MOST_NAMED])
-    if len(files) > _MOST_NAMED:
-        named += f" and {len(files) - _MOST_NAMED:,} more"
+    named = first_few(files)
     return (
         f"An earlier run changed {named}, and a rerun would start from that. On the command "
         "line, give what restores the folder before each rerun, such as --reset 'git checkout .', "

@@ -154,7 +154,7 @@ class Pruning:
             self._progress(anchor - start, total)
         await self._switch_to_low_disk_mode()
         self._scanned_to = through
-        self._pieces_in_use.clear()  # Their holders of the round before may be gone now.
+        self._pieces_in_use.clear()  # This round may have deleted the records that held them.
         while await self._reassign_some_pieces():
             self._progress(min(self._scanned_to, head) - start, total)
         last_piece = None

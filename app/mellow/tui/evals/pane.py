@@ -261,8 +261,8 @@ class Evals(Pane):
     async def _load(self) -> None:
         async with self._one_load:
             running = self._eval if self._eval_task else None
-            coming = self._eval.progress(is_running=bool(running)) if self._eval else None
-            grid = await self._variants.grid(self._baseline, coming)
+            progress = self._eval.progress(is_running=bool(running)) if self._eval else None
+            grid = await self._variants.grid(self._baseline, progress)
         if self._shows_diff:  # The keys act on the pair that it shows, so the cursor must stay.
             return
         had_focus = self.has_focus_within

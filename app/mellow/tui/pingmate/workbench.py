@@ -107,6 +107,7 @@ class Workbench:
         kept = self._drafts.resume(key) if resume else None
         draft = replace(kept.draft, variables=base.variables) if kept else base
         self._editor.load(draft, base)
+        self._parents.clear()  # Undo does not reach back to another request.
         watch = self._sending.watches.get(key)
         self._results.reset(versions, watch.samples if watch else None)
         if kept and versions.all and versions.all[-1].number:

@@ -65,8 +65,9 @@ async def choose_fork(
     if record.source in RUNTIME_SOURCES or is_replay(record):
         return await checked(lambda chosen: fork_at(core, record, chosen, asker=pane.ask))
     plan = await checked(lambda chosen: rerunner.plan(record, chosen))
+    notes_before = plan.notes
     plan = await rerunner.with_folder_note(plan)
-    if (plan.command, plan.folder) not in agreed or await rerunner.folder_problem(plan):
+    if (plan.command, plan.folder) not in agreed or plan.notes != notes_before:
         if not await pane.ask.dialog(Confirm("Start the program?", list(plan_lines(plan)))):
             raise PromptCancelled
         agreed.add((plan.command, plan.folder))
