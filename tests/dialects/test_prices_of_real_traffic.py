@@ -92,9 +92,14 @@ async def test_99_percent_of_real_calls_are_priced_within_2_percent(core, tmp_pa
     (tmp_path / "corpus.har").write_bytes(data := lzma.decompress(CORPUS.read_bytes()))
     await import_file(core, tmp_path / "corpus.har", warn=print)
     records = {record.started_us: record for record in await core.log.page(limit=10_000)}
-    right = bounds = total = unread = unpriced = 0
+    right = bounds = total = unread = unpriced = started = 0
     for entry in json.loads(data)["log"]["entries"]:
         record = records[from_datetime(datetime.fromisoformat(entry["startedDateTime"]))]
+        if record.role == "background":
+            # Starting a background response costs nothing: the call is the fetch of its result.
+            assert not final_response(entry["response"]["content"])["usage"], entry["comment"]
+            started += 1
+            continue
         if record.kind != "model":
             unread += 1
             continue
@@ -113,4 +118,4 @@ async def test_99_percent_of_real_calls_are_priced_within_2_percent(core, tmp_pa
 
     print(f"{right} of {total} within 2%, {bounds} of them lower bounds")
     print(f"{unpriced} have no price in either, and {unread} are not read as model calls")
-    assert total > 700 and right >= 0.99 * total and unread == 0
+    assert total > 700 and right >= 0.99 * total and unread == 0 and started == 4
