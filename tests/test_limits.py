@@ -10,7 +10,9 @@ SIZES = {"KB": 2**10, "MB": 2**20}
 CONSTANTS = {
     "A body, once decompressed": "mellow.capture.bodies:BODY_LIMIT",
     "The text kept of one WebSocket": "mellow.ingest.server.transcript:TRANSCRIPT_LIMIT",
-    "A WebSocket message": "mellow.capture.http.websocket:_LONGEST_MESSAGE",
+    "A message of the Responses API on a WebSocket": (
+        "mellow.capture.http.websocket:_LONGEST_MESSAGE"
+    ),
     "Encodings on one body": "mellow.capture.bodies:_MOST_ENCODINGS",
     "A request's line, or one of its headers": "mellow.ingest.server.requests:LONGEST_HEADER",
     "Headers in one request": "mellow.ingest.server.requests:MOST_HEADERS",

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -125,3 +126,39 @@ def test_any_text_reads_back_from_a_transcript(messages):
     body = b"".join(writer.message("client", message) for message in messages)
 
     assert [Line.of(frame).text for frame in ServerSentEvents().feed(body)] == messages
+
+
+async def test_long_messages_arrive_whole_and_are_kept_whole(run, url):
+    text, data = "é€" * 400_000 + KEY, bytes(range(256)) * 4096
+
+    assert (await chat(url, run, text, data, "bye"))[2:] == [text, data, 4000]
+
+    [(_, content)] = await logged(run.core, 1)
+    events = ServerSentEvents().feed(content.response.body)[1:5]
+    assert [one.data[:2_000_009] for one in events] == [
+        *[text[:800_000].encode() + b"__masked_"] * 2,
+        *[b"1.0 MB"] * 2,
+    ]
+
+
+async def test_all_that_a_program_sent_before_it_hung_up_is_passed_on_and_kept(run):
+    received = []
+    has_ended = asyncio.Event()
+
+    async def listen(socket):
+        with suppress(ConnectionClosed):
+            async for message in socket:
+                received.append(message)
+        has_ended.set()
+
+    messages = [f"message {number}" for number in range(3000)]
+    async with socket_server(listen) as url:
+        socket = await dial(url, run, compression=None)
+        for message in messages:
+            await socket.send(message)
+        socket.transport.close()
+        await asyncio.wait_for(has_ended.wait(), 30)
+
+    [(_, content)] = await logged(run.core, 1)
+    lines = map(Line.of, ServerSentEvents().feed(content.response.body))
+    assert received == [line.text for line in lines if not line.close_code] == messages

@@ -1,10 +1,11 @@
-"""One end of an open WebSocket, as whole messages. wsproto reads and writes the frames."""
+"""One end of an open WebSocket. wsproto reads and writes the frames."""
 
 import asyncio
 import base64
 import hashlib
 from contextlib import suppress
-from typing import Self
+from time import perf_counter
+from typing import Any, NamedTuple, Self
 
 from wsproto import events
 from wsproto.connection import Connection, ConnectionState, ConnectionType
@@ -21,8 +22,17 @@ DROPPED = CloseReason.ABNORMAL_CLOSURE
 """The close code of a connection that ended without a close frame."""
 
 _READ_BYTES = 2**16
+_PART_BYTES = 256 * 2**10
 _LONGEST_MESSAGE = 256 * 2**20
+_TURN_SECONDS = 0.001
 _CLOSING_SECONDS = 1
+
+
+class Part(NamedTuple):
+    """A message, or a stretch of a long one."""
+
+    data: Message
+    is_last: bool
 
 
 def accept_value(key: str) -> str:
@@ -43,8 +53,9 @@ class WebSocket:
         """A socket that is pinged whenever this one is, to keep the far end from timing out."""
         self._pair = pair
         self._frames = frames
-        self._fragments: list[bytes] = []
+        self._fragments: list[Message] = []
         self._size = 0
+        self._turn_ends = 0.0
 
     @classmethod
     def to_client(cls, pair: StreamPair) -> Self:
@@ -65,23 +76,40 @@ class WebSocket:
 
     async def receive(self) -> Message | None:
         """The next message, or None once the other end has closed."""
+        parts = []
+        size = 0
+        while part := await self.receive_part():
+            parts.append(part.data)
+            size += len(part.data)
+            if size > _LONGEST_MESSAGE:
+                self._closed(events.CloseConnection(CloseReason.MESSAGE_TOO_BIG))
+            elif part.is_last:
+                return _joined(parts)
+        return None
+
+    async def receive_part(self) -> Part | None:
+        """The next message, or a part of it if it is long. None once the other end has closed."""
         while self.close_code is None:
+            # Reading what is buffered never waits, so a flood would keep the event loop.
+            if perf_counter() > self._turn_ends:
+                await asyncio.sleep(0)
+                self._turn_ends = perf_counter() + _TURN_SECONDS
             for event in self._frames.events():
-                message = self._handle(event)
-                if message is not None or self.close_code is not None:
-                    return message
+                part = self._handle(event)
+                if part or self.close_code is not None:
+                    return part
             data = b""
             with suppress(OSError):
                 data = await self._pair.reader.read(_READ_BYTES)
             self._frames.receive_data(data or None)
         return None
 
-    def send(self, message: Message) -> None:
-        """Send a message, unless the socket has closed."""
+    def send(self, message: Message, *, is_last: bool = True) -> None:
+        """Send a message or a part of one, unless the socket has closed."""
         if isinstance(message, str):
-            self._send(events.TextMessage(message))
+            self._send(events.TextMessage(message, message_finished=is_last))
         else:
-            self._send(events.BytesMessage(message))
+            self._send(events.BytesMessage(message, message_finished=is_last))
 
     async def drain(self) -> None:
         with suppress(OSError):
@@ -104,8 +132,8 @@ class WebSocket:
                 while await self.receive() is not None:
                     pass
 
-    def _handle(self, event: events.Event) -> Message | None:
-        """Act on an event, and return the message that it completes, if any."""
+    def _handle(self, event: events.Event) -> Part | None:
+        """Act on an event, and return the part that it completes, if any."""
         if isinstance(event, events.Message):
             return self._add_fragment(event.data, is_last=event.message_finished)
         if isinstance(event, events.Ping):
@@ -116,18 +144,15 @@ class WebSocket:
             self._closed(event)
         return None
 
-    def _add_fragment(self, data: str | bytes | bytearray, *, is_last: bool) -> Message | None:
-        self._fragments.append(data.encode() if isinstance(data, str) else bytes(data))
+    def _add_fragment(self, data: str | bytes | bytearray, *, is_last: bool) -> Part | None:
+        self._fragments.append(data if isinstance(data, str) else bytes(data))
         self._size += len(data)
-        if self._size > _LONGEST_MESSAGE:
-            self._closed(events.CloseConnection(CloseReason.MESSAGE_TOO_BIG))
+        if not is_last and self._size < _PART_BYTES:
             return None
-        if not is_last:
-            return None
-        whole = b"".join(self._fragments)
+        part = Part(_joined(self._fragments), is_last)
         self._fragments = []
         self._size = 0
-        return whole.decode() if isinstance(data, str) else whole
+        return part
 
     def _closed(self, event: events.CloseConnection) -> None:
         self.close_code = event.code
@@ -142,3 +167,7 @@ class WebSocket:
     def _write(self, data: bytes) -> None:
         with suppress(RuntimeError):  # uvloop raises it on a closed socket.
             self._pair.writer.write(data)
+
+
+def _joined(parts: list[Any]) -> Message:
+    return "".join(parts) if isinstance(parts[0], str) else b"".join(parts)

@@ -7,6 +7,7 @@ event: server closed
 data: 1000 bye
 """
 
+from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
 from mellow.base import jsontext
@@ -40,21 +41,36 @@ class Transcript:
 
     def __init__(self) -> None:
         self._room = TRANSCRIPT_LIMIT
+        self._texts: dict[Side, list[str]] = defaultdict(list)
+        self._sizes: Counter[Side] = Counter()
+        """Of the message that each side is in the middle of."""
 
-    def message(self, side: Side, message: str | bytes) -> bytes:
-        """A message's event. It is empty once the limit has been passed."""
+    def message(self, side: Side, part: str | bytes, *, is_last: bool = True) -> bytes:
+        """A message's event. It is empty before the last part, and once the limit is passed."""
         if self._room < 0:
             return b""
-        if isinstance(message, bytes):
-            event = server_sent_event(f"{side} {_BINARY}", format_size(len(message)))
-        elif "\r" in message:  # An event cannot hold one.
-            event = server_sent_event(f"{side} {_QUOTED}", jsontext.dumps(message))
+        self._sizes[side] += len(part)
+        if isinstance(part, str):
+            if self._sizes[side] > self._room:
+                return self._leave_out_the_rest()
+            self._texts[side].append(part)
+        if not is_last:
+            return b""
+        size = self._sizes.pop(side)
+        text = "".join(self._texts.pop(side, ()))
+        if isinstance(part, bytes):
+            event = server_sent_event(f"{side} {_BINARY}", format_size(size))
+        elif "\r" in text:  # An event cannot hold one.
+            event = server_sent_event(f"{side} {_QUOTED}", jsontext.dumps(text))
         else:
-            event = server_sent_event(side, message)
+            event = server_sent_event(side, text)
         self._room -= len(event)
-        if self._room < 0:
-            return server_sent_event(_LEFT_OUT, f"All after {format_size(TRANSCRIPT_LIMIT)}.")
-        return event
+        return self._leave_out_the_rest() if self._room < 0 else event
+
+    def _leave_out_the_rest(self) -> bytes:
+        self._room = -1
+        self._texts.clear()
+        return server_sent_event(_LEFT_OUT, f"All after {format_size(TRANSCRIPT_LIMIT)}.")
 
     def close(self, side: Side, code: int | None, reason: str) -> bytes:
         return server_sent_event(f"{side} {_CLOSED}", one_line(f"{code:d} {reason}"))

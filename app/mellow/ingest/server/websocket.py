@@ -30,6 +30,7 @@ INTERNAL_ERROR = 1011
 
 _UPGRADE = [("Connection", "Upgrade"), ("Upgrade", "websocket")]
 _EXTENSIONS = "sec-websocket-extensions"
+_LAST_MESSAGES_SECONDS = 5
 
 
 class Handshake(ClientStream):
@@ -190,7 +191,9 @@ class _MessageRelay:
             while (event := await self._events.get()) is not None:
                 yield event
         except asyncio.CancelledError:
-            # The client has gone. A replay must know that it sent no more than this.
+            if handshake.is_client_gone:  # Some of what it sent may not have been read yet.
+                await asyncio.wait(self._copiers[:1], timeout=_LAST_MESSAGES_SECONDS)
+            # A replay must know that the client sent no more than this.
             while not self._events.empty() and (event := self._events.get_nowait()):
                 yield event
             if client.close_code is None and self._server.close_code is None:
@@ -203,9 +206,9 @@ class _MessageRelay:
             copier.cancel()
 
     async def _copy(self, side: Side, source: WebSocket, target: WebSocket) -> None:
-        while (message := await source.receive()) is not None:
-            target.send(message)
-            if event := self._transcript.message(side, message):
+        while part := await source.receive_part():
+            target.send(part.data, is_last=part.is_last)
+            if event := self._transcript.message(side, part.data, is_last=part.is_last):
                 self._events.put_nowait(event)
             await target.drain()
         target.close(source.close_code, source.close_reason)
