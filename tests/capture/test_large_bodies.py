@@ -44,7 +44,7 @@ def chat(*said):
 def jobs(request, monkeypatch):
     """Whether each job of the worker gave a result. Without a worker, all is done in place."""
     if request.param == "no worker":
-        monkeypatch.setattr(worker, "_COMMAND", ["false"])
+        monkeypatch.setattr(worker, "_PYTHON", ["false"])
     results, run = [], worker.Worker._run
 
     def noted(*arguments):

@@ -223,6 +223,10 @@ class Payload:
     gap: str | None = None
     """Why the body is not whole, if it is not."""
 
+    @property
+    def size(self) -> int:
+        return len(self.body)
+
 
 @dataclass(slots=True, eq=False)
 class Piece:
@@ -234,6 +238,31 @@ class Piece:
 
     def __post_init__(self) -> None:
         self.digest = hashlib.sha256(self.data).digest()[:16]
+
+
+class PiecedPayload(Payload):
+    """A request whose body is joined from its pieces each time that it is read.
+
+    The requests of a long conversation share their pieces. Their bodies would not fit in memory.
+    """
+
+    __slots__ = ("pieces",)
+
+    def __init__(self, headers: Headers, pieces: Sequence[Piece], gap: str | None = None) -> None:
+        self.headers = headers
+        self.pieces = pieces
+        self.gap = gap
+
+    @property
+    def body(self) -> bytes:  # type: ignore[override]
+        return b"".join([piece.data for piece in self.pieces])
+
+    @property
+    def size(self) -> int:
+        return sum([len(piece.data) for piece in self.pieces])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PiecedPayload, (self.headers, self.pieces, self.gap)
 
 
 class ModelAnswer(NamedTuple):

@@ -11,10 +11,12 @@ import pickle
 import select
 import subprocess
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+from mellow.base.errors import MellowError
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ LARGE_BODY = 2**20
 
 _IDLE_SECONDS = 30
 _NICENESS = 5
-_COMMAND = (sys.executable, "-P", "-c", "from mellow.capture.worker import serve; serve()")
+_PYTHON = (sys.executable, "-P", "-c")
 
 
 class Worker:
@@ -76,13 +78,7 @@ class Worker:
         if self._process and self._process.poll() is None:
             return self._process
         self._end_process()
-        self._process = subprocess.Popen(
-            _COMMAND,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # A traceback might quote a secret.
-            start_new_session=True,  # After Ctrl-C there are still records to finish.
-        )
+        self._process = _started(serve)
         return self._process
 
     def _end_process(self) -> None:
@@ -90,6 +86,43 @@ class Worker:
             with suppress(OSError), self._process:
                 self._process.kill()
             self._process = None
+
+
+@contextmanager
+def streamed(job: Callable[..., None], *arguments: object) -> Iterator[Iterator[Any]]:
+    """Runs `job(send, *arguments)` in a process of its own, and gives what it sends.
+
+    The job waits while its messages are not taken. What it raises is raised here.
+    """
+
+    def messages(results: IO[bytes]) -> Iterator[Any]:
+        try:
+            while (message := pickle.load(results)) is not None:
+                if isinstance(message, Exception):
+                    raise message
+                yield message
+        except (EOFError, pickle.UnpicklingError):
+            raise MellowError("A second process ended early, perhaps for lack of memory.") from None
+
+    with _started(serve_one) as process:
+        assert process.stdin and process.stdout
+        try:
+            with suppress(BrokenPipeError), process.stdin:
+                pickle.dump((job, arguments), process.stdin)
+            yield messages(process.stdout)
+        finally:
+            process.kill()
+
+
+def _started(main: Callable[[], None]) -> subprocess.Popen[bytes]:
+    name = main.__name__
+    return subprocess.Popen(
+        [*_PYTHON, f"from mellow.capture.worker import {name}; {name}()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # A traceback might quote a secret.
+        start_new_session=True,  # After Ctrl-C there are still records to finish.
+    )
 
 
 async def run_steps(steps: Steps[T]) -> T:
@@ -110,10 +143,25 @@ def serve() -> None:
     """The worker's main function."""
     os.nice(_NICENESS)
     jobs = sys.stdin.buffer
-    results = sys.stdout.buffer
     with suppress(EOFError):
         while select.select([jobs], [], [], _IDLE_SECONDS)[0]:
             job, arguments = pickle.load(jobs)
-            pickle.dump(job(*arguments), results)
-            results.flush()
+            _send(job(*arguments))
             del arguments
+
+
+def serve_one() -> None:
+    """The main function of a process that `streamed` started."""
+    job, arguments = pickle.load(sys.stdin.buffer)
+    try:
+        job(_send, *arguments)
+    except Exception as error:
+        _send(error)
+    else:
+        _send(None)
+
+
+def _send(message: object) -> None:
+    # Not sys.stdout: under PYTHONUNBUFFERED it may write only a part.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as results:
+        pickle.dump(message, results)

@@ -70,9 +70,11 @@ def with_cost(entry: Entry, own_prices: Mapping[str, Price]) -> Entry:
         return entry
     record, content = entry
     bill = content.bill or _bill_of(record)
-    listed = None
-    if _names_only_its_provider(record) or (record.locality == "cloud" and bill.cost is None):
-        listed = _listed_cost(record, bill)
+    if record.locality == "cloud":
+        needs_list = bill.cost is None and record.cost is None
+    else:
+        needs_list = _names_only_its_provider(record)
+    listed = _listed_cost(record, bill) if needs_list else None
     if listed:
         record = record._replace(locality="cloud")
 

@@ -1,7 +1,7 @@
 """Imports a file into a log: an export, HAR, OTLP, transcripts, or a coding agent's logs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +9,13 @@ from typing import TypeVar
 
 from mellow.base.errors import MellowError, UsageError
 from mellow.base.home import Home
-from mellow.base.records import Content, Entry, Outcome
+from mellow.base.records import Content, Entry, Outcome, PiecedPayload
 from mellow.base.text import one_line, plural
 from mellow.capture.request import RequestSplitter
 from mellow.capture.restoring import restored
 from mellow.dialects.prices import with_corrected_cost, with_cost
 from mellow.formats.background import CoreParts, first_half, in_thread, second_half, uncancelled
+from mellow.formats.conversations.earlier_imports import WholeSessions, sessions_imported
 from mellow.formats.conversations.reader import ConversationReader, kind_of
 from mellow.formats.conversations.recorded import RecordedCalls
 from mellow.formats.file_kinds import seems_to_be
@@ -34,6 +35,7 @@ from mellow.store.write.writer import LogWriter, storable, system_entry
 T = TypeVar("T", Entry, tuple[Entry, ChainedRecord])
 
 _Reader = HarReader | OtlpReader | ConversationReader
+_Read = Callable[[Path, Progress], Iterator[Entry]]
 
 _RECORDS_PER_BATCH = 200
 _BYTES_PER_BATCH = 4 * 2**20
@@ -54,9 +56,12 @@ async def import_file(
     reader = _foreign_reader(path, core.home)
     if reader:
         recorded = None
+        sessions: Callable[[], WholeSessions] = dict
         if isinstance(reader, ConversationReader):
             recorded = RecordedCalls(core.recorder.writer)
-        added = await _add(core, path, reader.entries, progress, recorded)
+            reader.known = await sessions_imported(core.log)
+            sessions = reader.sessions
+        added = await _add(core, path, reader.entries, progress, recorded, sessions)
         notes = reader.notes()
         if recorded:
             notes += recorded.notes()
@@ -118,22 +123,21 @@ async def _view_foreign(
     await prepare(home.log_file)
     async with (
         LogWriter.open(home.log_file) as writer,
-        aclosing(_batches(path, reader.entries, progress)) as batches,
+        aclosing(_batches(path, _priced(reader.entries), progress)) as batches,
     ):
         duplicates = DuplicateFinder(writer, {})
         async for batch in batches:
-            marked = await duplicates.marked(batch)
-            priced = (with_cost(entry, {}) for entry in marked)
-            count += await add_unseen(writer, await asyncio.to_thread(list, priced))
+            count += await add_unseen(writer, await duplicates.marked(batch))
     return Unchained(str(path), count, notes=reader.notes(), format=reader.format)
 
 
 async def _add(
     core: CoreParts,
     path: Path,
-    read: Callable[[Path, Progress], Iterator[Entry]],
+    read: _Read,
     progress: Progress | None,
     recorded: RecordedCalls | None = None,
+    sessions: Callable[[], WholeSessions] = dict,
 ) -> int:
     """Adds the masked entries that `read` yields on a thread, and records the import."""
     added = 0
@@ -148,7 +152,7 @@ async def _add(
         added += await add_unseen(core.recorder.writer, await core.recorder.as_kept(batch))
 
     try:
-        async with aclosing(_batches(path, read, progress)) as batches:
+        async with aclosing(_batches(path, _priced(read), progress)) as batches:
             async for batch in batches:
                 await uncancelled(add(batch))
                 await asyncio.sleep(STEP_PAUSE)
@@ -158,9 +162,17 @@ async def _add(
             name = core.capture.caught_up_masker().text(str(path))
             summary = one_line(f"Imported {plural(added, 'record')} from {name}")
             outcome: Outcome = "ok" if is_complete else "interrupted"
-            entry = system_entry("import", summary, outcome, path=name, records=added)
+            facts = {"path": name, "records": added}
+            if is_complete and sessions():
+                facts["sessions"] = sessions()
+            entry = system_entry("import", summary, outcome, **facts)
             await uncancelled(core.recorder.record(entry))
     return added
+
+
+def _priced(read: _Read) -> _Read:
+    """Looks up list prices on the reading thread, while the batch before is being stored."""
+    return lambda path, report: (with_cost(entry, {}) for entry in read(path, report))
 
 
 def _entries_of_export(path: Path, report: Progress) -> Iterator[Entry]:
@@ -208,7 +220,10 @@ async def _batches(
         position = done, total
         check_cancelled(0, 0)
 
-    items: Iterator[T] = read(path, note)
+    def read_all() -> Generator[T, None, None]:
+        yield from read(path, note)
+
+    items = read_all()
 
     def take(report: Progress) -> list[T]:
         nonlocal check_cancelled
@@ -218,9 +233,9 @@ async def _batches(
         size = 0
         for item in items:
             batch.append(item)
-            # A few bytes of a file can make a request that holds a whole history.
+            # A few bytes of an export can make a request that holds a whole history.
             request = (item if isinstance(item, Entry) else item[0]).content.request
-            if request:
+            if request and not isinstance(request, PiecedPayload):
                 size += len(request.body)
             if len(batch) == _RECORDS_PER_BATCH or position[0] > limit or size > _LARGEST_BATCH:
                 break
@@ -238,3 +253,4 @@ async def _batches(
     finally:
         reading.cancel()
         await uncancelled(asyncio.gather(reading, return_exceptions=True))
+        items.close()

@@ -5,13 +5,14 @@ can be checked without the content, and a leaf alone tells nothing about its rec
 """
 
 import re
+from collections.abc import Sequence
 from hashlib import sha256
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from mellow.base.records import Content, Entry, Payload, Record
+from mellow.base.records import Content, Entry, Payload, Piece, Record
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -123,8 +124,8 @@ class RequestHashes:
     """Computes the SHA-256 of request bodies, without hashing a resent history again."""
 
     def __init__(self) -> None:
-        self._prefix_hashes: dict[bytes, tuple[_Hash, int]] = {}
-        """For a run of first pieces: the hash state after them, and their size in bytes."""
+        self._prefix_hashes: dict[bytes, _Hash] = {}
+        """For a run of first pieces: the hash state after them."""
 
     def of(self, content: Content) -> str | None:
         """Returns the body's hash in hexadecimal, or None if it has too few pieces to cache."""
@@ -134,31 +135,28 @@ class RequestHashes:
         if end <= 0 or not content.request:
             return None
         digests = [piece.digest for piece in pieces[:end]]
-        start, so_far, size = self._longest_cached_prefix(digests)
-        body = memoryview(content.request.body)
+        start, so_far = self._longest_cached_prefix(digests)
         if start < end:
-            more = sum([len(piece.data) for piece in pieces[start:end]])
-            so_far = _continued(so_far, body[size : size + more])
-            size += more
+            so_far = _continued(so_far, pieces[start:end])
             if len(self._prefix_hashes) >= _MAX_CACHED_HASHES:
                 self._prefix_hashes.clear()
-            self._prefix_hashes[_prefix_key(digests)] = so_far, size
-        return _continued(so_far, body[size:]).hexdigest()
+            self._prefix_hashes[_prefix_key(digests)] = so_far
+        return _continued(so_far, pieces[end:]).hexdigest()
 
-    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash", int]:
-        """Returns its number of pieces, its hash state and its size in bytes."""
+    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash"]:
+        """Returns its number of pieces and its hash state."""
         for count in range(len(digests), 0, -_STRIDE)[:_STRIDES_BACK]:
             cached = self._prefix_hashes.get(_prefix_key(digests[:count]))
             if cached:
-                return count, *cached
-        return 0, sha256(), 0
+                return count, cached
+        return 0, sha256()
 
 
 def _prefix_key(digests: list[bytes]) -> bytes:
     return sha256(b"".join(digests)).digest()
 
 
-def _continued(so_far: "_Hash", data: memoryview) -> "_Hash":
+def _continued(so_far: "_Hash", pieces: Sequence[Piece]) -> "_Hash":
     longer = so_far.copy()
-    longer.update(data)
+    longer.update(b"".join([piece.data for piece in pieces]))
     return longer

@@ -154,21 +154,23 @@ def as_resent(calls: Sequence[ToolCall], tail: Tail) -> Sequence[ToolCall]:
 
 def previous_response_id(dialect: Dialect, content: Content) -> str:
     """The id of the response before, where the provider keeps the history."""
-    body = content.request.body if content.request else b""
-    key = dialect.continuation_key
-    if key is None or key.encode() not in body:
-        return ""
-    return jsontext.string(jsontext.mapping(jsontext.parse(body)).get(key))
+    return jsontext.string(_setting(content, dialect.continuation_key))
 
 
 def stored_conversation_id(dialect: Dialect, content: Content) -> str:
     """The id of the conversation that the provider stores for this request, if it names one."""
-    body = content.request.body if content.request else b""
-    key = dialect.conversation_key
-    if key is None or f'"{key}"'.encode() not in body:
-        return ""
-    named = jsontext.mapping(jsontext.parse(body)).get(key)
+    named = _setting(content, dialect.conversation_key)
     return jsontext.string(named) or jsontext.string(jsontext.mapping(named).get("id"))
+
+
+def _setting(content: Content, key: str | None) -> object:
+    """A field at the top of a request. The body is parsed only if it seems to have one."""
+    if key is None or not content.request:
+        return None
+    around = [piece.data for piece in content.pieces if not piece.is_message]
+    if not any(f'"{key}"'.encode() in data for data in around or [content.request.body]):
+        return None
+    return jsontext.mapping(jsontext.parse(content.request.body)).get(key)
 
 
 def _results_in(message: Message) -> list[ToolResult]:

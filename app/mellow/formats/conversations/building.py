@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.labels import Labels
-from mellow.base.records import Content, Entry, Mask, Payload, Piece, Record, Role
+from mellow.base.records import Content, Entry, Mask, Payload, Piece, PiecedPayload, Record, Role
 from mellow.base.text import one_line, well_formed
 from mellow.capture.linking import Linker, end_of, results_by_call, tool_step_id, tool_steps
 from mellow.capture.masking import Masker, holds
@@ -119,16 +119,16 @@ class ImportedConversation:
     def answer(self, answer: Answer) -> list[Entry]:
         """The entries of a model call, after those of the tool calls before it."""
         pieces = self._request_pieces()
-        body = b"".join([piece.data for piece in pieces])
+        request = PiecedPayload(_JSON_HEADERS, pieces, self._gap)
         masks = list(self._masks)
         newest = pieces[-2] if self._pieces else None
-        own = self._message_piece(answer.message, asked=body)
+        own = self._message_piece(answer.message, asked=request)
         self._pieces.append(own)
         response = self._response(answer, jsontext.loads(own.data[1:]))
         reply = reported.read_response(response)
         record = self._record(answer, reply, newest)
         content = Content(
-            request=Payload(_JSON_HEADERS, body, self._gap),
+            request=request,
             response=Payload(_JSON_HEADERS, jsontext.dumps(response).encode()),
             masks=masks,
             output=well_formed(searchable_text(reply.message)),
@@ -175,13 +175,13 @@ class ImportedConversation:
             messages[0] = Piece(messages[0].data[1:], is_message=True)
         return [self._opening, *messages, _END_OF_REQUEST]
 
-    def _message_piece(self, message: Json, asked: bytes | None = None) -> Piece:
+    def _message_piece(self, message: Json, asked: Payload | None = None) -> Piece:
         """A message, masked and after a comma. `asked` is the request that it answers."""
         return Piece(b"," + self._masked(message, asked), is_message=True)
 
-    def _masked(self, value: Json, asked: bytes | None = None) -> bytes:
+    def _masked(self, value: Json, asked: Payload | None = None) -> bytes:
         def is_made_up(secret: str) -> bool:
-            return asked is not None and not holds(asked, secret)
+            return asked is not None and not holds(asked.body, secret)
 
         data, masks = self._masker.data(jsontext.dumps(value).encode(), by_model=is_made_up)
         # A replay would send the value of any variable that a mask names.

@@ -72,8 +72,8 @@ class Session:
         self.seen = seen
         """The record ids of the answers that were read. A resumed session repeats some."""
         self.spawns: list[_Spawn] = []
+        self.reading = reading
         self._id = session_id
-        self._reading = reading
         self._root: Entry | None = None
         self._is_root_given = False
 
@@ -106,10 +106,10 @@ class Session:
             yield from _Thread(self, description).entries(self._lines(path))
 
     def _lines(self, path: Path) -> Iterator[Json]:
-        for place, line in self._reading.lines(path):
+        for place, line in self.reading.lines(path):
             is_message = mapping(line).get("type") in ("user", "assistant")
             if not isinstance(line, dict) or (is_message and not mapping(line.get("message"))):
-                self._reading.skip(place, "it holds no message")
+                self.reading.skip(place, "it holds no message")
             else:
                 yield line
 
@@ -187,6 +187,7 @@ class _Thread:
         answer = self._answer
         is_recent = now() - (self._last_us or 0) < STILL_WRITING_US
         if answer and is_recent and not answer.message.get("stop_reason"):
+            self._session.reading.unfinished += 1
             return
         if answer:
             yield from self._flush()

@@ -70,28 +70,34 @@ class Sessions:
         """The record ids of the answers that were read. A fork repeats some."""
         self.spawns: dict[str, Record] = {}
         """The tool call that started each sub-agent, by the sub-agent's id."""
-        self._reading = reading
+        self.reading = reading
         self._rollouts = {rollout.id: rollout for rollout in rollouts}
 
-    def entries(self) -> Iterator[Entry]:
+    def with_sub_agents(self) -> Iterator[list[Rollout]]:
+        """Each session's own file, and then its sub-agents', each after the one that started it."""
         children: dict[str, list[Rollout]] = {}
         for rollout in self._rollouts.values():
             children.setdefault(rollout.parent_id, []).append(rollout)
-        waiting: list[tuple[Rollout, Record | None]] = [
-            (rollout, None)
-            for rollout in reversed(self._rollouts.values())
-            if rollout.parent_id not in self._rollouts
-        ]
-        while waiting:
-            rollout, root = waiting.pop()
-            thread = _Thread(self, rollout, root)
-            for place, line in self._reading.lines(rollout.path):
+        for main in self._rollouts.values():
+            if main.parent_id not in self._rollouts:
+                session = []
+                waiting = [main]
+                while waiting:
+                    session.append(waiting.pop())
+                    waiting += reversed(children.pop(session[-1].id, []))
+                yield session
+
+    def entries(self, session: Sequence[Rollout]) -> Iterator[Entry]:
+        roots: dict[str, Record | None] = {}
+        for rollout in session:
+            thread = _Thread(self, rollout, roots.get(rollout.parent_id))
+            for place, line in self.reading.lines(rollout.path):
                 if isinstance(line, dict):
                     yield from thread.take(line)
                 else:
-                    self._reading.skip(place, "it holds no event")
+                    self.reading.skip(place, "it holds no event")
             yield from thread.finish()
-            waiting += [(child, thread.root) for child in reversed(children.pop(rollout.id, []))]
+            roots[rollout.id] = thread.root
 
     def family_of(self, rollout: Rollout) -> str:
         """The id of the session that this one was forked from in the end, or its own."""
@@ -170,6 +176,7 @@ class _Thread:
     def finish(self) -> Iterator[Entry]:
         answer = self._answer
         if answer and not answer.is_closed and now() - self._moment < STILL_WRITING_US:
+            self._sessions.reading.unfinished += 1
             return
         yield from self._flush()
         if self._conversation is not None:

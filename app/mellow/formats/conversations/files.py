@@ -38,9 +38,19 @@ class Reading:
     total_bytes: int
     done_bytes: int = 0
     skipped: list[str] = field(default_factory=list)
+    unfinished: int = 0
+    """How many answers were still being written, and so wait for the next import."""
+
+    @property
+    def left_out(self) -> int:
+        return len(self.skipped) + self.unfinished
 
     def skip(self, place: str, reason: str) -> None:
         self.skipped.append(f"Skipped {place}: {reason}.")
+
+    def pass_over(self, size: int) -> None:
+        """Counts bytes that need not be read."""
+        self._advance(self.done_bytes + size)
 
     def notes(self) -> list[str]:
         """Sentences that say what was skipped, and why."""

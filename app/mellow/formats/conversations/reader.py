@@ -1,9 +1,10 @@
 """Finds the conversations in a file or a folder, and hands each to the reader of its kind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mellow.base import jsontext
 from mellow.base.errors import UsageError
@@ -12,15 +13,21 @@ from mellow.base.jsontext import Json, mapping
 from mellow.base.records import Entry, Record
 from mellow.base.text import plural
 from mellow.capture.masking import Masker
+from mellow.capture.worker import streamed
 from mellow.formats.conversations import claude_code, codex
+from mellow.formats.conversations.earlier_imports import EarlierImports, WholeSessions
 from mellow.formats.conversations.files import Reading, opening_text, plain_suffix
 from mellow.formats.conversations.transcripts import TranscriptReader
 from mellow.store.read.chain_reader import ChainReader
 from mellow.store.retention.pruning import Progress
-from mellow.store.write.writer import storable
+from mellow.store.write.writer import storable_record
 
 Kind = Literal["claude-code", "codex", "transcripts"]
 
+_LARGE_INPUT = 3 * 2**20
+"""From this size on, a second process saves more time than it takes to start."""
+_ENTRIES_PER_BATCH = 200
+_BYTES_PER_BATCH = 2 * 2**20
 _PEEKED_CHARACTERS = (2**16, 2**22)
 """How much of a file is read to tell its kind. One line can be long, so there is a second try."""
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".record")
@@ -47,51 +54,147 @@ def kind_of(path: Path) -> Kind | None:
     return None
 
 
+class _Files(NamedTuple):
+    """The files of conversations at a path."""
+
+    path: Path
+    by_kind: dict[Kind, list[Path]]
+    size: int
+    others: int
+    """How many JSON files of other kinds it has."""
+
+
+class _Batch(NamedTuple):
+    """What the second process has read since its last batch."""
+
+    entries: list[Entry]
+    done_bytes: int
+    total_bytes: int
+
+
+class _Outcome(NamedTuple):
+    """What is known once all files are read."""
+
+    notes: list[str]
+    sessions: WholeSessions
+
+
 class ConversationReader:
-    """Reads transcripts and coding agents' logs. Its masker is its own, so it runs on a thread."""
+    """Reads transcripts and coding agents' logs. It blocks, so it belongs on a thread.
+
+    Large files are read in a second process, while this one prices and stores what they hold.
+    """
 
     format = "A saved conversation"
 
     def __init__(self, home: Home) -> None:
-        self._masker = Masker.for_home(home)
-        self._log_file = home.log_file
-        self._reading = Reading(lambda done, total: None, 0)
-        self._other_files = 0
+        self._home = home
+        self._outcome = _Outcome([], {})
+        self.known: WholeSessions = {}
+        """The sessions that earlier imports read. Those that have not changed are passed over."""
 
     def entries(self, path: Path, report: Progress) -> Iterator[Entry]:
-        files = self._files_by_kind(path, report)
-        total = sum(file.stat().st_size for paths in files.values() for file in paths)
-        self._reading = Reading(report, total)
-        is_empty = True
-        for entry in self._entries(files):
-            is_empty = False
-            yield storable(entry)
-        if is_empty:
-            problem = f"{path} holds no answer of a model that can be read."
-            if not any(files.values()):
-                problem = f"{path} holds no transcript, and no log of Claude Code or Codex."
-            raise UsageError(" ".join([problem, *self.notes()]))
+        files = _files_at(path, report)
+        if files.size < _LARGE_INPUT:
+            reader = _FilesReader(self._home, files, self.known, Reading(report, files.size))
+            yield from reader.entries()
+            self._outcome = reader.outcome()
+            return
+        with streamed(_send_batches, self._home, files, self.known) as messages:
+            for message in messages:
+                if isinstance(message, _Outcome):
+                    self._outcome = message
+                else:
+                    report(message.done_bytes, message.total_bytes)
+                    yield from message.entries
 
     def notes(self) -> list[str]:
         """Returns sentences that say what was skipped, and why."""
-        notes = list(map(self._masker.text, self._reading.notes()))
-        if self._other_files:
-            notes.append(f"Left out {plural(self._other_files, 'JSON file')} of other kinds.")
-        return notes
+        return self._outcome.notes
 
-    def _entries(self, files: dict[Kind, list[Path]]) -> Iterator[Entry]:
+    def sessions(self) -> WholeSessions:
+        """Returns the sessions that were read whole."""
+        return self._outcome.sessions
+
+
+def _send_batches(
+    send: Callable[[_Batch | _Outcome], None], home: Home, files: _Files, known: WholeSessions
+) -> None:
+    """Reads the files in the second process."""
+    entries: list[Entry] = []
+    sent_bytes = 0
+
+    def send_entries() -> None:
+        nonlocal sent_bytes
+        sent_bytes = reading.done_bytes
+        send(_Batch(entries, sent_bytes, max(sent_bytes, reading.total_bytes)))
+        entries.clear()
+
+    def report(done: int, total: int) -> None:
+        # Also with no entries, since the first process notices a cancellation only then.
+        if done - sent_bytes > _BYTES_PER_BATCH:
+            send_entries()
+
+    reading = Reading(report, files.size)
+    reader = _FilesReader(home, files, known, reading)
+    for entry in reader.entries():
+        entries.append(entry)
+        if len(entries) == _ENTRIES_PER_BATCH:
+            send_entries()
+    send_entries()
+    send(reader.outcome())
+
+
+class _FilesReader:
+    """Hands each file to the reader of its kind. Its masker is its own."""
+
+    def __init__(self, home: Home, files: _Files, known: WholeSessions, reading: Reading) -> None:
+        self._files = files
+        self._masker = Masker.for_home(home)
+        self._log_file = home.log_file
+        self._reading = reading
+        self._earlier = EarlierImports(home.log_file, known, reading)
+
+    def entries(self) -> Iterator[Entry]:
+        is_empty = True
+        for record, content in chain(self._claude_code(), self._codex(), self._transcripts()):
+            is_empty = False
+            yield Entry(storable_record(record), content)
+        if is_empty and not self._earlier.passed_over:
+            path = self._files.path
+            problem = f"{path} holds no answer of a model that can be read."
+            if not any(self._files.by_kind.values()):
+                problem = f"{path} holds no transcript, and no log of Claude Code or Codex."
+            raise UsageError(" ".join([problem, *self.outcome().notes]))
+
+    def outcome(self) -> _Outcome:
+        notes = list(map(self._masker.text, self._reading.notes()))
+        if self._files.others:
+            notes.append(f"Left out {plural(self._files.others, 'JSON file')} of other kinds.")
+        return _Outcome(notes, self._earlier.read_whole)
+
+    def _claude_code(self) -> Iterator[Entry]:
         seen: set[str] = set()
-        for session_id, (main, others) in _claude_code_sessions(files["claude-code"]).items():
+        sessions = _claude_code_sessions(self._files.by_kind["claude-code"])
+        for session_id, (main, others) in sessions.items():
             session = claude_code.Session(session_id, self._masker, self._reading, seen)
-            yield from session.entries(main, others)
-        rollouts = [codex.Rollout(path, _codex_meta(path)) for path in files["codex"]]
-        yield from codex.Sessions(rollouts, self._masker, self._reading).entries()
+            paths = list(filter(None, [main, *others]))
+            yield from self._earlier.unless_held(paths, session.entries(main, others), seen)
+
+    def _codex(self) -> Iterator[Entry]:
+        rollouts = [codex.Rollout(path, _codex_meta(path)) for path in self._files.by_kind["codex"]]
+        sessions = codex.Sessions(rollouts, self._masker, self._reading)
+        for session in sessions.with_sub_agents():
+            paths = [rollout.path for rollout in session]
+            yield from self._earlier.unless_held(paths, sessions.entries(session), sessions.seen)
+
+    def _transcripts(self) -> Iterator[Entry]:
         transcripts = TranscriptReader(self._masker, self._reading, self._logged)
-        for path in files["transcripts"]:
+        for path in self._files.by_kind["transcripts"]:
             try:
                 yield from transcripts.entries(path)
             except UsageError as error:
-                if sum(map(len, files.values())) == 1:
+                if sum(map(len, self._files.by_kind.values())) == 1:
                     raise
                 self._reading.skipped.append(str(error))
 
@@ -99,20 +202,23 @@ class ConversationReader:
         with ChainReader.open(self._log_file) as log:
             return log.records_with_ids(ids)
 
-    def _files_by_kind(self, path: Path, report: Progress) -> dict[Kind, list[Path]]:
-        files: dict[Kind, list[Path]] = {"claude-code": [], "codex": [], "transcripts": []}
-        for file in _json_files(path) if path.is_dir() else [path]:
-            report(0, 0)
-            kind = kind_of(file)
-            if kind:
-                files[kind].append(file)
-            elif not file.name.endswith(".meta.json"):
-                self._other_files += 1
-        if not path.is_dir():
-            for kind, paths in files.items():
-                if paths:
-                    paths += _sub_agent_files(kind, path)
-        return files
+
+def _files_at(path: Path, report: Progress) -> _Files:
+    by_kind: dict[Kind, list[Path]] = {"claude-code": [], "codex": [], "transcripts": []}
+    others = 0
+    for file in _json_files(path) if path.is_dir() else [path]:
+        report(0, 0)
+        kind = kind_of(file)
+        if kind:
+            by_kind[kind].append(file)
+        elif not file.name.endswith(".meta.json"):
+            others += 1
+    if not path.is_dir():
+        for kind, paths in by_kind.items():
+            if paths:
+                paths += _sub_agent_files(kind, path)
+    size = sum(file.stat().st_size for paths in by_kind.values() for file in paths)
+    return _Files(path, by_kind, size, others)
 
 
 def _json_files(folder: Path) -> list[Path]:

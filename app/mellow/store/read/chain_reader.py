@@ -80,6 +80,11 @@ class ChainReader:
         found = map(Record._make, self._rows(sql, orjson.dumps(ids).decode()))
         return {record.id: record for record in found}
 
+    def imported_ids(self, trace_id: str) -> list[str]:
+        """Returns the ids of a trace's imported records."""
+        sql = "SELECT id FROM records WHERE trace_id = ? AND source = 'import'"
+        return [record_id for (record_id,) in self._rows(sql, trace_id)]
+
     def records(self, after: int, up_to: int) -> Iterator[ChainedRecord]:
         """Yields records in order, without content. No transaction stays open between pages."""
         sql = (
