@@ -28,8 +28,7 @@ _chained_values = attrgetter(*CHAINED_FIELDS)
 
 _STRIDE = 8
 """The number of pieces between two cached hash states."""
-_STRIDES_BACK = 4
-_MAX_CACHED_HASHES = 1024
+_MAX_CACHED_HASHES = 8192
 
 
 class Link(NamedTuple):
@@ -120,40 +119,41 @@ def _payload_summary(payload: Payload | None, body_hash: str | None = None) -> l
     return [payload.headers, body_hash or sha256(payload.body).hexdigest(), payload.gap]
 
 
+class _Prefix(NamedTuple):
+    """The hash state after a request's first pieces."""
+
+    state: "_Hash"
+    longer: dict[bytes, "_Prefix"]
+    """The prefixes that go on from it, by the digests of their further pieces."""
+
+
 class RequestHashes:
     """Computes the SHA-256 of request bodies, without hashing a resent history again."""
 
     def __init__(self) -> None:
-        self._prefix_hashes: dict[bytes, _Hash] = {}
-        """For a run of first pieces: the hash state after them."""
+        self._empty = _Prefix(sha256(), {})
+        self._count = 0
 
     def of(self, content: Content) -> str | None:
         """Returns the body's hash in hexadecimal, or None if it has too few pieces to cache."""
         pieces = content.pieces
-        # The last pieces, after the messages, will have moved in the next request.
-        end = (len(pieces) - _STRIDE // 2) // _STRIDE * _STRIDE
-        if end <= 0 or not content.request:
+        if len(pieces) < _STRIDE or not content.request:
             return None
-        digests = [piece.digest for piece in pieces[:end]]
-        start, so_far = self._longest_cached_prefix(digests)
-        if start < end:
-            so_far = _continued(so_far, pieces[start:end])
-            if len(self._prefix_hashes) >= _MAX_CACHED_HASHES:
-                self._prefix_hashes.clear()
-            self._prefix_hashes[_prefix_key(digests)] = so_far
-        return _continued(so_far, pieces[end:]).hexdigest()
-
-    def _longest_cached_prefix(self, digests: list[bytes]) -> tuple[int, "_Hash"]:
-        """Returns its number of pieces and its hash state."""
-        for count in range(len(digests), 0, -_STRIDE)[:_STRIDES_BACK]:
-            cached = self._prefix_hashes.get(_prefix_key(digests[:count]))
-            if cached:
-                return count, cached
-        return 0, sha256()
-
-
-def _prefix_key(digests: list[bytes]) -> bytes:
-    return sha256(b"".join(digests)).digest()
+        if self._count > _MAX_CACHED_HASHES:
+            self._empty.longer.clear()
+            self._count = 0
+        digests = [piece.digest for piece in pieces]
+        end = len(pieces) - len(pieces) % _STRIDE
+        prefix = self._empty
+        for start in range(0, end, _STRIDE):
+            key = b"".join(digests[start : start + _STRIDE])
+            longer = prefix.longer.get(key)
+            if longer is None:
+                longer = _Prefix(_continued(prefix.state, pieces[start : start + _STRIDE]), {})
+                prefix.longer[key] = longer
+                self._count += 1
+            prefix = longer
+        return _continued(prefix.state, pieces[end:]).hexdigest()
 
 
 def _continued(so_far: "_Hash", pieces: Sequence[Piece]) -> "_Hash":

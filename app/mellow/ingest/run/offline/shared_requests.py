@@ -1,10 +1,9 @@
 """Keeps a recording's requests as shared pieces, so that a resent history is in memory once."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from mellow.base.records import Entry, Payload, Piece
+from mellow.base.records import Entry, Payload, Piece, PiecedPayload
 from mellow.capture.request import RequestSplitter
 from mellow.dialects.registry import dialect_of
 
@@ -28,28 +27,13 @@ class SharedRequests:
             bodies = [part.raw for part in split.slices] if split else [content.request.body]
             own = list(map(self._piece_of, bodies))
         pieces = [self._pieces.setdefault(piece.digest, piece) for piece in own]
-        request = _RequestInPieces(content.request.headers, gap=content.request.gap)
-        request.pieces = pieces
+        request = PiecedPayload(content.request.headers, pieces, content.request.gap)
         return Entry(record, replace(content, request=request, pieces=pieces))
 
 
 def parts_of_request(entry: Entry) -> list[bytes]:
     """The request's body in parts, most of which the next request has too."""
     request = entry.content.request or Payload()
-    if isinstance(request, _RequestInPieces):
+    if isinstance(request, PiecedPayload):
         return [piece.data for piece in request.pieces]
     return [request.body]
-
-
-class _RequestInPieces(Payload):
-    """A request whose body is joined each time that it is read."""
-
-    pieces: Sequence[Piece]
-
-    @property
-    def body(self) -> bytes:
-        return b"".join([piece.data for piece in self.pieces])
-
-    @body.setter
-    def body(self, body: bytes) -> None:
-        self.pieces = [Piece(body)]
