@@ -207,6 +207,9 @@ class EventRecorder:
         self._listener = listener
         self._events: list[RunEvent] = []
         self._texts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._places: dict[tuple[str, str], int] = {}
+        self._grown: set[tuple[str, str]] = set()
+        """The texts with new deltas. The others keep their event, which a thread has encoded."""
 
     def add(self, event: RunEvent) -> None:
         self._keep(event)
@@ -220,21 +223,25 @@ class EventRecorder:
 
     def merged(self) -> list[RunEvent]:
         """The events so far, with the deltas of each model call joined into one."""
-        merged = []
-        for event in self._events:
-            if isinstance(event, TextDelta | ReasoningDelta):
-                text = "".join(self._texts[event.type, event.record_id])
-                event = type(event)(record_id=event.record_id, text=text)
-            merged.append(event)
-        return merged
+        for key in self._grown:
+            place = self._places[key]
+            first = self._events[place]
+            assert isinstance(first, TextDelta | ReasoningDelta)
+            text = "".join(self._texts[key])
+            self._events[place] = type(first)(record_id=first.record_id, text=text)
+        self._grown.clear()
+        return list(self._events)
 
     def _keep(self, event: RunEvent) -> None:
         if not isinstance(event, TextDelta | ReasoningDelta):
             self._events.append(event)
             return
-        pieces = self._texts[event.type, event.record_id]
+        key = event.type, event.record_id
+        pieces = self._texts[key]
         if not pieces:
+            self._places[key] = len(self._events)
             self._events.append(event)
+        self._grown.add(key)
         if event.replaces:
             pieces.clear()
         pieces.append(event.text)

@@ -18,7 +18,7 @@ from mellow.dialects.conversation import (
     ToolCall,
     ToolResult,
 )
-from mellow.runtime.events import RUN_EVENTS, RunEvent, RunResult, masked_event
+from mellow.runtime.events import RUN_EVENTS, ExecutedTool, RunEvent, RunResult, masked_event
 
 VERSION = 2
 NOT_KEPT = "[secret not kept]"
@@ -29,6 +29,7 @@ _PART_TYPES: dict[str, type[Part]] = {
 }
 
 FieldPath = Sequence[str | int]
+_Item = Message | RunEvent | ExecutedTool
 
 
 class Masks(NamedTuple):
@@ -126,7 +127,7 @@ class TurnWriter:
         self._masker = masker
         self._generation = masker.known.generation
         # By id. Each object is held beside its JSON, so that its id is not used again.
-        self._encoded: dict[int, tuple[Message | RunEvent, str]] = {}
+        self._encoded: dict[int, tuple[_Item, str]] = {}
 
     def line(
         self, messages: Sequence[Message], events: Sequence[RunEvent], result: RunResult
@@ -142,8 +143,14 @@ class TurnWriter:
         for event in events:
             if id(event) not in self._encoded:
                 self._keep(event, [event.type, masked_event(event, self._masker).model_dump()])
-        self._encoded = {id(one): self._encoded[id(one)] for one in (*messages, *events)}
-        stored_result = jsontext.dumps(masked_event(result, self._masker).model_dump())
+        tools = result.executed_tools
+        for tool in tools:
+            if id(tool) not in self._encoded:
+                self._keep(tool, masked_event(tool, self._masker).model_dump())
+        self._encoded = {id(one): self._encoded[id(one)] for one in (*messages, *events, *tools)}
+        rest = masked_event(result.model_copy(update={"executed_tools": []}), self._masker)
+        fields = jsontext.dumps(rest.model_dump(exclude={"executed_tools"})).removesuffix("}")
+        stored_result = f'{fields},"executedTools":[{self._joined(tools)}]}}'
         return (
             f'{{"version":{VERSION},"messages":[{self._joined(messages)}],'
             f'"events":[{self._joined(events)}],"result":{stored_result}}}\n'
@@ -160,10 +167,10 @@ class TurnWriter:
         by_model: ByModel = is_made_up if message.role == "assistant" else False
         return [message.role, [_stored_part(one, self._masker, by_model) for one in message.parts]]
 
-    def _keep(self, item: Message | RunEvent, stored: list[Any]) -> None:
+    def _keep(self, item: _Item, stored: object) -> None:
         self._encoded[id(item)] = (item, jsontext.dumps(stored))
 
-    def _joined(self, items: Sequence[Message | RunEvent]) -> str:
+    def _joined(self, items: Sequence[_Item]) -> str:
         return ",".join([self._encoded[id(item)][1] for item in items])
 
 
