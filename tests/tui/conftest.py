@@ -19,6 +19,7 @@ SMALL, LARGE = (80, 24), (160, 48)
 NOON = 1_798_891_200  # 2027-01-02 12:00 UTC
 # Past these the dashboard takes work for slow and acts otherwise. A busy machine must not decide.
 SLOWNESS_LIMITS = (
+    "insights.activity_table._INSTANT_SECONDS",
     "insights.activity_table._QUICK_SECONDS",
     "scores.pane._QUICK_SECONDS",
     "keygate._STALL_SECONDS",

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from mellow.store.errors import LogError
@@ -191,6 +193,25 @@ async def test_a_click_on_a_columns_title_sorts_by_it_and_a_second_turns_it_roun
         await user.sees("duration, largest first")
         await user.click_on("took")
         await user.sees("duration, smallest first")
+
+
+async def test_a_slow_sort_says_so_at_once_and_the_rows_follow(core, dashboard, monkeypatch):
+    await record_chat(core)
+    await logged(core)
+    may_answer, page = asyncio.Event(), core.log.page
+
+    async def slow_page(*arguments, **options):
+        await may_answer.wait()
+        return await page(*arguments, **options)
+
+    async with dashboard() as user:
+        await user.sees("following")
+        monkeypatch.setattr("mellow.tui.insights.activity_table._INSTANT_SECONDS", 0)
+        monkeypatch.setattr(core.log, "page", slow_page)
+        await user.click_on("took")
+        await user.sees("sorting by duration…")
+        may_answer.set()
+        await user.sees("duration, largest first")
 
 
 async def test_an_error_in_background_work_is_shown_and_the_dashboard_goes_on(dashboard):

@@ -20,3 +20,4 @@ def test_only_the_first_tab_is_imported_at_the_start():
     script = "import sys, mellow.tui.launch; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert [tab for tab in TABS if tab.pane.partition(":")[0] in modules] == [INSIGHTS]
+    assert not {"markdown_it", "mellow.analysis.traces", "httpx", "aiohttp"} & set(modules)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
-from mellow.analysis.context import call_context
 from mellow.analysis.history import KeptHistory, kept_history
 from mellow.base import jsontext
 from mellow.base.records import Entry, Headers, Payload, Record, tokens_per_second
@@ -15,7 +14,6 @@ from mellow.dialects.conversation import Conversation, Reply
 from mellow.dialects.reading import conversation_of, reply_of
 from mellow.store.read.reader import LogReader
 from mellow.views import cells, lines
-from mellow.views.context import call_tree
 from mellow.views.conversation import conversation_tree, reply_nodes, tools_tree
 from mellow.views.lines import BLANK, note
 from mellow.views.printing import printed
@@ -143,6 +141,10 @@ class Detail:
         return (max(0, len(conversation.children) - 1 - others),)
 
     def context_tree(self) -> Node:
+        # Imported late: the dashboard's first frame does not need them.
+        from mellow.analysis.context import call_context
+        from mellow.views.context import call_tree
+
         context = call_context(self.entry, self.whole_conversation)
         if context is None:
             return self._missing("This is not a conversation that Mellow can read.")

@@ -1,15 +1,16 @@
 """Renders a model's Markdown as lines. Links and images stay text, and nothing is fetched."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
+from typing import TYPE_CHECKING
 
 from mellow.base.text import Line, Span, Tone
 from mellow.capture.masking import TOKEN
 from mellow.views.lines import BLANK, line_width, padded
+
+if TYPE_CHECKING:
+    from markdown_it.tree import SyntaxTreeNode
 
 _FENCE_OR_BREAK = re.compile(r"^ {0,3}(`{3,}|~{3,})|\n\n+(?=\S)", re.MULTILINE)
 _INLINE_TONES: dict[str, Tone] = {
@@ -58,9 +59,14 @@ def _blocks(text: str) -> Iterator[str]:
 
 
 @cache
-def _parser() -> MarkdownIt:
+def _parser() -> Callable[[str], "SyntaxTreeNode"]:
+    # Imported late: the dashboard's first frame does not need it.
+    from markdown_it import MarkdownIt
+    from markdown_it.tree import SyntaxTreeNode
+
     # With `reference` on, a line such as "[a]: b" would vanish.
-    return MarkdownIt("js-default", {"maxNesting": 20}).disable("reference")
+    parser = MarkdownIt("js-default", {"maxNesting": 20}).disable("reference")
+    return lambda text: SyntaxTreeNode(parser.parse(text))
 
 
 @lru_cache(maxsize=512)
@@ -72,7 +78,7 @@ def _block_lines(block: str) -> list[Line]:
         return [*_block_lines(block[:middle]), *_block_lines(block[middle + 1 :])]
     # A stand-in keeps the underscores around a mask from being read as emphasis.
     guarded = TOKEN.sub(lambda mask: mask[0].replace("_", _UNDERSCORE_STAND_IN), block)
-    lines = _lines(SyntaxTreeNode(_parser().parse(guarded)))
+    lines = _lines(_parser()(guarded))
     if guarded == block:
         return lines
     return [
@@ -80,7 +86,7 @@ def _block_lines(block: str) -> list[Line]:
     ]
 
 
-def _lines(node: SyntaxTreeNode) -> list[Line]:
+def _lines(node: "SyntaxTreeNode") -> list[Line]:
     match node.type:
         case "inline":
             return _split_at_breaks(list(_spans(node, "plain")))
@@ -101,7 +107,7 @@ def _lines(node: SyntaxTreeNode) -> list[Line]:
     return inner
 
 
-def _list_item(item: SyntaxTreeNode) -> list[Line]:
+def _list_item(item: "SyntaxTreeNode") -> list[Line]:
     marker = f"{item.info}. " if item.info else "• "
     lines: list[Line] = []
     for line in _lines(item) or [BLANK]:
@@ -110,7 +116,7 @@ def _list_item(item: SyntaxTreeNode) -> list[Line]:
     return lines
 
 
-def _table(table: SyntaxTreeNode) -> list[Line]:
+def _table(table: "SyntaxTreeNode") -> list[Line]:
     rows = []
     for section in table.children:
         for row in section.children:
@@ -125,12 +131,12 @@ def _table(table: SyntaxTreeNode) -> list[Line]:
     return lines
 
 
-def _table_cell(cell: SyntaxTreeNode) -> Line:
+def _table_cell(cell: "SyntaxTreeNode") -> Line:
     tone: Tone = "strong" if cell.type == "th" else "plain"
     return list(_spans(cell.children[0], tone))
 
 
-def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
+def _spans(node: "SyntaxTreeNode", tone: Tone) -> Iterator[Span]:
     for child in node.children:
         if child.type in ("softbreak", "hardbreak"):
             yield "\n", tone
@@ -147,7 +153,7 @@ def _spans(node: SyntaxTreeNode, tone: Tone) -> Iterator[Span]:
             yield f" ({child.attrs.get('href') or child.attrs.get('src')})", "muted"
 
 
-def _is_one_name(node: SyntaxTreeNode) -> bool:
+def _is_one_name(node: "SyntaxTreeNode") -> bool:
     return len(node.children) == 1 and node.children[0].content.isidentifier()
 
 

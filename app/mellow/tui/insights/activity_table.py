@@ -45,6 +45,7 @@ _COLUMNS = {
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SPIN_SECONDS = 0.25
+_INSTANT_SECONDS = 0.03
 _QUICK_SECONDS = 0.25
 _MARK_SECONDS = 0.3
 _STREAM_TAIL = 2000
@@ -200,8 +201,10 @@ class ActivityTable(Pane):
         self.is_following = True
         """The cursor stays on the newest row until the user moves it."""
         self.is_loading = True
-        self.is_searching = False
+        self.is_delayed = False
         """The rows are taking long enough to load that the user should be told."""
+        self.is_searching = False
+        """They are taking so long that the old rows have been cleared."""
         self.table.marked = self.marks
         self._needs_update = asyncio.Event()
         self._with_findings: set[str] = set()
@@ -295,13 +298,16 @@ class ActivityTable(Pane):
 
     async def _maintain_window(self, window: Window, around: Record | None, at_end: bool) -> None:
         """Loads the window and keeps it up to date. No other task changes it."""
-        slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._show_searching)
+        loop = asyncio.get_running_loop()
+        delayed = loop.call_later(_INSTANT_SECONDS, self._show_delay)
+        slow = loop.call_later(_QUICK_SECONDS, self._show_searching)
         try:
             await window.load(around=around, at_end=at_end)
         finally:
+            delayed.cancel()
             slow.cancel()
             if window is self.window:
-                self.is_loading = self.is_searching = False
+                self.is_loading = self.is_delayed = self.is_searching = False
                 self._show(_initial_row(window, around, at_end))
         release_keys()
         while True:
@@ -342,6 +348,10 @@ class ActivityTable(Pane):
         if self.held_ids != self._shown_as_held:
             self._shown_as_held = self.held_ids
             self.post_message(self.Changed())
+
+    def _show_delay(self) -> None:
+        self.is_delayed = True
+        self.post_message(self.Changed())
 
     def _show_searching(self) -> None:
         """Clears the old rows during a slow load, or a key could act on an excluded one."""

@@ -332,6 +332,9 @@ class Insights(FilteredPane):
         """The table's state, for the filter bar: marks, order, and following or new rows."""
         activity = self.activity
         window = self.activity.window
+        if activity.is_delayed:
+            work = "searching" if window.order == BY_TIME else f"sorting by {window.order.by}"
+            return [(f" {work}… ", "accent")]
         words = []
         if activity.marks:
             words.append(f"● {len(activity.marks)} marked")
