@@ -17,6 +17,10 @@ from mellow.base.labels import Labels
 from mellow.base.records import Content, Entry, Kind, Mask, Outcome, Payload, Source
 from mellow.core import open_core
 from mellow.formats.export import Selection, export
+from mellow.ingest.server.keys import KeyRing
+from mellow.replay.pingmate.draft import Draft
+from mellow.replay.pingmate.drafts import Drafts, KeptDraft
+from mellow.replay.pingmate.versions import Answer, VersionFiles, Versions
 from mellow.store.errors import DiskFull
 from mellow.store.migrations import VERSION
 from mellow.store.retention import schedule
@@ -25,15 +29,17 @@ from mellow.store.write import recovery
 from mellow.store.write.markers import Markers
 from mellow.store.write.spool import LossCounter, spool
 from mellow.testing.recording_file import save_recording
+from tests.support.asking import send_draft
 from tests.support.logfiles import days_ago, sql, written
 from tests.support.logs import made_up
 from tests.support.scripted_agent import ScriptedAgent, Use
 from tests.support.settings import write_settings
-from tests.support.traffic import record_chat
+from tests.support.traffic import JSON, record_chat
 from tests.support.upstream import Upstream
 from tests.support.waiting import logged
 
 SAMPLES = Path(__file__).with_name(f"v{VERSION}")
+SECRET = "sk-proj-CANARY81Qw7Er6Ty5Ui4Op3As2Df1"
 FILTER = "-kind:system"
 POLICY = '[log]\nretention = "forever"\nmax_size = "2GB"'
 
@@ -89,7 +95,7 @@ async def _grow_one_message(core):
     """So that there are messages in parts."""
     notes = "".join(f"Note {number} is about order {number * 7}. " for number in range(900))
     await record_chat(core, notes)
-    await record_chat(core, f"{notes}A postscript, with sk-proj-CANARY81Qw7Er6Ty5Ui4Op3As2Df1.")
+    await record_chat(core, f"{notes}A postscript, with {SECRET}.")
     await written(core)
 
 
@@ -109,6 +115,12 @@ def _anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
+def _pack(home, archive_name, *names):
+    with tarfile.open(SAMPLES / f"{archive_name}.tar.xz", "w:xz") as archive:
+        for name in names:
+            archive.add(home.data_folder / name, name, filter=_anonymous)
+
+
 async def remake(home):
     write_settings(home)
     async with open_core(home) as core:
@@ -121,9 +133,7 @@ async def remake(home):
         await _leave_things_undone(core)
     sql(home, "INSERT INTO future_dated VALUES (1, 1)")
     sql(home, "VACUUM")
-    with tarfile.open(SAMPLES / "log.tar.xz", "w:xz") as archive:
-        for name in ("activity.db", "activity.head", "spool"):
-            archive.add(home.data_folder / name, name, filter=_anonymous)
+    _pack(home, "log", "activity.db", "activity.head", "spool")
 
 
 async def remake_thread_and_recording(home):
@@ -141,9 +151,30 @@ async def remake_thread_and_recording(home):
     )
 
 
+async def remake_small_files(home):
+    """A note, a draft, a request's versions and a key, with the log that the versions are in."""
+    write_settings(home, POLICY)
+    async with Upstream() as upstream, open_core(home) as core:
+        masker = core.capture.caught_up_masker()
+        core.runtime.memory.notes.save("shop", f"The supplier's key is {SECRET}")
+        body = b'{"model":"smol","messages":[{"role":"user","content":"{{word}}"}]}'
+        draft = Draft("POST", f"{upstream.url}/v1/chat/completions", JSON, body)
+        draft = draft.with_header(f"Authorization: Bearer {SECRET}")
+        entry = await send_draft(core, draft, environment={"word": "Hello"})
+        kept = KeptDraft("sample", replace(draft, original=entry.record), ("body", '[{"half'))
+        Drafts(home, masker).keep(kept)
+        versions = Versions(draft)
+        versions.add(draft, [Answer.of(entry)])
+        VersionFiles(home, core.log, masker).save("sample", versions)
+    KeyRing(home).create("ci", ["models"])
+    sql(home, "VACUUM")
+    _pack(home, "small-files", "activity.db", "memory/notes", "drafts", "versions", "keys.json")
+
+
 if __name__ == "__main__":
     schedule.LOOK_SECONDS = recovery.LOOK_SECONDS = 3600
     SAMPLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(remake(Home.at(Path(folder, "log"))))
         asyncio.run(remake_thread_and_recording(Home.at(Path(folder, "agent"))))
+        asyncio.run(remake_small_files(Home.at(Path(folder, "small"))))

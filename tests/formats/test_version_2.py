@@ -11,6 +11,9 @@ from mellow.core import open_core
 from mellow.formats.export import Selection, export
 from mellow.formats.importing import import_file
 from mellow.formats.verify import verify_export, verify_log
+from mellow.ingest.server.keys import KeyRing
+from mellow.replay.pingmate.drafts import Drafts
+from mellow.replay.pingmate.versions import VersionFiles
 from mellow.store.content import STORED_IN_PARTS
 from mellow.store.database import prepare
 from mellow.store.opening import open_for_reading
@@ -98,3 +101,25 @@ async def test_a_thread_opens_whole(core, home):
 
     assert (thread.title, result.text) == ("Any ab-100 left?", "42 are left.")
     assert "tool-result" in [event.type for event in events]
+
+
+async def test_a_note_a_draft_its_versions_and_a_key_open_whole(home):
+    with tarfile.open(SAMPLES / "small-files.tar.xz") as archive:
+        archive.extractall(home.data_folder, filter="data")
+    for note in (home.data_folder / "memory/notes").iterdir():
+        note.touch()  # A note expires by its file's time.
+    write_settings(home, POLICY)
+
+    async with open_core(home) as core:
+        masker = core.capture.caught_up_masker()
+        [note] = core.runtime.memory.notes.all()
+        [kept] = Drafts(home, masker).all()
+        versions = await VersionFiles(home, core.log, masker).load("sample", kept.draft, None)
+    [version] = versions.all
+    [key] = KeyRing(home).all()
+
+    assert note.agent == "shop" and note.text.startswith("The supplier's key is __masked_")
+    assert (kept.unfinished, kept.draft.original.model) == (("body", '[{"half'), "smol")
+    assert [mask.place for mask in kept.draft.masks] == ["header authorization"]
+    assert b"{{word}}" in version.draft.body and version.answers[0].record.outcome == "ok"
+    assert (key.name, list(key.scopes)) == ("ci", ["models"])
