@@ -32,6 +32,8 @@ WITHHELD = "[withheld]"
 FAILURES = ("failed", "denied", "interrupted")
 TRAFFIC_SOURCES = ("gateway", "run", "import")
 """Sources of which only the traffic is seen, so their tool calls and links are inferred."""
+REPORTED_SOURCES = ("import", "otlp")
+"""Sources whose records Mellow was told of, and did not see happen."""
 RUNTIME_SOURCES = ("sandbox", "cli", "api", "library")
 """The sources of what Mellow's own agent runtime does."""
 SIDE_ROLES = ("title", "topic-check", "routing", "quota-check", "side-call")
@@ -131,7 +133,7 @@ class Record(NamedTuple):
     @property
     def has_unknown_locality(self) -> bool:
         """Whether it comes from a file or a span that does not say where it went."""
-        return self.locality == "local" and self.host is None and self.source in ("import", "otlp")
+        return self.locality == "local" and self.host is None and self.source in REPORTED_SOURCES
 
     @property
     def title(self) -> str:

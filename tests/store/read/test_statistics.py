@@ -72,3 +72,14 @@ async def test_counting_starts_again_once_the_log_is_cleared(home):
         assert (await mellow("clear", "--yes")).status == 0
         await append(home, [made_up()])
         assert (await tally.refresh()).count == 1
+
+
+async def test_an_import_with_no_host_is_not_counted_or_found_as_local(home):
+    records = [made_up("unknown", source="import", host=None), made_up("known", host="localhost")]
+    async with log_of(home, records) as log:
+        totals = await TotalsCounter(log, EVERYTHING).refresh()
+        local = await log.page(parse_filter("locality:local"), limit=9)
+        for text in ("-locality:local", "locality:unknown"):
+            assert await log.count(parse_filter(text)) == 1
+    assert [record.has_unknown_locality for record in records] == [True, False]
+    assert (totals.unknown_localities, [record.summary for record in local]) == (1, ["known"])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
 from mellow.base.errors import UsageError, suggestion
+from mellow.base.records import REPORTED_SOURCES
 from mellow.base.text import visible, well_formed
 from mellow.base.units import MILLISECOND, parse_duration
 from mellow.store.filters.keys import KEYS_BY_NAME, Key
@@ -38,6 +39,14 @@ _NAME_BEFORE_QUOTE = re.compile(r"""[^\s()"'“=]+=(?=")""")
 _DAY_AND_CLOCK = re.compile(r"(?i:[\d./-]{8,10}|today|yesterday) +\d\d?:\d\d[^\s()]*")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|“([^”]*)”', re.DOTALL)
 _REGEX = re.compile(r"/((?:[^/\\]|\\.)*)/i?(?![^\s)])")
+
+_NAMES_NO_HOST = AllOf(
+    (
+        any_of([Matches(KEYS_BY_NAME["source"], source) for source in REPORTED_SOURCES]),
+        Unknown(KEYS_BY_NAME["host"]),
+    )
+)
+"""Such a record is stored as local, but nothing says where it went."""
 
 
 class FilterError(UsageError):
@@ -252,6 +261,8 @@ def condition(key: Key, operator: str, value: str, *, quoted: bool) -> Filter:
         return _regex(key, value)
     compares = operator not in (":", "=")
     if not quoted and not compares and key.column and value.lower() in ("null", "unknown"):
+        if key.name == "locality":
+            return AllOf((Matches(key, "local"), _NAMES_NO_HOST))
         return Unknown(key)
     if key.type in _ORDERED_TYPES:
         return _comparison(key, operator, value)
@@ -288,6 +299,8 @@ def _choice(key: Key, value: str) -> Filter:
         raise ValueError(f"{key.name} is never {value!r}. {suggestion(value, key.choices)}")
     if value == "running":
         return Unknown(key)
+    if (key.name, value) == ("locality", "local"):
+        return AllOf((Matches(key, value), Not(_NAMES_NO_HOST)))
     if key.choices == ("true", "false"):
         return Between(key, value == "true", value == "true")
     return Matches(key, value)

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 import orjson
 
+from mellow.base.records import REPORTED_SOURCES
 from mellow.store.filters import Filter
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
@@ -43,7 +44,7 @@ _SUMMARY = f"""
 WITH found AS {MATERIALIZED} (
     SELECT started_us, duration_us, kind, outcome, locality, input_tokens, output_tokens, cost,
         cost_is_lower_bound,
-        host IS NULL AND source IN ('import', 'otlp') AND locality = 'local' AS has_unknown_locality
+        host IS NULL AND source IN {REPORTED_SOURCES} AND locality = 'local' AS has_unknown_locality
     FROM records NOT INDEXED WHERE {{}}
 ), durations (value, count) AS (
     SELECT {three_digits("duration_us")}, count(*) FROM found
