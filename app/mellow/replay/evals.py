@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -92,6 +92,9 @@ class Eval:
         self._rerunner = rerunner
         self._judge = Judge(core, options.requirements, is_fresh=True)
         self._folders: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._under_way = 0
+        """How many of the running reruns have had their turn."""
+        self._have_overlapped = False
 
     @classmethod
     async def prepare(
@@ -124,7 +127,7 @@ class Eval:
         """Whether running several at once may be why the model took much longer."""
         before = [trial.model_us for trial in self.before if trial.model_us]
         after = [trial.model_us for trial in self.after if trial.model_us]
-        if not before or len(after) < 2 or (self.options.jobs or JOBS) == 1:
+        if not before or not after or not self._have_overlapped:
             return False
         return fmean(after) > 1.5 * fmean(before) + SECOND
 
@@ -249,7 +252,7 @@ class Eval:
         turn: AbstractAsyncContextManager[None] = nullcontext()
         if rerun.plan.reset or (rerun.edits_files and not options.jobs):
             turn = self._folders[rerun.plan.folder]
-        async with turn:
+        async with turn, self._counted_as_under_way():
             await self._rerunner.check_folder(rerun.plan)
             result = await self._rerunner.run(
                 rerun.plan,
@@ -267,6 +270,15 @@ class Eval:
             trial = replace(trial, reason=f"{trial.reason}: {last_line}")
         self.notes += result.notes
         self.after.append(trial)
+
+    @asynccontextmanager
+    async def _counted_as_under_way(self) -> AsyncIterator[None]:
+        self._have_overlapped = self._have_overlapped or self._under_way > 0
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
 
     def _give_up(self, original: Trial, reason: str) -> None:
         self.after.append(Trial(trace_id="", case=original.case, passed=None, reason=reason))

@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import time
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -13,7 +14,9 @@ from mellow.analysis.traces import label_run
 from mellow.base.errors import UsageError
 from mellow.base.labels import Labels
 from mellow.base.text import plain_text
+from mellow.base.units import SECOND
 from mellow.replay.evals import Eval, EvalOptions
+from mellow.replay.rerun import Rerunner
 from mellow.runtime.requirements import Requirement
 from mellow.store.read.labels import labels_of
 from mellow.views.evals import result_lines
@@ -209,3 +212,14 @@ async def test_a_tool_that_only_a_later_run_offers_is_no_typo(core, home, upstre
             await core.recorder.settled(next(iter(core.bus.in_flight.values())))
         assert (await judge.trial(result.trace_id)).passed
     assert judge.doubts() == []
+
+
+@pytest.mark.parametrize("reset", [None, "true"])
+async def test_slow_reruns_are_blamed_on_each_other_only_if_they_overlapped(core, record, reset):
+    await record("Refund order 1", "Refund order 2")
+    with Rerunner(core, reset=reset) as rerunner:  # With a reset they take turns.
+        planned = await Eval.prepare(core, rerunner, EvalOptions(runs="tag:v1"))
+        await planned.run()
+    planned.after = [replace(trial, model_us=60 * SECOND) for trial in planned.after]
+
+    assert any("ran at once" in note for note in planned.comparison().notes) == (reset is None)
