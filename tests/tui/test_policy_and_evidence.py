@@ -173,3 +173,14 @@ async def test_a_missing_file_is_a_message(dashboard, tmp_path):
 
         await user.reads("No such file or directory")
         assert user.app.is_running
+
+
+async def test_pruning_names_the_budget_and_works_without_a_retention(home, dashboard):
+    with home.settings_file.open("a") as settings:
+        settings.write('\n[log]\nretention = "forever"\nmax_size = "2GB"\n')
+    async with dashboard() as user:
+        await open_setting(user, "prune")
+        await user.sees("Delete the oldest records beyond 2.0 GB?")
+        await user.press("y")
+
+        await user.sees("Deleted 0 records.")

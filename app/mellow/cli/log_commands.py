@@ -156,7 +156,7 @@ def prune(as_json: JsonFlag = False) -> None:
     if count:
         _print_result(count, as_json, done)
     else:
-        _print_result(count, as_json, "No record is older than the retention.")
+        _print_result(count, as_json, "No record is past the retention or the size budget.")
 
 
 def clear(

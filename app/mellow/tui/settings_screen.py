@@ -73,7 +73,7 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
         ),
         Option(_change_budget, "Size", f"{size}, with {budget}", log),
         Option(_change_content_policy, "Content policy", f"{content}: {kept}", log),
-        Option(_prune, "Prune now", "delete the records that are past retention", log),
+        Option(_prune, "Prune now", "delete what is past the retention or the budget", log),
         Option(_clear_log, "Clear", "delete every record", log),
         Option(
             _change_memory_retention,
@@ -198,12 +198,15 @@ async def _change_content_policy(pane: Pane, core: Core) -> str:
 
 
 async def _prune(pane: Pane, core: Core) -> str:
-    days = core.settings.current().log.retention
-    if days is None:
-        return "Retention is forever, so there is nothing to prune."
-    await pane.ask.confirm_or_cancel(
-        f"Delete records older than {_format_days(days)}?", _LOG_WARNING
-    )
+    settings = core.settings.current().log
+    limits = []
+    if settings.retention is not None:
+        limits.append(f"records older than {_format_days(settings.retention)}")
+    if settings.max_size is not None:
+        limits.append(f"the oldest records beyond {format_size(settings.max_size)}")
+    if not limits:
+        return "Retention is forever and the size is unlimited, so there is nothing to prune."
+    await pane.ask.confirm_or_cancel(f"Delete {', and '.join(limits)}?", _LOG_WARNING)
     deleted = await with_progress(pane.ask, "Pruning", lambda step: core.prune(progress=step))
     return f"Deleted {plural(deleted, 'record')}. {core.recorder.retention.warning or ''}".rstrip()
 
