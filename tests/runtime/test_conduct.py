@@ -6,7 +6,7 @@ from mellow.analysis.evals import read_requirements
 from mellow.base.errors import UsageError
 from mellow.base.records import Record
 from mellow.dialects.conversation import ToolCall
-from mellow.runtime.conduct import Conduct, check_conduct
+from mellow.runtime.conduct import CallsMade, check_conduct
 from mellow.runtime.requirements import Requirement
 from mellow.store.read.labels import labels_of
 from tests.support.scripted_agent import STOCK_TOOL, Use
@@ -44,15 +44,15 @@ def api():
     ],
 )
 def test_each_rule_reads_what_was_done(rule, passed, reason):
-    found = check_conduct(Requirement(**rule), Conduct(CALLS, [CALL] * 3))
+    found = check_conduct(Requirement(**rule), CallsMade(CALLS, [CALL] * 3))
     assert found[0] is passed
     assert reason in found[1]
 
 
 def test_an_unknown_cost_is_not_under_a_limit():
-    conduct = Conduct([], [CALL, CALL._replace(cost=None)])
-    assert check_conduct(Requirement(max_cost=1), conduct)[0] is None
-    assert check_conduct(Requirement(max_cost=0.05), conduct)[0] is False
+    calls_made = CallsMade([], [CALL, CALL._replace(cost=None)])
+    assert check_conduct(Requirement(max_cost=1), calls_made)[0] is None
+    assert check_conduct(Requirement(max_cost=0.05), calls_made)[0] is False
 
 
 def test_a_case_is_matched_whole_and_only_a_star_is_special():

@@ -15,17 +15,17 @@ _CALLS_QUOTED = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Conduct:
-    """What an agent did on the way to its answer."""
+class CallsMade:
+    """The tool calls and model calls that an agent made on the way to its answer."""
 
     tool_calls: Sequence[ToolCall]
     """In order, whether or not they succeeded."""
     model_calls: Sequence[Record]
 
 
-def check_conduct(requirement: Requirement, conduct: Conduct) -> CheckResult:
+def check_conduct(requirement: Requirement, calls_made: CallsMade) -> CheckResult:
     """Checks a requirement for which `is_about_conduct` holds."""
-    calls = conduct.tool_calls
+    calls = calls_made.tool_calls
     if requirement.calls is not None:
         return _check_called(requirement, requirement.calls, calls)
     if requirement.never_calls is not None:
@@ -35,7 +35,7 @@ def check_conduct(requirement: Requirement, conduct: Conduct) -> CheckResult:
         return True, "it made no such call"
     if requirement.order is not None:
         return _check_order(requirement.order, calls)
-    answered = [call for call in conduct.model_calls if call.outcome not in ("failed", "denied")]
+    answered = [call for call in calls_made.model_calls if call.outcome not in ("failed", "denied")]
     if requirement.max_steps is not None:
         steps = sum(call.role not in SIDE_ROLES for call in answered)
         return steps <= requirement.max_steps, f"it made {plural(steps, 'model call')}"

@@ -18,7 +18,7 @@ from mellow.dialects.conversation import Conversation, Message, Text
 from mellow.plugins import RequirementResult, ValidationPostCheck, ValidationPreCheck
 from mellow.plugins.dispatch import fire
 from mellow.runtime.agents import Agent
-from mellow.runtime.conduct import Conduct, check_conduct
+from mellow.runtime.conduct import CallsMade, check_conduct
 from mellow.runtime.events import Validated, Verdict
 from mellow.runtime.generation import ModelCaller
 from mellow.runtime.requirements import CheckResult, Requirement
@@ -65,14 +65,14 @@ class Validator:
     ) -> None:
         """`turn` is the list that the run adds its messages to."""
 
-        def conduct() -> Conduct:
-            return Conduct([call for one in turn for call in one.tool_calls], caller.model_calls)
+        def calls_made() -> CallsMade:
+            return CallsMade([call for one in turn for call in one.tool_calls], caller.model_calls)
 
         requirements = [one for one in run.agent.file.requirements if one.applies_to(question)]
         self.requirements = tuple(requirement.title for requirement in requirements)
         self._final = {one.title for one in requirements if not one.can_be_repaired}
         self._checks = [
-            check_for(one, run.agent, caller, question, conduct) for one in requirements
+            check_for(one, run.agent, caller, question, calls_made) for one in requirements
         ]
         self._run = run
 
@@ -131,7 +131,7 @@ def check_for(
     agent: Agent,
     caller: ModelCaller,
     question: str,
-    conduct: Callable[[], Conduct],
+    calls_made: Callable[[], CallsMade],
 ) -> Check:
     """The function that checks an answer against a requirement.
 
@@ -140,7 +140,7 @@ def check_for(
     if requirement.is_about_conduct:
 
         async def check_what_was_done(_: Context, __: str) -> CheckResult:
-            return check_conduct(requirement, conduct())
+            return check_conduct(requirement, calls_made())
 
         return check_what_was_done
     pattern = requirement.matches

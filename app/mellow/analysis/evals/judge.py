@@ -19,7 +19,7 @@ from mellow.capture.context import Context
 from mellow.dialects.errors import is_outage
 from mellow.dialects.reading import conversation_of
 from mellow.runtime.agents import Agent, AgentFile
-from mellow.runtime.conduct import Conduct
+from mellow.runtime.conduct import CallsMade
 from mellow.runtime.fields import ModelName
 from mellow.runtime.generation import ModelCaller
 from mellow.runtime.requirements import Requirement
@@ -209,8 +209,8 @@ class Judge:
             streams=False,
             may_retract=True,
         )
-        conduct = Conduct([action.call for action in run.actions], run.model_calls)
-        checks = [check_for(one, agent, caller, question, lambda: conduct) for one in listed]
+        calls_made = CallsMade([action.call for action in run.actions], run.model_calls)
+        checks = [check_for(one, agent, caller, question, lambda: calls_made) for one in listed]
         # The source keeps a judge's own calls out of every score.
         context = Context("system", agent="judge")
         reasons: dict[bool | None, list[str]] = {}
