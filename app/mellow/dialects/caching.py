@@ -1,20 +1,26 @@
 """Gives one spelling to requests that a provider's prompt cache treats as the same."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mellow.base.jsontext import Json
-from mellow.dialects.dialect import Dialect
+
+if TYPE_CHECKING:  # The store imports this module, and must not load the dialects with it.
+    from mellow.dialects.dialect import Dialect
+
+_MEMBER_KEY = b'"cache_control"'
+_BLOCK_KEY = b'"cachePoint"'
+CACHE_MARK_KEYS = (_MEMBER_KEY, _BLOCK_KEY)
+"""The keys of cache markers, as they stand in JSON text."""
 
 _SETTINGS = rb"""\s*:\s*\{[\w\s":,-]*\}"""
-CACHE_MARK = re.compile(
-    rb',\s*"cache_control"%s|"cache_control"%s\s*,\s*|,\s*\{\s*"cachePoint"%s\s*\}'
-    % (_SETTINGS, _SETTINGS, _SETTINGS)
-)
+_AS_MEMBER = _MEMBER_KEY + _SETTINGS
+_AS_BLOCK = rb"\{\s*%s%s\s*\}" % (_BLOCK_KEY, _SETTINGS)
+CACHE_MARK = re.compile(rb",\s*%s|%s\s*,\s*|,\s*%s" % (_AS_MEMBER, _AS_MEMBER, _AS_BLOCK))
 """A cache marker in a request's JSON text, with the comma that comes and goes with it."""
 
 
-def without_cache_markers(dialect: Dialect, request: Json) -> Json:
+def without_cache_markers(dialect: "Dialect", request: Json) -> Json:
     """A request without its cache markers and null fields, and with lone text blocks as text."""
     result = {key: value for key, value in request.items() if key != dialect.cache_marker_key}
     history = request.get(dialect.history_key)
@@ -36,7 +42,7 @@ def as_blocks(content: Any) -> Any:
     return content
 
 
-def _bare_content(dialect: Dialect, content: Any) -> Any:
+def _bare_content(dialect: "Dialect", content: Any) -> Any:
     if not isinstance(content, list):
         return content
     blocks = _bare_blocks(dialect, content)
@@ -47,7 +53,7 @@ def _bare_content(dialect: Dialect, content: Any) -> Any:
     return blocks
 
 
-def _bare_blocks(dialect: Dialect, blocks: list[Any]) -> list[Any]:
+def _bare_blocks(dialect: "Dialect", blocks: list[Any]) -> list[Any]:
     """A marker may be a key of a block, or a block of its own."""
     bare = []
     for block in blocks:
@@ -58,7 +64,7 @@ def _bare_blocks(dialect: Dialect, blocks: list[Any]) -> list[Any]:
     return bare
 
 
-def _bare_block(dialect: Dialect, block: Json) -> Json:
+def _bare_block(dialect: "Dialect", block: Json) -> Json:
     bare = {}
     for key, value in block.items():
         if key == dialect.cache_marker_key or value is None:

@@ -16,6 +16,7 @@ import zstandard
 
 from mellow.base.records import Content, Mask, Payload, Piece
 from mellow.capture.masking import fast_find
+from mellow.dialects.caching import CACHE_MARK_KEYS
 from mellow.store.parts import LONG_MESSAGE, cut_message
 from mellow.store.sql import Db, insert, run_in
 
@@ -28,7 +29,6 @@ _MIN_BYTES_TO_COMPRESS = 96
 PIECES_BY_ID = "SELECT id, data FROM pieces WHERE id IN"
 STORED_IN_PARTS = 2
 """The `is_message` column of a message that is stored in parts."""
-_CACHE_MARKS = (b'"cache_control"', b'"cachePoint"')
 
 _MAX_CACHED_IDS = 40_000
 _MAX_CACHED_BYTES = 16 * 2**20
@@ -297,7 +297,7 @@ def request_pieces(content: Content) -> Sequence[Piece]:
 def _has_cache_mark(piece: Piece) -> bool:
     if not piece.is_message or fast_find(piece.data, b'"cache') < 0:
         return False
-    return any(mark in piece.data for mark in _CACHE_MARKS)
+    return any(key in piece.data for key in CACHE_MARK_KEYS)
 
 
 class PieceData:
