@@ -40,9 +40,9 @@ from mellow.dialects.editing import (
     as_event_stream,
     as_json_lines,
     index_for_text,
-    new_id,
     object_at,
     objects_in,
+    random_id,
 )
 from mellow.dialects.errors import error_message
 
@@ -519,7 +519,7 @@ class MessagesEditor(ReplyEditor):
 
     def set_call(self, index: int, call: ToolCall | None) -> None:
         at = [*self._indexes_of("tool_use"), len(self._blocks)][index]
-        block: Json = {"type": "tool_use", "id": new_id("toolu")}
+        block: Json = {"type": "tool_use", "id": random_id("toolu")}
         if at < len(self._blocks):
             block = self._blocks.pop(at)[0]["content_block"]
         if call:

@@ -39,9 +39,9 @@ from mellow.dialects.editing import (
     as_event_stream,
     as_json_lines,
     index_for_text,
-    new_id,
     object_at,
     objects_in,
+    random_id,
 )
 from mellow.dialects.errors import error_message
 
@@ -388,7 +388,7 @@ class ConverseEditor(ReplyEditor):
 
     def set_call(self, index: int, call: ToolCall | None) -> None:
         at = [*self._calls(), len(self._blocks)][index]
-        fields: Json = {"toolUseId": new_id("tooluse")}
+        fields: Json = {"toolUseId": random_id("tooluse")}
         if at < len(self._blocks):
             fields = mapping(self._blocks.pop(at)["toolUse"])
         if call:

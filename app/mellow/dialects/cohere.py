@@ -29,8 +29,8 @@ from mellow.dialects.editing import (
     RewritingEditor,
     as_event_stream,
     as_json_lines,
-    new_id,
     objects_in,
+    random_id,
 )
 from mellow.dialects.errors import error_message
 from mellow.dialects.openai_chat import OpenAIChat, ToolCalls
@@ -199,7 +199,7 @@ class CohereEditor(RewritingEditor):
             message["content"].append({"type": "text", "text": self.text})
         for call in self.calls:
             function = {"name": call.name, "arguments": call.arguments}
-            written = {"id": call.id or new_id("call"), "type": "function", "function": function}
+            written = {"id": call.id or random_id("call"), "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(written)
         ending: Json = {"finish_reason": "TOOL_CALL" if self.calls else "COMPLETE"}
         if not self.is_streamed:

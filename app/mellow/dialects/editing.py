@@ -191,5 +191,6 @@ def index_for_text(texts: list[int], calls: list[int], length: int) -> int:
     return calls[0] if calls else length
 
 
-def new_id(prefix: str) -> str:
+def random_id(prefix: str) -> str:
+    """A new id for a tool call or a message, in the form that providers use: `call_3f9a…`."""
     return f"{prefix}_{os.urandom(12).hex()}"

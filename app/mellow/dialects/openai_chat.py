@@ -43,9 +43,9 @@ from mellow.dialects.editing import (
     as_event_stream,
     as_json_lines,
     first_choice,
-    new_id,
     object_at,
     objects_in,
+    random_id,
 )
 from mellow.dialects.errors import error_message
 from mellow.dialects.gemini import NO_SIGNATURE
@@ -761,7 +761,7 @@ class ChatEditor(ReplyEditor):
         if is_custom:
             kind = "custom"
             fields = {"name": call.name, "input": free_text_input(call)}
-        return {"id": call.id or new_id("call"), "type": kind, kind: fields, **call.extra}
+        return {"id": call.id or random_id("call"), "type": kind, kind: fields, **call.extra}
 
     def finish(self) -> None:
         reason = "stop"

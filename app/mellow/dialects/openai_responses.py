@@ -35,8 +35,8 @@ from mellow.dialects.editing import (
     as_event_stream,
     as_json_lines,
     index_for_text,
-    new_id,
     objects_in,
+    random_id,
 )
 from mellow.dialects.errors import error_message
 from mellow.dialects.openai_chat import (
@@ -480,7 +480,7 @@ class ResponsesEditor(ReplyEditor):
             at for at, item in enumerate(self._items) if item.fields.get("type") == "message"
         ]
         at = index_for_text(indexes, self._calls(), len(self._items))
-        message: Json = {"type": "message", "id": new_id("msg"), "role": "assistant"}
+        message: Json = {"type": "message", "id": random_id("msg"), "role": "assistant"}
         if indexes:
             message |= self._items[indexes[-1]].fields
         for position in reversed(indexes):
@@ -506,17 +506,22 @@ class ResponsesEditor(ReplyEditor):
 
     def _new_call(self, call: ToolCall) -> Json:
         """An item of the type that the request gives this tool."""
-        item = {"type": "function_call", "id": new_id("fc"), "call_id": call.id, "name": call.name}
+        item = {
+            "type": "function_call",
+            "id": random_id("fc"),
+            "call_id": call.id,
+            "name": call.name,
+        }
         holders = [self.request.body, *objects_in(self.request.body.get("input"))]
         for group in (tool for holder in holders for tool in objects_in(holder.get("tools"))):
             for tool in objects_in(group.get("tools")) or [group]:
                 if tool.get("type") == call.name and call.name in _BUILT_IN_CALLS:
-                    item_id = new_id(_BUILT_IN_CALLS[call.name][0])
+                    item_id = random_id(_BUILT_IN_CALLS[call.name][0])
                     return {"type": f"{call.name}_call", "id": item_id, "call_id": call.id}
                 if tool.get("name") != call.name:
                     continue
                 if tool.get("type") == "custom":
-                    item |= {"type": "custom_tool_call", "id": new_id("ctc")}
+                    item |= {"type": "custom_tool_call", "id": random_id("ctc")}
                 if group.get("type") == "namespace":
                     item["namespace"] = group.get("name")
                 return item

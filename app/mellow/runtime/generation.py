@@ -1,7 +1,6 @@
 """Gets a message from a model: sends the request, streams the answer, and retries."""
 
 import asyncio
-import os
 import random
 import re
 from collections.abc import Iterator, Sequence
@@ -30,6 +29,7 @@ from mellow.dialects.adjustments import (
 )
 from mellow.dialects.chat_api import BodyWriter
 from mellow.dialects.conversation import Conversation, Message, Part, Reply, Text, ToolCall
+from mellow.dialects.editing import random_id
 from mellow.dialects.registry import RESPONSES_API, hit_token_limit
 from mellow.plugins import GenerationPostCall, GenerationPreCall
 from mellow.plugins.dispatch import Blocked, fire
@@ -413,7 +413,7 @@ def with_unique_ids(parts: Sequence[Part]) -> Iterator[Part]:
     for part in parts:
         if isinstance(part, ToolCall):
             if part.id in taken:
-                part = replace(part, id=f"made_up_{os.urandom(6).hex()}")
+                part = replace(part, id=random_id("made_up"))
             taken.add(part.id)
         yield part
 

@@ -1,6 +1,5 @@
 """Edits a held response, or an answer written by hand, as a list of fields."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,7 @@ from mellow.base.records import Content, Entry, Payload, header
 from mellow.base.text import as_text, is_binary, split_lines, well_formed
 from mellow.capture.http.rules import end_to_end
 from mellow.dialects.conversation import Reply, ToolCall
-from mellow.dialects.editing import HeldRequest, ReplyEditor, ResponseBody
+from mellow.dialects.editing import HeldRequest, ReplyEditor, ResponseBody, random_id
 from mellow.dialects.reading import reply_of
 from mellow.dialects.registry import dialect_of
 from mellow.replay.pingmate.draft import Draft
@@ -126,7 +125,7 @@ def _parse_call(text: str, old: ToolCall | None) -> ToolCall | None:
     if not words:
         return None
     arguments = "".join(words[1:]).strip() or "{}"
-    call = old or ToolCall(f"call_{os.urandom(6).hex()}", "", "")
+    call = old or ToolCall(random_id("call"), "", "")
     call = replace(call, name=words[0], arguments=arguments)
     if call.parsed_arguments() is None:
         raise UsageError(f"The arguments are not a JSON object. {_CALL_HELP}")

@@ -1,7 +1,6 @@
 """The demo's scripted model: a few fixed rules behind OpenAI's API, so no key is needed."""
 
 import asyncio
-import os
 import re
 from collections.abc import Iterator
 from random import Random
@@ -13,6 +12,7 @@ from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping
 from mellow.base.text import well_formed
 from mellow.dialects.conversation import Conversation
+from mellow.dialects.editing import random_id
 from mellow.dialects.registry import REPORTED_DIALECT
 from mellow.dialects.request_editing import instructions_of
 
@@ -77,7 +77,7 @@ def _add_up_an_order(conversation: Conversation, random: Random) -> Json:
 
 def _call(tool: str, **arguments: str) -> Json:
     function = {"name": tool, "arguments": jsontext.dumps(arguments)}
-    call = {"index": 0, "id": f"call_{os.urandom(4).hex()}", "type": "function"}
+    call = {"index": 0, "id": random_id("call"), "type": "function"}
     return {"tool_calls": [call | {"function": function}]}
 
 
