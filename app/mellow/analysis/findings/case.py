@@ -39,7 +39,12 @@ class ToolStep:
     turn: ModelTurn | None
     """The model call that asked for it, if that was recorded."""
     conversation: Hashable
-    """The same for all steps of one agent, and for none of an agent that works beside it."""
+    """A key that all steps of one agent share, and that differs between agents."""
+
+    @property
+    def has_written(self) -> bool:
+        """Whether it changed something."""
+        return self.effect == "write" and self.has_worked
 
 
 class Case:
@@ -49,8 +54,9 @@ class Case:
         self, records: Sequence[Record], cache: FactsCache, hints: Mapping[str, bool]
     ) -> None:
         self.records = records
-        """In order of their start."""
+        """The trace's records, in order of their start."""
         self.turns = link_turns(records, cache.facts)
+        self.successful_turns = [turn for turn in self.turns if turn.record.outcome == "ok"]
         self.uses = [use for turn in self.turns for use in turn.uses]
         self.explained: set[str] = set()
         """The records that a finding accounts for already. Later rules leave them alone."""
@@ -64,8 +70,8 @@ class Case:
         runs = [record for record in self._children[None] if _is_whole_run(record)]
         self.run = runs[-1] if runs else None
         """The record of the run as a whole. Without it, more steps may yet come."""
-        self.main_turns = [turn for turn in self.turns if self._is_the_main_agents(turn.record)]
-        """Without those of sub-agents and judges, and the calls that a program makes for itself."""
+        self.main_turns = [turn for turn in self.turns if self._is_main_agent_call(turn.record)]
+        """The main agent's turns: not those of sub-agents or judges, or a program's own calls."""
         self._conversations: dict[str, Hashable] = {}
         for turn in self.turns:
             self._conversations[turn.record.id] = self._conversation_of(turn)
@@ -110,25 +116,27 @@ class Case:
 
     def starter_of(self, record: Record) -> ToolStep | None:
         """The tool call that started the sub-agent whose record this is."""
-        tools = (one for one in self._ancestors(record) if one.kind == "tool")
+        tools = (one for one in self.ancestors(record) if one.kind == "tool")
         return next((self._step_by_id[tool.id] for tool in tools), None)
 
     def conversation(self, turn: ModelTurn) -> Hashable:
+        """A key that all turns of one agent share."""
         return self._conversations[turn.record.id]
 
     def effect(self, use: ToolUse) -> Effect:
         return effect_of(use.call, self.children(use.step_id), self._hints)
 
-    def is_in_words(self, turn: ModelTurn) -> bool:
+    def is_text_answer(self, turn: ModelTurn) -> bool:
         """Whether the model answered without calling a tool."""
         return turn.record.outcome == "ok" and not turn.uses and not self.steps_of(turn)
 
     @cached_property
     def replies(self) -> list[ModelTurn]:
         """The main agent's answers in words that the conversation went on from."""
-        return [turn for turn in self.main_turns if turn.next_turn and self.is_in_words(turn)]
+        return [turn for turn in self.main_turns if turn.next_turn and self.is_text_answer(turn)]
 
     def has_user_spoken_after(self, turn: ModelTurn) -> bool:
+        """Whether the user replied to an answer that came after this turn."""
         return bool(self.replies) and self.replies[-1].record.started_us > turn.record.started_us
 
     def unexplained(self, *kinds: str) -> Iterator[Record]:
@@ -140,7 +148,8 @@ class Case:
         run = self.run
         return bool(run and run.outcome != "cancelled" and end_of(run) >= record.started_us)
 
-    def _ancestors(self, record: Record) -> Iterator[Record]:
+    def ancestors(self, record: Record) -> Iterator[Record]:
+        """The steps above a record, nearest first."""
         seen = {record.id}
         parent = self.parent(record)
         while parent and parent.id not in seen:
@@ -148,10 +157,10 @@ class Case:
             seen.add(parent.id)
             parent = self.parent(parent)
 
-    def _is_the_main_agents(self, call: Record) -> bool:
+    def _is_main_agent_call(self, call: Record) -> bool:
         if call.role in (*SIDE_ROLES, "compaction") or call.source == "pingmate":
             return False
-        return not any(one.kind in _NOT_THE_MAIN_AGENT for one in self._ancestors(call))
+        return not any(one.kind in _NOT_THE_MAIN_AGENT for one in self.ancestors(call))
 
     def _conversation_of(self, turn: ModelTurn) -> Hashable:
         if turn.record.conversation_id:
@@ -160,11 +169,11 @@ class Case:
             return self._conversations[turn.previous.record.id]
         if turn.facts.request:
             return turn.record.id
-        return self._place_of(turn.record)
+        return self._agent_key(turn.record)
 
-    def _place_of(self, record: Record) -> Hashable:
-        """What tells agents apart where there are no messages: a name, and the tool above."""
-        tools = (one.id for one in self._ancestors(record) if one.kind == "tool")
+    def _agent_key(self, record: Record) -> Hashable:
+        """A key for a record's agent where there are no messages: its name and the tool above."""
+        tools = (one.id for one in self.ancestors(record) if one.kind == "tool")
         return record.agent, next(tools, None)
 
     def _tool_steps(self) -> Iterator[ToolStep]:
@@ -172,15 +181,15 @@ class Case:
         latest_turns: dict[Hashable, ModelTurn] = {}
         for record in self.records:
             if record.id in turns:
-                latest_turns[self._place_of(record)] = turns[record.id]
+                latest_turns[self._agent_key(record)] = turns[record.id]
             if record.kind != "tool":
                 continue
             facts = self.facts(record)
             call = ToolCall(None, record.tool or "", facts.input)
             use = self._use_by_step.get(record.id)
             turn = use.turn if use else turns.get(record.parent_id or "")
-            place = self._place_of(record)
-            turn = turn or latest_turns.get(place)
+            agent = self._agent_key(record)
+            turn = turn or latest_turns.get(agent)
             has_error = any(error.severity == "error" for error in facts.hidden_errors)
             yield ToolStep(
                 record,
@@ -189,7 +198,7 @@ class Case:
                 has_worked=record.outcome == "ok" and not has_error,
                 effect=effect_of(call, self.children(record.id), self._hints),
                 turn=turn,
-                conversation=self.conversation(turn) if turn else place,
+                conversation=self.conversation(turn) if turn else agent,
             )
 
 
@@ -218,7 +227,8 @@ def _is_whole_run(record: Record) -> bool:
 def _calls_needing_limits(case: Case) -> list[Record]:
     """The calls whose requests a rule may ask about.
 
-    Those are the first of each odd answer, and the first for each tool that did not always work.
+    Those are the first call that was cut off, the first that wrote a tool call as text, the first
+    for each tool that did not always work, and the last call of a run that used no tool.
     """
     firsts: dict[tuple[str, bool] | str, Record] = {}
     worked = {step.record.id for step in case.steps if step.has_worked}

@@ -57,12 +57,13 @@ class Causes:
     """What many runs have in common."""
 
     verdicts: dict[str, bool | None]
-    """Of each run that was read, by its trace's id."""
+    """Whether each run passed, by its trace's id."""
     causes: Sequence[Cause]
-    """Commonest first."""
+    """The causes, commonest first."""
 
     @property
     def with_findings(self) -> set[str]:
+        """The ids of the traces that have a finding."""
         return {run.trace_id for cause in self.causes for run in cause.runs}
 
     @property
@@ -98,7 +99,9 @@ async def common_causes(
         findings = await findings_among(log, await records_in_trace(log, trace_id, 0))
         if trace_id not in running:
             findings += await _contrasts(good_runs, trace_id)
-        for key, finding in {(one.rule, one.subject): one for one in findings[::-1]}.items():
+        # Reversed, so that the first finding of each cause is the one that stays.
+        by_cause = {(one.rule, one.subject): one for one in reversed(findings)}
+        for key, finding in by_cause.items():
             cause = causes.setdefault(key, Cause(*key))
             cause.runs.append(Occurrence(trace_id, labels[trace_id].passed, finding))
         if progress:
@@ -108,7 +111,7 @@ async def common_causes(
 
 
 async def _contrasts(good_runs: GoodRuns, trace_id: str) -> list[Finding]:
-    good = await good_runs.like(trace_id)
+    good = await good_runs.examples_for(trace_id)
     if not good:
         return []
     try:

@@ -17,14 +17,15 @@ from mellow.store.read.reader import LogReader
 _CHARS_COMPARED = 40
 
 
-class JudgedCall(NamedTuple):
-    """A tool call, with what it does."""
+class ClassifiedCall(NamedTuple):
+    """A tool call, with its effect: whether it reads, checks or writes."""
 
     action: Action
     effect: Effect
     step: Record
     """The record to open for it, which is in the run's own trace and in the log."""
     has_requests: bool
+    """Whether any step was recorded beneath it."""
 
     @property
     def call(self) -> ToolCall:
@@ -41,12 +42,12 @@ class Conduct:
 
     trace_id: str
     run: RunActions
-    calls: Sequence[JudgedCall]
+    calls: Sequence[ClassifiedCall]
     asked: Sequence[str]
     """The user's messages, as far as the last model call still had them."""
 
     @property
-    def writes(self) -> list[JudgedCall]:
+    def writes(self) -> list[ClassifiedCall]:
         """The calls that changed something."""
         return [one for one in self.calls if one.effect == "write" and one.has_worked]
 
@@ -76,7 +77,7 @@ async def load_conduct(log: LogReader, trace_id: str) -> Conduct:
         effect = effect_of(action.call, children, hints)
         if any(child.kind == "model" for child in children):
             effect = "bookkeeping"  # It starts a sub-agent, whose own calls count.
-        calls.append(JudgedCall(action, effect, own, bool(children)))
+        calls.append(ClassifiedCall(action, effect, own, bool(children)))
     return Conduct(trace_id, run, calls, await _users_messages(log, run))
 
 

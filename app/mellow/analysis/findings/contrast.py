@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from mellow.analysis.findings.conduct import Conduct, JudgedCall
+from mellow.analysis.findings.conduct import ClassifiedCall, Conduct
 from mellow.analysis.findings.effects import is_file_tool
 from mellow.analysis.findings.finding import Finding, distinct, lines, quote, try_again
 from mellow.analysis.findings.results import is_empty, substance_of
@@ -36,7 +36,7 @@ _NAMES_A_TIME = re.compile(
     rf"|\b(?:next|last) (?:week|month)|\b{_MONTH}\w*\.? \d\d?\b|\b\d\d? {_MONTH}"
 )
 
-Writes = dict[str, list[JudgedCall]]
+Writes = dict[str, list[ClassifiedCall]]
 """A run's writes, by what they change."""
 
 
@@ -45,7 +45,8 @@ def contrast(run: Conduct, good: Sequence[Conduct]) -> list[Finding]:
     if not is_comparable(run, good):
         return []
     found = _first_write_difference(run, good)
-    # One run shows just one way there, which does not matter if both wrote the same.
+    # A single good run shows only one way to do the task. If both runs wrote the same, a skipped
+    # lookup does not matter.
     is_same_outcome = len(good) == 1 and bool(good[0].writes) and not found
     return found + _skipped_tool(run, good, only_checks=is_same_outcome)
 
@@ -77,7 +78,10 @@ def _first_write_difference(run: Conduct, good: Sequence[Conduct]) -> list[Findi
 
 
 def _writes(run: Conduct, writing_tools: Collection[str]) -> Writes:
-    """`writing_tools` are known by their requests, which a fork's reused step does not show."""
+    """A run's writes, by what they change.
+
+    `writing_tools` are known to write from their requests, which a fork's reused step lacks.
+    """
     writes: Writes = defaultdict(list)
     for one in run.calls:
         is_known = not one.has_requests and one.call.name in writing_tools
@@ -100,8 +104,8 @@ def _target(call: ToolCall) -> str:
 def _differing_values(
     run: Conduct,
     good: Sequence[Conduct],
-    writes: Sequence[JudgedCall],
-    others: Sequence[Sequence[JudgedCall]],
+    writes: Sequence[ClassifiedCall],
+    others: Sequence[Sequence[ClassifiedCall]],
 ) -> Iterator[Finding]:
     """Compares the writes to one target, in the arguments on which the good runs agree."""
     if {one.call.name for one in writes} != {one.call.name for one in others[0]}:
@@ -122,7 +126,7 @@ def _differing_values(
         wrong = [name for name in compared if own.get(name) not in agreed[name]]
         if wrong:
             nearest = max(others[0], key=lambda one: len(_values(one.call).items() & own.items()))
-            yield _other_value(run, good, write, nearest, wrong[0])
+            yield _differing_write(run, good, write, nearest, wrong[0])
     counts = {len(one) for one in others}
     if len(writes) > max(counts) and len(others) == len(good) and not is_file_tool(writes[0].call):
         yield _extra_write(run, good, writes[max(counts)], times=len(writes))
@@ -145,7 +149,7 @@ def _values(call: ToolCall) -> dict[str, str]:
             if not _COMMENTARY_KEY.match(name) and not name.startswith("old"):
                 values[name] = " ".join(str(value).split())
         else:
-            values[name] = _spelling(value)
+            values[name] = _normalised(value)
     return values
 
 
@@ -160,12 +164,12 @@ def _free_arguments(call: ToolCall, asked: Sequence[str]) -> Iterator[str]:
             yield name
 
 
-def _spelling(value: Any) -> str:
-    """The same for values that differ only in case, order or the notation of a number."""
+def _normalised(value: Any) -> str:
+    """A value as text that is the same whatever its case, order or notation of numbers."""
     if isinstance(value, list):
-        return f"[{', '.join(sorted(map(_spelling, value)))}]"
+        return f"[{', '.join(sorted(map(_normalised, value)))}]"
     if isinstance(value, dict):
-        pairs = (f"{name}: {_spelling(item)}" for name, item in value.items())
+        pairs = (f"{name}: {_normalised(item)}" for name, item in value.items())
         return f"{{{', '.join(sorted(pairs))}}}"
     text = str(value).strip().casefold()
     if re.fullmatch(r"-?\d+\.\d*", text):
@@ -173,8 +177,8 @@ def _spelling(value: Any) -> str:
     return re.sub(r"\Ahttps?://", "", text)
 
 
-def _other_value(
-    run: Conduct, good: Sequence[Conduct], write: JudgedCall, other: JudgedCall, name: str
+def _differing_write(
+    run: Conduct, good: Sequence[Conduct], write: ClassifiedCall, other: ClassifiedCall, name: str
 ) -> Finding:
     def shown(call: ToolCall) -> str:
         arguments = call.parsed_arguments()
@@ -187,9 +191,9 @@ def _other_value(
     tool = one_line(write.call.name, 40)
     return Finding(
         "write-differs",
-        f"{tool} got another {one_line(name, 30)} than in {_them(good)}",
+        f"{tool} got another {one_line(name, 30)} than in {_good_runs_phrase(good)}",
         lines(quote(shown(write.call), "here:  "), quote(shown(other.call), "there: ")),
-        f"{_compare(run, good)} {try_again(write.step, '--arguments JSON')}",
+        f"{_diff_hint(run, good)} {try_again(write.step, '--arguments JSON')}",
         [write.step],
         75,
         subject=write.call.name,
@@ -197,24 +201,24 @@ def _other_value(
 
 
 def _extra_write(
-    run: Conduct, good: Sequence[Conduct], write: JudgedCall, times: int = 0
+    run: Conduct, good: Sequence[Conduct], write: ClassifiedCall, times: int = 0
 ) -> Finding:
     tool = one_line(write.call.name, 40)
-    title = f"{tool} changed something that {_them(good)} left alone"
+    title = f"{tool} changed something that {_good_runs_phrase(good)} left alone"
     if times:
-        title = f"{tool} was called {times} times, which is more than in {_them(good)}"
+        title = f"{tool} was called {times} times, which is more than in {_good_runs_phrase(good)}"
     return Finding(
         "write-extra",
         title,
         quote(str(write.call)),
-        f"{_compare(run, good)} {try_again(write.step, '--result TEXT')}",
+        f"{_diff_hint(run, good)} {try_again(write.step, '--result TEXT')}",
         [write.step],
         75,
         subject=write.call.name,
     )
 
 
-def _missing_write(run: Conduct, good: Sequence[Conduct], write: JudgedCall) -> Finding:
+def _missing_write(run: Conduct, good: Sequence[Conduct], write: ClassifiedCall) -> Finding:
     name = write.call.name
     tries = [one for one in run.calls if one.call.name == name and not one.has_worked]
     records = distinct(*(one.step for one in tries[-1:]), run.last_step)
@@ -223,9 +227,9 @@ def _missing_write(run: Conduct, good: Sequence[Conduct], write: JudgedCall) -> 
         sequel = lines("It was tried, and did not work:", quote(tries[-1].action.record.summary))
     return Finding(
         "write-missing",
-        f"A call of {one_line(name, 40)} that {_them(good)} made is missing",
+        f"A call of {one_line(name, 40)} that {_good_runs_phrase(good)} made is missing",
         lines(quote(str(write.call), "there: "), sequel),
-        f"{_compare(run, good)} {try_again(records[0], '--instructions TEXT')}",
+        f"{_diff_hint(run, good)} {try_again(records[0], '--instructions TEXT')}",
         records,
         60,
         subject=name,
@@ -234,19 +238,28 @@ def _missing_write(run: Conduct, good: Sequence[Conduct], write: JudgedCall) -> 
 
 def _skipped_tool(run: Conduct, good: Sequence[Conduct], *, only_checks: bool) -> list[Finding]:
     """Finds a lookup or a check that every good run made, and that this run has no match for."""
-    lacking = set.intersection(*map(_useful_uses, good)) - _useful_uses(run)
+    lacking = set.intersection(*map(_useful_tools, good)) - _useful_tools(run)
     for index, call in enumerate(good[0].calls):
-        if _use(call) not in lacking or not _is_useful(call):
+        if _tool_key(call) not in lacking or not _is_useful(call):
             continue
         if call.effect == "check" or not (only_checks or _has_learnt(run, call)):
-            return [_skip(run, good, call, earlier=set(map(_use, good[0].calls[:index])))]
+            return [
+                _skipped_tool_finding(
+                    run, good, call, earlier=set(map(_tool_key, good[0].calls[:index]))
+                )
+            ]
     return []
 
 
-def _skip(run: Conduct, good: Sequence[Conduct], call: JudgedCall, earlier: set[str]) -> Finding:
-    """`earlier` is what the good run had used before this call."""
-    tries = [one for one in run.calls if _use(one) == _use(call)]
-    others = [one for one in run.calls if _use(one) not in earlier]
+def _skipped_tool_finding(
+    run: Conduct, good: Sequence[Conduct], call: ClassifiedCall, earlier: set[str]
+) -> Finding:
+    """The finding for a good run's call that this run lacks.
+
+    `earlier` has the tools that the good run had used before that call.
+    """
+    tries = [one for one in run.calls if _tool_key(one) == _tool_key(call)]
+    others = [one for one in run.calls if _tool_key(one) not in earlier]
     instead = next(iter(tries or others), None)
     records = distinct(instead.step if instead else run.last_step)
     what = f"skipped {one_line(call.call.name, 40)}"
@@ -256,27 +269,30 @@ def _skip(run: Conduct, good: Sequence[Conduct], call: JudgedCall, earlier: set[
         what = f"got nothing from {one_line(call.call.name, 40)}"
     return Finding(
         "tool-skipped",
-        f"The run {what}, unlike {_them(good)}",
+        f"The run {what}, unlike {_good_runs_phrase(good)}",
         lines(
             quote(instead.action.record.summary if instead else "(its answer)", "here:  "),
             quote(call.action.record.summary, "there: "),
         ),
-        f"{_compare(run, good)} {try_again(records[0], '--instructions TEXT')}",
+        f"{_diff_hint(run, good)} {try_again(records[0], '--instructions TEXT')}",
         records,
         57,
         subject=call.call.name,
     )
 
 
-def _useful_uses(run: Conduct) -> set[str]:
-    return {_use(call) for call in run.calls if _is_useful(call)}
+def _useful_tools(run: Conduct) -> set[str]:
+    return {_tool_key(call) for call in run.calls if _is_useful(call)}
 
 
-def _use(call: JudgedCall) -> str:
-    return "a check" if call.effect == "check" else call.call.name
+def _tool_key(call: ClassifiedCall) -> str:
+    """The tool's name. All ways to run tests or a build count as one tool."""
+    if call.effect == "check":
+        return "a check"
+    return call.call.name
 
 
-def _is_useful(call: JudgedCall) -> bool:
+def _is_useful(call: ClassifiedCall) -> bool:
     """Whether it is a check, or a lookup that found something and is no shell command."""
     if call.effect == "check":
         return True
@@ -284,7 +300,7 @@ def _is_useful(call: JudgedCall) -> bool:
     return is_lookup and call.has_worked and not is_empty(call.action.result or "")
 
 
-def _has_learnt(run: Conduct, call: JudgedCall) -> bool:
+def _has_learnt(run: Conduct, call: ClassifiedCall) -> bool:
     """Whether the run got what this call gave from another tool."""
     seen = _words(" ".join(one.action.result or "" for one in run.calls))
     words = _words(substance_of(call.action.result or ""))
@@ -295,11 +311,11 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
-def _them(good: Sequence[Conduct]) -> str:
+def _good_runs_phrase(good: Sequence[Conduct]) -> str:
     if len(good) == 1:
         return "the good run"
     return f"the {len(good)} good runs"
 
 
-def _compare(run: Conduct, good: Sequence[Conduct]) -> str:
+def _diff_hint(run: Conduct, good: Sequence[Conduct]) -> str:
     return f"`mellow diff {good[0].trace_id[:8]} {run.trace_id[:8]}` shows every difference."

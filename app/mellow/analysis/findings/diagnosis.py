@@ -17,7 +17,7 @@ from mellow.analysis.findings.rules import (
 )
 from mellow.analysis.findings.rules.failures import failures
 from mellow.analysis.findings.rules.hidden import hidden_errors
-from mellow.analysis.findings.rules.sampling import sampling
+from mellow.analysis.findings.rules.sampling import failed_requirements
 from mellow.analysis.traces import Trace
 from mellow.base.labels import labelled_trace
 from mellow.base.records import Record
@@ -39,7 +39,7 @@ _RULES: Sequence[Rule] = (
     answers.missing_answers,
     answers.failed_provider_tools,
     answers.unfilled_prompts,
-    sampling,
+    failed_requirements,
     delivery.undelivered,
     delivery.empty_workspaces,
     loops.repeating_loops,
@@ -51,7 +51,7 @@ _RULES: Sequence[Rule] = (
     slowness.model_loads,
     cache.expired_caches,
 )
-"""From the particular to the general: a failure that one has explained is not reported again."""
+"""The rules, most specific first. A failure that one has explained is not reported again."""
 
 _MAX_CACHED_TRACES = 5000
 _MAX_NEW_RECORDS = 2000

@@ -19,8 +19,11 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.scoring import tool_listings
 
 Effect = Literal["read", "check", "write", "bookkeeping", "ending", "unknown"]
-"""A check runs tests or a build. Bookkeeping is the agent's own, as a plan is. An ending hands in
-the answer, or hands the task to someone else."""
+"""What a tool call does.
+
+A check runs tests or a build. Bookkeeping changes only the agent's own state, such as its plan.
+An ending hands in the answer, or hands the task to someone else.
+"""
 
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -73,27 +76,27 @@ _WRITING_COMMAND = re.compile(
 _MAX_COMMAND_CHARS = 2000
 
 
-def effect_of(call: ToolCall, below: Iterable[Record], hints: Mapping[str, bool]) -> Effect:
-    """What a call does. `below` are the steps beneath it, and `hints` are `read_only_hints`."""
-    named = effect_by_name(call.name)
-    if named in ("ending", "bookkeeping"):
-        return named
+def effect_of(call: ToolCall, children: Iterable[Record], hints: Mapping[str, bool]) -> Effect:
+    """What a call does. `children` are the steps beneath it, and `hints` are `read_only_hints`."""
+    by_name = effect_by_name(call.name)
+    if by_name in ("ending", "bookkeeping"):
+        return by_name
     for name, is_read_only in hints.items():
         # Clients put the server's name before the tool's.
         if call.name == name or (call.name.endswith(f"_{name}") and call.name not in hints):
             return "read" if is_read_only else "write"
     command = command_of(call)
-    if command and named != "read":
-        return _effect_of_command(command[:_MAX_COMMAND_CHARS], named)
+    if command and by_name != "read":
+        return _effect_of_command(command[:_MAX_COMMAND_CHARS], by_name)
     methods = {
         record.method
-        for record in below
+        for record in children
         if record.kind == "http" and record.method
         if not is_telemetry(record.method, record.url or "")
     }
     if methods:
         return "read" if methods.issubset(_READING_METHODS) else "write"
-    return named
+    return by_name
 
 
 @lru_cache(maxsize=1024)
@@ -113,7 +116,7 @@ def is_file_tool(call: ToolCall) -> bool:
     return call.name in FILE_TOOLS or bool(command_of(call))
 
 
-def _effect_of_command(command: str, named: Effect) -> Effect:
+def _effect_of_command(command: str, by_name: Effect) -> Effect:
     if _SUBMITTING_COMMAND.fullmatch(command):
         return "ending"
     if command.isidentifier() and effect_by_name(command) != "unknown":
@@ -127,7 +130,7 @@ def _effect_of_command(command: str, named: Effect) -> Effect:
         return "check"
     if _REDIRECT.search(bare):
         return "write"
-    return named if others else "read"
+    return by_name if others else "read"
 
 
 async def read_only_hints(log: LogReader, trace_id: str | None) -> dict[str, bool]:

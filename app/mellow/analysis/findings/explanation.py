@@ -28,9 +28,9 @@ class Diagnosis:
     """What may have gone wrong in a trace, or in one record that is in none."""
 
     records: Sequence[Record]
-    """Some may be in flight."""
+    """The trace's records. Some may be in flight."""
     findings: Sequence[Finding]
-    """Likeliest first."""
+    """The findings, likeliest first."""
     notes: Sequence[str]
     conduct: Conduct | None = None
     """What the run did. None for a lone record, and where the content is damaged."""
@@ -54,7 +54,10 @@ class Diagnosis:
 
     @property
     def answer(self) -> str | None:
-        return without_thoughts(self.conduct.run.answer) or None if self.conduct else None
+        """The run's final answer, without any reasoning that is written into it."""
+        if self.conduct is None:
+            return None
+        return without_thoughts(self.conduct.run.answer) or None
 
     def as_json(self) -> Json:
         writes = self.conduct.writes if self.conduct else []
@@ -82,8 +85,11 @@ async def explain_trace(
     trace_id = records[0].trace_id
     logged = [record for record in records if record.seq]
     running = [one for one in await long_running(log) if trace_id and one.trace_id == trace_id]
-    case = await open_case(log, logged) if logged else None
-    found = await apply_rules(log, case) if case else []
+    case = None
+    found: list[Finding] = []
+    if logged:
+        case = await open_case(log, logged)
+        found = await apply_rules(log, case)
     findings = [finding for finding in found if not finding.excuse]
     diagnosis = Diagnosis(records, findings, notes_on(case, found, running))
     if not trace_id or not logged:
@@ -105,7 +111,7 @@ async def explain_trace(
         return _with_contrast(diagnosis, good, is_asked_for=True)
     if running or diagnosis.is_running:
         return diagnosis  # What seems to be missing may yet come.
-    return _with_contrast(diagnosis, await runs.like(trace_id), is_asked_for=False)
+    return _with_contrast(diagnosis, await runs.examples_for(trace_id), is_asked_for=False)
 
 
 def _with_contrast(
@@ -116,7 +122,9 @@ def _with_contrast(
         return diagnosis
     bonus = _MORE_LIKELY_IF_ASKED_FOR if is_asked_for else 0
     found = [replace(one, likelihood=one.likelihood + bonus) for one in contrast(run, good)]
-    ids = [one.trace_id[:8] for one in good[:_IDS_SHOWN]] + ["…"] * (len(good) > _IDS_SHOWN)
+    ids = [one.trace_id[:8] for one in good[:_IDS_SHOWN]]
+    if len(good) > _IDS_SHOWN:
+        ids.append("…")
     note = f"Contrasted with {plural(len(good), 'good run')} ({', '.join(ids)})."
     if not is_comparable(run, good):
         note += " Too little of their content was kept to compare what they did."

@@ -21,7 +21,7 @@ from mellow.store.read.reader import LogReader
 from mellow.store.read.steps import Excerpt, PackedPiece, excerpts_of, packed_pieces
 
 MAX_TEXT_LENGTH = 256 * 1024
-KINDS_WITH_INPUT = ("tool", "validation", "sampling")
+_KINDS_WITH_INPUT = ("tool", "validation", "sampling")
 
 _BATCH_SIZE = 64
 _MAX_PIECES_READ = 256
@@ -38,7 +38,7 @@ class RequestFacts(NamedTuple):
     newest: Sequence[Piece]
     """The messages from the model's last answer on."""
     length: int
-    """In pieces, which are mostly messages."""
+    """How many pieces it has up to the end of its messages. Most pieces are messages."""
     history: int
     """A fingerprint of the request up to the end of its messages."""
     history_before_answer: int
@@ -195,7 +195,7 @@ async def _read_batch(log: LogReader, records: Sequence[Record], cache: FactsCac
 
 
 def _piece_ids(record: Record, excerpt: Excerpt | None) -> list[int]:
-    if excerpt and (record.kind == "model" or record.kind in KINDS_WITH_INPUT):
+    if excerpt and (record.kind == "model" or record.kind in _KINDS_WITH_INPUT):
         return excerpt.piece_ids()
     return []
 

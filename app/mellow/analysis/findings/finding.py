@@ -22,21 +22,24 @@ class Finding:
     explanation: str
     """A few short lines. Those that quote the evidence start with two spaces."""
     next_step: str
-    """Commands stand between backticks."""
+    """What the user should try. Commands stand between backticks."""
     records: Sequence[Record]
     """The records that show it, all of them in the log. The one to open comes first."""
     likelihood: int
-    """From 0 to 100. It orders findings, and is no probability."""
+    """A rank from 0 to 100 that orders findings. It is not a probability."""
     excuse: str | None = None
     """Why it did no harm, such as that a later try worked. It then becomes a note."""
     subject: str | None = None
     """The tool or the host that it is about. With the rule, that is one cause over many runs."""
 
     def as_note(self) -> str:
+        """An excused finding as one line: the record, the title, some evidence and the excuse."""
         evidence = [line.strip() for line in self.explanation.split("\n") if line.startswith("  ")]
-        quoted = "".join(f" ({one_line(line, 80)})" for line in evidence[:1])
+        said = self.title
+        if evidence:
+            said += f" ({one_line(evidence[0], 80)})"
         # Backticks in recorded text would read as a command.
-        said = f"{self.title}{quoted}".replace("`", "'")
+        said = said.replace("`", "'")
         return f"{self.records[0].reference}: {said}. {self.excuse}"
 
     def as_json(self) -> Json:
@@ -76,6 +79,7 @@ def quote(text: str | None, label: str = "") -> str:
 
 
 def how_often(count: int) -> str:
+    """A sentence with the count, or nothing if it happened once."""
     if count > 1:
         return f"It happened {count:,} times."
     return ""
@@ -91,7 +95,8 @@ def display_name(record: Record) -> str:
 
 
 def can_fork(record: Record) -> bool:
-    """Whether it is a call of Mellow's runtime or of `mellow run`. Mellea's have no method."""
+    """Whether a fork can start here: at a call of Mellow's runtime, or one under `mellow run`."""
+    # Mellea's model calls are recorded without their HTTP request, and so have no method.
     is_a_call = record.kind == "tool" or (record.kind == "model" and record.method is not None)
     return is_a_call and record.source in ("run", *RUNTIME_SOURCES) and record.parent_id is not None
 

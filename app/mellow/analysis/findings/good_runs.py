@@ -22,7 +22,7 @@ class GoodRuns:
         self._labels: dict[str, RunLabels] = {}
         self._conducts: dict[str, Conduct] = {}
 
-    async def like(self, trace_id: str) -> list[Conduct]:
+    async def examples_for(self, trace_id: str) -> list[Conduct]:
         """The latest passing runs of this run's case, without the run itself."""
         own = (await self.labels([trace_id]))[trace_id]
         if own.case is None:
@@ -44,6 +44,7 @@ class GoodRuns:
         return {one: self._labels[one] for one in trace_ids}
 
     async def conduct(self, trace_id: str) -> Conduct:
+        """What a run did. Raises as `load_conduct` does."""
         conduct = self._conducts.pop(trace_id, None) or await load_conduct(self._log, trace_id)
         self._conducts[trace_id] = conduct
         if len(self._conducts) > _MAX_CACHED_RUNS:

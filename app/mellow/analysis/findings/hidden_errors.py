@@ -37,7 +37,7 @@ class HiddenError(NamedTuple):
 def hidden_errors_in(
     record: Record, response: Payload, body: str, arguments: str = ""
 ) -> list[HiddenError]:
-    """The first few in a successful record's response, with deprecation notices last.
+    """The first few errors in a successful record's response, with deprecation notices last.
 
     `arguments` are those of a tool call.
     """
@@ -46,9 +46,8 @@ def hidden_errors_in(
     found = [*_in_headers(response), *_in_body(record, response, body, arguments)]
     if record.kind == "model":  # A provider's errors are its dialect's to find.
         found = [one for one in found if one.place == "header" or one.severity == "warning"]
-    return sorted(dict.fromkeys(found), key=lambda one: one.severity == "deprecation")[
-        :_MAX_REPORTED
-    ]
+    ordered = sorted(dict.fromkeys(found), key=lambda one: one.severity == "deprecation")
+    return ordered[:_MAX_REPORTED]
 
 
 def _in_headers(response: Payload) -> Iterator[HiddenError]:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import Finding, display_name, grouped
 from mellow.analysis.findings.rules.answers import is_deliberately_cut_off
-from mellow.analysis.findings.rules.endings import stops_at_work
+from mellow.analysis.findings.rules.endings import records_of_early_stop
 from mellow.base.records import Record
 from mellow.base.text import one_line, plural
 from mellow.capture.linking import unread_traffic
@@ -111,7 +111,7 @@ def _ending_notes(case: Case) -> Iterator[str]:
     if endings:
         name = one_line(endings[0].call.name, 40)
         yield f"#{seq} ended the run with {name}, which hands over the task or the answer."
-    elif waiting and not case.has_ended_after(last.record) and not stops_at_work(case):
+    elif waiting and not case.has_ended_after(last.record) and not records_of_early_stop(case):
         yield (
             f"#{seq} asked for {one_line(waiting[0].call.name, 40)}, and no result has come back. "
             "If the program has ended, it did not run the tool or did not send the result."

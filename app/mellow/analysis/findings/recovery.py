@@ -7,7 +7,7 @@ from mellow.analysis.findings.results import is_empty
 from mellow.analysis.findings.wording import blames_earlier_faults
 from mellow.base.records import Record
 
-_WORKED_LATER = "A later try worked."
+WORKED_LATER = "A later try worked."
 _FAILURES_IN_A_ROW = 3
 
 
@@ -20,12 +20,14 @@ def recovery_from(case: Case, record: Record) -> str | None:
     if step.has_worked:
         # The tool hid the failure from the model, so only the same call can make up for it.
         is_repeated = any(one.call == step.call and _is_clean(case, one) for one in own_later)
-        return _WORKED_LATER if is_repeated else None
+        if is_repeated:
+            return WORKED_LATER
+        return None
     good = [one for one in own_later if _is_clean(case, one)]
     if step.effect == "check":
         return _recovery_from_checks(case)
     if any(_is_retry(one, step) for one in good):
-        return _WORKED_LATER
+        return WORKED_LATER
     if _has_gone_another_way(step, good):
         return "The agent went on in another way."
     if step.turn and case.has_user_spoken_after(step.turn) and not _stays_broken(case, step):
@@ -43,11 +45,14 @@ def _stays_broken(case: Case, step: ToolStep) -> bool:
 
 
 def _recovery_from_checks(case: Case) -> str | None:
-    """Tests are expected to fail along the way, so only their last run counts."""
+    """A sentence on why a failed check did no harm, or None.
+
+    Tests are expected to fail along the way, so only their last run counts.
+    """
     last = [step for step in case.steps if step.effect == "check"][-1]
     if last.has_worked:
         return "A later check passed."
-    if any(step.effect == "write" and step.has_worked for step in case.steps_after(last)):
+    if any(step.has_written for step in case.steps_after(last)):
         return "The agent then changed something, but did not check again."
     if case.main_turns and blames_earlier_faults(case.main_turns[-1].answer.text):
         return "The answer says that its work is not the cause."
@@ -67,7 +72,7 @@ def _is_retry(later: ToolStep, failed: ToolStep) -> bool:
 
 
 def _has_gone_another_way(failed: ToolStep, good: Sequence[ToolStep]) -> bool:
-    """Only another write makes up for a write. For any other call, any work does."""
+    """Whether later work made up for the failure. Only another write makes up for a write."""
     if failed.effect == "write":
         return any(one.effect == "write" for one in good)
     return any(one.effect not in ("bookkeeping", "ending") for one in good)

@@ -20,6 +20,7 @@ class RequestLimits(NamedTuple):
 
 
 async def read_limits(log: LogReader, record: Record) -> RequestLimits | None:
+    """Reads a model call's request. None if it is gone or cannot be read."""
     entry = await log.entry_at(record.seq)
     if not entry:
         return None

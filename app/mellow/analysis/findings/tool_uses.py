@@ -45,6 +45,13 @@ class ModelTurn:
         return Message("assistant", ())
 
     @property
+    def question(self) -> str:
+        """The words of the request's last message."""
+        if self.facts.request:
+            return self.facts.request.last_message_words
+        return ""
+
+    @property
     def call_in_text(self) -> str | None:
         """The name of a tool whose call stands in the answer's text, where nothing runs it."""
         if self.uses:
@@ -72,6 +79,11 @@ class ToolUse:
     is_guessed: bool = False
     """Another call of the tool was open too, and `step` may be that one's."""
 
+    @property
+    def has_observed_step(self) -> bool:
+        """Whether the program reported the tool's run, so that `step` is not merely inferred."""
+        return self.step is not None and not self.step.inferred
+
 
 def link_turns(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[ModelTurn]:
     """The turns of a trace, linked to each other and to their tool uses.
@@ -88,8 +100,7 @@ def link_turns(records: Sequence[Record], facts: Mapping[str, Facts]) -> list[Mo
         if turn.record.outcome != "ok":
             continue
         history = request.history if request else 0
-        question = request.last_message_words if request else ""
-        answers.add(turn, AnswerInContext.of(history, question, turn.answer))
+        answers.add(turn, AnswerInContext.of(history, turn.question, turn.answer))
         for index, call in enumerate(turn.answer.tool_calls):
             step_id = tool_step_id(turn.record, index)
             turn.uses.append(ToolUse(turn, call, step_id, records_by_id.get(step_id)))
@@ -191,15 +202,20 @@ def _attach_observed_steps(
             if match:
                 match.step = record
                 match.step_id = record.id
-                rivals = [use for use in waiting if use is not match]
-                # A run that names no call, or a call that two agents made alike, could be either's.
-                if not holds_arguments(given, match.call):
-                    doubtful = rivals
-                else:
-                    doubtful = [use for use in rivals if holds_arguments(given, use.call)]
-                if doubtful:
-                    for use in (match, *doubtful):
-                        use.is_guessed = True
+                _mark_guesses(match, waiting, given)
+
+
+def _mark_guesses(match: ToolUse, waiting: Sequence[ToolUse], step_input: str) -> None:
+    """Marks the uses between which a step's input does not decide.
+
+    The input may lack the arguments, or two agents may have made the same call.
+    """
+    rivals = [use for use in waiting if use is not match]
+    if holds_arguments(step_input, match.call):
+        rivals = [use for use in rivals if holds_arguments(step_input, use.call)]
+    if rivals:
+        for use in (match, *rivals):
+            use.is_guessed = True
 
 
 def holds_arguments(text: str, call: ToolCall) -> bool:
@@ -212,13 +228,13 @@ def _is_waiting(use: ToolUse, step: Record) -> bool:
     """Whether the use had no step, and had not been answered, when this step began."""
     later = use.turn.next_turn
     is_open = later is None or later.record.started_us >= step.started_us
-    return is_open and (use.step is None or bool(use.step.inferred))
+    return is_open and not use.has_observed_step
 
 
 def _pop_unmatched(uses: list[ToolUse]) -> ToolUse | None:
     """Takes uses off the end of the list, up to one that has no observed step yet."""
     while uses:
         use = uses.pop()
-        if use.step is None or use.step.inferred:
+        if not use.has_observed_step:
             return use
     return None

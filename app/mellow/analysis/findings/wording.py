@@ -5,8 +5,9 @@ It knows English only.
 
 import re
 
+_THOUGHTS = re.compile(r"<(think|thinking)>.*?</\1>", re.DOTALL)
 _NOT_ITS_OWN_WORDS = re.compile(
-    r"<(think|thinking)>.*?</\1>|```.*?```|^ *>[^\n]*|\"[^\"\n]*\"|“[^”\n]*”", re.DOTALL | re.M
+    _THOUGHTS.pattern + r"|```.*?```|^ *>[^\n]*|\"[^\"\n]*\"|“[^”\n]*”", re.DOTALL | re.M
 )
 _TAG = re.compile(r"</?\w+>|\*\*|```")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
@@ -92,10 +93,11 @@ def blames_earlier_faults(answer: str) -> bool:
 
 def without_thoughts(answer: str) -> str:
     """The answer without the reasoning that some models write into it."""
-    return re.sub(r"(?s)<(think|thinking)>.*?</\1>", "", answer[:_MAX_ANSWER_CHARS]).strip()
+    return _THOUGHTS.sub("", answer[:_MAX_ANSWER_CHARS]).strip()
 
 
 def _sentences(answer: str) -> list[str]:
+    """The answer's own sentences, without its reasoning, code and quotations."""
     text = answer[:_MAX_ANSWER_CHARS].replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     text = _NOT_ITS_OWN_WORDS.sub(_blanked, text)
     sentences = (one.strip(" -*") for one in _SENTENCE_END.split(_TAG.sub("", text)))
@@ -107,7 +109,7 @@ def _sentences(answer: str) -> list[str]:
 
 
 def _blanked(found: re.Match[str]) -> str:
-    """A name in quotes stays, so that its sentence can be shown. Quoted speech does not."""
+    """A space in place of words that are not the agent's own. A name in quotes stays."""
     text = found[0]
     if text[0] in '"“' and not re.search(r"[.!?]\W|\bI\b|(?i:please)", text):
         return text

@@ -1,7 +1,7 @@
 """Rules for an answer that is cut off, missing or refused, and for a prompt left unfilled."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from mellow.analysis.findings.case import Case
 from mellow.analysis.findings.finding import (
@@ -26,7 +26,7 @@ _ABOUT_TEMPLATES = re.compile(r"[`=;]|format|template|placeholder|string|code|er
 
 
 def cut_off_answers(case: Case) -> Iterator[Finding]:
-    turns = [turn for turn in _successful_turns(case) if hit_token_limit(turn.record)]
+    turns = [turn for turn in case.successful_turns if hit_token_limit(turn.record)]
     if not turns or is_deliberately_cut_off(case, turns[0]):
         return
     turn = turns[0]
@@ -65,7 +65,7 @@ def is_deliberately_cut_off(case: Case, turn: ModelTurn) -> bool:
 
 
 def missing_answers(case: Case) -> Iterator[Finding]:
-    unanswered = [(turn, why) for turn in _successful_turns(case) if (why := _why_no_answer(turn))]
+    unanswered = [(turn, why) for turn in case.successful_turns if (why := _why_no_answer(turn))]
     for group in grouped(unanswered, lambda pair: pair[1]):
         turn, (rule, what, advice) = group[0]
         record = turn.record
@@ -156,7 +156,3 @@ def _placeholder_in(turn: ModelTurn) -> re.Match[str] | None:
     if placeholder and not _ABOUT_TEMPLATES.search(words):
         return placeholder
     return None
-
-
-def _successful_turns(case: Case) -> Sequence[ModelTurn]:
-    return [turn for turn in case.turns if turn.record.outcome == "ok"]

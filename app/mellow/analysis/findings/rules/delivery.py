@@ -56,7 +56,7 @@ def empty_workspaces(case: Case) -> Iterator[Finding]:
             yield Finding(
                 "no-agents",
                 f"The workspace {name} shows no agents",
-                lines(quote(record.error), _stage(requests[0], last) if requests else ""),
+                lines(quote(record.error), _how_far_it_got(requests[0], last) if requests else ""),
                 f"{_WORKSPACE_ADVICE.get(last.status or 0, '')} `mellow doctor` checks each "
                 "workspace's identity, catalogue and permissions.".lstrip(),
                 distinct(last, record),
@@ -71,7 +71,7 @@ def _name(record: Record) -> str:
     return display_name(record)
 
 
-def _stage(identity: Record, last: Record) -> str:
+def _how_far_it_got(identity: Record, last: Record) -> str:
     """A sentence on how far the listing got, given its first and last requests."""
     if last is identity:
         return "Signing in did not work."

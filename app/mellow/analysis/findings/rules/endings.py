@@ -1,6 +1,6 @@
-"""Rules for how an agent's run ended: stopped at work, given up, or with the task still open."""
+"""Rules for how an agent's run ended: cut short, given up, or with the task still open."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from mellow.analysis.findings.case import Case, ToolStep
 from mellow.analysis.findings.finding import Finding, distinct, lines, quote, try_again
@@ -23,21 +23,24 @@ def is_out_of_steps(record: Record) -> bool:
     return record.kind in ("run", "span") and any(name in error for name in _STEP_LIMIT_ERRORS)
 
 
-def was_at_work(case: Case, turn: ModelTurn) -> bool:
+def has_recorded_failure(run: Record) -> bool:
+    """Whether a run failed with a reason on record, as Mellow's own runs and spans do."""
+    return run.outcome != "ok" and run.source not in TRAFFIC_SOURCES
+
+
+def was_using_tools(case: Case, turn: ModelTurn) -> bool:
     """Whether the agent had been getting its tools' results before this turn."""
     return turn.previous is not None and bool(case.steps_of(turn.previous))
 
 
-def stops_at_work(case: Case) -> list[Record]:
+def records_of_early_stop(case: Case) -> list[Record]:
     """The records that show that the run ended while the model was still calling tools."""
     limited = list(filter(is_out_of_steps, case.records))
     if limited or not case.main_turns or not case.run:
         return limited
     run = case.run
     last = case.main_turns[-1]
-    # A failed run of Mellow's own, or one that sent spans, has recorded why it stopped.
-    has_said_why = run.outcome != "ok" and run.source not in TRAFFIC_SOURCES
-    if has_said_why or not _is_over(case, last) or not was_at_work(case, last):
+    if has_recorded_failure(run) or not _is_over(case, last) or not was_using_tools(case, last):
         return []
     if not last.uses or any(case.effect(use) == "ending" for use in last.uses):
         return []
@@ -57,7 +60,7 @@ def _is_over(case: Case, last: ModelTurn) -> bool:
 
 
 def exhausted_runs(case: Case) -> Iterator[Finding]:
-    stops = stops_at_work(case)
+    stops = records_of_early_stop(case)
     if not stops or stops[0].id in case.explained:
         return
     first = stops[0]
@@ -79,12 +82,12 @@ def unfinished_tasks(case: Case) -> Iterator[Finding]:
 
     A model without tools is left alone, as it can only talk.
     """
-    if not case.main_turns or not case.is_in_words(case.main_turns[-1]):
+    if not case.main_turns or not case.is_text_answer(case.main_turns[-1]):
         return
     last = case.main_turns[-1]
     if last.record.id in case.explained or not (case.steps or _offered_tools(case)):
         return
-    finding = _unused_tools(case, last) or _open_task(case, last) or _groundless(case, last)
+    finding = _unused_tools(case) or _open_task(case, last) or _empty_lookups(case, last)
     if finding:
         yield finding
 
@@ -100,7 +103,8 @@ def _has_earlier_history(case: Case) -> bool:
     return request is None or request.tail.answer is not None
 
 
-def _unused_tools(case: Case, last: ModelTurn) -> Finding | None:
+def _unused_tools(case: Case) -> Finding | None:
+    """Finds a model that gave up or asked the user, and never called a tool."""
     has_provider_tools = any(turn.answer.server_tool_calls for turn in case.turns)
     if case.steps or case.uses or has_provider_tools or _has_earlier_history(case):
         return None
@@ -115,7 +119,9 @@ def _unused_tools(case: Case, last: ModelTurn) -> Finding | None:
     turn, words = said[0]
     offered = _offered_tools(case)
     what = "gave up" if admission_in(turn.answer.text) else "asked the user"
-    names = ", ".join(offered[:_TOOLS_NAMED]) + ", …" * (len(offered) > _TOOLS_NAMED)
+    names = ", ".join(offered[:_TOOLS_NAMED])
+    if len(offered) > _TOOLS_NAMED:
+        names += ", …"
     return Finding(
         "no-tool-used",
         f"The model {what} without trying any of its tools",
@@ -124,21 +130,22 @@ def _unused_tools(case: Case, last: ModelTurn) -> Finding | None:
         + try_again(turn.record, "--instructions TEXT"),
         [turn.record for turn, _ in said],
         66,
-        excuse=_may_go_on(case),
+        excuse=_excuse_if_still_open(case),
     )
 
 
-def _may_go_on(case: Case) -> str | None:
+def _excuse_if_still_open(case: Case) -> str | None:
     if case.run is None or case.run.source == "sandbox":
         return "The conversation may yet go on."
     return None
 
 
 def _open_task(case: Case, last: ModelTurn) -> Finding | None:
+    """Finds a last answer that gives up, only announces a step, or asks the user."""
     text = last.answer.text
     is_dialogue = bool(case.replies) or _has_earlier_history(case)
     excuse = None
-    has_acted = any(step.effect == "write" and step.has_worked for step in case.steps)
+    has_acted = any(step.has_written for step in case.steps)
     if words := admission_in(text, has_acted=has_acted):
         rule = "gave-up"
         title = "The model said that it could not do the task"
@@ -153,13 +160,17 @@ def _open_task(case: Case, last: ModelTurn) -> Finding | None:
         rule = "asked-back"
         title = "The run ended on a question to the user, with the task still open"
         advice = "If it could have found that out itself, say so in the instructions."
-        excuse = _may_go_on(case)
+        excuse = _excuse_if_still_open(case)
     else:
         return None
     dead_end = _dead_end(case, last)
     evidence = [quote(words)]
     records = [last.record]
+    likelihood = 64
+    subject = None
     if dead_end:
+        likelihood = 58
+        subject = dead_end.call.name
         evidence += ["Its last call had brought nothing:", quote(dead_end.record.summary)]
         if dead_end.has_worked:
             records.insert(0, dead_end.record)
@@ -170,9 +181,9 @@ def _open_task(case: Case, last: ModelTurn) -> Finding | None:
         lines(*evidence),
         f"{advice} {try_again(last.record, '--instructions TEXT')}",
         records,
-        58 if dead_end else 64,
+        likelihood,
         excuse=excuse,
-        subject=dead_end.call.name if dead_end else None,
+        subject=subject,
     )
 
 
@@ -188,18 +199,14 @@ def _brought_nothing(step: ToolStep) -> bool:
     return not step.has_worked or (step.effect != "write" and is_empty(step.result or ""))
 
 
-def _groundless(case: Case, last: ModelTurn) -> Finding | None:
+def _empty_lookups(case: Case, last: ModelTurn) -> Finding | None:
     """Finds a run in which every lookup came back empty, so that nothing backs what it did."""
-    lookups: Sequence[ToolStep] = [
-        step for step in case.steps if step.effect in ("read", "unknown")
-    ]
+    lookups = [step for step in case.steps if step.effect in ("read", "unknown")]
     empty = [step for step in lookups if step.has_worked]
     if not empty or not all(map(_brought_nothing, lookups)) or _has_earlier_history(case):
         return None
     first = empty[0]
-    writes = [
-        step for step in case.steps_after(first) if step.effect == "write" and step.has_worked
-    ]
+    writes = [step for step in case.steps_after(first) if step.has_written]
     title = "Every lookup came back empty"
     if writes:
         title += f", and the model called {one_line(writes[0].call.name, 40)} all the same"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from mellow.analysis.findings.case import Case
@@ -15,7 +16,7 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.recovery import recovery_from
+from mellow.analysis.findings.recovery import WORKED_LATER, recovery_from
 from mellow.analysis.findings.rules.endings import is_out_of_steps
 from mellow.base.records import FAILURES, RUNTIME_SOURCES, SIDE_ROLES, WITHHELD, Record
 from mellow.capture.linking import is_housekeeping
@@ -27,7 +28,7 @@ _ID = re.compile(r"\b\w*\d\w*\b")
 _ERROR_CHARS_COMPARED = 40
 
 
-class Cause(NamedTuple):
+class _FailureKind(NamedTuple):
     """A kind of failure.
 
     Its texts are templates, with the fields `it`, `host`, `seq`, `status` and `again`.
@@ -55,7 +56,7 @@ def _error_matches(
     return matches
 
 
-def _is_cut_call(record: Record) -> bool:
+def _is_cut_off_tool_call(record: Record) -> bool:
     is_at_limit = record.outcome == "truncated" and record.finish_reason is not None
     return record.kind == "model" and is_at_limit and record.tool is not None
 
@@ -64,7 +65,7 @@ def _failed_after_success_status(record: Record) -> bool:
     return record.outcome == "failed" and record.status is not None and record.status < 300
 
 
-def is_by_a_breakpoint(record: Record) -> bool:
+def _is_by_a_breakpoint(record: Record) -> bool:
     """Whether a breakpoint decided the outcome. An edited request still goes to its server."""
     return record.ruling not in (None, "request edited")
 
@@ -89,10 +90,10 @@ _QUOTA = r"insufficient.quota|credit balance|insufficient credits"
 _RATE = r"rate.?limit|too many requests|resource.exhausted"
 _KEY = r"api.?key|authentication"
 
-_CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
+_FAILURE_KINDS: list[tuple[Callable[[Record], bool], _FailureKind]] = [
     (
-        is_by_a_breakpoint,
-        Cause(
+        _is_by_a_breakpoint,
+        _FailureKind(
             "breakpoint",
             "A breakpoint made {it} fail, and not the server",
             "`mellow show {seq}` prints what the program got. Without the breakpoint, the "
@@ -101,7 +102,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _is_refused_by_a_replay,
-        Cause(
+        _FailureKind(
             "replay-mismatch",
             "The replay had no recorded answer for {it}",
             "`mellow show {seq}` prints the request. If it is meant to differ, --ignore gives it "
@@ -109,8 +110,8 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
         ),
     ),
     (
-        _is_cut_call,
-        Cause(
+        _is_cut_off_tool_call,
+        _FailureKind(
             "cut-off-tool-call",
             "{it} was cut off in the middle of a tool call",
             "Raise the token limit (max_tokens), or ask for shorter arguments. {again}",
@@ -118,7 +119,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_LOAD_FAILED, kind="model"),
-        Cause(
+        _FailureKind(
             "model-load-failed",
             "{host} could not load or run {it}",
             "Check that the model's files are whole and fit in memory; pull it again if not. "
@@ -127,7 +128,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_LOADING, kind="model"),
-        Cause(
+        _FailureKind(
             "model-loading",
             "{it} was still being loaded",
             "Wait until `mellow doctor` finds the server ready. {again}",
@@ -135,7 +136,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_QUOTA, 402, kind="model"),
-        Cause(
+        _FailureKind(
             "quota",
             "The account at {host} is out of quota or credit",
             "Waiting will not help: check the plan and its billing. {again}",
@@ -143,7 +144,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_RATE, 429),
-        Cause(
+        _FailureKind(
             "rate-limit",
             "{host} limited the rate of requests",
             "Send fewer at once, or wait between tries. `mellow log status:429` lists them all. "
@@ -152,7 +153,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_CONTEXT, kind="model"),
-        Cause(
+        _FailureKind(
             "context-overflow",
             "The prompt does not fit the context of {it}",
             "Shorten the history or the tool results, or give the model a larger context. "
@@ -161,7 +162,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_NO_MODEL, kind="model"),
-        Cause(
+        _FailureKind(
             "unknown-model",
             "{host} does not have the model {it}",
             "`mellow doctor` lists each provider's models. {again}",
@@ -169,7 +170,7 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches(_KEY, 401, 403, kind="model"),
-        Cause(
+        _FailureKind(
             "auth",
             "{host} refused the credentials",
             "`mellow doctor` checks each provider's key. {again}",
@@ -177,14 +178,16 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _error_matches("", 401, 403),
-        Cause("auth", "{host} refused the credentials for {it}", "Check its key. {again}", 86),
+        _FailureKind(
+            "auth", "{host} refused the credentials for {it}", "Check its key. {again}", 86
+        ),
     ),
     (
         _error_matches(
             r"nothing is listening|did not answer in time|the connection to \S+ failed"
             r"|the certificate of \S+ is not trusted"
         ),
-        Cause(
+        _FailureKind(
             "unreachable",
             "{host} could not be reached, or did not answer",
             "Check the address, and that the server runs. `mellow doctor` tries each provider "
@@ -193,35 +196,39 @@ _CAUSES: list[tuple[Callable[[Record], bool], Cause]] = [
     ),
     (
         _failed_after_success_status,
-        Cause("hidden-error", "{it} answered {status}, and then reported an error", "{again}"),
+        _FailureKind(
+            "hidden-error", "{it} answered {status}, and then reported an error", "{again}"
+        ),
     ),
     (
         lambda record: record.outcome == "interrupted",
-        Cause("interrupted", "{it} never finished: the process ended first", "{again}", 70),
+        _FailureKind("interrupted", "{it} never finished: the process ended first", "{again}", 70),
     ),
     (
         lambda record: record.outcome == "denied",
-        Cause("denied", "{it} was blocked", "Check the guard or the key that it names. {again}"),
+        _FailureKind(
+            "denied", "{it} was blocked", "Check the guard or the key that it names. {again}"
+        ),
     ),
     (
         lambda record: record.outcome == "truncated",
-        Cause("broken-off", "{it} broke off before its answer was whole", "{again}", 86),
+        _FailureKind("broken-off", "{it} broke off before its answer was whole", "{again}", 86),
     ),
     (
         lambda record: record.status is not None,
-        Cause("failed", "{it} failed with status {status}", "{again}", 86),
+        _FailureKind("failed", "{it} failed with status {status}", "{again}", 86),
     ),
     (
         lambda record: record.kind in ("run", "span"),
-        Cause("failed", "{it} failed", "{again}", 55),
+        _FailureKind("failed", "{it} failed", "{again}", 55),
     ),
 ]
-_UNKNOWN_CAUSE = Cause("failed", "{it} failed", "{again}", 82)
+_OTHER_FAILURE = _FailureKind("failed", "{it} failed", "{again}", 82)
 
 
-def cause_of(record: Record) -> Cause:
-    """The first cause that fits a failed record."""
-    return next((cause for matches, cause in _CAUSES if matches(record)), _UNKNOWN_CAUSE)
+def _failure_kind(record: Record) -> _FailureKind:
+    """The first kind of failure that fits a failed record."""
+    return next((kind for matches, kind in _FAILURE_KINDS if matches(record)), _OTHER_FAILURE)
 
 
 def failures(case: Case) -> Iterator[Finding]:
@@ -242,14 +249,14 @@ def failures(case: Case) -> Iterator[Finding]:
 
 def _excuse(case: Case, record: Record, *, is_retried: bool) -> str | None:
     """Why the failure did no harm, or None."""
-    if is_by_a_breakpoint(record) or _is_refused_by_a_replay(record):
+    if _is_by_a_breakpoint(record) or _is_refused_by_a_replay(record):
         return None
     if is_telemetry(record.method or "", record.url or "") or record.role in SIDE_ROLES:
         return "The agent's work does not depend on it."
     if is_housekeeping(record) and _is_incidental(case, record) and case.turns:
         return "The program did without it."
     if is_retried:
-        return "A later try worked."
+        return WORKED_LATER
     if record.kind == "model":
         return None
     return recovery_from(case, record)
@@ -257,7 +264,7 @@ def _excuse(case: Case, record: Record, *, is_retried: bool) -> str | None:
 
 def _has_failed(record: Record) -> bool:
     """Whether it ended badly, or was cancelled while a breakpoint kept it waiting."""
-    is_given_up = record.outcome == "cancelled" and is_by_a_breakpoint(record)
+    is_given_up = record.outcome == "cancelled" and _is_by_a_breakpoint(record)
     return is_given_up or record.outcome in _BAD_ENDINGS
 
 
@@ -277,11 +284,11 @@ def _retry_key(record: Record) -> Hashable:
 
 def _group_key(record: Record) -> Hashable:
     """A key that is the same for the failures that make one finding."""
-    cause = cause_of(record)
+    failure = _failure_kind(record)
     detail: Hashable = record.status
-    if cause.rule == "failed" and not record.status:
+    if failure.rule == "failed" and not record.status:
         detail = _ID.sub("", record.error or "")[:_ERROR_CHARS_COMPARED]
-    return cause, record.kind, record.host or record.tool, record.model, detail
+    return failure, record.kind, record.host or record.tool, record.model, detail
 
 
 def _is_symptom(case: Case, record: Record, recovered: set[str]) -> bool:
@@ -303,7 +310,7 @@ def _finding(
     case: Case, records: Sequence[Record], symptoms: set[str], excuse: str | None
 ) -> Finding:
     record = records[0]
-    cause = cause_of(record)
+    failure = _failure_kind(record)
     fields = {
         "it": display_name(record),
         "host": record.host or "The server",
@@ -311,21 +318,21 @@ def _finding(
         "status": record.status,
         "again": try_again(record),
     }
-    likelihood = cause.likelihood
+    likelihood = failure.likelihood
     if _is_incidental(case, record):
         likelihood -= _LESS_LIKELY_IF_INCIDENTAL
     parents = [parent for one in records for parent in _failed_parents(case, one, symptoms)]
     step = case.step_of(record)
     return Finding(
-        cause.rule,
-        cause.title.format_map(fields),
+        failure.rule,
+        failure.title.format_map(fields),
         lines(
             "The error's text was withheld." if record.error == WITHHELD else quote(record.error),
             quote(case.facts(record).retry_after, "retry-after: "),
             _passed_on_as_success(case, record),
             how_often(len(records)),
         ),
-        cause.next_step.format_map(fields),
+        failure.next_step.format_map(fields),
         distinct(*records, *parents),
         likelihood,
         excuse=excuse,
@@ -351,9 +358,4 @@ def _passed_on_as_success(case: Case, record: Record) -> str:
 
 def _failed_parents(case: Case, record: Record, symptoms: set[str]) -> Iterator[Record]:
     """The steps above the record that failed because of it, nearest first."""
-    seen = set()
-    parent = case.parent(record)
-    while parent and parent.id in symptoms and parent.id not in seen:
-        seen.add(parent.id)
-        yield parent
-        parent = case.parent(parent)
+    return takewhile(lambda parent: parent.id in symptoms, case.ancestors(record))

@@ -1,4 +1,4 @@
-"""The rule for an agent that repeats the same calls, and gets nowhere."""
+"""Rules for an agent that repeats the same calls or the same answer, and gets nowhere."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mellow.analysis.findings.case import Case, ToolStep
 from mellow.analysis.findings.finding import Finding, distinct, grouped, lines, quote, try_again
 from mellow.analysis.findings.results import is_empty, substance_of
-from mellow.analysis.findings.rules.endings import stops_at_work
+from mellow.analysis.findings.rules.endings import records_of_early_stop
 from mellow.analysis.findings.tool_uses import ModelTurn
 from mellow.base.text import one_line
 from mellow.capture.linking import calls_fingerprint, command_of, output_of
@@ -19,7 +19,7 @@ _MIN_ROUNDS_IF_ESCAPED = 5
 """A shorter loop is only a note if the agent got out of it by itself."""
 _MIN_ROUNDS_IF_SCATTERED = 5
 _MIN_ROUNDS_IF_POLLING = 20
-"""It also holds for actions that only say `ok`."""
+"""For calls that wait for something, and for actions whose result only says `ok`."""
 _MIN_EQUAL_ANSWERS = 4
 _MAX_CYCLE_LENGTH = 6
 _WAITING_TOOL = re.compile(r"sleep|wait|poll", re.IGNORECASE)
@@ -68,7 +68,7 @@ def _finding(case: Case, loops: Sequence[_Loop]) -> Finding:
     first = loop.cycle[0].step
     later = case.steps_after(loop.runs[-1].step)
     # A limit may cut the last round short.
-    stops = stops_at_work(case) if len(later) < len(loop.cycle) else []
+    stops = records_of_early_stop(case) if len(later) < len(loop.cycle) else []
     has_escaped = any(step.has_worked and not is_empty(step.result or "") for step in later)
     excuse = None
     if has_escaped and loop.rounds < _MIN_ROUNDS_IF_ESCAPED:
@@ -103,7 +103,7 @@ def _runs_between_answers(case: Case) -> Iterator[list[_ToolRun]]:
     for turn in case.turns:
         conversation = case.conversation(turn)
         answers_before[turn] = answers[conversation]
-        if case.is_in_words(turn) and turn.answer.text:
+        if case.is_text_answer(turn) and turn.answer.text:
             answers[conversation] += 1
     known = (step for step in case.steps if step.result is not None)
     for steps in grouped(known, lambda step: (step.conversation, answers_before[step.turn])):
@@ -204,7 +204,7 @@ def _is_waiting(step: ToolStep) -> bool:
 def repeated_answers(case: Case) -> Iterator[Finding]:
     """Finds the loop of an agent whose actions and results are plain messages."""
     streaks: dict[ModelTurn, list[ModelTurn]] = {}
-    for turn in filter(case.is_in_words, case.turns):
+    for turn in filter(case.is_text_answer, case.turns):
         before = turn.previous
         if before in streaks and before and before.next_turn is turn and _is_echo(turn, before):
             streaks[turn] = streaks.pop(before)
@@ -216,9 +216,7 @@ def repeated_answers(case: Case) -> Iterator[Finding]:
         yield Finding(
             "loop",
             f"The model gave the same answer to the same message {len(turns):,} times in a row",
-            lines(
-                quote(_question(turns[0]), "message: "), quote(turns[0].answer.text, "answer:  ")
-            ),
+            lines(quote(turns[0].question, "message: "), quote(turns[0].answer.text, "answer:  ")),
             "Make the message say what to do instead, or tell the model when to stop. "
             + try_again(turns[0].record, "--instructions TEXT"),
             [turn.record for turn in turns],
@@ -227,10 +225,7 @@ def repeated_answers(case: Case) -> Iterator[Finding]:
 
 
 def _is_echo(turn: ModelTurn, before: ModelTurn) -> bool:
+    """Whether the model got the same message as before, and gave the same answer."""
     if not turn.answer.text or turn.answer.text != before.answer.text:
         return False
-    return substance_of(_question(turn)) == substance_of(_question(before))
-
-
-def _question(turn: ModelTurn) -> str:
-    return turn.facts.request.last_message_words if turn.facts.request else ""
+    return substance_of(turn.question) == substance_of(before.question)

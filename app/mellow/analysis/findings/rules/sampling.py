@@ -29,7 +29,7 @@ class _Attempt(NamedTuple):
         return self.check.outcome == "ok"
 
 
-def sampling(case: Case) -> Iterator[Finding]:
+def failed_requirements(case: Case) -> Iterator[Finding]:
     checks = (r for r in case.unexplained("validation") if r.outcome in ("ok", "failed"))
     attempts = [_attempt(case, check) for check in checks]
     for loop in grouped(attempts, lambda one: one.step.parent_id if one.step else one.check.id):
@@ -99,7 +99,7 @@ def _futile_repair(case: Case, attempts: Sequence[_Attempt]) -> Finding:
 
 
 def _why_repair_failed(case: Case, attempts: Sequence[_Attempt]) -> tuple[str, str]:
-    """The reason, and the advice."""
+    """Why trying again did not help, and what to do about it."""
     first, second = [
         case.facts(one.calls[0]).request if one.calls else None for one in attempts[:2]
     ]

@@ -150,11 +150,11 @@ def _has_stopped_growing(turn: ModelTurn) -> bool:
 
 
 def _by_model(case: Case) -> list[list[ModelTurn]]:
-    answered = (turn for turn in case.turns if turn.record.outcome == "ok")
-    return grouped(answered, lambda turn: (turn.record.host, turn.record.model))
+    return grouped(case.successful_turns, lambda turn: (turn.record.host, turn.record.model))
 
 
 def _is_slower(record: Record, usual: Record, times: int = _TIMES_SLOWER) -> bool:
+    """Whether a call's latency is noticeably, and so many times, above that of a usual one."""
     latency = _latency(record)
     # Time that went into thinking, or into a longer answer that was not streamed, is no delay.
     written = record.output_tokens or 0

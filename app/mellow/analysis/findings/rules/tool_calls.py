@@ -54,11 +54,13 @@ def _how_to_approve(case: Case, step: Record) -> str:
 def unknown_tools(case: Case) -> Iterator[Finding]:
     for uses in grouped(case.uses, lambda use: use.call.name):
         first = uses[0]
-        name = uses[0].call.name
+        name = first.call.name
         if _is_unknown(case, first):
             limits = case.limits(first.turn)
             offered = list(limits.tools) if limits else []
-            nearest = "".join(f" The nearest is {n}." for n in get_close_matches(name, offered, 1))
+            nearest = ""
+            if similar := get_close_matches(name, offered, 1):
+                nearest = f" The nearest is {similar[0]}."
             yield Finding(
                 "unknown-tool",
                 f"The model called {one_line(name, 40)}, which is not among its tools",

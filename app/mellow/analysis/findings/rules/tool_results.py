@@ -18,9 +18,9 @@ from mellow.analysis.findings.finding import (
     quote,
     try_again,
 )
-from mellow.analysis.findings.rules.endings import was_at_work
+from mellow.analysis.findings.rules.endings import has_recorded_failure, was_using_tools
 from mellow.analysis.findings.tool_uses import ToolUse, holds_arguments
-from mellow.base.records import TRAFFIC_SOURCES, Record
+from mellow.base.records import Record
 from mellow.base.text import common_prefix_length, one_line
 from mellow.capture.linking import end_of
 
@@ -101,12 +101,12 @@ def _change_from_response(case: Case, use: ToolUse, received: str) -> _Change | 
     if not body or is_void:
         return None
     how = change_by_tool(body, received)
-    if not how or _may_be_anothers(case, use, request):
+    if not how or _may_belong_to_another_call(case, use, request):
         return None
     return _Change(use, request, how)
 
 
-def _may_be_anothers(case: Case, use: ToolUse, request: Record) -> bool:
+def _may_belong_to_another_call(case: Case, use: ToolUse, request: Record) -> bool:
     """Whether only its time put the request under this call, while another call was open too."""
     if not request.inferred or holds_arguments(unquote_plus(request.url or ""), use.call):
         return False
@@ -168,7 +168,7 @@ def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
     if (use.step or turn.record).id in case.explained or (proof and proof.outcome != "ok"):
         return False
     # An agent that had been getting its results was stopped, which another rule reports.
-    if not turn.next_turn and was_at_work(case, turn):
+    if not turn.next_turn and was_using_tools(case, turn):
         return False
     if case.effect(use) == "ending":
         return False
@@ -192,22 +192,21 @@ def _is_lost(case: Case, use: ToolUse, starts: list[int]) -> bool:
 
 
 def _was_due_when_run_ended(case: Case, use: ToolUse) -> bool:
+    """Whether the run ended, with no reason on record, while it owed the model this result."""
     run = case.run
     limits = case.limits(use.turn)
     if not run or not case.has_ended_after(use.turn.record):
         return False
-    # A failed run of Mellow's own, or one that sent spans, has recorded why it stopped.
-    has_said_why = run.outcome != "ok" and run.source not in TRAFFIC_SOURCES
     # Some clients get the final answer as the arguments of a tool that never runs.
     is_the_answer = (
         not limits or limits.forces_tool_call or _FINAL_ANSWER_TOOL.search(use.call.name)
     )
-    return not has_said_why and not is_the_answer
+    return not has_recorded_failure(run) and not is_the_answer
 
 
 def _proof_of_run(case: Case, use: ToolUse) -> Record | None:
     """The record that shows that the tool ran: its own step, or else its last request."""
-    if use.step and not use.step.inferred:
+    if use.has_observed_step:
         return use.step
     return next(reversed(_requests(case, use)), None)
 
