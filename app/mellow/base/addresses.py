@@ -54,6 +54,11 @@ def with_scheme(typed: str) -> str:
     return f"{'https' if is_public_name else 'http'}://{typed}"
 
 
+def path_of(url: str) -> str:
+    """The path, without the query."""
+    return urlsplit(url).path or "/"
+
+
 def target_of(url: str) -> str:
     """The path and query."""
     parts = urlsplit(url)

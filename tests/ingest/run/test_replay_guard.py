@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mellow.ingest.run.offline import seccomp
-from mellow.ingest.run.offline.guard import http_in, is_too_short
+from mellow.ingest.run.offline.first_bytes import http_in, is_too_short
 from tests.support.command import mellow
 from tests.support.proxying import told
 from tests.support.upstream import Upstream

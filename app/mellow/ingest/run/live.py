@@ -6,7 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
-from mellow.base.addresses import Origin, origin_of, target_of
+from mellow.base.addresses import Origin, origin_of, path_of, target_of
 from mellow.base.records import Record, header
 from mellow.capture.capture import Capture
 from mellow.capture.context import Context
@@ -77,7 +77,7 @@ def provider_of(call: Record, providers: Sequence[Provider]) -> str | None:
     url = call.url
     if call.kind != "model" or not url:
         return None
-    path = target_of(url).partition("?")[0]
+    path = path_of(url)
 
     def speaks(provider: Provider) -> bool:
         return provider.api in CHAT_APIS and path.endswith(CHAT_APIS[provider.api].path)

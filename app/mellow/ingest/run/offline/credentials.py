@@ -94,7 +94,10 @@ def known_credentials(entries: Iterable[Entry]) -> set[str]:
 
 
 def stand_ins_for(requests: Iterable[tuple[str, Headers, Sequence[Mask]]]) -> dict[str, str]:
-    """The variables that held keys, each with a dummy. A request is its kind, headers and masks."""
+    """A dummy value for each environment variable that held an API key.
+
+    Each request is given as its record's kind, its headers and its masks.
+    """
     keys: dict[str, str] = {}
     for kind, headers, masks in requests:
         named = {mask.variable: mask.token for mask in masks if is_key_variable(mask)}

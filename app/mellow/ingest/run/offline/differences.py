@@ -17,7 +17,7 @@ from mellow.ingest.run.offline.ids import looks_random, without_ids, words_in
 from mellow.ingest.run.offline.recording import Recording
 from mellow.ingest.run.offline.request_key import Field, without_dates
 
-_MOST_RULES = 4
+_MAX_RULES = 4
 _ANY_MASK = "__masked__"
 """Replaces every mask, since two homes give one secret different masks."""
 _RULE_KINDS = {"header": "header", "query": "query", "form": "body"}
@@ -29,10 +29,11 @@ class Difference(NamedTuple):
     recorded: Entry
     asked: Entry
     rules: list[str]
-    """Together they allow the difference. Empty if no few rules would."""
+    """The `--ignore` rules that together allow the difference. Empty if it takes too many."""
 
 
 def difference(recording: Recording, nearest: Entry, asked: Entry) -> Difference:
+    """Compares a refused request with the recorded one that is most like it."""
     before = _fields(recording, nearest)
     after = _fields(recording, asked)
     rules = _rules_allowing(recording, asked, before, after)
@@ -53,10 +54,12 @@ def _fields(recording: Recording, entry: Entry) -> list[Field]:
 
 
 def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
+    """A JSON value after a change to its text."""
     return json.loads(rewrite(json.dumps(value)))
 
 
 def _as_entry(entry: Entry, fields: list[Field]) -> Entry:
+    """The entry with a request that is rebuilt from these fields alone."""
     headers = []
     query = []
     form = []
@@ -89,12 +92,13 @@ def _as_entry(entry: Entry, fields: list[Field]) -> Entry:
 def _rules_allowing(
     recording: Recording, asked: Entry, before: list[Field], after: list[Field]
 ) -> list[str]:
+    """The `--ignore` rules under which two requests match. Empty if a few rules are not enough."""
     if before[0].place != after[0].place:
         return []
     dialect = dialect_for(asked.record.method, asked.record.url)
     history = dialect.history_path if dialect else None
     rules: dict[str, None] = {}
-    for (place, *path), old, new in _leaves((), _by_place(before), _by_place(after)):
+    for (place, *path), old, new in _differing_leaves((), _by_place(before), _by_place(after)):
         kind, _, name = str(place).partition(" ")
         general = _general_rules(recording, old, new)
         if general is not None:
@@ -114,9 +118,11 @@ def _rules_allowing(
     if recording.keys.rules.dates:
         rules.pop("dates", None)
     found = list(rules)
-    if len(found) > _MOST_RULES:
+    if len(found) > _MAX_RULES:
         found = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", rule) for rule in found))
-    return found if len(found) <= _MOST_RULES else []
+    if len(found) > _MAX_RULES:
+        return []
+    return found
 
 
 def _general_rules(recording: Recording, old: Any, new: Any) -> list[str] | None:
@@ -157,13 +163,13 @@ def _by_place(fields: list[Field]) -> dict[str, list[Any]]:
     return values
 
 
-def _leaves(path: JsonPath, old: Any, new: Any) -> Iterator[tuple[JsonPath, Any, Any]]:
+def _differing_leaves(path: JsonPath, old: Any, new: Any) -> Iterator[tuple[JsonPath, Any, Any]]:
     """The innermost places at which two JSON values differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _leaves((*path, key), old.get(key, ABSENT), new.get(key, ABSENT))
+            yield from _differing_leaves((*path, key), old.get(key, ABSENT), new.get(key, ABSENT))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from _leaves((*path, index), *pair)
+            yield from _differing_leaves((*path, index), *pair)
     elif old != new or type(old) is not type(new):
         yield path, old, new

@@ -9,6 +9,12 @@ from urllib.parse import quote, quote_plus, unquote
 
 Quoting = Literal["plain", "quoted", "url"]
 
+STREAMED_FRAGMENTS = {
+    name: re.compile(rf'"{name}"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+    for name in ("arguments", "partial_json", "delta", "content", "text", "input")
+}
+"""For each field that models stream in pieces, a pattern that finds one piece, still escaped."""
+
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._~-]*")
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)("?)', re.S)
 _STARTS_AS_JSON = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*")')

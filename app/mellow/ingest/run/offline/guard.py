@@ -19,27 +19,16 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from functools import cached_property
-from ipaddress import ip_address
-from typing import NamedTuple
 
-from mellow.base.addresses import Origin, origin_of
+from mellow.base.addresses import Origin, is_loopback, origin_of
 from mellow.ingest.run.endpoint import ProxyEndpoint
 from mellow.ingest.run.offline import seccomp
+from mellow.ingest.run.offline.first_bytes import FirstBytes, http_in, read_first_bytes
 from mellow.ingest.run.offline.recording import Recording
-
-_REQUEST_LINE = re.compile(rb"[\r\n]*([A-Z][A-Z-]{2,19}) (\S+) HTTP/\d")
-_LONG_TARGET = re.compile(rb"([A-Z]{3,7}) (/\S*)\Z")
-_PARTIAL_REQUEST_LINE = re.compile(rb"[\r\n]*[A-Z-]{0,20}(?: \S*(?: H?T?T?P?/?)?)?")
-_HOST = re.compile(rb"\r\nhost: *([\w.:\[\]-]+)", re.IGNORECASE)
-_TLS = b"\x16\x03"
-_TLS_HEAD = 5
-_ALPN = re.compile(rb"\x00\x10\x00.\x00..{0,40}(?:\x02h2|\x08http/1\.[01])", re.S)
-_SERVER_NAME = re.compile(rb"\x00\x00\x00.\x00.\x00\x00(.)([\w.-]+)", re.S)
-_SOCKS = re.compile(rb"\x05(?:\x01.|\x02..|\x03...)", re.S)
 
 Address = tuple[str, int]
 NoteEscape = Callable[[str, str, str], None]
-"""Takes a method, a URL and a remark."""
+"""Records a request that was stopped. It takes a method, a URL and a remark."""
 
 _WEB_PORTS = (80, 443, 8443)
 # SSH, mail, DNS, LDAP, and the usual databases and queues. These are not even led through Mellow.
@@ -55,21 +44,8 @@ _UNNAMED_TLS = (
     "environment variable, as tls://HOST:PORT."
 )
 _CONNECT_SECONDS = 1
-_MORE_BYTES_SECONDS = 0.5
 _GRACE_SECONDS = 2
 _CHUNK_BYTES = 2**16
-
-
-class FirstBytes(NamedTuple):
-    """What a connection's first bytes say about the HTTP request in it."""
-
-    method: str
-    """CONNECT where the request cannot be read."""
-    host: str = ""
-    path: str = "/"
-    is_tls: bool = False
-    is_surely_http: bool = True
-    """False for TLS that does not say what it carries."""
 
 
 class Guard:
@@ -95,6 +71,7 @@ class Guard:
 
     @cached_property
     def _tls_ports(self) -> set[int]:
+        """The ports at which the environment's URLs show TLS that is not HTTP."""
         return {int(port) for value in os.environ.values() for port in _TLS_URL.findall(value)}
 
     def starter(self) -> Executor:
@@ -196,8 +173,8 @@ class Guard:
         address = call.address()
         if not address or address[1] in _NON_HTTP_PORTS or not call.shares_our_network():
             return None
-        has_mask_key = (self._folder / f"own-{address[1]}").exists() or address[1] == self._proxy[1]
-        if has_mask_key and _is_local(address[0]):
+        is_own_port = (self._folder / f"own-{address[1]}").exists() or address[1] == self._proxy[1]
+        if is_own_port and is_loopback(address[0]):
             return None
         process = call.process
         client = call.socket()
@@ -282,7 +259,7 @@ class Guard:
         if not is_web:
             copying_back = asyncio.create_task(copy_back())
         try:
-            first = await _first_bytes(local_end)
+            first = await read_first_bytes(local_end)
             request = http_in(first)
             if (
                 request
@@ -327,43 +304,8 @@ class Guard:
         self._report(request.method, base + request.path, remark)
 
 
-def is_too_short(data: bytes) -> bool:
-    """Whether more bytes are needed to tell which protocol these begin."""
-    if data.startswith(_TLS):
-        return len(data) < _TLS_HEAD + int.from_bytes(data[3:_TLS_HEAD], "big")
-    return _TLS.startswith(data) or _PARTIAL_REQUEST_LINE.fullmatch(data) is not None
-
-
-def http_in(data: bytes) -> FirstBytes | None:
-    """The HTTP request that these bytes begin, or None if they begin another protocol."""
-    if data.startswith(_TLS):
-        name = _SERVER_NAME.search(data)
-        host = ""
-        if name:
-            length = name[1][0]
-            host = name[2][:length].decode()
-        return FirstBytes(
-            "CONNECT", host, is_tls=True, is_surely_http=_ALPN.search(data) is not None
-        )
-    if _SOCKS.fullmatch(data):
-        return FirstBytes("CONNECT")
-    line = _REQUEST_LINE.match(data) or _LONG_TARGET.match(data)
-    if not line:
-        return None
-    named = _HOST.search(data)
-    host = named[1].decode() if named else ""
-    if not line[2].startswith(b"/"):  # HTTP/2's preface, or a request to a proxy.
-        return FirstBytes("CONNECT", host)
-    return FirstBytes(line[1].decode(), host, line[2].partition(b"?")[0].decode("latin-1"))
-
-
-def _is_local(host: str) -> bool:
-    address = ip_address(host.removeprefix("::ffff:"))
-    return address.is_loopback or address.is_unspecified
-
-
 def _is_at(origin: Origin, destination: Address) -> bool:
-    is_host = origin.host == destination[0] or (origin.is_local and _is_local(destination[0]))
+    is_host = origin.host == destination[0] or (origin.is_local and is_loopback(destination[0]))
     return is_host and origin.port == destination[1]
 
 
@@ -394,21 +336,6 @@ async def _connect_to_us(client: socket.socket, destination: Address) -> tuple[s
                 local_end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 return local_end, error
             local_end.close()
-
-
-async def _first_bytes(local_end: socket.socket) -> bytes:
-    """Read enough of a connection to tell its protocol, if that much comes soon."""
-    loop = asyncio.get_running_loop()
-    data = await loop.sock_recv(local_end, _CHUNK_BYTES)
-    with suppress(TimeoutError):
-        while data and is_too_short(data) and len(data) < _CHUNK_BYTES:
-            more = await asyncio.wait_for(
-                loop.sock_recv(local_end, _CHUNK_BYTES), _MORE_BYTES_SECONDS
-            )
-            if not more:
-                break
-            data += more
-    return data
 
 
 async def _copy(source: socket.socket, target: socket.socket) -> None:

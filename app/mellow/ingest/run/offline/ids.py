@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mellow.capture.masking import TOKEN
 from mellow.dialects.aws_events import rewritten, split_messages
+from mellow.ingest.run.offline.escaping import STREAMED_FRAGMENTS
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _WORD = re.compile(rf"(?:\w+_)?{_UUID}|\w{{8,}}", re.ASCII)
@@ -21,9 +22,6 @@ _RANDOM = re.compile(
     rf"(?:\w+_)?(?:{_UUID}|(?=[a-f]*\d)[0-9a-f]{{8,}}|(?=[A-Z]*\d)[0-9A-Z]{{8,}}"
     r"|(?=[A-Za-z]*\d+[A-Za-z]|\w{16})(?=\w*\d)[0-9A-Za-z]{8,})"
 )
-_STRING = r'"((?:[^"\\]++|\\.)*+)"'
-_STREAMED_FIELDS = ("arguments", "partial_json", "delta", "content", "text", "input")
-_FRAGMENTS = [re.compile(rf'"{name}"\s*:\s*{_STRING}') for name in _STREAMED_FIELDS]
 _SIGNED_THINKING = re.compile(r'("thinking"\s*:\s*"(?:[^"\\]++|\\.)*+")')
 
 
@@ -44,11 +42,12 @@ def words_in(text: str) -> Iterator[re.Match[str]]:
 
 
 def looks_random(word: str) -> bool:
+    """Whether a word has the shape of a generated id, such as a UUID."""
     return _RANDOM.fullmatch(word) is not None
 
 
 def split_at_ids(line: str, made_up: set[str]) -> tuple[list[str], list[str]]:
-    """The `texts` and the `ids` of an IdLine."""
+    """Splits a line at its made-up ids, into the `texts` and the `ids` of an IdLine."""
     texts = []
     ids = []
     at = 0
@@ -112,7 +111,7 @@ class IdPairs:
             return list(events)
         texts = [_text_of(event) for event in events]
         if len(texts) > 1:
-            for fragment in _FRAGMENTS:
+            for fragment in STREAMED_FRAGMENTS.values():
                 self._rename_across(texts, fragment)
         return [
             _with_text(event, self.renamed(text)) for event, text in zip(events, texts, strict=True)
@@ -148,6 +147,7 @@ class IdPairs:
             end = start
 
     def _match_line(self, line: IdLine, asked: str, pairs: dict[str, str]) -> str | None:
+        """The asked line with the recorded ids in it, or None. New pairs are added to `pairs`."""
         restored = []
         at = 0
         for text, old in zip(line.texts, line.ids, strict=False):

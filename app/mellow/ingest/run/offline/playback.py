@@ -47,7 +47,7 @@ from mellow.store.read.reader import LogReader
 
 _REFUSAL_STATUS = 400  # SDKs retry on 408, 409, 429 and 5xx.
 _MISSES_KEPT = 3
-_UNKNOWN = "This request is not in the recording."
+_NOT_RECORDED = "This request is not in the recording."
 _ONLY_GATEWAY_CALLS = (
     "This recording holds only what went through the gateway. Record with `mellow run` to replay "
     "the tools' requests too, or go live at this step with --from."
@@ -67,7 +67,7 @@ class Miss(NamedTuple):
     reason: str
     asked: Entry
     difference: Difference | None
-    """From the recorded request that is most like it."""
+    """How it differs from the recorded request that is most like it."""
     could_go_live: bool = False
     """Whether a filter for live requests would let it out."""
     rules: Sequence[str] = ()
@@ -85,9 +85,9 @@ class LiveRules(NamedTuple):
     """Which requests go out, besides those from the live step on, and how they are changed."""
 
     chosen: Filter | None = None
-    """These go out, though the recording has them."""
+    """The requests that go out even if the recording has them."""
     unrecorded: Filter | None = None
-    """In a trial, these go out if the recording lacks them."""
+    """The requests that go out in a trial if the recording lacks them."""
     edit: RequestEdit | None = None
     """Changes each live model call of a trial. It may raise UsageError."""
     earlier_edit: RequestEdit | None = None
@@ -108,7 +108,7 @@ class Playback:
         self.recording = recording
         self.guard = guard
         self.misses: list[Miss] = []
-        """The first few. Later ones mostly follow from them."""
+        """The first few refused requests. Later ones mostly follow from them."""
         self.stand_ins: list[str] = []
         """The answers, with the places in them, where the program got a session's mask."""
         self.refused = 0
@@ -135,7 +135,7 @@ class Playback:
         )
         self._credentials_sent: set[str] = set()
         self._open_streams: set[Downstream] = set()
-        self._open_guard_if_live()
+        self._lift_guard_if_live()
 
     @property
     def failure(self) -> str | None:
@@ -149,12 +149,13 @@ class Playback:
     async def answer(
         self, incoming: Incoming, request: Request, origin: Origin
     ) -> web.StreamResponse:
+        """Answer a request from the recording, or send it out. Raises Refusal otherwise."""
         copy = self._capture.read(request)
         is_trial = self.recording.is_trial
         if is_trial and is_model_call(request, copy):
             return await self._answer_model_in_trial(incoming, request, copy, origin)
         recorded = self._claim(request, copy)
-        if await self._fits(self._rules.chosen, request, copy):
+        if await self._matches_filter(self._rules.chosen, request, copy):
             return await self._send_live(incoming, request, copy, origin)
         is_ignored = self.recording.is_ignored(request.method, request.url)
         is_ignored = is_ignored and not is_model_call(request, copy)
@@ -178,7 +179,7 @@ class Playback:
         if self.guard.is_served_by_program(origin):
             self.own_server_calls += 1
             return await self._live.answer(incoming, request, origin)
-        if is_trial and await self._fits(self._rules.unrecorded, request, copy):
+        if is_trial and await self._matches_filter(self._rules.unrecorded, request, copy):
             return await self._send_live(incoming, request, copy, origin)
         if is_ignored:
             self.dropped[origin.authority] += 1
@@ -188,7 +189,9 @@ class Playback:
             self.has_asked_a_model and asks_about_a_model(request)
         ):
             return await self._send_live(incoming, request, copy, origin)
-        raise self._refuse(request, copy, *self._why_unknown(request, copy), could_go_live=True)
+        raise self._refuse(
+            request, copy, *self._why_not_recorded(request, copy), could_go_live=True
+        )
 
     async def _answer_model_in_trial(
         self, incoming: Incoming, request: Request, copy: RequestCopy, origin: Origin
@@ -202,7 +205,7 @@ class Playback:
                 # One agent may pass the step while another has not come to it yet.
                 self.is_live = self.is_live or recorded is not None
             if not self._is_past_live_step:
-                raise self._refuse(request, copy, *self._why_unknown(request, copy))
+                raise self._refuse(request, copy, *self._why_not_recorded(request, copy))
             edited = self._rules.edit(request, copy) if self._rules.edit else request
         except UsageError as error:
             raise self._refuse(request, copy, str(error)) from None
@@ -227,7 +230,9 @@ class Playback:
     def _is_past_live_step(self) -> bool:
         return self.is_live or self.recording.has_reached_live_step
 
-    async def _fits(self, condition: Filter | None, request: Request, copy: RequestCopy) -> bool:
+    async def _matches_filter(
+        self, condition: Filter | None, request: Request, copy: RequestCopy
+    ) -> bool:
         """Whether a request that has not been sent matches a filter."""
         if condition is None:
             return False
@@ -236,12 +241,15 @@ class Playback:
         return bool(await verdict(self._log, condition, asked))
 
     async def handle_tunnel(self, client: StreamPair, tunnel: Origin) -> None:
+        """Open a tunnel if it may go out. No recording can answer one."""
         request = connect_request(tunnel)
         nothing = RequestCopy(b"", None)
         if (
             (self._is_past_live_step and not self.recording.is_trial)
             or self.guard.is_served_by_program(tunnel)
-            or await self._fits(self._rules.chosen or self._rules.unrecorded, request, nothing)
+            or await self._matches_filter(
+                self._rules.chosen or self._rules.unrecorded, request, nothing
+            )
         ):
             await self._live.handle_tunnel(client, tunnel)
         elif self.recording.is_ignored(request.method, request.url):
@@ -288,15 +296,15 @@ class Playback:
         if recorded.entry.record.source != "import" and any(sent.is_proved for sent in found):
             self._secrets.has_mask_key = True
         recorded.used.set()
-        self._open_guard_if_live()
+        self._lift_guard_if_live()
         return recorded
 
-    def _open_guard_if_live(self) -> None:
+    def _lift_guard_if_live(self) -> None:
         # A trial never lets a request go round the proxy, where it could repeat a side effect.
         if not self.recording.is_trial and self._is_past_live_step:
             self.guard.go_live()
 
-    def _why_unknown(self, request: Request, copy: RequestCopy) -> tuple[str, Entry | None]:
+    def _why_not_recorded(self, request: Request, copy: RequestCopy) -> tuple[str, Entry | None]:
         """Why no recorded exchange matches, and the nearest one if that is worth showing."""
         if any(self._matches(request, copy, used=True)):
             return "The program made this request more often than the recording has it.", None
@@ -306,9 +314,9 @@ class Playback:
             return _ONLY_GATEWAY_CALLS, None
         # Finding the nearest reads the whole recording.
         if len(self.misses) == _MISSES_KEPT or not self.recording.exchanges:
-            return _UNKNOWN, None
+            return _NOT_RECORDED, None
         nearest = self.recording.nearest(request.method, url, masked.payload)
-        reason = f"{_UNKNOWN} The nearest is {self.recording.name(nearest.record)}."
+        reason = f"{_NOT_RECORDED} The nearest is {self.recording.name(nearest.record)}."
         if self.recording.differs_only_in_masks(nearest, request.method, url, masked.payload):
             reason += f" {_OTHER_SECRET}"
         if nearest.record.url == url:  # Do not show the gateway's URL as a difference.
@@ -387,7 +395,7 @@ class Playback:
         """Give up a response that cannot be finished: refuse it, or cut it off if begun."""
         self.replayed -= 1
         self._open_streams.discard(downstream)
-        refusal = self._deny(request, exchange, reason)
+        refusal = self._refuse_started(request, exchange, reason)
         if not downstream.has_begun:
             raise refusal from None
         downstream.abort()
@@ -396,7 +404,7 @@ class Playback:
         self, incoming: Incoming, request: Request, copy: RequestCopy, origin: Origin
     ) -> web.StreamResponse:
         """Send a request to its real server, unless it holds a mask in place of a secret."""
-        self._open_guard_if_live()
+        self._lift_guard_if_live()
         placeholders = self._secrets.placeholders
         if placeholders:
             request = replace(request, headers=_without_masked_cookies(request))
@@ -420,9 +428,9 @@ class Playback:
     ) -> Refusal:
         """Record a request as refused, and return the refusal to raise."""
         exchange = self._offline_exchange(request, copy, nearest.record if nearest else None)
-        return self._deny(request, exchange, reason, nearest, could_go_live=could_go_live)
+        return self._refuse_started(request, exchange, reason, nearest, could_go_live=could_go_live)
 
-    def _deny(
+    def _refuse_started(
         self,
         request: Request,
         exchange: Exchange,
@@ -447,24 +455,26 @@ class Playback:
     def _miss(
         self, reason: str, asked: Entry, nearest: Entry | None, *, could_go_live: bool
     ) -> Miss:
+        """Describes a refused request, with the rules that would allow it."""
         found = difference(self.recording, nearest, asked) if nearest else None
         rules = found.rules if found else []
         host = asked.record.host
-        # A host that a model or a tool needs is no use with empty answers.
+        # An ignored host gets empty answers, so do not suggest one that a model or a tool needs.
         is_needed = any(
             record.host == host
             and (record.kind == "model" or record.parent_id not in (None, self.recording.root_id))
             for record, _ in (exchange.entry for exchange in self.recording.exchanges)
         )
-        # What a live model leads to is a tool's request too.
-        may_be_a_tools = is_needed or self.has_asked_a_model or asked.record.kind == "model"
-        if could_go_live and not rules and not may_be_a_tools:
+        # After a live model call, any new request may come from a tool.
+        may_be_from_a_tool = is_needed or self.has_asked_a_model or asked.record.kind == "model"
+        if could_go_live and not rules and not may_be_from_a_tool:
             rules = [f"host:{host}"]
         return Miss(reason, asked, found, could_go_live, rules)
 
     def _offline_exchange(
         self, request: Request, copy: RequestCopy, original: Record | None
     ) -> Exchange:
+        """Start the record of a request that does not go out."""
         exchange = self._live.exchange(request, copy)
         exchange.stay_offline(original.id if original else None)
         if original and original.provider:

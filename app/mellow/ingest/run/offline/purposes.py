@@ -3,7 +3,7 @@
 import re
 
 from mellow.base import jsontext
-from mellow.base.addresses import target_of
+from mellow.base.addresses import path_of
 from mellow.base.jsontext import mapping, string
 from mellow.capture.exchange import Request
 from mellow.capture.request import RequestCopy
@@ -18,7 +18,7 @@ _GRAPHQL_QUERY = re.compile(r"\s*(?:query\b|\{)")
 
 
 def is_model_call(request: Request, copy: RequestCopy) -> bool:
-    """Any API may have a path that ends in /messages. A model call also names a model."""
+    """Whether it calls a model. The path alone does not say: any API may have a /messages."""
     return bool(copy.dialect and (copy.model or needs_no_model(request.url)))
 
 
@@ -29,12 +29,12 @@ def is_harmless(request: Request) -> bool:
 
 def asks_about_a_model(request: Request) -> bool:
     """Whether it only counts a prompt's tokens, or asks what a model can do."""
-    path = target_of(request.url).partition("?")[0]
+    path = path_of(request.url)
     return request.method == "POST" and bool(_ASKS_ABOUT_A_MODEL.search(path))
 
 
 def only_reads(request: Request, copy: RequestCopy) -> bool:
-    """Whether a server would answer this request alike a second time, as it would not a refund."""
+    """Whether the request changes nothing, so that its answer may be given a second time."""
     if is_harmless(request):
         return True
     fields = mapping(jsontext.parse(copy.body))

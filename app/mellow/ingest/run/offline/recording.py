@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from itertools import compress, count
 from typing import NamedTuple
 
-from mellow.base.addresses import origin_of, target_of
+from mellow.base.addresses import origin_of, path_of, target_of
 from mellow.base.ignore_rules import IgnoreRules
 from mellow.base.records import Entry, Payload, Record
 from mellow.base.text import as_text, common_prefix_length
@@ -26,7 +26,7 @@ from mellow.ingest.run.offline.credentials import (
     stand_ins_for,
 )
 from mellow.ingest.run.offline.ids import IdLine, IdPairs, looks_random, split_at_ids, words_in
-from mellow.ingest.run.offline.request_key import RequestKeys
+from mellow.ingest.run.offline.request_key import RequestKeys, is_model_line
 from mellow.ingest.run.offline.secrets import ReplaySecrets, SentValue
 from mellow.ingest.run.offline.sessions import session_tokens
 from mellow.ingest.run.offline.shared_requests import parts_of_request
@@ -36,7 +36,7 @@ _ROUTE = re.compile(r"(?:/p/(?P<provider>[^/?]*))?(?:/v1(?=/))?(?P<path>[^?]*)(?
 _MASK_IN_A_KEY = re.compile(rf'{TOKEN.pattern}(?:[^"\\]++|\\.)*+": ')
 
 
-class _Key(NamedTuple):
+class _RecordedKey(NamedTuple):
     """A recorded request, read for comparison."""
 
     lines: list[str]
@@ -44,7 +44,7 @@ class _Key(NamedTuple):
     own_ids: dict[str, str]
 
 
-class _Lines:
+class _LineCache:
     """What is known about the lines of keys. A line of a history is read once for all requests."""
 
     def __init__(self) -> None:
@@ -54,9 +54,11 @@ class _Lines:
         self._digest_of = cache(lambda line: hashlib.sha256(line.encode()).digest()[:16])
 
     def shared(self, lines: list[str]) -> list[str]:
+        """The same lines, with one copy in memory of each that was seen before."""
         return list(map(self.distinct.setdefault, lines, lines))
 
     def digest(self, lines: Sequence[str], left_out: Collection[int]) -> bytes:
+        """A hash of the lines, without those whose numbers are in `left_out`."""
         digests = list(map(self._digest_of, lines))
         for number in left_out:
             digests[number] = b""
@@ -69,10 +71,10 @@ class RecordedExchange:
     def __init__(
         self,
         entry: Entry,
-        key: _Key,
+        key: _RecordedKey,
         id_lines: Sequence[IdLine],
         masked: Sequence[MaskedLine],
-        lines: _Lines,
+        lines: _LineCache,
         *,
         is_live_step: bool,
         is_optional: bool,
@@ -108,9 +110,11 @@ class Match(NamedTuple):
 
     exchange: RecordedExchange
     values: list[SentValue]
-    """Those behind its masks."""
+    """What the request has in the place of the exchange's masks."""
     id_pairs: dict[str, str]
+    """For each made-up id that is new in this request, the one that the program sent."""
     bookkeeping_pairs: list[tuple[str, str]]
+    """The same for the ids in parts that are not compared, such as a session's header."""
 
 
 class Recording:
@@ -140,7 +144,7 @@ class Recording:
         credentials = known_credentials(entries)
         self.keys = RequestKeys(ignore, entries)
         self._entries = entries
-        self._lines = _Lines()
+        self._lines = _LineCache()
         keys = [self._key_of(entry) for entry in entries]
         self.made_up_ids = self._find_made_up_ids(keys, self._lines.distinct)
         self.ids = self._new_id_pairs()
@@ -148,7 +152,7 @@ class Recording:
         has_ids = cache(lambda line: bool(self.made_up_ids and split(line)[1]))
         id_line = cache(lambda number, line: IdLine(number, *split(line)))
 
-        def id_lines_of(key: _Key) -> list[IdLine]:
+        def id_lines_of(key: _RecordedKey) -> list[IdLine]:
             return [id_line(n, key.lines[n]) for n in _numbers_where(has_ids, key.lines)]
 
         exchanges = []
@@ -177,7 +181,7 @@ class Recording:
         )
         self._set_exchanges(exchanges, live_from_us or 0)
 
-    def _key_of(self, entry: Entry, *, is_sorted: bool = True) -> _Key:
+    def _key_of(self, entry: Entry, *, is_sorted: bool = True) -> _RecordedKey:
         record, content = entry
         request = self.keys.read(
             record.method or "", record.url or "", content.request or Payload()
@@ -187,16 +191,16 @@ class Recording:
         if is_sorted and any(map(self._lines.has_mask_in_a_key, lines)):
             is_sorted = False
             lines = self.keys.key(request, sort_keys=False)
-        return _Key(self._lines.shared(lines), is_sorted, request.own_ids)
+        return _RecordedKey(self._lines.shared(lines), is_sorted, request.own_ids)
 
-    def _find_made_up_ids(self, keys: Sequence[_Key], lines: Collection[str]) -> set[str]:
+    def _find_made_up_ids(self, keys: Sequence[_RecordedKey], lines: Collection[str]) -> set[str]:
         """The ids that may differ in a replay. `lines` are those of all the keys."""
         found = {one for key in keys for one in key.own_ids.values()}
         programs = [program_of((one.content.request or Payload()).headers) for one in self._entries]
         for pattern in {pattern for program in programs if program for pattern in program.ids}:
             found.update(one for line in lines for one in re.findall(pattern, line))
         if self.keys.rules.ids:
-            values = (line for line in lines if not line.startswith('"field model"'))
+            values = (line for line in lines if not is_model_line(line))
             words = {word[0] for line in values for word in words_in(line)}
             found.update(filter(looks_random, words))
         if found:
@@ -310,14 +314,15 @@ class Recording:
             with_ids = self.ids.match(exchange.id_lines, lines(exchange.sorts_keys))
             if with_ids is None:
                 continue
-            values = secrets.match(exchange.masked, with_ids[0])
+            lines_with_recorded_ids, id_pairs = with_ids
+            values = secrets.match(exchange.masked, lines_with_recorded_ids)
             if values is not None:
                 bookkeeping = [
                     (old, asked.own_ids[place])
                     for place, old in exchange.own_ids.items()
                     if place in asked.own_ids and old in self.made_up_ids
                 ]
-                yield Match(exchange, values, with_ids[1], bookkeeping)
+                yield Match(exchange, values, id_pairs, bookkeeping)
 
     def texts_so_far(self) -> Iterator[str]:
         """The URLs, headers and bodies of the used exchanges, newest first."""
@@ -352,11 +357,11 @@ class Recording:
     def nearest(self, method: str, url: str, masked: Payload) -> Entry:
         """The recorded request that is most like this one: first by its path, last by its text."""
         asked = self._as_text(method, url, masked)
-        path = target_of(url).partition("?")[0]
+        path = path_of(url)
 
         def rank(exchange: RecordedExchange) -> tuple[bool, ...]:
             record = exchange.entry.record
-            has_path = target_of(record.url or "").partition("?")[0] == path
+            has_path = path_of(record.url or "") == path
             return has_path, not exchange.is_used, record.method == method
 
         best = max(map(rank, self.exchanges))
@@ -367,6 +372,7 @@ class Recording:
         )
 
     def differs_only_in_masks(self, entry: Entry, method: str, url: str, masked: Payload) -> bool:
+        """Whether a request is the recorded one, apart from the values behind its masks."""
         return self._recorded_text(entry, self._as_asked) == self._as_text(method, url, masked)
 
     def _recorded_text(self, entry: Entry, as_asked: Callable[[str], str]) -> str:

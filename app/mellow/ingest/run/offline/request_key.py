@@ -36,7 +36,10 @@ _BOOKKEEPING_HEADER = re.compile(
     r"(?!.*(model|deployment))(.*[-_]id|.*(session|metadata|affinity|turn-state).*"
     r"|helicone-(property|session|user)-.*|x-title|http-referer)"
 )
-"""In a model call, or a coding agent's own request. A tool's server may act on such a header."""
+"""Headers that do not count in a model call or a coding agent's own request.
+
+Elsewhere they do, since a tool's server may act on them.
+"""
 _NAMES_A_SESSION = re.compile(
     r"(?i).*(session|thread|agent|conversation|turn|run|request|correlation)[-_]?id"
     r"|prompt_cache_key"
@@ -69,15 +72,15 @@ class Field(NamedTuple):
     value: Any
 
 
-class Compared(NamedTuple):
-    """What a replay makes of a request."""
+class ComparedRequest(NamedTuple):
+    """The parts of a request that a replay compares."""
 
     fields: list[Field]
-    """The first is the method and the origin, with the path."""
+    """Its parts. The first is the method and the origin, with the path."""
     own_ids: dict[str, str]
     """The ids that its bookkeeping shows to be the program's own, by their places."""
     history: "History | None" = None
-    """It stands in a field, in the place of the list of messages."""
+    """A model call's messages. It is also in `fields`, in the place of their list."""
 
 
 @dataclass(slots=True)
@@ -117,14 +120,14 @@ class History:
 
 
 @dataclass(slots=True)
-class _Memory:
-    """What has been settled so far for one program, since each call sends it again."""
+class _PromptCache:
+    """One program's normalised texts and messages, kept since each call sends them again."""
 
     texts: dict[str, str] = field(default_factory=dict)
     messages: dict[tuple[bytes, tuple[JsonPath, ...]], _Message] = field(default_factory=dict)
 
 
-class _PromptSettler:
+class _PromptNormaliser:
     """Rewrites the values of one model call, so that they are the same in every run."""
 
     def __init__(
@@ -132,26 +135,30 @@ class _PromptSettler:
         dialect: Dialect,
         program: Program | None,
         from_models: set[str],
-        memory: _Memory,
+        known: _PromptCache,
     ) -> None:
         self.numbers: dict[str, str] = {}
-        """The program's own id for a message or a call only ties a result to its call."""
+        """A number for each id that the program gave a message or a call.
+
+        Such an id only ties a result to its call, so its value does not count.
+        """
         self._dialect = dialect
         self._program = program
         self._from_models = from_models
-        self._memory = memory
+        self._known = known
         self._ids_met: list[str] = []
 
-    def settled(self, value: Any, key: str, is_data: bool) -> Any:
+    def normalised(self, value: Any, key: str, is_data: bool) -> Any:
+        """The value under `key`, rewritten. In data, such as a tool's result, ids are kept."""
         if isinstance(value, dict):
             is_data = is_data or key in self._dialect.argument_keys or key in _HOLDS_A_RESULT
             return {
-                name: self.settled(inner, name, is_data)
+                name: self.normalised(inner, name, is_data)
                 for name, inner in value.items()
                 if is_data or "metadata" not in name
             }
         if isinstance(value, list):
-            items = [self.settled(item, "", is_data) for item in value]
+            items = [self.normalised(item, "", is_data) for item in value]
             if key == "enum" and self._program and self._program.shuffled:
                 items.sort(key=str)
             return items
@@ -169,9 +176,9 @@ class _PromptSettler:
         return self._number(value)
 
     def _steady(self, text: str) -> str:
-        if text not in self._memory.texts:
-            self._memory.texts[text] = steady_text(text, self._program)
-        return self._memory.texts[text]
+        if text not in self._known.texts:
+            self._known.texts[text] = steady_text(text, self._program)
+        return self._known.texts[text]
 
     def _number(self, own_id: str) -> str:
         if own_id not in self.numbers:
@@ -180,17 +187,17 @@ class _PromptSettler:
 
     def _message(self, text: bytes, left_out: tuple[JsonPath, ...]) -> _Message:
         key = text, left_out
-        known = self._memory.messages.get(key)
+        cached = self._known.messages.get(key)
         # Its ids get other numbers if an earlier message has gone.
-        if known and all(self._number(one) == number for one, number in known.numbers.items()):
-            return known
+        if cached and all(self._number(one) == number for one, number in cached.numbers.items()):
+            return cached
         holder = [_parsed(text.lstrip(b", \t\r\n").decode("utf-8", "surrogateescape"))]
         for path in left_out:
             _leave_out(holder, (0, *path))
         self._ids_met = []
-        value = self.settled(holder[0], "", is_data=False)
+        value = self.normalised(holder[0], "", is_data=False)
         message = _Message(value, {one: self.numbers[one] for one in self._ids_met})
-        self._memory.messages[key] = message
+        self._known.messages[key] = message
         return message
 
 
@@ -206,11 +213,13 @@ class RequestKeys:
                 self._from_models.update(_ID_IN_AN_ANSWER.findall(as_text(content.response.body)))
         # A history is sent again with each call.
         self._splitter = RequestSplitter()
-        self._memories: defaultdict[tuple[Dialect, str], _Memory] = defaultdict(_Memory)
+        self._prompt_caches: defaultdict[tuple[Dialect, str], _PromptCache] = defaultdict(
+            _PromptCache
+        )
         self._dateless = cache(_dateless)
         self._ids_in = cache(lambda name, value: list(_session_ids(name, value)))
 
-    def key(self, request: Compared, *, sort_keys: bool = True) -> list[str]:
+    def key(self, request: ComparedRequest, *, sort_keys: bool = True) -> list[str]:
         """The request as lines. Each holds one value, written as JSON.
 
         Those of a parameter, a header or a top-level field start with its place, as in
@@ -233,13 +242,14 @@ class RequestKeys:
             return list(map(self._dateless, lines))
         return lines
 
-    def read(self, method: str, url: str, payload: Payload) -> Compared:
+    def read(self, method: str, url: str, payload: Payload) -> ComparedRequest:
         """Reads a request. Of a model call's messages, only those that are new are parsed."""
         dialect = dialect_for(method, url)
         split = self._splitter.split(payload.body, dialect) if dialect else None
         if split and split.history:
             texts = [part.raw for part in split.slices]
-            start, end = split.history.start, split.history.stop
+            start = split.history.start
+            end = split.history.stop
             rest = b"".join([*texts[:start], f'"{_HISTORY_MARK}"'.encode(), *texts[end:]])
             history = History(texts[start:end])
             with suppress(ValueError):
@@ -250,7 +260,7 @@ class RequestKeys:
 
     def read_whole(
         self, method: str, url: str, payload: Payload, history: History | None = None
-    ) -> Compared:
+    ) -> ComparedRequest:
         """Reads a request into plain values. `history` has the messages that were cut out of it."""
         path, _, query = target_of(url).partition("?")
         segments = [unquote(one, errors="surrogateescape") for one in path.split("/")]
@@ -282,7 +292,7 @@ class RequestKeys:
             elif not self.rules.has_header(name):
                 fields.append(Field(f"header {name}", value))
         if body is None:
-            return Compared([*fields, *self._text_fields(text, content_type)], own_ids)
+            return ComparedRequest([*fields, *self._text_fields(text, content_type)], own_ids)
 
         for ignored in self.rules.paths:
             _leave_out(body, ignored)
@@ -293,12 +303,12 @@ class RequestKeys:
                 for name in list(filter(is_bookkeeping_field, members)):
                     own_ids.update(_session_ids(name, members.pop(name)))
             with suppress(RecursionError):
-                self._settle_prompt(dialect, program, body, own_ids)
+                self._normalise_prompt(dialect, program, body, own_ids)
         if isinstance(body, dict) and body:
             fields += [Field(f"field {name}", value) for name, value in body.items()]
         else:
             fields.append(Field("json", body))
-        return Compared(fields, own_ids, history)
+        return ComparedRequest(fields, own_ids, history)
 
     def _text_fields(self, text: str, content_type: str) -> list[Field]:
         paths = self.rules.paths
@@ -309,17 +319,17 @@ class RequestKeys:
         pairs = _form_pairs(text)
         return [Field(f"form {name}", value) for name, value in pairs if (name,) not in paths]
 
-    def _settle_prompt(
+    def _normalise_prompt(
         self, dialect: Dialect, program: Program | None, body: Json, own_ids: dict[str, str]
     ) -> None:
         """Rewrite a model call's body, so that it is the same in every run of the program."""
-        memory = self._memories[dialect, program.name if program else ""]
-        settler = _PromptSettler(dialect, program, self._from_models, memory)
+        known = self._prompt_caches[dialect, program.name if program else ""]
+        normaliser = _PromptNormaliser(dialect, program, self._from_models, known)
         for members in _top_levels(dialect, body):
             for name, value in members.items():
                 if name != dialect.envelope_key:
-                    members[name] = settler.settled(value, "", name != dialect.history_key)
-        for own_id, number in settler.numbers.items():
+                    members[name] = normaliser.normalised(value, "", name != dialect.history_key)
+        for own_id, number in normaliser.numbers.items():
             own_ids.update(self._ids_in(f"{number} request_id", own_id))
 
 
@@ -327,6 +337,11 @@ def is_compared_header(name: str) -> bool:
     """Whether a replay compares this header. Credentials and headers that vary are left out."""
     name = name.lower()
     return not (volatile_header(name) or is_secret_header(name) or _CLIENT_HEADER.fullmatch(name))
+
+
+def is_model_line(line: str) -> bool:
+    """Whether a key's line names the model. A date or an id in that name always counts."""
+    return line.startswith('"field model"')
 
 
 def without_dates(text: str) -> str:
@@ -354,7 +369,9 @@ def _encoder(sort_keys: bool) -> json.JSONEncoder:
 
 
 def _dateless(line: str) -> str:
-    return line if line.startswith('"field model"') else without_dates(line)
+    if is_model_line(line):
+        return line
+    return without_dates(line)
 
 
 def _model_dialect(method: str, url: str, body: Any) -> Dialect | None:

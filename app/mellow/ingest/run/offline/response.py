@@ -25,7 +25,7 @@ _AFTER_AN_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _AFTER_A_LINE = re.compile(rb"(?<=\n)")
 _HANG_UP_SECONDS = 10
 _HEAD_START_SECONDS = 0.03
-"""For an event on another connection, which the program got first."""
+"""How long to wait, so that an event on another connection arrives first, as it did."""
 
 
 class RecordedResponse:

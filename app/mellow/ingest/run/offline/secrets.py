@@ -114,6 +114,7 @@ class ReplaySecrets:
                 yield SentValue(mask[0], secret, is_proved, is_credential=True)
 
     def value_of(self, token: str) -> str | None:
+        """The value behind a mask, if it is known."""
         return self._values.get(token) or self._masker.look_up(token)
 
     def credential_for(self, token: str) -> str | None:
@@ -225,9 +226,9 @@ class ReplaySecrets:
         if self._unproved.get(secret, token) != token:
             return True
         for sent in earlier:
-            if not sent.is_credential and (sent.token == token) != _is_same_secret(
-                sent.secret, secret
-            ):
+            if sent.is_credential:
+                continue
+            if (sent.token == token) != _is_same_secret(sent.secret, secret):
                 return True
         return False
 

@@ -7,7 +7,7 @@ any more, and the program only hands it back to the server, so the mask can stan
 import re
 from collections.abc import Iterator, Sequence
 
-from mellow.base.addresses import target_of
+from mellow.base.addresses import path_of
 from mellow.base.records import Entry, Payload, header
 from mellow.base.text import as_text
 from mellow.capture.masking import TOKEN
@@ -91,7 +91,7 @@ def _masks_sent(entry: Entry, lines: Sequence[MaskedLine]) -> Iterator[tuple[str
 
 def _login_tokens(entry: Entry, response_text: str) -> set[str]:
     """The masks of the tokens in an answer to a login or to an OAuth token request."""
-    path = target_of(entry.record.url or "").partition("?")[0]
+    path = path_of(entry.record.url or "")
     request_body = as_text((entry.content.request or Payload()).body)
     if _LOGIN_PATH.search(path) or _LOGIN_FIELD.search(request_body):
         whole_body = as_text((entry.content.response or Payload()).body).strip('" \r\n')

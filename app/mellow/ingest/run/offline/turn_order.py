@@ -21,8 +21,9 @@ from mellow.ingest.run.offline.recording import RecordedExchange
 _PATIENCE_SECONDS = 0.5
 _BACKGROUND_PATIENCE_SECONDS = 5
 _SETTLING_SECONDS = 0.5
-"""For a program to take note that a sub-agent has ended."""
-_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 .,]{1,60}")
+"""How long a program gets to notice that a sub-agent has ended."""
+_PLAIN_PASSAGE = re.compile(r"[A-Za-z0-9 .,]{1,60}")
+"""Text that JSON never escapes, and so can be searched for in a request's body."""
 
 
 class _Report(NamedTuple):
@@ -32,7 +33,7 @@ class _Report(NamedTuple):
     read_us: int
     """When the parent's call began that has it."""
     position: int
-    """In that call's request."""
+    """Where it stands in that call's request."""
     previous: RecordedExchange | None
     """The parent's call before that. None if that one started the agent, and so cannot wait."""
 
@@ -52,10 +53,10 @@ class TurnOrder:
         record = call.entry.record
         if _agent_of(call) is None:
             # Not for earlier calls, which a program may leave out: one test of a suite, say.
-            await self._wait(self._asked(record.started_us, end_of(record)), _PATIENCE_SECONDS)
+            await self._wait(self._arrivals(record.started_us, end_of(record)), _PATIENCE_SECONDS)
             return
         own = next((report for report in self._reports if report.answer is call), None)
-        asked = self._asked(0, own.read_us if own else end_of(record))
+        asked = self._arrivals(0, own.read_us if own else end_of(record))
         ended = []
         for report in self._reports:
             is_ahead = own and report.read_us == own.read_us and report.position < own.position
@@ -64,7 +65,8 @@ class TurnOrder:
         await self._wait([*asked, *ended], _BACKGROUND_PATIENCE_SECONDS)
         asyncio.get_running_loop().call_later(_SETTLING_SECONDS, self._answered[call].set)
 
-    def _asked(self, since_us: int, until_us: int) -> list[asyncio.Event]:
+    def _arrivals(self, since_us: int, until_us: int) -> list[asyncio.Event]:
+        """An event for each call that began in this span, set once the program has made it."""
         between = [one for one in self._calls if since_us < _start_of(one) < until_us]
         return [one.used for one in between if not one.is_live_step]
 
@@ -101,7 +103,7 @@ def _report_to(parent: list[RecordedExchange], own: list[RecordedExchange]) -> _
     """Where an agent's last answer first reached a parent, if it did."""
     answer = own[-1]
     reply = reply_of(answer.entry)
-    passages = _NEVER_ESCAPED.findall(reply.message.text if reply else "")
+    passages = _PLAIN_PASSAGE.findall(reply.message.text if reply else "")
     if not passages:
         return None
     passage = max(passages, key=len).encode()

@@ -9,6 +9,7 @@ from mellow.base.text import as_text, one_line
 from mellow.capture.masking import TOKEN, is_placeholder
 from mellow.dialects.aws_events import readable, rewritten
 from mellow.ingest.run.offline.escaping import (
+    STREAMED_FRAGMENTS,
     MaskPosition,
     needs_escapes,
     open_string,
@@ -20,7 +21,6 @@ from mellow.ingest.run.offline.sessions import is_session_header
 
 _KEY_AT_THE_END = re.compile(r'"(\w+)"\s*:\s*"(?:[^"\\]++|\\.)*+\Z')
 _EVENT_TYPE = re.compile(r'"type"\s*:\s*"([\w.]+\.delta)"')
-_STREAMED_FIELDS = ("arguments", "partial_json", "input", "delta", "content", "text")
 _CONTEXT_CHARACTERS = 40
 
 
@@ -59,6 +59,7 @@ class ResponseUnmasker:
         self._earlier_texts = earlier_texts
 
     def headers(self) -> Headers:
+        """The response's headers, unmasked."""
         return [(name, self._header(name, value)) for name, value in self._response.headers]
 
     def event(self, events: Sequence[bytes], number: int) -> bytes:
@@ -136,7 +137,7 @@ class ResponseUnmasker:
         if inner is None:
             return position_after(line)
         key = _KEY_AT_THE_END.search(line)
-        if key and key[1] in _STREAMED_FIELDS:
+        if key and key[1] in STREAMED_FRAGMENTS:
             inner = _earlier_fragments(key[1], events, number) + inner
         # `inner` is the text of a JSON string, so the mask is at least one string deep.
         return position_after(inner, depth=1)
@@ -144,10 +145,9 @@ class ResponseUnmasker:
 
 def _earlier_fragments(key: str, events: Sequence[bytes], number: int) -> str:
     """The start of a text that a model streams, such as a tool call's arguments, which are JSON."""
-    fragment = re.compile(rf'"{key}"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
     event_type = _EVENT_TYPE.findall(as_text(readable(events[number])))
     fragments = []
     for text in map(as_text, map(readable, events[:number])):
         if _EVENT_TYPE.findall(text) == event_type:
-            fragments += fragment.findall(text)
+            fragments += STREAMED_FRAGMENTS[key].findall(text)
     return "".join(map(unescape, fragments))
