@@ -20,6 +20,7 @@ _WORKS = {
     "request": "a 60 MB request",
     "socket-stream": "300,000 messages on a WebSocket",
     "socket-message": "a 60 MB message on a WebSocket",
+    "socket-turn": "a 60 MB model call on a WebSocket",
 }
 _HTTP_2_WORKS = {
     "http2-download": "a 63 MB download over HTTP/2",
@@ -60,7 +61,8 @@ def _waits(home: Home, wrapper: Sequence[str], *arguments: str) -> dict[str, flo
 
 
 def _row(home: Home, words: str, waits: dict[str, float]) -> Row:
-    if count(home, "model:bench outcome:ok") != waits["calls"] or count(home, "url~huge") != 1:
+    huge = count(home, "url~huge -url~responses") + count(home, "url~responses kind:model")
+    if count(home, "model:bench outcome:ok") != waits["calls"] or huge != 1:
         raise BenchmarkError(f"Not every call was stored beside {words}.")
     alone = Figure(waits["alone"], "ms", "alone")
     return Row(f"Beside {words}", Figure(waits["beside"], "ms"), alone, at_most=_AT_MOST)

@@ -34,6 +34,8 @@ _ALONE_SECONDS = 2
 _RECORDING_SECONDS = 5
 """How long small calls go on after the huge one, while that is masked and stored."""
 _CHAT = "/huge/v1/chat/completions"
+_SOCKET = "/huge/socket"
+_RESPONSES = "/huge/v1/responses"
 
 
 def _event(number: int) -> str:
@@ -45,18 +47,29 @@ def _chat(text: str, model: str) -> bytes:
     return json.dumps({"messages": [{"role": "user", "content": text}], "model": model}).encode()
 
 
-def _huge_chat() -> bytes:
+def _huge_input() -> tuple[str, str]:
     """A few megabytes of prose, and a file."""
-    text = {"type": "text", "text": corpus() * 4}
-    file = {"type": "file", "file": {"file_data": ""}}
-    size = (_REQUEST_BYTES - len(text["text"])) * 3 // 4
-    file["file"] = {"file_data": base64.b64encode(os.urandom(size)).decode()}
-    message = {"role": "user", "content": [text, file]}
-    return json.dumps({"messages": [message], "model": "huge"}).encode()
+    text = corpus() * 4
+    return text, base64.b64encode(os.urandom((_REQUEST_BYTES - len(text)) * 3 // 4)).decode()
+
+
+def _huge_chat() -> bytes:
+    text, file = _huge_input()
+    content = [{"type": "text", "text": text}, {"type": "file", "file": {"file_data": file}}]
+    return json.dumps(
+        {"messages": [{"role": "user", "content": content}], "model": "huge"}
+    ).encode()
+
+
+def _huge_turn() -> bytes:
+    text, file = _huge_input()
+    content = [{"type": "input_text", "text": text}, {"type": "input_file", "file_data": file}]
+    given = [{"role": "user", "content": content}]
+    return json.dumps({"type": "response.create", "model": "huge", "input": given}).encode()
 
 
 async def _answer(request: web.BaseRequest) -> web.StreamResponse:
-    if request.path == "/huge/socket":
+    if request.path in (_SOCKET, _RESPONSES):
         return await _answer_socket(request)
     if request.path == "/huge/archive":
         return web.Response(body=os.urandom(_DOWNLOAD_BYTES))
@@ -82,6 +95,8 @@ async def _answer_socket(request: web.BaseRequest) -> web.StreamResponse:
     if await peer.receive_str() == "stream":
         for number in range(_EVENTS):
             await peer.send_str(_event(number))
+    elif request.path == _RESPONSES:
+        await peer.send_json({"type": "response.completed", "response": {"output": []}})
     await peer.close()
     return peer
 
@@ -109,13 +124,16 @@ async def _serve(port: int) -> None:
 
 async def _call(work: str, url: str) -> None:
     body = _huge_chat() if work.endswith(("request", "message")) else b""
+    if work == "socket-turn":
+        body = _huge_turn()
     print(flush=True)  # The small calls are timed from here on.
     async with aiohttp.ClientSession(proxy=os.environ.get("http_proxy")) as client:
         if work.startswith("http2"):
             port = int(await (await client.get(f"{url}/h2")).text())
             await _call_over_http2(f"127.0.0.1:{port}", body)
         elif work.startswith("socket"):
-            async with client.ws_connect(f"{url}/huge/socket") as peer:
+            path = _RESPONSES if work == "socket-turn" else _SOCKET
+            async with client.ws_connect(url + path) as peer:
                 await peer.send_str(body.decode() or "stream")
                 async for _ in peer:
                     pass

@@ -94,6 +94,10 @@ def is_warm_up(body: Json) -> bool:
     return body.get("generate") is False
 
 
+def post_body(body: Json) -> bytes:
+    return jsontext.dumps(body).encode()
+
+
 def message_for(body: Json, lane: str) -> str:
     """The message that sends a POST's body over a socket."""
     fields = {key: value for key, value in body.items() if key != "stream"}

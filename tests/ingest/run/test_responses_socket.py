@@ -226,3 +226,19 @@ async def test_a_refused_handshake_reaches_the_client_and_replays(run, upstream,
     assert await status(run) == 426
     async with replaying() as again:
         assert await status(again) == 426
+
+
+async def test_a_huge_turn_goes_out_whole_beside_another_and_can_be_continued(run, model):
+    long = "An é and a long question. " * 200_000
+    async with dial(model.url, run) as socket:
+        await socket.send(create(f"{long}{KEY}", stream_id="a"))
+        await socket.send(create("Short", stream_id="b"))
+        ended = [await last_event(socket), await last_event(socket)]
+        [first] = [event["response"]["id"] for event in ended if event["stream_id"] == "a"]
+        assert text_of(await turn(socket, "More", previous_response_id=first)) == "3 items"
+
+    given = [json.loads(text)["input"] for text in model.messages]
+    assert sorted(given[:2]) == [f"{long}{KEY}", "Short"] and given[2] == "More"
+    await logged(run.core, 4)
+    last = json.loads((await calls_of(run))[-1].content.request.body)
+    assert last["input"][0]["content"].startswith(f"{long}__masked_")

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import hashlib
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -23,6 +25,7 @@ DROPPED = CloseReason.ABNORMAL_CLOSURE
 
 _READ_BYTES = 2**16
 _PART_BYTES = 256 * 2**10
+_LONGEST_SENT_AT_ONCE = 2**20
 _LONGEST_MESSAGE = 256 * 2**20
 _TURN_SECONDS = 0.001
 _CLOSING_SECONDS = 1
@@ -56,6 +59,8 @@ class WebSocket:
         self._fragments: list[Message] = []
         self._size = 0
         self._turn_ends = 0.0
+        self._unsent: deque[Iterable[events.Event]] = deque()
+        self._sending: asyncio.Task[None] | None = None
 
     @classmethod
     def to_client(cls, pair: StreamPair) -> Self:
@@ -106,12 +111,20 @@ class WebSocket:
 
     def send(self, message: Message, *, is_last: bool = True) -> None:
         """Send a message or a part of one, unless the socket has closed."""
-        if isinstance(message, str):
-            self._send(events.TextMessage(message, message_finished=is_last))
-        else:
-            self._send(events.BytesMessage(message, message_finished=is_last))
+        if len(message) <= _LONGEST_SENT_AT_ONCE:
+            self._send_in_turn(_event_of(message, is_last))
+            return
+        # Masking and encrypting all of it at once would stall the event loop.
+        starts = range(0, len(message), _PART_BYTES)
+        self._unsent.append(
+            _event_of(message[at : at + _PART_BYTES], is_last and at == starts[-1]) for at in starts
+        )
+        if not self._sending:
+            self._sending = asyncio.create_task(self._send_unsent())
 
     async def drain(self) -> None:
+        if self._sending:
+            await asyncio.wait([self._sending])
         with suppress(OSError):
             await self._pair.writer.drain()
 
@@ -120,9 +133,11 @@ class WebSocket:
         if code is None or code == DROPPED:
             self.hang_up()
         else:
-            self._send(events.CloseConnection(code, reason))
+            self._send_in_turn(events.CloseConnection(code, reason))
 
     def hang_up(self) -> None:
+        if self._sending:
+            self._sending.cancel()
         self._pair.writer.close()
 
     async def wait_closed(self) -> None:
@@ -160,6 +175,22 @@ class WebSocket:
         if self._frames.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
             self._write(self._frames.send(event.response()))
 
+    def _send_in_turn(self, event: events.Event) -> None:
+        """Send now, or after the long message that is going out."""
+        if self._sending:
+            self._unsent.append([event])
+        else:
+            self._send(event)
+
+    async def _send_unsent(self) -> None:
+        with suppress(OSError):
+            while self._unsent:
+                for event in self._unsent.popleft():
+                    self._send(event)
+                    await self._pair.writer.drain()
+                    await asyncio.sleep(0)
+        self._sending = None
+
     def _send(self, event: events.Event) -> None:
         if self.is_open:
             self._write(self._frames.send(event))
@@ -167,6 +198,12 @@ class WebSocket:
     def _write(self, data: bytes) -> None:
         with suppress(RuntimeError):  # uvloop raises it on a closed socket.
             self._pair.writer.write(data)
+
+
+def _event_of(data: Message, is_last: bool) -> events.Event:
+    if isinstance(data, str):
+        return events.TextMessage(data, message_finished=is_last)
+    return events.BytesMessage(data, message_finished=is_last)
 
 
 def _joined(parts: list[Any]) -> Message:

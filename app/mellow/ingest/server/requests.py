@@ -83,7 +83,7 @@ class ActiveRequests:
         # Imported late: few programs open one.
         from mellow.ingest.server.responses_socket import socket_for
 
-        socket = socket_for(incoming, request)
+        socket = socket_for(incoming, request, self._capture.taps.worker)
 
         async def answer(stream: ClientStream, carried: Request) -> web.StreamResponse:
             await self._capture.wait_for_room()

@@ -7,10 +7,10 @@ response, and a `_Server` shares a socket to a provider among the turns that go 
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 
@@ -23,6 +23,7 @@ from mellow.capture.exchange import Request
 from mellow.capture.http.rules import end_to_end
 from mellow.capture.http.transport import Response
 from mellow.capture.http.websocket import DROPPED, Message, WebSocket
+from mellow.capture.worker import LARGE_BODY, Worker
 from mellow.dialects import responses_socket as protocol
 from mellow.dialects.framing import ServerSentEvents, server_sent_event
 from mellow.ingest.server.downstream import ClientStream, StreamHandler
@@ -36,15 +37,18 @@ from mellow.ingest.server.websocket import (
     open_socket,
 )
 
+T = TypeVar("T")
+
+_LONGEST_IN_PLACE = 4 * LARGE_BODY
 _ONLY_IN_HANDSHAKE = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions")
 _ONLY_IN_TURN = ("content-type", "content-length", protocol.TURN_HEADER)
 _JSON = ("Content-Type", "application/json")
 
 
-def socket_for(incoming: web.BaseRequest, request: Request) -> Handshake:
+def socket_for(incoming: web.BaseRequest, request: Request, worker: Worker) -> Handshake:
     """What serves the WebSocket that a request asks for."""
     if protocol.is_responses_url(request.url):
-        return ResponsesSocket(incoming, request)
+        return ResponsesSocket(incoming, request, worker)
     return RelayedSocket(incoming, request)
 
 
@@ -62,8 +66,10 @@ _Events = asyncio.Queue[_Event | None]
 class ResponsesSocket(Handshake):
     """One client's socket. The record of its handshake ends at once, and each turn has its own."""
 
-    def __init__(self, incoming: web.BaseRequest, request: Request) -> None:
+    def __init__(self, incoming: web.BaseRequest, request: Request, worker: Worker) -> None:
         super().__init__(incoming, request)
+        self._worker = worker
+        self._last_body_size = 0
         self.history = protocol.SocketHistory()
         self._handler: StreamHandler | None = None
         self._servers: dict[object, _Server | None] = {}
@@ -124,8 +130,9 @@ class ResponsesSocket(Handshake):
         async def run() -> None:
             lane = protocol.lane_of(created)
             async with self._lanes[lane]:
-                turn = _UnaskedTurn(self, self.history.start_unasked(created), lane, server, events)
-                await self._answer(turn)
+                turn = self.history.start_unasked(created)
+                body = await self._body_of(turn)
+                await self._answer(_UnaskedTurn(self, turn, body, lane, server, events))
 
         self._start_job(run())
 
@@ -133,7 +140,7 @@ class ResponsesSocket(Handshake):
         for server in filter(None, self._servers.values()):
             self._start_reading(server)
         while (message := await client.receive()) is not None:
-            fields = mapping(jsontext.parse(message))
+            fields = mapping(await self._without_stalling(jsontext.parse, message, len(message)))
             if protocol.starts_turn(fields):
                 self._start_job(self._run_turn(message, fields))
                 await asyncio.sleep(0)  # It goes out before the next message does.
@@ -144,7 +151,20 @@ class ResponsesSocket(Handshake):
     async def _run_turn(self, message: Message, fields: Json) -> None:
         lane = protocol.lane_of(fields)
         async with self._lanes[lane]:
-            await self._answer(_Turn(self, self.history.start(fields), lane, message))
+            turn = self.history.start(fields)
+            await self._answer(_Turn(self, turn, await self._body_of(turn, message), lane, message))
+
+    async def _body_of(self, turn: protocol.SocketTurn, message: Message = "") -> bytes:
+        size = len(message) + (self._last_body_size if turn.continues else 0)
+        body = await self._without_stalling(protocol.post_body, turn.body, size)
+        self._last_body_size = len(body)
+        return body
+
+    async def _without_stalling(self, work: Callable[[Any], T], value: object, size: int) -> T:
+        """Does the work in the worker if the value is large. `size` is roughly its bytes."""
+        if size > _LONGEST_IN_PLACE and (result := await self._worker.run(work, value)):
+            return result
+        return work(value)
 
     async def _answer(self, stream: "_Turn | _OtherMessage") -> None:
         assert self._handler
@@ -316,10 +336,14 @@ class _Turn(_SocketRequest):
     """A `response.create` as a POST, and its event stream as messages."""
 
     def __init__(
-        self, owner: ResponsesSocket, turn: protocol.SocketTurn, lane: str, message: Message
+        self,
+        owner: ResponsesSocket,
+        turn: protocol.SocketTurn,
+        body: bytes,
+        lane: str,
+        message: Message,
     ) -> None:
         super().__init__(owner, lane)
-        body = jsontext.dumps(turn.body).encode()
         self.request = owner.request_for(
             "POST", body, _JSON, (protocol.TURN_HEADER, turn.header_value)
         )
@@ -425,11 +449,12 @@ class _UnaskedTurn(_Turn):
         self,
         owner: ResponsesSocket,
         turn: protocol.SocketTurn,
+        body: bytes,
         lane: str,
         server: _Server,
         events: _Events,
     ) -> None:
-        super().__init__(owner, turn, lane, "")
+        super().__init__(owner, turn, body, lane, "")
         self._server = server
         self._events = events
 
