@@ -73,7 +73,7 @@ def _options(pane: Pane, core: Core) -> list[Option[_Change]]:
         ),
         Option(_change_budget, "Size", f"{size}, with {budget}", log),
         Option(_change_content_policy, "Content policy", f"{content}: {kept}", log),
-        Option(_prune, "Prune now", "delete what is past the retention or the budget", log),
+        Option(_prune, "Prune now", "delete what is past retention or budget", log),
         Option(_clear_log, "Clear", "delete every record", log),
         Option(
             _change_memory_retention,
