@@ -8,6 +8,7 @@ standard library's takes what that refuses.
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from pydantic_core import from_json
@@ -71,10 +72,17 @@ def parse(data: bytes | str) -> Any:
 
 def dumps(value: Any, *, indent: int | None = None) -> str:
     """Returns JSON that is compact unless `indent` is given, and can be encoded as UTF-8."""
-    separators = (",", ": " if indent else ":")
-    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators)
+    text = _encoder(indent).encode(value)
+    if text.isascii():
+        return text
     # A lone surrogate has no UTF-8 form, and its backslash form is valid JSON.
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+@cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    separators = (",", ": " if indent else ":")
+    return json.JSONEncoder(ensure_ascii=False, indent=indent, separators=separators)
 
 
 def unescape(text: str) -> str:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from mellow.base.addresses import target_of
+from mellow.base.addresses import path_of
 from mellow.base.text import Line, plural, visible
 from mellow.replay.rerun import Plan, Result
 from mellow.views.cells import dollars
@@ -77,7 +77,7 @@ def live_option(result: Result) -> str:
         return ""
     record = result.misses[0].asked.record
     condition = f"host:{record.host}"
-    path = target_of(record.url or "").partition("?")[0]
+    path = path_of(record.url or "")
     if path.strip("/") and not set(path) & set('"\\*,'):
         condition += f' url:"{path}"'
     return f"--live {shlex.quote(condition)}"

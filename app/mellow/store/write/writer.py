@@ -289,7 +289,7 @@ def storable(entry: Entry) -> Entry:
 
 
 def storable_record(record: Record) -> Record:
-    return Record._make(map(_storable_value, record))
+    return Record._make([value and _storable_value(value) for value in record])
 
 
 def _storable_payload(payload: Payload | None) -> Payload | None:
