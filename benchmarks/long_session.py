@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _IMPORT_MEGABYTES = 200
 class Cost(NamedTuple):
     """What a command took, with the program that it ran."""
 
+    seconds: float
     cpu_seconds: float
     peak_megabytes: float
 
@@ -42,9 +44,13 @@ def measure(bench: Bench) -> Results:
     log = Figure(long.sizes["log"], "MB", "log")
     for name in ("export", "report"):
         yield Row(f"Size of the {name}", Figure(long.sizes[name], "MB"), log, at_most=2)
-    recording = Figure(long.costs["run"].cpu_seconds, "s", "recording")
+    recording = long.costs["run"]
     for name in ("run --replay TRACE", "run --replay FILE"):
-        yield Row(f"`{name}`, CPU", Figure(long.costs[name].cpu_seconds, "s"), recording, at_most=1)
+        replay = long.costs[name]
+        beside = Figure(recording.seconds, "s", "recording")
+        yield Row(f"`{name}`", Figure(replay.seconds, "s"), beside, at_most=1)
+        beside = Figure(recording.cpu_seconds, "s", "recording")
+        yield Row(f"`{name}`, CPU", Figure(replay.cpu_seconds, "s"), beside)
     for name, cost in long.costs.items():
         limit = _REPLAY_MEGABYTES if "--replay" in name else _IMPORT_MEGABYTES
         peak = Figure(cost.peak_megabytes, "MB")
@@ -83,6 +89,7 @@ def _session(bench: Bench, port: int, turns: int) -> Session:
 
 def _cost(home: Home, *arguments: object) -> Cost:
     command = [*MELLOW, *map(str, arguments)]
+    began = time.perf_counter()
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             command,
@@ -97,7 +104,8 @@ def _cost(home: Home, *arguments: object) -> Cost:
         if process.returncode:
             output.seek(0)
             raise BenchmarkError(f"{' '.join(command[2:])}: {output.read().decode()}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    seconds = time.perf_counter() - began
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def _megabytes(file: Path) -> float:
