@@ -82,13 +82,6 @@ def _with_cohere_fields(message: Message, item: Json) -> Message:
     return Message(message.role, parts)
 
 
-def whole_number(value: Any) -> int | None:
-    """A count of Cohere's, which may be written as 12.0."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return token_count(value)
-
-
 def read_source(source_id: Any, fields: Json) -> Citation:
     """A document, or a tool's output, that an answer cites."""
     quote = fields.get("snippet") or fields.get("text") or fields.get("content")
@@ -163,15 +156,15 @@ class CohereAssembler(Assembler):
         # Cohere does not charge for the prompt that it adds, but the model reads it.
         report = self.usage_report
         counts = mapping(report.get("tokens") or report.get("billed_units"))
-        given = whole_number(counts.get("input_tokens"))
-        written = whole_number(counts.get("output_tokens"))
-        return Usage(given, written, whole_number(report.get("cached_tokens")))
+        given = token_count(counts.get("input_tokens"))
+        written = token_count(counts.get("output_tokens"))
+        return Usage(given, written, token_count(report.get("cached_tokens")))
 
     def bill(self, usage: Usage) -> Bill:
         billed = mapping(self.usage_report.get("billed_units"))
         if not billed:
             return super().bill(usage)
-        units = {key: whole_number(billed.get(key)) for key in ("input_tokens", "output_tokens")}
+        units = {key: token_count(billed.get(key)) for key in ("input_tokens", "output_tokens")}
         return Bill(self.model, units, {})
 
 

@@ -372,7 +372,10 @@ def holds_only_results(parts: Sequence[Part]) -> bool:
 
 
 def token_count(value: Any) -> int | None:
-    """The value if it can be a count of tokens, or else None."""
+    """The value as a count of tokens, also if it is written `5.0` or `"5"`. Otherwise None."""
+    is_digits = isinstance(value, str) and len(value) < 16 and value.isdecimal()
+    if is_digits or (isinstance(value, float) and value.is_integer()):
+        value = int(value)
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 

@@ -9,7 +9,6 @@ from mellow.base.records import Bill
 from mellow.base.text import plural
 from mellow.dialects import ollama
 from mellow.dialects.assembler import Assembler
-from mellow.dialects.cohere import whole_number
 from mellow.dialects.conversation import (
     Attachment,
     Conversation,
@@ -19,6 +18,7 @@ from mellow.dialects.conversation import (
     Text,
     Usage,
     other_fields,
+    token_count,
     token_sum,
 )
 from mellow.dialects.dialect import Dialect, StandardPath, invoke_path
@@ -155,7 +155,7 @@ class EmbeddingsAssembler(Assembler):
             mapping(mapping(event.get("meta")).get("billed_units")).get("input_tokens"),
             token_sum(*map(_predicted_tokens, sequence(event.get("predictions")))),
         )
-        reported = map(whole_number, counts)
+        reported = map(token_count, counts)
         self._input_tokens = next((count for count in reported if count is not None), None)
 
     def parts(self) -> list[Part]:
@@ -171,4 +171,4 @@ class EmbeddingsAssembler(Assembler):
 def _predicted_tokens(prediction: Any) -> int | None:
     """The tokens of one input, as Vertex counts them."""
     statistics = mapping(mapping(mapping(prediction).get("embeddings")).get("statistics"))
-    return whole_number(statistics.get("token_count"))
+    return token_count(statistics.get("token_count"))

@@ -76,6 +76,14 @@ async def test_an_answer_on_several_lines_counts_once_and_sub_agents_nest(import
     assert trace.summary.cost > 0 and model_calls(trace)[0].cached_tokens == 90
 
 
+async def test_a_count_with_a_point_or_in_quotes_is_the_same_count(imported, write_lines):
+    log = Log().user("Hi")
+    for number, output in enumerate([5.0, "5", 5.5, "many"]):
+        log.block(f"m{number}", "Hello", output=output).user("Again")
+    [trace], _ = await imported(write_lines(f"{SESSION}.jsonl", log))
+    assert [call.output_tokens for call in model_calls(trace)] == [5, 5, None, None]
+
+
 async def test_old_versions_keep_sub_agents_in_the_same_file(imported, write_lines):
     main, first, second = session_with_two_sub_agents()
     lines = [*main[:3], first[0], second[0], *first[1:], *second[1:], *main[3:]]
