@@ -225,10 +225,6 @@ class Payload:
     gap: str | None = None
     """Why the body is not whole, if it is not."""
 
-    @property
-    def size(self) -> int:
-        return len(self.body)
-
 
 @dataclass(slots=True, eq=False)
 class Piece:
@@ -258,10 +254,6 @@ class PiecedPayload(Payload):
     @property
     def body(self) -> bytes:  # type: ignore[override]
         return b"".join([piece.data for piece in self.pieces])
-
-    @property
-    def size(self) -> int:
-        return sum([len(piece.data) for piece in self.pieces])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PiecedPayload, (self.headers, self.pieces, self.gap)
