@@ -9,6 +9,10 @@ class MellowError(Exception):
 
     exit_status = 1
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Pickle would call __init__ with the message, which a subclass may build from other values.
+        return BaseException.__new__, (type(self), *self.args), vars(self)
+
 
 class UsageError(MellowError):
     """A command, a filter or a settings file is wrong."""

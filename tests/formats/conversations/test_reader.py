@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mellow.base.home import Home
 from mellow.formats.conversations import reader
 from mellow.formats.importing import import_file, load_for_viewing
 from mellow.formats.verify import verify_log
+from mellow.store.errors import LogDamaged
 from tests.formats.conversations.test_claude_code import SESSION, Log, use
 from tests.formats.conversations.test_codex import Rollout
 from tests.support.outlines import model_calls, outline
@@ -62,6 +64,12 @@ async def test_a_second_process_gives_the_same_records_and_notes(
 async def test_an_error_in_the_second_process_reaches_the_user(core, write_lines, all_is_large):
     with pytest.raises(UsageError, match="holds no answer of a model"):
         await import_file(core, write_lines(f"{SESSION}.jsonl", Log().user("Hello")))
+
+
+def test_an_error_that_builds_its_own_message_survives_the_way_between_processes(tmp_path):
+    error = LogDamaged(tmp_path / "activity.db", "a bad page")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy)) == (LogDamaged, str(error))
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it finds processes in /proc")
