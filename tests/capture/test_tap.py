@@ -1,5 +1,8 @@
 """Recording that is put off gives the record that it would have given at once."""
 
+import time
+
+from mellow.base.units import MILLISECOND, now
 from mellow.capture.context import Context
 from mellow.capture.events.types import Notice, Started
 from mellow.capture.exchange import Request
@@ -31,6 +34,23 @@ async def test_times_are_those_at_which_the_bytes_passed(core, monkeypatch):
     record, content = (await tap.exchange()).finish()
     assert (record.first_token_us, record.duration_us) == (20_000, 45_000)
     assert (content.phase_ends_us, content.event_times_ms) == ([("first byte", 5000)], [20, 40, 40])
+
+
+async def test_a_pause_while_a_call_is_recorded_does_not_move_its_start(core, monkeypatch):
+    new_record = Context.new_record
+
+    def then_paused(*arguments):
+        record = new_record(*arguments)
+        time.sleep(0.05)
+        return record
+
+    monkeypatch.setattr(Context, "new_record", then_paused)
+    before = now()
+    tap = tapped(core)
+    after = now()
+
+    assert before - MILLISECOND <= (await tap.exchange()).record.started_us <= after + MILLISECOND
+    tap.finish()
 
 
 async def test_a_call_is_announced_while_it_waits_for_its_answer(core):

@@ -25,7 +25,7 @@ from mellow.base.records import (
     header,
 )
 from mellow.base.text import one_line
-from mellow.base.units import MILLISECOND
+from mellow.base.units import MILLISECOND, now
 from mellow.capture.context import Context, trace_id_in
 from mellow.capture.events import Bus, Finished, Started, Streamed
 from mellow.capture.masking import Masker, MaskerState, holds, mask_so_far
@@ -118,11 +118,8 @@ class Exchange:
                 if looks_like_a_model_call(request.method, request.url, self._request.payload.body):
                     record = record._replace(role="unread")
         self._began = began or time.perf_counter_ns()
-        started_us = record.started_us
-        if began:
-            started_us -= self._elapsed()
         self.record = record._replace(
-            started_us=started_us,
+            started_us=_time_of(began) if began else record.started_us,
             locality="local" if origin.is_local else "cloud",
             method=request.method,
             url=self._request.url,
@@ -355,6 +352,14 @@ class _EndedCall(NamedTuple):
                 record = record._replace(**_NOTHING_SPENT)
         answer = answer_of(message, reply.id) if reply else None
         return _MaskedEnd(record, response, searchable_text(message), answer)
+
+
+def _time_of(moment: int) -> int:
+    """The time of a value of `perf_counter_ns`, in microseconds since 1970.
+
+    A pause between reading the two clocks would make it too early, so they are read three times.
+    """
+    return max([now() - (time.perf_counter_ns() - moment) // 1000 for _ in range(3)])
 
 
 def _mask_in_worker(
