@@ -149,7 +149,7 @@ class TestShop:
         assert (shared, own, get("/one")) == ("paid",) * 3
 
     def test_child(self, shared):
-        code = f"import urllib.request as r; r.urlopen('{URL}/child')"
+        code = f"import urllib.request as r; r.urlopen('{URL}/child').read()"
         subprocess.run([sys.executable, "-c", code], check=True)
 
     def test_no_requests(self):
