@@ -203,7 +203,8 @@ async def _prune(pane: Pane, core: Core) -> str:
     if settings.retention is not None:
         limits.append(f"records older than {_format_days(settings.retention)}")
     if settings.max_size is not None:
-        limits.append(f"the oldest records beyond {format_size(settings.max_size)}")
+        oldest = "the oldest" if limits else "the oldest records"
+        limits.append(f"{oldest} beyond {format_size(settings.max_size)}")
     if not limits:
         return "Retention is forever and the size is unlimited, so there is nothing to prune."
     await pane.ask.confirm_or_cancel(f"Delete {', and '.join(limits)}?", _LOG_WARNING)
