@@ -238,6 +238,11 @@ class Piece:
         self.digest = hashlib.sha256(self.data).digest()[:16]
 
 
+def join_pieces(pieces: Sequence[Piece]) -> bytes:
+    """The bytes of the pieces, one after another."""
+    return b"".join([piece.data for piece in pieces])
+
+
 class PiecedPayload(Payload):
     """A request whose body is joined from its pieces each time that it is read.
 
@@ -253,7 +258,7 @@ class PiecedPayload(Payload):
 
     @property
     def body(self) -> bytes:  # type: ignore[override]
-        return b"".join([piece.data for piece in self.pieces])
+        return join_pieces(self.pieces)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PiecedPayload, (self.headers, self.pieces, self.gap)

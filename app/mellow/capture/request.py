@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from mellow.base import jsontext
-from mellow.base.records import Headers, Mask, Payload, Piece
+from mellow.base.records import Headers, Mask, Payload, Piece, join_pieces
 from mellow.base.text import one_line, well_formed
 from mellow.capture.masking import Masker, holds
 from mellow.capture.programs import without_notes
@@ -237,7 +237,7 @@ def _mask(
             part.piece = Piece(data, part.is_message)
         pieces = [part.piece for part in split.slices if part.piece]
         body_masks = [mask for part in split.slices for mask in part.masks]
-        body = b"".join([piece.data for piece in pieces]) if body_masks else copy.body
+        body = join_pieces(pieces) if body_masks else copy.body
         if split.newest:
             newest = split.newest.piece
     else:

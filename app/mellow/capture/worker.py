@@ -3,6 +3,8 @@
 A thread would not do: one regular expression, parse or copy of 60 MB holds the GIL throughout.
 Large bytes pass through the pipes without it. The process starts with the first job, and ends
 when it is idle or its parent has gone.
+
+`streamed` gives one long job, such as reading the files of an import, a process of its own.
 """
 
 import asyncio

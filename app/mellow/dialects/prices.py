@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mellow.base.records import Bill, Entry, Record
+from mellow.base.records import REPORTED_SOURCES, Bill, Entry, Record
 from mellow.base.settings import Price
 from mellow.base.units import to_datetime
 
@@ -137,7 +137,7 @@ def _names_only_its_provider(record: Record) -> bool:
 
     A span calls any compatible server `openai`. The call left this machine if its model is listed.
     """
-    return record.source in ("otlp", "import") and bool(record.provider) and record.host is None
+    return record.source in REPORTED_SOURCES and bool(record.provider) and record.host is None
 
 
 def _bill_of(record: Record) -> Bill:

@@ -10,7 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from mellow.base import jsontext
 from mellow.base.jsontext import Json
 from mellow.base.labels import Labels
-from mellow.base.records import FIELDS_SINCE_VERSION_2, Content, Entry, Mask, Payload, Piece, Record
+from mellow.base.records import (
+    FIELDS_SINCE_VERSION_2,
+    Content,
+    Entry,
+    Mask,
+    Payload,
+    Piece,
+    Record,
+    join_pieces,
+)
 from mellow.base.units import MILLISECOND, from_datetime
 from mellow.formats.pieces import PieceReader
 from mellow.formats.record_json import bytes_from_json, entry_json
@@ -222,7 +231,7 @@ def _request(line: Json, reader: PieceReader) -> tuple[Payload | None, list[Piec
     pieces, is_whole = reader.request(line["seq"], side["pieces"])
     if not is_whole:
         side = side | {"gap": "the export lacks a part of it"}
-    return _payload(side, b"".join([piece.data for piece in pieces])), pieces
+    return _payload(side, join_pieces(pieces)), pieces
 
 
 def _payload(side: Json | None, body: bytes | None = None) -> Payload | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from mellow.base.records import Content, Mask, Payload, Piece, Record
+from mellow.base.records import Content, Mask, Payload, Piece, Record, join_pieces
 from mellow.base.text import well_formed
 from mellow.capture.masking import (
     Candidates,
@@ -99,7 +99,7 @@ class Remasker:
             request, header_masks = self._with_masked_headers(request)
             pieces, body_masks = self._pieces.masked(pieces, request.body)
             if body_masks:
-                request.body = b"".join([piece.data for piece in pieces])
+                request.body = join_pieces(pieces)
             masks += body_masks + header_masks
         response = content.response
         if response:

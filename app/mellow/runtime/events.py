@@ -209,7 +209,7 @@ class EventRecorder:
         self._texts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         self._places: dict[tuple[str, str], int] = {}
         self._grown: set[tuple[str, str]] = set()
-        """The texts with new deltas. The others keep their event, which a thread has encoded."""
+        """The texts that grew since the last `merged`. Only their events are built again."""
 
     def add(self, event: RunEvent) -> None:
         self._keep(event)

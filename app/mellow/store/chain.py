@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from mellow.base.records import Content, Entry, Payload, Piece, Record
+from mellow.base.records import Content, Entry, Payload, Piece, Record, join_pieces
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -158,5 +158,5 @@ class RequestHashes:
 
 def _continued(so_far: "_Hash", pieces: Sequence[Piece]) -> "_Hash":
     longer = so_far.copy()
-    longer.update(b"".join([piece.data for piece in pieces]))
+    longer.update(join_pieces(pieces))
     return longer

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from mellow.analysis.findings.hidden_errors import HiddenError, hidden_errors_in
 from mellow.analysis.findings.request_limits import RequestLimits
-from mellow.base.records import Entry, Payload, Piece, Record, header
+from mellow.base.records import Entry, Payload, Piece, Record, header, join_pieces
 from mellow.base.text import as_text, is_binary
 from mellow.capture.linking import Tail, chat_dialect, key_before, last_message_words, read_tail
 from mellow.dialects.conversation import Reply
@@ -218,7 +218,7 @@ def _stored_facts(
         pieces = [cache.pieces[piece_id] for piece_id in ids[-_MAX_PIECES_READ:]]
         request_body = b""
         if record.kind != "model":
-            request_body = b"".join([piece.data for piece in pieces])
+            request_body = join_pieces(pieces)
         return facts_of(Entry(record, excerpt.content(request_body)), ids, pieces)
     except DAMAGE:
         return Facts(is_damaged=True)

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from mellow.base.addresses import target_of
 from mellow.base.records import Entry, Outcome, Record
 from mellow.base.text import one_line
+from mellow.capture.linking.history import settings_mention
 from mellow.capture.linking.tool_steps import end_of
 from mellow.capture.response import answer_of, reply_fields, searchable_text
 from mellow.dialects.reading import reply_of
@@ -42,8 +43,7 @@ def goes_on_in_background(entry: Entry) -> bool:
     record, content = entry
     if record.outcome == "failed" or not content.request or not content.answer:
         return False
-    settings = [piece.data for piece in content.pieces if not piece.is_message]
-    if not any(b'"background"' in data for data in settings or [content.request.body]):
+    if not settings_mention(content, b'"background"'):
         return False
     reply = reply_of(entry)
     return bool(reply and reply.id and reply.is_in_background)

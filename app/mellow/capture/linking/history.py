@@ -163,12 +163,17 @@ def stored_conversation_id(dialect: Dialect, content: Content) -> str:
     return jsontext.string(named) or jsontext.string(jsontext.mapping(named).get("id"))
 
 
+def settings_mention(content: Content, *texts: bytes) -> bool:
+    """Whether a request has any of the texts outside its messages. This needs no parsing."""
+    settings = [piece.data for piece in content.pieces if not piece.is_message]
+    if not settings and content.request:
+        settings = [content.request.body]
+    return any(text in data for data in settings for text in texts)
+
+
 def _setting(content: Content, key: str | None) -> object:
     """A field at the top of a request. The body is parsed only if it seems to have one."""
-    if key is None or not content.request:
-        return None
-    around = [piece.data for piece in content.pieces if not piece.is_message]
-    if not any(f'"{key}"'.encode() in data for data in around or [content.request.body]):
+    if key is None or not content.request or not settings_mention(content, f'"{key}"'.encode()):
         return None
     return jsontext.mapping(jsontext.parse(content.request.body)).get(key)
 

@@ -16,6 +16,7 @@ from mellow.capture.linking.history import (
     last_message_words,
     previous_response_id,
     results_for,
+    settings_mention,
 )
 from mellow.capture.linking.mcp_over_http import read_as_mcp
 from mellow.capture.linking.model_request import ModelRequest, scope_of
@@ -317,8 +318,7 @@ def _calls_and_results(
 
 
 def _forces_its_only_tool(request: ModelRequest) -> bool:
-    settings = [piece.data for piece in request.entry.content.pieces if not piece.is_message]
-    if not any(b"tool_choice" in data or b"toolC" in data for data in settings):
+    if not settings_mention(request.entry.content, b"tool_choice", b"toolC"):
         return False
     document = request.document()
     return request.dialect.forces_tool_call(document) and (

@@ -36,7 +36,7 @@ async def sessions_imported(log: LogReader) -> WholeSessions:
 
 
 class EarlierImports:
-    """Stands between one import and the sessions that it is about to read."""
+    """Skips the sessions that earlier imports stored whole, and notes those that this one reads."""
 
     def __init__(self, log_file: Path, known: WholeSessions, reading: Reading) -> None:
         self._log_file = log_file
@@ -44,7 +44,7 @@ class EarlierImports:
         self._reading = reading
         self.passed_over = 0
         self.read_whole: WholeSessions = {}
-        """What this import adds to `known`."""
+        """The sessions that this import has read with nothing left out."""
 
     def unless_held(
         self, files: Sequence[Path], entries: Iterator[Entry], seen: set[str]

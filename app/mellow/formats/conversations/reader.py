@@ -131,7 +131,7 @@ def _send_batches(
         entries.clear()
 
     def report(done: int, total: int) -> None:
-        # Also with no entries, since the first process notices a cancellation only then.
+        # Even an empty batch is sent: the first process sees a cancellation only at a batch.
         if done - sent_bytes > _BYTES_PER_BATCH:
             send_entries()
 

@@ -10,7 +10,7 @@ import orjson
 
 from mellow.base import jsontext
 from mellow.base.jsontext import Json, mapping, string
-from mellow.base.records import Content, Entry, Payload, Record
+from mellow.base.records import Content, Entry, Payload, Record, join_pieces
 from mellow.base.text import one_line, plural, well_formed
 from mellow.capture.context import Context
 from mellow.capture.linking import failure_in
@@ -227,7 +227,7 @@ def _model_call(record: Record, details: Json, attributes: Json, masker: Masker)
     if not (sent or message.parts or record.error):
         fields["summary"] += " (the span holds no messages)"
     content = Content(
-        Payload(_JSON_HEADERS, b"".join([piece.data for piece in pieces])),
+        Payload(_JSON_HEADERS, join_pieces(pieces)),
         _response_payload(answer, details),
         output=well_formed(searchable_text(message)),
         pieces=pieces,

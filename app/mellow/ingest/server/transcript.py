@@ -43,7 +43,7 @@ class Transcript:
         self._room = TRANSCRIPT_LIMIT
         self._texts: dict[Side, list[str]] = defaultdict(list)
         self._sizes: Counter[Side] = Counter()
-        """Of the message that each side is in the middle of."""
+        """For each side, how much of its unfinished message has come so far."""
 
     def message(self, side: Side, part: str | bytes, *, is_last: bool = True) -> bytes:
         """A message's event. It is empty before the last part, and once the limit is passed."""

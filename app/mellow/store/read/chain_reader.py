@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
-from mellow.base.records import Content, Record
+from mellow.base.records import Content, Record, join_pieces
 from mellow.store.chain import ChainedRecord, Link
 from mellow.store.content import PieceData, unpack, unpack_content, unpack_numbers
 from mellow.store.database import open_connection
@@ -112,7 +112,7 @@ class ChainReader:
                 without_pieces.update(ids)
             with as_log_errors(self._path):
                 pieces = self.pieces.of(ids)
-            request = b"".join([piece.data for piece in pieces])
+            request = join_pieces(pieces)
             content = unpack_content(envelope, request, unpack(response))
             content.pieces = pieces
             return content

@@ -16,7 +16,7 @@ from functools import partial
 from operator import attrgetter
 
 from mellow.base import jsontext
-from mellow.base.records import Entry, Record
+from mellow.base.records import REPORTED_SOURCES, Entry, Record
 from mellow.base.units import MILLISECOND, SECOND
 from mellow.capture.linking import end_of, with_usage_of
 from mellow.store.content import unpack
@@ -148,7 +148,7 @@ class DuplicateFinder:
             await self._writer.write(partial(_move_traffic, moves))
 
     def _in_joined_trace(self, record: Record) -> Record:
-        is_new = record.source in ("otlp", "import") and not record.seq
+        is_new = record.source in REPORTED_SOURCES and not record.seq
         if is_new and record.trace_id in self._joined:
             return record._replace(trace_id=self._joined[record.trace_id])
         return record

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 import orjson
 
 from mellow.base.home import open_private, write_private
-from mellow.base.records import Entry, Piece, new_id
+from mellow.base.records import Entry, Piece, join_pieces, new_id
 from mellow.base.text import plural
 from mellow.base.units import now, rfc3339
 from mellow.store.content import envelope_of, pack, request_pieces, unpack, unpack_content
@@ -70,7 +70,7 @@ def read_spooled(file: Path) -> list[Entry]:
     entries = []
     for columns, envelope, response, parts, newest in rows:
         pieces = [Piece(blobs[at], is_message) for at, is_message in parts]
-        request = b"".join([piece.data for piece in pieces])
+        request = join_pieces(pieces)
         content = unpack_content(blobs[envelope], request, blobs[response])
         last = None
         if newest is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from mellow.base.records import WITHHELD, Record
+from mellow.base.records import REPORTED_SOURCES, WITHHELD, Record
 from mellow.base.text import one_line, plural
 from mellow.dialects.conversation import INSTRUCTION_ROLES
 from mellow.dialects.reading import conversation_of
@@ -117,7 +117,7 @@ def _evidence_for(record: Record) -> str:
         return "not seen"
     if record.inferred == "record":
         return "inferred"
-    if record.source in ("otlp", "import"):
+    if record.source in REPORTED_SOURCES:
         return "reported"
     return "seen"
 
