@@ -1,12 +1,21 @@
 """Records exchanges through the real capture code, for tests that are about what comes after."""
 
 import json
+from random import Random
 
 from mellow.capture.context import Context
 from mellow.capture.exchange import Request
 
 CHAT_URL = "http://127.0.0.1:9/v1/chat/completions"
 JSON = [("Content-Type", "application/json")]
+
+
+def archive(size, seed=0):
+    """Bytes that start as a gzip file does, and do not compress. Each seed gives other bytes.
+
+    Without the header they may pass for text, and their words would swell the search index.
+    """
+    return b"\x1f\x8b\x08\x00" + Random(seed).randbytes(size - 4)
 
 
 async def record_http(

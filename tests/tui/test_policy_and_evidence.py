@@ -1,11 +1,10 @@
 import json
-import os
 import sqlite3
 from contextlib import closing
 
 from mellow.base.units import DAY, now
 from mellow.store.filters.parser import parse_filter
-from tests.support.traffic import record_chat, record_http
+from tests.support.traffic import archive, record_chat, record_http
 from tests.support.waiting import logged
 
 
@@ -59,7 +58,7 @@ async def test_shorter_retention_asks_first_and_nonsense_is_refused(core, dashbo
 
 async def test_a_budget_shows_what_takes_the_space_and_asks_before_it_deletes(core, dashboard):
     for number in range(4):
-        await record_http(core, f"http://files.test/{number}.tar", response=os.urandom(2**19))
+        await record_http(core, f"http://files.test/{number}.tar", response=archive(2**19, number))
     await logged(core, 4)
     async with dashboard() as user:
         await open_setting(user, "size")

@@ -1,5 +1,4 @@
 import asyncio
-import os
 import ssl
 
 import aiohttp
@@ -15,6 +14,7 @@ from mellow.ingest.server.service import serving
 from mellow.ingest.server.tunnel import StreamPair, splice
 from tests.support.leaks import assert_nowhere
 from tests.support.proxying import running, trusting
+from tests.support.traffic import archive
 from tests.support.upstream import DONE, Upstream, delta
 from tests.support.waiting import eventually, logged
 from tests.support.wire import CHAT, ask, chat_body, connection
@@ -158,7 +158,7 @@ async def test_websockets_pass_through(run, users_authority, scheme):
         await socket.close(code=4000)
         return socket
 
-    app, large = web.Application(), os.urandom(1_000_000)
+    app, large = web.Application(), archive(1_000_000)
     app.router.add_get("/", echo)
     tls = users_authority.context_for("127.0.0.1") if scheme == "https" else None
     await (server := TestServer(app)).start_server(ssl=tls)

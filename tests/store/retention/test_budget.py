@@ -1,7 +1,5 @@
 """The log's size: what takes it, and the budget that a user may set."""
 
-import os
-
 import pytest
 
 from mellow.base.settings import LogSettings
@@ -11,7 +9,7 @@ from mellow.store.retention import schedule
 from tests.support.command import mellow
 from tests.support.logfiles import found, seqs, written
 from tests.support.settings import write_settings
-from tests.support.traffic import record_chat, record_http
+from tests.support.traffic import archive, record_chat, record_http
 from tests.support.waiting import eventually
 
 MB = 2**20
@@ -19,7 +17,8 @@ MB = 2**20
 
 async def download(core, count):
     for number in range(count):
-        await record_http(core, f"http://files.test/{number}.tar", response=os.urandom(MB // 2))
+        body = archive(MB // 2, seed=number)
+        await record_http(core, f"http://files.test/{number}.tar", response=body)
     await written(core)
 
 
@@ -37,7 +36,7 @@ def test_a_size_that_may_be_a_slip_is_refused(typed):
 async def test_the_size_is_broken_down_and_a_request_counts_for_its_first_sender(core):
     await record_chat(core)
     await download(core, 4)
-    upload = os.urandom(MB)
+    upload = archive(MB)
     for host in ("first", "second"):
         await record_http(core, f"http://{host}.test/", method="POST", body=upload)
     await written(core)
@@ -77,7 +76,7 @@ async def test_a_running_process_keeps_the_budget(core, home, monkeypatch):
 
 
 async def test_a_resent_body_larger_than_the_budget_does_not_prune_for_ever(core, home):
-    upload = os.urandom(2 * MB)
+    upload = archive(2 * MB)
     for _ in range(3):
         await record_http(core, method="POST", body=upload)
     await written(core)
