@@ -54,7 +54,8 @@ def test_a_duration_that_rounds_up_takes_the_next_unit(duration, expected):
 
 
 def test_counts_and_sizes_stay_short():
-    assert [format_count(n) for n in (9999, 10_000, 999_600)] == ["9999", "10k", "1.0M"]
+    counts = (9999, 10_000, 999_600, 999_960_000)
+    assert [format_count(count) for count in counts] == ["9999", "10k", "1.0M", "1.0B"]
     assert [format_size(n) for n in (1023, 1536, 2**21)] == ["1023 B", "1.5 KB", "2.0 MB"]
 
 

@@ -75,7 +75,9 @@ def format_count(count: int) -> str:
         return str(count)
     if count < 999_500:
         return f"{count / 1e3:.0f}k"
-    return f"{count / 1e6:.1f}M"
+    if count < 999_950_000:
+        return f"{count / 1e6:.1f}M"
+    return f"{count / 1e9:.1f}B"
 
 
 def format_size(size: int) -> str:

@@ -1,6 +1,6 @@
 """The line of totals above the activity table."""
 
-from mellow.base.text import Line, Span, plural
+from mellow.base.text import Line, Span, plain_text, plural
 from mellow.base.units import format_count, format_duration
 from mellow.store.read.statistics import Statistics
 from mellow.views.cells import dollars
@@ -13,16 +13,23 @@ _NARROW = 120
 def totals_line(totals: Statistics, width: int) -> tuple[Line, Line]:
     """The figures, and a chart of activity over time if there is room for it."""
     is_narrow = width < _NARROW
-    items = _counts(totals, is_narrow)
-    for text in (_latency(totals), _tokens(totals, is_narrow), _cost(totals, is_narrow)):
-        if text:
-            items.append((text, "muted"))
-    line = separated(items, (" · ", "faint"))
+    counts = _counts(totals, is_narrow)
+    figures = [_latency(totals), _tokens(totals, is_narrow), _cost(totals, is_narrow)]
+    line = _joined(counts, figures)
+    # A figure that is cut reads as another number, so whole ones go, from the left.
+    while figures and len(plain_text(line)) > width:
+        del figures[0]
+        line = _joined(counts, figures)
     if totals.count <= 1:
         return line, []
-    room = width - sum(len(text) for text, _ in line) - 2
+    room = width - len(plain_text(line)) - 2
     chart = _chart(totals.timeline, room)
     return line, [("▁", "faint") if bar == "·" else (bar, "accent") for bar in chart]
+
+
+def _joined(counts: list[Span], figures: list[str | None]) -> Line:
+    known: list[Span] = [(text, "muted") for text in figures if text]
+    return separated([*counts, *known], (" · ", "faint"))
 
 
 def _counts(totals: Statistics, is_narrow: bool) -> list[Span]:

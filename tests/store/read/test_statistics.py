@@ -35,6 +35,15 @@ async def test_the_totals_are_those_of_the_matching_records(home):
     assert found == Statistics(6, 3, 1, 100, 300, 15, 0, 0, 0.5, 1, timeline, True)
 
 
+async def test_a_whole_run_is_no_part_of_the_latency_of_calls(home):
+    records = [made_up(kind="model", duration_us=100), made_up(kind="tool", duration_us=200)]
+    records += [made_up(kind=kind, duration_us=9000) for kind in ("run", "approval")]
+    async with log_of(home, records) as log:
+        together = await TotalsCounter(log, EVERYTHING).refresh()
+        runs = await TotalsCounter(log, parse_filter("kind:run")).refresh()
+    assert (together.p50_us, together.p95_us, runs.p50_us) == (100, 200, 9000)
+
+
 async def test_percentiles_and_timeline_hold_over_many_records_and_cancellations(home, monkeypatch):
     monkeypatch.setattr(statistics, "_RECORDS_PER_QUERY", 700)
     random = Random(1)

@@ -17,6 +17,7 @@ from mellow.store.sql import MATERIALIZED
 TIMELINE_BUCKETS = 24
 _RECORDS_PER_QUERY = 50_000
 _TIME_BINS = 2048
+_CALL_KINDS = ("model", "http", "tool", "mcp")
 
 PROGRESS = "SELECT anchor_seq, head_seq, (SELECT min(seq) FROM records WHERE seq > ?) FROM chain"
 _TOTALS = {
@@ -46,15 +47,15 @@ WITH found AS {MATERIALIZED} (
         cost_is_lower_bound,
         host IS NULL AND source IN {REPORTED_SOURCES} AND locality = 'local' AS has_unknown_locality
     FROM records NOT INDEXED WHERE {{}}
-), durations (value, count) AS (
-    SELECT {three_digits("duration_us")}, count(*) FROM found
-    WHERE duration_us IS NOT NULL GROUP BY 1
+), durations (is_call, value, count) AS (
+    SELECT kind IN {_CALL_KINDS}, {three_digits("duration_us")}, count(*) FROM found
+    WHERE duration_us IS NOT NULL GROUP BY 1, 2
 ), starts (value, count) AS (
     SELECT min(started_us), count(*) FROM found
     GROUP BY started_us / (SELECT (max(started_us) - min(started_us)) / {_TIME_BINS} + 1 FROM found)
 )
 SELECT
-    (SELECT json_group_array(json_array(value, count)) FROM durations),
+    (SELECT json_group_array(json_array(is_call, value, count)) FROM durations),
     (SELECT json_group_array(json_array(value, count)) FROM starts),
     {", ".join(_TOTALS.values())}
 FROM found
@@ -69,6 +70,7 @@ class Statistics:
     failed: int
     cloud: int
     p50_us: int | None
+    """The median time of the calls, or of the other records if there is no call."""
     p95_us: int | None
     input_tokens: int | None
     output_tokens: int | None
@@ -109,7 +111,8 @@ class TotalsCounter:
         self._anchor = anchor
         self._counted_to = 0
         self._totals: dict[str, float] = {}
-        self._durations: Counter[int] = Counter()
+        self._call_durations: Counter[int] = Counter()
+        self._other_durations: Counter[int] = Counter()
         self._starts: Counter[int] = Counter()
 
     async def _count(self, up_to: int) -> None:
@@ -121,14 +124,17 @@ class TotalsCounter:
         for name, amount in zip(_TOTALS, totals, strict=True):
             if amount is not None:
                 self._totals[name] = self._totals.get(name, 0) + amount
-        self._durations.update(dict(orjson.loads(durations)))
+        for is_call, duration, count in orjson.loads(durations):
+            histogram = self._call_durations if is_call else self._other_durations
+            histogram[duration] += count
         self._starts.update(dict(orjson.loads(starts)))
         if len(self._starts) > 2 * _TIME_BINS:
             self._starts = _coarser(self._starts)
 
     def _statistics(self) -> Statistics:
         whole = {name: int(amount) for name, amount in self._totals.items()}
-        p50, p95 = percentiles(self._durations, 50, 95)
+        # A run's time holds that of its calls, and an approval's is a person's.
+        p50, p95 = percentiles(self._call_durations or self._other_durations, 50, 95)
         has_gaps = bool(whole.get("calls_without_cost") or whole.get("lower_bounds"))
         return Statistics(
             count=whole.get("count", 0),
