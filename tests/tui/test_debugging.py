@@ -39,6 +39,16 @@ async def test_a_finding_marks_its_row_and_leads_to_its_step(played_demo):
         await user.is_on("GET /stock")
 
 
+async def test_the_demo_keeps_its_steps_in_view_until_the_next_story(played_demo):
+    async with played_demo() as user:
+        await user.press("w", "e")
+        await user.lacks("Story 1 of 3")
+        await user.sees("type AB-100 and Enter. r sends. f continues the run.")
+        await user.press("escape", "D")
+        await user.sees("try the new prompt")
+        await user.lacks("w says why")
+
+
 async def test_a_healthy_call_has_no_findings(core, dashboard):
     await record_chat(core)
     await logged(core)

@@ -3,6 +3,8 @@ import pytest
 from mellow.base.errors import UsageError
 from mellow.tui.keymap import Keymap
 from tests.support.settings import write_settings
+from tests.support.traffic import record_http
+from tests.support.waiting import logged
 
 
 async def test_keys_can_be_swapped_and_hints_and_help_follow(home, dashboard):
@@ -13,6 +15,26 @@ async def test_keys_can_be_swapped_and_hints_and_help_follow(home, dashboard):
         await user.sees("kind:w/")
         await user.press("escape", "f2")
         await user.reads("w Filter the table")
+
+
+async def test_advice_names_the_keys_that_the_user_chose(core, home, dashboard):
+    write_settings(
+        home,
+        '[keys.insights]\nd = "f6"\nw = "f7"\n[keys.everywhere]\nC = "f8"\n'
+        '[keys.pingmate]\n"ctrl+r" = "f9"',
+    )
+    async with dashboard() as user:
+        await user.reads("f8 Connect a model")
+    await record_http(core)
+    await logged(core)
+    async with dashboard() as user:
+        await user.is_on("/stock")
+        await user.press("f6")
+        await user.reads("then press f6 to compare")
+        await user.type("/absent", "enter")
+        await user.reads("f7 find out why")
+        await user.press("3")
+        await user.reads("f9 sends it")
 
 
 @pytest.mark.parametrize(

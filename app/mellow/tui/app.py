@@ -54,7 +54,7 @@ from mellow.tui.pane import (
 from mellow.tui.server_link import ServerLink
 from mellow.tui.theme import MELLOW, usable_themes
 from mellow.views.lines import paragraph
-from mellow_widgets.bar import PageBar
+from mellow_widgets.bar import Bar, PageBar
 from mellow_widgets.viewer import Viewer
 
 if TYPE_CHECKING:
@@ -83,14 +83,19 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         super().__init__()
         self.source = source
         self.link = link
+        settings = source.core.settings.current() if source.core else Settings()
+        self.keymap = Keymap(settings.keys, source.home.settings_file)
         self.gate = KeyGate(self, self._warn_of_stall)
         self.insights = Insights(source, self.gate)
         self.live_log = LiveLog(source, self.gate) if source.core else None
         self.pane: Pane = self.insights
         self.message = Viewer(id="message")
         self.message.display = self.message.can_focus = False
+        self.story_steps = Bar(id="story")
+        """What to press in the demo. Unlike a message, it stays while the user follows it."""
+        self.story_steps.display = False
         self._panes: dict[tabs.Tab, Pane] = {tabs.INSIGHTS: self.insights}
-        self._tab_bar = TabBar(source, link)
+        self._tab_bar = TabBar(source, link, self.keymap)
         self._body = Container(self.insights, id="panes")
         self._dashboard = Dashboard()
         self.breakpoints: BreakpointController | None = None
@@ -100,8 +105,6 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         self._stories: Stories | None = None
         self._leaving = Leaving(self)
         self._middle = Container(self._body, *filter(None, [self.live_log]), id="middle")
-        settings = source.core.settings.current() if source.core else Settings()
-        self.keymap = Keymap(settings.keys, source.home.settings_file)
         self.register_theme(MELLOW)
         if settings.theme in usable_themes(self):
             self.theme = settings.theme
@@ -126,6 +129,7 @@ class MellowApp(App[ExitReason], inherit_bindings=False):
         yield self._tab_bar
         yield self._middle
         yield self.message
+        yield self.story_steps
         yield Hints(id="hints", is_demo=self.source.is_demo)
 
     def on_load(self) -> None:

@@ -90,7 +90,8 @@ class BreakpointController:
         """The text for the tab bar: how many calls are held, or else how many breakpoints."""
         waiting = self._session.waiting
         if waiting:
-            return [(f"‖ {len(waiting)} held (b)", "warning")]
+            key = self._pane.key_of("breakpoints(True)")
+            return [(f"‖ {len(waiting)} held ({key})", "warning")]
         if self._session.breakpoints:
             return [(plural(len(self._session.breakpoints), "breakpoint"), "accent")]
         return []

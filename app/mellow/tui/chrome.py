@@ -6,6 +6,8 @@ from textual import events
 
 from mellow.base.addresses import origin_of
 from mellow.base.text import Line, Span
+from mellow.tui.actions import EVERYWHERE
+from mellow.tui.keymap import Keymap
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
 from mellow.tui.tabs import TABS, Tab
@@ -19,7 +21,11 @@ _ALWAYS_HINTED = ("help", "palette", "quit")
 
 
 def _indicators(
-    source: DashboardSource, link: ServerLink | None, breakpoint_state: Line, width: int
+    source: DashboardSource,
+    link: ServerLink | None,
+    keymap: Keymap,
+    breakpoint_state: Line,
+    width: int,
 ) -> Iterator[Span]:
     """The status indicators for the right of the tab bar, the most important first."""
     core = source.core
@@ -32,7 +38,7 @@ def _indicators(
             yield f"{spooled:,} spooled", "warning"
     yield from breakpoint_state
     if link and not server and not link.is_starting:
-        yield "✗ not recording (A)", "bad"
+        yield f"✗ not recording ({keymap.key_of(EVERYWHERE, 'start_server')})", "bad"
     if source.label:
         yield source.label, "warning"
     if not core or not link:
@@ -57,11 +63,12 @@ def _indicators(
 class TabBar(PageBar):
     """The top line: the tabs on the left, and status indicators on the right."""
 
-    def __init__(self, source: DashboardSource, link: ServerLink | None) -> None:
+    def __init__(self, source: DashboardSource, link: ServerLink | None, keymap: Keymap) -> None:
         super().__init__(id="tabs")
         self.shows_focus = False
         self._source = source
         self._link = link
+        self._keymap = keymap
 
     def show_state(self, current: Tab, breakpoint_state: Line) -> None:
         """Shows the tabs, and as many indicators as fit.
@@ -78,7 +85,8 @@ class TabBar(PageBar):
             labels_width = sum(len(label) + 2 for label in labels)
             return width_of([*self.lead, *shown, indicator]) + labels_width < width
 
-        for text, tone in _indicators(self._source, self._link, breakpoint_state, width):
+        indicators = _indicators(self._source, self._link, self._keymap, breakpoint_state, width)
+        for text, tone in indicators:
             gap = " " if shown else ""
             indicator: Span = (f"{gap}{text} ", tone)
             if not shown and not fits(indicator) and text.startswith(_RECORDING):

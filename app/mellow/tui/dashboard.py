@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from mellow_widgets.painting import PaintedWidget
 
-_ALWAYS_SHOWN = ("tabs", "message", "hints")
+_ALWAYS_SHOWN = ("tabs", "message", "story", "hints")
 
 
 class Zoom:
@@ -59,6 +59,7 @@ class Dashboard(Screen[None]):
     Dashboard #middle.-beside > #panes { width: 5fr; }
     Dashboard .zoomable:focus-within { background: $foreground 3%; }
     Dashboard #message { height: auto; max-height: 5; padding-left: 1; background: $panel; }
+    Dashboard #story { padding-left: 1; background: $panel; }
     Dashboard .-zoomed { width: 1fr !important; height: 1fr !important; }
     Dashboard .-zoomed-away {
         width: 0 !important; height: 0 !important; border: none !important;

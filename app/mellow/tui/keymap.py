@@ -42,9 +42,14 @@ class Keymap:
             for action in CATALOGUE[scope]
         ]
 
-    def key_of(self, scope: str, name: str) -> str:
-        """The first key of an action, as the screen shows it."""
-        return next(action.key_names[0] for action in self.actions(scope) if action.name == name)
+    def key_of(self, scope: str, name: str, *, while_typing: bool = False) -> str:
+        """The key of a scope's action, or of one that works everywhere, as the screen shows it.
+
+        Of several keys, the first is the plain one, and the last also works while typing.
+        """
+        actions = [*self.actions(scope), *self.actions(EVERYWHERE)]
+        keys = next(action.key_names for action in actions if action.name == name)
+        return keys[-1] if while_typing else keys[0]
 
     def _current_key(self, scope: str, key: str) -> str:
         return self.by_binding.get(binding_id(scope, key), key)

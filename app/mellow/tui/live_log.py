@@ -248,7 +248,7 @@ class LiveLog(Pane):
         else:
             state.append(f"paused · {self._unseen:,} new")
             if self.viewer.has_focus:
-                state.append(f"{self.keymap.key_of(LIVE_LOG, 'pause')} resumes")
+                state.append(f"{self.key_of('pause')} resumes")
             state_tone = "warning"
         title_tone: Tone = "selected" if self.viewer.has_focus else "muted"
         self._title.show(

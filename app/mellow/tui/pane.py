@@ -20,7 +20,7 @@ from mellow.base.records import Record
 from mellow.base.text import Line, Tone
 from mellow.core import Core
 from mellow.store.read.reader import LogReader
-from mellow.tui.actions import CATALOGUE
+from mellow.tui.actions import CATALOGUE, EVERYWHERE
 from mellow.tui.dashboard import Dashboard
 from mellow.tui.keygate import KeyGate
 from mellow.tui.prompts import Ask, PromptCancelled, error_text
@@ -199,6 +199,12 @@ class Pane(Vertical, inherit_bindings=False):
             return False
         self.start_action(lambda: breakpoints.open_held(record.id))
         return True
+
+    def key_of(self, action: str, *, while_typing: bool = False) -> str:
+        """The user's key for an action of this pane's tab, or for one that works everywhere."""
+        panes = (node for node in self.ancestors_with_self if isinstance(node, Pane))
+        scope = next((pane.SCOPE for pane in panes if pane.SCOPE), EVERYWHERE)
+        return self.keymap.key_of(scope, action, while_typing=while_typing)
 
     def with_keys(self, advice: str) -> str:
         """Advice for this screen: the user's keys stand in place of commands."""

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from importlib import import_module
 
 from mellow.base.text import Line, plural
 from mellow.capture.providers import Listing
 from mellow.core import Core
 from mellow.tui import tabs
-from mellow.tui.pane import DashboardSource
+from mellow.tui.pane import Pane
 from mellow.views.lines import BLANK
 
 _LOOK_AGAIN_SECONDS = 0.5
@@ -21,18 +22,19 @@ _HOW_TO_RECORD: list[Line] = [
 
 def step(key: str, text: str) -> Line:
     """One suggestion: a key, and what it does."""
-    return [(f"  {key:<6}", "accent"), (text, "plain")]
+    short = key.replace("ctrl+", "^")
+    return [(f"  {short:<6}", "accent"), (text, "plain")]
 
 
-def first_steps(source: DashboardSource, listings: Sequence[Listing] | None) -> list[Line]:
+def first_steps(pane: Pane, listings: Sequence[Listing] | None) -> list[Line]:
     """The text for an empty log. `listings` is None while providers are still being asked."""
-    if source.core is None:
+    if pane.source.core is None:
         return [[("This file has no records.", "strong")]]
     title: Line = [("Nothing is recorded yet.", "strong")]
     if listings is None:
         return [title, BLANK, [("Looking for models…", "muted")]]
     if not any(listing.models for listing in listings):
-        return how_to_connect(source, listings)
+        return how_to_connect(pane, listings)
     return [
         title,
         BLANK,
@@ -42,15 +44,15 @@ def first_steps(source: DashboardSource, listings: Sequence[Listing] | None) -> 
         BLANK,
         step(tabs.SANDBOX.key, "Chat with a model in the Sandbox."),
         step(tabs.PINGMATE.key, "Write a request in PingMate."),
-        step("C", "Connect another model."),
-        step("D", "Play the demo: a scripted model, no key, no network."),
-        step("w", "Find out why a request that you made is not here."),
+        step(pane.key_of("connect"), "Connect another model."),
+        step(pane.key_of("demo"), "Play the demo: a scripted model, no key, no network."),
+        step(pane.key_of("why"), "Find out why a request that you made is not here."),
     ]
 
 
-def how_to_connect(source: DashboardSource, listings: Sequence[Listing]) -> list[Line]:
+def how_to_connect(pane: Pane, listings: Sequence[Listing]) -> list[Line]:
     """The text for when no model was found."""
-    if source.live_core.settings.current().discover:
+    if pane.source.live_core.settings.current().discover:
         discovery = "Mellow also finds Ollama, llama.cpp and LM Studio once they start."
     else:
         discovery = "Discovery is off, so Mellow does not look for Ollama and the like."
@@ -58,8 +60,11 @@ def how_to_connect(source: DashboardSource, listings: Sequence[Listing]) -> list
         [("No model was found.", "strong")],
         *map(_provider_line, listings),
         BLANK,
-        step("C", "Connect a model: type its address, and Mellow tests and saves it."),
-        step("D", "Play the demo: a scripted model, no key, no network."),
+        step(
+            pane.key_of("connect"),
+            "Connect a model: type its address, and Mellow tests and saves it.",
+        ),
+        step(pane.key_of("demo"), "Play the demo: a scripted model, no key, no network."),
         BLANK,
         *_HOW_TO_RECORD,
         BLANK,
@@ -94,31 +99,34 @@ def no_traces() -> list[Line]:
     ]
 
 
-def invitation(target_name: str, *, is_agent: bool) -> list[Line]:
+def invitation(pane: Pane, target_name: str, *, is_agent: bool) -> list[Line]:
     """The text for an empty Sandbox conversation."""
-    agent_step = step("^n", "create an agent, which can have tools and requirements")
+    key_of = partial(pane.key_of, while_typing=True)
+    agent_step = step(key_of("new_agent"), "create an agent, which can have tools and requirements")
     if is_agent:
-        agent_step = step("esc v", "view or edit this agent's file")
+        agent_step = step(
+            f"{key_of('leave_box')} {key_of('open_agent')}", "view or edit this agent's file"
+        )
     return [
         BLANK,
         [(f"Say something to {target_name}.", "strong")],
         [("Each call and tool is recorded, and shows in Insights and the live log.", "muted")],
         BLANK,
-        step("^o", "choose another model or agent"),
-        step("^s", "set the system prompt and the temperature"),
+        step(key_of("choose"), "choose another model or agent"),
+        step(key_of("instruct"), "set the system prompt and the temperature"),
         agent_step,
-        step("^t", "resume an earlier conversation"),
+        step(key_of("resume"), "resume an earlier conversation"),
     ]
 
 
-def no_match(filter_text: str, *, is_searching: bool) -> list[Line]:
+def no_match(pane: Pane, filter_text: str, *, is_searching: bool) -> list[Line]:
     return [
         [("Searching…" if is_searching else "No record matches this filter.", "strong")],
         [(filter_text, "muted")],
         BLANK,
-        step("/", "change it"),
-        step("esc", "clear it"),
-        step("w", "find out why a request is missing"),
+        step(pane.key_of("filter"), "change it"),
+        step(pane.key_of("clear_filter"), "clear it"),
+        step(pane.key_of("why"), "find out why a request is missing"),
         BLANK,
         [('body:"some text" also searches tools, settings and resent history.', "muted")],
     ]

@@ -1,11 +1,12 @@
 """The demo's stories. Each makes real runs, and then says which keys to press."""
 
 import asyncio
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from mellow.analysis.evals import Judge
 from mellow.analysis.traces import label_run
 from mellow.base.labels import Labels
+from mellow.base.text import Line
 from mellow.replay.evals import EvalOptions
 from mellow.tui import tabs
 from mellow.tui.demo.setup import REQUIREMENTS_FILE
@@ -35,6 +36,19 @@ _RIGHT_TOTAL = "$84"
 _AT_ONCE = 10
 
 
+class _Story(NamedTuple):
+    """What the user is told once a story's runs are made."""
+
+    situation: str
+    steps: str
+    """One line of at most 73 columns, with what to press between backticks."""
+
+    @property
+    def steps_line(self) -> Line:
+        parts = f"Demo: {self.steps}".split("`")
+        return [(text, "accent" if index % 2 else "plain") for index, text in enumerate(parts)]
+
+
 class Stories:
     """Plays the stories in turn, and then starts over."""
 
@@ -51,24 +65,26 @@ class Stories:
         stories = (self._a_wrong_answer, self._a_new_prompt, self._a_silent_slip)
         number = self._next
         self._next = following = (number + 1) % len(stories)
-        hints = await stories[number]()
+        self._app.story_steps.display = False
+        story = await stories[number]()
         if self._next != following:
             return  # The user has gone on to the next.
-        self._app.pane.show_status(f"Story {number + 1} of {len(stories)}. {hints}")
+        self._app.pane.show_status(f"Story {number + 1} of {len(stories)}. {story.situation}")
+        self._app.story_steps.show(story.steps_line)
+        self._app.story_steps.display = True
 
-    async def _a_wrong_answer(self) -> str:
+    async def _a_wrong_answer(self) -> _Story:
         release_keys()
         if self._has_cases:
             await self._app.go_to(tabs.INSIGHTS.name)
         sandbox = cast("Sandbox", await self._app.load_pane(tabs.SANDBOX))
         await sandbox.send_message("How many ab-100 are in stock?")
-        return (
-            "The scripted model says there are none, yet the shop has 42.\n"
-            "w says why. Then e opens that request: type AB-100, and Enter.\n"
-            "r sends it, and f continues the run with the new result."
+        return _Story(
+            "The scripted model says there are none, yet the shop has 42.",
+            "`w` says why. `e` edits: type `AB-100` and `Enter`. `r` sends. `f` continues the run.",
         )
 
-    async def _a_new_prompt(self) -> str:
+    async def _a_new_prompt(self) -> _Story:
         checks = Checks(file=str(self._core.home.settings_file.with_name(REQUIREMENTS_FILE)))
         checks.keep(self._app.source, "tag:v1")
         if not self._has_cases:
@@ -80,13 +96,13 @@ class Stories:
             self._has_cases = True
         evals = cast("Evals", await self._app.go_to(tabs.EVALS.name))
         evals.suggestion = EvalOptions(runs="tag:v1", added_instructions=_NEW_RULE)
-        return (
+        return _Story(
             "Half of these scripted runs miss a SKU in lower case.\n"
-            f'Would adding "{_NEW_RULE}" to the prompt fix them?\n'
-            "E, Enter and y try it on all of them."
+            f'Would adding "{_NEW_RULE}" to the prompt fix them?',
+            "`E`, `Enter` and `y` try the new prompt on all the runs.",
         )
 
-    async def _a_silent_slip(self) -> str:
+    async def _a_silent_slip(self) -> _Story:
         if self._wrong_total is None:
             self._app.pane.show_status("Asking the till's agent for a total…")
             self._wrong_total = await self._ask("till", "What does order 7 cost?")
@@ -94,11 +110,11 @@ class Stories:
         traces = cast("Traces", await self._app.load_pane(tabs.TRACES))
         await traces.open_trace(self._wrong_total)
         await self._app.go_to(tabs.TRACES.name)
-        return (
+        return _Story(
             f"Order 7 costs {_RIGHT_TOTAL}, and the scripted model says otherwise.\n"
             "Every status is fine, so w finds nothing. Which step went wrong?\n"
-            "X, Enter and y rerun it from different steps until that is clear.\n"
-            "This is the last story. Then record your own agent with `mellow run`."
+            "This is the last story. Then record your own agent with `mellow run`.",
+            "`X`, `Enter` and `y` rerun it from different steps, to find the one at fault.",
         )
 
     async def _ask(self, agent: str, message: str) -> str:

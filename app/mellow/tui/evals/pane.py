@@ -311,6 +311,6 @@ class Evals(Pane):
                 ("Record a few with ", "plain"),
                 ("mellow run --tag v1 -- python agent.py", "literal"),
             ],
-            welcome.step(self.keymap.key_of(self.SCOPE, "evaluate"), "rerun them, or any others"),
-            welcome.step("D", "or play the demo"),
+            welcome.step(self.key_of("evaluate"), "rerun them, or any others"),
+            welcome.step(self.key_of("demo"), "or play the demo"),
         ]

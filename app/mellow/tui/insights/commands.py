@@ -15,7 +15,7 @@ from mellow.formats.export import Selection, export, preview_export
 from mellow.formats.export_formats import EXPORT_FORMATS
 from mellow.formats.importing import import_file
 from mellow.formats.verify import verify_log
-from mellow.store.read.reader import LogReader
+from mellow.tui import tabs
 from mellow.tui.detail_pane import ExtraPage
 from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
@@ -133,15 +133,17 @@ async def import_rows(pane: Pane) -> None:
     )
 
 
-async def comparison_page(log: LogReader, current: Record, marked: Sequence[Record]) -> ExtraPage:
+async def comparison_page(pane: Pane, current: Record, marked: Sequence[Record]) -> ExtraPage:
     """The diff page for the current row.
 
     It compares the first of these that applies: two marked rows, a marked row and this one, a
     replay and its original, or this model call and the turn before.
     """
+    log = pane.source.log
+    key_of = pane.key_of
     others = [record for record in marked if record.id != current.id]
     if len(marked) > 2:
-        raise UsageError("Mark just two rows to compare them. M unmarks all.")
+        raise UsageError(f"Mark just two rows to compare them. {key_of('unmark_all')} unmarks all.")
     if others:
         pair = marked if len(marked) == 2 else [others[0], current]
         older, newer = sorted(pair, key=lambda record: record.started_us)
@@ -150,11 +152,17 @@ async def comparison_page(log: LogReader, current: Record, marked: Sequence[Reco
         return await _diff_page(await log.entry(first), await log.entry(second))
     entry = await log.entry(current)
     if current.replay_of and not current.method:
-        raise UsageError("This is part of a fork. t opens its trace, and there d compares it.")
+        diff = pane.keymap.key_of(tabs.TRACES.name, "diff")
+        raise UsageError(
+            f"This is part of a fork. {key_of('trace')} opens its trace, "
+            f"and there {diff} compares it."
+        )
     if current.replay_of:
         return await _diff_page(await log.entry(await log.find(current.replay_of)), entry)
     if current.kind != "model":
-        raise UsageError("Mark another row with space, then press d to compare the two.")
+        raise UsageError(
+            f"Mark another row with {key_of('mark')}, then press {key_of('diff')} to compare."
+        )
     before = await previous_turn(log, entry)
     if before is None:
         raise UsageError(

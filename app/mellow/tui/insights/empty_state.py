@@ -30,9 +30,9 @@ class EmptyState(Pane):
             return
         if filter_text:
             self.workers.cancel_group(self, "looking")
-            self.viewer.show(welcome.no_match(filter_text, is_searching=is_searching))
+            self.viewer.show(welcome.no_match(self, filter_text, is_searching=is_searching))
             return
-        self.viewer.show(welcome.first_steps(self.source, self._listings))
+        self.viewer.show(welcome.first_steps(self, self._listings))
         if self.source.core and not self.has_worker_in("looking"):
             self.start_action(self._look_for_models, "looking")
 
@@ -44,4 +44,4 @@ class EmptyState(Pane):
         release_keys()
         async for listings in welcome.changing_listings(self.source.live_core):
             self._listings = listings
-            self.viewer.show(welcome.first_steps(self.source, listings))
+            self.viewer.show(welcome.first_steps(self, listings))

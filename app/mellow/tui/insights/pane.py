@@ -205,7 +205,7 @@ class Insights(FilteredPane):
 
         record = self._finished_row()
         marked = list(self.activity.marks.values())
-        page = await comparison_page(self.source.log, record, marked)
+        page = await comparison_page(self, record, marked)
         self.action_open()
         self.detail.show_comparison(page)
 

@@ -75,7 +75,7 @@ class PingMate(Pane):
         self._core = source.live_core
         self.editor = RequestEditor(source, gate).add_class("zoomable")
         self.results = Results(source, gate).add_class("zoomable")
-        self.requests = RequestList().add_class("zoomable")
+        self.requests = RequestList(self.key_of).add_class("zoomable")
         self._variables = Variables(self)
         self._targets = Targets(self)
         self._sending = SendController(

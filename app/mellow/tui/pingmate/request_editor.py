@@ -190,7 +190,9 @@ class RequestEditor(Pane):
         if field is None:
             return
         if len(field.text) > MAX_INLINE_LENGTH:
-            raise UsageError(f"This is {format_size(len(field.text))}. E opens it in your $EDITOR.")
+            size = format_size(len(field.text))
+            editor_key = self.key_of("external_editor")
+            raise UsageError(f"This is {size}. {editor_key} opens it in your $EDITOR.")
         self._editing = field
         editor = self._editor
         editor.enter_submits = not field.is_multiline
@@ -420,7 +422,8 @@ class RequestEditor(Pane):
         if problem:
             about = (f"✗ {problem}", "bad")
         elif len(field.text) > MAX_INLINE_LENGTH:
-            about = ("Too long to edit here. E opens it in $EDITOR.", "warning")
+            key = self.key_of("external_editor")
+            about = (f"Too long to edit here. {key} opens it in $EDITOR.", "warning")
         right: Line = [(" ", "plain"), about, (" ", "plain")] if about[0] else ()
         if self.is_typing and not right:
             right = [(" ", "plain"), *self.origin, (" ", "plain")]

@@ -1,6 +1,6 @@
 """The list beside the editor: the open request's versions, recent runs, saved requests, drafts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from textual import events
@@ -27,8 +27,9 @@ class _Row(NamedTuple):
 class RequestList(Table):
     """Rows under headings. `●` marks what is in the editor."""
 
-    def __init__(self) -> None:
+    def __init__(self, key_of: Callable[[str], str]) -> None:
         super().__init__((), has_header=False)
+        self._key_of = key_of
         self.shelf = Shelf()
         self._rows: list[_Row] = []
 
@@ -49,7 +50,11 @@ class RequestList(Table):
         for title, records in shelf.runs.items():
             rows += _section(title, [_record_row(record) for record in records])
         saved = [_draft_row(draft_key(draft), draft, draft) for draft in shelf.saved]
-        rows += _section("Saved", saved or [_hint("s saves a request"), _hint("I imports Postman")])
+        how_to_save = [
+            _hint(f"{self._key_of('save')} saves a request"),
+            _hint(f"{self._key_of('open_file')} imports Postman"),
+        ]
+        rows += _section("Saved", saved or how_to_save)
         # Opening a request that is listed above brings back its draft too.
         listed = {row.key for row in rows}
         drafts = [

@@ -33,7 +33,6 @@ WATCH = "Watch"
 
 _MARGINS = 4
 _DOT: Span = (" · ", "muted")
-_NOT_SENT = note("Not sent yet. Ctrl+R sends it.")
 
 
 class Results(Pane):
@@ -199,11 +198,12 @@ class Results(Pane):
     def _columns(self, width: int) -> Sequence[Line]:
         shown = self.shown
         baseline = self.baseline
-        if shown is None and baseline:
-            unsent = AnswerColumn([[("draft", "muted")]], _NOT_SENT)
-            return grid_lines([_column(baseline, baseline.answers[0]), unsent], width)
         if shown is None:
-            return _NOT_SENT
+            not_sent = note(f"Not sent yet. {self.key_of('send', while_typing=True)} sends it.")
+            if baseline is None:
+                return not_sent
+            unsent = AnswerColumn([[("draft", "muted")]], not_sent)
+            return grid_lines([_column(baseline, baseline.answers[0]), unsent], width)
         if baseline is None:
             return grid_lines([_column(shown, answer) for answer in shown.answers], width)
         bands = []

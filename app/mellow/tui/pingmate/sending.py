@@ -132,7 +132,8 @@ class SendController:
 
     async def watch(self, key: str, draft: Draft) -> None:
         """Asks for an interval, and sends the draft on it until this task is cancelled."""
-        help_text = "Each check is a record. It goes on until you press W again, or quit."
+        stop = self._pane.key_of("watch")
+        help_text = f"Each check is a record. It goes on until you press {stop} again, or quit."
         typed = (await self._pane.ask.text("Watch: how often?", help_text, "30s")).strip()
         try:
             interval = parse_duration(f"{typed}s" if typed.isdecimal() else typed)

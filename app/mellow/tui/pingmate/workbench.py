@@ -188,8 +188,9 @@ class Workbench:
             return True
         if was_first_use and self._list.shelf.drafts:
             await self._open_kept(self._list.shelf.drafts[0])
+            key = self._pane.key_of("new")
             self._pane.show_status(
-                "This is the draft that you last edited. n starts a new request."
+                f"This is the draft that you last edited. {key} starts a new request."
             )
         return False
 

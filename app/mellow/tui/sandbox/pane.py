@@ -423,7 +423,7 @@ class Sandbox(Pane):
             if any(listing.models for listing in listings):
                 await self._default_target()
                 return
-            self.viewer.show_message([BLANK, *welcome.how_to_connect(self.source, listings)])
+            self.viewer.show_message([BLANK, *welcome.how_to_connect(self, listings)])
             release_keys()
 
     async def _recall_earlier_messages(self) -> None:
@@ -454,7 +454,8 @@ class Sandbox(Pane):
         if problems:
             self.show_status("\n".join(problems), "bad")
         if target is None:
-            raise UsageError("No model was found, so nothing was sent. C connects one.")
+            key = self.key_of("connect")
+            raise UsageError(f"No model was found, so nothing was sent. {key} connects one.")
         return self.target or self._start_thread(target)
 
     def _change_target(self, target: ChatTarget) -> None:
@@ -464,7 +465,7 @@ class Sandbox(Pane):
             self._show_title()
             return
         if self.transcript.items:
-            resume = self.keymap.key_of(self.SCOPE, "resume")
+            resume = self.key_of("resume")
             self.show_status(
                 f"New conversation with {target.title}. Esc, then {resume}, resumes the last one."
             )
@@ -485,7 +486,7 @@ class Sandbox(Pane):
         self.transcript = Transcript(self._core.capture.caught_up_masker())
         self._show_title()
         is_agent = isinstance(target, Agent) and target.path is not None
-        self.viewer.show_message(welcome.invitation(target.title, is_agent=is_agent))
+        self.viewer.show_message(welcome.invitation(self, target.title, is_agent=is_agent))
         if self.has_focus_within:
             self.give_focus(self.box)
         return target

@@ -4,19 +4,25 @@ from mellow.analysis.scores import NOTHING_TO_JUDGE, Scorer, calls_to_judge, jud
 from mellow.base.errors import UsageError
 from mellow.base.text import plural
 from mellow.core import Core
+from mellow.tui.pane import Pane
 from mellow.tui.progress import with_progress
-from mellow.tui.prompts import Ask
 from mellow_widgets.dialogs import Option
 
 _MAX_CALLS = 50
 
 
-async def judge_with_consent(ask: Ask, core: Core, scorer: Scorer) -> str:
+async def judge_with_consent(pane: Pane, scorer: Scorer) -> str:
     """Asks for a judge and for consent, runs it, and returns the summary to show."""
+    ask = pane.ask
+    core = pane.source.live_core
     calls = await calls_to_judge(core, scorer, _MAX_CALLS)
     if not calls:
         return NOTHING_TO_JUDGE
-    judge, where = await ask.pick("Choose a model to judge the calls", await _judge_options(core))
+    options = await _judge_options(core)
+    if not options:
+        key = pane.key_of("connect")
+        raise UsageError(f"No model was found to be the judge. {key} connects one.")
+    judge, where = await ask.pick("Choose a model to judge the calls", options)
     await ask.confirm_or_cancel(
         f"Send {plural(len(calls), 'call')} to {judge}?",
         f"For each, it is sent the tools on offer and the recorded messages before the call, "
@@ -43,6 +49,4 @@ async def _judge_options(core: Core) -> list[Option[tuple[str, str]]]:
         for model in sorted(listing.models, key=lambda model: "embed" in model):
             name = f"{listing.provider.name}/{model}"
             options.append(Option((name, where), name, tag=tag))
-    if not options:
-        raise UsageError("No model was found to be the judge. C connects one.")
     return options

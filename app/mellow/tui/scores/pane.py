@@ -122,7 +122,7 @@ class Scores(Pane):
     async def action_judge(self) -> None:
         from mellow.tui.scores.judging import judge_with_consent
 
-        self.show_status(await judge_with_consent(self.ask, self.source.live_core, self._scorer))
+        self.show_status(await judge_with_consent(self, self._scorer))
 
     async def _listen(self) -> None:
         core = self.source.core
@@ -186,19 +186,19 @@ class Scores(Pane):
         text = self.filter_bar.text
         if text:
             missing: Line = [(f"No {noun} call matches this filter.", "strong")]
-            return [missing, BLANK, welcome.step("/", "change it")]
+            return [missing, BLANK, welcome.step(self.key_of("filter"), "change it")]
         steps: list[Line] = [
             BLANK,
             [("Record your agent with ", "plain"), ("mellow run -- python agent.py", "literal")],
             welcome.step(tabs.SANDBOX.key, "or chat with an agent in the Sandbox"),
-            welcome.step("D", "or play the demo"),
+            welcome.step(self.key_of("demo"), "or play the demo"),
         ]
         title: Line = [(f"No {noun} has been called yet.", "strong")]
         if self.source.core is None:
             steps = []
         elif self.board and any(self.board):
             other_page = "models" if noun == "tool" else "tools"
-            steps = [BLANK, welcome.step("→", f"see the {other_page}")]
+            steps = [BLANK, welcome.step(self.key_of("turn_page(1)"), f"see the {other_page}")]
         return [title, *note(_PAGES[self._page]), *steps]
 
 

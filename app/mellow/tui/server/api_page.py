@@ -80,7 +80,9 @@ class ApiPage(Page):
         # Never use the port in the settings: another program may be listening on it.
         url = self._url
         if not url:
-            raise UsageError("Your server is not running. A starts it.")
+            raise UsageError(
+                f"Your server is not running. {self.key_of('start_server')} starts it."
+            )
         core = self.source.live_core
         route = ROUTES[self.table.cursor]
         agents, _ = load_agents(core.home.agents_folder)

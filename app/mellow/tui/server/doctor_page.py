@@ -15,7 +15,6 @@ from mellow.doctor.probe import MOST_TOKENS
 from mellow.doctor.render import as_text, count_line
 from mellow.doctor.runner import CheckRunner
 from mellow.tui import clipboard
-from mellow.tui.actions import EVERYWHERE
 from mellow.tui.keygate import KeyGate
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server.page import Page
@@ -119,7 +118,7 @@ class DoctorPage(Page):
         checks = []
         for check in section.checks:
             if check.stage == "providers" and check.state == "warning":
-                key = self.keymap.key_of(EVERYWHERE, "connect")
+                key = self.key_of("connect")
                 checks.append(replace(check, next_step=f"`{key}` connects a model."))
             else:
                 checks.append(replace(check, next_step=self.with_keys(check.next_step or "")))

@@ -31,11 +31,17 @@ _COLUMNS = (
 _SCOPE_LINES: list[Line] = [
     [(f"  {scope:<12}", "literal"), (allows, "muted")] for scope, allows in SCOPES.items()
 ]
-_NO_KEYS: list[Line] = [
-    [("There are no access keys. ", "plain"), ("n", "accent"), (" creates one.", "plain")],
-    *note("Programs on this machine need none, unless they use a provider key that Mellow holds."),
-    BLANK,
-]
+_WHO_NEEDS_ONE = (
+    "Programs on this machine need none, unless they use a provider key that Mellow holds."
+)
+
+
+def _no_keys(key: str) -> list[Line]:
+    return [
+        [("There are no access keys. ", "plain"), (key, "accent"), (" creates one.", "plain")],
+        *note(_WHO_NEEDS_ONE),
+        BLANK,
+    ]
 
 
 class NewKey(Dialog[None]):
@@ -128,7 +134,7 @@ class KeysPage(Page):
     def _show(self, cursor: str | None = None) -> None:
         try:
             keys = self._ring.all()
-            empty_text = _NO_KEYS
+            empty_text = _no_keys(self.key_of("new_key"))
         except UsageError as error:
             keys = []
             empty_text = [[(str(error), "bad")], BLANK]

@@ -18,7 +18,6 @@ from mellow.replay.bisect import (
 )
 from mellow.replay.evals import EvalOptions
 from mellow.replay.rerun import Rerunner
-from mellow.tui import tabs
 from mellow.tui.evals.checks import Checks, whole_number
 from mellow.tui.keygate import release_keys
 from mellow.tui.pane import Pane
@@ -196,6 +195,6 @@ class Bisecting:
             offers["bisect"] = "go on from here"
         line: list[Span] = []
         for action, text in offers.items():
-            key = self._pane.keymap.key_of(tabs.TRACES.name, action)
+            key = self._pane.key_of(action)
             line += [(key, "accent"), (f" {text}   ", "plain")]
         return [line] if line else []

@@ -25,7 +25,6 @@ from mellow_widgets.dialogs import Confirm, Option
 T = TypeVar("T")
 
 _MAX_ANSWER_LENGTH = 140
-_COMPARE = "d compares this run with the original."
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +80,7 @@ async def run_fork(
     if isinstance(fork, Fork):
         answered = (await fork.run("sandbox", approver, on_event)).result
         ending = answered.error or _new_answer(answered.text)
-        return Ending("\n".join([*fork.notes, ending, _COMPARE]), bool(answered.error))
+        return Ending("\n".join([*fork.notes, ending]), bool(answered.error))
 
     async def announce() -> None:
         async for batch in starts.batches(0):
@@ -96,7 +95,7 @@ async def run_fork(
         finally:
             announcing.cancel()
     on_event(fork)
-    lines = [*fork.plan.notes, *result.notes, await _program_ending(core, result), _COMPARE]
+    lines = [*fork.plan.notes, *result.notes, await _program_ending(core, result)]
     return Ending("\n".join(lines), result.outcome != "ok")
 
 

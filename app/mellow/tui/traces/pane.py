@@ -90,7 +90,8 @@ class Traces(TraceBrowser):
         finally:
             self._fork_task = None
             self.call_later(self.refresh_bindings)
-        self.show_status(ending.text, "bad" if ending.has_failed else "good")
+        advice = f"{self.key_of('diff')} compares this run with the original."
+        self.show_status(f"{ending.text}\n{advice}", "bad" if ending.has_failed else "good")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "cancel":
