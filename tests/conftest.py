@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -18,6 +19,12 @@ from tests.support.waiting import PATIENCE
 
 # The dashboard's tests make many objects, and would spend much of their time collecting them.
 gc.set_threshold(50_000)
+
+# Under nohup or in the background these are ignored, and so they would be by the programs that
+# tests start and signal. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile(
     "seeded",
