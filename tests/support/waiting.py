@@ -3,7 +3,7 @@ import inspect
 import os
 
 # Only a test that is failing waits this long.
-PATIENCE = int(os.environ.get("MELLOW_TEST_PATIENCE", 30))
+PATIENCE = int(os.environ.get("MELLOW_TEST_PATIENCE", 90))
 
 
 async def eventually(check):

@@ -509,13 +509,13 @@ async def test_the_url_bar_works_with_the_mouse(dashboard, upstream):
     upstream.answer = lambda call: call.reply({"ok": 1})
     async with dashboard() as user:
         await user.press("3")
-        await user.pilot.click("UrlBar .url")
+        await user.click_on("Type a URL")
         await user.sees("EDITING")
         await user.type(upstream.url)
-        await user.pilot.click("UrlBar .method")
+        await user.click_on("GET ▾")
         await user.choose("put")
         await user.sees("PUT ▾")
-        await user.pilot.click("UrlBar .send")
+        await user.click_on("Send")
         await user.sees('"ok": 1')
 
     assert upstream.calls[0].method == "PUT"
