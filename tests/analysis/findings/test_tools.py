@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 
 from mellow.analysis.findings.equivalence import change_by_tool, change_in_passing
 from tests.analysis.findings.program import TOOLS, findings_in
@@ -58,6 +58,7 @@ def test_a_tool_may_pick_from_a_response_and_reword_it(result):
 
 
 @given(json_values)
+@example(["\n", "👍"])
 def test_another_notation_is_no_change(value):
     returned = json.dumps(value)
     for told in (json.dumps(value, indent=2, sort_keys=True), json.dumps({"result": returned})):

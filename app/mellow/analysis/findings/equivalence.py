@@ -62,7 +62,7 @@ def contains_words(text: str, result: str) -> bool:
 
 
 def _has_data(text: str) -> bool:
-    return any(found[0].lower() not in _NULL_WORDS for found in _TOKEN.finditer(text))
+    return any(found[0].lower() not in _NULL_WORDS for found in _TOKEN.finditer(plain(text)))
 
 
 def _tokens(text: str) -> set[str | float]:
