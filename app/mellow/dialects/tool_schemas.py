@@ -273,9 +273,7 @@ class _GeminiWriter:
         if "properties" in schema and branches:
             own = self.written(schema | notes, within)
             forms = [self.written({"type": "object"} | one, within) for one in branches]
-            flat = _flattened(own | {"anyOf": forms}, {}, set())
-            del flat["anyOf"]
-            return flat
+            return _with_properties_of(forms, own)
         branches = branches or [{"type": name} for name in _types_of(schema)]
         kept = [one for one in branches if one.get("type") != "null"]
         if len(kept) < len(branches):
@@ -311,6 +309,17 @@ class _GeminiWriter:
             result["properties"] = {n: self.written(one, within) for n, one in properties.items()}
             result["required"] = [name for name in schema.get("required", ()) if name in properties]
         return result
+
+
+def _with_properties_of(branches: list[Json], schema: Json) -> Json:
+    """A schema for Gemini, whose object, or each alternative that is one, takes the branches in."""
+    if "anyOf" in schema:
+        return schema | {"anyOf": [_with_properties_of(branches, one) for one in schema["anyOf"]]}
+    if schema["type"] != "object":
+        return schema
+    flat = _flattened(schema | {"anyOf": branches}, {}, set())
+    del flat["anyOf"]
+    return flat
 
 
 def _implied_type(schema: Json) -> str | None:

@@ -150,6 +150,15 @@ SCHEMAS = st.recursive(
 )
 
 
+def test_gemini_gets_each_type_of_a_value_that_also_has_branches():
+    branches = [{"properties": {"id": TEXT}}]
+    value = {"type": ["object", "string"], "properties": {}, "oneOf": branches}
+
+    written = offered({"properties": {"a": value}}, for_gemini=True)["properties"]["a"]
+
+    assert written == {"anyOf": [{"type": "object", "properties": {"id": TEXT}}, TEXT]}
+
+
 def within(schema):
     yield schema
     inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]
