@@ -35,6 +35,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of the modules that are loaded, which differ from run to
+# run, and it has no setting against that.
+pytest.MonkeyPatch().setattr(
+    "hypothesis.internal.conjecture.providers.is_local_module_file", lambda path: False
+)
 
 
 @pytest.fixture(autouse=True)
