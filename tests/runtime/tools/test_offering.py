@@ -3,7 +3,7 @@ import re
 from copy import deepcopy
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
@@ -167,6 +167,7 @@ def within(schema):
 
 
 @given(SCHEMAS.filter(lambda one: one is not True), SCHEMAS)
+@example({"properties": {"$a": TEXT}, "required": ["a", "$a"]}, True)
 def test_any_schema_is_offered_in_a_form_that_providers_accept(root, definition):
     schema = root | {"$defs": {"A": definition}}
     before = deepcopy(schema)

@@ -55,12 +55,12 @@ def _definition(spec: ToolSpec, name: str, for_gemini: bool) -> ToolDefinition:
     if for_gemini:
         schema = gemini_schema(schema)
         rule = _GEMINI_ARGUMENT_NAME
-    names = _accepted_names(list(schema["properties"]), rule)
+    names = _accepted_names([*schema["properties"], *schema.get("required", ())], rule)
     schema["properties"] = {
         names[own]: property_schema for own, property_schema in schema["properties"].items()
     }
     if "required" in schema:
-        schema["required"] = [names.get(own, own) for own in schema["required"]]
+        schema["required"] = [names[own] for own in schema["required"]]
     own_names = {model_name: own for own, model_name in names.items() if model_name != own}
     return ToolDefinition(ToolSpec(name, spec.description, schema), own_names)
 
