@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
-from pytest_textual_snapshot import SVGImageExtension
+from pytest_textual_snapshot import SVGImageExtension, normalize_svg
 
 from mellow.capture.exchange import Exchange
 from mellow.core import open_core
@@ -22,6 +22,9 @@ SLOWNESS_LIMITS = (
     "insights.activity_table._INSTANT_SECONDS",
     "insights.activity_table._QUICK_SECONDS",
     "scores.pane._QUICK_SECONDS",
+    "traces.trace_list._QUICK_SECONDS",
+    "detail_pane._QUICK_SECONDS",
+    "progress._QUICK_SECONDS",
     "keygate._STALL_SECONDS",
     "app._LAST_KEYS_SECONDS",
 )
@@ -62,7 +65,7 @@ def size(request):
 
 
 @pytest.fixture
-def looks_right(snapshot, monkeypatch):
+def looks_right(snapshot, monkeypatch, request):
     """Compares the screen with its snapshot. Time passes only at a start or a response."""
     clock = [NOON * 10**6]
 
@@ -82,12 +85,21 @@ def looks_right(snapshot, monkeypatch):
     monkeypatch.setattr("mellow.base.records.os", ids)  # Screens show the start of an id.
     stored = snapshot.use_extension(InSnapshotsFolder)
 
-    async def check(driver, name):
-        picture = await driver.still_picture()
+    async def picture_of(driver):
+        picture = normalize_svg(await driver.still_picture())
         # Ports and ids are drawn by lot. Their stand-ins are as long, so nothing moves.
         picture = re.sub(r"(?<=127\.0\.0\.1:)\d{1,5}", lambda port: "0" * len(port[0]), picture)
         picture = re.sub(r"\b[0-9a-f]{16,32}\b", lambda found: "f" * len(found[0]), picture)
-        picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.S)  # They are remote.
+        return re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.S)  # They are remote.
+
+    async def check(driver, name):
+        file = ROOT / "snapshots" / request.path.stem / f"{request.node.name}[{name}].svg"
+        picture = await picture_of(driver)
+        if not request.config.getoption("--snapshot-update"):
+            # A count or a total may follow its rows after a pause.
+            deadline = time.monotonic() + PATIENCE
+            while picture != file.read_text() and time.monotonic() < deadline:
+                picture = await picture_of(driver)
         assert picture == stored(name=name)
 
     return check

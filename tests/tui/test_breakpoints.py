@@ -86,8 +86,9 @@ async def test_quitting_can_fail_a_held_request_which_is_then_never_sent(dashboa
 
 
 async def test_quitting_can_send_a_held_request_as_edited_and_waits_for_it(
-    dashboard, core, upstream
+    dashboard, core, upstream, monkeypatch
 ):
+    monkeypatch.setattr("mellow.tui.progress._QUICK_SECONDS", 0)
     may_answer = asyncio.Event()
 
     async def answer(call):

@@ -82,6 +82,7 @@ async def test_another_process_fills_the_grid_and_a_mark_changes_it(demo):
         await user.press("J")
         await user.type("3 units", "enter")
         await user.sees_in_a_line("Any xs-1", "✗ broken")
+        await user.lacks("esc cancel")  # The grid fills in behind the form.
         await user.press("v")
         await user.choose("eval-1")
         await user.sees("eval-1, the baseline")

@@ -220,4 +220,5 @@ async def test_the_demos_eval_and_bisection(dashboard, size, looks_right, monkey
         await user.press("X", "enter", "y")
         await user.sees("The run was lost at", "e edit its request")
         await user.sees_in_a_line("▸", "✗", 'get_price(sku="CD-13")')
+        await user.until(lambda: size == SMALL or "17 of 31 runs passed" in user.screen)
         await looks_right(user, "bisected")
