@@ -7,6 +7,7 @@ from mellow.base.labels import Labels
 from mellow.core import open_core
 from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import DashboardSource
+from tests.support.logfiles import written
 
 
 @asynccontextmanager
@@ -23,6 +24,7 @@ async def asked(core, *questions, agent="shop", tag=None):
     trace_ids = []
     for question in questions:
         result = await core.runtime.run(core.runtime.agent(agent), question, source="cli")
+        await written(core)
         if tag:
             await label_run(core, result.trace_id, Labels(tags=(tag,)))
         trace_ids.append(result.trace_id)

@@ -1,11 +1,13 @@
 """From a wrong answer to a tested fix: why, fork and the diff of two traces."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import httpx
 import pytest
 
 from mellow.core import open_core
+from mellow.store.write.recorder import Recorder
 from mellow.tui.demo.setup import demo_home
 from mellow.tui.pane import DashboardSource
 from tests.support.traffic import record_chat
@@ -47,6 +49,19 @@ async def test_the_demo_keeps_its_steps_in_view_until_the_next_story(played_demo
         await user.press("escape", "D")
         await user.sees("try the new prompt")
         await user.lacks("w says why")
+
+
+async def test_the_demo_judges_its_runs_only_once_they_are_written(played_demo, monkeypatch):
+    write = Recorder._write
+
+    async def write_late(self, entries):
+        await asyncio.sleep(0.5)
+        await write(self, entries)
+
+    async with played_demo() as user:
+        monkeypatch.setattr(Recorder, "_write", write_late)
+        await user.press("D")
+        await user.sees("Story 2 of 3", "5 of 10")
 
 
 async def test_a_healthy_call_has_no_findings(core, dashboard):

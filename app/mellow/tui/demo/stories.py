@@ -118,8 +118,10 @@ class Stories:
         )
 
     async def _ask(self, agent: str, message: str) -> str:
-        """Runs an agent, and returns the id of its trace."""
+        """Runs an agent, and returns the id of its trace once that is in the log."""
         runtime = self._core.runtime
         async with self._turns:
             result = await runtime.run(runtime.agent(agent), message, source="sandbox")
+        if run := self._core.bus.in_flight.get(result.record_id):
+            await self._core.recorder.settled(run)
         return result.trace_id
