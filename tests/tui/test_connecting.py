@@ -95,8 +95,8 @@ async def test_a_pasted_key_is_used_and_never_written(home, dashboard, elsewhere
         await user.type(elsewhere.url, "tab", "tab", "tab")
         await user.paste(KEY)
         await user.press("enter")
-        await user.reads("set MELLOW_LOCAL_KEY")
         await user.choose("smol")
+        await user.reads("set MELLOW_LOCAL_KEY")
         await user.type("Hi", "enter")
         await user.has_its_answer("Hello there", "run-end")
         assert "CANARY" not in user.screen

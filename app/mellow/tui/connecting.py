@@ -4,7 +4,7 @@ import asyncio
 import re
 from dataclasses import replace
 from importlib import import_module
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import tomlkit
 from pydantic import ValidationError
@@ -31,11 +31,18 @@ _APIS_BY_HOST: dict[str, Api] = {
 }
 
 
-async def connect(pane: Pane, known: Provider | None = None) -> Listing:
-    """Adds a provider, or changes a `known` one. Returns what it answered to the test."""
+class Connected(NamedTuple):
+    """A saved provider: what it answered to the test, and what to tell the user."""
+
+    listing: Listing
+    message: str
+
+
+async def connect(pane: Pane, known: Provider | None = None) -> Connected:
+    """Adds a provider, or changes a `known` one."""
     core = pane.source.live_core
 
-    async def test_and_save(form: Form) -> Listing:
+    async def test_and_save(form: Form) -> Connected:
         provider = _provider_in(form, core, known)
         pasted_key = form.text("key").strip()
         form.show_busy(f"Asking {provider.origin.authority} for its models…")
@@ -47,15 +54,22 @@ async def connect(pane: Pane, known: Provider | None = None) -> Listing:
         _save(core, provider)
         if pasted_key:
             core.catalogue.use_key(provider, pasted_key)
-        pane.show_status(_saved_text(provider, listing, bool(pasted_key)), "good")
-        return replace(listing, provider=provider)
+        message = _saved_text(provider, listing, bool(pasted_key))
+        return Connected(replace(listing, provider=provider), message)
 
     return await pane.ask.form(_form(pane, known), test_and_save)
 
 
 async def connect_and_choose(pane: Pane) -> str:
     """Adds a provider and lists its models. Returns the chosen one, as `provider/model`."""
-    listing = await connect(pane)
+    listing, message = await connect(pane)
+    try:
+        return await _choose_model(pane, listing)
+    finally:
+        pane.show_status(message, "good")  # Any sooner, the keys that choose would dismiss it.
+
+
+async def _choose_model(pane: Pane, listing: Listing) -> str:
     name = listing.provider.name
     models = dict.fromkeys([*listing.chat_models, *listing.models])
     if not models:

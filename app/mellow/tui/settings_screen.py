@@ -92,8 +92,7 @@ def _about(provider: ProviderSettings) -> str:
 
 
 async def _connect(pane: Pane, core: Core) -> str:
-    await connecting.connect(pane)
-    return ""
+    return (await connecting.connect(pane)).message
 
 
 async def _change_provider(name: str, pane: Pane, core: Core) -> str:
@@ -106,7 +105,8 @@ async def _change_provider(name: str, pane: Pane, core: Core) -> str:
         connecting.remove(core, name)
         return f"Removed the provider {name}."
     if saved:
-        await connecting.connect(pane, Provider(name, saved.api, saved.base_url, saved.api_key_env))
+        known = Provider(name, saved.api, saved.base_url, saved.api_key_env)
+        return (await connecting.connect(pane, known)).message
     return ""
 
 
