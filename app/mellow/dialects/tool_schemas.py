@@ -312,7 +312,7 @@ class _GeminiWriter:
 
 
 def _with_properties_of(branches: list[Json], schema: Json) -> Json:
-    """A schema for Gemini, whose object, or each alternative that is one, takes the branches in."""
+    """The schema with the branches' properties added, wherever it allows an object."""
     if "anyOf" in schema:
         return schema | {"anyOf": [_with_properties_of(branches, one) for one in schema["anyOf"]]}
     if schema["type"] != "object":
