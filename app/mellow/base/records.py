@@ -30,6 +30,8 @@ Headers = Sequence[tuple[str, str]]
 
 WITHHELD = "[withheld]"
 FAILURES = ("failed", "denied", "interrupted")
+CALL_KINDS = ("model", "http", "tool", "mcp")
+"""The kinds of record that are one call to a model, a server or a tool."""
 TRAFFIC_SOURCES = ("gateway", "run", "import")
 """Sources of which only the traffic is seen, so their tool calls and links are inferred."""
 REPORTED_SOURCES = ("import", "otlp")

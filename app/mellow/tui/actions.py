@@ -283,6 +283,11 @@ MOVING = (
 )
 
 
+def short_key(key: str) -> str:
+    """A key as a hint shows it, such as `^r` for `ctrl+r`."""
+    return key.replace("ctrl+", "^")
+
+
 def binding_id(scope: str, key: str) -> str:
     """The id by which the user's keymap moves a binding."""
     return f"{scope}.{key}"

@@ -6,7 +6,7 @@ from textual import events
 
 from mellow.base.addresses import origin_of
 from mellow.base.text import Line, Span
-from mellow.tui.actions import EVERYWHERE
+from mellow.tui.actions import EVERYWHERE, short_key
 from mellow.tui.keymap import Keymap
 from mellow.tui.pane import DashboardSource
 from mellow.tui.server_link import ServerLink
@@ -124,7 +124,7 @@ class Hints(KeyBar):
         for active in self.screen.active_bindings.values():
             binding = active.binding
             if binding.show and binding.description:
-                key = self.app.get_key_display(binding).replace("ctrl+", "^")
+                key = short_key(self.app.get_key_display(binding))
                 hints.setdefault(binding.action, key_hints((key, binding.description)))
         right = [span for action in _ALWAYS_HINTED for span in hints.pop(action, ())]
         right = [*without_last_gap(right), (" ", "muted")]

@@ -9,6 +9,7 @@ from mellow.base.text import Line, plural
 from mellow.capture.providers import Listing
 from mellow.core import Core
 from mellow.tui import tabs
+from mellow.tui.actions import short_key
 from mellow.tui.pane import Pane
 from mellow.views.lines import BLANK
 
@@ -22,8 +23,7 @@ _HOW_TO_RECORD: list[Line] = [
 
 def step(key: str, text: str) -> Line:
     """One suggestion: a key, and what it does."""
-    short = key.replace("ctrl+", "^")
-    return [(f"  {short:<6}", "accent"), (text, "plain")]
+    return [(f"  {short_key(key):<6}", "accent"), (text, "plain")]
 
 
 def first_steps(pane: Pane, listings: Sequence[Listing] | None) -> list[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from mellow.base import jsontext
-from mellow.base.records import Payload, Record, header
+from mellow.base.records import CALL_KINDS, Payload, Record, header
 from mellow.base.text import as_text, one_line
 from mellow.capture.http.rules import is_warning
 from mellow.capture.linking import errors_in_document, failure_in, reports_something
@@ -14,7 +14,6 @@ from mellow.dialects.framing import framer_for
 
 Severity = Literal["error", "warning", "deprecation"]
 
-_KINDS = ("http", "model", "tool", "mcp")
 _MAX_REPORTED = 3
 _MAX_BODY_CHARS = 2**20
 """An error comes in a short body, and parsing a long one would hold up the screen."""
@@ -41,7 +40,7 @@ def hidden_errors_in(
 
     `arguments` are those of a tool call.
     """
-    if record.outcome != "ok" or record.kind not in _KINDS:
+    if record.outcome != "ok" or record.kind not in CALL_KINDS:
         return []
     found = [*_in_headers(response), *_in_body(record, response, body, arguments)]
     if record.kind == "model":  # A provider's errors are its dialect's to find.

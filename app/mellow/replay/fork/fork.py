@@ -110,9 +110,8 @@ class Fork:
             tools=tools,
             resumption=self._resumption,
         )
-        if root := core.bus.in_flight.get(report.result.record_id):
-            with suppress(LogError):  # The recorder has reported it, and the answer still stands.
-                await core.recorder.settled(root)
+        with suppress(LogError):  # The recorder has reported it, and the answer still stands.
+            await core.recorder.settled_if_in_flight(report.result.record_id)
         return report
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import orjson
 
-from mellow.base.records import REPORTED_SOURCES
+from mellow.base.records import CALL_KINDS, REPORTED_SOURCES
 from mellow.store.filters import Filter
 from mellow.store.read.filter_sql import Where
 from mellow.store.read.reader import LogReader
@@ -17,7 +17,6 @@ from mellow.store.sql import MATERIALIZED
 TIMELINE_BUCKETS = 24
 _RECORDS_PER_QUERY = 50_000
 _TIME_BINS = 2048
-_CALL_KINDS = ("model", "http", "tool", "mcp")
 
 PROGRESS = "SELECT anchor_seq, head_seq, (SELECT min(seq) FROM records WHERE seq > ?) FROM chain"
 _TOTALS = {
@@ -48,7 +47,7 @@ WITH found AS {MATERIALIZED} (
         host IS NULL AND source IN {REPORTED_SOURCES} AND locality = 'local' AS has_unknown_locality
     FROM records NOT INDEXED WHERE {{}}
 ), durations (is_call, value, count) AS (
-    SELECT kind IN {_CALL_KINDS}, {three_digits("duration_us")}, count(*) FROM found
+    SELECT kind IN {CALL_KINDS}, {three_digits("duration_us")}, count(*) FROM found
     WHERE duration_us IS NOT NULL GROUP BY 1, 2
 ), starts (value, count) AS (
     SELECT min(started_us), count(*) FROM found
@@ -133,7 +132,7 @@ class TotalsCounter:
 
     def _statistics(self) -> Statistics:
         whole = {name: int(amount) for name, amount in self._totals.items()}
-        # A run's time holds that of its calls, and an approval's is a person's.
+        # A run's time includes its calls, and an approval's is the wait for a person.
         p50, p95 = percentiles(self._call_durations or self._other_durations, 50, 95)
         has_gaps = bool(whole.get("calls_without_cost") or whole.get("lower_bounds"))
         return Statistics(

@@ -150,6 +150,11 @@ class Recorder:
         if self.failure:
             raise LogError(self.failure)
 
+    async def settled_if_in_flight(self, record_id: str) -> None:
+        """Like `settled`, by id. It does nothing for a record that is no longer in flight."""
+        if record := self._bus.in_flight.get(record_id):
+            await self.settled(record)
+
     async def apply_policy(self, *, progress: Progress | None = None) -> int:
         """Puts config.toml's policy in force now. Returns how many records that deleted."""
         return await self.retention.prune(progress)

@@ -122,6 +122,5 @@ class Stories:
         runtime = self._core.runtime
         async with self._turns:
             result = await runtime.run(runtime.agent(agent), message, source="sandbox")
-        if run := self._core.bus.in_flight.get(result.record_id):
-            await self._core.recorder.settled(run)
+        await self._core.recorder.settled_if_in_flight(result.record_id)
         return result.trace_id

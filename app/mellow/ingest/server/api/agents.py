@@ -153,8 +153,7 @@ class _StreamedRun:
         scores = None
         with suppress(MellowError):
             # The caller's next request may well be for the trace.
-            if record := core.bus.in_flight.get(result.record_id):
-                await core.recorder.settled(record)
+            await core.recorder.settled_if_in_flight(result.record_id)
             if self._request.log_tool_score:
                 trace = Matches(KEYS_BY_NAME["trace"], result.trace_id)
                 board = await Scorer(core.log, trace, after_seq=self._seq_before_run).refresh()
